@@ -1,0 +1,7 @@
+//! loopscope shows what an event loop is doing, from outside the process.
+
+mod failure;
+mod process;
+mod record;
+
+fn main() {}

@@ -1,0 +1,223 @@
+//! `Record`, the one data type that leaves the tracer. The JSON stream and the recording format
+//! are these types, one to a line. What was not measured is `None`, and absent from the JSON.
+
+mod terms;
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::process::{Pid, Tid};
+pub use terms::*;
+
+/// The version of the format, in each header.
+pub const SCHEMA: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(flatten)]
+    pub body: Body,
+    /// When the thing began.
+    pub time: Timestamp,
+    /// The same instant on a monotonic clock, counted from the header.
+    pub offset_ns: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Body {
+    Header(Header),
+    Process(Process),
+    Loop(Loop),
+    Interval(Box<Interval>),
+    Iteration(Iteration),
+    Stall(Box<Stall>),
+    Exit(Exit),
+    Summary(Box<Summary>),
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    pub schema: u32,
+    pub version: String,
+    pub interval_ns: u64,
+    pub threshold_ns: u64,
+    pub duration_ns: Option<u64>,
+    /// The level that was asked for.
+    pub level: Level,
+    pub iterations: bool,
+    pub children: bool,
+    pub kernel: Option<String>,
+}
+
+/// A traced process. Sent again when it execs or more becomes known; the last one stands.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: Pid,
+    /// The program, and its script if it has one. Other arguments may hold secrets and are left out.
+    pub name: String,
+    pub runtime: Runtime,
+    pub runtime_version: Option<String>,
+    /// The layers of knowledge in effect: `kernel`, `uprobes`, `stacks`.
+    pub layers: Vec<String>,
+    /// What cannot be seen here, and why: one sentence each.
+    pub limits: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct LoopId(pub u32);
+
+/// Which loop a Record is about.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LoopRef {
+    #[serde(rename = "loop")]
+    pub id: LoopId,
+    pub pid: Pid,
+    pub tid: Tid,
+}
+
+/// A loop was found or changed; the last one stands.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Loop {
+    #[serde(flatten)]
+    pub of: LoopRef,
+    /// `main`, `worker`, or the thread's own name.
+    pub name: String,
+    pub state: LoopState,
+    pub model: Model,
+    pub library: Option<String>,
+    pub library_version: Option<String>,
+    /// The wait was seen only once so far, and may yet turn out to be nested in another.
+    pub provisional: bool,
+    /// Phases that cannot be told apart here, each with the phases that its time may be counted in.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub merged_phases: BTreeMap<Phase, Vec<Phase>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Percentiles {
+    pub p50: u64,
+    pub p99: u64,
+    pub max: u64,
+}
+
+/// One bucket of a sparse histogram: its lower bound in ns, the count, and the sum in ns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bucket(pub u64, pub u64, pub u64);
+
+/// System calls, counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Calls {
+    /// Calls of the loop's own wait.
+    pub waits: u64,
+    /// Those that returned nothing.
+    pub empty_waits: u64,
+    /// What the others returned.
+    pub events: u64,
+    pub receives: u64,
+    /// Receives that failed with `EAGAIN`.
+    pub futile_receives: u64,
+}
+
+/// What a loop did over a span of time. `poll_wait_ns` and `busy_ns` add up to `duration_ns`, and
+/// `phases_ns` adds up to `busy_ns`.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Figures {
+    pub duration_ns: u64,
+    pub iterations: Option<u64>,
+    pub poll_wait_ns: u64,
+    pub busy_ns: u64,
+    pub utilization: f64,
+    pub phases_ns: Option<BTreeMap<Phase, u64>>,
+    pub lag_ns: Option<Percentiles>,
+    /// The stretches that ended in the span, by length.
+    #[serde(default)]
+    pub stretches: Vec<Bucket>,
+    pub calls: Option<Calls>,
+    pub level: Level,
+    /// Events and Records that were dropped in the span, for the trace as a whole.
+    pub lost: u64,
+}
+
+/// Sums since the loop was found, so that a missing line loses detail but no totals.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Totals {
+    pub duration_ns: u64,
+    pub iterations: Option<u64>,
+    pub poll_wait_ns: u64,
+    pub busy_ns: u64,
+    pub phases_ns: Option<BTreeMap<Phase, u64>>,
+    pub stalls: u64,
+    pub lost: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Interval {
+    #[serde(flatten)]
+    pub of: LoopRef,
+    #[serde(flatten)]
+    pub figures: Figures,
+    pub totals: Totals,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PhaseSpan {
+    pub phase: Phase,
+    pub duration_ns: u64,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Iteration {
+    #[serde(flatten)]
+    pub of: LoopRef,
+    pub duration_ns: u64,
+    pub poll_wait_ns: u64,
+    /// In the order in which they ran. The wait lies at the start of `poll`, and is not in it.
+    pub phases: Option<Vec<PhaseSpan>>,
+}
+
+/// A stretch of at least the threshold. Records of one stall share an `id`; the last one stands.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stall {
+    #[serde(flatten)]
+    pub of: LoopRef,
+    pub id: u64,
+    pub duration_ns: u64,
+    /// Also true in the last Record of a stall that outlasted the trace.
+    pub ongoing: bool,
+    pub startup: bool,
+    /// It was under way when the trace began, so `duration_ns` is a lower bound.
+    pub began_before_trace: bool,
+    /// How many events the wait before it returned.
+    pub events: Option<u32>,
+    /// The phase with the largest share.
+    pub phase: Option<Phase>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    pub pid: Pid,
+    pub status: Option<i32>,
+    pub signal: Option<i32>,
+}
+
+/// A loop over the whole trace.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    #[serde(flatten)]
+    pub of: LoopRef,
+    #[serde(flatten)]
+    pub figures: Figures,
+    pub stalls: u64,
+    pub model: Model,
+}

@@ -1,0 +1,55 @@
+//! The closed sets of words in a Record. Each reads a word from a later version as `Other`.
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! terms {
+    ($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $variant:ident,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Serialize, Deserialize, strum::Display)]
+        #[serde(rename_all = "snake_case")]
+        #[strum(serialize_all = "snake_case")]
+        pub enum $name {
+            $($(#[$note])* $variant,)*
+            #[default]
+            #[serde(other)]
+            Other,
+        }
+    };
+}
+
+terms! {
+    Runtime { Node, Python, Nginx, Redis, Jvm, Native, }
+}
+
+terms! {
+    /// How a thread waits for I/O.
+    Model { Blocking, BusyPoll, Select, Poll, Epoll, IoUring, }
+}
+
+terms! {
+    /// The part of a libuv iteration that is running.
+    Phase {
+        Timers,
+        Pending,
+        Idle,
+        Prepare,
+        /// I/O callbacks, without the wait.
+        Poll,
+        Check,
+        Closing,
+        /// Not in `uv_run`: top-level code, or the way out.
+        Outside,
+        /// No probe or stack told which phase this time belongs to.
+        Unknown,
+    }
+}
+
+terms! {
+    LoopState { Starting, Running, Ended, }
+}
+
+terms! {
+    /// Which probes were attached.
+    Level { Full, Light, Auto, }
+}
