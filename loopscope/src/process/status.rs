@@ -1,0 +1,62 @@
+//! The fields of `/proc/<pid>/status`. A process chooses its own name, which need not be UTF-8,
+//! so the file is not read as a string.
+
+use std::{fs, io};
+
+use super::Pid;
+
+pub struct Status(String);
+
+impl Status {
+    pub fn read(pid: Pid) -> io::Result<Self> {
+        let bytes = fs::read(format!("/proc/{pid}/status"))?;
+        Ok(Self(String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    pub fn field(&self, name: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
+    }
+
+    pub fn numbers(&self, name: &str) -> Vec<u32> {
+        let words = self.field(name).unwrap_or_default().split_whitespace();
+        words.filter_map(|word| word.parse().ok()).collect()
+    }
+
+    pub fn number(&self, name: &str) -> Option<u32> {
+        self.numbers(name).first().copied()
+    }
+
+    /// The pid in the process's own PID namespace, if that is not ours.
+    pub fn inner_pid(&self) -> Option<u32> {
+        self.numbers("NStgid").into_iter().skip(1).next_back()
+    }
+}
+
+/// The entries of a procfs directory whose names are numbers (pids, tids, fds), in order.
+pub fn numbered_entries(directory: &str) -> io::Result<Vec<u32>> {
+    let names = fs::read_dir(directory)?.flatten().map(|entry| entry.file_name());
+    let mut numbers: Vec<u32> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
+    numbers.sort_unstable();
+    Ok(numbers)
+}
+
+pub fn all_pids() -> impl Iterator<Item = Pid> {
+    numbered_entries("/proc").unwrap_or_default().into_iter().map(Pid)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_pass_for_a_field() {
+        let status = Status("Name:\tPPid:\t9\nPPid:\t4\nPid:\t5\n".into());
+        assert_eq!((status.number("PPid"), status.number("Pid")), (Some(4), Some(5)));
+    }
+
+    #[test]
+    fn the_inner_pid_is_that_of_the_deepest_namespace() {
+        assert_eq!(Status("NStgid:\t900\t30\t1\n".into()).inner_pid(), Some(1));
+        assert_eq!(Status("NStgid:\t900\n".into()).inner_pid(), None);
+    }
+}
