@@ -1,0 +1,117 @@
+//! `cargo xtask build-ebpf`: builds the probes so that any checkout yields the same bytes.
+
+use std::env;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cache::Entry;
+use crate::command::{self, Run};
+use crate::fetch::conda;
+use crate::workspace;
+
+const RUST: &str = "1.95.0";
+/// The last version that uses rustc's own LLVM; later ones need a system LLVM.
+const BPF_LINKER: &str = "0.10.3";
+const TARGET: &str = "bpfel-unknown-none";
+const COMMITTED: &str = "loopscope/src/probe/probes.bpf.o";
+/// Where a sysroot keeps the source of `core`.
+const LIBRARY: &str = "lib/rustlib/src/rust/library";
+
+/// Rebuilds the committed object, or with `check` only compares it.
+pub fn build(check: bool) -> Result<()> {
+    let mut cargo = cargo("build")?;
+    cargo.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", bpf_linker()?).run()?;
+    let built = fs::read(workspace::target().join(TARGET).join("ebpf/probes"))?;
+
+    let committed = workspace::root().join(COMMITTED);
+    if fs::read(&committed).is_ok_and(|bytes| bytes == built) {
+        eprintln!("xtask: {COMMITTED} is up to date");
+        return Ok(());
+    }
+    ensure!(
+        !check,
+        "{COMMITTED} does not match its source: run `cargo xtask build-ebpf` and commit it"
+    );
+    fs::create_dir_all(committed.parent().unwrap_or(&committed))?;
+    fs::write(&committed, &built).with_context(|| format!("cannot write {COMMITTED}"))?;
+    eprintln!("xtask: wrote {COMMITTED} ({} bytes)", built.len());
+    Ok(())
+}
+
+/// A cargo command on the probes, for the BPF target.
+pub fn cargo(subcommand: &str) -> Result<Command> {
+    require_pinned_rust()?;
+    let library = rust_library()?;
+    let mut cargo = workspace::cargo(subcommand);
+    cargo
+        .args(["--package", "loopscope-ebpf", "--bin", "probes", "--profile", "ebpf"])
+        .args(["--target", TARGET, "-Zbuild-std=core"])
+        // Rust ships no `core` for BPF. These let a stable cargo build one, from any directory.
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", &library)
+        // This form overrides every other source of flags, so a user's own cannot change the bytes.
+        .env("CARGO_ENCODED_RUSTFLAGS", rustflags(&library)?.join("\x1f"))
+        .env("CARGO_INCREMENTAL", "0");
+    Ok(cargo)
+}
+
+fn rustflags(library: &Path) -> Result<Vec<String>> {
+    let cargo_home = env::var_os("CARGO_HOME")
+        .map(PathBuf::from)
+        .or_else(|| env::home_dir().map(|home| home.join(".cargo")))
+        .context("cannot find cargo's directory: set CARGO_HOME")?;
+    let remap = |from: &Path, to| format!("--remap-path-prefix={}={to}", from.display());
+    Ok(vec![
+        "-Ctarget-cpu=v3".into(),
+        "--cfg=bpf_target_arch=\"x86_64\"".into(),
+        // Panic locations name files, and a dependency's path includes its registry's name.
+        "-Zlocation-detail=none".into(),
+        remap(&workspace::root(), "/loopscope"),
+        remap(&cargo_home, "/cargo"),
+        remap(library, "/library"),
+    ])
+}
+
+fn require_pinned_rust() -> Result<()> {
+    let version = Command::new("rustc").arg("--version").read()?;
+    ensure!(
+        version.split(' ').nth(1) == Some(RUST),
+        "the probes are pinned to Rust {RUST}, but this is {version}: \
+         run `rustup toolchain install {RUST}`, then this task with `cargo +{RUST} xtask`"
+    );
+    Ok(())
+}
+
+/// The source of the standard library: the toolchain's own, else conda-forge's, else rustup's.
+fn rust_library() -> Result<PathBuf> {
+    let sysroot = Command::new("rustc").args(["--print", "sysroot"]).read()?;
+    let installed = Path::new(&sysroot).join(LIBRARY);
+    if installed.exists() {
+        return Ok(installed);
+    }
+    let entry = Entry::named(&format!("rust-src-{RUST}"))?;
+    if entry.is_complete() || command::find("micromamba").is_some() {
+        let spec = format!("rust-src={RUST}");
+        let prefix = entry.or_fetch(|prefix| conda::create(prefix, &["--no-deps", &spec]))?;
+        return Ok(prefix.join(LIBRARY));
+    }
+    Command::new("rustup").args(["component", "add", "rust-src"]).run().context(
+        "the probes need Rust's source: install your toolchain's rust-src, or micromamba",
+    )?;
+    Ok(installed)
+}
+
+fn bpf_linker() -> Result<PathBuf> {
+    let root = Entry::named(&format!("bpf-linker-{BPF_LINKER}"))?.or_fetch(|root| {
+        let build = tempfile::tempdir()?;
+        workspace::cargo("install")
+            .args(["bpf-linker", "--locked", "--version", BPF_LINKER, "--root"])
+            .arg(root)
+            .env("CARGO_TARGET_DIR", build.path())
+            .run()
+    })?;
+    Ok(root.join("bin/bpf-linker"))
+}

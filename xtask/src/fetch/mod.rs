@@ -1,0 +1,74 @@
+//! `cargo xtask fetch`: gets the programs that the tests use, and tells the tests where they are.
+
+pub mod apt;
+pub mod conda;
+pub mod node;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use crate::{command, workspace};
+
+/// The Debian packages that the tests need, each with the programs that they run from it.
+const PACKAGES: &[(&str, &[&str])] = &[
+    ("binutils", &["nm", "objdump", "readelf", "strip"]),
+    ("gcc", &["gcc"]),
+    ("gcc-multilib", &[]),
+    ("libuv1-dev", &[]),
+    ("mount", &["mount"]),
+    ("musl-tools", &["musl-gcc"]),
+    ("python3", &["python3"]),
+    ("tmux", &["tmux"]),
+    ("util-linux", &["nsenter", "setpriv", "taskset", "unshare"]),
+    ("wrk", &["wrk"]),
+];
+
+/// The content of `target/test-programs.json`.
+#[derive(Default, Serialize)]
+pub struct TestPrograms {
+    node: BTreeMap<String, PathBuf>,
+    /// The Node builds that could not be had, and why.
+    left_out: BTreeMap<String, String>,
+    programs: BTreeMap<&'static str, PathBuf>,
+}
+
+/// Fetches what is missing, and writes `target/test-programs.json`.
+pub fn test_programs() -> Result<TestPrograms> {
+    apt::install(&PACKAGES.iter().map(|(package, _)| *package).collect::<Vec<_>>())?;
+
+    let mut found = TestPrograms::default();
+    let names = PACKAGES.iter().flat_map(|(_, programs)| *programs);
+    found.programs.extend(names.filter_map(|&name| Some((name, command::find(name)?))));
+    for build in node::Build::ALL {
+        match build.fetch() {
+            Ok(program) => _ = found.node.insert(build.to_string(), program),
+            Err(error) => {
+                _ = found.left_out.insert(build.to_string(), error.root_cause().to_string())
+            }
+        }
+    }
+
+    fs::create_dir_all(workspace::target())?;
+    fs::write(workspace::target().join("test-programs.json"), serde_json::to_vec_pretty(&found)?)?;
+
+    let in_ci = env::var("CI").is_ok_and(|value| value == "true");
+    if in_ci || found.node.is_empty() {
+        found.report_left_out();
+    }
+    ensure!(!found.node.is_empty(), "the tests need Node: install it, or micromamba to fetch it");
+    ensure!(!in_ci || found.left_out.is_empty(), "CI=true requires every Node build");
+    Ok(found)
+}
+
+impl TestPrograms {
+    /// Lists the Node builds that the tests go without.
+    pub fn report_left_out(&self) {
+        for (build, reason) in &self.left_out {
+            eprintln!("xtask: left out Node build {build}: {reason}");
+        }
+    }
+}

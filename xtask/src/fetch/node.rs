@@ -1,0 +1,77 @@
+//! The Node builds that the tests trace. They differ in version and in how they link libuv.
+
+use std::fmt;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::{apt, conda};
+use crate::cache::Entry;
+use crate::command::{self, Run};
+
+/// Debian 12's V8 and Node library. Its version picks Debian's `nodejs` over a vendor's.
+const DEBIAN_LIBNODE: &str = "libnode108";
+
+#[derive(Clone, Copy)]
+pub enum Build {
+    /// The `node` on `PATH`.
+    System,
+    /// A major version from conda-forge, with a shared libuv.
+    Conda(u32),
+    /// Debian 12's Node 18, with a stripped libuv 1.44.
+    Debian,
+}
+
+impl Build {
+    pub const ALL: [Self; 6] = [
+        Self::System,
+        Self::Conda(18),
+        Self::Conda(22),
+        Self::Conda(24),
+        Self::Conda(26),
+        Self::Debian,
+    ];
+
+    /// A program that runs this build, fetched if need be and seen to start.
+    pub fn fetch(self) -> Result<PathBuf> {
+        let program = match self {
+            Self::System => command::find("node").context("there is no `node` on PATH")?,
+            Self::Conda(major) => Entry::named(&format!("node-{self}"))?
+                .or_fetch(|prefix| conda::create(prefix, &[&format!("nodejs={major}")]))?
+                .join("bin/node"),
+            Self::Debian => debian()?,
+        };
+        let executable = Command::new(&program).args(["--print", "process.execPath"]).read()?;
+        // The system's may be a version manager's shim, which would not work under sudo.
+        Ok(if matches!(self, Self::System) { executable.into() } else { program })
+    }
+}
+
+impl fmt::Display for Build {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::System => write!(f, "system"),
+            Self::Conda(major) => write!(f, "conda-{major}"),
+            Self::Debian => write!(f, "debian-18"),
+        }
+    }
+}
+
+/// Unpacks Debian's Node, as installing it would replace the machine's own.
+fn debian() -> Result<PathBuf> {
+    let root = Entry::named("node-debian-18")?.or_fetch(|root| {
+        let version = apt::available_version(DEBIAN_LIBNODE)?;
+        let mut packages = vec![format!("nodejs={version}"), format!("{DEBIAN_LIBNODE}={version}")];
+        packages.extend(apt::missing_dependencies(DEBIAN_LIBNODE, "nodejs")?);
+        apt::unpack(&packages, root)
+    })?;
+    let (wrapper, script) = (root.join("node"), include_str!("debian-node.sh"));
+    if !fs::read_to_string(&wrapper).is_ok_and(|written| written == script) {
+        fs::write(&wrapper, script)?;
+    }
+    fs::set_permissions(&wrapper, Permissions::from_mode(0o755))?;
+    Ok(wrapper)
+}

@@ -1,0 +1,32 @@
+//! Where this checkout is, and how to run cargo in it.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// The root of the checkout.
+pub fn root() -> PathBuf {
+    // `cargo run` names the checkout in use; the compiled-in one is stale if `target` was copied.
+    let xtask = env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
+    let xtask = Path::new(&xtask);
+    xtask.parent().unwrap_or(xtask).to_owned()
+}
+
+/// The build directory. It is always `target`, since the tests look for the tool there.
+pub fn target() -> PathBuf {
+    root().join("target")
+}
+
+/// A cargo command that runs in the root and builds into [`target`].
+pub fn cargo(subcommand: &str) -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.arg(subcommand).current_dir(root()).env("CARGO_TARGET_DIR", target());
+    // These describe xtask. Build scripts that watch them would rerun after each plain `cargo build`.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(&name);
+        }
+    }
+    cargo
+}
