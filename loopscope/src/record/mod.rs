@@ -2,6 +2,7 @@
 //! are these types, one to a line. What was not measured is `None`, and absent from the JSON.
 
 mod terms;
+pub mod writer;
 
 use std::collections::BTreeMap;
 

@@ -1,0 +1,168 @@
+//! Shows and stores Records. Each output has its own thread and queue, so a slow or dead one never
+//! holds up the tracer; what it has no room for is counted as lost.
+
+mod clean;
+mod queue;
+#[cfg(test)]
+mod samples;
+mod stream;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod text;
+mod verdict;
+mod wording;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+use tokio::sync::watch;
+
+use crate::failure::Failure;
+use crate::record::{Record, writer};
+pub use clean::clean;
+use queue::{Ending, Parcel, Queue};
+use stream::{Json, Stream};
+use summary::Digest;
+use text::Text;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub view: View,
+    /// Also write the Records to this file.
+    pub record: Option<PathBuf>,
+    /// Replace that file if it exists.
+    pub force: bool,
+    /// Print the summary to stderr beside `View::Json`. The other views have their own.
+    pub summary_to_stderr: bool,
+}
+
+/// What goes to stdout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum View {
+    Tui,
+    Text,
+    Json,
+    /// Nothing: stdout is the traced command's.
+    SummaryToStderr,
+}
+
+/// An output's request that the trace stop.
+#[derive(Clone, Default)]
+struct Stop(watch::Sender<bool>);
+
+impl Stop {
+    fn raise(&self) {
+        self.0.send_replace(true);
+    }
+}
+
+enum Output {
+    Stream(Stream),
+}
+
+impl Output {
+    fn queue(&self) -> &Queue {
+        match self {
+            Self::Stream(stream) => &stream.queue,
+        }
+    }
+
+    fn finish(self, last: &[Parcel], ending: Ending) -> Result<(), Failure> {
+        match self {
+            Self::Stream(stream) => stream.finish(last, ending),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Outputs {
+    /// In the order in which they finish: the recording is safe before the TUI waits for a key,
+    /// and the summary comes once the TUI has left the screen.
+    outputs: Vec<Output>,
+    stop: Stop,
+    lost: u64,
+}
+
+impl Outputs {
+    pub fn open(options: Options) -> Result<Self, Failure> {
+        let mut outputs = Self::default();
+        let cannot_start = |error| Failure::Trace(format!("cannot start the output: {error}"));
+        if let Some(path) = &options.record {
+            let file = writer::create(path, options.force)?;
+            outputs.add(&format!("{path:?}"), file, Json).map_err(cannot_start)?;
+        }
+        outputs.add_view(&options).map_err(cannot_start)?;
+        Ok(outputs)
+    }
+
+    fn add_view(&mut self, options: &Options) -> io::Result<()> {
+        let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        match options.view {
+            View::Tui | View::Text => self.add("stdout", stdout, Text::default()),
+            View::Json if options.summary_to_stderr => {
+                self.add("stdout", stdout, Json)?;
+                self.add_summary_to_stderr()
+            }
+            View::Json => self.add("stdout", stdout, Json),
+            View::SummaryToStderr => self.add_summary_to_stderr(),
+        }
+    }
+
+    fn add(&mut self, name: &str, file: File, format: impl stream::Format) -> io::Result<()> {
+        let stream = Stream::spawn(name.into(), file, format, Some(self.stop.clone()))?;
+        self.outputs.push(Output::Stream(stream));
+        Ok(())
+    }
+
+    /// A closed stderr is no reason to stop the trace.
+    fn add_summary_to_stderr(&mut self) -> io::Result<()> {
+        let stderr = File::from(io::stderr().as_fd().try_clone_to_owned()?);
+        let stream = Stream::spawn("stderr".into(), stderr, Digest::default(), None)?;
+        self.outputs.push(Output::Stream(stream));
+        Ok(())
+    }
+
+    /// Hands a Record to every output, without waiting for any.
+    pub fn send(&mut self, record: Record) {
+        let parcel = Parcel::new(record);
+        let refusals = self.outputs.iter().filter(|output| !output.queue().push(&parcel)).count();
+        self.lost += u64::from(refusals > 0);
+    }
+
+    /// How many Records so far were dropped by at least one output.
+    pub fn lost(&self) -> u64 {
+        self.lost
+    }
+
+    /// Resolves when the trace should stop: the user quit the TUI, stdout was closed, or a write
+    /// failed. Cancel-safe.
+    pub async fn closed(&self) {
+        // This cannot fail while `self` holds a sender.
+        let _ = self.stop.0.subscribe().wait_for(|raised| *raised).await;
+    }
+
+    /// Writes `last` wherever output is still open, and returns the first write error. If the
+    /// target ended, the TUI stays until the user leaves it.
+    pub fn finish(mut self, last: Vec<Record>, target_ended: bool) -> Result<(), Failure> {
+        let last: Vec<_> = last.into_iter().map(Parcel::new).collect();
+        self.close(&last, if target_ended { Ending::TargetEnded } else { Ending::Stopped })
+    }
+
+    fn close(&mut self, last: &[Parcel], ending: Ending) -> Result<(), Failure> {
+        let mut result = Ok(());
+        for output in self.outputs.drain(..) {
+            result = result.and(output.finish(last, ending));
+        }
+        result
+    }
+}
+
+/// A trace that fails still flushes its Records and gives the terminal back.
+impl Drop for Outputs {
+    fn drop(&mut self) {
+        let _ = self.close(&[], Ending::Aborted);
+    }
+}

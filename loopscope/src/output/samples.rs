@@ -1,0 +1,76 @@
+//! Records for the outputs' tests, all about process 42. They are read from JSON, as a recording
+//! would be.
+
+use serde_json::{Value, json};
+
+use crate::record::Record;
+
+fn record(kind: &str, id: u32, mut fields: Value) -> Record {
+    fields["type"] = kind.into();
+    fields["time"] = "2026-01-01T00:00:00Z".into();
+    fields["offset_ns"] = 0.into();
+    fields["loop"] = id.into();
+    fields["pid"] = 42.into();
+    fields["tid"] = (41 + id).into();
+    serde_json::from_value(fields).unwrap()
+}
+
+pub fn process(name: &str) -> Record {
+    let fields = json!({
+        "name": name, "runtime": "node", "runtime_version": "20.1.0",
+        "layers": ["kernel", "uprobes"], "limits": ["No stacks are taken."],
+    });
+    record("process", 1, fields)
+}
+
+pub fn found(id: u32, name: &str) -> Record {
+    let fields = json!({
+        "name": name, "state": "running", "model": "epoll", "provisional": false,
+        "library": "libuv", "library_version": "1.46.0", "merged_phases": {"closing": ["check"]},
+    });
+    record("loop", id, fields)
+}
+
+fn figures(utilization: f64, lost: u64) -> Value {
+    let busy = (utilization * 1e9) as u64;
+    json!({
+        "duration_ns": 1_000_000_000, "iterations": 840, "utilization": utilization,
+        "poll_wait_ns": 1_000_000_000 - busy, "busy_ns": busy,
+        "phases_ns": {"timers": busy - busy / 4, "poll": busy / 4, "check": 0},
+        "lag_ns": {"p50": 20_000, "p99": 1_300_000, "max": 4_000_000},
+        "level": "full", "lost": lost,
+    })
+}
+
+pub fn interval(id: u32, utilization: f64, lost: u64) -> Record {
+    let mut fields = figures(utilization, lost);
+    fields["totals"] = figures(utilization, lost);
+    fields["totals"]["stalls"] = 0.into();
+    record("interval", id, fields)
+}
+
+pub fn iteration() -> Record {
+    let phases = ["pending", "idle", "prepare", "poll", "pending", "check", "closing", "timers"]
+        .map(|phase| json!({"phase": phase, "duration_ns": 10_000}));
+    let fields = json!({"duration_ns": 1_000_000, "poll_wait_ns": 920_000, "phases": phases});
+    record("iteration", 1, fields)
+}
+
+pub fn stall(id: u64, ms: u64, ongoing: bool) -> Record {
+    let fields = json!({
+        "id": id, "duration_ns": ms * 1_000_000, "ongoing": ongoing, "phase": "timers",
+        "startup": false, "began_before_trace": false,
+    });
+    record("stall", 1, fields)
+}
+
+pub fn exit() -> Record {
+    record("exit", 1, json!({"signal": 9}))
+}
+
+pub fn summary(stalls: u64) -> Record {
+    let mut fields = figures(0.4, 3);
+    fields["stalls"] = stalls.into();
+    fields["model"] = "epoll".into();
+    record("summary", 1, fields)
+}

@@ -1,0 +1,215 @@
+//! The summary that ends a trace: a verdict, a table of loops, the longest stalls, and limits.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io::{self, Write};
+
+use jiff::Timestamp;
+use unicode_width::UnicodeWidthStr;
+
+use super::stream::Format;
+use super::verdict::Verdict;
+use super::{clean, wording};
+use crate::process::Pid;
+use crate::record::{Body, Exit, LoopId, LoopRef, Process, Record, Stall, Summary};
+
+const LONGEST_STALLS: usize = 5;
+
+/// What the summary needs to remember of a trace. As a `Format` it prints only at the end.
+#[derive(Default)]
+pub struct Digest {
+    processes: BTreeMap<Pid, Process>,
+    exits: HashMap<Pid, Exit>,
+    names: HashMap<LoopId, String>,
+    summaries: BTreeMap<LoopId, Summary>,
+    /// Of each loop, the longest first.
+    longest: BTreeMap<LoopId, Vec<(Timestamp, Stall)>>,
+}
+
+impl Digest {
+    pub fn note(&mut self, record: &Record) {
+        match &record.body {
+            Body::Process(process) => drop(self.processes.insert(process.pid, process.clone())),
+            Body::Exit(exit) => drop(self.exits.insert(exit.pid, exit.clone())),
+            Body::Loop(found) => drop(self.names.insert(found.of.id, found.name.clone())),
+            Body::Summary(it) => drop(self.summaries.insert(it.of.id, (**it).clone())),
+            Body::Stall(stall) => {
+                let longest = self.longest.entry(stall.of.id).or_default();
+                longest.retain(|(_, known)| known.id != stall.id);
+                longest.push((record.time, (**stall).clone()));
+                longest.sort_by_key(|(_, it)| Reverse(it.duration_ns));
+                longest.truncate(LONGEST_STALLS);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn label(&self, of: LoopRef) -> String {
+        wording::loop_label(of, self.names.get(&of.id).map(String::as_str))
+    }
+
+    pub fn process(&self, pid: Pid) -> Option<&Process> {
+        self.processes.get(&pid)
+    }
+
+    fn verdict(&self) -> Verdict {
+        let of_loop = |summary: &Summary| {
+            let longest = self.longest.get(&summary.of.id).and_then(|stalls| stalls.first());
+            let when = format!(" in {}", wording::duration(summary.figures.duration_ns));
+            let verdict = match summary.stalls {
+                0 => Verdict::of_figures(&summary.figures),
+                stalls => Verdict::stalled(stalls, &when, longest.map(|(_, stall)| stall)),
+            };
+            (verdict, self.label(summary.of))
+        };
+        Verdict::worst(self.summaries.values().map(of_loop).collect())
+            .unwrap_or_else(|| Verdict::unknown("No event loop was seen."))
+    }
+
+    /// Processes with a loop; or all of them, where that may explain why none has one.
+    fn processes_of_note(&self) -> impl Iterator<Item = &Process> {
+        let pids: BTreeSet<_> = self.summaries.values().map(|summary| summary.of.pid).collect();
+        self.processes.values().filter(move |it| pids.is_empty() || pids.contains(&it.pid))
+    }
+
+    fn write_table(&self, out: &mut Vec<u8>) -> io::Result<()> {
+        let head = ["LOOP", "TRACED", "BUSY", "LAG P50", "P99", "MAX", "ITERATIONS", "STALLS"];
+        let mut rows = vec![head.map(String::from)];
+        rows.extend(self.summaries.values().map(|Summary { of, figures, stalls, .. }| {
+            [
+                self.label(*of),
+                wording::duration(figures.duration_ns),
+                wording::percent(figures.utilization),
+                wording::lag(figures, |lag| lag.p50),
+                wording::lag(figures, |lag| lag.p99),
+                wording::lag(figures, |lag| lag.max),
+                figures.iterations.map_or(wording::ABSENT.into(), |count| count.to_string()),
+                stalls.to_string(),
+            ]
+        }));
+        let widths: [usize; 8] =
+            std::array::from_fn(|at| rows.iter().map(|row| row[at].width()).max().unwrap_or(0));
+        for row in &rows {
+            let padding = |at: usize| " ".repeat(widths[at] - row[at].width());
+            write!(out, "{}{}", row[0], padding(0))?;
+            (1..row.len()).try_for_each(|at| write!(out, "  {}{}", padding(at), row[at]))?;
+            writeln!(out)?;
+        }
+        Ok(())
+    }
+
+    fn phase_lines(&self) -> Vec<String> {
+        let line = |Summary { of, figures, .. }: &Summary| {
+            let phases = wording::phase_shares(figures, usize::MAX)?;
+            let wait = wording::percent(wording::share(figures.poll_wait_ns, figures.duration_ns));
+            Some(format!("{}  poll wait {wait}, {phases}", self.label(*of)))
+        };
+        self.summaries.values().filter_map(line).collect()
+    }
+
+    fn stall_lines(&self) -> Vec<String> {
+        let mut stalls: Vec<_> = self.longest.values().flatten().collect();
+        stalls.sort_by_key(|(_, stall)| Reverse(stall.duration_ns));
+        let line = |(time, stall): &(Timestamp, Stall)| {
+            let (time, label) = (wording::clock(*time), self.label(stall.of));
+            format!("{time}  {label}  {}", wording::past_stall(stall))
+        };
+        stalls.into_iter().take(LONGEST_STALLS).map(line).collect()
+    }
+
+    fn process_lines(&self) -> Vec<String> {
+        let line = |process: &Process| {
+            let exit = self.exits.get(&process.pid).map(|it| format!(" {}", wording::exit(it)));
+            format!("{}  {}{}", process.pid, wording::process(process), exit.unwrap_or_default())
+        };
+        self.processes_of_note().map(line).collect()
+    }
+
+    fn limit_lines(&self) -> Vec<String> {
+        let limits: BTreeSet<_> = self.processes_of_note().flat_map(|it| &it.limits).collect();
+        // Each summary counts the losses of the whole trace.
+        let lost = self.summaries.values().map(|it| it.figures.lost).max().filter(|&lost| lost > 0);
+        let lost = lost.map(|lost| format!("{}: some detail is missing.", wording::lost(lost)));
+        lost.into_iter().chain(limits.into_iter().map(|limit| clean(limit))).collect()
+    }
+}
+
+impl Format for Digest {
+    fn record(&mut self, record: &Record, _lines: &mut Vec<u8>) -> io::Result<()> {
+        self.note(record);
+        Ok(())
+    }
+
+    fn end(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
+        writeln!(out, "loopscope summary: {}", self.verdict().words)?;
+        if !self.summaries.is_empty() {
+            writeln!(out)?;
+            self.write_table(out)?;
+        }
+        for (title, lines) in [
+            ("Wall time", self.phase_lines()),
+            ("Longest stalls", self.stall_lines()),
+            ("Processes", self.process_lines()),
+            ("Limits", self.limit_lines()),
+        ] {
+            if !lines.is_empty() {
+                writeln!(out, "\n{title}\n  {}", lines.join("\n  "))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::output::samples::*;
+
+    fn summarise(records: &[Record]) -> String {
+        let (mut digest, mut out) = (Digest::default(), Vec::new());
+        records.iter().for_each(|record| digest.note(record));
+        digest.end(&mut out).unwrap();
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn the_last_record_of_a_stall_stands() {
+        let records = [
+            process("node app.js"),
+            found(1, "main"),
+            stall(1, 100, true),
+            stall(1, 200, false),
+            stall(2, 150, true),
+            exit(),
+            summary(2),
+        ];
+        let expected = "\
+loopscope summary: Stalled 2 times in 1.0 s: longest 200 ms in timers
+
+LOOP     TRACED  BUSY  LAG P50     P99     MAX  ITERATIONS  STALLS
+main 42   1.0 s   40%    20 µs  1.3 ms  4.0 ms         840       2
+
+Wall time
+  main 42  poll wait 60%, timers 30%, poll 10%
+
+Longest stalls
+  00:00:00.000Z  main 42  200 ms in timers
+  00:00:00.000Z  main 42  150 ms in timers, not over when the trace ended
+
+Processes
+  42  node app.js (node 20.1.0) was killed by SIGKILL
+
+Limits
+  3 events lost: some detail is missing.
+  No stacks are taken.
+";
+        assert_eq!(summarise(&records), expected);
+    }
+
+    #[test]
+    fn a_trace_without_a_loop_says_so_with_the_limits() {
+        let summary = summarise(&[process("sleep")]);
+        assert!(summary.contains("No event loop was seen."), "{summary}");
+        assert!(summary.contains("No stacks are taken."), "{summary}");
+    }
+}

@@ -1,0 +1,158 @@
+//! Records as short lines for people, followed by the summary.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+
+use super::stream::Format;
+use super::summary::Digest;
+use super::{clean, wording};
+use crate::record::{Body, Figures, Iteration, LoopId, Process, Record, Stall};
+
+/// An ongoing stall is printed when first seen, and again each time its length has doubled, but
+/// not sooner or later than this.
+const REMINDER_NS: (u64, u64) = (1_000_000_000, 60_000_000_000);
+
+#[derive(Default)]
+pub struct Text {
+    digest: Digest,
+    /// For each loop in a stall: the stall's id, and the length at which to print it again.
+    reminders: HashMap<LoopId, (u64, u64)>,
+}
+
+impl Format for Text {
+    fn record(&mut self, record: &Record, lines: &mut Vec<u8>) -> io::Result<()> {
+        let said = self.lines_for(&record.body);
+        self.digest.note(record);
+        said.iter().try_for_each(|it| writeln!(lines, "{}  {it}", wording::clock(record.time)))
+    }
+
+    fn end(&mut self, lines: &mut Vec<u8>) -> io::Result<()> {
+        writeln!(lines)?;
+        self.digest.end(lines)
+    }
+}
+
+impl Text {
+    fn lines_for(&mut self, body: &Body) -> Vec<String> {
+        let (of, words) = match body {
+            Body::Process(process) => return self.news_of(process),
+            Body::Exit(exit) => {
+                return vec![format!("process {} {}", exit.pid, wording::exit(exit))];
+            }
+            Body::Loop(found) => {
+                let label = wording::loop_label(found.of, Some(&found.name));
+                let merged = wording::merged_phases(found).map(|words| format!(" ({words})"));
+                let kind = wording::loop_kind(found);
+                return vec![format!("{label}  loop {kind}{}", merged.unwrap_or_default())];
+            }
+            Body::Interval(it) => (it.of, interval(&it.figures)),
+            Body::Iteration(it) => (it.of, iteration(it)),
+            Body::Stall(it) if self.is_due(it) => (it.of, format!("STALL {}", wording::stall(it))),
+            _ => return Vec::new(),
+        };
+        vec![format!("{}  {words}", self.digest.label(of))]
+    }
+
+    /// A process is sent again when more is known, and only what changed is worth a line.
+    fn news_of(&self, process: &Process) -> Vec<String> {
+        let headline = |it: &Process| {
+            let layers = if it.layers.is_empty() { "none".into() } else { it.layers.join(", ") };
+            format!("process {}  {}, layers: {}", it.pid, wording::process(it), clean(&layers))
+        };
+        let lines = |it: &Process| {
+            let limit = |limit: &String| format!("process {}  limit: {}", it.pid, clean(limit));
+            [headline(it)].into_iter().chain(it.limits.iter().map(limit)).collect::<Vec<_>>()
+        };
+        let known = self.digest.process(process.pid).map(lines).unwrap_or_default();
+        lines(process).into_iter().filter(|line| !known.contains(line)).collect()
+    }
+
+    fn is_due(&mut self, stall: &Stall) -> bool {
+        if !stall.ongoing {
+            self.reminders.remove(&stall.of.id);
+            return true;
+        }
+        let reminder = self.reminders.get(&stall.of.id);
+        if reminder.is_some_and(|&(id, due)| id == stall.id && stall.duration_ns < due) {
+            return false;
+        }
+        let pause = stall.duration_ns.clamp(REMINDER_NS.0, REMINDER_NS.1);
+        self.reminders.insert(stall.of.id, (stall.id, stall.duration_ns.saturating_add(pause)));
+        true
+    }
+}
+
+fn interval(figures: &Figures) -> String {
+    let mut words = vec![format!("{:>5} busy", wording::percent(figures.utilization))];
+    words.extend(figures.lag_ns.map(|lag| {
+        format!("lag p99 {:>6} max {:>6}", wording::duration(lag.p99), wording::duration(lag.max))
+    }));
+    words.extend(wording::rate(figures).map(|rate| format!("{rate:>4} iter/s")));
+    words.extend(wording::phase_shares(figures, 3));
+    words.extend((figures.lost > 0).then(|| format!("[{}]", wording::lost(figures.lost))));
+    words.join("  ")
+}
+
+fn iteration(iteration: &Iteration) -> String {
+    let spans = iteration.phases.iter().flatten();
+    let spans = spans.map(|it| format!("{} {}", it.phase, wording::duration(it.duration_ns)));
+    let spans = spans.collect::<Vec<_>>().join(" > ");
+    format!(
+        "iteration {}, poll wait {}{}{spans}",
+        wording::duration(iteration.duration_ns),
+        wording::duration(iteration.poll_wait_ns),
+        if spans.is_empty() { "" } else { ": " },
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::output::samples::*;
+
+    fn print(records: &[Record]) -> String {
+        let (mut text, mut lines) = (Text::default(), Vec::new());
+        records.iter().for_each(|record| text.record(record, &mut lines).unwrap());
+        String::from_utf8(lines).unwrap().replace("00:00:00.000Z  ", "")
+    }
+
+    #[test]
+    fn each_record_is_a_line_and_a_repeated_process_is_none() {
+        let records = [
+            process("node \x1b[2Japp.js"),
+            process("node \x1b[2Japp.js"),
+            found(1, "main"),
+            crate::output::samples::interval(1, 0.12, 7),
+            stall(1, 200, false),
+            exit(),
+        ];
+        assert_eq!(
+            print(&records),
+            "process 42  node \\x1b[2Japp.js (node 20.1.0), layers: kernel, uprobes\n\
+             process 42  limit: No stacks are taken.\n\
+             main 42  loop running, epoll, libuv 1.46.0 (closing counts as check)\n\
+             main 42    12% busy  lag p99 1.3 ms max 4.0 ms   840 iter/s  timers 9%, poll 3%  \
+             [7 events lost]\n\
+             main 42  STALL 200 ms in timers\n\
+             process 42 was killed by SIGKILL\n"
+        );
+    }
+
+    #[test]
+    fn an_iteration_lists_its_phases_in_order() {
+        let line = print(&[crate::output::samples::iteration()]);
+        let start = "loop#1 42  iteration 1.0 ms, poll wait 920 µs: pending 10 µs > idle 10 µs > ";
+        assert!(line.starts_with(start), "{line}");
+    }
+
+    #[test]
+    fn an_ongoing_stall_is_repeated_ever_more_rarely_and_its_end_is_printed() {
+        let mut records: Vec<_> = (1..=24).map(|n| stall(1, n * 250, true)).collect();
+        records.extend([stall(1, 6_100, false), stall(2, 60, true)]);
+        assert_eq!(
+            print(&records).replace("loop#1 42  STALL ", "").replace(" in timers\n", "; "),
+            "250 ms and counting; 1.2 s and counting; 2.5 s and counting; 5.0 s and counting; \
+             6.1 s; 60 ms and counting; "
+        );
+    }
+}

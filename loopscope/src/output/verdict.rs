@@ -1,0 +1,118 @@
+//! The answer in one line: is this loop blocked, overloaded or healthy?
+
+use super::wording;
+use crate::record::{Figures, Stall};
+
+/// From this utilization on, a loop has next to no room for more work.
+const OVERLOADED: f64 = 0.9;
+/// From this p99 lag on, a loop is slow to answer even if no stretch reached the threshold.
+const LAGGING_NS: u64 = 50_000_000;
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Unknown,
+    Healthy,
+    Strained,
+    Stalled,
+    Blocked,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub severity: Severity,
+    /// Orders verdicts of one severity: the larger, the worse.
+    weight: u64,
+    pub words: String,
+}
+
+impl Verdict {
+    pub fn unknown(words: impl Into<String>) -> Self {
+        Self { severity: Severity::Unknown, weight: 0, words: words.into() }
+    }
+
+    /// A loop that is in a stall now.
+    pub fn blocked(stall: &Stall) -> Self {
+        let words = format!("Blocked {}", wording::stall(stall));
+        Self { severity: Severity::Blocked, weight: stall.duration_ns, words }
+    }
+
+    /// A loop that had `stalls` stalls `when` (say " in the last 10 s").
+    pub fn stalled(stalls: u64, when: &str, longest: Option<&Stall>) -> Self {
+        let longest_words = longest.map(wording::past_stall);
+        let words = match (stalls, longest_words) {
+            (1, Some(stall)) => format!("Stalled once{when}: {stall}"),
+            (1, None) => format!("Stalled once{when}"),
+            (_, Some(stall)) => format!("Stalled {stalls} times{when}: longest {stall}"),
+            (_, None) => format!("Stalled {stalls} times{when}"),
+        };
+        Self { severity: Severity::Stalled, weight: longest.map_or(0, |it| it.duration_ns), words }
+    }
+
+    /// A loop with no stall to speak of.
+    pub fn of_figures(figures: &Figures) -> Self {
+        let p99 = figures.lag_ns.map(|lag| lag.p99);
+        let (severity, word) = if figures.utilization >= OVERLOADED {
+            (Severity::Strained, "Overloaded")
+        } else if p99 >= Some(LAGGING_NS) {
+            (Severity::Strained, "Lagging")
+        } else {
+            (Severity::Healthy, "Healthy")
+        };
+        let lag = p99.map(|ns| format!(", p99 lag {}", wording::duration(ns))).unwrap_or_default();
+        let words = format!("{word}: {} busy{lag}", wording::percent(figures.utilization));
+        Self { severity, weight: (figures.utilization * 1e6) as u64, words }
+    }
+
+    /// The worst of several loops' verdicts, with the label of its loop if there is a choice.
+    pub fn worst(verdicts: Vec<(Self, String)>) -> Option<Self> {
+        let several = verdicts.len() > 1;
+        let (mut worst, label) =
+            verdicts.into_iter().rev().max_by_key(|(it, _)| (it.severity, it.weight))?;
+        if several {
+            worst.words = format!("{} ({label})", worst.words);
+        }
+        Some(worst)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::{Percentiles, Phase};
+
+    #[test]
+    fn figures_decide_between_healthy_lagging_and_overloaded() {
+        for (utilization, p99, words) in [
+            (0.12, Some(1_300_000), "Healthy: 12% busy, p99 lag 1.3 ms"),
+            (0.12, None, "Healthy: 12% busy"),
+            (0.5, Some(80_000_000), "Lagging: 50% busy, p99 lag 80 ms"),
+            (0.97, Some(4_000_000), "Overloaded: 97% busy, p99 lag 4.0 ms"),
+        ] {
+            let lag_ns = p99.map(|p99| Percentiles { p50: 0, p99, max: p99 });
+            let figures = Figures { utilization, lag_ns, ..Figures::default() };
+            assert_eq!(Verdict::of_figures(&figures).words, words);
+        }
+    }
+
+    #[test]
+    fn a_blocked_loop_says_how_long_and_where_if_known() {
+        for (phase, began_before_trace, startup, words) in [
+            (Some(Phase::Timers), false, false, "Blocked 3.2 s and counting in timers"),
+            (Some(Phase::Unknown), true, false, "Blocked at least 3.2 s and counting"),
+            (Some(Phase::Outside), false, true, "Blocked 3.2 s and counting during startup"),
+        ] {
+            let open = Stall { duration_ns: 3_200_000_000, ongoing: true, ..Stall::default() };
+            let stall = Stall { phase, began_before_trace, startup, ..open };
+            assert_eq!(Verdict::blocked(&stall).words, words);
+        }
+    }
+
+    #[test]
+    fn the_worst_loop_speaks_for_all_and_is_named() {
+        let busy = Verdict::of_figures(&Figures { utilization: 1.0, ..Figures::default() });
+        let verdicts =
+            vec![(busy, "main".into()), (Verdict::stalled(2, "", None), "worker".into())];
+        assert_eq!(Verdict::worst(verdicts).unwrap().words, "Stalled 2 times (worker)");
+    }
+}
