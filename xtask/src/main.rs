@@ -2,18 +2,42 @@
 
 mod cache;
 mod command;
+mod demo;
 mod ebpf;
 mod fetch;
+mod lint;
+mod test;
 mod workspace;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use clap::builder::PossibleValuesParser;
 
 /// Builds, checks and shows loopscope. Each task fetches what it lacks.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Start a misbehaving Node server and attach loopscope to it
+    Demo {
+        /// More flags for `loopscope attach`
+        #[arg(last = true)]
+        flags: Vec<String>,
+    },
+    /// Run the unit tests and the end-to-end tests
+    Test {
+        /// Run only the tests whose names contain this
+        filter: Option<String>,
+        /// Run only this file of end-to-end tests, named without `.rs`
+        #[arg(long = "test", value_name = "NAME")]
+        file: Option<String>,
+    },
+    /// Check the format and the lints of every language
+    Lint {
+        /// Run only these
+        #[arg(value_parser = PossibleValuesParser::new(lint::names()))]
+        linters: Vec<String>,
+    },
     /// Rebuild the committed eBPF object from loopscope-ebpf
     BuildEbpf {
         /// Write nothing, and fail if the committed object differs
@@ -26,6 +50,9 @@ enum Task {
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
+        Task::Demo { flags } => demo::run(&flags),
+        Task::Test { filter, file } => test::run(filter.as_deref(), file.as_deref()),
+        Task::Lint { linters } => lint::run(&linters),
         Task::BuildEbpf { check } => ebpf::build(check),
         Task::Fetch => fetch::test_programs().map(|programs| programs.report_left_out()),
     };

@@ -5,7 +5,7 @@ pub mod conda;
 pub mod node;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Result, ensure};
@@ -42,7 +42,7 @@ pub fn test_programs() -> Result<TestPrograms> {
 
     let mut found = TestPrograms::default();
     let names = PACKAGES.iter().flat_map(|(_, programs)| *programs);
-    found.programs.extend(names.filter_map(|&name| Some((name, command::find(name)?))));
+    found.programs.extend(names.filter_map(|&name| Some((name, locate(name)?))));
     for build in node::Build::ALL {
         match build.fetch() {
             Ok(program) => _ = found.node.insert(build.to_string(), program),
@@ -62,6 +62,13 @@ pub fn test_programs() -> Result<TestPrograms> {
     ensure!(!found.node.is_empty(), "the tests need Node: install it, or micromamba to fetch it");
     ensure!(!in_ci || found.left_out.is_empty(), "CI=true requires every Node build");
     Ok(found)
+}
+
+/// The distribution's build of a program, before whatever shadows it on `PATH`.
+fn locate(program: &str) -> Option<PathBuf> {
+    Some(Path::new("/usr/bin").join(program))
+        .filter(|path| path.exists())
+        .or_else(|| command::find(program))
 }
 
 impl TestPrograms {

@@ -60,6 +60,20 @@ impl fmt::Display for Build {
     }
 }
 
+/// A Node of this major version or a later one: the machine's own, else one that can be fetched.
+pub fn at_least(major: u32) -> Result<PathBuf> {
+    let is_recent = |node: &PathBuf| {
+        let version =
+            Command::new(node).args(["--print", "process.versions.node.split('.')[0]"]).read();
+        version.is_ok_and(|version| version.parse().is_ok_and(|found: u32| found >= major))
+    };
+    [Build::System, Build::Conda(24), Build::Debian]
+        .into_iter()
+        .filter_map(|build| build.fetch().ok())
+        .find(is_recent)
+        .with_context(|| format!("install Node {major} or later, or micromamba to fetch it"))
+}
+
 /// Unpacks Debian's Node, as installing it would replace the machine's own.
 fn debian() -> Result<PathBuf> {
     let root = Entry::named("node-debian-18")?.or_fetch(|root| {
