@@ -1,8 +1,14 @@
 //! loopscope shows what an event loop is doing, from outside the process.
 
+mod cli;
+mod doctor;
 mod failure;
 mod output;
+mod probe;
 mod process;
 mod record;
+mod trace;
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    cli::execute()
+}

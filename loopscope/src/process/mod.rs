@@ -1,10 +1,14 @@
 //! A process as seen from outside: its identity, memory, files and binaries.
 
-mod account;
+pub mod account;
+pub mod container;
+pub mod describe;
+pub mod discovery;
 pub mod handle;
 mod ids;
 pub mod launch;
-mod status;
+mod ports;
+pub mod status;
 
 pub use handle::Handle;
 pub use ids::{Pid, Tid};

@@ -1,0 +1,79 @@
+//! `loopscope attach`: traces running processes.
+
+use std::collections::BTreeSet;
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use clap::Args;
+
+use super::flags::{self, Tracing};
+use crate::failure::Failure;
+use crate::output::View;
+use crate::probe::host;
+use crate::process::{Handle, Pid, discovery};
+use crate::record::Level;
+use crate::trace::{Targets, trace};
+
+#[derive(Args)]
+pub struct Attach {
+    /// The processes to trace
+    #[arg(value_name = "PID", value_parser = flags::pid, allow_negative_numbers = true)]
+    pids: Vec<Pid>,
+
+    /// Trace whatever listens on this TCP port, in any network namespace
+    #[arg(long, value_parser = port)]
+    port: Option<u16>,
+
+    /// Also trace descendants, present and future
+    #[arg(long)]
+    children: bool,
+
+    #[command(flatten)]
+    tracing: Tracing,
+}
+
+impl Attach {
+    pub fn execute(self) -> Result<ExitCode, Failure> {
+        let on_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
+        let view = if on_terminal { View::Tui } else { View::Text };
+        let settings = self.tracing.settings(Level::Auto, self.children);
+        trace(Targets::Running(self.targets()?), &settings, self.tracing.outputs(view, false))?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn targets(&self) -> Result<Vec<Handle>, Failure> {
+        let mut pids = self.pids.clone();
+        if let Some(port) = self.port {
+            pids.extend(listeners(port)?);
+        }
+        if pids.is_empty() {
+            return Err(Failure::Usage(
+                "attach needs a pid or --port; `loopscope list` shows both".into(),
+            ));
+        }
+        let mut seen = BTreeSet::new();
+        pids.into_iter().filter(|&pid| seen.insert(pid)).map(Handle::open).collect()
+    }
+}
+
+fn listeners(port: u16) -> Result<Vec<Pid>, Failure> {
+    let survey = discovery::listening_on(port);
+    if !survey.found.is_empty() {
+        return Ok(survey.found.iter().map(|found| found.pid).collect());
+    }
+    let which = if survey.hidden > 0 {
+        // The listener may be among the hidden, so missing privileges are the first thing to fix.
+        host::privileges()?;
+        "no process that loopscope may inspect"
+    } else {
+        "no process"
+    };
+    Err(Failure::Usage(format!(
+        "{which} listens on TCP port {port}; `loopscope list` shows the ports in use"
+    )))
+}
+
+fn port(text: &str) -> Result<u16, String> {
+    let port = text.parse().ok().filter(|&port| port != 0);
+    port.ok_or_else(|| format!("{text:?} is not a port; give a number from 1 to 65535"))
+}

@@ -1,0 +1,39 @@
+//! `loopscope doctor`: what this host and a process allow, and how to get the rest.
+
+use std::process::ExitCode;
+
+use clap::Args;
+
+use super::{flags, print};
+use crate::doctor::{Check, examine};
+use crate::failure::Failure;
+use crate::process::Pid;
+
+#[derive(Args)]
+pub struct Doctor {
+    /// A process to examine as well
+    #[arg(value_parser = flags::pid, allow_negative_numbers = true)]
+    pid: Option<Pid>,
+
+    /// Write the findings as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Doctor {
+    pub fn execute(self) -> Result<ExitCode, Failure> {
+        let findings = examine(self.pid)?;
+        if self.json {
+            print::json_lines(&[&findings])?;
+        } else {
+            let row = |check: &Check| {
+                [check.status.to_string(), check.name.to_owned(), check.detail.clone()]
+            };
+            print::table(findings.checks.iter().map(row))?;
+        }
+        match findings.first_failure() {
+            Some(check) => Err(Failure::Trace(check.detail.clone())),
+            None => Ok(ExitCode::SUCCESS),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The flags and values that several subcommands share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+
+use super::duration;
+use crate::output::{Options, View};
+use crate::process::Pid;
+use crate::record::Level;
+use crate::trace::Settings;
+
+#[derive(Args)]
+pub struct Tracing {
+    /// Write Records to stdout, one JSON object a line
+    #[arg(long)]
+    json: bool,
+
+    /// Also write Records to a file
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+
+    /// Overwrite the recording if it exists
+    #[arg(long, requires = "record")]
+    force: bool,
+
+    /// Stop tracing after this long, such as 10s or 2m
+    #[arg(long, value_name = "TIME", value_parser = duration::parse, allow_hyphen_values = true)]
+    duration: Option<Duration>,
+
+    /// How often to report on each loop
+    #[arg(long, value_name = "TIME", default_value = "1s")]
+    #[arg(value_parser = duration::parse_interval, allow_hyphen_values = true)]
+    interval: Duration,
+
+    /// How long a loop must go without polling to count as stalled
+    #[arg(long, value_name = "TIME", default_value = "50ms")]
+    #[arg(value_parser = duration::parse, allow_hyphen_values = true)]
+    threshold: Duration,
+
+    /// Report each iteration, with its phases in order
+    #[arg(long)]
+    iterations: bool,
+
+    /// Which probes to attach [default: auto for attach; full for run and with --iterations]
+    #[arg(long)]
+    level: Option<LevelFlag>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LevelFlag {
+    /// Every probe
+    Full,
+    /// Let loopscope choose
+    Auto,
+}
+
+impl Tracing {
+    pub fn settings(&self, default_level: Level, children: bool) -> Settings {
+        let level = match self.level {
+            Some(LevelFlag::Full) => Level::Full,
+            Some(LevelFlag::Auto) => Level::Auto,
+            None if self.iterations => Level::Full,
+            None => default_level,
+        };
+        let Self { interval, threshold, duration, iterations, .. } = *self;
+        Settings { interval, threshold, duration, iterations, children, level }
+    }
+
+    pub fn outputs(&self, default_view: View, summary_to_stderr: bool) -> Options {
+        let view = if self.json { View::Json } else { default_view };
+        Options { view, record: self.record.clone(), force: self.force, summary_to_stderr }
+    }
+}
+
+pub fn pid(text: &str) -> Result<Pid, String> {
+    text.parse().map(Pid).map_err(|_| {
+        format!("{text:?} is not a pid; `loopscope list` shows the processes that can be traced")
+    })
+}

@@ -1,0 +1,98 @@
+//! `loopscope list`: the processes that have a loop, with what tells them apart.
+
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+
+use clap::Args;
+use serde::Serialize;
+
+use super::print;
+use crate::failure::Failure;
+use crate::process::Pid;
+use crate::process::account::Account;
+use crate::process::container::container_id;
+use crate::process::describe::describe;
+use crate::process::discovery::{self, Found};
+use crate::process::status::Status;
+
+#[derive(Args)]
+pub struct List {
+    /// Write one JSON object for each process, one a line
+    #[arg(long)]
+    json: bool,
+}
+
+impl List {
+    pub fn execute(self) -> Result<ExitCode, Failure> {
+        let survey = discovery::with_loops();
+        let rows = survey.found.into_iter().filter_map(Row::read);
+        let rows: Vec<_> = rows.collect();
+        if self.json {
+            print::json_lines(&rows)?;
+        } else if rows.is_empty() {
+            print::diagnostic("no process with an event loop was found");
+        } else {
+            let heading = Row::HEADING.map(String::from);
+            print::table([heading].into_iter().chain(rows.iter().map(Row::cells)))?;
+        }
+        if survey.hidden > 0 {
+            print::diagnostic(&format!(
+                "processes hidden for lack of privileges: {}; run with sudo to see them",
+                survey.hidden
+            ));
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Serialize)]
+struct Row {
+    pid: Pid,
+    name: String,
+    ports: BTreeSet<u16>,
+    container: Option<String>,
+    inner_pid: Option<u32>,
+    uid: u32,
+    user: Option<String>,
+}
+
+impl Row {
+    const HEADING: [&str; 6] = ["PID", "USER", "PORTS", "CONTAINER", "INNER PID", "PROGRAM"];
+
+    /// `None` if the process has ended.
+    fn read(Found { pid, ports }: Found) -> Option<Self> {
+        let status = Status::read(pid).ok()?;
+        let uid = status.number("Uid")?;
+        Some(Self {
+            pid,
+            name: describe(pid),
+            ports,
+            container: container_id(pid),
+            inner_pid: status.inner_pid(),
+            uid,
+            user: Account::of(uid).map(|account| account.name.to_string_lossy().into_owned()),
+        })
+    }
+
+    fn cells(&self) -> [String; 6] {
+        [
+            Some(self.pid.to_string()),
+            self.user.clone().or(Some(self.uid.to_string())),
+            self.ports_cell(),
+            self.container.clone(),
+            self.inner_pid.map(|pid| pid.to_string()),
+            Some(self.name.clone()),
+        ]
+        .map(|cell| cell.unwrap_or("-".into()))
+    }
+
+    fn ports_cell(&self) -> Option<String> {
+        const SHOWN: usize = 5;
+        let mut ports: Vec<_> = self.ports.iter().take(SHOWN).map(u16::to_string).collect();
+        if self.ports.len() > SHOWN {
+            ports.push(format!("+{} more", self.ports.len() - SHOWN));
+        }
+        (!ports.is_empty()).then(|| ports.join(","))
+    }
+}

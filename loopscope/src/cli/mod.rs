@@ -1,0 +1,81 @@
+//! The command line: one module for each subcommand, which only wires other parts together.
+
+mod attach;
+mod doctor;
+mod duration;
+mod flags;
+mod list;
+mod print;
+mod run;
+
+use std::error::Error;
+use std::process::ExitCode;
+
+use clap::error::{ContextKind, ErrorKind};
+use clap::{Parser, Subcommand};
+
+use crate::failure::Failure;
+
+/// Shows what an event loop is doing, from outside the process
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Start with `sudo loopscope list`, then `sudo loopscope attach <pid>`."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Trace running processes
+    Attach(attach::Attach),
+    /// Start a command and trace it, with its descendants, from its start
+    Run(run::Run),
+    /// List the processes that have an event loop
+    List(list::List),
+    /// Say what this host and a process allow, and how to get the rest
+    Doctor(doctor::Doctor),
+}
+
+pub fn execute() -> ExitCode {
+    let outcome = parse().and_then(|cli| match cli.command {
+        Command::Attach(attach) => attach.execute(),
+        Command::Run(run) => run.execute(),
+        Command::List(list) => list.execute(),
+        Command::Doctor(doctor) => doctor.execute(),
+    });
+    outcome.unwrap_or_else(|failure| report(&failure))
+}
+
+fn report(failure: &Failure) -> ExitCode {
+    print::diagnostic(&failure.to_string());
+    failure.exit_status().into()
+}
+
+/// A bad value is one sentence, like any other failure. Help and other misuse are clap's to print.
+fn parse() -> Result<Cli, Failure> {
+    Cli::try_parse().map_err(|error| {
+        match (error.kind(), error.get(ContextKind::InvalidArg), error.source()) {
+            (ErrorKind::ValueValidation, Some(argument), Some(cause)) => {
+                let argument = argument.to_string();
+                match argument.split_once(' ') {
+                    Some((flag, _)) => Failure::Usage(format!("{flag}: {cause}")),
+                    None => Failure::Usage(cause.to_string()),
+                }
+            }
+            _ => error.exit(),
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_flags_do_not_contradict_each_other() {
+        super::Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,77 @@
+//! Examines the host and a process for what can be traced. Each finding that is not `ok` says how
+//! to get the rest.
+
+mod host;
+mod target;
+
+use serde::Serialize;
+
+use crate::failure::Failure;
+use crate::process::{Handle, Pid};
+
+#[derive(Serialize)]
+pub struct Findings {
+    can_trace: bool,
+    pub checks: Vec<Check>,
+}
+
+#[derive(Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub status: Verdict,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Verdict {
+    Ok,
+    /// Tracing works, but sees less.
+    Limited,
+    Failed,
+}
+
+/// Fails only if `pid` is bad input.
+pub fn examine(pid: Option<Pid>) -> Result<Findings, Failure> {
+    let of_target = match pid.map(Handle::open) {
+        None => Vec::new(),
+        Some(Ok(handle)) => target::checks(&handle),
+        Some(Err(Failure::Trace(reason))) => vec![Check::failed("process", reason)],
+        Some(Err(usage)) => return Err(usage),
+    };
+    let mut checks = host::checks();
+    checks.extend(of_target);
+    Ok(Findings { can_trace: !checks.iter().any(Check::has_failed), checks })
+}
+
+impl Findings {
+    pub fn first_failure(&self) -> Option<&Check> {
+        self.checks.iter().find(|check| check.has_failed())
+    }
+}
+
+impl Check {
+    fn ok(name: &'static str, detail: impl Into<String>) -> Self {
+        Self { name, status: Verdict::Ok, detail: detail.into() }
+    }
+
+    fn limited(name: &'static str, detail: impl Into<String>) -> Self {
+        Self { name, status: Verdict::Limited, detail: detail.into() }
+    }
+
+    fn failed(name: &'static str, detail: impl Into<String>) -> Self {
+        Self { name, status: Verdict::Failed, detail: detail.into() }
+    }
+
+    fn required(name: &'static str, outcome: Result<(), Failure>, if_met: &str) -> Self {
+        match outcome {
+            Ok(()) => Self::ok(name, if_met),
+            Err(failure) => Self::failed(name, failure.to_string()),
+        }
+    }
+
+    fn has_failed(&self) -> bool {
+        self.status == Verdict::Failed
+    }
+}
