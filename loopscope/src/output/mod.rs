@@ -10,6 +10,7 @@ mod summary;
 #[cfg(test)]
 mod tests;
 mod text;
+mod tui;
 mod verdict;
 mod wording;
 
@@ -27,6 +28,7 @@ use queue::{Ending, Parcel, Queue};
 use stream::{Json, Stream};
 use summary::Digest;
 use text::Text;
+use tui::Tui;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -42,6 +44,7 @@ pub struct Options {
 /// What goes to stdout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum View {
+    /// Falls back to `Text` where there is no terminal that can show it.
     Tui,
     Text,
     Json,
@@ -54,25 +57,35 @@ pub enum View {
 struct Stop(watch::Sender<bool>);
 
 impl Stop {
-    fn raise(&self) {
-        self.0.send_replace(true);
+    /// Makes the request when an output's thread ends, however it does.
+    fn on_drop(self) -> impl Drop {
+        struct Raise(Stop);
+        impl Drop for Raise {
+            fn drop(&mut self) {
+                self.0.0.send_replace(true);
+            }
+        }
+        Raise(self)
     }
 }
 
 enum Output {
     Stream(Stream),
+    Tui(Tui),
 }
 
 impl Output {
     fn queue(&self) -> &Queue {
         match self {
             Self::Stream(stream) => &stream.queue,
+            Self::Tui(tui) => &tui.queue,
         }
     }
 
     fn finish(self, last: &[Parcel], ending: Ending) -> Result<(), Failure> {
         match self {
             Self::Stream(stream) => stream.finish(last, ending),
+            Self::Tui(tui) => tui.finish(last, ending),
         }
     }
 }
@@ -101,7 +114,14 @@ impl Outputs {
     fn add_view(&mut self, options: &Options) -> io::Result<()> {
         let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         match options.view {
-            View::Tui | View::Text => self.add("stdout", stdout, Text::default()),
+            View::Tui => match Tui::spawn(self.stop.clone()) {
+                Ok(tui) => {
+                    self.outputs.push(Output::Tui(tui));
+                    self.add("stdout", stdout, Digest::default())
+                }
+                Err(_) => self.add("stdout", stdout, Text::default()),
+            },
+            View::Text => self.add("stdout", stdout, Text::default()),
             View::Json if options.summary_to_stderr => {
                 self.add("stdout", stdout, Json)?;
                 self.add_summary_to_stderr()
@@ -154,6 +174,9 @@ impl Outputs {
     fn close(&mut self, last: &[Parcel], ending: Ending) -> Result<(), Failure> {
         let mut result = Ok(());
         for output in self.outputs.drain(..) {
+            // An error must not wait behind the TUI's last screen.
+            let failed = result.is_err() && ending == Ending::TargetEnded;
+            let ending = if failed { Ending::Stopped } else { ending };
             result = result.and(output.finish(last, ending));
         }
         result

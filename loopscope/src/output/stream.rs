@@ -58,11 +58,9 @@ impl Stream {
         let is_file = file.metadata()?.is_file();
         let stream = Self { queue: queue.clone(), name, is_file, writes: writes.clone(), outcome };
         std::thread::Builder::new().name("output".into()).spawn(move || {
+            let _stop = stop.map(Stop::on_drop);
             let result = pump(&queue, &mut format, Destination { file, writes });
             queue.abandon();
-            if let Some(stop) = stop {
-                stop.raise();
-            }
             let _ = report.send(result);
         })?;
         Ok(stream)

@@ -55,11 +55,8 @@ impl Digest {
     fn verdict(&self) -> Verdict {
         let of_loop = |summary: &Summary| {
             let longest = self.longest.get(&summary.of.id).and_then(|stalls| stalls.first());
-            let when = format!(" in {}", wording::duration(summary.figures.duration_ns));
-            let verdict = match summary.stalls {
-                0 => Verdict::of_figures(&summary.figures),
-                stalls => Verdict::stalled(stalls, &when, longest.map(|(_, stall)| stall)),
-            };
+            let longest = longest.map(|(_, stall)| stall);
+            let verdict = Verdict::of_trace(&summary.figures, summary.stalls, longest);
             (verdict, self.label(summary.of))
         };
         Verdict::worst(self.summaries.values().map(of_loop).collect())
@@ -194,7 +191,7 @@ Wall time
 
 Longest stalls
   00:00:00.000Z  main 42  200 ms in timers
-  00:00:00.000Z  main 42  150 ms in timers, not over when the trace ended
+  00:00:00.000Z  main 42  150 ms in timers, end not seen
 
 Processes
   42  node app.js (node 20.1.0) was killed by SIGKILL

@@ -64,6 +64,12 @@ impl Verdict {
         Self { severity, weight: (figures.utilization * 1e6) as u64, words }
     }
 
+    /// A loop over the whole trace.
+    pub fn of_trace(figures: &Figures, stalls: u64, longest: Option<&Stall>) -> Self {
+        let when = format!(" in {}", wording::duration(figures.duration_ns));
+        if stalls == 0 { Self::of_figures(figures) } else { Self::stalled(stalls, &when, longest) }
+    }
+
     /// The worst of several loops' verdicts, with the label of its loop if there is a choice.
     pub fn worst(verdicts: Vec<(Self, String)>) -> Option<Self> {
         let several = verdicts.len() > 1;

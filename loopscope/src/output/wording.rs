@@ -142,7 +142,7 @@ pub fn stall(stall: &Stall) -> String {
 
 /// The same once nothing is counting any more.
 pub fn past_stall(stall: &Stall) -> String {
-    let open = if stall.ongoing { ", not over when the trace ended" } else { "" };
+    let open = if stall.ongoing { ", end not seen" } else { "" };
     format!("{}{}{open}", stall_length(stall), stall_place(stall))
 }
 

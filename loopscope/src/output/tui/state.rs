@@ -1,0 +1,309 @@
+//! What the Records so far say, with bounded history. It knows nothing of the screen and reads no
+//! clock: "now" is the latest instant that a Record covers.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use jiff::Timestamp;
+
+use crate::output::verdict::Verdict;
+use crate::output::wording;
+use crate::process::Pid;
+use crate::record::{
+    Body, Exit, Figures, Level, Loop, LoopId, LoopRef, LoopState, Process, Record, Stall,
+};
+
+const SECOND: u64 = 1_000_000_000;
+const INTERVALS_KEPT: usize = 300;
+const STALLS_KEPT: usize = 200;
+const ENDED_LOOPS_KEPT: usize = 100;
+/// For how many seconds a stall that has ended still decides the verdict.
+const RECENT_SECONDS: u64 = 10;
+/// An ongoing stall is reported each second. After this much silence its end was lost.
+const SILENCE_NS: u64 = 5 * SECOND;
+
+#[derive(Default)]
+pub struct State {
+    loops: BTreeMap<LoopId, LoopHistory>,
+    processes: BTreeMap<Pid, Process>,
+    exits: BTreeMap<Pid, Exit>,
+    /// The process that the user named.
+    first_pid: Option<Pid>,
+    /// The newest first.
+    pub stalls: VecDeque<SeenStall>,
+    pub level: Option<Level>,
+    pub threshold_ns: Option<u64>,
+    pub lost: u64,
+    pub now_ns: u64,
+    /// The target has ended, and no more Records will come.
+    pub ended: bool,
+}
+
+pub struct SeenStall {
+    pub time: Timestamp,
+    /// Up to when it is known to have lasted.
+    until_ns: u64,
+    pub stall: Stall,
+}
+
+#[derive(Default)]
+pub struct LoopHistory {
+    pub of: LoopRef,
+    pub found: Option<Loop>,
+    /// Of the last interval, or of the whole trace once `summarised`.
+    pub figures: Option<Figures>,
+    pub summarised: bool,
+    /// Of each interval, the oldest first.
+    pub utilization: VecDeque<f64>,
+    pub stalls: u64,
+    pub ended: bool,
+    last_stall: Option<SeenStall>,
+    longest: Option<Stall>,
+    /// For each recent second: how many stalls ended in it, and the longest.
+    recent: BTreeMap<u64, (u64, Stall)>,
+}
+
+impl State {
+    /// Returns whether anything that is shown changed.
+    pub fn apply(&mut self, record: &Record) -> bool {
+        let until = |duration_ns: u64| record.offset_ns.saturating_add(duration_ns);
+        match &record.body {
+            Body::Header(header) => self.threshold_ns = Some(header.threshold_ns),
+            Body::Process(process) => {
+                self.first_pid.get_or_insert(process.pid);
+                self.exits.remove(&process.pid);
+                self.processes.insert(process.pid, process.clone());
+            }
+            Body::Loop(found) => {
+                let history = self.history(found.of);
+                history.ended = found.state == LoopState::Ended;
+                history.found = Some(found.clone());
+                self.forget_the_long_gone();
+            }
+            Body::Interval(interval) => {
+                self.now_ns = self.now_ns.max(until(interval.figures.duration_ns));
+                self.level = Some(interval.figures.level);
+                self.lost = self.lost.max(interval.totals.lost);
+                let history = self.history(interval.of);
+                history.stalls = history.stalls.max(interval.totals.stalls);
+                history.figures = Some(interval.figures.clone());
+                if history.utilization.len() == INTERVALS_KEPT {
+                    history.utilization.pop_front();
+                }
+                history.utilization.push_back(interval.figures.utilization);
+            }
+            Body::Stall(stall) => {
+                let until_ns = until(stall.duration_ns);
+                let seen = || SeenStall { time: record.time, until_ns, stall: (**stall).clone() };
+                self.now_ns = self.now_ns.max(until_ns);
+                self.history(stall.of).note_stall(seen());
+                let same =
+                    |it: &SeenStall| (it.stall.of.id, it.stall.id) == (stall.of.id, stall.id);
+                self.stalls.retain(|known| !same(known));
+                let at = self.stalls.partition_point(|known| known.time > record.time);
+                self.stalls.insert(at, seen());
+                self.stalls.truncate(STALLS_KEPT);
+            }
+            Body::Exit(exit) => {
+                self.exits.insert(exit.pid, exit.clone());
+                let own = self.loops.values_mut().filter(|it| it.of.pid == exit.pid);
+                own.for_each(|history| history.ended = true);
+                self.forget_the_long_gone();
+            }
+            Body::Summary(summary) => {
+                self.lost = self.lost.max(summary.figures.lost);
+                let history = self.history(summary.of);
+                history.figures = Some(summary.figures.clone());
+                history.stalls = summary.stalls;
+                (history.summarised, history.ended) = (true, true);
+                self.forget_the_long_gone();
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn history(&mut self, of: LoopRef) -> &mut LoopHistory {
+        let history = self.loops.entry(of.id).or_default();
+        history.of = of;
+        history
+    }
+
+    fn forget_the_long_gone(&mut self) {
+        let ended = self.loops.values().filter(|it| it.ended).map(|it| it.of.id);
+        for id in ended.rev().skip(ENDED_LOOPS_KEPT).collect::<Vec<_>>() {
+            self.loops.remove(&id);
+        }
+        self.exits.retain(|&pid, _| {
+            let shown =
+                Some(pid) == self.first_pid || self.loops.values().any(|it| it.of.pid == pid);
+            if !shown {
+                self.processes.remove(&pid);
+            }
+            shown
+        });
+    }
+
+    /// In the order in which they were found, those that have ended last.
+    pub fn loops(&self) -> Vec<&LoopHistory> {
+        let mut loops: Vec<_> = self.loops.values().collect();
+        loops.sort_by_key(|history| history.ended);
+        loops
+    }
+
+    pub fn label(&self, of: LoopRef) -> String {
+        self.loops.get(&of.id).map_or_else(|| wording::loop_label(of, None), LoopHistory::label)
+    }
+
+    /// The process of a loop or, with no loop, the one that the user named.
+    pub fn process(&self, of: Option<&LoopHistory>) -> Option<&Process> {
+        self.processes.get(&of.map(|history| history.of.pid).or(self.first_pid)?)
+    }
+
+    /// Whether a stall is going on now, as far as is known.
+    pub fn is_live(&self, seen: &SeenStall) -> bool {
+        seen.stall.ongoing
+            && !self.ended
+            && self.now_ns.saturating_sub(seen.until_ns) < SILENCE_NS
+            && self.loops.get(&seen.stall.of.id).is_some_and(|history| !history.ended)
+    }
+
+    pub fn verdict_of(&self, history: &LoopHistory) -> Verdict {
+        if let Some(seen) = history.last_stall.as_ref().filter(|seen| self.is_live(seen)) {
+            return Verdict::blocked(&seen.stall);
+        }
+        if let Some(figures) = history.figures.as_ref().filter(|_| history.summarised) {
+            return Verdict::of_trace(figures, history.stalls, history.longest.as_ref());
+        }
+        let recent = history.recent.range((self.now_ns / SECOND).saturating_sub(RECENT_SECONDS)..);
+        let count = recent.clone().map(|(_, (count, _))| count).sum();
+        let longest = recent.map(|(_, (_, stall))| stall).max_by_key(|stall| stall.duration_ns);
+        match (longest, &history.figures) {
+            (Some(_), _) => {
+                Verdict::stalled(count, &format!(" in the last {RECENT_SECONDS} s"), longest)
+            }
+            (None, Some(figures)) => Verdict::of_figures(figures),
+            (None, None) => Verdict::unknown("Measuring…"),
+        }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        let judged = self.loops.values().filter(|history| self.ended || !history.ended);
+        let worst = Verdict::worst(judged.map(|it| (self.verdict_of(it), it.label())).collect());
+        worst.unwrap_or_else(|| match (self.ended, self.loops.is_empty()) {
+            (true, _) => Verdict::unknown("No event loop was seen"),
+            (false, true) => Verdict::unknown("Looking for an event loop…"),
+            (false, false) => Verdict::unknown("Every loop has ended"),
+        })
+    }
+
+    /// How the target ended, once it has.
+    pub fn ending(&self) -> Option<String> {
+        self.ended.then(|| match self.first_pid.and_then(|pid| self.exits.get(&pid)) {
+            Some(exit) => format!("Process {} {}", exit.pid, wording::exit(exit)),
+            None => "The target has ended".into(),
+        })
+    }
+
+    #[cfg(test)]
+    pub fn of(records: &[Record]) -> Self {
+        let mut state = Self::default();
+        for record in records {
+            state.apply(record);
+        }
+        state
+    }
+}
+
+impl LoopHistory {
+    pub fn label(&self) -> String {
+        wording::loop_label(self.of, self.found.as_ref().map(|found| found.name.as_str()))
+    }
+
+    fn note_stall(&mut self, seen: SeenStall) {
+        let stall = &seen.stall;
+        if self.last_stall.as_ref().is_none_or(|last| last.stall.id != stall.id) {
+            self.stalls = self.stalls.saturating_add(1);
+        }
+        let beats = |it: &Stall| it.id == stall.id || it.duration_ns < stall.duration_ns;
+        if self.longest.as_ref().is_none_or(beats) {
+            self.longest = Some(stall.clone());
+        }
+        if !stall.ongoing {
+            let second = seen.until_ns / SECOND;
+            let (count, longest) = self.recent.entry(second).or_insert_with(|| (0, stall.clone()));
+            *count += 1;
+            if beats(longest) {
+                *longest = stall.clone();
+            }
+            self.recent.retain(|&it, _| it + RECENT_SECONDS >= second);
+        }
+        self.last_stall = Some(seen);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::output::samples::*;
+
+    fn at(second: u64, record: Record) -> Record {
+        Record { offset_ns: second * SECOND, ..record }
+    }
+
+    #[test]
+    fn the_verdict_follows_a_loop_into_a_stall_and_out_again() {
+        let healthy = "Healthy: 12% busy, p99 lag 1.3 ms";
+        let twice = "Stalled 2 times in the last 10 s: longest 3.3 s in timers";
+        let mut state = State::default();
+        for (record, words) in [
+            (process("node"), "Looking for an event loop…"),
+            (found(1, "main"), "Measuring…"),
+            (interval(1, 0.12, 0), healthy),
+            (at(1, stall(1, 3_200, true)), "Blocked 3.2 s and counting in timers"),
+            (at(1, stall(1, 3_300, false)), "Stalled once in the last 10 s: 3.3 s in timers"),
+            (at(5, stall(2, 60, false)), twice),
+            (at(9, interval(1, 0.12, 0)), twice),
+            (at(15, interval(1, 0.12, 0)), healthy),
+            // The Record of this one's end is lost.
+            (at(16, stall(3, 100, true)), "Blocked 100 ms and counting in timers"),
+            (at(22, interval(1, 0.12, 0)), healthy),
+            (at(23, stall(4, 100, true)), "Blocked 100 ms and counting in timers"),
+            (exit(), "Every loop has ended"),
+        ] {
+            assert!(state.apply(&record));
+            assert_eq!(state.verdict().words, words);
+        }
+        assert_eq!((state.stalls.len(), state.loops()[0].stalls), (4, 4));
+    }
+
+    #[test]
+    fn an_iteration_asks_for_no_redraw() {
+        assert!(!State::default().apply(&iteration()));
+    }
+
+    #[test]
+    fn history_is_bounded() {
+        let mut state = State::of(&[process("node")]);
+        for n in 0..1_000 {
+            state.apply(&at(n, interval(1, 0.5, 0)));
+            state.apply(&at(n, stall(n, 60, false)));
+            let (id, pid) = (LoopId(n as u32 + 2), Pid(n as u32 + 100));
+            for body in [
+                Body::Process(Process { pid, ..Process::default() }),
+                Body::Loop(Loop {
+                    of: LoopRef { id, pid, ..LoopRef::default() },
+                    ..Loop::default()
+                }),
+                Body::Exit(Exit { pid, ..Exit::default() }),
+            ] {
+                state.apply(&Record { body, ..exit() });
+            }
+        }
+        let main = state.loops()[0];
+        assert_eq!((main.stalls, main.recent.len()), (1_000, 11));
+        assert_eq!((main.utilization.len(), state.stalls.len()), (INTERVALS_KEPT, STALLS_KEPT));
+        let kept = ENDED_LOOPS_KEPT;
+        assert_eq!([state.loops.len(), state.processes.len()], [kept + 1, kept + 1]);
+        assert_eq!(state.exits.len(), kept);
+    }
+}
