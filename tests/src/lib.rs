@@ -1,1 +1,28 @@
+//! The harness of the end-to-end tests. It treats `loopscope` as a black box: start a [`Workload`],
+//! [`Trace`] it, and compare the [`Records`] with what the workload measured about itself.
+//!
+//! The tests need root, and must run one at a time: `cargo xtask test` sees to both.
+//! `LOOPSCOPE_NODE=name` narrows them to one Node build. Every instant is in nanoseconds on
+//! `CLOCK_MONOTONIC`, which the tests and the workloads share.
 
+mod clock;
+mod namespace;
+mod node;
+mod programs;
+mod records;
+mod running;
+mod terminal;
+mod trace;
+mod workload;
+
+pub use clock::{MS, assert_near, despite_hiccups, now, wait_until};
+pub use namespace::{Namespace, pids_of};
+pub use node::{Node, default_node, for_each_node};
+pub use programs::{compile, loopscope, program, under, workload_path};
+pub use records::{Fields, Records};
+pub use running::{Ended, Running, run};
+pub use rustix::process::Signal;
+pub use serde_json::Value;
+pub use terminal::Terminal;
+pub use trace::Trace;
+pub use workload::Workload;

@@ -1,0 +1,15 @@
+//! End-to-end tests: the built `loopscope` against real programs and the real kernel.
+
+mod already_there;
+mod bad_input;
+mod calls;
+mod doctor;
+mod endings;
+mod figures;
+mod iterations;
+mod list;
+mod loops;
+mod outputs;
+mod run;
+mod stalls;
+mod targets;
