@@ -54,6 +54,7 @@ pub fn cargo(subcommand: &str) -> Result<Command> {
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", &library)
         // This form overrides every other source of flags, so a user's own cannot change the bytes.
         .env("CARGO_ENCODED_RUSTFLAGS", rustflags(&library)?.join("\x1f"))
+        .env("RUSTC_WRAPPER", workspace::root().join("xtask/src/stable-rustc.sh"))
         .env("CARGO_INCREMENTAL", "0");
     Ok(cargo)
 }
@@ -69,7 +70,6 @@ fn rustflags(library: &Path) -> Result<Vec<String>> {
         "--cfg=bpf_target_arch=\"x86_64\"".into(),
         // Panic locations name files, and a dependency's path includes its registry's name.
         "-Zlocation-detail=none".into(),
-        remap(&workspace::root(), "/loopscope"),
         remap(&cargo_home, "/cargo"),
         remap(library, "/library"),
     ])
