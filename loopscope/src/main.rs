@@ -7,6 +7,8 @@ mod output;
 mod probe;
 mod process;
 mod record;
+mod runtime;
+mod stack;
 mod trace;
 
 fn main() -> std::process::ExitCode {

@@ -4,12 +4,23 @@ pub mod account;
 pub mod container;
 pub mod describe;
 pub mod discovery;
+mod elf;
+#[cfg(test)]
+pub mod fixtures;
 pub mod handle;
 mod ids;
 pub mod launch;
+mod libraries;
+mod mappings;
+mod memory;
+mod modules;
 mod ports;
 pub mod status;
 
+pub use elf::{Elf, Symbol};
 pub use handle::Handle;
 pub use ids::{Pid, Tid};
 pub use launch::Launch;
+pub use libraries::libraries_of;
+pub use memory::{LiveMemory, Memory};
+pub use modules::{ElfCache, Module, Modules};

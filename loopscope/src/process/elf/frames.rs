@@ -1,0 +1,128 @@
+//! Finds the `.eh_frame` entry of one function without loading the section, which is 3 MB in Node.
+
+use std::ops::Range;
+
+use gimli::{
+    BaseAddresses, CieOrFde, EhFrame, EhFrameOffset, EndianSlice, FrameDescriptionEntry,
+    LittleEndian, UnwindSection,
+};
+use object::elf::PT_GNU_EH_FRAME;
+
+use super::Elf;
+
+type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+
+const MAX_RECORD: u32 = 1 << 16;
+/// How linkers start `.eh_frame_hdr`: version 1, a 32-bit pointer and count, and a table of
+/// 32-bit offsets from the header.
+const TABLE_HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+
+/// Pairs of a function's address and its entry's address, sorted.
+pub(super) enum Index {
+    /// The linker's own table, searched in the file.
+    Linked { header: u64, count: u32 },
+    /// For a file without one, as static programs often are.
+    Built(Vec<(u64, u64)>),
+}
+
+/// One function's unwind information, as a section of its own: the common entry, then the function's.
+pub struct FrameEntry {
+    bytes: Vec<u8>,
+    offset: usize,
+    pub bases: BaseAddresses,
+}
+
+impl FrameEntry {
+    pub fn section(&self) -> EhFrame<Bytes<'_>> {
+        EhFrame::new(&self.bytes, LittleEndian)
+    }
+
+    pub fn description(&self) -> Option<FrameDescriptionEntry<Bytes<'_>>> {
+        self.section()
+            .fde_from_offset(&self.bases, EhFrameOffset(self.offset), EhFrame::cie_from_offset)
+            .ok()
+    }
+}
+
+impl Elf {
+    /// The bounds of the function that contains `address`. They survive stripping.
+    pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
+        let entry = self.frame_entry(address)?;
+        let description = entry.description()?;
+        Some(description.initial_address()..description.end_address())
+    }
+
+    /// The unwind information of the function that contains `address`.
+    pub fn frame_entry(&self, address: u64) -> Option<FrameEntry> {
+        let at = self.last_entry_up_to(address)?;
+        let mut own = self.record(at)?;
+        let pointer = own.get_mut(4..)?.first_chunk_mut::<4>()?;
+        let mut bytes =
+            self.record(at.checked_add(4)?.checked_sub(u32::from_le_bytes(*pointer).into())?)?;
+        let offset = bytes.len();
+        *pointer = (offset as u32 + 4).to_le_bytes();
+        bytes.append(&mut own);
+        // The entry's addresses are relative to where it lies, so it has to keep its place.
+        let bases = BaseAddresses::default().set_eh_frame(at.wrapping_sub(offset as u64));
+        let entry = FrameEntry { bytes, offset, bases };
+        entry.description()?.contains(address).then_some(entry)
+    }
+
+    fn last_entry_up_to(&self, address: u64) -> Option<u64> {
+        let index = || {
+            self.linked_index()
+                .unwrap_or_else(|| Index::Built(self.build_index().unwrap_or_default()))
+        };
+        match self.frame_index.get_or_init(index) {
+            Index::Built(pairs) => {
+                Some(pairs[..pairs.partition_point(|pair| pair.0 <= address)].last()?.1)
+            }
+            &Index::Linked { header, count } => {
+                let column = |row: u32, column: u64| {
+                    let offset =
+                        self.u32_at(header.checked_add(12 + 8 * u64::from(row) + 4 * column)?)?;
+                    header.checked_add_signed(offset.cast_signed().into())
+                };
+                let (mut low, mut high) = (0, count);
+                while low < high {
+                    let middle = low.midpoint(high);
+                    if column(middle, 0)? <= address { low = middle + 1 } else { high = middle }
+                }
+                column(low.checked_sub(1)?, 1)
+            }
+        }
+    }
+
+    fn linked_index(&self) -> Option<Index> {
+        let header = self.segments_of(PT_GNU_EH_FRAME).next()?.address;
+        let count = self.u32_at(header.checked_add(8)?)?;
+        (self.read(header, 4)? == TABLE_HEADER).then_some(Index::Linked { header, count })
+    }
+
+    fn build_index(&self) -> Option<Vec<(u64, u64)>> {
+        let Range { start, end } = self.eh_frame.clone()?;
+        let bytes = self.read(start, (end - start) as usize)?;
+        let (section, bases) =
+            (EhFrame::new(&bytes, LittleEndian), BaseAddresses::default().set_eh_frame(start));
+        let (mut entries, mut pairs) = (section.entries(&bases), Vec::new());
+        while let Ok(Some(entry)) = entries.next() {
+            if let CieOrFde::Fde(partial) = entry
+                && let Ok(description) = partial.parse(EhFrame::cie_from_offset)
+            {
+                pairs.push((description.initial_address(), start + description.offset() as u64));
+            }
+        }
+        pairs.sort_unstable();
+        Some(pairs)
+    }
+
+    /// An entry with its leading length.
+    fn record(&self, address: u64) -> Option<Vec<u8>> {
+        let len = self.u32_at(address).filter(|&len| len <= MAX_RECORD)?;
+        self.read(address, len as usize + 4)
+    }
+
+    fn u32_at(&self, address: u64) -> Option<u32> {
+        Some(u32::from_le_bytes(self.read(address, 4)?.try_into().ok()?))
+    }
+}

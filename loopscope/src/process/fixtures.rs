@@ -1,0 +1,70 @@
+//! Real programs for unit tests to read.
+
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::{env, fs};
+
+use tempfile::TempDir;
+
+use super::Pid;
+
+/// The `node` on `PATH`, which must exist, and the builds that `cargo xtask test` has fetched.
+pub fn node_builds() -> Vec<PathBuf> {
+    let on_path = output_of("node", &["-p", "process.execPath"]).trim().into();
+    let cache = env::home_dir().unwrap_or_default().join(".cache/loopscope");
+    let fetched = fs::read_dir(cache)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|build| build.path().join("bin/node"));
+    [on_path].into_iter().chain(fetched.filter(|node| node.is_file())).collect()
+}
+
+pub fn output_of(program: &str, arguments: &[&str]) -> String {
+    let output = Command::new(program).args(arguments).output();
+    let output =
+        output.unwrap_or_else(|error| panic!("this test needs `{program}` on PATH: {error}"));
+    assert!(output.status.success(), "{program}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Builds a C program, which lasts as long as the directory.
+pub fn compile(source: &str, flags: &[&str]) -> (TempDir, PathBuf) {
+    let directory = tempfile::tempdir().unwrap();
+    let (input, program) = (directory.path().join("program.c"), directory.path().join("program"));
+    fs::write(&input, source).unwrap();
+    output_of("cc", &[&[input.to_str().unwrap(), "-o", program.to_str().unwrap()], flags].concat());
+    (directory, program)
+}
+
+/// A child process that is killed when this is dropped.
+pub struct Running {
+    child: Child,
+    output: BufReader<ChildStdout>,
+}
+
+impl Running {
+    pub fn start(command: &mut Command) -> Self {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        Self { output: BufReader::new(child.stdout.take().unwrap()), child }
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid(self.child.id())
+    }
+
+    /// Waits for the next line that it prints.
+    pub fn line(&mut self) -> String {
+        let mut line = String::new();
+        assert_ne!(self.output.read_line(&mut line).unwrap(), 0, "the program ended early");
+        line.trim().to_owned()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

@@ -1,0 +1,13 @@
+//! Offsets in `uv_loop_t` on 64-bit Linux. The struct is public, so libuv 1.x cannot move them.
+
+pub const INTERNAL_FIELDS: u64 = 0x28;
+pub const BACKEND_FD: u64 = 0x40;
+pub const PENDING_QUEUE: u64 = 0x48;
+pub const WATCHER_QUEUE: u64 = 0x58;
+pub const WQ_ASYNC_LOOP: u64 = 0xb8;
+pub const WQ_ASYNC_TYPE: u64 = 0xc0;
+pub const CLOSING_HANDLES: u64 = 0x168;
+pub const PREPARE_HANDLES: u64 = 0x180;
+pub const CHECK_HANDLES: u64 = 0x190;
+pub const IDLE_HANDLES: u64 = 0x1a0;
+pub const TIMER_HEAP: u64 = 0x208;

@@ -1,0 +1,124 @@
+//! Finds the `uv_loop_t` that runs a thread's JavaScript, from memory alone.
+
+use std::ops::Range;
+
+use super::fields;
+use crate::process::Memory;
+
+const MAX_SCAN: u64 = 16 << 20;
+const PAGE: u64 = 4096;
+const UV_ASYNC: u32 = 1;
+const UV_METRICS_IDLE_TIME: u32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct UvLoop {
+    pub address: u64,
+    /// The epoll fd of the loop's own wait.
+    pub backend_fd: i32,
+}
+
+/// Scans the first 16 MB of a range of runtime addresses: libuv's `.bss` for the main thread's
+/// loop, or the top of a worker's stack for its own.
+///
+/// A loop gives itself away by the handle inside it that points back to it. Node turns on idle-time
+/// metrics for the loops that run JavaScript, and not for those of `spawnSync` or helper threads.
+pub fn find_loop(memory: &dyn Memory, range: Range<u64>) -> Option<UvLoop> {
+    let start = range.start.checked_next_multiple_of(8)?;
+    let end = range.end.min(start.saturating_add(MAX_SCAN));
+    let mut buffer = [0; PAGE as usize];
+    (start - start % PAGE..end).step_by(PAGE as usize).find_map(|page| {
+        let part = page.max(start)..page.saturating_add(PAGE).min(end);
+        let bytes = &mut buffer[..part.end.checked_sub(part.start)? as usize];
+        memory.read(part.start, bytes)?;
+        let words = bytes.as_chunks::<8>().0.iter().map(|&word| u64::from_ne_bytes(word));
+        part.step_by(8)
+            .zip(words)
+            .filter(|&(at, word)| at.checked_sub(fields::WQ_ASYNC_LOOP) == Some(word))
+            .find_map(|(_, address)| measured_loop(memory, address))
+    })
+}
+
+fn measured_loop(memory: &dyn Memory, address: u64) -> Option<UvLoop> {
+    let handle_type = memory.u32(address.checked_add(fields::WQ_ASYNC_TYPE)?)?;
+    let flags = memory.u32(memory.word(address + fields::INTERNAL_FIELDS)?)?;
+    let backend_fd = memory.u32(address + fields::BACKEND_FD)?.try_into().ok()?;
+    (handle_type == UV_ASYNC && flags & UV_METRICS_IDLE_TIME != 0)
+        .then_some(UvLoop { address, backend_fd })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+    use std::time::Duration;
+    use std::{fs, thread};
+
+    use super::*;
+    use crate::process::fixtures::{Running, node_builds};
+    use crate::process::{ElfCache, LiveMemory, Modules, Pid};
+
+    /// The fd and stack pointer of a thread, once it sleeps in `epoll_pwait`.
+    fn epoll_wait_of(pid: Pid, tid: &str) -> (i32, u64) {
+        for _ in 0..2000 {
+            let call = fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall")).unwrap();
+            let fields: Vec<_> = call.split_whitespace().collect();
+            let hex = |index: usize| u64::from_str_radix(&fields[index][2..], 16).unwrap();
+            if [libc::SYS_epoll_pwait, libc::SYS_epoll_wait]
+                .iter()
+                .any(|number| fields[0] == number.to_string())
+            {
+                return (hex(1) as i32, hex(7));
+            }
+            thread::sleep(Duration::from_millis(5));
+        }
+        panic!("thread {tid} never waited in epoll");
+    }
+
+    /// Prints the id of the thread that runs it.
+    const PRINT_TID: &str =
+        "fs.writeSync(1, fs.readlinkSync('/proc/thread-self').split('/')[2] + '\\n')";
+
+    #[test]
+    fn finds_the_loops_that_the_main_thread_and_a_worker_wait_on() {
+        let worker = format!("const fs = require('fs'); setInterval(() => {{}}, 1e6); {PRINT_TID}");
+        let script = format!("new worker_threads.Worker({worker:?}, {{ eval: true }})");
+        for node in node_builds() {
+            let mut process = Running::start(Command::new(&node).args(["-e", &script]));
+            let (worker, pid) = (process.line(), process.pid());
+            let (modules, memory) = (
+                Modules::read(pid, &mut ElfCache::default()).unwrap(),
+                LiveMemory::open(pid).unwrap(),
+            );
+
+            let libuv = modules.find_symbol("uv_run").unwrap().0;
+            let bss = libuv.elf.bss();
+            let main = find_loop(&memory, bss.start + libuv.bias..bss.end + libuv.bias).unwrap();
+            assert_eq!(main.backend_fd, epoll_wait_of(pid, &pid.to_string()).0, "{node:?}");
+
+            let (fd, sp) = epoll_wait_of(pid, &worker);
+            let top = modules.mapping_at(sp).unwrap().end;
+            assert_eq!(
+                find_loop(&memory, top - (64 << 10)..top).map(|found| found.backend_fd),
+                Some(fd),
+                "{node:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_loop_of_spawn_sync_is_passed_over() {
+        let script = "child_process.execSync('echo waiting; read line', { stdio: 'inherit' })";
+        for node in node_builds() {
+            let mut process = Running::start(Command::new(&node).args(["-e", script]));
+            process.line();
+            let pid = process.pid();
+            let (nested_fd, _) = epoll_wait_of(pid, &pid.to_string());
+            let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+            let heap = maps.lines().find(|line| line.ends_with("[heap]")).unwrap();
+            let mut bounds =
+                heap.split([' ', '-']).map(|hex| u64::from_str_radix(hex, 16).unwrap());
+            let heap = bounds.next().unwrap()..bounds.next().unwrap();
+            let found = find_loop(&LiveMemory::open(pid).unwrap(), heap);
+            assert_eq!(found, None, "{node:?} waits on fd {nested_fd}");
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! libuv: where its phases begin in a binary, and where its loops lie in memory.
+
+mod fields;
+mod layout;
+mod loops;
+mod phases;
+mod x86_64;
+
+pub use layout::{Layout, Point, PointKind};
+pub use loops::{UvLoop, find_loop};

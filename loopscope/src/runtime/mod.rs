@@ -1,0 +1,3 @@
+//! What is known about each runtime: how to recognise it and where to probe it.
+
+pub mod libuv;

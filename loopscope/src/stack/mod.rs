@@ -1,0 +1,26 @@
+//! Turns a thread's registers and stack into named frames.
+
+mod frame_rule;
+pub mod native;
+
+/// The registers that stack readers need, at the instant of a sample.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Registers {
+    pub pc: u64,
+    pub sp: u64,
+    pub fp: u64,
+    /// In V8's interpreter, the bytecode offset.
+    pub r9: u64,
+    /// In V8's interpreter, the bytecode array.
+    pub r12: u64,
+    /// In V8's generated code, a pointer into the isolate.
+    pub r13: u64,
+}
+
+/// The instruction, stack and frame pointers as they are in one frame.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct NativeFrame {
+    pub pc: u64,
+    pub sp: u64,
+    pub fp: u64,
+}

@@ -1,0 +1,262 @@
+//! Unwinds and names native frames. Compiled code is unwound by its `.eh_frame` entries, as much of
+//! it keeps no frame pointer; code without an entry, such as V8's, by the frame pointer.
+
+use std::collections::HashMap;
+use std::fmt::{self, Write};
+use std::sync::{Arc, Weak};
+
+use super::frame_rule::FrameRule;
+use super::{NativeFrame, Registers};
+use crate::process::{Elf, Memory, Modules};
+
+const MAX_FRAMES: usize = 1024;
+const MAX_CACHED_RULES: usize = 4096;
+const MAX_NAME: usize = 256;
+/// Nothing is mapped in the first page, and the upper half is the kernel's.
+const USER_ADDRESSES: std::ops::Range<u64> = 4096..1 << 56;
+
+/// Keeps the rules that it has read, so one unwinder should serve many stacks, of any process.
+#[derive(Default)]
+pub struct Unwinder {
+    /// By file and link-time address. The `Weak` keeps another file from taking the key's address.
+    rules: HashMap<(usize, u64), (Weak<Elf>, Option<FrameRule>)>,
+}
+
+impl Unwinder {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The frames, innermost first, as far as `stack` can be read. The `pc` of each but the first is
+    /// a return address.
+    pub fn unwind(
+        &mut self,
+        modules: &Modules,
+        registers: Registers,
+        stack: &dyn Memory,
+    ) -> Vec<NativeFrame> {
+        let mut frame = NativeFrame { pc: registers.pc, sp: registers.sp, fp: registers.fp };
+        let (mut frames, mut is_return_address) = (Vec::new(), false);
+        while frames.len() < MAX_FRAMES && USER_ADDRESSES.contains(&frame.pc) {
+            frames.push(frame);
+            let rule = self.rule(modules, frame.pc - u64::from(is_return_address));
+            let was_interrupted = rule.is_some_and(|rule| rule.is_signal_frame);
+            let caller = match rule {
+                Some(rule) => rule.caller(frame, stack),
+                None => caller_by_frame_pointer(frame, stack),
+            };
+            // A signal handler may run on a stack of its own; any other caller lies higher up.
+            let Some(caller) = caller.filter(|caller| was_interrupted || caller.sp > frame.sp)
+            else {
+                break;
+            };
+            (frame, is_return_address) = (caller, !was_interrupted);
+        }
+        frames
+    }
+
+    fn rule(&mut self, modules: &Modules, pc: u64) -> Option<&FrameRule> {
+        let (module, address) = modules.at(pc)?;
+        if self.rules.len() >= MAX_CACHED_RULES {
+            self.rules.clear();
+        }
+        let entry = self.rules.entry((Arc::as_ptr(&module.elf).addr(), address));
+        entry
+            .or_insert_with(|| (Arc::downgrade(&module.elf), FrameRule::at(&module.elf, address)))
+            .1
+            .as_ref()
+    }
+}
+
+fn caller_by_frame_pointer(frame: NativeFrame, stack: &dyn Memory) -> Option<NativeFrame> {
+    if frame.fp < frame.sp || !frame.fp.is_multiple_of(8) {
+        return None;
+    }
+    let sp = frame.fp.checked_add(16)?;
+    Some(NativeFrame { pc: stack.word(sp - 8)?, sp, fp: stack.word(frame.fp)? })
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NativeName {
+    /// Demangled, without parameters. Absent unless a symbol contains the address.
+    pub function: Option<String>,
+    pub module: Option<String>,
+    /// The link-time address in `module`, or the runtime address if there is none.
+    pub address: u64,
+}
+
+pub fn name(modules: &Modules, pc: u64, is_return_address: bool) -> NativeName {
+    // A call that never returns may be the last instruction of its function.
+    let back = u64::from(is_return_address);
+    let Some((module, address)) = modules.at(pc.wrapping_sub(back)) else {
+        return NativeName { function: None, module: None, address: pc };
+    };
+    NativeName {
+        function: module.elf.symbol_at(address).map(|(raw, _)| demangle(&raw)),
+        module: Some(module.name.clone()),
+        address: address.wrapping_add(back),
+    }
+}
+
+fn demangle(raw: &str) -> String {
+    let mut name = Bounded::default();
+    // The older Rust names are valid C++ names too, but end in a hash.
+    let may_be_rust = raw.starts_with("_R") || raw.contains("17h");
+    let written = if let Some(rust) = rustc_demangle::try_demangle(raw).ok().filter(|_| may_be_rust)
+    {
+        write!(name, "{rust:#}")
+    } else if let Some(symbol) =
+        raw.starts_with("_Z").then(|| cpp_demangle::Symbol::new(raw).ok()).flatten()
+    {
+        symbol.structured_demangle(
+            &mut name,
+            &cpp_demangle::DemangleOptions::new().no_params().no_return_type(),
+        )
+    } else {
+        Err(fmt::Error)
+    };
+    if written.is_err() && !name.is_full {
+        name = Bounded::default();
+        let _ = name.write_str(raw);
+    }
+    name.text
+}
+
+/// Stops a demangler at `MAX_NAME`: a short mangled name can stand for an enormous one.
+#[derive(Default)]
+struct Bounded {
+    text: String,
+    is_full: bool,
+}
+
+impl Write for Bounded {
+    fn write_str(&mut self, part: &str) -> fmt::Result {
+        if !self.is_full {
+            let fits = part.floor_char_boundary(MAX_NAME - self.text.len());
+            self.text.push_str(&part[..fits]);
+            self.is_full = fits < part.len();
+            self.text.extend(self.is_full.then_some('…'));
+        }
+        if self.is_full { Err(fmt::Error) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+    use std::time::Duration;
+    use std::{mem, ptr, thread};
+
+    use super::*;
+    use crate::process::fixtures::{Running, compile, node_builds};
+    use crate::process::{ElfCache, LiveMemory, Pid};
+    use crate::record::Phase;
+    use crate::runtime::libuv::Layout;
+
+    /// Stops a child of this test, unwinds its main thread and lets it go on.
+    fn stack_of(pid: Pid, modules: &Modules, unwinder: &mut Unwinder) -> Vec<NativeFrame> {
+        let (child, none) = (pid.0.cast_signed(), ptr::null_mut::<libc::c_void>());
+        // SAFETY: the registers are plain integers, and the only pointer passed is to them.
+        let saved = unsafe {
+            let mut saved: libc::user_regs_struct = mem::zeroed();
+            assert_eq!(
+                libc::ptrace(libc::PTRACE_SEIZE, child, none, none),
+                0,
+                "this test needs ptrace"
+            );
+            assert_eq!(libc::ptrace(libc::PTRACE_INTERRUPT, child, none, none), 0);
+            assert_eq!(libc::waitpid(child, ptr::null_mut(), 0), child);
+            assert_eq!(libc::ptrace(libc::PTRACE_GETREGS, child, none, &raw mut saved), 0);
+            saved
+        };
+        let registers =
+            Registers { pc: saved.rip, sp: saved.rsp, fp: saved.rbp, ..Registers::default() };
+        let frames = unwinder.unwind(modules, registers, &LiveMemory::open(pid).unwrap());
+        // SAFETY: no pointer is passed.
+        assert_eq!(unsafe { libc::ptrace(libc::PTRACE_DETACH, child, none, none) }, 0);
+        frames
+    }
+
+    fn functions(modules: &Modules, frames: &[NativeFrame]) -> Vec<String> {
+        frames
+            .iter()
+            .enumerate()
+            .filter_map(|(depth, frame)| name(modules, frame.pc, depth > 0).function)
+            .collect()
+    }
+
+    #[test]
+    fn unwinds_without_frame_pointers_and_through_a_signal_handler() {
+        let source = r#"#include <signal.h>
+            #include <unistd.h>
+            void own_handler(int number) { write(1, "\n", 1); for (;;) pause(); }
+            int own_inner(void) { return raise(SIGUSR1) + 1; }
+            int own_outer(void) { return own_inner() + 1; }
+            int main(void) { signal(SIGUSR1, own_handler); return own_outer() + 1; }"#;
+        for linking in ["-pie", "-static"] {
+            let (_directory, program) =
+                compile(source, &["-O1", "-fno-inline", "-fomit-frame-pointer", linking]);
+            let mut process = Running::start(&mut Command::new(program));
+            process.line();
+            let modules = Modules::read(process.pid(), &mut ElfCache::default()).unwrap();
+            let mut found =
+                functions(&modules, &stack_of(process.pid(), &modules, &mut Unwinder::new()));
+            assert_eq!(found.last().unwrap(), "_start");
+            found.retain(|function| function.starts_with("own_") || function == "main");
+            assert_eq!(found, ["own_handler", "own_inner", "own_outer", "main"]);
+        }
+    }
+
+    #[test]
+    fn a_blocked_node_unwinds_to_the_phase_that_it_is_in() {
+        let sleep = "Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0)";
+        let cases = [
+            ("setTimeout(block, 1)", "for (;;) process.hrtime.bigint()", Phase::Timers),
+            ("fs.stat('/', block)", "crypto.pbkdf2Sync('a', 'b', 2e9, 64, 'sha512')", Phase::Poll),
+            ("setImmediate(block)", "for (;;) JSON.parse('[1, 2]')", Phase::Check),
+            ("new MessageChannel().port1.on('close', block).close()", sleep, Phase::Closing),
+        ];
+        let (mut cache, mut unwinder) = (ElfCache::default(), Unwinder::new());
+        for node in node_builds() {
+            for (schedule, work, phase) in cases {
+                let script = format!(
+                    "const crypto = require('crypto'); function block() {{ fs.writeSync(1, '\\n'); {work} }} {schedule}"
+                );
+                let mut process =
+                    Running::start(Command::new(&node).args(["-e", &format!("{{ {script} }}")]));
+                process.line();
+                let modules = Modules::read(process.pid(), &mut cache).unwrap();
+                let libuv = modules.find_symbol("uv_run").unwrap().0;
+                let layout = Layout::of(&libuv.elf).unwrap();
+                for _ in 0..20 {
+                    thread::sleep(Duration::from_millis(2));
+                    let frames = stack_of(process.pid(), &modules, &mut unwinder);
+                    let found = frames.iter().find_map(|frame| {
+                        layout.phase_of_return(frame.pc.wrapping_sub(libuv.bias))
+                    });
+                    assert_eq!(
+                        found,
+                        Some(phase),
+                        "{node:?} {work}: {:#?}",
+                        functions(&modules, &frames)
+                    );
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn names_are_demangled_without_parameters_and_bounded() {
+        assert_eq!(
+            demangle("_ZN4node11Environment9RunTimersEP10uv_timer_s"),
+            "node::Environment::RunTimers"
+        );
+        assert_eq!(
+            demangle("_ZN3std2io5stdio6_print17h0123456789abcdefE"),
+            "std::io::stdio::_print"
+        );
+        assert_eq!(demangle("_Z!"), "_Z!");
+        assert_eq!(demangle("f"), "f");
+        assert_eq!(demangle(&"é".repeat(500)), "é".repeat(MAX_NAME / 2) + "…");
+    }
+}
