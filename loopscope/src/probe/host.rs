@@ -34,11 +34,11 @@ pub fn privileges() -> Result<(), Failure> {
     let missing = missing_capabilities(held_capabilities());
     if !missing.is_empty() {
         let fix = match rustix::process::geteuid().is_root() {
-            true => "run it with sudo on the host",
-            false => "run it with sudo",
+            true => "run loopscope with sudo on the host",
+            false => "run loopscope with sudo",
         };
         return Err(Failure::Trace(format!(
-            "loopscope lacks the privileges to trace ({}); {fix}, or grant it CAP_BPF and \
+            "tracing needs more privileges (missing {}); {fix}, or grant it CAP_BPF and \
              CAP_PERFMON (or CAP_SYS_ADMIN), and CAP_SYS_PTRACE",
             missing.join(", ")
         )));
