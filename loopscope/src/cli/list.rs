@@ -8,12 +8,14 @@ use serde::Serialize;
 
 use super::print;
 use crate::failure::Failure;
-use crate::process::Pid;
 use crate::process::account::Account;
 use crate::process::container::container_id;
 use crate::process::describe::describe;
 use crate::process::discovery::{self, Found};
 use crate::process::status::Status;
+use crate::process::{ElfCache, Modules, Pid};
+use crate::record::Runtime;
+use crate::runtime::recognise::recognise;
 
 #[derive(Args)]
 pub struct List {
@@ -25,8 +27,14 @@ pub struct List {
 impl List {
     pub fn execute(self) -> Result<ExitCode, Failure> {
         let survey = discovery::with_loops();
-        let rows = survey.found.into_iter().filter_map(Row::read);
-        let rows: Vec<_> = rows.collect();
+        let mut binaries = ElfCache::default();
+        let mut rows = Vec::new();
+        // Neighbours often run the same binary, which stays cached while the last one's are held.
+        let mut modules;
+        for found in survey.found {
+            modules = Modules::read(found.pid, &mut binaries).ok();
+            rows.extend(Row::read(found, modules.as_ref().map(recognise)));
+        }
         if self.json {
             print::json_lines(&rows)?;
         } else if rows.is_empty() {
@@ -49,6 +57,7 @@ impl List {
 #[derive(Serialize)]
 struct Row {
     pid: Pid,
+    runtime: Option<Runtime>,
     name: String,
     ports: BTreeSet<u16>,
     container: Option<String>,
@@ -58,14 +67,16 @@ struct Row {
 }
 
 impl Row {
-    const HEADING: [&str; 6] = ["PID", "USER", "PORTS", "CONTAINER", "INNER PID", "PROGRAM"];
+    const HEADING: [&str; 7] =
+        ["PID", "RUNTIME", "USER", "PORTS", "CONTAINER", "INNER PID", "PROGRAM"];
 
     /// `None` if the process has ended.
-    fn read(Found { pid, ports }: Found) -> Option<Self> {
+    fn read(Found { pid, ports }: Found, runtime: Option<Runtime>) -> Option<Self> {
         let status = Status::read(pid).ok()?;
         let uid = status.number("Uid")?;
         Some(Self {
             pid,
+            runtime,
             name: describe(pid),
             ports,
             container: container_id(pid),
@@ -75,9 +86,10 @@ impl Row {
         })
     }
 
-    fn cells(&self) -> [String; 6] {
+    fn cells(&self) -> [String; 7] {
         [
             Some(self.pid.to_string()),
+            self.runtime.map(|runtime| runtime.to_string()),
             self.user.clone().or(Some(self.uid.to_string())),
             self.ports_cell(),
             self.container.clone(),

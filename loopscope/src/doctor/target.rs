@@ -1,23 +1,67 @@
 //! The findings about one process: whether it can be read, and how much of its loop can be seen.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use super::Check;
 use crate::process::container::container_id;
 use crate::process::describe::describe;
 use crate::process::status::Status;
-use crate::process::{Handle, Pid};
+use crate::process::{ElfCache, Handle, Modules, Pid};
+use crate::runtime::libuv::{Layout, PointKind};
+use crate::runtime::recognise::recognise;
 
 pub fn checks(handle: &Handle) -> Vec<Check> {
     let pid = handle.pid();
     let mut checks = vec![Check::ok("process", format!("{pid}, {}", describe(pid)))];
-    if let Err(error) = fs::File::open(format!("/proc/{pid}/maps")) {
-        let reason = format!("cannot read the mappings of process {pid}: {error}; run with sudo");
-        checks.push(Check::failed("access", reason));
-        return checks;
+    match Modules::read(pid, &mut ElfCache::default()) {
+        Ok(modules) => {
+            checks.push(Check::ok("runtime", recognise(&modules).to_string()));
+            checks.push(Check::ok("namespaces", namespaces(pid)));
+            checks.extend(libuv(&modules));
+        }
+        Err(error) => checks.push(Check::failed(
+            "runtime",
+            format!("cannot read the mappings of process {pid}: {error}; run loopscope with sudo"),
+        )),
     }
-    checks.push(Check::ok("namespaces", namespaces(pid)));
     checks
+}
+
+fn libuv(modules: &Modules) -> Vec<Check> {
+    let found = modules.iter().find_map(|module| Some((module, Layout::of(&module.elf)?)));
+    let Some((module, layout)) = found else {
+        let reason = "none was found, so there are no phases; poll wait and stalls need none";
+        return vec![Check::limited("libuv", reason)];
+    };
+    let version = match layout.version {
+        Some((major, minor, patch)) => format!("{major}.{minor}.{patch}"),
+        None => "unknown version".into(),
+    };
+    vec![Check::ok("libuv", format!("{version}, in {}", module.path)), phases(&layout)]
+}
+
+fn phases(layout: &Layout) -> Check {
+    const FIX: &str = "a libuv that keeps its symbols and is not inlined shows more";
+    let seen = layout.points.iter().filter_map(|point| match point.kind {
+        PointKind::Entry(phase) | PointKind::Inside(phase) => Some(phase),
+        _ => None,
+    });
+    let seen: BTreeSet<_> = seen.collect();
+    if seen.is_empty() {
+        return Check::limited("phases", format!("none could be placed in uv_run; {FIX}"));
+    }
+    let seen = format!("seen: {}", joined(&seen, ", "));
+    if layout.merged.is_empty() {
+        return Check::ok("phases", seen);
+    }
+    let merged =
+        layout.merged.iter().map(|(phase, into)| format!("{phase} into {}", joined(into, " or ")));
+    Check::limited("phases", format!("{seen}; merged: {}; {FIX}", joined(merged, ", ")))
+}
+
+fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
 fn namespaces(pid: Pid) -> String {

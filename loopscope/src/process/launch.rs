@@ -253,6 +253,7 @@ mod tests {
     use std::sync::Mutex;
 
     use super::*;
+    use crate::process::account::Account;
 
     /// A waiting child holds the gates that other tests have open at the time of its fork.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
@@ -284,6 +285,20 @@ mod tests {
         let mut launch = shell("kill -PIPE $$");
         launch.release().unwrap();
         assert_eq!(launch.wait().signal(), Some(libc::SIGPIPE));
+    }
+
+    #[test]
+    fn the_command_runs_as_the_caller_or_not_at_all() {
+        let _turn = ONE_AT_A_TIME.lock();
+        let account = Account { name: "ada".into(), home: "/home/ada".into() };
+        let caller = Caller { uid: 61001, gid: 61002, groups: vec![61002, 61003], account };
+        let script = r#"[ "$(id -ru) $(id -u) $(id -G) $USER $LOGNAME $HOME" = \
+            "61001 61001 61002 61003 ada ada /home/ada" ]"#;
+        let command = ["/bin/sh", "-c", script].map(OsString::from);
+        let mut launch = Launch::prepare_as(&command, Some(caller)).unwrap();
+        let outcome = (launch.release().is_ok(), launch.wait().code());
+        let is_root = rustix::process::geteuid().is_root();
+        assert_eq!(outcome, if is_root { (true, Some(0)) } else { (false, Some(NEVER_RAN)) });
     }
 
     #[test]

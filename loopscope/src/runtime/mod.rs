@@ -1,3 +1,4 @@
 //! What is known about each runtime: how to recognise it and where to probe it.
 
 pub mod libuv;
+pub mod recognise;
