@@ -28,9 +28,9 @@ enum Task {
     Test {
         /// Run only the tests whose names contain this
         filter: Option<String>,
-        /// Run only this file of end-to-end tests, named without `.rs`
+        /// Run only this test target, such as e2e
         #[arg(long = "test", value_name = "NAME")]
-        file: Option<String>,
+        target: Option<String>,
     },
     /// Check the format and the lints of every language
     Lint {
@@ -51,7 +51,7 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo { flags } => demo::run(&flags),
-        Task::Test { filter, file } => test::run(filter.as_deref(), file.as_deref()),
+        Task::Test { filter, target } => test::run(filter.as_deref(), target.as_deref()),
         Task::Lint { linters } => lint::run(&linters),
         Task::BuildEbpf { check } => ebpf::build(check),
         Task::Fetch => fetch::test_programs().map(|programs| programs.report_left_out()),

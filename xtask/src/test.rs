@@ -11,21 +11,21 @@ use crate::{fetch, workspace};
 /// What the tests keep of the user's environment under sudo.
 const KEPT_VARIABLES: [&str; 3] = ["CI", "PATH", "RUST_BACKTRACE"];
 
-/// Runs the tests whose names contain `filter`, of the test `file` or of all.
-pub fn run(filter: Option<&str>, file: Option<&str>) -> Result<()> {
+/// Runs the tests whose names contain `filter`, of the test `target` or of all.
+pub fn run(filter: Option<&str>, target: Option<&str>) -> Result<()> {
     let sudo = command::sudo()?;
     let programs = fetch::test_programs()?;
 
     // Built together with the tests, the tool shares their build of each dependency.
-    let tests = file.map_or(vec!["--tests"], |file| vec!["--test", file]);
+    let tests = target.map_or(vec!["--tests"], |target| vec!["--test", target]);
     workspace::cargo("build").args(["--bin", "loopscope"]).args(tests).run()?;
 
     let mut cargo = workspace::cargo("test");
     if let Some(sudo) = sudo {
         cargo.arg("--config").arg(runner(&sudo)?);
     }
-    if let Some(file) = file {
-        cargo.args(["--test", file]);
+    if let Some(target) = target {
+        cargo.args(["--test", target]);
     }
     // The end-to-end tests measure time, so they must not compete for the CPU.
     let outcome = cargo.args(["--no-fail-fast", "--", "--test-threads=1"]).args(filter).run();
