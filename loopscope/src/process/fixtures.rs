@@ -10,14 +10,12 @@ use tempfile::TempDir;
 use super::Pid;
 
 /// The `node` on `PATH`, which must exist, and the builds that `cargo xtask test` has fetched.
+/// Some are scripts that become Node.
 pub fn node_builds() -> Vec<PathBuf> {
     let on_path = output_of("node", &["-p", "process.execPath"]).trim().into();
     let cache = env::home_dir().unwrap_or_default().join(".cache/loopscope");
-    let fetched = fs::read_dir(cache)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|build| build.path().join("bin/node"));
+    let fetched = fs::read_dir(cache).into_iter().flatten().flatten().map(|build| build.path());
+    let fetched = fetched.flat_map(|build| [build.join("bin/node"), build.join("node")]);
     [on_path].into_iter().chain(fetched.filter(|node| node.is_file())).collect()
 }
 

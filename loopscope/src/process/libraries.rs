@@ -102,7 +102,7 @@ mod tests {
 
     #[test]
     fn finds_the_libraries_that_the_linker_finds() {
-        for node in node_builds() {
+        for node in node_builds().into_iter().filter(|node| open(node).is_some()) {
             let listing = output_of("ldd", &[node.to_str().unwrap()]);
             let real = |path: &Path| path.canonicalize().unwrap();
             let paths = listing.split_whitespace().filter(|word| word.starts_with('/'));

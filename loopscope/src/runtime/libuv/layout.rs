@@ -240,18 +240,23 @@ fn decode(elf: &Elf, address: u64) -> Option<Function> {
 mod tests {
     use std::fs::File;
     use std::path::{Path, PathBuf};
+    use std::process::Command;
 
     use super::*;
-    use crate::process::fixtures::{compile, node_builds, output_of};
-    use crate::process::libraries_of;
+    use crate::process::fixtures::{Running, compile, node_builds, output_of};
+    use crate::process::{ElfCache, Modules};
 
     fn open(path: &Path) -> Elf {
         Elf::open(File::open(path).unwrap()).unwrap()
     }
 
     fn libuv_of(node: &Path) -> PathBuf {
-        let mut files = [node.to_owned()].into_iter().chain(libraries_of(node));
-        files.find(|file| open(file).symbol("uv_run").is_some()).unwrap()
+        let mut process = Running::start(
+            Command::new(node).args(["-e", "console.log(); process.stdin.resume()"]),
+        );
+        process.line();
+        let modules = Modules::read(process.pid(), &mut ElfCache::default()).unwrap();
+        modules.find_symbol("uv_run").unwrap().0.path.clone().into()
     }
 
     #[test]
@@ -297,7 +302,7 @@ mod tests {
     #[test]
     fn two_callees_that_look_alike_are_merged_not_guessed() {
         let source = "struct handle { void (*run)(void); struct handle *next; };
-            #define RUNS(name, list) __attribute__((noinline)) static void name(char *loop) { \\
+            #define RUNS(name, list) __attribute__((noinline, visibility(\"hidden\"))) void name(char *loop) { \\
                 for (struct handle *h = *(struct handle **)(loop + list); h; h = h->next) h->run(); }
             RUNS(idle, 0x1a0) RUNS(one, 0x180) RUNS(other, 0x180) RUNS(check, 0x190)
             int uv_run(char *loop) { idle(loop); one(loop); other(loop); check(loop); return 0; }";

@@ -117,8 +117,13 @@ mod tests {
             let mut bounds =
                 heap.split([' ', '-']).map(|hex| u64::from_str_radix(hex, 16).unwrap());
             let heap = bounds.next().unwrap()..bounds.next().unwrap();
-            let found = find_loop(&LiveMemory::open(pid).unwrap(), heap);
-            assert_eq!(found, None, "{node:?} waits on fd {nested_fd}");
+            let memory = LiveMemory::open(pid).unwrap();
+            let is_nested_loop = |address: u64| {
+                memory.word(address + fields::WQ_ASYNC_LOOP) == Some(address)
+                    && memory.u32(address + fields::BACKEND_FD) == Some(nested_fd.cast_unsigned())
+            };
+            let nested = heap.step_by(16).find(|&address| is_nested_loop(address)).unwrap();
+            assert_eq!(find_loop(&memory, nested..nested + PAGE), None, "{node:?}");
         }
     }
 }
