@@ -1,1 +1,35 @@
+//! What the probes and the agent share: the types that lie in the maps, and the state machine that
+//! turns edges into a loop's account. It is compiled into the probes and tested on the host.
+//!
+//! Code here has to pass the kernel's verifier, so it cannot panic: arithmetic wraps or saturates,
+//! and arrays are indexed through [`cell`].
 
+#![cfg_attr(not(test), no_std)]
+#![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
+
+pub mod account;
+pub mod call;
+pub mod edge;
+pub mod histogram;
+pub mod own_wait;
+pub mod thread;
+pub mod wire;
+pub mod x86_64;
+
+#[cfg(test)]
+mod scenarios;
+
+/// Keeps the compiler from moving reads and writes across it. BPF has no fence, and x86-64 needs none.
+#[inline(always)]
+pub fn barrier() {
+    // SAFETY: there is no instruction.
+    unsafe { core::arch::asm!("") }
+}
+
+/// `array.get_mut(index)`, with a bounds check that the optimiser cannot remove. The verifier
+/// needs the check even where the index comes from an enum and cannot be out of range.
+#[inline(always)]
+pub fn cell<T, const N: usize>(array: &mut [T; N], index: usize) -> Option<&mut T> {
+    // SAFETY: `index` is a live, aligned local.
+    array.get_mut(unsafe { core::ptr::read_volatile(&index) })
+}

@@ -1,5 +1,6 @@
 //! loopscope shows what an event loop is doing, from outside the process.
 
+mod analysis;
 mod cli;
 mod doctor;
 mod failure;

@@ -1,10 +1,215 @@
-//! Loads, attaches and drains the kernel probes.
+//! Loads and attaches the probes, and reads what they gather. The only code that knows aya.
+//! Everything is held by file descriptors, so nothing outlives the process, however it ends.
 
+mod btf;
 pub mod host;
+mod kernel;
+mod rings;
+pub mod slots;
+mod uprobes;
+
+use std::sync::mpsc::Sender;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use aya::maps::{HashMap, MapData, RingBuf};
+use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
+use aya::programs::uprobe::UProbeLink;
+use aya::programs::{PerfEvent, Program, ProgramError, RawTracePoint, UProbe};
+use aya::{Ebpf, EbpfLoader};
+use loopscope_common::account::Account;
+use loopscope_common::thread::Thread;
+use loopscope_common::wire::{Config, Shared};
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::failure::Failure;
+pub use kernel::Task;
+pub use rings::Event;
+use slots::{Field, Mapped, Pool, field};
+pub use uprobes::{Point, Uprobes};
 
-/// Whether the kernel accepts the probes.
+static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.bpf.o");
+
+pub const MOST_THREADS: u32 = 4096;
+pub const MOST_LOOPS: u32 = 2048;
+/// Not a round number, so that it does not keep step with the target's timers.
+pub const CLOCK_PERIOD: Duration = Duration::from_micros(4_973);
+/// Each program has the name of its tracepoint. An exit is attached before its entry, so that no
+/// call is seen to begin and never to end.
+const TRACEPOINTS: [&str; 7] = [
+    "sched_process_exit",
+    "sched_process_exec",
+    "task_newtask",
+    "sched_wakeup",
+    "sched_switch",
+    "sys_exit",
+    "sys_enter",
+];
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    pub threshold: Duration,
+    pub sample_after: Duration,
+    pub iterations: bool,
+    pub children: bool,
+}
+
+pub struct Probes {
+    pub threads: Pool<Thread>,
+    pub accounts: Pool<Account>,
+    ebpf: Ebpf,
+    layout: btf::Layout,
+    vantage: kernel::Vantage,
+    shared: Mapped<Shared>,
+    traced: HashMap<MapData, u32, u32>,
+    waited_on: HashMap<MapData, [u32; 2], u32>,
+    events: RingBuf<MapData>,
+    samples: RingBuf<MapData>,
+    detacher: Sender<UProbeLink>,
+}
+
+/// Whether the probes load and attach on this host.
 pub fn self_test() -> Result<(), Failure> {
-    Err(Failure::Trace("this build has no probes".into()))
+    Probes::start(Options::default()).map(drop)
+}
+
+impl Probes {
+    /// Loads the probes and attaches those that are not tied to a process. They keep nothing until
+    /// a thread is handed to them.
+    pub fn start(options: Options) -> Result<Self, Failure> {
+        let started = Self::load(options).and_then(|mut probes| probes.attach().map(|()| probes));
+        started.map_err(|error| {
+            // The verifier's log is long; its last lines hold the reason.
+            let text = format!("{error:#}");
+            let lines: Vec<_> = text.lines().collect();
+            let reason = lines[lines.len().saturating_sub(6)..].join("; ");
+            Failure::Trace(format!(
+                "the kernel refused the probes ({reason}); run `loopscope doctor` to see what this host allows"
+            ))
+        })
+    }
+
+    fn load(options: Options) -> Result<Self> {
+        let layout = btf::Layout::read()?;
+        let config = Config {
+            threshold_ns: options.threshold.as_nanos() as u64,
+            sample_after_ns: options.sample_after.as_nanos() as u64,
+            iterations: options.iterations.into(),
+            children: options.children.into(),
+            offsets: layout.probes,
+        };
+        let mut ebpf = EbpfLoader::new()
+            .btf(None)
+            .override_global("CONFIG", bytemuck::bytes_of(&config), true)
+            .map_max_entries("TRACED", MOST_THREADS)
+            .map_max_entries("THREADS", MOST_THREADS)
+            .map_max_entries("FREE_THREADS", MOST_THREADS)
+            .map_max_entries("ACCOUNTS", MOST_LOOPS)
+            .map_max_entries("FREE_ACCOUNTS", MOST_LOOPS)
+            .map_max_entries("WAITED_ON", MOST_LOOPS)
+            .map_max_entries("EVENTS", if options.iterations { 4 << 20 } else { 256 << 10 })
+            .map_max_entries("SAMPLES", 2 << 20)
+            .load(OBJECT)?;
+        for (name, program) in ebpf.programs_mut() {
+            match program {
+                Program::RawTracePoint(program) => program.load(),
+                Program::PerfEvent(program) => program.load(),
+                Program::UProbe(program) => UProbe::load(program),
+                _ => Ok(()),
+            }
+            .with_context(|| name.to_owned())?;
+        }
+        let mut take = |name| ebpf.take_map(name).context("the probes lack a map");
+        let mut probes = Self {
+            traced: take("TRACED")?.try_into()?,
+            waited_on: take("WAITED_ON")?.try_into()?,
+            events: take("EVENTS")?.try_into()?,
+            samples: take("SAMPLES")?.try_into()?,
+            shared: Mapped::take(&mut ebpf, "SHARED", 1)?,
+            threads: Pool::take(&mut ebpf, "THREADS", MOST_THREADS)?,
+            accounts: Pool::take(&mut ebpf, "ACCOUNTS", MOST_LOOPS)?,
+            ebpf,
+            layout,
+            vantage: kernel::Vantage::default(),
+            detacher: uprobes::spawn_detacher()?,
+        };
+        probes.locate_self()?;
+        Ok(probes)
+    }
+
+    fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P>
+    where
+        &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
+    {
+        Ok(self.ebpf.program_mut(name).context("the probes lack a program")?.try_into()?)
+    }
+
+    fn attach(&mut self) -> Result<()> {
+        for name in TRACEPOINTS {
+            self.program::<RawTracePoint>(name)?.attach(name).context(name)?;
+        }
+        for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {
+            self.program::<PerfEvent>("clock")?.attach(
+                PerfEventConfig::Software(SoftwareEvent::CpuClock),
+                PerfEventScope::AllProcessesOneCpu { cpu },
+                SamplePolicy::Period(CLOCK_PERIOD.as_nanos() as u64),
+                false,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// The time on the probes' clock.
+    pub fn now(&self) -> u64 {
+        let time = clock_gettime(ClockId::Monotonic);
+        (time.tv_sec * 1_000_000_000 + time.tv_nsec).wrapping_add(self.vantage.clock_offset) as u64
+    }
+
+    /// Messages, samples and threads that the probes had no room for.
+    pub fn lost(&self) -> u64 {
+        let lost = self.shared.read(0);
+        lost.lost_events + lost.lost_iterations + lost.lost_samples + lost.lost_slots
+    }
+
+    /// Has the probes follow a thread whose slot is filled in. False if they do already.
+    pub fn follow(&mut self, thread: &Thread) -> bool {
+        const ONLY_IF_NEW: u64 = 1;
+        if thread.account != 0 && thread.own.site.kind.has_fd() {
+            // Without the entry, the next thread on this fd shows as a loop of its own.
+            let _ = self.waited_on.insert(
+                [thread.pid, thread.own.site.fd],
+                thread.account,
+                ONLY_IF_NEW,
+            );
+        }
+        self.traced.insert(thread.host_tid, thread.slot, ONLY_IF_NEW).is_ok()
+    }
+
+    pub fn follows(&self, host_tid: u32) -> bool {
+        self.traced.get(&host_tid, 0).is_ok()
+    }
+
+    pub fn unfollow(&mut self, host_tid: u32) {
+        // It may have exited, and the probes have let go of it.
+        let _ = self.traced.remove(&host_tid);
+    }
+
+    /// A part of an account, read between two edges. A probe that was preempted half way is not
+    /// waited for: its fields are off by one edge at most, and the next read makes up for it.
+    pub fn consistent<F: Copy + bytemuck::Zeroable>(
+        &self,
+        slot: u32,
+        part: impl Fn() -> Field<Account, F>,
+    ) -> F {
+        let accounts = &self.accounts.slots;
+        let sequence = || accounts.get(slot, field!(Account, sequence));
+        for _ in 0..100 {
+            let before = sequence();
+            let copy = accounts.get(slot, part());
+            if before % 2 == 0 && before == sequence() {
+                return copy;
+            }
+        }
+        accounts.get(slot, part())
+    }
 }

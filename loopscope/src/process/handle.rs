@@ -62,6 +62,10 @@ impl Handle {
         self.if_alive(self.listed_children().unwrap_or_else(|| self.scanned_children()))
     }
 
+    pub fn has_thread(&self, tid: Tid) -> bool {
+        std::path::Path::new(&format!("/proc/{}/task/{tid}", self.pid)).exists() && self.is_alive()
+    }
+
     pub fn thread_name(&self, tid: Tid) -> Option<String> {
         let comm = fs::read(format!("/proc/{}/task/{tid}/comm", self.pid)).ok()?;
         let name = comm.strip_suffix(b"\n").unwrap_or(&comm);

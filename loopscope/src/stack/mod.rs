@@ -1,5 +1,6 @@
 //! Turns a thread's registers and stack into named frames.
 
+pub mod capture;
 mod frame_rule;
 pub mod native;
 

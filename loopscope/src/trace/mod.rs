@@ -1,18 +1,41 @@
-//! Traces processes from start to finish: probes in, Records out.
+//! One trace from start to end: it drives the tracer by the clock, until the targets are gone or
+//! the user has seen enough.
 
+mod adopt;
+mod journal;
+mod stalls;
+mod target;
+mod tracer;
+mod watch;
+
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use crate::failure::Failure;
-use crate::process::{Handle, Launch};
-use crate::{output, probe, record};
+use anyhow::{Context, Result};
+use rustix::process::{Signal, getpgrp, kill_process};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::signal::unix::{self, SignalKind};
 
+use crate::failure::Failure;
+use crate::output::{self, Outputs};
+use crate::probe::{self, Probes};
+use crate::process::{Handle, Launch, Pid};
+use crate::record::Level;
+use journal::Journal;
+use tracer::Tracer;
+
+/// Stacks are taken once a stretch is this old.
+const SAMPLE_AFTER: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Debug)]
 pub struct Settings {
     pub interval: Duration,
     pub threshold: Duration,
     pub duration: Option<Duration>,
     pub iterations: bool,
     pub children: bool,
-    pub level: record::Level,
+    pub level: Level,
 }
 
 pub enum Targets<'a> {
@@ -20,7 +43,106 @@ pub enum Targets<'a> {
     Launched(&'a mut Launch),
 }
 
-pub fn trace(_: Targets<'_>, _: &Settings, _: output::Options) -> Result<(), Failure> {
+/// Traces until the end, and writes the summaries. A launched command has ended when this returns.
+pub fn trace(
+    targets: Targets<'_>,
+    settings: &Settings,
+    outputs: output::Options,
+) -> Result<(), Failure> {
     probe::host::require()?;
-    Err(Failure::Trace("this build has no probes".into()))
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.context("cannot start the agent")?.block_on(async {
+        let mut signals = Signals::listen()?;
+        let probes = Probes::start(probe::Options {
+            threshold: settings.threshold,
+            sample_after: SAMPLE_AFTER.min(settings.threshold / 2),
+            iterations: settings.iterations,
+            children: settings.children,
+        })?;
+        let journal = Journal::begin(Outputs::open(outputs)?, settings, probes.now());
+        let mut tracer = Tracer::new(probes, journal, settings.clone());
+        let command = match targets {
+            Targets::Running(handles) => {
+                tracer.adopt_all(handles)?;
+                None
+            }
+            Targets::Launched(launch) => {
+                let command = Handle::open(launch.pid())?;
+                tracer.adopt_launched(launch)?;
+                launch.release()?;
+                Some(command)
+            }
+        };
+        let ended = follow(&mut tracer, &mut signals, command.as_ref().map(Handle::pid)).await?;
+        let written = tracer.finish(ended);
+        if let Some(command) = command {
+            see_out(&command, &mut signals).await;
+        }
+        written
+    })
+}
+
+/// Returns whether the trace ended because its targets did.
+async fn follow(tracer: &mut Tracer, signals: &mut Signals, command: Option<Pid>) -> Result<bool> {
+    let doorbell: OwnedFd = tracer.probes.doorbell().try_clone_to_owned()?;
+    // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is owned.
+    let doorbell = unsafe { AsyncFd::register_with_interest(doorbell, Interest::READABLE) };
+    let doorbell = doorbell.map_err(std::io::Error::from)?;
+    loop {
+        let Some(pause) = tracer.tick() else { return Ok(false) };
+        if command.map_or(tracer.targets.is_empty(), |pid| !tracer.targets.contains_key(&pid)) {
+            return Ok(true);
+        }
+        tokio::select! {
+            () = tokio::time::sleep(pause) => {}
+            rung = doorbell.readable() => rung?.clear_ready(),
+            () = tracer.journal.outputs.closed() => return Ok(false),
+            signal = signals.next() => match command {
+                Some(pid) => pass_on(signal, pid),
+                None => return Ok(false),
+            },
+        }
+    }
+}
+
+async fn see_out(command: &Handle, signals: &mut Signals) {
+    while command.is_alive() {
+        tokio::select! {
+            () = tokio::time::sleep(Duration::from_millis(20)) => {}
+            signal = signals.next() => pass_on(signal, command.pid()),
+        }
+    }
+}
+
+/// A signal to `run` is meant for its command, which is our child and so keeps its pid. Ctrl-C on
+/// a terminal has reached it already.
+fn pass_on(signal: Signal, command: Pid) {
+    let terminal = std::fs::File::open("/dev/tty");
+    let in_foreground = terminal.is_ok_and(|tty| rustix::termios::tcgetpgrp(tty) == Ok(getpgrp()));
+    if let Some(pid) = rustix::process::Pid::from_raw(command.0 as i32)
+        && !(signal == Signal::INT && in_foreground)
+    {
+        // It may have just ended.
+        let _ = kill_process(pid, signal);
+    }
+}
+
+struct Signals([unix::Signal; 3]);
+
+impl Signals {
+    fn listen() -> Result<Self> {
+        let [interrupt, terminate, hangup] =
+            [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()]
+                .map(unix::signal);
+        Ok(Self([interrupt?, terminate?, hangup?]))
+    }
+
+    async fn next(&mut self) -> Signal {
+        let [interrupt, terminate, hangup] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => Signal::INT,
+            _ = terminate.recv() => Signal::TERM,
+            _ = hangup.recv() => Signal::HUP,
+        }
+    }
 }

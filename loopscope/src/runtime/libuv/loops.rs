@@ -15,6 +15,7 @@ pub struct UvLoop {
     pub address: u64,
     /// The epoll fd of the loop's own wait.
     pub backend_fd: i32,
+    pub has_polled: bool,
 }
 
 /// Scans the first 16 MB of a range of runtime addresses: libuv's `.bss` for the main thread's
@@ -42,8 +43,12 @@ fn measured_loop(memory: &dyn Memory, address: u64) -> Option<UvLoop> {
     let handle_type = memory.u32(address.checked_add(fields::WQ_ASYNC_TYPE)?)?;
     let flags = memory.u32(memory.word(address + fields::INTERNAL_FIELDS)?)?;
     let backend_fd = memory.u32(address + fields::BACKEND_FD)?.try_into().ok()?;
-    (handle_type == UV_ASYNC && flags & UV_METRICS_IDLE_TIME != 0)
-        .then_some(UvLoop { address, backend_fd })
+    let has_polled = memory.u32(address.checked_add(fields::ASYNC_EVENTS)?)? != 0;
+    (handle_type == UV_ASYNC && flags & UV_METRICS_IDLE_TIME != 0).then_some(UvLoop {
+        address,
+        backend_fd,
+        has_polled,
+    })
 }
 
 #[cfg(test)]

@@ -1,0 +1,251 @@
+//! A loop's account: where its time went. The probes advance it edge by edge; the agent takes a
+//! copy and settles that up to the present.
+
+use bytemuck::Zeroable;
+
+use crate::call::{Family, Site};
+use crate::cell;
+use crate::histogram::Histogram;
+use crate::own_wait::Standing;
+use crate::x86_64::{Registers, family};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
+#[repr(u32)]
+pub enum Phase {
+    Unknown = 0,
+    Outside,
+    Timers,
+    Pending,
+    Idle,
+    Prepare,
+    Poll,
+    Check,
+    Closing,
+}
+
+impl Phase {
+    pub const ALL: [Self; 9] = {
+        use Phase::*;
+        [Unknown, Outside, Timers, Pending, Idle, Prepare, Poll, Check, Closing]
+    };
+
+    #[inline(always)]
+    pub fn from_number(number: u64) -> Self {
+        let mut all = Self::ALL;
+        cell(&mut all, number as usize).map_or(Self::Unknown, |phase| *phase)
+    }
+}
+
+/// Why a thread is off its CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
+#[repr(u32)]
+pub enum Off {
+    /// It is running.
+    No = 0,
+    Preempted,
+    Throttled,
+    Stopped,
+    PageFault,
+    Io,
+    Lock,
+    Sleep,
+    Child,
+    /// In a wait call. The stack tells what for.
+    Wait,
+}
+
+impl Off {
+    pub const ALL: [Self; 10] = {
+        use Off::*;
+        [No, Preempted, Throttled, Stopped, PageFault, Io, Lock, Sleep, Child, Wait]
+    };
+
+    /// Why a task that is not runnable sleeps, from its state, its job control bits and the
+    /// registers with which it entered the kernel.
+    #[inline(always)]
+    pub fn asleep(state: u32, jobctl: u64, registers: &Registers) -> Self {
+        const STOPPED_TRACED_OR_FROZEN: u32 = 0x4 | 0x8 | 0x8000;
+        const JOBCTL_TRAP_FREEZE: u64 = 1 << 23;
+        if state & STOPPED_TRACED_OR_FROZEN != 0 || jobctl & JOBCTL_TRAP_FREEZE != 0 {
+            return Self::Stopped;
+        }
+        if registers.call < 0 {
+            return Self::PageFault;
+        }
+        match family(registers.call) {
+            Family::Wait if registers.wait(|_| false).is_some() => Self::Wait,
+            Family::Wait | Family::Sleep | Family::Restart => Self::Sleep,
+            Family::Lock => Self::Lock,
+            Family::Child => Self::Child,
+            Family::Memory => Self::PageFault,
+            _ => Self::Io,
+        }
+    }
+
+    /// The thread asked to sleep, rather than being kept from running.
+    #[inline(always)]
+    pub fn is_voluntary(self) -> bool {
+        self as u32 >= Self::PageFault as u32
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
+#[repr(u32)]
+pub enum State {
+    /// The slot holds no loop.
+    Free = 0,
+    Ended,
+    Waiting,
+    /// A stop signal broke the wait. That is still poll wait, but the loop is deaf.
+    Held,
+    Busy,
+}
+
+/// The time for which the loop is deaf. It begins when the thread is woken, a little before the
+/// wait returns.
+#[derive(Clone, Copy, Debug, Zeroable)]
+#[repr(C)]
+pub struct Stretch {
+    /// 0 while the thread sleeps in its wait.
+    pub began: u64,
+    /// What the wait returned: a count of events, or a negated errno.
+    pub result: i32,
+    pub flags: u32,
+    /// The phase with the longest unbroken span so far.
+    pub phase: Phase,
+    pub off: Off,
+    pub phase_ns: u64,
+    pub off_since: u64,
+    pub off_ns: [u64; Off::ALL.len()],
+}
+
+impl Stretch {
+    pub const STARTUP: u32 = 1;
+    pub const BEFORE_TRACE: u32 = 2;
+    /// `result` was seen.
+    pub const HAS_RESULT: u32 = 4;
+
+    #[inline(always)]
+    pub fn has(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+
+    #[inline(always)]
+    pub fn restart(&mut self, began: u64) {
+        *self = Self::zeroed();
+        self.began = began;
+    }
+
+    /// Books the time off CPU up to `now`, and goes on in `next`.
+    #[inline(always)]
+    pub fn turn(&mut self, next: Off, now: u64) {
+        if self.off != Off::No
+            && self.began != 0
+            && let Some(total) = cell(&mut self.off_ns, self.off as usize)
+        {
+            *total = total.wrapping_add(now.saturating_sub(self.off_since));
+        }
+        self.off = next;
+        self.off_since = now;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Zeroable)]
+#[repr(C)]
+pub struct Totals {
+    pub wait_ns: u64,
+    pub phase_ns: [u64; Phase::ALL.len()],
+    pub iterations: u64,
+    pub waits: u64,
+    pub empty_waits: u64,
+    pub events: u64,
+}
+
+#[derive(Clone, Copy, Debug, Zeroable)]
+#[repr(C)]
+pub struct Span {
+    pub phase: Phase,
+    pub ns: u64,
+}
+
+/// The iteration under way. Its spans are kept only on request.
+#[derive(Clone, Copy, Debug, Zeroable)]
+#[repr(C)]
+pub struct Iteration {
+    /// 0 if its start was not seen.
+    pub began: u64,
+    pub wait_ns: u64,
+    pub has_polled: u32,
+    pub len: u32,
+    pub spans: [Span; 12],
+}
+
+/// The part of an account that changes from edge to edge and is small enough to scan often.
+#[derive(Clone, Copy, Debug, Zeroable)]
+#[repr(C)]
+pub struct Head {
+    pub state: State,
+    pub slot: u32,
+    pub pid: u32,
+    /// The slot of the thread that is in the wait, or left it last.
+    pub holder: u32,
+    /// How many threads are in the wait.
+    pub waiters: u32,
+    pub standing: Standing,
+    pub phase: Phase,
+    /// Whether phase probes have been heard from, so that waits no longer count as iterations.
+    pub has_phases: u32,
+    pub site: Site,
+    pub created: u64,
+    /// Time is booked up to here.
+    pub booked: u64,
+    pub stretch: Stretch,
+    pub totals: Totals,
+}
+
+#[derive(Clone, Copy, Debug, Zeroable)]
+#[repr(C)]
+pub struct Account {
+    /// Odd while a probe is writing.
+    pub sequence: u64,
+    /// The longest stretch since the agent last cleared this.
+    pub longest_ns: u64,
+    pub head: Head,
+    pub iteration: Iteration,
+    pub stretches: Histogram,
+}
+
+impl Head {
+    /// Books the time up to `now` as poll wait or to the current phase, and returns how much.
+    /// `hint` stands in for a phase that no probe has told.
+    #[inline(always)]
+    pub fn book(&mut self, now: u64, hint: Phase) -> u64 {
+        let ns = now.saturating_sub(self.booked);
+        self.booked = self.booked.max(now);
+        if self.state == State::Busy {
+            let phase = if self.phase == Phase::Unknown { hint } else { self.phase };
+            if let Some(total) = cell(&mut self.totals.phase_ns, phase as usize) {
+                *total = total.wrapping_add(ns);
+            }
+            if ns >= self.stretch.phase_ns {
+                self.stretch.phase = phase;
+                self.stretch.phase_ns = ns;
+            }
+        } else if self.state == State::Waiting || self.state == State::Held {
+            self.totals.wait_ns = self.totals.wait_ns.wrapping_add(ns);
+        }
+        ns
+    }
+
+    /// Brings a copy up to `now`, as if an edge had come.
+    pub fn settle(&mut self, now: u64, hint: Phase) {
+        self.book(now, hint);
+        self.stretch.turn(self.stretch.off, now);
+    }
+
+    /// For how long the loop has been deaf, if it is.
+    #[inline(always)]
+    pub fn deaf_for(&self, now: u64) -> Option<u64> {
+        (self.stretch.began != 0).then(|| now.saturating_sub(self.stretch.began))
+    }
+}

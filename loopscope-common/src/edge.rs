@@ -1,0 +1,307 @@
+//! The state machine. Probes report edges, and it does not know which probe made them.
+
+use bytemuck::Zeroable;
+
+use crate::account::{Account, Iteration, Off, Phase, Span, State, Stretch};
+use crate::call::was_interrupted;
+use crate::thread::{Rules, Thread};
+use crate::{barrier, cell};
+
+/// A stop that comes this soon after an interrupted wait is what interrupted it.
+const STOP_WINDOW_NS: u64 = 1_000_000;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Edge {
+    /// A program began; its main thread may become a loop.
+    Started,
+    /// The own wait is another one from now on.
+    Replaced,
+    WaitEntered {
+        can_block: bool,
+    },
+    WaitLeft {
+        result: i64,
+    },
+    PhaseEntered(Phase),
+    Woken(Off),
+    SwitchedOut(Off),
+    SwitchedIn,
+    /// The wait fd was closed, or the thread is gone.
+    Ended,
+}
+
+/// Where the rare things go.
+pub trait Sink {
+    fn wants_iterations(&self) -> bool;
+    fn stretch_ended(&mut self, account: &Account, now: u64);
+    fn iteration_ended(&mut self, account: &Account, now: u64);
+}
+
+impl Account {
+    /// Takes one edge of `thread`, which serves this loop.
+    #[inline(always)]
+    pub fn step(&mut self, thread: &Thread, edge: Edge, now: u64, sink: &mut impl Sink) {
+        let is_holder = self.head.holder == thread.slot;
+        // Not an increment: a probe that is preempted here must not leave the count odd for good.
+        self.set_sequence(self.sequence | 1);
+        match edge {
+            Edge::Started => self.start(thread, now),
+            Edge::Replaced => self.replace(thread, now, sink),
+            Edge::WaitEntered { can_block } => self.enter_wait(thread, can_block, now, sink),
+            Edge::WaitLeft { result } => self.leave_wait(thread, result, now, sink),
+            Edge::PhaseEntered(phase) => self.enter_phase(thread, phase, now, sink),
+            Edge::Woken(off) if is_holder => self.wake(off, now),
+            Edge::SwitchedOut(off) if is_holder => self.switch_out(thread, off, now, sink),
+            Edge::SwitchedIn if is_holder => self.switch_in(thread, now, sink),
+            Edge::Woken(_) | Edge::SwitchedOut(_) | Edge::SwitchedIn => {}
+            Edge::Ended => self.end(thread, now, sink),
+        }
+        self.set_sequence((self.sequence | 1).wrapping_add(1));
+    }
+
+    #[inline(always)]
+    fn set_sequence(&mut self, sequence: u64) {
+        barrier();
+        // SAFETY: the pointer comes from a live `&mut`.
+        unsafe { core::ptr::write_volatile(&mut self.sequence, sequence) };
+        barrier();
+    }
+
+    #[inline(always)]
+    fn book(&mut self, thread: &Thread, now: u64, sink: &impl Sink) {
+        let ns = self.head.book(now, thread.rules.phase);
+        if !sink.wants_iterations() {
+            return;
+        }
+        let iteration = &mut self.iteration;
+        if self.head.state != State::Busy {
+            iteration.wait_ns = iteration.wait_ns.wrapping_add(ns);
+        } else if let Some(span) =
+            cell(&mut iteration.spans, iteration.len.wrapping_sub(1) as usize)
+        {
+            span.ns = span.ns.wrapping_add(ns);
+        }
+    }
+
+    #[inline(always)]
+    fn start(&mut self, thread: &Thread, now: u64) {
+        let head = &mut self.head;
+        head.state = State::Busy;
+        head.holder = thread.slot;
+        head.phase = Phase::Outside;
+        head.booked = now;
+        head.stretch.restart(now);
+        head.stretch.flags = Stretch::STARTUP;
+    }
+
+    /// Start-up is a stretch only where a loop was expected. Another program's loop begins with
+    /// its first sign of life.
+    #[inline(always)]
+    fn skip_unexpected_startup(&mut self, thread: &Thread, now: u64) {
+        if self.head.stretch.has(Stretch::STARTUP) && !thread.rules.has(Rules::EXPECTS_LOOP) {
+            self.head.state = State::Ended;
+            self.head.phase = Phase::Unknown;
+            self.head.created = now;
+            self.head.stretch.restart(0);
+        }
+    }
+
+    #[inline(always)]
+    fn replace(&mut self, thread: &Thread, now: u64, sink: &mut impl Sink) {
+        // What looked like a stretch followed a wait that was not this loop's.
+        if !self.head.stretch.has(Stretch::STARTUP | Stretch::BEFORE_TRACE) {
+            self.book(thread, now, sink);
+            self.head.stretch.restart(0);
+        }
+    }
+
+    #[inline(always)]
+    fn end_stretch(&mut self, now: u64, sink: &mut impl Sink) {
+        if let Some(ns) = self.head.deaf_for(now) {
+            self.head.stretch.turn(Off::No, now);
+            self.stretches.add(ns);
+            self.longest_ns = self.longest_ns.max(ns);
+            sink.stretch_ended(self, now);
+        }
+    }
+
+    #[inline(always)]
+    fn end_iteration(&mut self, next_began: u64, now: u64, sink: &mut impl Sink) {
+        if sink.wants_iterations() && self.iteration.began != 0 && self.iteration.has_polled != 0 {
+            sink.iteration_ended(self, now);
+        }
+        let Iteration { began, wait_ns, has_polled, len, .. } = &mut self.iteration;
+        (*began, *wait_ns, *has_polled, *len) = (next_began, 0, 0, 0);
+    }
+
+    #[inline(always)]
+    fn enter_wait(&mut self, thread: &Thread, can_block: bool, now: u64, sink: &mut impl Sink) {
+        self.skip_unexpected_startup(thread, now);
+        self.book(thread, now, sink);
+        self.head.site = thread.own.site;
+        self.head.standing = thread.own.standing;
+        self.head.totals.waits = self.head.totals.waits.wrapping_add(1);
+        if self.head.has_phases == 0 {
+            self.head.phase = Phase::Unknown;
+            self.head.totals.iterations = self.head.totals.iterations.wrapping_add(1);
+            self.end_iteration(now, now, sink);
+            self.iteration.has_polled = 1;
+        } else {
+            self.head.phase = Phase::Poll;
+        }
+        if self.head.state == State::Waiting && self.head.holder != thread.slot {
+            self.head.waiters = self.head.waiters.wrapping_add(can_block.into());
+            return;
+        }
+        self.end_stretch(now, sink);
+        let head = &mut self.head;
+        head.holder = thread.slot;
+        head.waiters = can_block.into();
+        head.state = if can_block { State::Waiting } else { State::Busy };
+        head.stretch.restart(if can_block { 0 } else { now });
+    }
+
+    #[inline(always)]
+    fn leave_wait(&mut self, thread: &Thread, result: i64, now: u64, sink: &mut impl Sink) {
+        let totals = &mut self.head.totals;
+        if result > 0 {
+            totals.events = totals.events.wrapping_add(result as u64);
+        } else if result == 0 {
+            totals.empty_waits = totals.empty_waits.wrapping_add(1);
+        }
+        if self.head.state == State::Waiting {
+            self.head.waiters = self.head.waiters.saturating_sub(1);
+            if self.head.waiters != 0 {
+                // Another thread still listens.
+                self.head.holder = 0;
+                self.head.stretch.restart(0);
+                return;
+            }
+            self.book(thread, now, sink);
+            let head = &mut self.head;
+            head.state = State::Busy;
+            head.holder = thread.slot;
+            if head.stretch.began == 0 {
+                head.stretch.restart(now);
+            }
+            head.stretch.turn(Off::No, now);
+            head.stretch.phase = head.phase;
+            head.stretch.phase_ns = now.saturating_sub(head.stretch.began);
+        }
+        self.head.stretch.result = result as i32;
+        self.head.stretch.flags |= Stretch::HAS_RESULT;
+    }
+
+    #[inline(always)]
+    fn enter_phase(&mut self, thread: &Thread, phase: Phase, now: u64, sink: &mut impl Sink) {
+        self.skip_unexpected_startup(thread, now);
+        self.book(thread, now, sink);
+        if self.head.state != State::Busy {
+            // A loop that has not waited yet.
+            self.head.state = State::Busy;
+            self.head.holder = thread.slot;
+            self.head.stretch.restart(now);
+        }
+        let before = self.head.phase;
+        if self.head.has_phases == 0 {
+            self.head.has_phases = 1;
+            self.iteration.began = 0;
+        }
+        if before == phase && phase != Phase::Poll {
+            return;
+        }
+        self.head.phase = phase;
+        if phase == Phase::Outside {
+            return self.end_iteration(0, now, sink);
+        }
+        // Since libuv 1.45 a run opens with an extra pass over the timers, which joins the first
+        // iteration.
+        let is_opening = self.iteration.began != 0 && self.iteration.has_polled == 0;
+        if before == Phase::Outside
+            || (begins_iteration(before, phase, &thread.rules) && !is_opening)
+        {
+            self.end_iteration(now, now, sink);
+        }
+        if phase == Phase::Poll {
+            self.iteration.has_polled = 1;
+            self.head.totals.iterations = self.head.totals.iterations.wrapping_add(1);
+        }
+        let iteration = &mut self.iteration;
+        if sink.wants_iterations()
+            && let Some(span) = cell(&mut iteration.spans, iteration.len as usize)
+        {
+            *span = Span { phase, ..Span::zeroed() };
+            iteration.len = iteration.len.wrapping_add(1);
+        }
+    }
+
+    #[inline(always)]
+    fn wake(&mut self, off: Off, now: u64) {
+        let stretch = &mut self.head.stretch;
+        // A thread can be woken before it has left its CPU.
+        if stretch.off != Off::No && self.head.state != State::Ended {
+            stretch.turn(off, now);
+            if stretch.began == 0 {
+                stretch.began = now;
+                stretch.phase = self.head.phase;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn switch_out(&mut self, thread: &Thread, off: Off, now: u64, sink: &mut impl Sink) {
+        if self.head.state == State::Waiting {
+            if off.is_voluntary() {
+                // Woken for nothing, if at all; but it may have been kept waiting for that.
+                self.end_stretch(now, sink);
+                self.head.stretch.restart(0);
+            } else if self.head.stretch.began == 0 {
+                self.head.stretch.restart(now);
+                self.head.stretch.phase = self.head.phase;
+            }
+        } else if off == Off::Stopped
+            && self.head.state == State::Busy
+            && was_interrupted(self.head.stretch.result.into())
+            && now.saturating_sub(self.head.booked) < STOP_WINDOW_NS
+        {
+            self.book(thread, now, sink);
+            self.head.state = State::Held;
+        }
+        self.head.stretch.turn(off, now);
+    }
+
+    #[inline(always)]
+    fn switch_in(&mut self, thread: &Thread, now: u64, sink: &mut impl Sink) {
+        self.head.stretch.turn(Off::No, now);
+        if self.head.state == State::Held {
+            self.book(thread, now, sink);
+            let head = &mut self.head;
+            head.state = State::Busy;
+            head.stretch.phase = head.phase;
+            head.stretch.phase_ns = now.saturating_sub(head.stretch.began);
+        }
+    }
+
+    #[inline(always)]
+    fn end(&mut self, thread: &Thread, now: u64, sink: &mut impl Sink) {
+        self.skip_unexpected_startup(thread, now);
+        self.book(thread, now, sink);
+        self.end_stretch(now, sink);
+        self.end_iteration(0, now, sink);
+        self.head.state = State::Ended;
+        self.head.has_phases = 0;
+        self.head.stretch.restart(0);
+    }
+}
+
+/// Whether going from one phase to the next passes the top of `uv_run`'s loop.
+#[inline(always)]
+fn begins_iteration(before: Phase, next: Phase, rules: &Rules) -> bool {
+    let timers_first = rules.has(Rules::TIMERS_FIRST);
+    let is_late = |phase| {
+        phase == Phase::Check
+            || phase == Phase::Closing
+            || (phase == Phase::Timers && !timers_first)
+    };
+    is_late(before) && !is_late(next)
+}

@@ -1,0 +1,109 @@
+//! Which of a thread's waits is its loop's own: the recurring one with the shallowest stack.
+
+use bytemuck::Zeroable;
+
+use crate::call::{Site, Wait, WaitKind};
+use crate::thread::Rules;
+
+/// How much deeper the same wait may be called from and still be the same. libc's wrappers grow a
+/// frame once a process has threads, and a loop may reach its epoll fd by more than one path.
+const POLL_SLACK: u64 = 96;
+const EPOLL_SLACK: u64 = 384;
+/// How often a deeper wait must recur, with no own wait between, to take a doubtful one's place.
+const TAKEOVER_CALLS: u32 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
+#[repr(u32)]
+pub enum Standing {
+    None = 0,
+    /// Seen once.
+    Provisional,
+    /// It has recurred.
+    Confirmed,
+    /// The runtime's own data names it.
+    Known,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Own,
+    /// The own wait from now on; what went before was not this loop.
+    New,
+    Nested,
+}
+
+#[derive(Clone, Copy, Debug, Zeroable)]
+#[repr(C)]
+pub struct OwnWait {
+    pub site: Site,
+    pub standing: Standing,
+    rival_calls: u32,
+    rival: Site,
+}
+
+impl OwnWait {
+    #[inline(always)]
+    pub fn set(&mut self, site: Site, standing: Standing) {
+        self.site = site;
+        self.standing = standing;
+        self.rival_calls = 0;
+    }
+
+    #[inline(always)]
+    pub fn forget(&mut self) {
+        self.set(Site::zeroed(), Standing::None);
+    }
+
+    #[inline(always)]
+    pub fn judge(&mut self, wait: &Wait, rules: &Rules) -> Verdict {
+        let site = wait.site;
+        if site.sp <= rules.floor {
+            return Verdict::Nested;
+        }
+        if self.standing != Standing::Known && site.kind == WaitKind::Epoll && rules.names(site.fd)
+        {
+            self.set(site, Standing::Known);
+            return Verdict::Own;
+        }
+        let same = site.same_object(&self.site);
+        let slack = if site.kind.has_fd() { EPOLL_SLACK } else { POLL_SLACK };
+        if same && site.sp.saturating_add(slack.max(rules.slack)) >= self.site.sp {
+            self.site.sp = self.site.sp.max(site.sp);
+            self.rival_calls = 0;
+            if self.standing == Standing::Provisional {
+                self.standing = Standing::Confirmed;
+            }
+            return Verdict::Own;
+        }
+        let is_socket_timeout =
+            rules.has(Rules::LONE_POLL_BLOCKS) && site.kind == WaitKind::Poll && wait.nfds == 1;
+        if self.standing == Standing::Known
+            || rules.has(Rules::NAMED_LOOPS_ONLY)
+            || is_socket_timeout
+        {
+            return Verdict::Nested;
+        }
+        let doubtful = self.standing == Standing::Provisional;
+        if self.standing == Standing::Confirmed && site.sp.abs_diff(self.site.sp) <= POLL_SLACK {
+            // A loop that waits in two ways from one frame. Deeper by any amount is a callback.
+            return if site.sp >= self.site.sp { Verdict::Own } else { Verdict::Nested };
+        }
+        if site.sp >= self.site.sp || (doubtful && site.kind.has_fd() && !self.site.kind.has_fd()) {
+            self.set(site, Standing::Provisional);
+            return Verdict::New;
+        }
+        if self.rival != site {
+            self.rival = site;
+            self.rival_calls = 0;
+        }
+        // A callback that keeps its loop's fd served, as a busy Redis script does, never blocks.
+        if (doubtful && !same && !self.site.kind.has_fd()) || (same && wait.can_block) {
+            self.rival_calls = self.rival_calls.wrapping_add(1);
+            if self.rival_calls >= TAKEOVER_CALLS {
+                self.set(site, Standing::Confirmed);
+                return Verdict::New;
+            }
+        }
+        Verdict::Nested
+    }
+}

@@ -1,0 +1,104 @@
+//! What is kept for each traced thread. Only the thread's own probes write to it, except for the
+//! rules, which only the agent writes.
+
+use bytemuck::Zeroable;
+
+use crate::account::Phase;
+use crate::call::Family;
+use crate::own_wait::OwnWait;
+
+/// What the agent knows of a thread's runtime. New threads inherit it, and an exec clears it.
+#[derive(Clone, Copy, Debug, Zeroable)]
+#[repr(C)]
+pub struct Rules {
+    pub flags: u32,
+    /// One more than the fd of this thread's loop, if the agent found it; else 0.
+    pub own_fd: u32,
+    /// A stack showed that waits at this depth or below are inside a callback.
+    pub floor: u64,
+    /// How far the depth of the own wait may drift, where a JIT reshapes the frames above it.
+    pub slack: u64,
+    /// The phase that a stack showed, for as long as no probe has told it.
+    pub phase: Phase,
+    /// Where a V8 function keeps its SharedFunctionInfo; 0 if there is no V8.
+    pub v8_shared: u32,
+}
+
+impl Rules {
+    /// The main thread is a loop from its start, before it has ever waited.
+    pub const EXPECTS_LOOP: u32 = 1;
+    /// Only a loop that the runtime marks as its own counts. Node runs others, as in `execSync`.
+    pub const NAMED_LOOPS_ONLY: u32 = 2;
+    /// `poll` on one fd is how this runtime puts a timeout on a blocking socket.
+    pub const LONE_POLL_BLOCKS: u32 = 4;
+    /// The libuv in use runs timers first in an iteration, as it did up to 1.44.
+    pub const TIMERS_FIRST: u32 = 8;
+
+    #[inline(always)]
+    pub fn has(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+
+    #[inline(always)]
+    pub fn names(&self, fd: u32) -> bool {
+        self.own_fd != 0 && self.own_fd == fd.wrapping_add(1)
+    }
+
+    /// The part that holds for every thread of the process.
+    #[inline(always)]
+    pub fn inherited(&self) -> Self {
+        Self { own_fd: 0, floor: 0, phase: Phase::Unknown, ..*self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
+#[repr(u32)]
+pub enum Life {
+    Free = 0,
+    Traced,
+    Exited,
+}
+
+/// The probed system call that the thread is in.
+#[derive(Clone, Copy, Debug, Zeroable)]
+#[repr(C)]
+pub struct Call {
+    /// `Wait` only for the own wait.
+    pub family: Family,
+    pub fd: u32,
+    pub sp: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Zeroable)]
+#[repr(C)]
+pub struct Io {
+    pub receives: u64,
+    pub futile_receives: u64,
+}
+
+#[derive(Clone, Copy, Debug, Zeroable)]
+#[repr(C)]
+pub struct Thread {
+    pub life: Life,
+    /// This thread's index in its map; never 0.
+    pub slot: u32,
+    /// As the agent's PID namespace numbers them.
+    pub pid: u32,
+    pub tid: u32,
+    /// As the kernel does.
+    pub host_tid: u32,
+    /// The account of the loop that it serves; 0 if none.
+    pub account: u32,
+    pub execs: u32,
+    /// In the form that `wait` gives, once it has exited.
+    pub exit_code: i32,
+    pub exited_at: u64,
+    pub rules: Rules,
+    pub call: Call,
+    pub own: OwnWait,
+    /// The stack pointer inside the loop's own `uv_run`; 0 if it is not known to be in one.
+    pub run_frame: u64,
+    /// When the clock may next take its stack. Written by the clock alone.
+    pub sample_due: u64,
+    pub io: Io,
+}

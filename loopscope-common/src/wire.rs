@@ -1,0 +1,143 @@
+//! What passes between the probes and the agent, apart from threads and accounts.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::account::{Iteration, Stretch};
+use crate::own_wait::Standing;
+use crate::x86_64::Registers;
+
+/// Set once, before the probes load.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Config {
+    /// Stretches at least this long are sent to the agent.
+    pub threshold_ns: u64,
+    /// Stacks are taken once a stretch is this old.
+    pub sample_after_ns: u64,
+    pub iterations: u32,
+    pub children: u32,
+    pub offsets: Offsets,
+}
+
+/// Offsets into the kernel's structs, from its BTF. 0 marks a field that this kernel lacks.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Offsets {
+    pub task_pid: u32,
+    pub task_state: u32,
+    pub task_jobctl: u32,
+    pub task_exit_code: u32,
+    pub task_thread_pid: u32,
+    pub task_throttled: u32,
+    pub task_cfs_rq: u32,
+    pub cfs_rq_throttle_count: u32,
+    pub pid_numbers: u32,
+    pub upid_size: u32,
+}
+
+/// Shared both ways while the probes run.
+#[derive(Clone, Copy, Debug, Zeroable)]
+#[repr(C)]
+pub struct Shared {
+    /// How deep the agent's PID namespace is nested.
+    pub namespace_level: u64,
+    pub lost_events: u64,
+    pub lost_iterations: u64,
+    pub lost_samples: u64,
+    /// Threads and loops left untraced for want of a slot.
+    pub lost_slots: u64,
+    /// The answer to the agent's last question about kernel memory.
+    pub answer: [u8; ANSWER_SIZE],
+}
+
+pub const ANSWER_SIZE: usize = 256;
+
+/// The cookie of a uprobe: where in libuv it sits. The phase is in the low byte.
+pub mod cookie {
+    /// At the entry of a phase's function.
+    pub const ENTRY: u64 = 1 << 8;
+    /// In `uv_run`'s own frame, where a phase was inlined.
+    pub const INSIDE: u64 = 2 << 8;
+    pub const RUN_RETURN: u64 = 3 << 8;
+    pub const PHASE: u64 = 0xff;
+}
+
+/// The first word of each message in the event ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Tag {
+    /// Look at the threads: one has execed or a process has ended.
+    Doorbell,
+    Stall,
+    Iteration,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct StallEnded {
+    pub tag: Tag,
+    pub account: u32,
+    pub holder: u32,
+    pub standing: Standing,
+    pub ended: u64,
+    pub stretch: Stretch,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct IterationEnded {
+    pub tag: Tag,
+    pub account: u32,
+    pub ended: u64,
+    pub iteration: Iteration,
+}
+
+pub const PAGE_SIZE: usize = 4096;
+/// `uv__io_poll` alone has a frame of 15 KB.
+pub const STACK_PAGES: usize = 6;
+pub const SAVED_FRAMES: usize = 80;
+
+/// The words around one frame pointer, saved because they do not last.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct SavedFrame {
+    pub fp: u64,
+    /// From `fp - BELOW` up.
+    pub words: [u64; 8],
+    /// The SharedFunctionInfo of the frame's function, if it has one. A closure's address is soon
+    /// reused; this one's is not.
+    pub shared: u64,
+}
+
+impl SavedFrame {
+    pub const BELOW: u64 = 40;
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct SampleHead {
+    pub thread: u32,
+    pub account: u32,
+    pub time: u64,
+    /// When the stretch began, which names it.
+    pub stretch: u64,
+    pub frames_len: u32,
+    pub stack_len: u32,
+    pub registers: Registers,
+}
+
+/// A running thread's stack. It is sent cut off after `stack_len` bytes.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sample {
+    pub head: SampleHead,
+    pub frames: [SavedFrame; SAVED_FRAMES],
+    /// From the start of the page that holds the stack pointer.
+    pub stack: [[u8; PAGE_SIZE]; STACK_PAGES],
+}
+
+/// How long after a sample the next is due. A long stall needs no more than a few a second.
+#[inline(always)]
+pub fn sample_gap(age_ns: u64) -> u64 {
+    (age_ns / 64).min(100_000_000)
+}

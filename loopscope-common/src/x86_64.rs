@@ -1,0 +1,102 @@
+//! All that is specific to x86-64 on the kernel's side: saved registers and system call numbers.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::call::{Family, Site, Wait, WaitKind};
+
+/// The kernel's `struct pt_regs`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Registers {
+    pub r15: u64,
+    pub r14: u64,
+    pub r13: u64,
+    pub r12: u64,
+    pub fp: u64,
+    pub bx: u64,
+    pub r11: u64,
+    pub r10: u64,
+    pub r9: u64,
+    pub r8: u64,
+    pub ax: u64,
+    pub cx: u64,
+    pub dx: u64,
+    pub si: u64,
+    pub di: u64,
+    /// The system call being made; negative in an interrupt or a fault.
+    pub call: i64,
+    pub pc: u64,
+    pub cs: u64,
+    pub flags: u64,
+    pub sp: u64,
+    pub ss: u64,
+}
+
+/// What a call instruction pushes.
+pub const RETURN_ADDRESS_SIZE: u64 = 8;
+
+macro_rules! calls {
+    ($($family:ident: $($name:ident $number:literal)*;)*) => {
+        #[inline(always)]
+        pub fn family(call: i64) -> Family {
+            match call {
+                $($($number)|* => Family::$family,)*
+                _ => Family::Other,
+            }
+        }
+
+        pub fn call_name(call: i64) -> Option<&'static str> {
+            match call {
+                $($($number => Some(stringify!($name)),)*)*
+                _ => None,
+            }
+        }
+    };
+}
+
+calls! {
+    Wait: poll 7 select 23 epoll_wait 232 pselect6 270 ppoll 271 epoll_pwait 281 io_uring_enter 426
+        epoll_pwait2 441;
+    Receive: read 0 readv 19 accept 43 recvfrom 45 recvmsg 47 accept4 288 recvmmsg 299;
+    Send: write 1 writev 20 sendfile 40 sendto 44 sendmsg 46 splice 275 sendmmsg 307;
+    Close: close 3;
+    Sleep: pause 34 nanosleep 35 rt_sigtimedwait 128 rt_sigsuspend 130 clock_nanosleep 230;
+    Lock: semop 65 fcntl 72 flock 73 futex 202 semtimedop 220 futex_waitv 449;
+    Child: clone 56 fork 57 vfork 58 wait4 61 waitid 247 clone3 435;
+    Memory: mmap 9 mprotect 10 munmap 11 brk 12 mremap 25 madvise 28;
+    Restart: restart_syscall 219;
+}
+
+pub const POLL: i64 = 7;
+const IORING_ENTER_GETEVENTS: u64 = 1;
+
+impl Registers {
+    #[inline(always)]
+    pub fn first_argument(&self) -> u64 {
+        self.di
+    }
+
+    /// The wait that these registers ask for, if it is one: `select` and `poll` on no fds are
+    /// sleeps, and `io_uring_enter` may only submit. `is_zero` looks at a timeout in user memory.
+    #[inline(always)]
+    pub fn wait(&self, is_zero: impl FnOnce(u64) -> bool) -> Option<Wait> {
+        let (first, second) = (self.di as u32, self.si as u32);
+        // A timeout is either a count of which 0 means "do not block", or a pointer.
+        let (kind, fd, nfds, count, pointer) = match self.call {
+            232 | 281 => (WaitKind::Epoll, first, 0, self.r10 as u32, 0),
+            441 => (WaitKind::Epoll, first, 0, 1, self.r10),
+            POLL => (WaitKind::Poll, 0, second, self.dx as u32, 0),
+            271 => (WaitKind::Poll, 0, second, 1, self.dx),
+            23 | 270 => (WaitKind::Select, 0, first, 1, self.r8),
+            426 if self.r10 & IORING_ENTER_GETEVENTS != 0 => {
+                (WaitKind::IoUring, first, 0, self.dx as u32, 0)
+            }
+            _ => return None,
+        };
+        if !kind.has_fd() && nfds == 0 {
+            return None;
+        }
+        let can_block = count != 0 && (pointer == 0 || !is_zero(pointer));
+        Some(Wait { site: Site { kind, fd, sp: self.sp }, can_block, nfds })
+    }
+}

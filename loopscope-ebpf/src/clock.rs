@@ -1,0 +1,95 @@
+//! The clock on each CPU. It takes a stack only from a loop whose stretch is getting long.
+
+use aya_ebpf::macros::perf_event;
+use aya_ebpf::programs::PerfEventContext;
+use loopscope_common::wire::{
+    PAGE_SIZE, SAVED_FRAMES, STACK_PAGES, Sample, SavedFrame, sample_gap,
+};
+
+use crate::kernel::{now, read_user, read_user_into, registers, user_registers};
+use crate::maps::{self, SAMPLES, config, count};
+use crate::report::QUIETLY;
+
+// V8's frames, from the frame pointer.
+const FUNCTION_WORD: usize = 3;
+const MARKER_WORD: usize = 4;
+const CALLER_FP_WORD: usize = 5;
+/// An entry frame keeps the frame pointer of the JavaScript that called out to native code.
+const ENTRY_MARKERS: [u64; 2] = [2, 4];
+const ENTRY_LAST_EXIT: u64 = 64;
+
+#[perf_event]
+fn clock(_: PerfEventContext) -> u32 {
+    tick();
+    0
+}
+
+#[inline(always)]
+fn tick() -> Option<()> {
+    let thread = maps::current()?;
+    let head = &maps::account(thread.account)?.head;
+    let now = now();
+    let age = head.deaf_for(now)?;
+    if head.holder != thread.slot || age < config!(sample_after_ns) || now < thread.sample_due {
+        return None;
+    }
+    thread.sample_due = now.wrapping_add(sample_gap(age));
+
+    let sample = maps::scratch()?;
+    (sample.head.thread, sample.head.account) = (thread.slot, thread.account);
+    (sample.head.time, sample.head.stretch) = (now, head.stretch.began);
+    sample.head.registers = registers(user_registers());
+    sample.head.frames_len = 0;
+    if thread.rules.v8_shared != 0 {
+        save_frames(sample, thread.rules.v8_shared.into());
+    }
+    let pages = copy_stack(sample);
+    sample.head.stack_len = (pages * PAGE_SIZE) as u32;
+
+    let bytes = bytemuck::bytes_of(sample);
+    let len =
+        size_of::<Sample>().wrapping_sub(STACK_PAGES.wrapping_sub(pages).wrapping_mul(PAGE_SIZE));
+    if SAMPLES.output::<[u8]>(bytes.get(..len)?, QUIETLY).is_err() {
+        count(&mut maps::shared()?.lost_samples);
+    }
+    Some(())
+}
+
+/// Copies page by page, as the stack may end before the buffer does.
+#[inline(always)]
+fn copy_stack(sample: &mut Sample) -> usize {
+    let mut address = sample.head.registers.sp & !(PAGE_SIZE as u64 - 1);
+    for (index, page) in sample.stack.iter_mut().enumerate() {
+        if read_user_into(page, address).is_none() {
+            return index;
+        }
+        address = address.wrapping_add(PAGE_SIZE as u64);
+    }
+    STACK_PAGES
+}
+
+#[inline(always)]
+fn save_frames(sample: &mut Sample, shared_offset: u64) -> Option<()> {
+    let mut fp = sample.head.registers.fp;
+    for index in 0..SAVED_FRAMES {
+        let frame = sample.frames.get_mut(index)?;
+        read_user_into(&mut frame.words, fp.wrapping_sub(SavedFrame::BELOW))?;
+        frame.fp = fp;
+        // A tagged pointer is one more than the address. The agent checks what this read finds.
+        let shared = frame.words[FUNCTION_WORD].wrapping_add(shared_offset).wrapping_sub(1);
+        let _ = read_user_into(&mut frame.shared, shared);
+        sample.head.frames_len = index as u32 + 1;
+        let marker = frame.words[MARKER_WORD];
+        let mut next = frame.words[CALLER_FP_WORD];
+        if marker == ENTRY_MARKERS[0] || marker == ENTRY_MARKERS[1] {
+            next = read_user(fp.wrapping_sub(ENTRY_LAST_EXIT))
+                .filter(|&exit| exit > fp)
+                .unwrap_or(next);
+        }
+        if next <= fp {
+            return None;
+        }
+        fp = next;
+    }
+    Some(())
+}

@@ -1,0 +1,89 @@
+//! Reading the kernel's and the target's memory. The agent runs the two programs here by hand, to
+//! learn where a thread is without disturbing it.
+
+use aya_ebpf::helpers::generated::{
+    bpf_get_current_task, bpf_get_current_task_btf, bpf_ktime_get_ns, bpf_probe_read_kernel,
+    bpf_probe_read_user, bpf_task_pt_regs,
+};
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
+use loopscope_common::wire::ANSWER_SIZE;
+use loopscope_common::x86_64::Registers;
+
+use crate::maps;
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+pub fn current_task() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { bpf_get_current_task() }
+}
+
+/// The address of the current thread's saved user registers.
+#[inline(always)]
+pub fn user_registers() -> u64 {
+    // SAFETY: the second helper is given the task that the first returned.
+    unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) as u64 }
+}
+
+/// A value from kernel memory, or zeros if the address is bad. `T` is made of integers.
+#[inline(always)]
+pub fn read<T: Copy>(base: u64, offset: u32) -> T {
+    let mut value = core::mem::MaybeUninit::<T>::uninit();
+    // SAFETY: the helper fills all of `value`, with zeros if it fails, and cannot fault.
+    unsafe {
+        let from = base.wrapping_add(offset.into());
+        bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, from as _);
+        value.assume_init()
+    }
+}
+
+/// Fills `into`, which is made of integers, from the target's memory. It never brings in a page.
+#[inline(always)]
+pub fn read_user_into<T: Copy>(into: &mut T, address: u64) -> Option<()> {
+    // SAFETY: the helper writes no more than the size of `into`, and cannot fault.
+    let failed = unsafe {
+        bpf_probe_read_user((into as *mut T).cast(), size_of::<T>() as u32, address as _)
+    };
+    (failed == 0).then_some(())
+}
+
+#[inline(always)]
+pub fn read_user<T: Copy + Default>(address: u64) -> Option<T> {
+    let mut value = T::default();
+    read_user_into(&mut value, address).map(|()| value)
+}
+
+#[inline(always)]
+pub fn registers(address: u64) -> Registers {
+    read(address, 0)
+}
+
+/// Answers with the addresses of the caller's task and of its saved registers, and the time.
+#[raw_tracepoint]
+fn locate_self(_: RawTracePointContext) -> u32 {
+    let Some(shared) = maps::shared() else { return 1 };
+    shared.answer[..8].copy_from_slice(&current_task().to_ne_bytes());
+    shared.answer[8..16].copy_from_slice(&user_registers().to_ne_bytes());
+    shared.answer[16..24].copy_from_slice(&now().to_ne_bytes());
+    0
+}
+
+/// Answers with the kernel memory at an address.
+#[raw_tracepoint]
+fn peek(ctx: RawTracePointContext) -> u32 {
+    let Some(shared) = maps::shared() else { return 1 };
+    let (address, len): (u64, u64) = (ctx.arg(0), ctx.arg(1));
+    if len > ANSWER_SIZE as u64 {
+        return 1;
+    }
+    // SAFETY: `len` fits the answer, and the helper cannot fault.
+    unsafe {
+        bpf_probe_read_kernel(shared.answer.as_mut_ptr().cast(), len as u32, address as _) as u32
+    }
+}

@@ -1,0 +1,81 @@
+//! Uprobes on libuv's phases. There are no return probes: they rewrite the target's stack. A phase
+//! ends where the next one begins.
+
+use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
+use aya_ebpf::macros::uprobe;
+use aya_ebpf::programs::ProbeContext;
+use loopscope_common::account::Phase;
+use loopscope_common::call::{Site, WaitKind};
+use loopscope_common::edge::Edge;
+use loopscope_common::own_wait::Standing;
+use loopscope_common::thread::{Rules, Thread};
+use loopscope_common::wire::cookie;
+use loopscope_common::x86_64::{RETURN_ADDRESS_SIZE, Registers};
+
+use crate::kernel::{now, read_user};
+use crate::maps;
+use crate::report::step;
+
+// In `uv_loop_t`, whose layout is part of libuv 1.x's ABI.
+const INTERNAL_FIELDS: u64 = 0x28;
+const BACKEND_FD: u64 = 0x40;
+const UV_METRICS_IDLE_TIME: u32 = 1;
+
+#[uprobe]
+fn libuv_phase(ctx: ProbeContext) -> u32 {
+    // SAFETY: the context of a uprobe is the thread's saved registers.
+    let (registers, cookie) =
+        unsafe { (&*ctx.regs.cast::<Registers>(), bpf_get_attach_cookie(ctx.regs.cast())) };
+    hit(cookie, registers.sp, registers.first_argument());
+    0
+}
+
+#[inline(always)]
+fn hit(cookie: u64, sp: u64, uv_loop: u64) -> Option<()> {
+    let thread = maps::current()?;
+    let place = cookie & !cookie::PHASE;
+    let frame = if place == cookie::ENTRY { sp.wrapping_add(RETURN_ADDRESS_SIZE) } else { sp };
+    // A deeper `uv_run` is nested in a callback, and its phases are not the loop's.
+    if frame < thread.run_frame {
+        return None;
+    }
+    if place == cookie::RUN_RETURN {
+        if thread.run_frame == 0 {
+            return None;
+        }
+        (thread.run_frame, thread.own.site.sp) = (0, 0);
+    } else if frame != thread.run_frame {
+        if place != cookie::ENTRY {
+            return None;
+        }
+        adopt(thread, uv_loop)?;
+        thread.run_frame = frame;
+    }
+    step(thread, Edge::PhaseEntered(Phase::from_number(cookie & cookie::PHASE)));
+    Some(())
+}
+
+/// Makes a `uv_loop_t` the thread's own loop, if it can be.
+#[inline(always)]
+fn adopt(thread: &mut Thread, uv_loop: u64) -> Option<()> {
+    let fd: u32 = read_user(uv_loop.wrapping_add(BACKEND_FD))?;
+    let site = Site { kind: WaitKind::Epoll, fd, sp: 0 };
+    if thread.rules.has(Rules::NAMED_LOOPS_ONLY) {
+        // Node turns idle-time metrics on for the main loop and for workers, and for no other.
+        let flags: u32 = read_user(read_user(uv_loop.wrapping_add(INTERNAL_FIELDS))?)?;
+        if flags & UV_METRICS_IDLE_TIME == 0 {
+            return None;
+        }
+    } else if thread.own.standing as u32 >= Standing::Confirmed as u32
+        && !site.same_object(&thread.own.site)
+    {
+        return None;
+    }
+    thread.own.set(site, Standing::Known);
+    let account = match maps::account(thread.account) {
+        Some(account) => account,
+        None => maps::new_account(thread, now())?,
+    };
+    (account.head.site, account.head.standing) = (site, Standing::Known);
+    Some(())
+}

@@ -1,0 +1,99 @@
+//! Threads that start, exec and exit. A new one is traced before it first runs.
+
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
+use bytemuck::Zeroable;
+use loopscope_common::account::State;
+use loopscope_common::edge::Edge;
+use loopscope_common::thread::{Life, Rules, Thread};
+
+use crate::kernel::{current_task, now, read};
+use crate::maps::{self, TRACED, config};
+use crate::report::{Ring, ring_doorbell, step};
+
+const CLONE_THREAD: u64 = 0x10000;
+
+#[raw_tracepoint]
+fn task_newtask(ctx: RawTracePointContext) -> u32 {
+    born(ctx.arg(0), ctx.arg::<u64>(1) & CLONE_THREAD != 0);
+    0
+}
+
+#[raw_tracepoint]
+fn sched_process_exec(ctx: RawTracePointContext) -> u32 {
+    execed(ctx.arg::<u64>(1) as u32);
+    0
+}
+
+#[raw_tracepoint]
+fn sched_process_exit(_: RawTracePointContext) -> u32 {
+    exited();
+    0
+}
+
+#[inline(always)]
+fn born(task: u64, is_thread: bool) -> Option<()> {
+    let parent = maps::current()?;
+    if !is_thread && config!(children) == 0 {
+        return None;
+    }
+    // A descendant of a task in the agent's PID namespace has a number there too.
+    let number = (maps::shared()?.namespace_level as u32).wrapping_mul(config!(offsets.upid_size));
+    let pid: u64 = read(task, config!(offsets.task_thread_pid));
+    let thread = maps::new_thread()?;
+    thread.tid = read(pid, config!(offsets.pid_numbers).wrapping_add(number));
+    thread.pid = if is_thread { parent.pid } else { thread.tid };
+    thread.host_tid = read(task, config!(offsets.task_pid));
+    thread.rules = parent.rules.inherited();
+    let traced = TRACED.insert(thread.host_tid, thread.slot, 0).is_ok();
+    loopscope_common::barrier();
+    thread.life = if traced { Life::Traced } else { Life::Exited };
+    Some(())
+}
+
+#[inline(always)]
+fn execed(old_tid: u32) -> Option<()> {
+    let thread = maps::thread(old_tid)?;
+    // A thread that execs takes over the id of its process.
+    let host_tid = bpf_get_current_pid_tgid() as u32;
+    if host_tid != old_tid {
+        let _ = TRACED.remove(old_tid);
+        let _ = TRACED.insert(host_tid, thread.slot, 0);
+        (thread.host_tid, thread.tid) = (host_tid, thread.pid);
+    }
+    leave_loop(thread);
+    thread.rules = Rules::zeroed();
+    thread.own.forget();
+    thread.run_frame = 0;
+    thread.account = 0;
+    thread.execs = thread.execs.wrapping_add(1);
+    let now = now();
+    if let Some(account) = maps::new_account(thread, now) {
+        account.step(thread, Edge::Started, now, &mut Ring);
+    }
+    ring_doorbell();
+    Some(())
+}
+
+#[inline(always)]
+fn exited() -> Option<()> {
+    let thread = maps::current()?;
+    leave_loop(thread);
+    let _ = TRACED.remove(thread.host_tid);
+    thread.exit_code = read(current_task(), config!(offsets.task_exit_code));
+    thread.exited_at = now();
+    loopscope_common::barrier();
+    thread.life = Life::Exited;
+    Some(())
+}
+
+/// Ends the thread's loop, unless another thread has it.
+#[inline(always)]
+fn leave_loop(thread: &Thread) -> Option<()> {
+    let head = &maps::account(thread.account)?.head;
+    if head.holder == thread.slot && head.state != State::Ended {
+        step(thread, Edge::Ended);
+    }
+    Some(())
+}

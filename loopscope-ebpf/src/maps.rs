@@ -1,0 +1,134 @@
+//! The maps, and the slots in them. The agent sets their sizes, and maps the arrays into its memory.
+
+use aya_ebpf::bindings::BPF_F_MMAPABLE;
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, Queue, RingBuf};
+use loopscope_common::account::{Account, State};
+use loopscope_common::thread::Thread;
+use loopscope_common::wire::{Config, Sample, Shared};
+
+#[unsafe(no_mangle)]
+// SAFETY: `Config` is plain integers.
+static CONFIG: Config = unsafe { core::mem::zeroed() };
+
+/// Reads one field of the settings, which the loader wrote over the zeros above.
+macro_rules! config {
+    ($($field:ident).+) => {
+        crate::maps::read_setting(&crate::maps::settings().$($field).+)
+    };
+}
+pub(crate) use config;
+
+#[inline(always)]
+pub fn settings() -> &'static Config {
+    &CONFIG
+}
+
+#[inline(always)]
+pub fn read_setting<T: Copy>(field: &T) -> T {
+    // SAFETY: the pointer comes from a reference.
+    unsafe { core::ptr::read_volatile(field) }
+}
+
+/// The kernel's thread id to a slot in `THREADS`.
+#[map]
+pub static TRACED: HashMap<u32, u32> = HashMap::with_max_entries(1, 0);
+#[map]
+static THREADS: Array<Thread> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+static ACCOUNTS: Array<Account> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+/// Slots that the agent has cleared. It hands them out in order, so it knows where to look for
+/// new threads and loops and no message about them can be lost.
+#[map]
+static FREE_THREADS: Queue<u32> = Queue::with_max_entries(1, 0);
+#[map]
+static FREE_ACCOUNTS: Queue<u32> = Queue::with_max_entries(1, 0);
+/// A process and a wait fd to a slot in `ACCOUNTS`, for threads that take turns on one loop.
+#[map]
+pub static WAITED_ON: LruHashMap<[u32; 2], u32> = LruHashMap::with_max_entries(1, 0);
+#[map]
+static SHARED: Array<Shared> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+pub static EVENTS: RingBuf = RingBuf::with_byte_size(4096, 0);
+/// Apart from the events, so that samples never crowd out a stall.
+#[map]
+pub static SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
+#[map]
+static SCRATCH: PerCpuArray<Sample> = PerCpuArray::with_max_entries(1, 0);
+
+#[inline(always)]
+fn borrow<T>(value: Option<*mut T>) -> Option<&'static mut T> {
+    // SAFETY: map values outlive the program and are aligned. Each has one writer at a time, but
+    // for counters and for loops that threads share, where any mix of whole words is valid.
+    value.map(|value| unsafe { &mut *value })
+}
+
+#[inline(always)]
+pub fn shared() -> Option<&'static mut Shared> {
+    borrow(SHARED.get_ptr_mut(0))
+}
+
+#[inline(always)]
+pub fn scratch() -> Option<&'static mut Sample> {
+    borrow(SCRATCH.get_ptr_mut(0))
+}
+
+#[inline(always)]
+pub fn thread(host_tid: u32) -> Option<&'static mut Thread> {
+    borrow(THREADS.get_ptr_mut(*borrow(TRACED.get_ptr_mut(host_tid))?))
+}
+
+#[inline(always)]
+pub fn current() -> Option<&'static mut Thread> {
+    thread(bpf_get_current_pid_tgid() as u32)
+}
+
+#[inline(always)]
+pub fn account(slot: u32) -> Option<&'static mut Account> {
+    if slot == 0 { None } else { borrow(ACCOUNTS.get_ptr_mut(slot)) }
+}
+
+#[inline(always)]
+pub fn waited_on(pid: u32, fd: u32) -> Option<&'static mut Account> {
+    account(*borrow(WAITED_ON.get_ptr_mut([pid, fd]))?)
+}
+
+#[inline(always)]
+fn take_slot(free: &Queue<u32>) -> Option<u32> {
+    let slot = free.pop().ok().flatten();
+    if slot.is_none() {
+        count(&mut shared()?.lost_slots);
+    }
+    slot
+}
+
+#[inline(always)]
+pub fn new_thread() -> Option<&'static mut Thread> {
+    let slot = take_slot(&FREE_THREADS)?;
+    let thread = borrow(THREADS.get_ptr_mut(slot))?;
+    thread.slot = slot;
+    Some(thread)
+}
+
+#[inline(always)]
+pub fn new_account(thread: &mut Thread, now: u64) -> Option<&'static mut Account> {
+    let slot = take_slot(&FREE_ACCOUNTS)?;
+    let account = account(slot)?;
+    thread.account = slot;
+    let head = &mut account.head;
+    (head.slot, head.pid, head.holder) = (slot, thread.pid, thread.slot);
+    (head.created, head.booked) = (now, now);
+    loopscope_common::barrier();
+    head.state = State::Ended;
+    Some(account)
+}
+
+/// Adds one to a counter that every CPU writes.
+#[inline(always)]
+pub fn count(counter: &mut u64) {
+    // SAFETY: the pointer comes from a reference, and the instruction touches nothing else.
+    unsafe {
+        core::arch::asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) counter, in(reg) 1u64);
+    }
+}

@@ -1,0 +1,82 @@
+//! Edges in, messages out. A full ring drops the message and counts it; nothing ever waits.
+
+use aya_ebpf::bindings::{
+    BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE,
+};
+use loopscope_common::account::Account;
+use loopscope_common::edge::{Edge, Sink};
+use loopscope_common::thread::Thread;
+use loopscope_common::wire::{IterationEnded, StallEnded, Tag};
+
+use crate::kernel::now;
+use crate::maps::{self, EVENTS, config, count};
+
+/// The agent comes by every few milliseconds, and waking it would cost the target.
+pub const QUIETLY: u64 = BPF_RB_NO_WAKEUP as u64;
+
+pub struct Ring;
+
+impl Sink for Ring {
+    #[inline(always)]
+    fn wants_iterations(&self) -> bool {
+        config!(iterations) != 0
+    }
+
+    #[inline(always)]
+    fn stretch_ended(&mut self, account: &Account, now: u64) {
+        if now.saturating_sub(account.head.stretch.began) >= config!(threshold_ns) {
+            send_stall(account, now);
+        }
+    }
+
+    #[inline(always)]
+    fn iteration_ended(&mut self, account: &Account, now: u64) {
+        send_iteration(account, now);
+    }
+}
+
+#[inline(always)]
+fn send_stall(account: &Account, ended: u64) {
+    let head = &account.head;
+    if let Some(mut entry) = EVENTS.reserve::<StallEnded>(0) {
+        entry.write(StallEnded {
+            tag: Tag::Stall,
+            account: head.slot,
+            holder: head.holder,
+            standing: head.standing,
+            ended,
+            stretch: head.stretch,
+        });
+        entry.submit(QUIETLY);
+    } else if let Some(shared) = maps::shared() {
+        count(&mut shared.lost_events);
+    }
+}
+
+#[inline(always)]
+fn send_iteration(account: &Account, ended: u64) {
+    // The last quarter of the ring is kept for stalls.
+    let has_room =
+        EVENTS.query(BPF_RB_AVAIL_DATA.into()) < EVENTS.query(BPF_RB_RING_SIZE.into()) / 4 * 3;
+    if has_room && let Some(mut entry) = EVENTS.reserve::<IterationEnded>(0) {
+        let (account, iteration) = (account.head.slot, account.iteration);
+        entry.write(IterationEnded { tag: Tag::Iteration, account, ended, iteration });
+        entry.submit(QUIETLY);
+    } else if let Some(shared) = maps::shared() {
+        count(&mut shared.lost_iterations);
+    }
+}
+
+#[inline(always)]
+pub fn ring_doorbell() {
+    // If the ring is full, the agent is on its way already.
+    let _ = EVENTS.output::<Tag>(Tag::Doorbell, BPF_RB_FORCE_WAKEUP.into());
+}
+
+/// Gives an edge to the thread's loop, if it has one.
+#[inline(always)]
+pub fn step(thread: &Thread, edge: Edge) {
+    if let Some(account) = maps::account(thread.account) {
+        account.step(thread, edge, now(), &mut Ring);
+    }
+}

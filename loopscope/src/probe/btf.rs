@@ -1,0 +1,139 @@
+//! Where this kernel keeps the fields that are read. Rust has no CO-RE relocations, so the offsets
+//! are looked up in the kernel's BTF and handed to the probes.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+
+use anyhow::{Context, Result};
+use btf_rs::{Backend, Btf, Struct, Type};
+use loopscope_common::wire::Offsets;
+use rustix::fs::{MemfdFlags, memfd_create};
+
+const PATH: &str = "/sys/kernel/btf/vmlinux";
+const STRUCTS: [&str; 12] = [
+    "task_struct",
+    "pid",
+    "upid",
+    "pid_namespace",
+    "xa_node",
+    "cfs_rq",
+    "files_struct",
+    "fdtable",
+    "file",
+    "socket",
+    "sock_common",
+    "restart_block",
+];
+
+/// The offsets that only the agent uses, beside those of the probes.
+#[derive(Clone, Copy, Debug)]
+pub struct Layout {
+    pub probes: Offsets,
+    pub task_stack: u32,
+    pub task_flags: u32,
+    pub task_on_cpu: u32,
+    pub task_switches: [u32; 2],
+    pub task_pid_links: u32,
+    pub pid_level: u32,
+    pub pid_tasks: u32,
+    pub upid_namespace: u32,
+    pub namespace_ids: u32,
+    pub node_shift: u32,
+    pub node_slots: u32,
+}
+
+impl Layout {
+    pub fn read() -> Result<Self> {
+        let types = Types::read().with_context(|| format!("cannot read {PATH}"))?;
+        let optional = |path| types.offset(path).unwrap_or(0);
+        let needed = |path| {
+            types.offset(path).with_context(|| {
+                format!("this kernel has no {path}; loopscope needs Linux 5.15 or later")
+            })
+        };
+        Ok(Self {
+            probes: Offsets {
+                task_pid: needed("task_struct.pid")?,
+                task_state: needed("task_struct.__state")?,
+                task_jobctl: needed("task_struct.jobctl")?,
+                task_exit_code: needed("task_struct.exit_code")?,
+                task_thread_pid: needed("task_struct.thread_pid")?,
+                task_throttled: optional("task_struct.throttled"),
+                task_cfs_rq: optional("task_struct.se.cfs_rq"),
+                cfs_rq_throttle_count: optional("cfs_rq.throttle_count"),
+                pid_numbers: needed("pid.numbers")?,
+                upid_size: types.structs.get("upid").context("this kernel has no upid")?.size()
+                    as u32,
+            },
+            task_stack: needed("task_struct.stack")?,
+            task_flags: needed("task_struct.flags")?,
+            task_on_cpu: needed("task_struct.on_cpu")?,
+            task_switches: [needed("task_struct.nvcsw")?, needed("task_struct.nivcsw")?],
+            task_pid_links: needed("task_struct.pid_links")?,
+            pid_level: needed("pid.level")?,
+            pid_tasks: needed("pid.tasks")?,
+            upid_namespace: needed("upid.ns")?,
+            namespace_ids: needed("pid_namespace.idr.idr_rt.xa_head")?,
+            node_shift: needed("xa_node.shift")?,
+            node_slots: needed("xa_node.slots")?,
+        })
+    }
+}
+
+struct Types {
+    btf: Btf,
+    structs: HashMap<String, Struct>,
+}
+
+impl Types {
+    fn read() -> Result<Self> {
+        // Parsing all of it takes ten times the memory, and before 6.16 sysfs cannot be mapped.
+        let mut copy = File::from(memfd_create("btf", MemfdFlags::CLOEXEC)?);
+        std::io::copy(&mut File::open(PATH)?, &mut copy)?;
+        let path = format!("/proc/self/fd/{}", copy.as_raw_fd());
+        let btf = Btf::from_file_with_backend(path, Backend::Mmap)?;
+        let mut structs = HashMap::new();
+        for kind in (1..).map_while(|id| btf.resolve_type_by_id(id).ok()) {
+            if let Type::Struct(found) = kind
+                && let Ok(name) = btf.resolve_name(&found)
+                && STRUCTS.contains(&name.as_str())
+            {
+                structs.entry(name).or_insert(found);
+                if structs.len() == STRUCTS.len() {
+                    break;
+                }
+            }
+        }
+        Ok(Self { btf, structs })
+    }
+
+    /// The offset of `struct.field.field`.
+    fn offset(&self, path: &str) -> Option<u32> {
+        let mut names = path.split('.');
+        let mut within = self.structs.get(names.next()?).cloned();
+        let mut total = 0;
+        for name in names {
+            let (offset, inner) = self.member(&within?, name)?;
+            total += offset;
+            within = inner;
+        }
+        Some(total)
+    }
+
+    /// Looks through unnamed structs and unions too.
+    fn member(&self, within: &Struct, name: &str) -> Option<(u32, Option<Struct>)> {
+        within.members.iter().find_map(|member| {
+            let inner = || match self.btf.resolve_chained_type(member) {
+                Ok(Type::Struct(inner) | Type::Union(inner)) => Some(inner),
+                _ => None,
+            };
+            let offset = member.bit_offset() / 8;
+            match self.btf.resolve_name(member).unwrap_or_default().as_str() {
+                "" => self.member(&inner()?, name).map(|(rest, found)| (offset + rest, found)),
+                found if found == name => Some((offset, inner())),
+                _ => None,
+            }
+        })
+    }
+}

@@ -1,0 +1,89 @@
+//! A thread's registers and the top of its stack at one instant.
+
+use loopscope_common::wire::{PAGE_SIZE, STACK_PAGES, Sample, SavedFrame};
+use loopscope_common::x86_64;
+
+use super::Registers;
+use crate::process::Memory;
+
+/// How much of a sleeping thread's stack is copied.
+const ASLEEP_PAGES: usize = 4 * STACK_PAGES;
+
+pub struct Capture {
+    pub saved: x86_64::Registers,
+    /// The frames that the probe walked by their frame pointers, innermost first.
+    pub frames: Vec<SavedFrame>,
+    /// The address of the first byte of `stack`.
+    base: u64,
+    stack: Vec<u8>,
+}
+
+impl Capture {
+    pub fn from_sample(sample: &Sample) -> Self {
+        let head = &sample.head;
+        let stack = sample.stack.as_flattened();
+        Self {
+            saved: head.registers,
+            frames: sample.frames.iter().take(head.frames_len as usize).copied().collect(),
+            base: page_of(head.registers.sp),
+            stack: stack.get(..head.stack_len as usize).unwrap_or(stack).to_vec(),
+        }
+    }
+
+    pub fn from_memory(saved: x86_64::Registers, memory: &dyn Memory) -> Option<Self> {
+        let base = page_of(saved.sp);
+        let pages = (0..ASLEEP_PAGES).map_while(|page| {
+            memory.bytes(base.checked_add((page * PAGE_SIZE) as u64)?, PAGE_SIZE)
+        });
+        let stack = pages.collect::<Vec<_>>().concat();
+        (!stack.is_empty()).then_some(Self { saved, frames: Vec::new(), base, stack })
+    }
+
+    pub fn registers(&self) -> Registers {
+        let x86_64::Registers { pc, sp, fp, r9, r12, r13, .. } = self.saved;
+        Registers { pc, sp, fp, r9, r12, r13 }
+    }
+
+    /// The process's memory with the captured parts as they were.
+    pub fn over<'a>(&'a self, live: &'a dyn Memory) -> Overlay<'a> {
+        Overlay { capture: self, live }
+    }
+
+    /// The bytes at an address, if they were captured.
+    pub fn get(&self, address: u64, len: usize) -> Option<&[u8]> {
+        fn part(bytes: &[u8], base: u64, address: u64, len: usize) -> Option<&[u8]> {
+            bytes.get(usize::try_from(address.checked_sub(base)?).ok()?..)?.get(..len)
+        }
+        part(&self.stack, self.base, address, len).or_else(|| {
+            self.frames.iter().find_map(|frame| {
+                part(
+                    bytemuck::bytes_of(&frame.words),
+                    frame.fp.wrapping_sub(SavedFrame::BELOW),
+                    address,
+                    len,
+                )
+            })
+        })
+    }
+}
+
+fn page_of(address: u64) -> u64 {
+    address & !(PAGE_SIZE as u64 - 1)
+}
+
+pub struct Overlay<'a> {
+    capture: &'a Capture,
+    live: &'a dyn Memory,
+}
+
+impl Memory for Overlay<'_> {
+    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        match self.capture.get(address, into.len()) {
+            Some(bytes) => {
+                into.copy_from_slice(bytes);
+                Some(())
+            }
+            None => self.live.read(address, into),
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! Taking on processes that are running already. Each thread is somewhere when the tool comes,
+//! asleep in its wait or deep in a stall, and may never pass a probe; so its first state is read
+//! from the kernel. Threads that start later are taken on by the probes.
+
+use std::collections::{BTreeSet, HashMap};
+
+use bytemuck::Zeroable;
+use loopscope_common::account::{Account, Off, Phase, State, Stretch};
+use loopscope_common::call::{EINTR, Family, Site, WaitKind, was_interrupted};
+use loopscope_common::own_wait::{Standing, Verdict};
+use loopscope_common::thread::{Life, Rules, Thread};
+
+use super::target::Target;
+use super::tracer::Tracer;
+use crate::failure::Failure;
+use crate::probe::slots::field;
+use crate::probe::{MOST_THREADS, Probes, Task};
+use crate::process::{Handle, Launch, Tid, libraries_of};
+
+/// How often to start over with a thread that moves while it is being read.
+const TRIES: usize = 5;
+
+impl Tracer {
+    pub fn adopt_all(&mut self, handles: Vec<Handle>) -> Result<(), Failure> {
+        let mut waiting: Vec<_> = handles.into_iter().rev().map(|handle| (handle, true)).collect();
+        while let Some((handle, is_named)) = waiting.pop() {
+            let pid = handle.pid();
+            if self.targets.contains_key(&pid) {
+                continue;
+            }
+            let mut target = Target::new(pid, Some(handle), is_named);
+            let now = self.probes.now();
+            target.look(&mut self.probes, &mut self.binaries, now);
+            if !adopt_threads(&mut self.probes, &mut target) {
+                if is_named {
+                    return Err(Failure::Usage(format!(
+                        "process {pid} ended before it could be traced; see `loopscope list` for those that run"
+                    )));
+                }
+                continue;
+            }
+            target.ruled_since = Some(now);
+            if self.settings.children {
+                let children = target.handle.iter().flat_map(Handle::children);
+                waiting.extend(children.filter_map(|pid| Some((Handle::open(pid).ok()?, false))));
+            }
+            self.targets.insert(pid, target);
+        }
+        Ok(())
+    }
+
+    /// Takes on a command that has not execed yet. Uprobes set now are in place from its first
+    /// instruction.
+    pub fn adopt_launched(&mut self, launch: &Launch) -> Result<(), Failure> {
+        let pid = launch.pid();
+        let mut target = Target::new(pid, Some(Handle::open(pid)?), true);
+        target.name = launch.program().display().to_string();
+        if !adopt_threads(&mut self.probes, &mut target) {
+            return Err(Failure::Trace(
+                "the command was ended before it could start; try again".into(),
+            ));
+        }
+        let files =
+            std::iter::once(launch.program().to_owned()).chain(libraries_of(launch.program()));
+        let mut binaries = files.filter_map(|path| self.binaries.open(&path).ok());
+        if let Some(elf) = binaries.find(|elf| elf.symbol("uv_run").is_some()) {
+            target.probe_libuv(&mut self.probes, &elf);
+        }
+        self.targets.insert(pid, target);
+        Ok(())
+    }
+}
+
+/// Returns whether any thread is traced.
+fn adopt_threads(probes: &mut Probes, target: &mut Target) -> bool {
+    let mut seen = BTreeSet::new();
+    let mut shared = HashMap::new();
+    let mut any = false;
+    // A thread may be started by one that is not traced yet, so list them until none is new.
+    for _ in 0..TRIES {
+        let threads = target.handle.iter().flat_map(Handle::threads);
+        let new: Vec<_> = threads.filter(|&tid| seen.insert(tid)).collect();
+        if new.is_empty() {
+            break;
+        }
+        for tid in new {
+            let Some(task) = probes.task(tid).filter(|task| !task.is_exiting) else { continue };
+            if probes.follows(task.host_tid) {
+                any = true;
+            } else if let Some(slot) = probes.threads.claim() {
+                any |= adopt_thread(probes, target, tid, slot, &mut shared);
+            } else {
+                target.limit(format!(
+                    "Some threads are not traced: there is room for {MOST_THREADS}."
+                ));
+            }
+        }
+    }
+    any
+}
+
+/// `shared` holds the account of each wait fd met so far in the process.
+fn adopt_thread(
+    probes: &mut Probes,
+    target: &Target,
+    tid: Tid,
+    slot: u32,
+    shared: &mut HashMap<u32, u32>,
+) -> bool {
+    let blank =
+        Thread { slot, pid: target.pid.0, tid: tid.0, life: Life::Traced, ..Thread::zeroed() };
+    let is_ours = |task: &Task| {
+        !task.is_exiting && target.handle.as_ref().is_some_and(|handle| handle.has_thread(tid))
+    };
+    let mut claimed = None;
+    for tries_left in (0..TRIES).rev() {
+        let Some(task) = probes.task(tid).filter(is_ours) else { break };
+        let mut thread = Thread { host_tid: task.host_tid, rules: target.rules(), ..blank };
+        let account = first_state(target, &mut thread, &task, probes.now());
+        let site = thread.own.site;
+        let joined = shared.get(&site.fd).copied().filter(|_| site.kind.has_fd());
+        if account.is_some() && joined.is_none() {
+            claimed = claimed.or_else(|| probes.accounts.claim());
+        }
+        if let Some(slot) = claimed {
+            // A slot that an earlier try took has to be used, if only to be given back.
+            let mut account = account.unwrap_or_else(Account::zeroed);
+            account.head.state =
+                if account.head.state == State::Free { State::Ended } else { account.head.state };
+            (account.head.slot, account.head.pid) = (slot, thread.pid);
+            probes.accounts.slots.write(slot, account);
+        }
+        thread.account = joined.or(claimed).unwrap_or(0);
+        probes.threads.slots.write(slot, thread);
+        if !probes.follow(&thread) {
+            break;
+        }
+        let later = probes.task(tid).filter(is_ours);
+        let current = probes.threads.slots.read(slot);
+        let has_edges = current.account != thread.account
+            || (joined.is_none()
+                && probes.accounts.slots.get(thread.account, field!(Account, sequence)) != 0);
+        let stayed = later.is_some_and(|later| {
+            task.slept_until(&later) || (task.off == Off::No && later.off == Off::No)
+        });
+        if later.is_some() && (stayed || has_edges || tries_left == 0) {
+            if let Some(slot) = joined {
+                let waiters = probes.accounts.slots.get(slot, field!(Account, head.waiters));
+                probes.accounts.slots.set(slot, field!(Account, head.waiters), waiters + 1);
+            } else if site.kind.has_fd() {
+                shared.insert(site.fd, thread.account);
+            }
+            return true;
+        }
+        probes.unfollow(task.host_tid);
+    }
+    probes.threads.slots.write(slot, Thread { life: Life::Exited, ..blank });
+    false
+}
+
+/// Fills in a thread's own wait, and gives the account of its loop if it has one.
+fn first_state(target: &Target, thread: &mut Thread, task: &Task, now: u64) -> Option<Account> {
+    let tid = Tid(thread.tid);
+    let node_loop = target.node_loop(tid, task.registers.sp);
+    if let Some(found) = &node_loop {
+        let site = Site { kind: WaitKind::Epoll, fd: found.backend_fd as u32, sp: 0 };
+        thread.own.set(site, Standing::Known);
+    }
+    let mut registers = task.registers;
+    if task.resumes_poll(tid) {
+        registers.call = loopscope_common::x86_64::POLL;
+    }
+    let is_held = task.off == Off::Stopped && was_interrupted(registers.ax as i64);
+    let wait = registers.wait(|_| false).filter(|_| task.off.is_voluntary() || is_held);
+    let is_waiting =
+        wait.is_some_and(|wait| thread.own.judge(&wait, &thread.rules) != Verdict::Nested);
+    let is_expected = tid == target.pid.main_thread() && thread.rules.has(Rules::EXPECTS_LOOP);
+    if !is_waiting && node_loop.is_none() && !is_expected {
+        return None;
+    }
+
+    let mut account = Account::zeroed();
+    let head = &mut account.head;
+    (head.holder, head.created, head.booked) = (thread.slot, now, now);
+    (head.site, head.standing) = (thread.own.site, thread.own.standing);
+    head.has_phases = (node_loop.is_some() && target.has_phases()).into();
+    if is_waiting && head.has_phases != 0 {
+        head.phase = Phase::Poll;
+    }
+    (head.stretch.off, head.stretch.off_since) = (task.off, now);
+    if is_waiting && !is_held {
+        (head.state, head.waiters) = (State::Waiting, 1);
+        thread.call.family = Family::Wait;
+        return Some(account);
+    }
+    (head.stretch.began, head.stretch.flags) = (now, Stretch::BEFORE_TRACE);
+    head.state = if is_waiting { State::Held } else { State::Busy };
+    if is_waiting {
+        head.stretch.result = -EINTR as i32;
+    } else if node_loop.map_or(target.has_phases(), |found| !found.has_polled) {
+        head.stretch.flags |= Stretch::STARTUP;
+    }
+    Some(account)
+}

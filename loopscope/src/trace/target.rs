@@ -1,0 +1,236 @@
+//! A traced process: what it runs, which uprobes it has, and what cannot be seen in it.
+
+use std::sync::Arc;
+
+use bytemuck::Zeroable;
+use loopscope_common::account::Phase;
+use loopscope_common::thread::Rules;
+use loopscope_common::wire::cookie;
+
+use super::journal::Journal;
+use crate::probe::{Point, Probes, Uprobes};
+use crate::process::describe::describe;
+use crate::process::{Elf, ElfCache, Handle, LiveMemory, Modules, Pid, Tid};
+use crate::record::{self, Runtime};
+use crate::runtime::libuv::{self, PointKind};
+use crate::runtime::{self, Profile};
+
+/// A new program is looked at again and again, ever less often, while its libraries are mapped.
+const FIRST_PAUSE_NS: u64 = 1_000_000;
+const SETTLED_NS: u64 = 250_000_000;
+
+/// The program that a process is running now.
+pub struct Image {
+    pub modules: Modules,
+    pub memory: LiveMemory,
+    pub profile: Profile,
+}
+
+pub struct Libuv {
+    pub elf: Arc<Elf>,
+    pub layout: libuv::Layout,
+    pub uprobes: Result<Uprobes, String>,
+}
+
+pub struct Target {
+    pub pid: Pid,
+    /// `None` for a descendant that was gone before the agent came to it.
+    pub handle: Option<Handle>,
+    /// The user named it, so it is shown even if it has no loop.
+    pub is_named: bool,
+    pub name: String,
+    pub image: Option<Image>,
+    pub libuv: Option<Libuv>,
+    /// Since when the probes have been telling this runtime's loops from its other waits.
+    pub ruled_since: Option<u64>,
+    pub limits: Vec<String>,
+    /// The last `process` Record that was written.
+    pub announced: Option<record::Process>,
+    /// The status and time of the last thread to exit.
+    pub exit: Option<(i32, u64)>,
+    execed_at: u64,
+    looked_at: u64,
+    next_look: Option<u64>,
+}
+
+impl Target {
+    pub fn new(pid: Pid, handle: Option<Handle>, is_named: bool) -> Self {
+        Self {
+            pid,
+            handle,
+            is_named,
+            name: String::new(),
+            image: None,
+            libuv: None,
+            ruled_since: None,
+            limits: Vec::new(),
+            announced: None,
+            exit: None,
+            execed_at: 0,
+            looked_at: 0,
+            next_look: None,
+        }
+    }
+
+    /// Forgets the program. Its uprobes stay, as the next one may use the same libuv.
+    pub fn execed(&mut self, now: u64) {
+        (self.image, self.ruled_since) = (None, None);
+        self.limits.clear();
+        (self.execed_at, self.next_look) = (now, Some(now));
+    }
+
+    /// Asks for another look, unless there has just been one.
+    pub fn look_again(&mut self, now: u64) {
+        if now > self.looked_at + SETTLED_NS || self.next_look.is_some() {
+            self.next_look = Some(now);
+        }
+    }
+
+    pub fn next_look(&self) -> Option<u64> {
+        self.next_look
+    }
+
+    /// Finds out what the process runs, and probes its libuv.
+    pub fn look(&mut self, probes: &mut Probes, cache: &mut ElfCache, now: u64) {
+        let age = now.saturating_sub(self.execed_at);
+        self.next_look = (age < SETTLED_NS).then(|| now + FIRST_PAUSE_NS.max(age / 4));
+        self.looked_at = now;
+        let Some(handle) = &self.handle else { return };
+        let opened = Modules::read(self.pid, cache)
+            .and_then(|modules| Ok((modules, LiveMemory::open(self.pid)?)));
+        let name = describe(self.pid);
+        // While the pidfd shows it alive, the pid has been this process's all along.
+        if !handle.is_alive() {
+            return;
+        }
+        if self.image.is_none() {
+            self.name = name;
+        }
+        let (modules, memory) = match opened {
+            Ok(opened) => opened,
+            Err(error) => {
+                return self.limit(format!(
+                    "No phases or stacks: its memory cannot be read ({error}); that needs CAP_SYS_PTRACE."
+                ));
+            }
+        };
+        let profile = runtime::profile(&modules, &memory);
+        let has_libuv = modules.find_symbol("uv_run").map(|(module, _)| module.elf.clone());
+        if let Some(elf) = &has_libuv {
+            self.probe_libuv(probes, elf);
+        }
+        let is_complete =
+            profile.runtime == Runtime::Node && has_libuv.is_some() && profile.version.is_some();
+        if is_complete {
+            self.next_look = None;
+        }
+        if self.next_look.is_none() && has_libuv.is_none() {
+            self.libuv = None;
+        }
+        self.image = Some(Image { modules, memory, profile });
+    }
+
+    pub fn probe_libuv(&mut self, probes: &mut Probes, elf: &Arc<Elf>) {
+        if self.libuv.as_ref().is_some_and(|libuv| Arc::ptr_eq(&libuv.elf, elf)) {
+            return;
+        }
+        self.libuv = libuv::Layout::of(elf).map(|layout| {
+            let points: Vec<_> = layout.points.iter().filter_map(phase_point).collect();
+            let uprobes =
+                probes.attach_uprobes(self.pid, elf, &points).map_err(|error| format!("{error:#}"));
+            Libuv { elf: elf.clone(), layout, uprobes }
+        });
+    }
+
+    pub fn limit(&mut self, sentence: String) {
+        if !self.limits.contains(&sentence) {
+            self.limits.push(sentence);
+        }
+    }
+
+    pub fn runtime(&self) -> Runtime {
+        self.image.as_ref().map_or(Runtime::Native, |image| image.profile.runtime)
+    }
+
+    pub fn has_phases(&self) -> bool {
+        self.libuv.as_ref().is_some_and(|libuv| libuv.uprobes.is_ok())
+    }
+
+    /// Whether its runtime is known for good, or at least as well as it will be.
+    pub fn is_settled(&self) -> bool {
+        self.next_look.is_none() && (self.image.is_some() || !self.limits.is_empty())
+    }
+
+    /// What the probes should know of each of its threads.
+    pub fn rules(&self) -> Rules {
+        let mut rules = self.image.as_ref().map_or(Rules::zeroed(), |image| image.profile.rules);
+        if !self.has_phases() {
+            // It is the uprobes that name a loop.
+            rules.flags &= !Rules::NAMED_LOOPS_ONLY;
+        }
+        if self.libuv.as_ref().is_some_and(|libuv| libuv.layout.timers_first) {
+            rules.flags |= Rules::TIMERS_FIRST;
+        }
+        rules
+    }
+
+    /// The loop that Node runs on a thread whose stack pointer is `sp`.
+    pub fn node_loop(&self, tid: Tid, sp: u64) -> Option<libuv::UvLoop> {
+        let image = self.image.as_ref().filter(|image| image.profile.runtime == Runtime::Node)?;
+        runtime::node::own_loop(
+            &image.modules,
+            &image.memory,
+            (tid != self.pid.main_thread()).then_some(sp),
+        )
+    }
+
+    /// Writes a `process` Record, if there is anything new to say.
+    pub fn announce(&mut self, journal: &mut Journal, at: u64) {
+        let record = self.record();
+        if self.announced.as_ref() != Some(&record) {
+            journal.write(at, record::Body::Process(record.clone()));
+            self.announced = Some(record);
+        }
+    }
+
+    fn record(&self) -> record::Process {
+        let mut limits = self.limits.clone();
+        let mut layers = vec!["kernel".to_owned()];
+        match &self.libuv {
+            None => {
+                limits.push("No phases: it does not run on libuv, or hides its symbols.".into())
+            }
+            Some(Libuv { uprobes: Err(error), .. }) => {
+                limits.push(format!("No phases: the kernel refused uprobes ({error})."));
+            }
+            Some(Libuv { layout, .. }) => {
+                layers.push("uprobes".into());
+                limits.extend(layout.merged.iter().map(|(phase, into)| {
+                    let into: Vec<_> = into.iter().map(ToString::to_string).collect();
+                    format!(
+                        "The {phase} phase cannot be found in this libuv: its time counts as {}.",
+                        into.join(" or ")
+                    )
+                }));
+            }
+        }
+        record::Process {
+            pid: self.pid,
+            name: self.name.clone(),
+            runtime: self.runtime(),
+            runtime_version: self.image.as_ref().and_then(|image| image.profile.version.clone()),
+            layers,
+            limits,
+        }
+    }
+}
+
+fn phase_point(point: &libuv::Point) -> Option<Point> {
+    let (place, phase) = match point.kind {
+        PointKind::RunEntry => return None,
+        PointKind::RunReturn => (cookie::RUN_RETURN, Phase::Outside),
+        PointKind::Entry(phase) => (cookie::ENTRY, phase.into()),
+        PointKind::Inside(phase) => (cookie::INSIDE, phase.into()),
+    };
+    Some(Point { program: "libuv_phase", address: point.address, cookie: place | phase as u64 })
+}

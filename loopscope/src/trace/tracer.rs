@@ -1,0 +1,325 @@
+//! The agent's loop: from what the probes gathered to Records, one tick at a time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use loopscope_common::account::{Account, State};
+use loopscope_common::own_wait::Standing;
+use loopscope_common::thread::{Io, Life, Thread};
+
+use super::journal::Journal;
+use super::target::Target;
+use super::watch::Watch;
+use super::{SAMPLE_AFTER, Settings};
+use crate::analysis;
+use crate::failure::Failure;
+use crate::probe::slots::field;
+use crate::probe::{Event, Probes};
+use crate::process::{ElfCache, Handle, Pid, Tid};
+use crate::record::{Body, Exit};
+use crate::stack::native::Unwinder;
+
+/// The agent's note of a thread's slot.
+struct Member {
+    pid: Pid,
+    tid: Tid,
+    execs: u32,
+    account: u32,
+    /// Its calls, as far as they have been added to its loop's.
+    io: Io,
+    is_gone: bool,
+}
+
+pub struct Tracer {
+    pub probes: Probes,
+    pub journal: Journal,
+    pub settings: Settings,
+    pub binaries: ElfCache,
+    pub unwinder: Unwinder,
+    pub targets: BTreeMap<Pid, Target>,
+    /// By the slot of their account.
+    pub watches: BTreeMap<u32, Watch>,
+    pub sample_after_ns: u64,
+    /// By their slot.
+    members: BTreeMap<u32, Member>,
+    interval_due: Option<u64>,
+    deadline: Option<u64>,
+}
+
+impl Tracer {
+    pub fn new(probes: Probes, journal: Journal, settings: Settings) -> Self {
+        Self {
+            probes,
+            journal,
+            sample_after_ns: SAMPLE_AFTER.min(settings.threshold / 2).as_nanos() as u64,
+            settings,
+            binaries: ElfCache::default(),
+            unwinder: Unwinder::new(),
+            targets: BTreeMap::new(),
+            watches: BTreeMap::new(),
+            members: BTreeMap::new(),
+            interval_due: None,
+            deadline: None,
+        }
+    }
+
+    /// Does what is due, and says how long until there is more; `None` once the time is up.
+    pub fn tick(&mut self) -> Option<Duration> {
+        self.catch_up(false);
+        self.reap();
+
+        let now = self.probes.now();
+        let interval = self.settings.interval.as_nanos() as u64;
+        if self.interval_due.is_none() {
+            self.deadline = self
+                .settings
+                .duration
+                .map(|duration| now.saturating_add(duration.as_nanos() as u64));
+        }
+        if self.deadline.is_some_and(|deadline| now >= deadline) {
+            return None;
+        }
+        let mut due = *self.interval_due.get_or_insert(now.saturating_add(interval));
+        if now >= due {
+            self.write_intervals();
+            due += ((now - due) / interval + 1) * interval;
+            self.interval_due = Some(due);
+        }
+        // Often enough to take a few stacks of a thread that sleeps through the shortest stall.
+        let scan = (self.settings.threshold / 4)
+            .clamp(Duration::from_millis(2), Duration::from_millis(25));
+        let looks = self.targets.values().filter_map(Target::next_look);
+        let next = looks.chain(self.deadline).fold(due, u64::min);
+        Some(scan.min(Duration::from_nanos(next.saturating_sub(self.probes.now()))))
+    }
+
+    /// The order matters. A stall's samples were sent before its end, and its loop and thread were
+    /// set up before either, so each is read after what may refer to it.
+    fn catch_up(&mut self, is_last: bool) {
+        let events = self.probes.drain_events();
+        let samples = self.probes.drain_samples();
+        self.find_new();
+        self.look_at_targets();
+        let now = self.probes.now();
+        let head_of = |&slot: &u32| self.probes.consistent(slot, || field!(Account, head));
+        let heads: Vec<_> = self.watches.keys().map(head_of).collect();
+        for (watch, head) in self.watches.values_mut().zip(&heads) {
+            if let Some(target) = self.targets.get_mut(&watch.pid) {
+                watch.update(head, target, &mut self.journal, now);
+            }
+        }
+        for sample in &samples {
+            self.take_sample(sample);
+        }
+        for event in &events {
+            match event {
+                Event::Stall(stall) => self.stall_ended(stall),
+                Event::Iteration(iteration) => {
+                    if let Some(of) = self.watches.get(&iteration.account).and_then(Watch::of) {
+                        let body = Body::Iteration(analysis::iteration(of, iteration));
+                        self.journal.write(iteration.iteration.began, body);
+                    }
+                }
+            }
+        }
+        for head in heads {
+            self.scan(head, now, is_last);
+        }
+    }
+
+    fn find_new(&mut self) {
+        let mut accounts = Vec::new();
+        while let Some(slot) = self
+            .probes
+            .accounts
+            .next_taken(|slots, slot| slots.get(slot, field!(Account, head.state)) != State::Free)
+        {
+            accounts.push(slot);
+        }
+        while let Some(slot) = self
+            .probes
+            .threads
+            .next_taken(|slots, slot| slots.get(slot, field!(Thread, life)) != Life::Free)
+        {
+            let thread = self.probes.threads.slots.read(slot);
+            let (pid, tid) = (Pid(thread.pid), Tid(thread.tid));
+            if !self.targets.contains_key(&pid) {
+                let handle = Handle::open(pid).ok();
+                // If it is still traced, the handle is not on a later owner of its pid.
+                let is_ours =
+                    self.probes.threads.slots.get(slot, field!(Thread, life)) == Life::Traced;
+                self.targets.insert(pid, Target::new(pid, handle.filter(|_| is_ours), false));
+            }
+            let member =
+                Member { pid, tid, execs: 0, account: 0, io: Io::default(), is_gone: false };
+            self.members.insert(slot, member);
+            if self.targets[&pid].image.is_some() {
+                self.apply_rules(slot);
+            }
+        }
+        let now = self.probes.now();
+        for (&slot, member) in &mut self.members {
+            let slots = &self.probes.threads.slots;
+            member.account = slots.get(slot, field!(Thread, account));
+            let execs = slots.get(slot, field!(Thread, execs));
+            if execs != std::mem::replace(&mut member.execs, execs)
+                && let Some(target) = self.targets.get_mut(&member.pid)
+            {
+                member.tid = member.pid.main_thread();
+                target.execed(now);
+            }
+        }
+        for slot in accounts {
+            let head = self.probes.consistent(slot, || field!(Account, head));
+            let member = self
+                .members
+                .get(&head.holder)
+                .or_else(|| self.members.values().find(|member| member.account == slot));
+            self.watches
+                .insert(slot, Watch::new(&head, member.map_or(Tid(head.pid), |member| member.tid)));
+        }
+    }
+
+    fn look_at_targets(&mut self) {
+        let now = self.probes.now();
+        for watch in self.watches.values_mut().filter(|watch| !watch.has_waited) {
+            let standing =
+                self.probes.accounts.slots.get(watch.slot, field!(Account, head.standing));
+            watch.has_waited = standing != Standing::None;
+            // A new loop's process may have forked without an exec, or loaded its library late.
+            if watch.has_waited
+                && let Some(target) = self.targets.get_mut(&watch.pid)
+            {
+                target.look_again(now);
+            }
+        }
+        let mut looked = BTreeSet::new();
+        for target in self.targets.values_mut() {
+            if target.next_look().is_some_and(|due| due <= now) {
+                target.look(&mut self.probes, &mut self.binaries, now);
+                looked.insert(target.pid);
+            }
+            if target.is_named
+                && target.is_settled()
+                && (target.announced.is_none() || looked.contains(&target.pid))
+            {
+                target.announce(&mut self.journal, now);
+            }
+        }
+        for (&slot, member) in &self.members {
+            if looked.contains(&member.pid) {
+                self.apply_rules(slot);
+            }
+        }
+        let now = self.probes.now();
+        for target in self.targets.values_mut().filter(|target| looked.contains(&target.pid)) {
+            if target.has_phases() && target.is_settled() {
+                target.ruled_since.get_or_insert(now);
+            }
+        }
+    }
+
+    fn apply_rules(&self, slot: u32) -> Option<()> {
+        let member = self.members.get(&slot)?;
+        let target = self.targets.get(&member.pid)?;
+        let (slots, rules) = (&self.probes.threads.slots, target.rules());
+        if slots.get(slot, field!(Thread, execs)) != member.execs {
+            return None;
+        }
+        // The main loop may have passed the uprobes that would name it before they were there.
+        if member.tid == member.pid.main_thread()
+            && let Some(found) = target.node_loop(member.tid, 0)
+        {
+            slots.set(
+                slot,
+                field!(Thread, rules.own_fd),
+                (found.backend_fd as u32).wrapping_add(1),
+            );
+        }
+        slots.set(slot, field!(Thread, rules.slack), rules.slack);
+        slots.set(slot, field!(Thread, rules.v8_shared), rules.v8_shared);
+        slots.set(slot, field!(Thread, rules.flags), rules.flags);
+        Some(())
+    }
+
+    /// Adds each thread's new calls to its loop's.
+    fn gather_calls(&mut self, wanted: impl Fn(&Member) -> bool) {
+        for (&slot, member) in self.members.iter_mut().filter(|(_, member)| wanted(member)) {
+            let io = self.probes.threads.slots.get(slot, field!(Thread, io));
+            let before = std::mem::replace(&mut member.io, io);
+            if let Some(watch) = self.watches.get_mut(&member.account) {
+                watch.io.receives += io.receives - before.receives;
+                watch.io.futile_receives += io.futile_receives - before.futile_receives;
+            }
+        }
+    }
+
+    fn write_intervals(&mut self) {
+        self.gather_calls(|_| true);
+        for watch in self.watches.values_mut() {
+            watch.write_interval(&self.probes, &mut self.journal);
+        }
+    }
+
+    /// Gives back the slots of threads and loops that have ended. Each is marked in one tick and
+    /// removed in the next, by when its last messages have been read.
+    fn reap(&mut self) {
+        self.gather_calls(|member| member.is_gone);
+        for (slot, member) in self.members.extract_if(.., |_, member| member.is_gone) {
+            let thread = self.probes.threads.slots.read(slot);
+            if let Some(target) = self.targets.get_mut(&member.pid)
+                && target.exit.is_none_or(|(_, at)| at < thread.exited_at)
+            {
+                target.exit = Some((thread.exit_code, thread.exited_at));
+            }
+            self.probes.threads.release(slot);
+        }
+        let mut ended: Vec<_> = self.watches.extract_if(.., |_, watch| watch.is_orphan).collect();
+        let running: BTreeSet<_> = self.members.values().map(|member| member.pid).collect();
+        let gone: Vec<_> = self.targets.extract_if(.., |pid, _| !running.contains(pid)).collect();
+        if self.targets.is_empty() {
+            self.journal.begin_ending();
+        }
+        for (_, watch) in &mut ended {
+            watch.write_interval(&self.probes, &mut self.journal);
+        }
+        for (pid, mut target) in gone {
+            let (code, at) = target.exit.unwrap_or_default();
+            if target.is_named {
+                target.announce(&mut self.journal, at);
+            }
+            if target.announced.is_some() {
+                let signal = Some(code & 0x7f).filter(|&signal| signal != 0);
+                let status = signal.is_none().then_some(code >> 8 & 0xff);
+                self.journal.write(at, Body::Exit(Exit { pid, status, signal }));
+            }
+        }
+        for (slot, watch) in ended {
+            watch.write_summary(&self.probes, &mut self.journal);
+            self.probes.accounts.release(slot);
+        }
+
+        let mut served = BTreeSet::new();
+        for (&slot, member) in &mut self.members {
+            member.is_gone =
+                self.probes.threads.slots.get(slot, field!(Thread, life)) == Life::Exited;
+            served.extend((!member.is_gone).then_some(member.account));
+        }
+        for watch in self.watches.values_mut() {
+            watch.is_orphan = !served.contains(&watch.slot);
+        }
+    }
+
+    pub fn finish(mut self, target_ended: bool) -> Result<(), Failure> {
+        self.journal.begin_ending();
+        self.catch_up(true);
+        self.write_intervals();
+        for watch in self.watches.values() {
+            watch.write_summary(&self.probes, &mut self.journal);
+        }
+        // The screen may stay up after the trace, and the probes should not.
+        let Self { journal, probes, targets, .. } = self;
+        drop((targets, probes));
+        journal.finish(target_ended)
+    }
+}
