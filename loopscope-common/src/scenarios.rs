@@ -1,1 +1,169 @@
+//! The state machine, driven by scripts of edges.
 
+use bytemuck::Zeroable;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::account::{Account, Off, Phase, Stretch};
+use crate::call::{EINTR, Site, Wait, WaitKind};
+use crate::edge::{Edge, Edge::*, Sink};
+use crate::histogram::{BUCKETS, index, lower_bound};
+use crate::own_wait::{OwnWait, Verdict, Verdict::*};
+use crate::thread::{Rules, Thread};
+
+const BLOCK: Edge = WaitEntered { can_block: true };
+const PEEK: Edge = WaitEntered { can_block: false };
+const EVENT: Edge = WaitLeft { result: 1 };
+const SLEEP: Edge = SwitchedOut(Off::Wait);
+const WAKE: Edge = Woken(Off::Preempted);
+
+#[derive(Default)]
+struct Seen {
+    stretches: Vec<(u64, Stretch)>,
+    iterations: Vec<Vec<Phase>>,
+}
+
+impl Sink for Seen {
+    fn wants_iterations(&self) -> bool {
+        true
+    }
+
+    fn stretch_ended(&mut self, account: &Account, now: u64) {
+        self.stretches.push((now - account.head.stretch.began, account.head.stretch));
+    }
+
+    fn iteration_ended(&mut self, account: &Account, _: u64) {
+        let spans = &account.iteration.spans[..account.iteration.len as usize];
+        self.iterations.push(spans.iter().map(|span| span.phase).collect());
+    }
+}
+
+/// Each step is a thread, a time and an edge.
+fn play_threads(flags: u32, script: impl IntoIterator<Item = (u32, u64, Edge)>) -> (Account, Seen) {
+    let (mut account, mut seen) = (Account::zeroed(), Seen::default());
+    for (slot, now, edge) in script {
+        let thread = Thread { slot, rules: Rules { flags, ..Rules::zeroed() }, ..Thread::zeroed() };
+        account.step(&thread, edge, now, &mut seen);
+    }
+    (account, seen)
+}
+
+fn play(script: &[(u64, Edge)]) -> (Account, Seen) {
+    play_threads(0, script.iter().map(|&(now, edge)| (1, now, edge)))
+}
+
+fn lengths(seen: &Seen) -> Vec<u64> {
+    seen.stretches.iter().map(|&(ns, _)| ns).collect()
+}
+
+#[test]
+fn a_zero_timeout_ends_a_stretch_but_is_busy() {
+    let (account, seen) = play(&[(10, BLOCK), (20, EVENT), (50, PEEK), (55, EVENT), (70, BLOCK)]);
+    assert_eq!((account.head.totals.wait_ns, lengths(&seen)), (10, vec![30, 20]));
+}
+
+#[test]
+fn waiting_for_a_cpu_is_poll_wait_and_also_a_stretch() {
+    let (account, seen) =
+        play(&[(10, BLOCK), (11, SLEEP), (20, WAKE), (90, SwitchedIn), (91, EVENT), (95, BLOCK)]);
+    assert_eq!((account.head.totals.wait_ns, lengths(&seen)), (81, vec![75]));
+    assert_eq!(seen.stretches[0].1.off_ns[Off::Preempted as usize], 70);
+}
+
+#[test]
+fn a_stop_in_the_wait_is_poll_wait_and_also_a_stretch() {
+    let broken = WaitLeft { result: -EINTR };
+    let (account, seen) =
+        play(&[(10, BLOCK), (20, broken), (21, SwitchedOut(Off::Stopped)), (90, SwitchedIn), (92, BLOCK)]);
+    assert_eq!((account.head.totals.wait_ns, lengths(&seen)), (79, vec![72]));
+    assert_eq!(seen.stretches[0].1.off_ns[Off::Stopped as usize], 69);
+}
+
+#[test]
+fn a_shared_loop_is_deaf_only_while_no_thread_waits() {
+    let turns = [(1, 10, BLOCK), (1, 20, EVENT), (2, 23, BLOCK), (1, 90, BLOCK), (2, 95, EVENT)];
+    let (account, seen) = play_threads(0, turns);
+    assert_eq!((lengths(&seen), account.head.deaf_for(200)), (vec![3], None));
+}
+
+#[test]
+fn start_up_is_a_stretch_only_where_a_loop_is_expected() {
+    let script = [(1, 10, Started), (1, 90, BLOCK)];
+    assert_eq!(lengths(&play_threads(Rules::EXPECTS_LOOP, script).1), [80]);
+    assert_eq!(lengths(&play_threads(0, script).1), []);
+}
+
+#[test]
+fn iterations_are_cut_at_the_top_of_the_loop_in_both_orders() {
+    use Phase::*;
+    let cut = |flags, phases: &[Phase]| {
+        let script = (1..).zip(phases).map(|(now, &phase)| (1, now, PhaseEntered(phase)));
+        play_threads(flags, script).1.iterations
+    };
+    let old = [Outside, Timers, Idle, Poll, Check, Closing, Timers, Poll, Check, Outside];
+    assert_eq!(cut(Rules::TIMERS_FIRST, &old), [&old[1..6], &old[6..9]]);
+    let new = [Outside, Timers, Idle, Poll, Pending, Check, Timers, Pending, Poll, Check, Timers, Outside];
+    assert_eq!(cut(0, &new), [&new[1..7], &new[7..11]]);
+}
+
+fn verdicts(waits: &[(WaitKind, u32, u64, bool)]) -> Vec<Verdict> {
+    let mut own = OwnWait::zeroed();
+    let judge = |&(kind, fd, sp, can_block)| {
+        own.judge(&Wait { site: Site { kind, fd, sp }, can_block, nfds: 2 }, &Rules::zeroed())
+    };
+    waits.iter().map(judge).collect()
+}
+
+#[test]
+fn a_deeper_wait_is_nested_even_on_the_same_fd() {
+    let (own, script) = ((WaitKind::Epoll, 3, 9000, true), (WaitKind::Epoll, 3, 7000, false));
+    let found = verdicts(&[&[own, own][..], &[script; 20], &[own]].concat());
+    assert_eq!(found, [&[New, Own][..], &[Nested; 20], &[Own]].concat());
+}
+
+#[test]
+fn a_poll_made_once_gives_way_to_the_real_loop() {
+    let (once, real) = ((WaitKind::Poll, 0, 9000, false), (WaitKind::Epoll, 3, 5000, true));
+    assert_eq!(verdicts(&[once, real, real]), [New, New, Own]);
+    let deeper = (WaitKind::Poll, 0, 5000, true);
+    assert_eq!(verdicts(&[&[once][..], &[deeper; 9]].concat())[8..], [New, Own]);
+}
+
+fn any_edge() -> impl Strategy<Value = Edge> {
+    prop_oneof![
+        any::<bool>().prop_map(|can_block| WaitEntered { can_block }),
+        (-5..5i64).prop_map(|result| WaitLeft { result }),
+        prop::sample::select(&Phase::ALL[..]).prop_map(PhaseEntered),
+        prop::sample::select(&Off::ALL[1..]).prop_map(SwitchedOut),
+        Just(WAKE),
+        Just(SwitchedIn),
+        Just(Replaced),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn any_edges_account_for_all_of_the_time(steps in prop::collection::vec((1..3u32, 0..1000u64, any_edge()), 0..80)) {
+        let mut now = 1;
+        let timed = steps.iter().map(|&(slot, gap, edge)| {
+            now += gap;
+            (slot, now, edge)
+        });
+        let (mut account, seen) = play_threads(0, [(1, 1, BLOCK)].into_iter().chain(timed));
+        account.head.settle(now, Phase::Unknown);
+        let totals = account.head.totals;
+        prop_assert_eq!(totals.wait_ns + totals.phase_ns.iter().sum::<u64>(), now - 1);
+        prop_assert!(lengths(&seen).iter().sum::<u64>() < now);
+        for (ns, stretch) in seen.stretches {
+            prop_assert!(stretch.off_ns.iter().sum::<u64>() <= ns);
+        }
+    }
+
+    #[test]
+    fn a_duration_lies_within_its_bucket(ns in any::<u64>(), shift in 0..64u32) {
+        let (ns, bucket) = (ns >> shift, index(ns >> shift));
+        prop_assert!(lower_bound(bucket) <= ns && (bucket == BUCKETS - 1 || ns < lower_bound(bucket + 1)));
+    }
+}
