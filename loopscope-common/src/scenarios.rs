@@ -73,8 +73,13 @@ fn waiting_for_a_cpu_is_poll_wait_and_also_a_stretch() {
 #[test]
 fn a_stop_in_the_wait_is_poll_wait_and_also_a_stretch() {
     let broken = WaitLeft { result: -EINTR };
-    let (account, seen) =
-        play(&[(10, BLOCK), (20, broken), (21, SwitchedOut(Off::Stopped)), (90, SwitchedIn), (92, BLOCK)]);
+    let (account, seen) = play(&[
+        (10, BLOCK),
+        (20, broken),
+        (21, SwitchedOut(Off::Stopped)),
+        (90, SwitchedIn),
+        (92, BLOCK),
+    ]);
     assert_eq!((account.head.totals.wait_ns, lengths(&seen)), (79, vec![72]));
     assert_eq!(seen.stretches[0].1.off_ns[Off::Stopped as usize], 69);
 }
@@ -102,7 +107,9 @@ fn iterations_are_cut_at_the_top_of_the_loop_in_both_orders() {
     };
     let old = [Outside, Timers, Idle, Poll, Check, Closing, Timers, Poll, Check, Outside];
     assert_eq!(cut(Rules::TIMERS_FIRST, &old), [&old[1..6], &old[6..9]]);
-    let new = [Outside, Timers, Idle, Poll, Pending, Check, Timers, Pending, Poll, Check, Timers, Outside];
+    let new = [
+        Outside, Timers, Idle, Poll, Pending, Check, Timers, Pending, Poll, Check, Timers, Outside,
+    ];
     assert_eq!(cut(0, &new), [&new[1..7], &new[7..11]]);
 }
 

@@ -1,6 +1,7 @@
 //! `Record`, the one data type that leaves the tracer. The JSON stream and the recording format
 //! are these types, one to a line. What was not measured is `None`, and absent from the JSON.
 
+mod stall;
 mod terms;
 pub mod writer;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::process::{Pid, Tid};
+pub use stall::*;
 pub use terms::*;
 
 /// The version of the format, in each header.
@@ -185,25 +187,6 @@ pub struct Iteration {
     pub poll_wait_ns: u64,
     /// In the order in which they ran. The wait lies at the start of `poll`, and is not in it.
     pub phases: Option<Vec<PhaseSpan>>,
-}
-
-/// A stretch of at least the threshold. Records of one stall share an `id`; the last one stands.
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Stall {
-    #[serde(flatten)]
-    pub of: LoopRef,
-    pub id: u64,
-    pub duration_ns: u64,
-    /// Also true in the last Record of a stall that outlasted the trace.
-    pub ongoing: bool,
-    pub startup: bool,
-    /// It was under way when the trace began, so `duration_ns` is a lower bound.
-    pub began_before_trace: bool,
-    /// How many events the wait before it returned.
-    pub events: Option<u32>,
-    /// The phase with the largest share.
-    pub phase: Option<Phase>,
 }
 
 #[skip_serializing_none]

@@ -53,3 +53,16 @@ terms! {
     /// Which probes were attached.
     Level { Full, Light, Auto, }
 }
+
+terms! {
+    /// What a stalled thread was doing.
+    Cause { Cpu, Gc, Io, ChildProcess, Lock, Sleep, PageFault, Preempted, Throttled, Stopped, }
+}
+
+terms! {
+    Queue { NextTick, Microtask, }
+}
+
+terms! {
+    Language { Javascript, Native, }
+}

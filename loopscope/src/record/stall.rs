@@ -1,0 +1,97 @@
+//! Stalls, and the stacks that explain them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{Cause, Language, LoopRef, Phase, Queue};
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Frame {
+    pub function: Option<String>,
+    pub file: Option<String>,
+    /// From 1, as is `column`.
+    pub line: Option<u32>,
+    pub column: Option<u32>,
+    /// The binary that holds a native frame.
+    pub module: Option<String>,
+    /// Its address in that binary.
+    pub address: Option<u64>,
+    #[serde(default)]
+    pub language: Language,
+    /// The installed package that the file belongs to.
+    pub package: Option<String>,
+    /// It was inlined into the next frame.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inlined: bool,
+}
+
+/// A stack, innermost frame first, and the time that its samples stand for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct WeightedStack {
+    pub weight_ns: u64,
+    pub samples: u32,
+    pub stack: Vec<Frame>,
+}
+
+/// A system call and what it was about.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Detail {
+    pub syscall: Option<String>,
+    pub fd: Option<i32>,
+    /// What the fd is: `file`, `pipe`, `tcp`, `udp`, `unix`, `tty`, `eventfd` and so on.
+    pub fd_type: Option<String>,
+    pub path: Option<String>,
+    /// A socket's own address, its peer's, and its state.
+    pub local: Option<String>,
+    pub peer: Option<String>,
+    pub state: Option<String>,
+    /// The name of the child process that was waited for.
+    pub child: Option<String>,
+}
+
+/// A stretch of at least the threshold. Records of one stall share an `id`; the last one stands.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stall {
+    #[serde(flatten)]
+    pub of: LoopRef,
+    pub id: u64,
+    pub duration_ns: u64,
+    /// Also true in the last Record of a stall that outlasted the trace.
+    pub ongoing: bool,
+    pub startup: bool,
+    /// It was under way when the trace began, so `duration_ns` is a lower bound.
+    pub began_before_trace: bool,
+    /// It is made of many short callbacks: the loop is overloaded, and no line is guilty.
+    pub saturated: bool,
+    /// How many events the wait before it returned.
+    pub events: Option<u32>,
+    /// The phase with the longest unbroken span.
+    pub phase: Option<Phase>,
+    /// The largest of `causes_ns`.
+    pub cause: Option<Cause>,
+    /// Adds up to `duration_ns`.
+    pub causes_ns: BTreeMap<Cause, u64>,
+    /// Causes whose shares were split by samples rather than timed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub estimated: Vec<Cause>,
+    pub queue: Option<Queue>,
+    /// What the thread slept in for longest.
+    pub detail: Option<Detail>,
+    /// The socket that was read last before the slow callback.
+    pub trigger: Option<Detail>,
+    /// How late it made the earliest timer that fell due.
+    pub timer_delay_ns: Option<u64>,
+    /// How many stacks were taken.
+    pub samples: u32,
+    /// The heaviest stack.
+    pub stack: Option<Vec<Frame>>,
+    /// All of them, heaviest first. Records of a stall that goes on may leave them out.
+    pub stacks: Option<Vec<WeightedStack>>,
+    pub culprit: Option<Frame>,
+}
