@@ -70,7 +70,7 @@ impl Digest {
     }
 
     fn write_table(&self, out: &mut Vec<u8>) -> io::Result<()> {
-        let head = ["LOOP", "TRACED", "BUSY", "LAG P50", "P99", "MAX", "ITERATIONS", "STALLS"];
+        let head = ["LOOP", "TRACED", "UTIL", "LAG P50", "P99", "MAX", "ITERATIONS", "STALLS"];
         let mut rows = vec![head.map(String::from)];
         rows.extend(self.summaries.values().map(|Summary { of, figures, stalls, .. }| {
             [
@@ -183,7 +183,7 @@ mod tests {
         let expected = "\
 loopscope summary: Stalled 2 times in 1.0 s: longest 200 ms in timers
 
-LOOP     TRACED  BUSY  LAG P50     P99     MAX  ITERATIONS  STALLS
+LOOP     TRACED  UTIL  LAG P50     P99     MAX  ITERATIONS  STALLS
 main 42   1.0 s   40%    20 µs  1.3 ms  4.0 ms         840       2
 
 Wall time

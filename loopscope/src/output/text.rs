@@ -83,7 +83,7 @@ impl Text {
 }
 
 fn interval(figures: &Figures) -> String {
-    let mut words = vec![format!("{:>5} busy", wording::percent(figures.utilization))];
+    let mut words = vec![format!("util {:>4}", wording::percent(figures.utilization))];
     words.extend(figures.lag_ns.map(|lag| {
         format!("lag p99 {:>6} max {:>6}", wording::duration(lag.p99), wording::duration(lag.max))
     }));
@@ -131,7 +131,7 @@ mod tests {
             "process 42  node \\x1b[2Japp.js (node 20.1.0), layers: kernel, uprobes\n\
              process 42  limit: No stacks are taken.\n\
              main 42  loop running, epoll, libuv 1.46.0 (closing counts as check)\n\
-             main 42    12% busy  lag p99 1.3 ms max 4.0 ms   840 iter/s  timers 9%, poll 3%  \
+             main 42  util  12%  lag p99 1.3 ms max 4.0 ms   840 iter/s  timers 9%, poll 3%  \
              [7 events lost]\n\
              main 42  STALL 200 ms in timers\n\
              process 42 was killed by SIGKILL\n"

@@ -14,7 +14,7 @@ use crate::output::wording;
 
 /// Title and width. On a narrow screen the last ones go first.
 const COLUMNS: [(&str, u16); 6] =
-    [("STATE", 8), ("BUSY", 5), ("LAG P99", 7), ("MAX", 7), ("ITER/S", 6), ("STALLS", 6)];
+    [("STATE", 8), ("UTIL", 5), ("LAG P99", 7), ("MAX", 7), ("ITER/S", 6), ("STALLS", 6)];
 const MARK: &str = "> ";
 const WIDEST_LABEL: usize = 30;
 
@@ -49,7 +49,7 @@ pub fn draw(
         let history = format!(" {}", sparkline(it, history_width.into()));
         row(it.label(), cells(state, it, theme), Line::styled(history, theme.work()))
     });
-    let history_title = if history_width >= 12 { " BUSY HISTORY" } else { "" };
+    let history_title = if history_width >= 12 { " UTIL HISTORY" } else { "" };
     let header = row("LOOP".into(), COLUMNS.map(|(title, _)| title.into()), history_title.into());
     let table = Table::new(rows, widths.into_iter().map(Constraint::Length))
         .header(header.style(Style::new().bold()))
