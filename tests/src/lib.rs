@@ -2,8 +2,9 @@
 //! [`Trace`] it, and compare the [`Records`] with what the workload measured about itself.
 //!
 //! The tests need root, and must run one at a time: `cargo xtask test` sees to both.
-//! `LOOPSCOPE_NODE=name` narrows them to one Node build. Every instant is in nanoseconds on
-//! `CLOCK_MONOTONIC`, which the tests and the workloads share.
+//! `LOOPSCOPE_NODE=name` narrows them to one Node build, and `LOOPSCOPE_LEVEL=light` traces at
+//! another level than `full`. Every instant is in nanoseconds on `CLOCK_MONOTONIC`, which the
+//! tests and the workloads share.
 
 mod clock;
 mod namespace;
@@ -18,11 +19,11 @@ mod workload;
 pub use clock::{MS, assert_near, despite_hiccups, now, wait_until};
 pub use namespace::{Namespace, pids_of};
 pub use node::{Node, default_node, for_each_node};
-pub use programs::{compile, loopscope, program, under, workload_path};
+pub use programs::{compile, loopscope, npm_modules, program, under, workload_path};
 pub use records::{Fields, Records};
 pub use running::{Ended, Running, run};
 pub use rustix::process::Signal;
 pub use serde_json::Value;
 pub use terminal::Terminal;
-pub use trace::Trace;
+pub use trace::{Trace, level};
 pub use workload::Workload;

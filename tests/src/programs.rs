@@ -40,6 +40,12 @@ pub fn program(name: &str) -> Command {
     Command::new(fetched()["programs"][name].as_str().unwrap_or(name))
 }
 
+/// The `node_modules` of the fetched npm packages.
+pub fn npm_modules() -> &'static Path {
+    let path = fetched()["programs"]["npm_modules"].as_str();
+    Path::new(path.expect("the npm packages are missing; run `cargo xtask fetch`"))
+}
+
 /// `inner` as the last arguments of `launcher`, such as `unshare` or `loopscope run --`.
 pub fn under(mut launcher: Command, inner: &Command) -> Command {
     launcher.arg(inner.get_program()).args(inner.get_args());

@@ -1,5 +1,6 @@
 //! A running `loopscope` that writes Records to its stdout.
 
+use std::env;
 use std::process::Command;
 use std::time::Instant;
 
@@ -8,6 +9,11 @@ use serde_json::Value;
 use crate::clock::PATIENCE;
 use crate::{Fields, MS, Records, Running, Signal, Workload, loopscope, now, run, under};
 
+/// The `--level` of a trace that chooses none: `LOOPSCOPE_LEVEL`, or else `full`.
+pub fn level() -> String {
+    env::var("LOOPSCOPE_LEVEL").ok().filter(|level| !level.is_empty()).unwrap_or("full".into())
+}
+
 pub struct Trace {
     pub process: Running,
     /// What has been read so far.
@@ -15,10 +21,10 @@ pub struct Trace {
 }
 
 impl Trace {
-    /// `attach --json`, with `--level full` and `--interval 100ms` unless `args` choose otherwise.
+    /// `attach --json`, at [`level`] and with `--interval 100ms` unless `args` choose otherwise.
     pub fn command(args: &[&str]) -> Command {
         let mut command = loopscope(&["attach", "--json"]);
-        for default in [["--level", "full"], ["--interval", "100ms"]] {
+        for default in [["--level", &level()], ["--interval", "100ms"]] {
             if !args.contains(&default[0]) {
                 command.args(default);
             }
@@ -54,6 +60,9 @@ impl Trace {
         let folder = tempfile::tempdir().unwrap();
         let recording = folder.path().join("recording.jsonl");
         let mut tool = loopscope(&["run"]);
+        if !args.contains(&"--level") {
+            tool.args(["--level", &level()]);
+        }
         tool.args(args).arg("--record").arg(&recording).arg("--");
         let ended = run(under(tool, command));
         let mut records = Records::read(recording);

@@ -1,6 +1,5 @@
 //! `cargo xtask lint`: runs each language's linter, at a pinned version, on the whole checkout.
 
-use std::env;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -10,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::cache::Entry;
 use crate::command::{self, Run};
-use crate::fetch::{apt, conda, node};
+use crate::fetch::{apt, conda, node, npm};
 use crate::{ebpf, workspace};
 
 const CPPCHECK: &str = "2.20.1";
@@ -132,25 +131,7 @@ fn native_linter(name: &str, version: &str) -> Result<PathBuf> {
 
 fn eslint(files: &[&Path]) -> Result<()> {
     let node = node::at_least(20)?;
-    let prefix = Entry::named(&ESLINT.join("_").replace(['@', '/'], "-"))?.or_fetch(|prefix| {
-        // npm is a script, which runs on the first `node` that it finds.
-        let path = env::var_os("PATH").unwrap_or_default();
-        let path = node.parent().map(Path::to_owned).into_iter().chain(env::split_paths(&path));
-        Command::new("npm")
-            .args([
-                "install",
-                "--ignore-scripts",
-                "--no-audit",
-                "--no-fund",
-                "--loglevel=error",
-                "--prefix",
-            ])
-            .arg(prefix)
-            .args(ESLINT)
-            .env("PATH", env::join_paths(path)?)
-            .run()
-    })?;
-    let modules = prefix.join("node_modules");
+    let modules = npm::install(&node, &ESLINT)?;
     in_root(node)
         .arg(modules.join("eslint/bin/eslint.js"))
         .args(["--config", "xtask/lint/eslint.config.cjs", "--max-warnings=0"])

@@ -9,7 +9,8 @@ use crate::command::{self, Run};
 use crate::{fetch, workspace};
 
 /// What the tests keep of the user's environment under sudo.
-const KEPT_VARIABLES: [&str; 3] = ["CI", "PATH", "RUST_BACKTRACE"];
+const KEPT_VARIABLES: [&str; 5] =
+    ["CI", "LOOPSCOPE_LEVEL", "LOOPSCOPE_NODE", "PATH", "RUST_BACKTRACE"];
 
 /// Runs the tests whose names contain `filter`, of the test `target` or of all.
 pub fn run(filter: Option<&str>, target: Option<&str>) -> Result<()> {

@@ -3,6 +3,7 @@
 pub mod apt;
 pub mod conda;
 pub mod node;
+pub mod npm;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -26,6 +27,10 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("util-linux", &["nsenter", "setpriv", "taskset", "unshare"]),
     ("wrk", &["wrk"]),
 ];
+
+/// The npm packages that the tests run. Each works on the oldest Node build.
+const NPM_PACKAGES: &[&str] =
+    &["bcryptjs@3.0.3", "esbuild@0.28.2", "express@4.21.2", "pino@9.9.0", "typescript@5.9.3"];
 
 /// The content of `target/test-programs.json`.
 #[derive(Default, Serialize)]
@@ -51,15 +56,15 @@ pub fn test_programs() -> Result<TestPrograms> {
             }
         }
     }
+    found.programs.insert("npm_modules", npm::install(&node::at_least(18)?, NPM_PACKAGES)?);
 
     fs::create_dir_all(workspace::target())?;
     fs::write(workspace::target().join("test-programs.json"), serde_json::to_vec_pretty(&found)?)?;
 
     let in_ci = env::var("CI").is_ok_and(|value| value == "true");
-    if in_ci || found.node.is_empty() {
+    if in_ci {
         found.report_left_out();
     }
-    ensure!(!found.node.is_empty(), "the tests need Node: install it, or micromamba to fetch it");
     ensure!(!in_ci || found.left_out.is_empty(), "CI=true requires every Node build");
     Ok(found)
 }
