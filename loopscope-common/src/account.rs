@@ -117,6 +117,24 @@ pub struct Stretch {
     pub phase_ns: u64,
     pub off_since: u64,
     pub off_ns: [u64; Off::ALL.len()],
+    pub callbacks: Callbacks,
+}
+
+/// The I/O callbacks of a stretch, told apart by their receives: each begins by reading another fd,
+/// from no deeper in the stack than the one before. Times leave out what the thread was kept waiting.
+#[derive(Clone, Copy, Debug, Zeroable)]
+#[repr(C)]
+pub struct Callbacks {
+    pub count: u32,
+    /// The fd of the current one, and of the longest before it. Each is one more than the fd.
+    pub fd: u32,
+    pub longest_fd: u32,
+    /// One more than the fd of a send that failed with `EAGAIN`, if nothing has moved since.
+    pub full_fd: u32,
+    pub sp: u64,
+    /// When the current one began, from the start of the stretch.
+    pub began_ns: u64,
+    pub longest_ns: u64,
 }
 
 impl Stretch {
@@ -134,6 +152,25 @@ impl Stretch {
     pub fn restart(&mut self, began: u64) {
         *self = Self::zeroed();
         self.began = began;
+    }
+
+    /// The time for which the thread wanted to run and was not let.
+    #[inline(always)]
+    pub fn kept_waiting_ns(&self) -> u64 {
+        let [_, preempted, throttled, stopped, ..] = self.off_ns;
+        preempted.wrapping_add(throttled).wrapping_add(stopped)
+    }
+
+    /// Closes the current callback, `age_ns` into the stretch.
+    #[inline(always)]
+    pub fn end_callback(&mut self, age_ns: u64) {
+        let ran_ns = age_ns.saturating_sub(self.kept_waiting_ns());
+        let callbacks = &mut self.callbacks;
+        let ns = ran_ns.saturating_sub(callbacks.began_ns);
+        if ns > callbacks.longest_ns {
+            (callbacks.longest_ns, callbacks.longest_fd) = (ns, callbacks.fd);
+        }
+        callbacks.began_ns = ran_ns;
     }
 
     /// Books the time off CPU up to `now`, and goes on in `next`.
@@ -196,6 +233,8 @@ pub struct Head {
     /// Whether phase probes have been heard from, so that waits no longer count as iterations.
     pub has_phases: u32,
     pub site: Site,
+    /// The address of its `uv_loop_t`, if it has one.
+    pub uv_loop: u64,
     pub created: u64,
     /// Time is booked up to here.
     pub booked: u64,

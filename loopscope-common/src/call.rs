@@ -25,6 +25,10 @@ pub enum Family {
     Child,
     /// Calls that sleep only for pages, or for the lock on the address space.
     Memory,
+    /// Other I/O, by what it names: an fd, a path, or a path after a directory fd.
+    OnFd,
+    OnPath,
+    OnPathAt,
     /// The kernel resumes a `poll` or a sleep under this name after a stop.
     Restart,
 }

@@ -9,6 +9,9 @@ use crate::{barrier, cell};
 
 /// A stop that comes this soon after an interrupted wait is what interrupted it.
 const STOP_WINDOW_NS: u64 = 1_000_000;
+/// A dispatcher reads a socket from a little deeper than it accepts one or drains an eventfd. A read
+/// by the code of a callback is deeper still.
+const RECEIVE_SLACK: u64 = 1536;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Edge {
@@ -23,6 +26,12 @@ pub enum Edge {
         result: i64,
     },
     PhaseEntered(Phase),
+    /// The call that the thread is in received data.
+    Received,
+    /// It sent data, or else found no room for any.
+    Sent {
+        found_room: bool,
+    },
     Woken(Off),
     SwitchedOut(Off),
     SwitchedIn,
@@ -50,11 +59,17 @@ impl Account {
             Edge::WaitEntered { can_block } => self.enter_wait(thread, can_block, now, sink),
             Edge::WaitLeft { result } => self.leave_wait(thread, result, now, sink),
             Edge::PhaseEntered(phase) => self.enter_phase(thread, phase, now, sink),
+            Edge::Received if is_holder => self.receive(thread, now),
+            Edge::Sent { found_room } if is_holder => {
+                self.head.stretch.callbacks.full_fd =
+                    if found_room { 0 } else { thread.call.fd.wrapping_add(1) };
+            }
             Edge::Woken(off) if is_holder => self.wake(off, now),
             Edge::SwitchedOut(off) if is_holder => self.switch_out(thread, off, now, sink),
             Edge::SwitchedIn if is_holder => self.switch_in(thread, now, sink),
-            Edge::Woken(_) | Edge::SwitchedOut(_) | Edge::SwitchedIn => {}
             Edge::Ended => self.end(thread, now, sink),
+            // The loop is with another thread.
+            _ => {}
         }
         self.set_sequence((self.sequence | 1).wrapping_add(1));
     }
@@ -232,6 +247,20 @@ impl Account {
         {
             *span = Span { phase, ..Span::zeroed() };
             iteration.len = iteration.len.wrapping_add(1);
+        }
+    }
+
+    #[inline(always)]
+    fn receive(&mut self, thread: &Thread, now: u64) {
+        let (stretch, fd) = (&mut self.head.stretch, thread.call.fd.wrapping_add(1));
+        stretch.callbacks.full_fd = 0;
+        if fd != stretch.callbacks.fd
+            && thread.call.sp.saturating_add(RECEIVE_SLACK) >= stretch.callbacks.sp
+        {
+            stretch.end_callback(now.saturating_sub(stretch.began));
+            let callbacks = &mut stretch.callbacks;
+            (callbacks.fd, callbacks.sp) = (fd, callbacks.sp.max(thread.call.sp));
+            callbacks.count = callbacks.count.wrapping_add(1);
         }
     }
 

@@ -64,6 +64,12 @@ calls! {
     Lock: semop 65 fcntl 72 flock 73 futex 202 semtimedop 220 futex_waitv 449;
     Child: clone 56 fork 57 vfork 58 wait4 61 waitid 247 clone3 435;
     Memory: mmap 9 mprotect 10 munmap 11 brk 12 mremap 25 madvise 28;
+    OnFd: fstat 5 ioctl 16 pread64 17 pwrite64 18 connect 42 fsync 74 fdatasync 75 ftruncate 77
+        getdents64 217 fallocate 285 preadv 295 pwritev 296 copy_file_range 326;
+    OnPath: open 2 stat 4 lstat 6 access 21 execve 59 truncate 76 rename 82 mkdir 83 rmdir 84
+        unlink 87 readlink 89 statfs 137;
+    OnPathAt: openat 257 mkdirat 258 newfstatat 262 unlinkat 263 renameat 264 readlinkat 267
+        faccessat 269 renameat2 316 statx 332 openat2 437 faccessat2 439;
     Restart: restart_syscall 219;
 }
 
@@ -74,6 +80,11 @@ impl Registers {
     #[inline(always)]
     pub fn first_argument(&self) -> u64 {
         self.di
+    }
+
+    #[inline(always)]
+    pub fn second_argument(&self) -> u64 {
+        self.si
     }
 
     /// The wait that these registers ask for, if it is one: `select` and `poll` on no fds are

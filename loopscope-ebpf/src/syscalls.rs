@@ -28,7 +28,10 @@ fn sys_exit(ctx: RawTracePointContext) -> u32 {
 #[inline(always)]
 fn enter(saved: u64, number: i64) -> Option<()> {
     let family = family(number);
-    if !matches!(family, Family::Wait | Family::Restart | Family::Receive | Family::Close) {
+    if !matches!(
+        family,
+        Family::Wait | Family::Restart | Family::Receive | Family::Send | Family::Close
+    ) {
         return None;
     }
     let thread = maps::current()?;
@@ -58,7 +61,11 @@ fn exit(result: i64) -> Option<()> {
             let io = &mut thread.io;
             io.receives = io.receives.wrapping_add(1);
             io.futile_receives = io.futile_receives.wrapping_add((result == -EAGAIN).into());
+            if result > 0 {
+                step(thread, Edge::Received);
+            }
         }
+        Family::Send => step(thread, Edge::Sent { found_room: result != -EAGAIN }),
         _ => {}
     }
     Some(())

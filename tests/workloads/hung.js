@@ -19,4 +19,5 @@ function waitForChild() {
 
 const place = process.argv[2];
 if (place === 'top-level') hang();
-else setTimeout({ callback: hang, execSync: waitForChild }[place], 20);
+// Only after a first poll: a timer that fires before it is still part of start-up.
+else setImmediate(() => setTimeout({ callback: hang, execSync: waitForChild }[place], 20));

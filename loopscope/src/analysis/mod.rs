@@ -1,5 +1,8 @@
 //! From what the probes gathered to the bodies of Records. Nothing here does I/O or reads a clock.
 
+mod blame;
+mod causes;
+pub mod evidence;
 mod lag;
 pub mod ledger;
 pub mod stall;

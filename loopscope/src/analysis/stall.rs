@@ -1,26 +1,218 @@
 //! A long stretch, and what was seen of it, as a stall.
 
-use loopscope_common::account::{Phase, Stretch};
+use std::collections::BTreeMap;
 
-use crate::record::{LoopRef, Stall};
+use loopscope_common::account::{Off, Phase, Stretch};
 
-/// What the agent has gathered about one stretch while it lasted.
-#[derive(Default)]
-pub struct Evidence {
-    /// The phase that its stacks showed.
-    pub phase: Option<Phase>,
-}
+use super::evidence::{Evidence, heaviest, share};
+use super::{blame, causes};
+use crate::record::{Cause, Frame, Stall, WeightedStack};
+
+/// A stall is saturated if it has at least this many callbacks, none of which is a stall itself or
+/// a third of the whole.
+const MANY_CALLBACKS: u32 = 5;
+/// How many stacks a Record holds, if it is a stall's last and if it is not.
+const MOST_STACKS: [usize; 2] = [64, 8];
 
 /// `stretch` is settled up to `duration_ns` after it began.
-pub fn describe(of: LoopRef, stretch: &Stretch, duration_ns: u64, evidence: &Evidence) -> Stall {
-    let probed = Some(stretch.phase).filter(|&phase| phase != Phase::Unknown);
+pub fn describe(
+    stretch: &Stretch,
+    duration_ns: u64,
+    evidence: &Evidence,
+    threshold_ns: u64,
+    is_last: bool,
+) -> Stall {
+    let mut stretch = *stretch;
+    stretch.end_callback(duration_ns);
+    let times = causes::timed(&stretch, duration_ns);
+    let (causes_ns, estimated) = causes::split(&times, evidence);
+    let cause = heaviest(causes_ns.iter().map(|(&cause, &ns)| (cause, ns)));
+    let events = u32::try_from(stretch.result).ok().filter(|_| stretch.has(Stretch::HAS_RESULT));
+    let phase = Some(stretch.phase).filter(|&phase| phase != Phase::Unknown).or(evidence.phase());
+    let saturated = is_saturated(&stretch, duration_ns, events, evidence, threshold_ns);
+    let is_guilty = !saturated
+        && duration_ns.saturating_sub(stretch.kept_waiting_ns()) * 2 > duration_ns
+        && !matches!(cause, Some(Cause::Preempted | Cause::Throttled | Cause::Stopped));
+
+    let profile = Profile::new(evidence, &times);
+    let stacks = profile.stacks(MOST_STACKS[usize::from(!is_last)]);
+    let details = evidence.details.iter().filter(|((of, _), _)| Some(*of) == cause);
+    let trigger =
+        stretch.callbacks.longest_fd.checked_sub(1).and_then(|fd| evidence.reads.get(&fd));
+    let ended = stretch.began + duration_ns;
     Stall {
-        of,
         duration_ns,
         startup: stretch.has(Stretch::STARTUP),
         began_before_trace: stretch.has(Stretch::BEFORE_TRACE),
-        events: u32::try_from(stretch.result).ok().filter(|_| stretch.has(Stretch::HAS_RESULT)),
-        phase: probed.or(evidence.phase).map(Into::into),
+        saturated,
+        events,
+        phase: phase.map(Into::into),
+        cause,
+        causes_ns,
+        estimated,
+        queue: profile.queue().filter(|_| !saturated),
+        detail: heaviest(details.map(|((_, detail), &weight)| (detail, weight))).cloned().flatten(),
+        trigger: (trigger.cloned())
+            .filter(|read| matches!(read.fd_type.as_deref(), Some("tcp" | "udp" | "unix")))
+            .filter(|_| is_guilty && matches!(phase, None | Some(Phase::Poll))),
+        timer_delay_ns: evidence
+            .timer_due
+            .filter(|&due| due < ended)
+            .map(|due| ended - due.max(stretch.began)),
+        samples: evidence.samples,
+        stack: stacks
+            .iter()
+            .find(|weighted| !weighted.stack.is_empty())
+            .map(|weighted| weighted.stack.clone()),
+        stacks: (!stacks.is_empty()).then_some(stacks),
+        culprit: is_guilty.then(|| profile.culprit()).flatten(),
         ..Stall::default()
+    }
+}
+
+/// Callbacks are told apart by their receives, or else by their stacks.
+fn is_saturated(
+    stretch: &Stretch,
+    duration_ns: u64,
+    events: Option<u32>,
+    evidence: &Evidence,
+    threshold_ns: u64,
+) -> bool {
+    let short_ns = threshold_ns.min(duration_ns.saturating_sub(stretch.kept_waiting_ns()) / 3);
+    let are_many_and_short =
+        |count: u32, longest_ns: u64| count >= MANY_CALLBACKS && longest_ns < short_ns;
+    let (reads, runs) = (&stretch.callbacks, &evidence.runs);
+    !stretch.has(Stretch::STARTUP)
+        && (are_many_and_short(reads.count.min(events.unwrap_or(0)), reads.longest_ns)
+            || are_many_and_short(runs.count, runs.longest + runs.unknown / 2))
+}
+
+/// The samples, scaled so that those of each way of being on or off the CPU add up to its time.
+pub struct Profile<'a> {
+    evidence: &'a Evidence,
+    weights_ns: Vec<u64>,
+}
+
+impl<'a> Profile<'a> {
+    pub fn new(evidence: &'a Evidence, times: &[u64; Off::ALL.len()]) -> Self {
+        let wholes = evidence.causes.each_ref().map(|votes| votes.values().sum());
+        let scale = |(kind, &(weight, _)): (&super::evidence::Kind, _)| {
+            share(times[kind.off], weight, wholes[kind.off])
+        };
+        Self { evidence, weights_ns: evidence.stacks.iter().map(scale).collect() }
+    }
+
+    fn frames(&self, indices: &[usize]) -> Vec<&'a Frame> {
+        indices.iter().filter_map(|&index| self.evidence.frames.get(index)).collect()
+    }
+
+    /// Heaviest first. What does not fit comes last, as one empty stack.
+    pub fn stacks(&self, most: usize) -> Vec<WeightedStack> {
+        let mut merged = BTreeMap::<Vec<&Frame>, (u64, u32)>::new();
+        for ((kind, &(_, count)), ns) in self.evidence.stacks.iter().zip(&self.weights_ns) {
+            let (total_ns, samples) = merged.entry(self.frames(&kind.frames)).or_default();
+            (*total_ns, *samples) = (*total_ns + ns, *samples + count);
+        }
+        let mut merged: Vec<_> = merged.into_iter().collect();
+        merged.sort_by_key(|(frames, (ns, _))| (frames.is_empty(), std::cmp::Reverse(*ns)));
+        if merged.len() > most {
+            let rest = merged
+                .drain(most - 1..)
+                .fold((0, 0), |sum, (_, (ns, count))| (sum.0 + ns, sum.1 + count));
+            merged.push((Vec::new(), rest));
+        }
+        let weighted = |(frames, (weight_ns, samples)): (Vec<&Frame>, _)| WeightedStack {
+            weight_ns,
+            samples,
+            stack: frames.into_iter().cloned().collect(),
+        };
+        merged.into_iter().map(weighted).collect()
+    }
+
+    pub fn culprit(&self) -> Option<Frame> {
+        let whole: Vec<_> = (self.evidence.stacks.keys().zip(&self.weights_ns))
+            .filter(|(kind, _)| !kind.is_partial && !kind.frames.is_empty())
+            .map(|(kind, &ns)| (self.frames(&kind.frames), ns))
+            .collect();
+        blame::culprit(&whole)
+    }
+
+    fn queue(&self) -> Option<crate::record::Queue> {
+        let mut queues = BTreeMap::<_, u64>::new();
+        for (kind, ns) in self.evidence.stacks.keys().zip(&self.weights_ns) {
+            *queues.entry(kind.queue).or_default() += ns;
+        }
+        heaviest(queues).flatten()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::super::evidence::Observation;
+    use super::*;
+    use crate::record::Language;
+    use crate::stack::reader::Stack;
+
+    const MS: u64 = 1_000_000;
+
+    fn sample(off: Off, in_gc: bool, callback: u64) -> Observation {
+        let frame = Frame {
+            file: Some("app.js".into()),
+            language: Language::Javascript,
+            ..Frame::default()
+        };
+        let stack =
+            Stack { frames: vec![frame], in_gc, callback: Some(callback), ..Stack::default() };
+        Observation { stack, weight: 5 * MS, ..Observation::of(off) }
+    }
+
+    fn stall(
+        ms: u64,
+        off_ms: &[(Off, u64)],
+        samples: impl IntoIterator<Item = Observation>,
+    ) -> Stall {
+        let (mut stretch, mut evidence) = (Stretch::zeroed(), Evidence::default());
+        off_ms.iter().for_each(|&(off, ms)| stretch.off_ns[off as usize] = ms * MS);
+        samples.into_iter().for_each(|sample| evidence.add(sample));
+        describe(&stretch, ms * MS, &evidence, 50 * MS, true)
+    }
+
+    #[test]
+    fn a_collection_that_waits_for_its_helpers_is_gc() {
+        let found = stall(100, &[(Off::Lock, 60)], (0..4).map(|n| sample(Off::No, n > 0, 0)));
+        assert_eq!(found.causes_ns, [(Cause::Cpu, 10 * MS), (Cause::Gc, 90 * MS)].into());
+        assert_eq!(found.estimated, [Cause::Cpu, Cause::Gc]);
+    }
+
+    #[test]
+    fn code_that_was_kept_from_running_is_not_blamed() {
+        let found = stall(100, &[(Off::Throttled, 80)], [sample(Off::No, false, 0)]);
+        assert_eq!((found.cause, found.culprit), (Some(Cause::Throttled), None));
+    }
+
+    #[test]
+    fn many_short_callbacks_are_saturated_unless_one_is_slow() {
+        let short = stall(300, &[], (0..60).map(|n| sample(Off::No, false, n)));
+        assert_eq!((short.saturated, short.culprit), (true, None));
+        let one_slow = stall(300, &[], (0..60).map(|n| sample(Off::No, false, n.min(40))));
+        assert!(!one_slow.saturated && one_slow.culprit.is_some());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #[test]
+        fn causes_add_up_to_the_duration(
+            ms in 1..500u64,
+            off_ms in prop::collection::vec((prop::sample::select(&Off::ALL[1..]), 0..200u64), 0..5),
+            samples in prop::collection::vec((prop::sample::select(&Off::ALL[..]), any::<bool>()), 0..30),
+        ) {
+            let found = stall(ms, &off_ms, samples.into_iter().map(|(off, in_gc)| sample(off, in_gc, 0)));
+            prop_assert_eq!(found.causes_ns.values().sum::<u64>(), ms * MS);
+            prop_assert!(found.stacks.iter().flatten().map(|stack| stack.weight_ns).sum::<u64>() <= ms * MS);
+        }
     }
 }

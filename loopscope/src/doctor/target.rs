@@ -7,8 +7,9 @@ use super::Check;
 use crate::process::container::container_id;
 use crate::process::describe::describe;
 use crate::process::status::Status;
-use crate::process::{ElfCache, Handle, Modules, Pid};
+use crate::process::{ElfCache, Handle, LiveMemory, Modules, Pid};
 use crate::runtime::libuv::{Layout, PointKind};
+use crate::runtime::profile;
 use crate::runtime::recognise::recognise;
 
 pub fn checks(handle: &Handle) -> Vec<Check> {
@@ -16,7 +17,10 @@ pub fn checks(handle: &Handle) -> Vec<Check> {
     let mut checks = vec![Check::ok("process", format!("{pid}, {}", describe(pid)))];
     match Modules::read(pid, &mut ElfCache::default()) {
         Ok(modules) => {
-            checks.push(Check::ok("runtime", recognise(&modules).to_string()));
+            let version =
+                LiveMemory::open(pid).ok().and_then(|memory| profile(&modules, &memory).version);
+            let runtime = format!("{} {}", recognise(&modules), version.unwrap_or_default());
+            checks.push(Check::ok("runtime", runtime.trim_end().to_owned()));
             checks.push(Check::ok("namespaces", namespaces(pid)));
             checks.extend(libuv(&modules));
         }

@@ -11,7 +11,7 @@ use loopscope_common::wire::Offsets;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 const PATH: &str = "/sys/kernel/btf/vmlinux";
-const STRUCTS: [&str; 12] = [
+const STRUCTS: [&str; 11] = [
     "task_struct",
     "pid",
     "upid",
@@ -23,7 +23,6 @@ const STRUCTS: [&str; 12] = [
     "file",
     "socket",
     "sock_common",
-    "restart_block",
 ];
 
 /// The offsets that only the agent uses, beside those of the probes.
@@ -41,6 +40,20 @@ pub struct Layout {
     pub namespace_ids: u32,
     pub node_shift: u32,
     pub node_slots: u32,
+    /// From a task to its table of open files.
+    pub task_files: [u32; 2],
+    pub table_len: u32,
+    pub table_files: u32,
+    /// From a file to its `struct socket`, and from that to its `struct sock`.
+    pub file_socket: u32,
+    pub socket_sock: u32,
+    pub socket_type: u32,
+    pub sock_family: u32,
+    pub sock_state: u32,
+    /// Each is the socket's own, then its peer's.
+    pub sock_ports: [u32; 2],
+    pub sock_v4: [u32; 2],
+    pub sock_v6: [u32; 2],
 }
 
 impl Layout {
@@ -77,6 +90,20 @@ impl Layout {
             namespace_ids: needed("pid_namespace.idr.idr_rt.xa_head")?,
             node_shift: needed("xa_node.shift")?,
             node_slots: needed("xa_node.slots")?,
+            task_files: [needed("task_struct.files")?, needed("files_struct.fdt")?],
+            table_len: needed("fdtable.max_fds")?,
+            table_files: needed("fdtable.fd")?,
+            file_socket: needed("file.private_data")?,
+            socket_sock: needed("socket.sk")?,
+            socket_type: needed("socket.type")?,
+            sock_family: needed("sock_common.skc_family")?,
+            sock_state: needed("sock_common.skc_state")?,
+            sock_ports: [needed("sock_common.skc_num")?, needed("sock_common.skc_dport")?],
+            sock_v4: [needed("sock_common.skc_rcv_saddr")?, needed("sock_common.skc_daddr")?],
+            sock_v6: [
+                optional("sock_common.skc_v6_rcv_saddr"),
+                optional("sock_common.skc_v6_daddr"),
+            ],
         })
     }
 }

@@ -6,6 +6,7 @@ pub mod host;
 mod kernel;
 mod rings;
 pub mod slots;
+mod socket;
 mod uprobes;
 
 use std::sync::mpsc::Sender;

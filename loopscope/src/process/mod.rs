@@ -14,6 +14,7 @@ mod libraries;
 mod mappings;
 mod memory;
 mod modules;
+pub mod offspring;
 mod ports;
 pub mod status;
 

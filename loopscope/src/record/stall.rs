@@ -26,6 +26,9 @@ pub struct Frame {
     /// It was inlined into the next frame.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub inlined: bool,
+    /// The line and column at which the function's parameters open.
+    #[serde(skip)]
+    pub defined_at: Option<(u32, u32)>,
 }
 
 /// A stack, innermost frame first, and the time that its samples stand for.

@@ -3,6 +3,7 @@
 pub mod capture;
 mod frame_rule;
 pub mod native;
+pub mod package;
 pub mod reader;
 
 /// The registers that stack readers need, at the instant of a sample.

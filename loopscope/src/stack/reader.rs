@@ -13,6 +13,8 @@ pub struct Stack {
     pub frames: Vec<Frame>,
     /// The machine's frames, unnamed and all of them.
     pub native: Vec<NativeFrame>,
+    /// Its innermost frames are missing, so it cannot name a culprit.
+    pub is_partial: bool,
     /// The garbage collector is running, or is waited for.
     pub in_gc: bool,
     /// The runtime is running a child process to its end.

@@ -183,6 +183,7 @@ fn first_state(target: &Target, thread: &mut Thread, task: &Task, now: u64) -> O
     let head = &mut account.head;
     (head.holder, head.created, head.booked) = (thread.slot, now, now);
     (head.site, head.standing) = (thread.own.site, thread.own.standing);
+    head.uv_loop = node_loop.map_or(0, |found| found.address);
     head.has_phases = (node_loop.is_some() && target.has_phases()).into();
     if is_waiting && head.has_phases != 0 {
         head.phase = Phase::Poll;

@@ -2,7 +2,9 @@
 //! the user has seen enough.
 
 mod adopt;
+mod detail;
 mod journal;
+mod sampling;
 mod stalls;
 mod target;
 mod tracer;

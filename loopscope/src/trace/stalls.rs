@@ -1,171 +1,167 @@
-//! Follows stretches that are getting long: takes their stacks, and reports them as stalls while
-//! they last and when they end.
+//! Follows stretches that are getting long, and reports them as stalls while they last and when
+//! they end.
 
-use loopscope_common::account::{Head, Off, Phase, Stretch};
+use loopscope_common::account::{Head, Stretch};
 use loopscope_common::thread::Thread;
 use loopscope_common::wire::{Sample, StallEnded, sample_gap};
 
-use super::journal::Journal;
-use super::target::Target;
+use super::detail;
+use super::sampling::{Unread, holder};
 use super::tracer::Tracer;
 use super::watch::{Watch, phase_hint};
-use crate::analysis::stall::{Evidence, describe};
-use crate::probe::Probes;
+use crate::analysis::evidence::Evidence;
+use crate::analysis::stall::describe;
 use crate::probe::slots::field;
-use crate::process::Tid;
 use crate::record::Body;
-use crate::stack::capture::Capture;
-use crate::stack::native::Unwinder;
+use crate::runtime::libuv::next_timer_ns;
 
 /// A stall is reported this often at first, and less often as it goes on.
 const REPORT_GAP_NS: std::ops::Range<u64> = 250_000_000..1_000_000_000;
 /// How long to wait for the message that ends a stretch before taking it as lost.
 const GRACE_NS: u64 = 100_000_000;
+/// The heap moves on, so samples are not left unread for long, whatever the threshold.
+const MOST_UNREAD: usize = 12;
 
+#[derive(Default)]
 pub struct OpenStretch {
-    began: u64,
     /// Given when it is first reported.
     id: Option<u64>,
+    unread: Vec<Unread>,
     evidence: Evidence,
     /// The stretch as it was last seen, and when.
     seen: Option<(Stretch, u64)>,
     report_due: u64,
-    sample_due: u64,
+    sampled_at: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Report {
+    SoFar,
+    /// It goes on, and the trace does not.
+    CutShort,
+    Ended,
 }
 
 impl Watch {
     fn stretch(&mut self, began: u64) -> &mut OpenStretch {
-        let index = self.open.iter().position(|open| open.began == began).unwrap_or_else(|| {
-            let evidence = Evidence::default();
-            self.open.push(OpenStretch {
-                began,
-                id: None,
-                evidence,
-                seen: None,
-                report_due: 0,
-                sample_due: 0,
-            });
-            self.open.len() - 1
-        });
-        &mut self.open[index]
-    }
-
-    fn report(&mut self, stretch: &Stretch, until: u64, ongoing: bool, journal: &mut Journal) {
-        let Some(of) = self.of() else { return };
-        self.ledger.stalls += u64::from(self.stretch(stretch.began).id.is_none());
-        let open = self.stretch(stretch.began);
-        let mut stall = describe(of, stretch, until.saturating_sub(stretch.began), &open.evidence);
-        stall.id = *open.id.get_or_insert_with(|| journal.next_stall());
-        stall.ongoing = ongoing;
-        open.report_due =
-            until + (stall.duration_ns / 4).clamp(REPORT_GAP_NS.start, REPORT_GAP_NS.end);
-        journal.write(stretch.began, Body::Stall(Box::new(stall)));
-    }
-
-    /// Forgets stretches that are over. One that was reported and whose end was lost is closed
-    /// with what was last seen of it.
-    fn close_stale(&mut self, current: u64, now: u64, journal: &mut Journal) {
-        let is_stale = |open: &OpenStretch| {
-            open.began != current && now > open.seen.map_or(open.began, |(_, at)| at) + GRACE_NS
-        };
-        let unended = self.open.iter().filter(|open| is_stale(open) && open.id.is_some());
-        for (stretch, at) in unended.filter_map(|open| open.seen).collect::<Vec<_>>() {
-            self.report(&stretch, at, false, journal);
-        }
-        self.open.retain(|open| !is_stale(open));
+        self.open.entry(began).or_default()
     }
 }
 
 impl Tracer {
-    /// A stack that the clock took of a running thread.
     pub fn take_sample(&mut self, sample: &Sample) {
-        let Some(watch) = self.watches.get_mut(&sample.head.account) else { return };
-        let Some(target) = self.targets.get_mut(&watch.pid).filter(|_| watch.shown.is_some())
-        else {
-            return;
-        };
-        let open = watch.stretch(sample.head.stretch);
-        let capture = Capture::from_sample(sample);
-        study(&self.probes, target, &mut self.unwinder, sample.head.thread, &capture, open);
+        if let Some(watch) =
+            self.watches.get_mut(&sample.head.account).filter(|watch| watch.shown.is_some())
+        {
+            watch.stretch(sample.head.stretch).unread.push(Unread::running(sample));
+        }
     }
 
     pub fn stall_ended(&mut self, event: &StallEnded) {
-        let Some(watch) = self.watches.get_mut(&event.account) else { return };
-        watch.report(&event.stretch, event.ended, false, &mut self.journal);
-        watch.open.retain(|open| open.began != event.stretch.began);
+        self.report(event.account, &event.stretch, event.ended, Report::Ended);
+        if let Some(watch) = self.watches.get_mut(&event.account) {
+            watch.open.remove(&event.stretch.began);
+        }
     }
 
     /// Looks at a loop's current stretch. `head` was read after `now`.
-    pub fn scan(&mut self, mut head: Head, now: u64, is_last: bool) {
-        let Some(watch) = self.watches.get_mut(&head.slot).filter(|watch| watch.shown.is_some())
-        else {
-            return;
-        };
-        watch.close_stale(head.stretch.began, now, &mut self.journal);
-        let Some(age) = head.deaf_for(now).filter(|&age| age >= self.sample_after_ns) else {
-            return;
-        };
-        let watch_pid = watch.pid;
+    pub fn scan(&mut self, mut head: Head, now: u64, is_last: bool) -> Option<()> {
+        self.close_stale(&head, now);
+        let age = head.deaf_for(now).filter(|&age| age >= self.sample_after_ns)?;
+        let watch = self.watches.get_mut(&head.slot).filter(|watch| watch.shown.is_some())?;
+        let target = self.targets.get(&watch.pid)?;
         let open = watch.stretch(head.stretch.began);
-        if head.stretch.off.is_voluntary()
-            && now >= open.sample_due
-            && let Some(target) = self.targets.get_mut(&watch_pid)
-            && let Some(capture) = capture_asleep(&self.probes, target, &head)
-        {
-            open.sample_due = now + sample_gap(age);
-            study(&self.probes, target, &mut self.unwinder, head.holder, &capture, open);
+        let since_sample = now.saturating_sub(open.sampled_at.max(head.stretch.began));
+        if since_sample >= sample_gap(age) {
+            open.sampled_at = now;
+            if head.stretch.off.is_voluntary() {
+                open.unread.extend(Unread::asleep(&self.probes, target, &head, age, since_sample));
+            }
+            if let Some(fd) = head.stretch.callbacks.fd.checked_sub(1) {
+                open.evidence
+                    .note_read(fd, || detail::of_fd(&self.probes, holder(&self.probes, &head), fd));
+            }
+            let timer =
+                target.image.as_ref().and_then(|image| next_timer_ns(&image.memory, head.uv_loop));
+            open.evidence.note_timer(timer);
         }
         head.settle(now, phase_hint(&self.probes, &head));
         open.seen = Some((head.stretch, now));
-        if age >= self.settings.threshold.as_nanos() as u64 && (now >= open.report_due || is_last) {
-            watch.report(&head.stretch, now, true, &mut self.journal);
+        let is_stall = age >= self.settings.threshold.as_nanos() as u64;
+        let is_due = is_stall && (now >= open.report_due || is_last);
+        // Until a probe is passed, only a stack can tell the phase of a loop that was busy at attach.
+        let needs_phase = head.stretch.has(Stretch::BEFORE_TRACE) && target.has_phases();
+        if is_stall || needs_phase || open.unread.len() >= MOST_UNREAD {
+            let phase = self.read_samples(head.slot, &head.stretch)?.evidence.phase();
+            if let Some(phase) = phase.filter(|_| needs_phase) {
+                self.probes.threads.slots.set(head.holder, field!(Thread, rules.phase), phase);
+            }
         }
+        if is_due {
+            self.report(
+                head.slot,
+                &head.stretch,
+                now,
+                if is_last { Report::CutShort } else { Report::SoFar },
+            );
+        }
+        Some(())
     }
-}
 
-/// The stack of a thread that is asleep in a stretch, if it stays asleep while that is copied.
-fn capture_asleep(probes: &Probes, target: &Target, head: &Head) -> Option<Capture> {
-    let tid = Tid(probes.threads.slots.get(head.holder, field!(Thread, tid)));
-    let task = probes.task(tid).filter(|task| task.off != Off::No)?;
-    let capture = Capture::from_memory(task.registers, &target.image.as_ref()?.memory)?;
-    let began = probes
-        .accounts
-        .slots
-        .get(head.slot, field!(loopscope_common::account::Account, head.stretch.began));
-    (task.slept_until(&probes.task(tid)?) && began == head.stretch.began).then_some(capture)
-}
-
-fn study(
-    probes: &Probes,
-    target: &mut Target,
-    unwinder: &mut Unwinder,
-    thread: u32,
-    capture: &Capture,
-    open: &mut OpenStretch,
-) -> Option<()> {
-    let (image, libuv) = (target.image.as_ref()?, target.libuv.as_ref()?);
-    let frames = unwinder.unwind(&image.modules, capture.registers(), &capture.over(&image.memory));
-    // The outermost `uv_run` is the loop's own.
-    let phase = frames.iter().rev().find_map(|frame| {
-        let (module, address) = image.modules.at(frame.pc)?;
-        std::sync::Arc::ptr_eq(&module.elf, &libuv.elf)
-            .then(|| libuv.layout.phase_of_return(address))?
-    });
-    let account = probes.threads.slots.get(thread, field!(Thread, account));
-    let stretch = probes
-        .accounts
-        .slots
-        .get(account, field!(loopscope_common::account::Account, head.stretch));
-    let is_startup = stretch.began == open.began && stretch.has(Stretch::STARTUP);
-    // Before its first poll a loop can only have run timers. Any other `uv_run` is a nested one.
-    let phase = match phase.map(Phase::from) {
-        Some(phase) if !is_startup || phase == Phase::Timers => phase,
-        _ if is_startup => Phase::Outside,
-        _ => return None,
-    };
-    open.evidence.phase = Some(phase);
-    if stretch.began == open.began && stretch.has(Stretch::BEFORE_TRACE) && target.has_phases() {
-        probes.threads.slots.set(thread, field!(Thread, rules.phase), phase);
+    fn read_samples(&mut self, slot: u32, stretch: &Stretch) -> Option<&mut OpenStretch> {
+        let watch = self.watches.get_mut(&slot)?;
+        let target = self.targets.get_mut(&watch.pid)?;
+        let open = watch.stretch(stretch.began);
+        if let Some(image) =
+            target.image.as_mut().filter(|_| open.evidence.samples == 0 && !open.unread.is_empty())
+        {
+            image.modules.refresh(&mut self.binaries);
+        }
+        for sample in open.unread.drain(..) {
+            sample.read(target, stretch, &mut open.evidence);
+        }
+        Some(open)
     }
-    Some(())
+
+    fn report(&mut self, slot: u32, stretch: &Stretch, until: u64, kind: Report) -> Option<()> {
+        let of = self.watches.get(&slot)?.of()?;
+        self.read_samples(slot, stretch)?;
+        let (watch, target) = (self.watches.get_mut(&slot)?, self.targets.get_mut(&of.pid)?);
+        let is_new = watch.stretch(stretch.began).id.is_none();
+        watch.ledger.stalls += u64::from(is_new);
+        let open = watch.stretch(stretch.began);
+        target.place(open.evidence.new_frames());
+        let threshold_ns = self.settings.threshold.as_nanos() as u64;
+        let duration_ns = until.saturating_sub(stretch.began);
+        let mut stall =
+            describe(stretch, duration_ns, &open.evidence, threshold_ns, kind != Report::SoFar);
+        (stall.of, stall.ongoing) = (of, kind != Report::Ended);
+        stall.id = *open.id.get_or_insert_with(|| self.journal.next_stall());
+        open.report_due = until + (duration_ns / 4).clamp(REPORT_GAP_NS.start, REPORT_GAP_NS.end);
+        if target.announced.is_some() {
+            target.announce(&mut self.journal, until);
+        }
+        self.journal.write(stretch.began, Body::Stall(Box::new(stall)));
+        Some(())
+    }
+
+    /// Forgets stretches that are over. One that was reported and whose end was lost is closed
+    /// with what was last seen of it.
+    fn close_stale(&mut self, head: &Head, now: u64) -> Option<()> {
+        let open = self.watches.get(&head.slot)?.open.iter();
+        let stale: Vec<_> = open
+            .filter(|&(&began, open)| {
+                began != head.stretch.began
+                    && now > open.seen.map_or(began, |(_, at)| at) + GRACE_NS
+            })
+            .map(|(&began, open)| (began, open.id.and(open.seen)))
+            .collect();
+        for (began, reported) in stale {
+            if let Some((stretch, at)) = reported {
+                self.report(head.slot, &stretch, at, Report::Ended);
+            }
+            self.watches.get_mut(&head.slot)?.open.remove(&began);
+        }
+        Some(())
+    }
 }

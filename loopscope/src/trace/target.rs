@@ -14,6 +14,8 @@ use crate::process::{Elf, ElfCache, Handle, LiveMemory, Modules, Pid, Tid};
 use crate::record::{self, Runtime};
 use crate::runtime::libuv::{self, PointKind};
 use crate::runtime::{self, Profile};
+use crate::stack::package::package_of;
+use crate::stack::reader::Reader;
 
 /// A new program is looked at again and again, ever less often, while its libraries are mapped.
 const FIRST_PAUSE_NS: u64 = 1_000_000;
@@ -24,6 +26,25 @@ pub struct Image {
     pub modules: Modules,
     pub memory: LiveMemory,
     pub profile: Profile,
+    pub reader: Reader,
+}
+
+impl Image {
+    fn open(pid: Pid, cache: &mut ElfCache) -> std::io::Result<Self> {
+        Ok(Self::of(Modules::read(pid, cache)?, LiveMemory::open(pid)?))
+    }
+
+    fn of(modules: Modules, memory: LiveMemory) -> Self {
+        let (profile, reader) =
+            (runtime::profile(&modules, &memory), Reader::new(&modules, &memory));
+        Self { modules, memory, profile, reader }
+    }
+
+    /// A runtime shows itself bit by bit, as its libraries are mapped and set up.
+    fn refreshed(mut self, cache: &mut ElfCache) -> Self {
+        self.modules.refresh(cache);
+        if self.profile.version.is_some() { self } else { Self::of(self.modules, self.memory) }
+    }
 }
 
 pub struct Libuv {
@@ -81,7 +102,10 @@ impl Target {
 
     /// Asks for another look, unless there has just been one.
     pub fn look_again(&mut self, now: u64) {
-        if now > self.looked_at + SETTLED_NS || self.next_look.is_some() {
+        if now > self.looked_at + SETTLED_NS
+            || self.next_look.is_some()
+            || self.ruled_since.is_none() && self.runtime() == Runtime::Node
+        {
             self.next_look = Some(now);
         }
     }
@@ -96,38 +120,30 @@ impl Target {
         self.next_look = (age < SETTLED_NS).then(|| now + FIRST_PAUSE_NS.max(age / 4));
         self.looked_at = now;
         let Some(handle) = &self.handle else { return };
-        let opened = Modules::read(self.pid, cache)
-            .and_then(|modules| Ok((modules, LiveMemory::open(self.pid)?)));
         let name = describe(self.pid);
-        // While the pidfd shows it alive, the pid has been this process's all along.
-        if !handle.is_alive() {
-            return;
-        }
-        if self.image.is_none() {
-            self.name = name;
-        }
-        let (modules, memory) = match opened {
-            Ok(opened) => opened,
-            Err(error) => {
-                return self.limit(format!(
-                    "No phases or stacks: its memory cannot be read ({error}); that needs CAP_SYS_PTRACE."
-                ));
-            }
+        let image = match self.image.take() {
+            Some(image) => Ok(image.refreshed(cache)),
+            None => Image::open(self.pid, cache).inspect(|_| self.name = name),
         };
-        let profile = runtime::profile(&modules, &memory);
-        let has_libuv = modules.find_symbol("uv_run").map(|(module, _)| module.elf.clone());
-        if let Some(elf) = &has_libuv {
-            self.probe_libuv(probes, elf);
+        // While the pidfd shows it alive, the pid has been this process's all along.
+        let is_alive = handle.is_alive();
+        match image {
+            Ok(image) if is_alive || self.announced.is_some() => self.image = Some(image),
+            Err(error) if is_alive => self.limit(format!(
+                "No phases or stacks: its memory cannot be read ({error}); that needs CAP_SYS_PTRACE."
+            )),
+            _ => {}
         }
-        let is_complete =
-            profile.runtime == Runtime::Node && has_libuv.is_some() && profile.version.is_some();
-        if is_complete {
-            self.next_look = None;
+        let Some(image) = self.image.as_ref().filter(|_| is_alive) else { return };
+        let is_known = image.profile.runtime == Runtime::Node && image.profile.version.is_some();
+        match image.modules.find_symbol("uv_run").map(|(module, _)| module.elf.clone()) {
+            Some(elf) => {
+                self.probe_libuv(probes, &elf);
+                self.next_look = self.next_look.filter(|_| !is_known);
+            }
+            None if self.next_look.is_none() => self.libuv = None,
+            None => {}
         }
-        if self.next_look.is_none() && has_libuv.is_none() {
-            self.libuv = None;
-        }
-        self.image = Some(Image { modules, memory, profile });
     }
 
     pub fn probe_libuv(&mut self, probes: &mut Probes, elf: &Arc<Elf>) {
@@ -140,6 +156,13 @@ impl Target {
                 probes.attach_uprobes(self.pid, elf, &points).map_err(|error| format!("{error:#}"));
             Libuv { elf: elf.clone(), layout, uprobes }
         });
+    }
+
+    /// Says whose code each frame is.
+    pub fn place(&mut self, frames: &mut [record::Frame]) {
+        for frame in frames {
+            frame.package = frame.file.as_deref().and_then(package_of);
+        }
     }
 
     pub fn limit(&mut self, sentence: String) {
@@ -164,6 +187,7 @@ impl Target {
     /// What the probes should know of each of its threads.
     pub fn rules(&self) -> Rules {
         let mut rules = self.image.as_ref().map_or(Rules::zeroed(), |image| image.profile.rules);
+        rules.v8_shared = self.image.as_ref().map_or(0, |image| image.reader.v8_shared());
         if !self.has_phases() {
             // It is the uprobes that name a loop.
             rules.flags &= !Rules::NAMED_LOOPS_ONLY;
@@ -213,6 +237,10 @@ impl Target {
                     )
                 }));
             }
+        }
+        if let Some(image) = &self.image {
+            layers.push("stacks".into());
+            limits.extend(image.reader.limits());
         }
         record::Process {
             pid: self.pid,

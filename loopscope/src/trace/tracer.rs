@@ -17,7 +17,6 @@ use crate::probe::slots::field;
 use crate::probe::{Event, Probes};
 use crate::process::{ElfCache, Handle, Pid, Tid};
 use crate::record::{Body, Exit};
-use crate::stack::native::Unwinder;
 
 /// The agent's note of a thread's slot.
 struct Member {
@@ -35,7 +34,6 @@ pub struct Tracer {
     pub journal: Journal,
     pub settings: Settings,
     pub binaries: ElfCache,
-    pub unwinder: Unwinder,
     pub targets: BTreeMap<Pid, Target>,
     /// By the slot of their account.
     pub watches: BTreeMap<u32, Watch>,
@@ -54,7 +52,6 @@ impl Tracer {
             sample_after_ns: SAMPLE_AFTER.min(settings.threshold / 2).as_nanos() as u64,
             settings,
             binaries: ElfCache::default(),
-            unwinder: Unwinder::new(),
             targets: BTreeMap::new(),
             watches: BTreeMap::new(),
             members: BTreeMap::new(),

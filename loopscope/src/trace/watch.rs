@@ -1,5 +1,7 @@
 //! The agent's side of one account: whether it is a loop worth showing, and its Records.
 
+use std::collections::BTreeMap;
+
 use loopscope_common::account::{Account, Head, Phase, State, Stretch};
 use loopscope_common::call::WaitKind;
 use loopscope_common::own_wait::Standing;
@@ -27,7 +29,8 @@ pub struct Watch {
     pub ledger: Ledger,
     /// The calls of all the threads that have served it.
     pub io: Io,
-    pub open: Vec<OpenStretch>,
+    /// The stretches that are being followed, by when they began.
+    pub open: BTreeMap<u64, OpenStretch>,
     /// No thread serves it any more.
     pub is_orphan: bool,
     pub has_waited: bool,
@@ -46,7 +49,7 @@ impl Watch {
             shown: None,
             ledger: Ledger::default(),
             io: Io::default(),
-            open: Vec::new(),
+            open: BTreeMap::new(),
             is_orphan: false,
             has_waited: false,
             is_nodes: None,

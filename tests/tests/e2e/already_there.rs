@@ -39,8 +39,7 @@ fn a_process_hung_in_a_callback_is_one_ongoing_stall() {
     for_each_node(|node| {
         let stall = lasting_stall(node, "callback");
         assert_eq!(stall["startup"], false, "{stall}");
-        let phase = stall["phase"].as_str();
-        assert!(matches!(phase, Some("timers" | "unknown") | None), "a wrong phase: {stall}");
+        assert_eq!(stall["phase"], "timers", "{stall}");
     });
 }
 

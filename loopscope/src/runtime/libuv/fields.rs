@@ -11,5 +11,7 @@ pub const PREPARE_HANDLES: u64 = 0x180;
 pub const CHECK_HANDLES: u64 = 0x190;
 pub const IDLE_HANDLES: u64 = 0x1a0;
 /// `async_io_watcher.events`: 0 until the first poll hands the watcher to the kernel.
-pub const ASYNC_EVENTS: u64 = 0x1ec;
+pub const ASYNC_EVENTS: u64 = 0x1f4;
 pub const TIMER_HEAP: u64 = 0x208;
+/// In `uv_timer_t`, from its node in the heap to its due time.
+pub const TIMER_DUE: u64 = 24;

@@ -39,6 +39,12 @@ pub fn find_loop(memory: &dyn Memory, range: Range<u64>) -> Option<UvLoop> {
     })
 }
 
+/// When the loop's next timer is due, on the monotonic clock.
+pub fn next_timer_ns(memory: &dyn Memory, uv_loop: u64) -> Option<u64> {
+    let earliest = memory.word(uv_loop.checked_add(fields::TIMER_HEAP)?)?;
+    memory.word(earliest.checked_add(fields::TIMER_DUE)?)?.checked_mul(1_000_000)
+}
+
 fn measured_loop(memory: &dyn Memory, address: u64) -> Option<UvLoop> {
     let handle_type = memory.u32(address.checked_add(fields::WQ_ASYNC_TYPE)?)?;
     let flags = memory.u32(memory.word(address + fields::INTERNAL_FIELDS)?)?;

@@ -7,4 +7,4 @@ mod phases;
 mod x86_64;
 
 pub use layout::{Layout, Point, PointKind};
-pub use loops::{UvLoop, find_loop};
+pub use loops::{UvLoop, find_loop, next_timer_ns};

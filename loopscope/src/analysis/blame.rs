@@ -1,0 +1,143 @@
+//! Picks the culprit of a set of weighted stacks.
+
+use std::collections::BTreeMap;
+
+use super::evidence::heaviest;
+use crate::record::{Frame, Language};
+use crate::stack::package::is_runtime;
+
+/// Libraries that every program calls into, and that are never the place to look.
+const SYSTEM_LIBRARIES: [&str; 8] =
+    ["libc.", "libc-", "libm.", "libpthread", "libstdc++", "libgcc", "ld-", "[vdso]"];
+const SYSTEM_FUNCTIONS: [&str; 4] = ["std::", "core::", "<std::", "<core::"];
+
+fn is_script(frame: &Frame) -> bool {
+    frame.language != Language::Native && frame.file.is_some()
+}
+
+fn is_users(frame: &Frame) -> bool {
+    is_script(frame) && frame.package.is_none() && !frame.file.as_deref().is_some_and(is_runtime)
+}
+
+fn is_packages(frame: &Frame) -> bool {
+    is_script(frame) && frame.package.is_some()
+}
+
+fn is_programs(frame: &Frame) -> bool {
+    let starts = |text: &Option<String>, prefixes: &[&str]| {
+        text.as_deref().is_none_or(|text| prefixes.iter().any(|prefix| text.starts_with(prefix)))
+    };
+    !starts(&frame.function, &SYSTEM_FUNCTIONS)
+        && (frame.module.is_none() || !starts(&frame.module, &SYSTEM_LIBRARIES))
+}
+
+/// The user's own code if most of the time had some on the stack; failing that a package, the
+/// runtime's scripts. Native code is blamed only where there is no script at all.
+pub fn culprit(stacks: &[(Vec<&Frame>, u64)]) -> Option<Frame> {
+    let whole: u64 = stacks.iter().map(|(_, weight)| weight).sum();
+    let has_script = stacks.iter().flat_map(|(frames, _)| frames).any(|frame| is_script(frame));
+    let suspects: &[fn(&Frame) -> bool] =
+        if has_script { &[is_users, is_packages, is_script] } else { &[is_programs] };
+    suspects.iter().find_map(|is_suspect| {
+        let narrowed: Vec<(Vec<_>, u64)> = (stacks.iter())
+            .map(|(frames, weight)| {
+                (
+                    frames.iter().copied().filter(|frame| is_suspect(frame)).collect::<Vec<_>>(),
+                    *weight,
+                )
+            })
+            .filter(|(frames, _)| !frames.is_empty())
+            .collect();
+        let covered: u64 = narrowed.iter().map(|(_, weight)| weight).sum();
+        (covered * 2 >= whole).then(|| innermost(&narrowed, covered))?
+    })
+}
+
+/// The innermost function that most of the time ran under, at its heaviest line. If there is none,
+/// the function that was innermost for longest.
+fn innermost(stacks: &[(Vec<&Frame>, u64)], whole: u64) -> Option<Frame> {
+    #[derive(Default)]
+    struct Tally<'a> {
+        under: u64,
+        on_top: u64,
+        depth: u128,
+        lines: BTreeMap<&'a Frame, u64>,
+    }
+    let mut functions = BTreeMap::<_, Tally>::new();
+    for (frames, weight) in stacks {
+        let mut seen = Vec::new();
+        for (depth, &frame) in frames.iter().enumerate() {
+            let function = (&frame.function, &frame.file, frame.defined_at);
+            if !seen.contains(&function) {
+                seen.push(function);
+                let tally = functions.entry(function).or_default();
+                tally.under += weight;
+                tally.on_top += if depth == 0 { *weight } else { 0 };
+                tally.depth += depth as u128 * u128::from(*weight);
+                // A place is worth more than none.
+                *tally.lines.entry(frame).or_default() +=
+                    if frame.line.is_some() { *weight } else { 1 };
+            }
+        }
+    }
+    let majority = functions.values().filter(|tally| tally.under * 2 > whole);
+    let found = majority.min_by_key(|tally| tally.depth * 1000 / u128::from(tally.under));
+    let found = found.or_else(|| functions.values().max_by_key(|tally| tally.on_top))?;
+    heaviest(found.lines.iter().map(|(&frame, &weight)| (frame, weight))).cloned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Stacks are written innermost first, as `function@file`.
+    fn blamed(stacks: &[(&str, u64)]) -> Option<String> {
+        let frame = |text: &str| {
+            let (function, file) = text.split_once('@').unwrap();
+            let is_native = file.contains(".so") || file == "redis";
+            Frame {
+                function: Some(function.into()),
+                file: (!is_native).then(|| file.into()),
+                module: is_native.then(|| file.into()),
+                language: if is_native { Language::Native } else { Language::Javascript },
+                package: file.strip_prefix("node_modules/").map(Into::into),
+                ..Frame::default()
+            }
+        };
+        let owned: Vec<(Vec<_>, u64)> = stacks
+            .iter()
+            .map(|(stack, weight)| (stack.split(' ').map(frame).collect(), *weight))
+            .collect();
+        let borrowed: Vec<_> =
+            owned.iter().map(|(frames, weight)| (frames.iter().collect(), *weight)).collect();
+        culprit(&borrowed)?.function
+    }
+
+    #[test]
+    fn the_users_code_comes_before_a_package_and_a_package_before_the_runtime() {
+        let through = "read@libc.so.6 readSync@node:fs hash@node_modules/bcryptjs";
+        assert_eq!(
+            blamed(&[(&format!("{through} login@app.js main@app.js"), 1)]).unwrap(),
+            "login"
+        );
+        assert_eq!(blamed(&[(through, 9), ("login@app.js", 1)]).unwrap(), "hash");
+        assert_eq!(
+            blamed(&[("nanosleep@libc.so.6 debugCommand@redis main@redis", 1)]).unwrap(),
+            "debugCommand"
+        );
+    }
+
+    #[test]
+    fn time_spread_over_helpers_is_their_callers() {
+        let spread = [
+            ("a@app.js render@app.js", 4),
+            ("b@app.js render@app.js", 3),
+            ("c@app.js render@app.js", 3),
+        ];
+        assert_eq!(blamed(&spread).unwrap(), "render");
+        assert_eq!(
+            blamed(&[("a@app.js render@app.js", 6), ("b@app.js render@app.js", 4)]).unwrap(),
+            "a"
+        );
+    }
+}

@@ -1,0 +1,48 @@
+//! Splits a stall among its causes. The scheduler's probes time each way of being on or off the
+//! CPU, and the samples taken in each say what it was for.
+
+use std::collections::BTreeMap;
+
+use loopscope_common::account::{Off, Stretch};
+
+use super::evidence::{Evidence, heaviest, share};
+use crate::record::Cause;
+
+/// The time in each of `Off::ALL`, adding up to `duration_ns`.
+pub fn timed(stretch: &Stretch, duration_ns: u64) -> [u64; Off::ALL.len()] {
+    let mut left = duration_ns;
+    let mut times = stretch.off_ns.map(|ns| {
+        let ns = ns.min(left);
+        left -= ns;
+        ns
+    });
+    times[Off::No as usize] += left;
+    times
+}
+
+/// The shares, and those of them that rest on a count of samples.
+pub fn split(
+    times: &[u64; Off::ALL.len()],
+    evidence: &Evidence,
+) -> (BTreeMap<Cause, u64>, Vec<Cause>) {
+    let (mut shares, mut estimated) = (BTreeMap::new(), Vec::new());
+    let running =
+        heaviest(evidence.causes[Off::No as usize].iter().map(|(&cause, &weight)| (cause, weight)));
+    for ((off, &ns), votes) in Off::ALL.into_iter().zip(times).zip(&evidence.causes) {
+        let whole: u64 = votes.values().sum();
+        let winner = heaviest(votes.iter().map(|(&cause, &weight)| (cause, weight)));
+        // A collection waits for its helpers in naps that are too short to be sampled.
+        let is_napping = winner.is_none() && off == Off::Lock && running == Some(Cause::Gc);
+        let winner = winner.unwrap_or(if is_napping { Cause::Gc } else { off.into() });
+        let mut left = ns;
+        for (&cause, &weight) in votes.iter().filter(|&(&cause, _)| cause != winner) {
+            *shares.entry(cause).or_default() += share(ns, weight, whole);
+            left -= share(ns, weight, whole);
+            estimated.extend([cause, winner]);
+        }
+        *shares.entry(winner).or_default() += left;
+        estimated.extend((winner == Cause::Gc).then_some(winner));
+    }
+    shares.retain(|_, ns| *ns > 0);
+    (shares.clone(), shares.into_keys().filter(|cause| estimated.contains(cause)).collect())
+}

@@ -1,0 +1,197 @@
+//! What the samples of one stretch showed, gathered in bounded memory.
+
+use std::collections::{BTreeMap, HashMap};
+
+use loopscope_common::account::{Off, Phase};
+
+use crate::record::{Cause, Detail, Frame, Queue};
+use crate::stack::reader::Stack;
+
+const MOST_FRAMES: usize = 4096;
+const MOST_STACKS: usize = 1024;
+const MOST_DETAILS: usize = 64;
+
+/// One sample.
+pub struct Observation {
+    pub off: Off,
+    /// The time that it stands for, compared with others of the same `off`.
+    pub weight: u64,
+    pub stack: Stack,
+    pub phase: Option<Phase>,
+    pub detail: Option<Detail>,
+    /// The thread sleeps after a send that found no room.
+    pub is_retrying: bool,
+    /// It has started a child in this stretch.
+    pub has_new_child: bool,
+}
+
+impl Observation {
+    pub fn of(off: Off) -> Self {
+        Self {
+            off,
+            weight: 1,
+            stack: Stack::default(),
+            phase: None,
+            detail: None,
+            is_retrying: false,
+            has_new_child: false,
+        }
+    }
+
+    fn cause(&self) -> Cause {
+        match self.off {
+            Off::No | Off::Lock if self.stack.in_gc => Cause::Gc,
+            Off::Lock | Off::Sleep if self.is_retrying => Cause::Io,
+            Off::Io | Off::Wait if self.stack.in_spawn || self.has_new_child => Cause::ChildProcess,
+            off => off.into(),
+        }
+    }
+}
+
+impl From<Off> for Cause {
+    fn from(off: Off) -> Self {
+        match off {
+            Off::No => Self::Cpu,
+            Off::Preempted => Self::Preempted,
+            Off::Throttled => Self::Throttled,
+            Off::Stopped => Self::Stopped,
+            Off::PageFault => Self::PageFault,
+            Off::Io | Off::Wait => Self::Io,
+            Off::Lock => Self::Lock,
+            Off::Sleep => Self::Sleep,
+            Off::Child => Self::ChildProcess,
+        }
+    }
+}
+
+/// Samples that are alike.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Kind {
+    /// As an index into `Off::ALL`.
+    pub off: usize,
+    pub queue: Option<Queue>,
+    /// Its innermost frames are missing, so it cannot name a culprit.
+    pub is_partial: bool,
+    /// Indices into `Evidence::frames`.
+    pub frames: Vec<usize>,
+}
+
+/// Samples in a row that were of one callback.
+#[derive(Clone, Copy, Default)]
+pub struct Runs {
+    pub count: u32,
+    pub longest: u64,
+    /// The weight of the samples that could not tell.
+    pub unknown: u64,
+    current: Option<(u64, u64)>,
+}
+
+#[derive(Default)]
+pub struct Evidence {
+    pub samples: u32,
+    pub frames: Vec<Frame>,
+    /// The weight and the count of each.
+    pub stacks: BTreeMap<Kind, (u64, u32)>,
+    pub causes: [BTreeMap<Cause, u64>; Off::ALL.len()],
+    pub details: BTreeMap<(Cause, Option<Detail>), u64>,
+    pub runs: Runs,
+    /// What the fds were that callbacks began by reading.
+    pub reads: BTreeMap<u32, Detail>,
+    pub timer_due: Option<u64>,
+    phases: [u64; Phase::ALL.len()],
+    index: HashMap<Frame, usize>,
+    placed: usize,
+}
+
+impl Evidence {
+    pub fn add(&mut self, mut observation: Observation) {
+        let (weight, cause, off) =
+            (observation.weight, observation.cause(), observation.off as usize);
+        self.samples += 1;
+        *self.causes[off].entry(cause).or_default() += weight;
+        if let Some(phase) = observation.phase {
+            self.phases[phase as usize] += weight;
+        }
+        if let Some(detail) = observation.detail.as_mut().filter(|_| cause != Cause::ChildProcess) {
+            detail.child = None;
+        }
+        let detail = (cause, observation.detail);
+        if self.details.len() < MOST_DETAILS || self.details.contains_key(&detail) {
+            *self.details.entry(detail).or_default() += weight;
+        }
+        self.runs.add(observation.stack.callback, weight);
+
+        let Stack { frames, queue, is_partial, .. } = observation.stack;
+        let frames: Option<Vec<_>> = frames.into_iter().map(|frame| self.intern(frame)).collect();
+        let mut kind = Kind { off, queue, is_partial, frames: frames.unwrap_or_default() };
+        if self.stacks.len() >= MOST_STACKS && !self.stacks.contains_key(&kind) {
+            kind.frames.clear();
+        }
+        let (total, count) = self.stacks.entry(kind).or_default();
+        (*total, *count) = (*total + weight, *count + 1);
+    }
+
+    /// Places within one native function count as one frame.
+    fn intern(&mut self, frame: Frame) -> Option<usize> {
+        let key =
+            Frame { address: frame.address.filter(|_| frame.function.is_none()), ..frame.clone() };
+        if self.frames.len() >= MOST_FRAMES {
+            return self.index.get(&key).copied();
+        }
+        Some(*self.index.entry(key).or_insert_with(|| {
+            self.frames.push(frame);
+            self.frames.len() - 1
+        }))
+    }
+
+    /// The frames that came since the last call, for source maps and packages to be applied.
+    pub fn new_frames(&mut self) -> &mut [Frame] {
+        let placed = std::mem::replace(&mut self.placed, self.frames.len());
+        &mut self.frames[placed..]
+    }
+
+    pub fn note_read(&mut self, fd: u32, describe: impl FnOnce() -> Detail) {
+        if self.reads.len() < MOST_DETAILS {
+            self.reads.entry(fd).or_insert_with(describe);
+        }
+    }
+
+    pub fn note_timer(&mut self, due: Option<u64>) {
+        self.timer_due = self.timer_due.into_iter().chain(due).min();
+    }
+
+    /// The phase that most of the stacks were in.
+    pub fn phase(&self) -> Option<Phase> {
+        heaviest(Phase::ALL.into_iter().zip(self.phases))
+    }
+}
+
+impl Runs {
+    fn add(&mut self, callback: Option<u64>, weight: u64) {
+        let Some(callback) = callback else { return self.unknown += weight };
+        // The first sample of a run shows only that the callback was there at that instant.
+        let length = match self.current {
+            Some((current, length)) if current == callback => length + weight,
+            _ => {
+                self.count += 1;
+                0
+            }
+        };
+        self.current = Some((callback, length));
+        self.longest = self.longest.max(length);
+    }
+}
+
+/// The item with the most weight, if any has some.
+pub fn heaviest<T>(weighted: impl IntoIterator<Item = (T, u64)>) -> Option<T> {
+    weighted
+        .into_iter()
+        .filter(|&(_, weight)| weight > 0)
+        .max_by_key(|&(_, weight)| weight)
+        .map(|(item, _)| item)
+}
+
+/// The share of `total` that `part` has in `whole`.
+pub fn share(total: u64, part: u64, whole: u64) -> u64 {
+    (u128::from(total) * u128::from(part) / u128::from(whole.max(1))) as u64
+}

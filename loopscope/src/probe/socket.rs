@@ -1,0 +1,61 @@
+//! What a target's socket is connected to, read from the kernel's own struct. procfs would list
+//! every socket of the namespace to find one, and a copy of the fd would change its cgroup.
+
+use std::net::{IpAddr, SocketAddr};
+
+use super::Probes;
+use crate::process::Tid;
+use crate::record::Detail;
+
+const TCP_STATES: [&str; 11] = [
+    "established",
+    "syn_sent",
+    "syn_recv",
+    "fin_wait1",
+    "fin_wait2",
+    "time_wait",
+    "close",
+    "close_wait",
+    "last_ack",
+    "listen",
+    "closing",
+];
+
+impl Probes {
+    /// `fd` is known to be a socket.
+    pub fn socket(&self, tid: Tid, fd: u32) -> Option<Detail> {
+        let layout = &self.layout;
+        let follow = |base, offset| self.peek::<u64>(base, offset);
+        let table = layout.task_files.into_iter().try_fold(self.task_address(tid)?, follow)?;
+        self.peek::<u32>(table, layout.table_len).filter(|&len| fd < len)?;
+        let file = follow(follow(table, layout.table_files)?, fd.checked_mul(8)?)?;
+        let socket = follow(file, layout.file_socket)?;
+        let sock = follow(socket, layout.socket_sock)?;
+        let is_stream =
+            i32::from(self.peek::<u16>(socket, layout.socket_type)?) == libc::SOCK_STREAM;
+        let of_type = |name: &str| Detail { fd_type: Some(name.into()), ..Detail::default() };
+        let [local, peer]: [Option<IpAddr>; 2] =
+            match self.peek::<u16>(sock, layout.sock_family)?.into() {
+                libc::AF_INET => {
+                    layout.sock_v4.map(|at| self.peek::<[u8; 4]>(sock, at).map(Into::into))
+                }
+                libc::AF_INET6 => {
+                    layout.sock_v6.map(|at| self.peek::<[u8; 16]>(sock, at).map(Into::into))
+                }
+                libc::AF_UNIX => return Some(of_type("unix")),
+                _ => return None,
+            };
+        let [local_port, peer_port] = layout.sock_ports.map(|at| self.peek::<u16>(sock, at));
+        let address = |ip: Option<IpAddr>, port: Option<u16>| {
+            Some(SocketAddr::new(ip?.to_canonical(), port.filter(|&port| port != 0)?).to_string())
+        };
+        let state =
+            TCP_STATES.get(usize::from(self.peek::<u8>(sock, layout.sock_state)?).wrapping_sub(1));
+        Some(Detail {
+            local: address(local, local_port),
+            peer: address(peer, peer_port.map(u16::from_be)),
+            state: state.filter(|_| is_stream).map(|&state| state.into()),
+            ..of_type(if is_stream { "tcp" } else { "udp" })
+        })
+    }
+}
