@@ -46,6 +46,10 @@ pub struct Tracing {
     /// Which probes to attach [default: auto for attach; full for run and with --iterations]
     #[arg(long)]
     level: Option<LevelFlag>,
+
+    /// Also look for source maps in this directory; may be repeated
+    #[arg(long, value_name = "DIR", value_parser = directory)]
+    source_maps: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -65,12 +69,20 @@ impl Tracing {
             None => default_level,
         };
         let Self { interval, threshold, duration, iterations, .. } = *self;
-        Settings { interval, threshold, duration, iterations, children, level }
+        let source_maps = self.source_maps.clone();
+        Settings { interval, threshold, duration, iterations, children, level, source_maps }
     }
 
     pub fn outputs(&self, default_view: View, summary_to_stderr: bool) -> Options {
         let view = if self.json { View::Json } else { default_view };
         Options { view, record: self.record.clone(), force: self.force, summary_to_stderr }
+    }
+}
+
+fn directory(text: &str) -> Result<PathBuf, String> {
+    match std::fs::read_dir(text) {
+        Ok(_) => Ok(text.into()),
+        Err(error) => Err(format!("{error}; give a directory that holds .map files")),
     }
 }
 

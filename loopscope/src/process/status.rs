@@ -9,7 +9,12 @@ pub struct Status(String);
 
 impl Status {
     pub fn read(pid: Pid) -> io::Result<Self> {
-        let bytes = fs::read(format!("/proc/{pid}/status"))?;
+        Self::read_from(fs::File::open(format!("/proc/{pid}/status"))?)
+    }
+
+    pub fn read_from(mut file: impl io::Read) -> io::Result<Self> {
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
         Ok(Self(String::from_utf8_lossy(&bytes).into_owned()))
     }
 

@@ -26,7 +26,8 @@ pub struct Frame {
     /// It was inlined into the next frame.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub inlined: bool,
-    /// The line and column at which the function's parameters open.
+    /// The line and UTF-16 column, from 1, where the function's parameters begin. A source map
+    /// has its original name just before there.
     #[serde(skip)]
     pub defined_at: Option<(u32, u32)>,
 }

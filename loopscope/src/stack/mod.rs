@@ -5,6 +5,7 @@ mod frame_rule;
 pub mod native;
 pub mod package;
 pub mod reader;
+pub mod source_map;
 
 /// The registers that stack readers need, at the instant of a sample.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -1,11 +1,60 @@
-//! Whose code a file is: the runtime's, an installed package's, or the user's own.
+//! Whose code a file is, going by its path: the runtime's, an installed package's, or the user's.
 
+/// The npm or Python package that a file was installed with.
 pub fn package_of(file: &str) -> Option<String> {
-    let mut parts = file.rsplit_once("node_modules/")?.1.split('/');
-    let first = parts.next()?;
-    Some(if first.starts_with('@') { format!("{first}/{}", parts.next()?) } else { first.into() })
+    let parts: Vec<_> = file.split('/').collect();
+    // The last one counts: packages nest, and pnpm and Yarn put their stores in front.
+    let is_store =
+        |part: &&str| matches!(*part, "node_modules" | "site-packages" | "dist-packages");
+    let store = parts.iter().rposition(is_store)?;
+    let name = match parts[store + 1..] {
+        [scope, name, _, ..] if scope.starts_with('@') => format!("{scope}/{name}"),
+        [name, _, ..] => name.into(),
+        [module] => module.split('.').next()?.into(),
+        [] => return None,
+    };
+    (!name.is_empty()).then_some(name)
 }
 
+/// Whether a file is part of Node itself, or of Python's standard library.
 pub fn is_runtime(file: &str) -> bool {
+    let is_python = |name: &str| {
+        name.strip_prefix("python").is_some_and(|it| it.starts_with(|c: char| c.is_ascii_digit()))
+    };
+    let mut pairs = file.split('/').zip(file.split('/').skip(1));
     file.starts_with("node:")
+        || file.starts_with("<frozen ")
+        || pairs.any(|(parent, name)| matches!(parent, "lib" | "lib64") && is_python(name))
+            && package_of(file).is_none()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_belongs_to_the_runtime_a_package_or_the_user() {
+        for (file, package, runtime) in [
+            ("/app/server.js", None, false),
+            ("/app/my_node_modules/a/b.js", None, false),
+            ("/app/node_modules/bcryptjs/index.js", Some("bcryptjs"), false),
+            ("node_modules/a/node_modules/b/lib/c.js", Some("b"), false),
+            ("file:///app/node_modules/@babel/core/lib/a.mjs", Some("@babel/core"), false),
+            ("/app/node_modules/.pnpm/zod@3.0.0/node_modules/zod/a.js", Some("zod"), false),
+            ("/app/.yarn/cache/ms-npm-2.1.3-ab.zip/node_modules/ms/index.js", Some("ms"), false),
+            ("/venv/lib/python3.12/site-packages/flask/app.py", Some("flask"), false),
+            ("/usr/lib/python3/dist-packages/six.py", Some("six"), false),
+            ("/app/lib/pythonic/a.py", None, false),
+            ("/usr/lib/python3.11/json/decoder.py", None, true),
+            ("<frozen importlib._bootstrap>", None, true),
+            ("node:internal/timers", None, true),
+            ("node_modules/", None, false),
+        ] {
+            assert_eq!(
+                (package_of(file).as_deref(), is_runtime(file)),
+                (package, runtime),
+                "{file}"
+            );
+        }
+    }
 }

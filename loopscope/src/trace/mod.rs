@@ -11,6 +11,7 @@ mod tracer;
 mod watch;
 
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -38,6 +39,8 @@ pub struct Settings {
     pub iterations: bool,
     pub children: bool,
     pub level: Level,
+    /// Directories with source maps that are not beside their scripts.
+    pub source_maps: Vec<PathBuf>,
 }
 
 pub enum Targets<'a> {

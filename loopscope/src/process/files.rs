@@ -1,0 +1,317 @@
+//! Reads a file as a target could. The target chooses the path and we are root, so the path is
+//! resolved inside its root, by a thread that has its user and groups and no capabilities.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+use std::{fmt, thread};
+
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, fstatfs, open, openat, openat2};
+use rustix::io::Errno;
+use rustix::process::{Gid, getgroups};
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_thread_groups};
+
+use super::Pid;
+use super::status::Status;
+
+const TIME_LIMIT: Duration = Duration::from_secs(5);
+/// A thread that a hung mount holds cannot be ended, so only this many reads may be under way in
+/// one root.
+const MOST_READERS: usize = 2;
+const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+
+/// File systems whose regular files are interfaces of the kernel, where a read may have effects.
+const KERNEL_INTERFACES: [u32; 13] = [
+    0x0000_9fa0, // procfs
+    0x6265_6572, // sysfs
+    0x6462_6720, // debugfs
+    0x7472_6163, // tracefs
+    0x7363_6673, // securityfs
+    0xf97c_ff8c, // selinuxfs
+    0x0027_e0eb, // cgroup
+    0x6367_7270, // cgroup2
+    0xcafe_4a11, // bpffs
+    0x6265_6570, // configfs
+    0xde5e_81e4, // efivarfs
+    0x6165_676c, // pstore
+    0x6e73_6673, // nsfs
+];
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Unread {
+    Missing,
+    Forbidden,
+    NotRegular,
+    LargerThan(u64),
+    TooSlow,
+    Failed(String),
+}
+
+/// Follows the file's name in a sentence.
+impl fmt::Display for Unread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Missing => write!(f, "does not exist"),
+            Self::Forbidden => write!(f, "is not readable by the process's user"),
+            Self::NotRegular => write!(f, "is not a regular file"),
+            Self::LargerThan(bytes) => write!(f, "is larger than {} MiB", bytes >> 20),
+            Self::TooSlow => write!(f, "is on a file system that does not answer"),
+            Self::Failed(why) => write!(f, "cannot be read ({why})"),
+        }
+    }
+}
+
+impl From<Errno> for Unread {
+    fn from(error: Errno) -> Self {
+        match error {
+            Errno::NOENT | Errno::NOTDIR | Errno::NAMETOOLONG => Self::Missing,
+            Errno::ACCESS | Errno::PERM => Self::Forbidden,
+            other => Self::Failed(other.to_string()),
+        }
+    }
+}
+
+/// The files under one root.
+pub struct Files {
+    root: Arc<OwnedFd>,
+    /// The target's procfs directory, which a reused pid cannot take over, and its last known user.
+    target: Option<(OwnedFd, User)>,
+    readers: Arc<AtomicUsize>,
+}
+
+impl Files {
+    /// What a process can read. This keeps working once it has ended.
+    pub fn of(pid: Pid) -> io::Result<Self> {
+        let process = open(format!("/proc/{pid}"), DIRECTORY, Mode::empty())?;
+        let (root, user) = root_and_user(&process)?;
+        Ok(Self { root, target: Some((process, user)), readers: Arc::default() })
+    }
+
+    /// What we can read in a directory that our own user named. No path leads out of it.
+    pub fn under(directory: &Path) -> io::Result<Self> {
+        let root = Arc::new(open(directory, DIRECTORY, Mode::empty())?);
+        Ok(Self { root, target: None, readers: Arc::default() })
+    }
+
+    /// Reads a regular file of at most `limit` bytes, and gives up after a few seconds.
+    pub fn read(&mut self, path: &Path, limit: u64) -> Result<Vec<u8>, Unread> {
+        // A server may change its root and drop its privileges after it has started.
+        if let Some((process, user)) = &mut self.target
+            && let Ok(now) = root_and_user(process)
+        {
+            (self.root, *user) = now;
+        }
+        let user = self.target.as_ref().map(|(_, user)| user.clone());
+        let (root, path) = (self.root.clone(), path.to_owned());
+        in_time(&self.readers, TIME_LIMIT, move || {
+            user.map_or(Ok(()), |user| user.assume()).map_err(|error| {
+                Unread::Failed(format!(
+                    "acting as its user needs CAP_SETUID and CAP_SETGID: {error}"
+                ))
+            })?;
+            read_regular(&root, &path, limit)
+        })
+    }
+}
+
+fn root_and_user(process: &OwnedFd) -> io::Result<(Arc<OwnedFd>, User)> {
+    let root = openat(process, "root", DIRECTORY, Mode::empty())?;
+    let status = openat(process, "status", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+    let status = Status::read_from(File::from(status))?;
+    // The ids are the real, effective, saved and file system ones.
+    let for_files = |name| status.numbers(name).get(3).copied().ok_or(io::ErrorKind::InvalidData);
+    let groups = status.numbers("Groups").into_iter().map(Gid::from_raw_unchecked).collect();
+    Ok((Arc::new(root), User { uid: for_files("Uid")?, gid: for_files("Gid")?, groups }))
+}
+
+#[derive(Clone)]
+struct User {
+    uid: u32,
+    gid: u32,
+    groups: Vec<Gid>,
+}
+
+impl User {
+    /// Changes the calling thread alone, and for good. Its real and effective ids stay, so the
+    /// user gains no right to signal or trace it.
+    fn assume(&self) -> io::Result<()> {
+        if getgroups()? != self.groups {
+            set_thread_groups(&self.groups)?;
+        }
+        for (call, id) in [(libc::SYS_setfsgid, self.gid), (libc::SYS_setfsuid, self.uid)] {
+            // SAFETY: both calls take one integer and touch no memory. They report no error, only
+            // the id that was in force before, so the second call checks the first.
+            let in_force = unsafe {
+                libc::syscall(call, id);
+                libc::syscall(call, id)
+            };
+            if in_force as u32 != id {
+                return Err(Errno::PERM.into());
+            }
+        }
+        let none = CapabilitySet::empty();
+        let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
+        Ok(set_capabilities(None, sets)?)
+    }
+}
+
+/// Runs `read` on a thread of its own, which is left behind if it takes too long.
+fn in_time(
+    readers: &Arc<AtomicUsize>,
+    limit: Duration,
+    read: impl FnOnce() -> Result<Vec<u8>, Unread> + Send + 'static,
+) -> Result<Vec<u8>, Unread> {
+    if readers.load(Ordering::SeqCst) >= MOST_READERS {
+        return Err(Unread::TooSlow);
+    }
+    readers.fetch_add(1, Ordering::SeqCst);
+    let ((sender, receiver), count) = (mpsc::channel(), readers.clone());
+    let started = thread::Builder::new().name("file-reader".into()).spawn(move || {
+        let result = read();
+        count.fetch_sub(1, Ordering::SeqCst);
+        let _ = sender.send(result);
+    });
+    if let Err(error) = started {
+        readers.fetch_sub(1, Ordering::SeqCst);
+        return Err(Unread::Failed(error.to_string()));
+    }
+    receiver.recv_timeout(limit).unwrap_or(Err(Unread::TooSlow))
+}
+
+fn read_regular(root: &OwnedFd, path: &Path, limit: u64) -> Result<Vec<u8>, Unread> {
+    // O_PATH opens nothing: no driver runs, and the writer of a FIFO is not woken.
+    let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+    let find = || openat2(root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve);
+    // A rename or a mount anywhere on the host makes the kernel give up on a path with `..`.
+    let found = (0..16).map(|_| find()).find(|it| !matches!(it, Err(Errno::AGAIN)));
+    let found = found.unwrap_or(Err(Errno::AGAIN))?;
+    let stat = fstat(&found)?;
+    if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile
+        || KERNEL_INTERFACES.contains(&(fstatfs(&found)?.f_type as u32))
+    {
+        return Err(Unread::NotRegular);
+    }
+    let size = stat.st_size as u64;
+    if size > limit {
+        return Err(Unread::LargerThan(limit));
+    }
+    // Going through the descriptor opens the very inode that was checked.
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = open(format!("/proc/self/fd/{}", found.as_raw_fd()), flags, Mode::empty())?;
+    let mut bytes = Vec::with_capacity(size as usize);
+    let read = File::from(file).take(size).read_to_end(&mut bytes);
+    read.map(|_| bytes).map_err(|error| Unread::Failed(error.to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, Permissions};
+    use std::os::unix::fs::{PermissionsExt, chown, symlink};
+    use std::process::Command;
+
+    use rustix::fs::{CWD, mknodat};
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::process::fixtures::Running;
+
+    const USER: u32 = 54_321;
+    const GROUP: u32 = 54_322;
+
+    fn folder() -> TempDir {
+        let folder = tempfile::tempdir().unwrap();
+        fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
+        folder
+    }
+
+    /// This needs root.
+    fn unprivileged() -> Running {
+        let ids =
+            [format!("--reuid={USER}"), format!("--regid={USER}"), format!("--groups={GROUP}")];
+        let shell = ["sh", "-c", "echo ready; read line"];
+        let mut target = Running::start(Command::new("setpriv").args(ids).args(shell));
+        target.line();
+        target
+    }
+
+    #[test]
+    fn the_targets_user_and_groups_decide_even_after_it_has_ended() {
+        let folder = folder();
+        let make = |name: &str, group, mode| {
+            let path = folder.path().join(name);
+            fs::write(&path, name).unwrap();
+            chown(&path, Some(0), Some(group)).unwrap();
+            fs::set_permissions(&path, Permissions::from_mode(mode)).unwrap();
+            path
+        };
+        let closed = folder.path().join("closed");
+        fs::create_dir(&closed).unwrap();
+        fs::set_permissions(&closed, Permissions::from_mode(0o700)).unwrap();
+        let (shared, private) = (make("shared", GROUP, 0o640), make("private", 0, 0o640));
+        let behind = make("closed/open", 0, 0o644);
+
+        let mut files = Files::of(unprivileged().pid()).unwrap();
+        assert_eq!(files.read(&shared, 100), Ok(b"shared".to_vec()));
+        assert_eq!(files.read(&private, 100), Err(Unread::Forbidden));
+        assert_eq!(files.read(&behind, 100), Err(Unread::Forbidden));
+        assert_eq!(fs::read(private).unwrap(), b"private", "our own rights were changed");
+    }
+
+    #[test]
+    fn a_target_that_is_root_is_lent_no_capability() {
+        let folder = folder();
+        let path = folder.path().join("theirs");
+        fs::write(&path, "text").unwrap();
+        chown(&path, Some(USER), Some(USER)).unwrap();
+        fs::set_permissions(&path, Permissions::from_mode(0o600)).unwrap();
+        let mut files = Files::of(Pid(std::process::id())).unwrap();
+        assert_eq!(files.read(&path, 100), Err(Unread::Forbidden));
+    }
+
+    #[test]
+    fn only_regular_files_within_the_limit_are_read() {
+        let folder = folder();
+        let (fifo, file) = (folder.path().join("fifo"), folder.path().join("file"));
+        mknodat(CWD, &fifo, FileType::Fifo, Mode::from_raw_mode(0o666), 0).unwrap();
+        fs::write(&file, "12345").unwrap();
+        let mut files = Files::of(Pid(std::process::id())).unwrap();
+        for path in [&fifo, folder.path(), "/dev/zero".as_ref(), "/proc/self/status".as_ref()] {
+            assert_eq!(files.read(path, 100), Err(Unread::NotRegular), "{path:?}");
+        }
+        assert_eq!(files.read(&file, 4), Err(Unread::LargerThan(4)));
+        assert_eq!(files.read(&file, 5), Ok(b"12345".to_vec()));
+        let through_magic_link = format!("/proc/self/root{}", file.display());
+        assert!(matches!(files.read(through_magic_link.as_ref(), 5), Err(Unread::Failed(_))));
+    }
+
+    #[test]
+    fn no_path_leads_out_of_the_root() {
+        let folder = folder();
+        let (root, outside) = (folder.path().join("root"), folder.path().join("outside"));
+        fs::create_dir(&root).unwrap();
+        fs::write(&outside, "outside").unwrap();
+        fs::write(root.join("inside"), "inside").unwrap();
+        symlink(&outside, root.join("out")).unwrap();
+        symlink("/inside", root.join("in")).unwrap();
+        let mut files = Files::under(&root).unwrap();
+        assert_eq!(files.read("in".as_ref(), 100), Ok(b"inside".to_vec()));
+        assert_eq!(files.read("out".as_ref(), 100), Err(Unread::Missing));
+        assert_eq!(files.read("../outside".as_ref(), 100), Err(Unread::Missing));
+    }
+
+    #[test]
+    fn reads_that_hang_are_given_up_and_leave_few_threads_behind() {
+        let (readers, mut holds) = (Arc::default(), Vec::new());
+        for _ in 0..5 {
+            let (hold, held) = mpsc::channel();
+            holds.push(hold);
+            let hang = move || held.recv().map_err(|_| Unread::Missing);
+            assert_eq!(in_time(&readers, Duration::from_millis(5), hang), Err(Unread::TooSlow));
+        }
+        assert_eq!(readers.load(Ordering::SeqCst), MOST_READERS);
+    }
+}

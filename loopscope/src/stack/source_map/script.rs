@@ -1,0 +1,124 @@
+//! What the text of a generated script tells: where its map is, whether a map fits it, and which
+//! names stand at the start of a function.
+
+use super::map::Position;
+
+/// Longer names are not ones that a person wrote.
+pub const LONGEST_NAME: usize = 256;
+
+/// The `sourceMappingURL` among the comments that end a script. One further up belongs to a
+/// bundled file, or is in a string.
+pub fn map_url(text: &str) -> Option<&str> {
+    for line in text.lines().rev().map(str::trim).filter(|line| !line.is_empty()) {
+        if let Some((before, url)) = line.rsplit_once("sourceMappingURL=")
+            && ["//#", "//@", "/*#"].iter().any(|start| before.trim_end().ends_with(start))
+        {
+            let url = url.trim_end_matches("*/").trim();
+            return (!url.is_empty() && !url.contains(['"', '\'', '`'])).then_some(url);
+        }
+        if !line.starts_with("//") {
+            break;
+        }
+    }
+    None
+}
+
+/// Moves forward through a script by the positions that V8 and maps use.
+pub struct Cursor<'a> {
+    at: Position,
+    rest: &'a str,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self { at: (0, 0), rest: text.trim_start_matches('\u{feff}') }
+    }
+
+    /// The text from a position on, if the script has that position.
+    pub fn seek(&mut self, to: Position) -> Option<&'a str> {
+        while self.at < to {
+            let mut chars = self.rest.chars();
+            match chars.next()? {
+                '\n' | '\u{2028}' | '\u{2029}' if self.at.0 == to.0 => return None,
+                '\n' | '\u{2028}' | '\u{2029}' => self.at = (self.at.0 + 1, 0),
+                other => self.at.1 += other.len_utf16() as u32,
+            }
+            self.rest = chars.as_str();
+        }
+        (self.at == to).then_some(self.rest)
+    }
+}
+
+/// The identifier that `text` begins with, and the columns, counted from it, at which a function
+/// of that name would start: `f(`, `f = (`, `f = x =>`, `f: async function* (`.
+pub fn function_starts(text: &str) -> (&str, Vec<u32>) {
+    let text = &text[..text.floor_char_boundary(LONGEST_NAME)];
+    let after_name = text.trim_start_matches(is_name_part);
+    let name = &text[..text.len() - after_name.len()];
+    let mut starts = Vec::new();
+    let rest = after_name.trim_start_matches(' ');
+    if rest.starts_with('(') {
+        starts.push(rest);
+    } else if let Some(value) = rest.strip_prefix(['=', ':']) {
+        let value = value.trim_start_matches(' ');
+        let after_async = after_keyword(value, "async");
+        let plain = after_async.unwrap_or(value);
+        let is_arrow = plain.starts_with('(')
+            || plain.trim_start_matches(is_name_part).trim_start().starts_with("=>");
+        match after_keyword(plain, "function") {
+            Some(parameters) => starts.push(parameters),
+            None if is_arrow => starts.extend([value].into_iter().chain(after_async)),
+            None => {}
+        }
+    }
+    let column = |start: &str| text[..text.len() - start.len()].encode_utf16().count() as u32;
+    (name, starts.into_iter().map(column).collect())
+}
+
+fn after_keyword<'a>(text: &'a str, keyword: &str) -> Option<&'a str> {
+    let rest = text.strip_prefix(keyword).filter(|rest| !rest.starts_with(is_name_part))?;
+    Some(rest.trim_start_matches([' ', '*']))
+}
+
+fn is_name_part(c: char) -> bool {
+    c.is_alphanumeric() || matches!(c, '_' | '$' | '#')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_closing_comment_names_the_map() {
+        for (text, url) in [
+            ("f()\n//# sourceMappingURL=a.map\n//# debugId=1\n\n", Some("a.map")),
+            ("f();//@ sourceMappingURL=a.map", Some("a.map")),
+            ("f()\r\n/*# sourceMappingURL=a.map */\r\n", Some("a.map")),
+            ("//# sourceMappingURL=a.map\nf()", None),
+            ("f('//# sourceMappingURL=a.map')", None),
+        ] {
+            assert_eq!(map_url(text), url, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_function_starts_at_its_parameters() {
+        for (text, columns) in [
+            ("é(a){", &[1][..]),
+            ("é = function* (a){", &[14]),
+            ("é=a=>1", &[2]),
+            ("é:async(a)=>1", &[2, 7]),
+            ("é=functional+1", &[]),
+            ("é.b(", &[]),
+        ] {
+            assert_eq!(function_starts(text), ("é", columns.to_vec()), "{text}");
+        }
+    }
+
+    #[test]
+    fn columns_count_utf16_units_and_end_with_their_line() {
+        let mut cursor = Cursor::new("😀a\nb");
+        let found = [(0, 2), (0, 9), (1, 0), (2, 0)].map(|at| cursor.seek(at));
+        assert_eq!(found, [Some("a\nb"), None, Some("b"), None]);
+    }
+}

@@ -1,0 +1,156 @@
+//! Frames through maps on disk. The maps are encoded by `sourcemap`'s builder.
+
+use std::fs;
+use std::path::Path;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+use sourcemap::SourceMapBuilder;
+
+use super::*;
+
+const SCRIPT: &str = "function t(e){return n(e)}var r=e=>t(e);\n";
+
+fn map_json() -> Value {
+    let mut builder = SourceMapBuilder::new(None);
+    for (column, line, origin_column, name) in [
+        (0, 0, 0, None),
+        (9, 0, 9, Some("render")),
+        (21, 1, 9, Some("helper")),
+        (30, 4, 6, Some("handler")),
+        (35, 5, 2, Some("render")),
+    ] {
+        builder.add(0, column, line, origin_column, Some("../src/a.ts"), name, false);
+    }
+    to_json(builder)
+}
+
+fn to_json(builder: SourceMapBuilder) -> Value {
+    let mut bytes = Vec::new();
+    builder.into_sourcemap().to_writer(&mut bytes).unwrap();
+    serde_json::from_slice(&bytes).unwrap()
+}
+
+fn frame(file: &Path, function: &str, at: (u32, u32), defined_at: Option<(u32, u32)>) -> Frame {
+    Frame {
+        function: Some(function.into()),
+        file: Some(file.to_str().unwrap().into()),
+        line: Some(at.0),
+        column: Some(at.1),
+        defined_at,
+        language: Language::Javascript,
+        ..Frame::default()
+    }
+}
+
+/// Applies the maps once they are all read, however slow the machine is.
+fn mapped(maps: &mut SourceMaps, mut frame: Frame) -> String {
+    while {
+        maps.apply(&mut [frame.clone()]);
+        !maps.pending.is_empty()
+    } {}
+    maps.apply(std::slice::from_mut(&mut frame));
+    let name = frame.file.as_deref().unwrap().rsplit('/').next().unwrap();
+    format!("{} {name}:{}:{}", frame.function.unwrap(), frame.line.unwrap(), frame.column.unwrap())
+}
+
+fn with_map(script: &str, map: &str) -> (tempfile::TempDir, PathBuf, SourceMaps) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.js");
+    fs::write(&path, script).unwrap();
+    fs::write(folder.path().join("a.js.map"), map).unwrap();
+    (folder, path, SourceMaps::new(Pid(std::process::id()), &[]))
+}
+
+#[test]
+fn a_name_comes_from_the_definition_or_stays_as_generated() {
+    let (_folder, path, mut maps) = with_map(SCRIPT, &map_json().to_string());
+    for (function, at, defined_at, expected) in [
+        ("t", (1, 22), Some((1, 11)), "render a.ts:2:10"),
+        ("r", (1, 37), Some((1, 33)), "handler a.ts:6:3"),
+        ("t", (1, 22), None, "t a.ts:2:10"),
+        ("other", (1, 22), Some((1, 11)), "other a.ts:2:10"),
+        ("t", (2, 1), None, "t a.js:2:1"),
+    ] {
+        assert_eq!(mapped(&mut maps, frame(&path, function, at, defined_at)), expected);
+    }
+}
+
+#[test]
+fn the_sections_of_an_index_map_start_at_their_offsets() {
+    let mut second = map_json();
+    second["sources"] = json!(["b.ts"]);
+    let index = json!({"version": 3, "sections": [
+        {"offset": {"line": 0, "column": 0}, "map": map_json()},
+        {"offset": {"line": 1, "column": 3}, "map": second},
+    ]});
+    let (_folder, path, mut maps) = with_map(&format!("{SCRIPT};;;{SCRIPT}"), &index.to_string());
+    assert_eq!(mapped(&mut maps, frame(&path, "t", (1, 22), None)), "t a.ts:2:10");
+    assert_eq!(mapped(&mut maps, frame(&path, "t", (2, 25), Some((2, 14)))), "render b.ts:2:10");
+}
+
+#[test]
+fn a_map_that_cannot_be_trusted_is_a_limit_and_changes_nothing() {
+    let endless = json!({"version": 3, "mappings": "A,".repeat(3_000_001)});
+    for (script, map, why) in [
+        (SCRIPT, "{\"password\": \"secret\"}".into(), "is not a valid source map"),
+        (SCRIPT, json!({"version": 3, "mappings": "AADA"}).to_string(), "not a valid"),
+        (SCRIPT, endless.to_string(), "has too many mappings"),
+        ("function t(e) {\n}\n", map_json().to_string(), "another version of the script"),
+    ] {
+        let (_folder, path, mut maps) = with_map(script, &map);
+        assert_eq!(mapped(&mut maps, frame(&path, "t", (1, 12), Some((1, 11)))), "t a.js:1:12");
+        let limits = maps.limits().join("\n");
+        assert!(limits.contains(why) && !limits.contains("secret"), "{limits}");
+    }
+}
+
+#[test]
+fn the_script_used_longest_ago_is_forgotten() {
+    let mut maps = SourceMaps::new(Pid(std::process::id()), &[]);
+    for turn in 0..=MOST_SCRIPTS {
+        maps.turn += 1;
+        maps.keep(turn.to_string(), None);
+    }
+    assert_eq!(maps.known.len(), MOST_SCRIPTS);
+    assert!(!maps.known.contains_key("0"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn every_encoded_position_is_found_again(
+        tokens in prop::collection::btree_map((0..9_u32, 0..9999_u32), (0..9999_u32, 0..99_u32), 1..40),
+    ) {
+        let mut builder = SourceMapBuilder::new(None);
+        for (at, origin) in &tokens {
+            builder.add(at.0, at.1, origin.0, origin.1, Some("a.ts"), None, false);
+        }
+        let map = decode::decode(to_json(builder).to_string().as_bytes(), "/a.map", None).unwrap();
+        for (at, origin) in tokens {
+            let mut frame = frame("/a.js".as_ref(), "f", (at.0 + 1, at.1 + 1), None);
+            map.rewrite(&mut frame);
+            prop_assert_eq!((frame.line, frame.column), (Some(origin.0 + 1), Some(origin.1 + 1)));
+        }
+    }
+
+    #[test]
+    fn any_mappings_give_an_error_or_a_listed_source(
+        letters in prop::collection::vec(prop::sample::select(&b"AAACDg/+,,;!"[..]), 0..40),
+        at: (u32, u32),
+    ) {
+        let mappings = String::from_utf8(letters).unwrap();
+        let json = json!({"version": 3, "sources": ["a.ts"], "names": ["n"], "mappings": mappings});
+        if let Ok(map) = decode::decode(json.to_string().as_bytes(), "/a.map", Some(SCRIPT)) {
+            let mut frame = frame("/a.js".as_ref(), "t", (at.0 % 3, at.1), Some(at));
+            map.rewrite(&mut frame);
+            prop_assert!(matches!(frame.file.as_deref(), Some("/a.js" | "/a.ts")));
+        }
+    }
+}
