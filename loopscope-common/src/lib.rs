@@ -12,6 +12,7 @@ pub mod call;
 pub mod edge;
 pub mod histogram;
 pub mod own_wait;
+pub mod pool;
 pub mod thread;
 pub mod wire;
 pub mod x86_64;

@@ -11,6 +11,7 @@ mod kernel;
 mod libuv;
 mod lifecycle;
 mod maps;
+mod pool;
 mod report;
 mod scheduler;
 mod syscalls;

@@ -58,7 +58,7 @@ pub static SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
 static SCRATCH: PerCpuArray<Sample> = PerCpuArray::with_max_entries(1, 0);
 
 #[inline(always)]
-fn borrow<T>(value: Option<*mut T>) -> Option<&'static mut T> {
+pub fn borrow<T>(value: Option<*mut T>) -> Option<&'static mut T> {
     // SAFETY: map values outlive the program and are aligned. Each has one writer at a time, but
     // for counters and for loops that threads share, where any mix of whole words is valid.
     value.map(|value| unsafe { &mut *value })

@@ -5,6 +5,7 @@ mod causes;
 pub mod evidence;
 mod lag;
 pub mod ledger;
+pub mod pool;
 pub mod stall;
 
 use loopscope_common::account;

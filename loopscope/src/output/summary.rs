@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use jiff::Timestamp;
 use unicode_width::UnicodeWidthStr;
 
+use super::pool::PoolDigest;
 use super::stream::Format;
 use super::verdict::Verdict;
 use super::{clean, wording};
@@ -20,6 +21,7 @@ const LONGEST_STALLS: usize = 5;
 pub struct Digest {
     processes: BTreeMap<Pid, Process>,
     exits: HashMap<Pid, Exit>,
+    pools: BTreeMap<Pid, PoolDigest>,
     names: HashMap<LoopId, String>,
     summaries: BTreeMap<LoopId, Summary>,
     /// Of each loop, the longest first.
@@ -33,6 +35,7 @@ impl Digest {
             Body::Exit(exit) => drop(self.exits.insert(exit.pid, exit.clone())),
             Body::Loop(found) => drop(self.names.insert(found.of.id, found.name.clone())),
             Body::Summary(it) => drop(self.summaries.insert(it.of.id, (**it).clone())),
+            Body::Threadpool(pool) => self.pools.entry(pool.pid).or_default().note(pool),
             Body::Stall(stall) => {
                 let longest = self.longest.entry(stall.of.id).or_default();
                 longest.retain(|(_, known)| known.id != stall.id);
@@ -114,6 +117,10 @@ impl Digest {
         stalls.into_iter().take(LONGEST_STALLS).map(line).collect()
     }
 
+    fn pool_lines(&self) -> Vec<String> {
+        self.pools.iter().map(|(pid, pool)| format!("{pid}  {}", pool.words())).collect()
+    }
+
     fn process_lines(&self) -> Vec<String> {
         let line = |process: &Process| {
             let exit = self.exits.get(&process.pid).map(|it| format!(" {}", wording::exit(it)));
@@ -146,6 +153,7 @@ impl Format for Digest {
         for (title, lines) in [
             ("Wall time", self.phase_lines()),
             ("Longest stalls", self.stall_lines()),
+            ("Thread pool", self.pool_lines()),
             ("Processes", self.process_lines()),
             ("Limits", self.limit_lines()),
         ] {

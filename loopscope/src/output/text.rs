@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use super::stream::Format;
 use super::summary::Digest;
-use super::{clean, wording};
+use super::{clean, pool, wording};
 use crate::record::{Body, Figures, Iteration, LoopId, Process, Record, Stall};
 
 /// An ongoing stall is printed when first seen, and again each time its length has doubled, but
@@ -38,6 +38,9 @@ impl Text {
             Body::Process(process) => return self.news_of(process),
             Body::Exit(exit) => {
                 return vec![format!("process {} {}", exit.pid, wording::exit(exit))];
+            }
+            Body::Threadpool(it) if pool::is_active(it) => {
+                return vec![format!("process {}  {}", it.pid, pool::interval(it))];
             }
             Body::Loop(found) => {
                 let label = wording::loop_label(found.of, Some(&found.name));

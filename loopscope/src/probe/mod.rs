@@ -4,6 +4,7 @@
 mod btf;
 pub mod host;
 mod kernel;
+mod pool;
 mod rings;
 pub mod slots;
 mod socket;
@@ -25,6 +26,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::failure::Failure;
 pub use kernel::Task;
+pub use pool::PoolSlot;
 pub use rings::Event;
 use slots::{Field, Mapped, Pool, field};
 pub use uprobes::{Point, Uprobes};
@@ -58,6 +60,7 @@ pub struct Options {
 pub struct Probes {
     pub threads: Pool<Thread>,
     pub accounts: Pool<Account>,
+    pub pools: pool::Pools,
     ebpf: Ebpf,
     layout: btf::Layout,
     vantage: kernel::Vantage,
@@ -105,6 +108,7 @@ impl Probes {
             .map_max_entries("TRACED", MOST_THREADS)
             .map_max_entries("THREADS", MOST_THREADS)
             .map_max_entries("FREE_THREADS", MOST_THREADS)
+            .map_max_entries("WORKERS", MOST_THREADS)
             .map_max_entries("ACCOUNTS", MOST_LOOPS)
             .map_max_entries("FREE_ACCOUNTS", MOST_LOOPS)
             .map_max_entries("WAITED_ON", MOST_LOOPS)
@@ -129,6 +133,7 @@ impl Probes {
             shared: Mapped::take(&mut ebpf, "SHARED", 1)?,
             threads: Pool::take(&mut ebpf, "THREADS", MOST_THREADS)?,
             accounts: Pool::take(&mut ebpf, "ACCOUNTS", MOST_LOOPS)?,
+            pools: pool::Pools::take(&mut ebpf)?,
             ebpf,
             layout,
             vantage: kernel::Vantage::default(),

@@ -1,6 +1,7 @@
 //! `Record`, the one data type that leaves the tracer. The JSON stream and the recording format
 //! are these types, one to a line. What was not measured is `None`, and absent from the JSON.
 
+mod pool;
 mod stall;
 mod terms;
 pub mod writer;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::process::{Pid, Tid};
+pub use pool::*;
 pub use stall::*;
 pub use terms::*;
 
@@ -37,6 +39,7 @@ pub enum Body {
     Interval(Box<Interval>),
     Iteration(Iteration),
     Stall(Box<Stall>),
+    Threadpool(Box<Threadpool>),
     Exit(Exit),
     Summary(Box<Summary>),
 }

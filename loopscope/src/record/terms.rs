@@ -46,6 +46,11 @@ terms! {
 }
 
 terms! {
+    /// What a thread pool is asked to do.
+    WorkKind { Fs, Dns, Crypto, Zlib, }
+}
+
+terms! {
     LoopState { Starting, Running, Ended, }
 }
 

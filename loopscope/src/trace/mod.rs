@@ -4,6 +4,7 @@
 mod adopt;
 mod detail;
 mod journal;
+mod pool;
 mod sampling;
 mod stalls;
 mod target;

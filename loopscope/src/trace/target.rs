@@ -8,6 +8,7 @@ use loopscope_common::thread::Rules;
 use loopscope_common::wire::cookie;
 
 use super::journal::Journal;
+use super::pool::PoolWatch;
 use crate::probe::{Point, Probes, Uprobes};
 use crate::process::describe::describe;
 use crate::process::{Elf, ElfCache, Handle, LiveMemory, Modules, Pid, Tid};
@@ -51,6 +52,7 @@ pub struct Libuv {
     pub elf: Arc<Elf>,
     pub layout: libuv::Layout,
     pub uprobes: Result<Uprobes, String>,
+    pub pool: Result<PoolWatch, String>,
 }
 
 pub struct Target {
@@ -154,7 +156,8 @@ impl Target {
             let points: Vec<_> = layout.points.iter().filter_map(phase_point).collect();
             let uprobes =
                 probes.attach_uprobes(self.pid, elf, &points).map_err(|error| format!("{error:#}"));
-            Libuv { elf: elf.clone(), layout, uprobes }
+            let pool = PoolWatch::start(probes, self.pid, elf);
+            Libuv { elf: elf.clone(), layout, uprobes, pool }
         });
     }
 
@@ -242,6 +245,7 @@ impl Target {
             layers.push("stacks".into());
             limits.extend(image.reader.limits());
         }
+        limits.extend(self.libuv.as_ref().and_then(|libuv| libuv.pool.as_ref().err().cloned()));
         record::Process {
             pid: self.pid,
             name: self.name.clone(),

@@ -253,6 +253,9 @@ impl Tracer {
 
     fn write_intervals(&mut self) {
         self.gather_calls(|_| true);
+        for target in self.targets.values_mut() {
+            target.write_pool(&self.probes, &mut self.journal);
+        }
         for watch in self.watches.values_mut() {
             watch.write_interval(&self.probes, &mut self.journal);
         }
@@ -285,6 +288,7 @@ impl Tracer {
             if target.is_named {
                 target.announce(&mut self.journal, at);
             }
+            target.write_pool(&self.probes, &mut self.journal);
             if target.announced.is_some() {
                 let signal = Some(code & 0x7f).filter(|&signal| signal != 0);
                 let status = signal.is_none().then_some(code >> 8 & 0xff);

@@ -10,6 +10,7 @@ mod iterations;
 mod list;
 mod loops;
 mod outputs;
+mod pool;
 mod run;
 mod stalls;
 mod targets;

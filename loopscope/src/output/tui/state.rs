@@ -10,6 +10,7 @@ use crate::output::wording;
 use crate::process::Pid;
 use crate::record::{
     Body, Exit, Figures, Level, Loop, LoopId, LoopRef, LoopState, Process, Record, Stall,
+    Threadpool,
 };
 
 const SECOND: u64 = 1_000_000_000;
@@ -26,6 +27,8 @@ pub struct State {
     loops: BTreeMap<LoopId, LoopHistory>,
     processes: BTreeMap<Pid, Process>,
     exits: BTreeMap<Pid, Exit>,
+    /// The last interval of each running process's thread pool.
+    pub pools: BTreeMap<Pid, Threadpool>,
     /// The process that the user named.
     first_pid: Option<Pid>,
     /// The newest first.
@@ -103,7 +106,9 @@ impl State {
                 self.stalls.insert(at, seen());
                 self.stalls.truncate(STALLS_KEPT);
             }
+            Body::Threadpool(pool) => drop(self.pools.insert(pool.pid, (**pool).clone())),
             Body::Exit(exit) => {
+                self.pools.remove(&exit.pid);
                 self.exits.insert(exit.pid, exit.clone());
                 let own = self.loops.values_mut().filter(|it| it.of.pid == exit.pid);
                 own.for_each(|history| history.ended = true);

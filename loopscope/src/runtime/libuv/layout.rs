@@ -232,7 +232,7 @@ fn bounds(elf: &Elf, address: u64) -> Option<Range<u64>> {
     elf.function_at(address).or_else(by_symbol).filter(|function| function.start == address)
 }
 
-fn decode(elf: &Elf, address: u64) -> Option<Function> {
+pub(super) fn decode(elf: &Elf, address: u64) -> Option<Function> {
     Function::decode(elf, &bounds(elf, address)?)
 }
 

@@ -4,7 +4,9 @@ mod fields;
 mod layout;
 mod loops;
 mod phases;
+mod pool;
 mod x86_64;
 
 pub use layout::{Layout, Point, PointKind};
 pub use loops::{UvLoop, find_loop, next_timer_ns};
+pub use pool::{PoolLayout, is_size};

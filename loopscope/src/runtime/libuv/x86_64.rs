@@ -1,6 +1,8 @@
 //! Reads x86-64 functions that take a loop as their first argument: their control flow, the
 //! fields of the loop that they touch, and the calls that they make.
 
+mod pool;
+
 use std::collections::BTreeSet;
 use std::ops::Range;
 
@@ -11,6 +13,7 @@ use iced_x86::{
 
 use super::fields;
 use crate::process::Elf;
+pub use pool::{SECOND_ARGUMENT, WorkCall};
 
 const MAX_FUNCTION: u64 = 32 << 10;
 const MAX_SWITCH_EDGES: usize = 4096;

@@ -4,6 +4,7 @@ mod footer;
 mod headline;
 mod limits;
 mod loops;
+mod pool;
 mod shares;
 mod stalls;
 #[cfg(test)]
@@ -40,6 +41,9 @@ pub fn draw(frame: &mut Frame, state: &State, focus: &Focus, theme: Theme) {
     if let Some(selected) = selected {
         let area = take_top(&mut rest, 2 + all.len().min(third.saturating_sub(1).max(1)));
         loops::draw(frame, area, state, &all, row, theme);
+        if let Some(line) = pool::line(state, selected, theme) {
+            frame.render_widget(line, take_top(&mut rest, 1));
+        }
         let shares = shares::lines(state, selected, width, theme);
         let area = section(frame, take_top(&mut rest, 1 + shares.len()), &shares::title(selected));
         frame.render_widget(Paragraph::new(shares), area);
