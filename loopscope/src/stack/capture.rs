@@ -67,6 +67,13 @@ impl Capture {
     }
 }
 
+impl Memory for Capture {
+    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        into.copy_from_slice(self.get(address, into.len())?);
+        Some(())
+    }
+}
+
 fn page_of(address: u64) -> u64 {
     address & !(PAGE_SIZE as u64 - 1)
 }
@@ -78,12 +85,6 @@ pub struct Overlay<'a> {
 
 impl Memory for Overlay<'_> {
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
-        match self.capture.get(address, into.len()) {
-            Some(bytes) => {
-                into.copy_from_slice(bytes);
-                Some(())
-            }
-            None => self.live.read(address, into),
-        }
+        self.capture.read(address, into).or_else(|| self.live.read(address, into))
     }
 }

@@ -1,11 +1,14 @@
 //! Turns a thread's registers and stack into named frames.
 
+mod blocks;
 pub mod capture;
 mod frame_rule;
+mod interpreter;
 pub mod native;
 pub mod package;
 pub mod reader;
 pub mod source_map;
+mod v8;
 
 /// The registers that stack readers need, at the instant of a sample.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

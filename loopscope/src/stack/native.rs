@@ -9,9 +9,11 @@ use super::frame_rule::FrameRule;
 use super::{NativeFrame, Registers};
 use crate::process::{Elf, Memory, Modules};
 
-const MAX_FRAMES: usize = 1024;
+/// More than fit in the 1 MB of stack that V8 allows itself.
+const MAX_FRAMES: usize = 32 << 10;
+const MAX_CACHED_NAMES: usize = 1024;
 const MAX_CACHED_RULES: usize = 4096;
-const MAX_NAME: usize = 256;
+pub(super) const MAX_NAME: usize = 256;
 /// Nothing is mapped in the first page, and the upper half is the kernel's.
 const USER_ADDRESSES: std::ops::Range<u64> = 4096..1 << 56;
 
@@ -35,24 +37,39 @@ impl Unwinder {
         registers: Registers,
         stack: &dyn Memory,
     ) -> Vec<NativeFrame> {
-        let mut frame = NativeFrame { pc: registers.pc, sp: registers.sp, fp: registers.fp };
-        let (mut frames, mut is_return_address) = (Vec::new(), false);
-        while frames.len() < MAX_FRAMES && USER_ADDRESSES.contains(&frame.pc) {
-            frames.push(frame);
-            let rule = self.rule(modules, frame.pc - u64::from(is_return_address));
+        let mut frames = Vec::new();
+        if USER_ADDRESSES.contains(&registers.pc) {
+            frames.push(NativeFrame { pc: registers.pc, sp: registers.sp, fp: registers.fp });
+        }
+        self.resume(modules, &mut frames, stack);
+        frames
+    }
+
+    /// Adds the callers of the last of `frames`.
+    pub fn resume(&mut self, modules: &Modules, frames: &mut Vec<NativeFrame>, stack: &dyn Memory) {
+        let mut is_return_address = frames.len() > 1;
+        while let Some(&frame) = frames.last().filter(|_| frames.len() < MAX_FRAMES) {
+            let rule = self.rule(modules, frame.pc.wrapping_sub(is_return_address.into()));
             let was_interrupted = rule.is_some_and(|rule| rule.is_signal_frame);
             let caller = match rule {
                 Some(rule) => rule.caller(frame, stack),
-                None => caller_by_frame_pointer(frame, stack),
+                None if frame.fp < frame.sp => None,
+                None => caller_of(frame.fp, stack),
             };
             // A signal handler may run on a stack of its own; any other caller lies higher up.
-            let Some(caller) = caller.filter(|caller| was_interrupted || caller.sp > frame.sp)
-            else {
+            let Some(caller) = caller.filter(|caller| {
+                USER_ADDRESSES.contains(&caller.pc) && (was_interrupted || caller.sp > frame.sp)
+            }) else {
                 break;
             };
-            (frame, is_return_address) = (caller, !was_interrupted);
+            frames.push(caller);
+            is_return_address = !was_interrupted;
         }
-        frames
+    }
+
+    /// Whether `.eh_frame` describes the code at `pc`.
+    pub fn has_rule(&mut self, modules: &Modules, pc: u64, is_return_address: bool) -> bool {
+        self.rule(modules, pc.wrapping_sub(is_return_address.into())).is_some()
     }
 
     fn rule(&mut self, modules: &Modules, pc: u64) -> Option<&FrameRule> {
@@ -68,12 +85,39 @@ impl Unwinder {
     }
 }
 
-fn caller_by_frame_pointer(frame: NativeFrame, stack: &dyn Memory) -> Option<NativeFrame> {
-    if frame.fp < frame.sp || !frame.fp.is_multiple_of(8) {
-        return None;
+/// The caller of the frame that `fp` points to.
+pub fn caller_of(fp: u64, stack: &dyn Memory) -> Option<NativeFrame> {
+    let sp = fp.checked_add(16).filter(|sp| sp.is_multiple_of(8))?;
+    Some(NativeFrame { pc: stack.word(sp - 8)?, sp, fp: stack.word(fp)? })
+}
+
+/// Keeps the names that it has demangled.
+#[derive(Default)]
+pub struct Names {
+    /// Keyed as the unwinder's rules are.
+    known: HashMap<(usize, u64, bool), KnownName>,
+}
+
+type KnownName = (Weak<Elf>, Arc<NativeName>);
+
+impl Names {
+    /// `None` outside any binary.
+    pub fn get(
+        &mut self,
+        modules: &Modules,
+        pc: u64,
+        is_return_address: bool,
+    ) -> Option<Arc<NativeName>> {
+        let (module, address) = modules.at(pc.wrapping_sub(is_return_address.into()))?;
+        if self.known.len() >= MAX_CACHED_NAMES {
+            self.known.clear();
+        }
+        let entry = self.known.entry((Arc::as_ptr(&module.elf).addr(), address, is_return_address));
+        let (_, name) = entry.or_insert_with(|| {
+            (Arc::downgrade(&module.elf), Arc::new(name(modules, pc, is_return_address)))
+        });
+        Some(name.clone())
     }
-    let sp = frame.fp.checked_add(16)?;
-    Some(NativeFrame { pc: stack.word(sp - 8)?, sp, fp: stack.word(frame.fp)? })
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -122,6 +166,12 @@ fn demangle(raw: &str) -> String {
     name.text
 }
 
+/// Ends a text that was too long with an ellipsis, within `most` bytes.
+pub(super) fn mark_cut(text: &mut String, most: usize) {
+    text.truncate(text.floor_char_boundary(most - '…'.len_utf8()));
+    text.push('…');
+}
+
 /// Stops a demangler at `MAX_NAME`: a short mangled name can stand for an enormous one.
 #[derive(Default)]
 struct Bounded {
@@ -135,7 +185,9 @@ impl Write for Bounded {
             let fits = part.floor_char_boundary(MAX_NAME - self.text.len());
             self.text.push_str(&part[..fits]);
             self.is_full = fits < part.len();
-            self.text.extend(self.is_full.then_some('…'));
+            if self.is_full {
+                mark_cut(&mut self.text, MAX_NAME);
+            }
         }
         if self.is_full { Err(fmt::Error) } else { Ok(()) }
     }
@@ -257,6 +309,6 @@ mod tests {
         );
         assert_eq!(demangle("_Z!"), "_Z!");
         assert_eq!(demangle("f"), "f");
-        assert_eq!(demangle(&"é".repeat(500)), "é".repeat(MAX_NAME / 2) + "…");
+        assert_eq!(demangle(&"é".repeat(500)), "é".repeat(MAX_NAME / 2 - 2) + "…");
     }
 }

@@ -1,19 +1,26 @@
 //! One process's stack reader: native frames, with its interpreter's frames among them.
 
 use super::NativeFrame;
+use super::blocks::Blocks;
 use super::capture::Capture;
-use super::native::{self, Unwinder};
-use crate::process::{LiveMemory, Modules};
-use crate::record::{Frame, Language, Queue};
+use super::interpreter::{Interpreter, MAX_FRAMES, MachineFrame, Thread};
+use super::native::{Names, Unwinder};
+use super::v8::V8;
+use crate::process::{LiveMemory, Memory, Modules};
+use crate::record::{Frame, Queue};
+
+/// Of a deeper stack, `Stack::native` keeps this many frames at each end.
+const NATIVE_ENDS: usize = 512;
 
 /// What one capture showed.
 #[derive(Clone, Debug, Default)]
 pub struct Stack {
-    /// Innermost first.
+    /// Innermost first. They end where the capture does.
     pub frames: Vec<Frame>,
-    /// The machine's frames, unnamed and all of them.
+    /// The machine's frames, unnamed. Those beyond the capture are read from the live stack, and
+    /// the middle of a very deep stack is left out.
     pub native: Vec<NativeFrame>,
-    /// Its innermost frames are missing, so it cannot name a culprit.
+    /// A frame is missing that may have been the culprit, so this stack must blame no other.
     pub is_partial: bool,
     /// The garbage collector is running, or is waited for.
     pub in_gc: bool,
@@ -27,30 +34,69 @@ pub struct Stack {
 #[derive(Default)]
 pub struct Reader {
     unwinder: Unwinder,
+    names: Names,
+    interpreter: Option<Box<dyn Interpreter>>,
+    v8_shared: u32,
 }
 
 impl Reader {
-    pub fn new(_modules: &Modules, _memory: &LiveMemory) -> Self {
-        Self::default()
+    pub fn new(modules: &Modules, _memory: &LiveMemory) -> Self {
+        let Some(v8) = V8::find(modules) else { return Self::default() };
+        Self { v8_shared: v8.shared_offset(), interpreter: Some(Box::new(v8)), ..Self::default() }
     }
 
     /// What its stacks cannot show, and why: one sentence each.
     pub fn limits(&self) -> Vec<String> {
-        Vec::new()
+        self.interpreter.as_ref().map(|interpreter| interpreter.limits()).unwrap_or_default()
     }
 
     /// Where a V8 function keeps its SharedFunctionInfo, for the probe that saves it; else 0.
     pub fn v8_shared(&self) -> u32 {
-        0
+        self.v8_shared
     }
 
-    pub fn read(&mut self, modules: &Modules, capture: &Capture, memory: &LiveMemory) -> Stack {
-        let native = self.unwinder.unwind(modules, capture.registers(), &capture.over(memory));
-        let frames = native.iter().enumerate().map(|(depth, frame)| {
-            let name = native::name(modules, frame.pc, depth > 0);
-            let (function, module, address) = (name.function, name.module, Some(name.address));
-            Frame { function, module, address, language: Language::Native, ..Frame::default() }
+    /// The `sourceMappingURL` of a file in a recent stack, unless it is as long as an inline map.
+    pub fn source_map_url(&self, file: &str) -> Option<String> {
+        self.interpreter.as_ref()?.source_map_url(file)
+    }
+
+    pub fn read(&mut self, modules: &Modules, capture: &Capture, memory: &dyn Memory) -> Stack {
+        let mut native = self.unwind_capture(modules, capture);
+        let frames = native.iter().take(NATIVE_ENDS).enumerate().map(|(depth, &at)| MachineFrame {
+            at,
+            name: self.names.get(modules, at.pc, depth > 0),
+            is_generated: !self.unwinder.has_rule(modules, at.pc, depth > 0),
         });
-        Stack { frames: frames.collect(), native, ..Stack::default() }
+        let frames: Vec<_> = frames.collect();
+
+        self.unwinder.resume(modules, &mut native, &capture.over(&Blocks::of_stack(memory)));
+        if native.len() > 2 * NATIVE_ENDS {
+            native.drain(NATIVE_ENDS..native.len() - NATIVE_ENDS);
+            native.shrink_to_fit();
+        }
+        let mut stack = Stack { native, ..Stack::default() };
+        match &mut self.interpreter {
+            Some(interpreter) => interpreter
+                .interpret(&Thread { frames: &frames, capture, modules, live: memory }, &mut stack),
+            None => stack.frames = frames.iter().map(MachineFrame::to_native).collect(),
+        }
+        stack.frames.truncate(MAX_FRAMES);
+        stack
+    }
+
+    /// Unwinds by captured memory alone. Where native frames outgrow the copy of the stack, it goes
+    /// on from the next frame that the probe saved.
+    fn unwind_capture(&mut self, modules: &Modules, capture: &Capture) -> Vec<NativeFrame> {
+        let mut frames = self.unwinder.unwind(modules, capture.registers(), capture);
+        for saved in &capture.frames {
+            if frames.last().is_some_and(|last| last.sp <= saved.fp)
+                && let Some(caller) = super::native::caller_of(saved.fp, capture)
+                && modules.at(caller.pc).is_some()
+            {
+                frames.push(caller);
+                self.unwinder.resume(modules, &mut frames, capture);
+            }
+        }
+        frames
     }
 }

@@ -1,0 +1,60 @@
+//! What a language runtime adds to a native stack.
+
+use std::sync::Arc;
+
+use super::NativeFrame;
+use super::capture::Capture;
+use super::native::NativeName;
+use super::reader::Stack;
+use crate::process::{Memory, Modules};
+use crate::record::{Frame, Language};
+
+/// The most frames that a stack keeps. The innermost stay.
+pub const MAX_FRAMES: usize = 128;
+
+pub trait Interpreter: Send {
+    /// What its stacks cannot show, and why: one sentence each.
+    fn limits(&self) -> Vec<String>;
+
+    /// Fills in `stack`, whose `native` frames are already there.
+    fn interpret(&mut self, thread: &Thread, stack: &mut Stack);
+
+    /// The source map that a file seen in a stack names.
+    fn source_map_url(&self, _file: &str) -> Option<String> {
+        None
+    }
+}
+
+/// A thread at the instant of a capture.
+pub struct Thread<'a> {
+    /// The frames that the capture vouches for, innermost first.
+    pub frames: &'a [MachineFrame],
+    pub capture: &'a Capture,
+    pub modules: &'a Modules,
+    /// The process as it is now, which is later.
+    pub live: &'a dyn Memory,
+}
+
+pub struct MachineFrame {
+    pub at: NativeFrame,
+    /// `None` outside any binary.
+    pub name: Option<Arc<NativeName>>,
+    /// It has no unwind information, as is true of the code that a runtime generates.
+    pub is_generated: bool,
+}
+
+impl MachineFrame {
+    pub fn function(&self) -> Option<&str> {
+        self.name.as_ref()?.function.as_deref()
+    }
+
+    pub fn to_native(&self) -> Frame {
+        Frame {
+            function: self.function().map(str::to_owned),
+            module: self.name.as_ref().and_then(|name| name.module.clone()),
+            address: Some(self.name.as_ref().map_or(self.at.pc, |name| name.address)),
+            language: Language::Native,
+            ..Frame::default()
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Tells one callback of the loop from the next by its stack alone.
+//!
+//! The native frames between the loop and its call into JavaScript do not change while that call
+//! lasts, and they hold what it is about: a stream, a request, a place in the batch. Timers and
+//! immediates share one such call, so there the JavaScript that dispatches them counts too.
+
+use std::hash::{DefaultHasher, Hasher};
+
+use super::frames::{BYTECODE_OFFSET, MARKER, Step, Walk};
+use super::signs::TASK_QUEUES;
+use crate::process::Memory;
+use crate::record::Language;
+use crate::stack::NativeFrame;
+use crate::stack::interpreter::Thread;
+
+const ENTRY_MARKERS: [u64; 2] = [2, 4];
+/// Below an entry frame's pointer: the JavaScript frame further out, or 0.
+const ENTRY_LAST_EXIT: u64 = 64;
+/// Only the frame that holds the poll's events is larger, and the capture seldom has all of it.
+const MAX_FRAME_BYTES: u64 = 8192;
+const DISPATCHERS: [&str; 3] = ["listOnTimeout", "processTimers", "processImmediate"];
+
+pub fn fingerprint(thread: &Thread, walk: &Walk, native: &[NativeFrame]) -> Option<u64> {
+    if walk.has_gap {
+        return None;
+    }
+    let entry = thread.frames.iter().position(|frame| {
+        let slot = |below| thread.capture.word(frame.at.fp.checked_sub(below)?);
+        frame.is_generated
+            && frame.at.fp.saturating_sub(ENTRY_LAST_EXIT) >= frame.at.sp
+            && slot(MARKER).is_some_and(|marker| ENTRY_MARKERS.contains(&marker))
+            && slot(ENTRY_LAST_EXIT) == Some(0)
+    })?;
+    let mut hasher = DefaultHasher::new();
+    for (depth, pair) in native.windows(2).enumerate().skip(entry + 1) {
+        let size = pair[1].sp.checked_sub(pair[0].sp)?;
+        if size > MAX_FRAME_BYTES || thread.frames.get(depth)?.function() == Some("uv_run") {
+            break;
+        }
+        hasher.write(thread.capture.get(pair[0].sp, size as usize)?);
+    }
+    let steps = walk.steps.iter().filter(|step| step.frame.language == Language::Javascript);
+    let steps: Vec<_> = steps.collect();
+    let is_dispatcher =
+        |step: &&Step| DISPATCHERS.iter().any(|name| step.is(name, "node:internal/timers"));
+    if let Some(index) = steps.iter().position(is_dispatcher) {
+        hasher.write(dispatched(thread, steps[index], &steps[..index])?);
+    }
+    Some(hasher.finish())
+}
+
+/// The words that tell which timer or immediate is running. They are addresses, which change when
+/// the collector moves the objects: twice while they are young, and seldom after.
+fn dispatched<'a>(thread: &'a Thread, dispatcher: &Step, above: &[&Step]) -> Option<&'a [u8]> {
+    let NativeFrame { sp, fp, .. } = thread.frames.get(dispatcher.depth)?.at;
+    let called = above.last()?;
+    let mut inlined = above.iter().filter(|step| step.depth == dispatcher.depth);
+    if called.is_in(TASK_QUEUES) && inlined.all(|step| step.is_in(TASK_QUEUES)) {
+        // The queues are drained between two callbacks, and the dispatcher's variables say which.
+        let len = fp.checked_sub(BYTECODE_OFFSET)?.checked_sub(sp)?;
+        thread.capture.get(sp, len as usize)
+    } else if called.depth < dispatcher.depth {
+        // The receiver of the call is the Timeout or the Immediate.
+        thread.capture.get(sp, 8)
+    } else {
+        None
+    }
+}

@@ -1,0 +1,269 @@
+//! Walks a thread's machine frames and decides what each is: JavaScript, native, or plumbing.
+
+use super::code::{Code, Site, Sites, Tier};
+use super::function::{self, Function};
+use super::heap::{Heap, Tagged};
+use super::layout::Kind;
+use super::script::Scripts;
+use super::{positions, signs};
+use crate::process::Memory;
+use crate::record::{Frame, Language};
+use crate::stack::NativeFrame;
+use crate::stack::interpreter::{MAX_FRAMES, MachineFrame, Thread};
+
+// Below the frame pointer.
+/// A JavaScript frame's context, or an even number that marks another kind of frame.
+pub const MARKER: u64 = 8;
+const FUNCTION: u64 = 16;
+const BYTECODE: u64 = 32;
+pub const BYTECODE_OFFSET: u64 = 40;
+
+/// How far above the stack pointer a builtin without a frame may have its return address.
+const FRAMELESS_WORDS: u64 = 8;
+
+pub struct Step {
+    pub frame: Frame,
+    /// The index of its machine frame.
+    pub depth: usize,
+    pub is_top_level: bool,
+}
+
+#[derive(Default)]
+pub struct Walk {
+    /// Innermost first.
+    pub steps: Vec<Step>,
+    /// A frame is missing above the innermost one in the user's own code.
+    pub is_partial: bool,
+    /// A frame is missing anywhere.
+    pub has_gap: bool,
+}
+
+impl Walk {
+    pub fn through(thread: &Thread, heap: &Heap, scripts: &mut Scripts) -> Self {
+        let mut walk = Self::default();
+        for (depth, machine) in thread.frames.iter().enumerate() {
+            if walk.steps.len() >= MAX_FRAMES {
+                walk.has_gap = true;
+                break;
+            }
+            let found = match machine.is_generated {
+                true => Generated { thread, heap, machine, depth }.identify(),
+                false => Found::Native,
+            };
+            // A builtin that has no frame of its own runs on top of its caller's.
+            let is_shown = match machine.function() {
+                Some(function) => !signs::is_plumbing(function),
+                None => !machine.is_generated,
+            };
+            if is_shown {
+                walk.push(machine.to_native(), depth);
+            }
+            match found {
+                Found::Named(name) if !is_shown && !name.is_empty() => {
+                    let function = Some(name);
+                    walk.push(Frame { function, address: None, ..machine.to_native() }, depth);
+                }
+                Found::Native | Found::Named(_) => {}
+                Found::Missing => walk.miss(),
+                Found::JavaScript(sites) => walk.push_sites(heap, scripts, &sites, depth),
+            }
+        }
+        walk
+    }
+
+    fn push(&mut self, frame: Frame, depth: usize) {
+        self.steps.push(Step { frame, depth, is_top_level: false });
+    }
+
+    fn miss(&mut self) {
+        let is_own = |file: &str| !file.starts_with("node:") && !file.contains("/node_modules/");
+        self.has_gap = true;
+        self.is_partial |=
+            !self.steps.iter().any(|step| step.frame.file.as_deref().is_some_and(is_own));
+    }
+
+    fn push_sites(&mut self, heap: &Heap, scripts: &mut Scripts, found: &Sites, depth: usize) {
+        if found.is_partial {
+            self.miss();
+        }
+        for (index, site) in found.sites.iter().enumerate() {
+            match step(heap, scripts, site, depth, index + 1 < found.sites.len()) {
+                Some(step) => self.steps.push(step),
+                None if function::builtin_name(heap, site.shared).is_some() => {}
+                None => self.miss(),
+            }
+        }
+    }
+}
+
+fn step(
+    heap: &Heap,
+    scripts: &mut Scripts,
+    site: &Site,
+    depth: usize,
+    inlined: bool,
+) -> Option<Step> {
+    let Function { name, script, extent, is_top_level } = Function::read(heap, site.shared)?;
+    let mut place = |position: Option<u64>| {
+        scripts.place(heap, script, position.filter(|position| extent.contains(position)))
+    };
+    let here = place(site.position)?;
+    let (mut line, mut column) = here.line_and_column.unzip();
+    if site.since.is_some() && place(site.since)?.line_and_column.unzip().0 != line {
+        (line, column) = (None, None);
+    }
+    let function = Some(if name.is_empty() { "(anonymous)".into() } else { name });
+    let (file, language) = (here.file, Language::Javascript);
+    let frame = Frame { function, file, line, column, inlined, language, ..Frame::default() };
+    Some(Step { frame, depth, is_top_level })
+}
+
+enum Found {
+    Native,
+    /// Not JavaScript, and V8 has this name for it.
+    Named(String),
+    JavaScript(Sites),
+    /// It may be JavaScript, but does not check out.
+    Missing,
+}
+
+/// A machine frame whose pc is in a builtin or in compiled JavaScript.
+struct Generated<'a> {
+    thread: &'a Thread<'a>,
+    heap: &'a Heap<'a>,
+    machine: &'a MachineFrame,
+    depth: usize,
+}
+
+impl Generated<'_> {
+    fn identify(&self) -> Found {
+        let (layout, is_compiled) = (self.heap.layout, self.machine.name.is_none());
+        let is_top = self.depth == 0;
+        let Some(marker) = self.slot(MARKER) else { return Found::Missing };
+        let is_regexp = Some(marker.0) == layout.regexp_marker;
+        if Some(marker.0) == layout.wasm_marker {
+            return Found::Named("(WebAssembly)".into());
+        }
+        if !marker.is_object() && !is_regexp {
+            // A function that has yet to build its frame runs on its caller's.
+            return if is_top && is_compiled { Found::Missing } else { Found::Native };
+        }
+        let code = is_compiled.then(|| Code::around(self.heap, self.machine.at.pc)).flatten();
+        if is_regexp || code.as_ref().is_some_and(|code| code.tier == Tier::Other) {
+            return Found::Named("(regular expression)".into());
+        }
+        let builtin = self.machine.function();
+        if is_top && builtin.is_some_and(signs::builds_frames) {
+            return Found::Missing;
+        }
+        let found = self.candidates().find_map(|shared| self.confirm(shared, code.as_ref()));
+        found.or_else(|| self.unconfirmed(code.is_some())).unwrap_or(Found::Missing)
+    }
+
+    /// A word of the frame, as it was captured. What lies below the stack pointer is left over.
+    fn slot(&self, below: u64) -> Option<Tagged> {
+        let NativeFrame { sp, fp, .. } = self.machine.at;
+        self.thread.capture.word(fp.checked_sub(below).filter(|&at| at >= sp)?).map(Tagged)
+    }
+
+    fn saved_shared(&self) -> Option<Tagged> {
+        self.slot(FUNCTION)?;
+        let saved = self.thread.capture.frames.iter().find(|saved| saved.fp == self.machine.at.fp);
+        saved.map(|saved| Tagged(saved.shared))
+    }
+
+    /// What the frame's SharedFunctionInfo may be. A closure may have moved since the capture, and
+    /// another may be in its place; if its frame still stands, that has the new address.
+    fn candidates(&self) -> impl Iterator<Item = Tagged> {
+        let shared = |function| self.heap.field(function, self.heap.layout.function_shared);
+        let then = std::iter::once_with(move || shared(self.slot(FUNCTION)?));
+        let now = std::iter::once_with(move || {
+            self.slot(FUNCTION)?;
+            shared(Tagged(self.heap.memory.word(self.machine.at.fp - FUNCTION)?))
+        });
+        self.saved_shared().into_iter().chain(then.chain(now).flatten())
+    }
+
+    /// The frame as a call of `shared`, if its code or bytecode bears that out.
+    fn confirm(&self, shared: Tagged, code: Option<&Code>) -> Option<Found> {
+        let (heap, pc) = (self.heap, self.machine.at.pc);
+        let sites = match code {
+            Some(code) => code
+                .belongs_to(heap, shared)
+                .then(|| code.sites(heap, shared, pc, self.depth > 0))?,
+            None => {
+                let bytecode = function::bytecode_of(heap, shared)?;
+                self.under_builtin(shared).or_else(|| {
+                    (self.slot(BYTECODE)? == bytecode)
+                        .then(|| Site::new(shared, self.interpreted_position(bytecode)).into())
+                })?
+            }
+        };
+        Some(Found::JavaScript(sites))
+    }
+
+    /// Compiled code that has called a builtin without a frame is known by the return address.
+    fn under_builtin(&self, shared: Tagged) -> Option<Sites> {
+        if self.machine.function().is_some_and(signs::is_interpreter) {
+            return None;
+        }
+        let NativeFrame { sp, fp, .. } = self.machine.at;
+        (sp..fp).step_by(8).take(FRAMELESS_WORDS as usize).find_map(|address| {
+            let pc = self.thread.capture.word(address)?;
+            let may_be_compiled = self.thread.modules.at(pc).is_none() && self.follows_call(pc);
+            let code = may_be_compiled.then(|| Code::around(self.heap, pc))??;
+            code.belongs_to(self.heap, shared).then(|| code.sites(self.heap, shared, pc, true))
+        })
+    }
+
+    /// Whether the bytes before `pc` are a call: direct, by a register, or through memory.
+    fn follows_call(&self, pc: u64) -> bool {
+        let before = pc.checked_sub(8).filter(|_| Tagged(pc).smi().is_none());
+        matches!(
+            before.and_then(|at| self.heap.memory.word(at)).map(u64::to_le_bytes),
+            Some(
+                [.., 0xe8, _, _, _, _]
+                    | [.., 0xff, 0xd0..=0xd7]
+                    | [.., 0xff, 0x50..=0x57, _]
+                    | [.., 0xff, 0x15 | 0x90..=0x97, _, _, _, _]
+            )
+        )
+    }
+
+    /// The frame's offset is brought up to date only for calls. A bytecode handler that is running
+    /// has it in a register.
+    fn interpreted_position(&self, bytecode: Tagged) -> Option<u64> {
+        let position = |offset: i64| {
+            let offset = offset.checked_sub(self.heap.layout.bytecode_data.cast_signed() - 1)?;
+            positions::in_bytecode(self.heap, bytecode, offset)
+        };
+        let saved = self.slot(BYTECODE_OFFSET)?.smi()?;
+        let (top, registers) = (self.thread.frames.first()?, self.thread.capture.registers());
+        let may_be_handler =
+            self.depth <= 1 && top.is_generated && top.function().is_none_or(signs::is_handler);
+        if may_be_handler
+            && top.name.is_some()
+            && registers.r12 == bytecode.0
+            && let Some(position) = position(registers.r9.cast_signed())
+        {
+            return Some(position);
+        }
+        let is_stale = may_be_handler && (self.depth == 0 || top.function().is_some());
+        position(saved.into()).filter(|_| !is_stale)
+    }
+
+    /// With no witness, only a builtin or what the probe saved at the time can be trusted.
+    fn unconfirmed(&self, has_code: bool) -> Option<Found> {
+        let heap = self.heap;
+        let builtin = self.saved_shared().or_else(|| {
+            let function = heap.expect(self.slot(FUNCTION)?, Kind::Function)?;
+            heap.field(function, heap.layout.function_shared)
+        });
+        if !has_code && let Some(name) = builtin.and_then(|it| function::builtin_name(heap, it)) {
+            return Some(Found::Named(name));
+        }
+        // Optimised code may have been running a function that was inlined.
+        let site = Site::new(self.saved_shared()?, None);
+        Some(Found::JavaScript(Sites { is_partial: true, ..site.into() }))
+    }
+}

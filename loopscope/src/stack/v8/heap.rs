@@ -1,0 +1,101 @@
+//! Tagged values, and checked reads of the objects that they point to.
+
+use super::layout::{Kind, Layout};
+use crate::process::Memory;
+use crate::stack::blocks::Blocks;
+
+const MAP_INSTANCE_TYPE: u64 = 12;
+const ARRAY_LENGTH: u64 = 8;
+const ARRAY_DATA: u64 = 16;
+const WRAPPED: u64 = 8;
+pub const MAX_TABLE_BYTES: u64 = 1 << 20;
+
+/// A small integer in the high half, or an object's address plus 1, or plus 3 if weak.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tagged(pub u64);
+
+impl Tagged {
+    pub fn smi(self) -> Option<i32> {
+        (self.0 as u32 == 0).then_some((self.0 >> 32) as i32)
+    }
+
+    /// A small integer that is not negative.
+    pub fn index(self) -> Option<u64> {
+        self.smi()?.try_into().ok()
+    }
+
+    pub fn is_object(self) -> bool {
+        self.0 & 7 == 1 && (1 << 16..1 << 56).contains(&self.0)
+    }
+
+    /// The address of one of the object's fields.
+    pub fn at(self, offset: u64) -> u64 {
+        self.0.wrapping_add(offset).wrapping_sub(1)
+    }
+}
+
+/// The heap, for the length of one stack.
+pub struct Heap<'a> {
+    pub layout: &'a Layout,
+    pub memory: Blocks<'a>,
+}
+
+impl<'a> Heap<'a> {
+    pub fn new(layout: &'a Layout, live: &'a dyn Memory) -> Self {
+        Self { layout, memory: Blocks::of_heap(live) }
+    }
+
+    pub fn field(&self, object: Tagged, offset: u64) -> Option<Tagged> {
+        object.is_object().then(|| self.memory.word(object.at(offset)))?.map(Tagged)
+    }
+
+    pub fn u32(&self, object: Tagged, offset: u64) -> Option<u32> {
+        self.memory.u32(object.at(offset))
+    }
+
+    /// The object's type, if its first word is a map: an object whose map is its own map.
+    pub fn instance_type(&self, object: Tagged) -> Option<u16> {
+        let type_in = |map| Some(self.u32(map, MAP_INSTANCE_TYPE)? as u16);
+        let map = self.field(object, 0)?;
+        let meta = self.field(map, 0)?;
+        (self.field(meta, 0)? == meta && self.layout.kind_of(type_in(meta)?)? == Kind::Map)
+            .then(|| type_in(map))?
+    }
+
+    pub fn kind(&self, object: Tagged) -> Option<Kind> {
+        self.layout.kind_of(self.instance_type(object)?)
+    }
+
+    pub fn expect(&self, object: Tagged, kind: Kind) -> Option<Tagged> {
+        (self.kind(object)? == kind).then_some(object)
+    }
+
+    pub fn unwrapped(&self, object: Tagged) -> Option<Tagged> {
+        match self.kind(object)? {
+            Kind::Wrapper => self.field(object, WRAPPED),
+            _ => Some(object),
+        }
+    }
+
+    /// The length of an array of any kind.
+    pub fn length(&self, array: Tagged) -> Option<u64> {
+        let word = self.field(array, ARRAY_LENGTH)?;
+        Some(word.index().unwrap_or(u64::from(word.0 as u32)))
+    }
+
+    /// An element of a fixed array. A weak reference is given as a strong one.
+    pub fn element(&self, array: Tagged, index: u64) -> Option<Tagged> {
+        let is_within = index < self.length(self.expect(array, Kind::Elements)?)?;
+        let element = is_within.then(|| self.field(array, ARRAY_DATA + 8 * index))??;
+        Some(Tagged(element.0 & !2))
+    }
+
+    pub fn bytes(&self, array: Tagged) -> Option<Vec<u8>> {
+        self.table(array.at(ARRAY_DATA), self.length(self.expect(array, Kind::Bytes)?)?)
+    }
+
+    /// Bytes whose length the target gave.
+    pub fn table(&self, address: u64, len: u64) -> Option<Vec<u8>> {
+        (len <= MAX_TABLE_BYTES).then(|| self.memory.bytes(address, len as usize))?
+    }
+}

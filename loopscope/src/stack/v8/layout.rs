@@ -1,0 +1,192 @@
+//! Where one build of V8 keeps what. Most of it comes from the build's own `v8dbg_*` constants; the
+//! rest is known by version.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use crate::process::Elf;
+
+/// The V8 of Node 18, 20, 22, 24 and 26. Odd releases share these majors, but not their layouts.
+const KNOWN: [(u32, u32); 5] = [(10, 2), (11, 3), (12, 4), (13, 6), (14, 6)];
+pub const BYTECODE_SIZES: &str = "_ZN2v88internal11interpreter9Bytecodes14kBytecodeSizesE";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version {
+    pub major: u32,
+    pub minor: u32,
+}
+
+impl Version {
+    pub fn of(elf: &Elf) -> Option<Self> {
+        let part =
+            |name| constant(elf, elf.symbol(&format!("_ZN2v88internal7Version6{name}_E"))?.address);
+        Some(Self { major: part("major")?, minor: part("minor")? })
+    }
+
+    pub fn is_known(self) -> bool {
+        KNOWN.contains(&(self.major, self.minor))
+    }
+}
+
+/// Where a JSFunction keeps its SharedFunctionInfo. Pointer compression would halve it.
+pub fn shared_offset(elf: &Elf) -> Option<u32> {
+    let symbol = elf.symbol("v8dbg_class_JSFunction__shared__SharedFunctionInfo")?;
+    constant(elf, symbol.address).filter(|offset| [24, 32].contains(offset))
+}
+
+/// A constant of 0 has no bytes in the file.
+fn constant(elf: &Elf, address: u64) -> Option<u32> {
+    match elf.read(address, 4) {
+        Some(bytes) => Some(u32::from_le_bytes(bytes.try_into().ok()?)),
+        None => elf.bss().contains(&address).then_some(0),
+    }
+}
+
+/// The types of object that the reader tells apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Bytecode,
+    Bytes,
+    Code,
+    DebugInfo,
+    /// A fixed array, of strong or weak references.
+    Elements,
+    Function,
+    Instructions,
+    Map,
+    Oddball,
+    ScopeInfo,
+    Script,
+    Shared,
+    String,
+    /// It stands for the object in its first field.
+    Wrapper,
+}
+
+const KINDS: [(&str, Kind); 19] = [
+    ("BytecodeArray", Kind::Bytecode),
+    ("ByteArray", Kind::Bytes),
+    ("TrustedByteArray", Kind::Bytes),
+    ("Code", Kind::Code),
+    ("DebugInfo", Kind::DebugInfo),
+    ("FixedArray", Kind::Elements),
+    ("WeakFixedArray", Kind::Elements),
+    ("ProtectedFixedArray", Kind::Elements),
+    ("TrustedFixedArray", Kind::Elements),
+    ("TrustedWeakFixedArray", Kind::Elements),
+    ("InstructionStream", Kind::Instructions),
+    ("Map", Kind::Map),
+    ("Oddball", Kind::Oddball),
+    ("ScopeInfo", Kind::ScopeInfo),
+    ("Script", Kind::Script),
+    ("SharedFunctionInfo", Kind::Shared),
+    ("CodeDataContainer", Kind::Wrapper),
+    ("InterpreterData", Kind::Wrapper),
+    ("SharedFunctionInfoWrapper", Kind::Wrapper),
+];
+
+/// Offsets are in bytes from the start of an object. All fit in 32 bits.
+#[derive(Debug)]
+pub struct Layout {
+    pub major: u32,
+    kinds: Vec<(u64, Kind)>,
+    function_types: RangeInclusive<u64>,
+    pub function_shared: u64,
+    pub shared_name: u64,
+    pub shared_script: u64,
+    /// The function's index in its script's list.
+    pub shared_id: u64,
+    /// The index of the first field of a ScopeInfo that not every one has.
+    pub scope_first_variable: u64,
+    pub bytecode_data: u64,
+    pub bytecode_positions: u64,
+    /// Three rows, for the three widths of operand. Empty if the build is stripped of them.
+    pub bytecode_sizes: Vec<u8>,
+    /// From the header to the first instruction.
+    pub code_header: u64,
+    pub code_size: u64,
+    pub code_flags: u64,
+    /// Deoptimisation data, or the bytecode of baseline code. The position table follows.
+    pub code_data: u64,
+    pub baseline_kind: u64,
+    /// Indices into deoptimisation data.
+    pub deopt_literals: u64,
+    pub deopt_inlinings: u64,
+    /// The words that mark these kinds of frame.
+    pub regexp_marker: Option<u64>,
+    pub wasm_marker: Option<u64>,
+}
+
+impl Layout {
+    /// Processes that run the same build share one layout.
+    pub fn shared(elf: &Elf, version: Version) -> Option<Arc<Self>> {
+        type Build = (Vec<u8>, Version, bool);
+        static BUILDS: Mutex<BTreeMap<Build, Weak<Layout>>> = Mutex::new(BTreeMap::new());
+
+        let Some(id) = elf.build_id() else { return Self::read(elf, version).map(Arc::new) };
+        // Stripping keeps the build id.
+        let build = (id.to_vec(), version, elf.symbol(BYTECODE_SIZES).is_some());
+        let mut builds = BUILDS.lock().unwrap_or_else(PoisonError::into_inner);
+        builds.get(&build).and_then(Weak::upgrade).or_else(|| {
+            let layout = Arc::new(Self::read(elf, version)?);
+            builds.retain(|_, layout| layout.strong_count() > 0);
+            builds.insert(build, Arc::downgrade(&layout));
+            Some(layout)
+        })
+    }
+
+    fn read(elf: &Elf, Version { major, .. }: Version) -> Option<Self> {
+        // The last part of a field's or a type's name changes between versions.
+        let symbols = elf.symbols_with_prefix("v8dbg_");
+        let addresses: HashMap<_, _> = symbols
+            .iter()
+            .filter_map(|(name, symbol)| {
+                let name = name.strip_prefix("v8dbg_")?;
+                Some((name.rsplit_once("__").map_or(name, |(stem, _)| stem), symbol.address))
+            })
+            .collect();
+        let get = |name: &str| constant(elf, *addresses.get(name)?).map(u64::from);
+        let kind = |&(name, kind)| Some((get(&format!("type_{name}"))?, kind));
+        let first_function = get("type_JSFunction")?;
+        let sizes = elf.symbol(BYTECODE_SIZES).filter(|symbol| symbol.size <= 3 * 256);
+        Some(Self {
+            major,
+            kinds: KINDS.iter().filter_map(kind).collect(),
+            function_types: first_function
+                ..=get("LastJSFunctionType").unwrap_or(first_function + 15),
+            function_shared: get("class_JSFunction__shared")?,
+            shared_name: get("class_SharedFunctionInfo__name_or_scope_info")?,
+            shared_script: get("class_SharedFunctionInfo__script")
+                .or_else(|| get("class_SharedFunctionInfo__script_or_debug_info"))?,
+            shared_id: get("class_SharedFunctionInfo__flags")? + 4,
+            scope_first_variable: get("scopeinfo_idx_first_vars")?,
+            bytecode_data: get("class_BytecodeArray__data")?,
+            bytecode_positions: if major < 12 { 32 } else { 24 },
+            bytecode_sizes: sizes
+                .and_then(|symbol| elf.read(symbol.address, symbol.size as usize))
+                .unwrap_or_default(),
+            code_header: get("class_InstructionStream__instruction_start")
+                .or_else(|| get("class_Code__instruction_start"))?,
+            code_size: get("class_Code__instruction_size").unwrap_or(56),
+            code_flags: get("class_Code__flags").unwrap_or(48),
+            code_data: if major < 12 { 16 } else { 8 },
+            baseline_kind: get("CodeKindBaseline")?,
+            deopt_literals: get("DeoptimizationDataLiteralArrayIndex").unwrap_or(2),
+            deopt_inlinings: get("DeoptimizationDataInliningPositionsIndex").unwrap_or(7),
+            regexp_marker: get("frametype_IrregexpFrame").map(|number| 2 * number),
+            wasm_marker: get("frametype_WasmFrame").map(|number| 2 * number),
+        })
+    }
+
+    pub fn kind_of(&self, instance_type: u16) -> Option<Kind> {
+        let number = u64::from(instance_type);
+        if number < 128 {
+            Some(Kind::String)
+        } else if self.function_types.contains(&number) {
+            Some(Kind::Function)
+        } else {
+            self.kinds.iter().find(|&&(known, _)| known == number).map(|&(_, kind)| kind)
+        }
+    }
+}

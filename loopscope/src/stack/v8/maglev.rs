@@ -1,0 +1,135 @@
+//! Positions in Maglev code, whose position table is missing or unreliable. They come from the
+//! points where the code can be abandoned: each describes the interpreter frames to go on with.
+
+use std::collections::HashMap;
+
+use super::code::{Code, MAX_INLINING, Safepoint, Site, Sites};
+use super::function::bytecode_of;
+use super::heap::Heap;
+use super::positions::{self, Numbers};
+
+// Indices into deoptimisation data. Each point takes three elements.
+const TRANSLATIONS: u64 = 0;
+const EAGER_COUNT: u64 = 10;
+const POINT_TRANSLATION: u64 = 13;
+const POINT_EXIT: u64 = 14;
+const MAX_POINTS: u64 = 8192;
+
+/// How many operands each opcode of a translation has, in V8 13.6 and 14.6.
+const OPERANDS: [u8; REPEAT as usize] = [
+    6, 4, 3, 3, 2, 1, 3, 4, 3, 3, 3, 1, 0, 0, 3, 3, 1, 1, 1, 0, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1,
+    1, 1, 1, 1, 1, 0, 1, 1, 1, 1, 1, 2,
+];
+const INTERPRETED_FRAMES: [u8; 2] = [0, 1];
+const LAST_JS_FRAME: u8 = 3;
+const BEGIN: [u8; 2] = [14, 15];
+/// Repeats operations of an earlier translation. Higher opcodes hold the count themselves.
+const REPEAT: u8 = 44;
+
+pub fn sites(
+    heap: &Heap,
+    code: &Code,
+    safepoints: &[Safepoint],
+    offset: u64,
+    is_return_address: bool,
+) -> Option<Sites> {
+    if heap.layout.major < 13 {
+        return None;
+    }
+    let translations = heap.bytes(heap.element(code.data, TRANSLATIONS)?)?;
+    let sites_at = |point| sites_of_point(heap, code, &translations, point);
+    let mut anchors: Vec<_> =
+        safepoints.iter().map(|point| (point.returns_to, point.deopt_index)).collect();
+    if let Some(&(_, point)) = anchors.iter().find(|&&(at, _)| is_return_address && at == offset) {
+        let sites = sites_at(point)?.into_iter().rev().collect();
+        return Some(Sites { sites, is_partial: false });
+    }
+
+    // Anywhere else, only what the points on both sides agree on is known.
+    anchors.extend(checks(heap, code)?);
+    let before = sites_at(anchors.iter().filter(|&&(at, _)| at <= offset).max()?.1)?;
+    let after = sites_at(anchors.iter().filter(|&&(at, _)| at > offset).min()?.1)?;
+    let mut sites = Vec::new();
+    for (before, after) in before.iter().zip(&after).take_while(|(a, b)| a.shared == b.shared) {
+        let position = before.position.and(after.position);
+        sites.push(Site { shared: after.shared, position, since: before.position });
+        if before.position != after.position {
+            break;
+        }
+    }
+    sites.reverse();
+    Some(Sites { is_partial: sites.len() < before.len().max(after.len()), sites })
+}
+
+/// The end of each conditional jump that abandons the code, with the point that it jumps to.
+fn checks(heap: &Heap, code: &Code) -> Option<Vec<(u64, u64)>> {
+    let count = heap.element(code.data, EAGER_COUNT)?.index()?.min(MAX_POINTS);
+    let exit = |point| Some((heap.element(code.data, POINT_EXIT + 3 * point)?.index()?, point));
+    let exits: HashMap<_, _> = (0..count).map(exit).collect::<Option<_>>()?;
+    let instructions = heap.table(code.start, code.size)?;
+    let jumps = (6_u64..).zip(instructions.windows(6)).filter_map(|(end, bytes)| {
+        let &[0x0f, 0x80..=0x8f, a, b, c, d] = bytes else { return None };
+        let target = end.checked_add_signed(i32::from_le_bytes([a, b, c, d]).into())?;
+        Some((end, *exits.get(&target)?))
+    });
+    Some(jumps.collect())
+}
+
+/// Outermost first.
+fn sites_of_point(heap: &Heap, code: &Code, translations: &[u8], point: u64) -> Option<Vec<Site>> {
+    let at = heap.element(code.data, POINT_TRANSLATION + 3 * point)?.index()?;
+    let operations = translation(translations, at as usize, true)?;
+    let frames = operations.iter().filter(|step| INTERPRETED_FRAMES.contains(&step.opcode));
+    let sites = frames.map(|&Operation { operands: [offset, literal], .. }| {
+        let shared = code.literal(heap, signed(literal).try_into().ok()?)?;
+        let bytecode = bytecode_of(heap, shared);
+        let position = bytecode.and_then(|code| positions::in_bytecode(heap, code, signed(offset)));
+        Some(Site::new(shared, position))
+    });
+    sites.collect()
+}
+
+#[derive(Clone, Copy)]
+struct Operation {
+    opcode: u8,
+    /// The first two.
+    operands: [u64; 2],
+}
+
+fn translation(bytes: &[u8], at: usize, may_have_basis: bool) -> Option<Vec<Operation>> {
+    let mut numbers = Numbers(bytes.get(at..)?);
+    numbers.byte().filter(|opcode| BEGIN.contains(opcode))?;
+    let (back, _, js_frames) = (numbers.next()?, numbers.next()?, signed(numbers.next()?));
+    let basis = match back {
+        0 => Vec::new(),
+        _ if may_have_basis => translation(bytes, at.checked_sub(back as usize)?, false)?,
+        _ => return None,
+    };
+    let mut operations = Vec::new();
+    while let Some(opcode) = numbers.byte().filter(|opcode| !BEGIN.contains(opcode)) {
+        if let Some(&count) = OPERANDS.get(usize::from(opcode)) {
+            let mut operands = [0; 6];
+            for operand in operands.iter_mut().take(count.into()) {
+                *operand = numbers.next()?;
+            }
+            operations.push(Operation { opcode, operands: [operands[0], operands[1]] });
+        } else {
+            let count = match opcode {
+                REPEAT => numbers.next()? as usize,
+                _ => usize::from(opcode - REPEAT - 1),
+            };
+            operations.extend(basis.get(operations.len()..)?.get(..count)?);
+        }
+        if operations.len() > usize::from(u16::MAX) {
+            return None;
+        }
+    }
+    let found = operations.iter().filter(|step| step.opcode <= LAST_JS_FRAME).count();
+    (found as i64 == js_frames && found <= MAX_INLINING).then_some(operations)
+}
+
+/// The lowest bit is the sign.
+fn signed(number: u64) -> i64 {
+    let magnitude = (number >> 1).cast_signed();
+    if number & 1 == 0 { magnitude } else { -magnitude }
+}

@@ -1,0 +1,160 @@
+//! A script's file name, and the line and column of a position in it. V8 keeps no table of lines
+//! until something asks for one, so they are counted in the source.
+
+use std::collections::HashMap;
+
+use super::heap::{Heap, Tagged};
+use crate::stack::native::mark_cut;
+
+const SOURCE: u64 = 8;
+const NAME: u64 = 16;
+const LINE_OFFSET: u64 = 24;
+const COLUMN_OFFSET: u64 = 32;
+const ID: u64 = 64;
+
+const MAX_PATH: usize = 1024;
+const MAX_POSITION: u64 = 64 << 20;
+/// The count of lines is remembered once in this many UTF-16 units.
+const STRIDE: u64 = 1024;
+const STRIDES_PER_READ: u64 = 64;
+const MAX_SCRIPTS: usize = 256;
+const MAX_MARKS: usize = 128 << 10;
+
+/// Each worker numbers its own scripts, and addresses are reused, so it takes all of these to name
+/// a source. One that has moved is counted again.
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    id: i32,
+    source: Tagged,
+    length: u64,
+    file: Option<String>,
+}
+
+struct Script {
+    /// At each multiple of `STRIDE`, as far as positions were asked for.
+    marks: Vec<Mark>,
+    source_map_url: Option<String>,
+}
+
+/// The line that some position is on, from 0, and where that line starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Mark {
+    line: u32,
+    start: u32,
+}
+
+impl Mark {
+    /// Moves over `count` of `units`, which begin at `position`. One more unit, if there is one,
+    /// tells whether a last CR is half of a CRLF.
+    fn advance(mut self, units: &[u16], position: u64, count: usize) -> Self {
+        for (index, &unit) in units.iter().take(count).enumerate() {
+            let is_lone_return = || unit == 0x0d && units.get(index + 1) != Some(&0x0a);
+            if matches!(unit, 0x0a | 0x2028 | 0x2029) || is_lone_return() {
+                self = Self { line: self.line + 1, start: position as u32 + index as u32 + 1 };
+            }
+        }
+        self
+    }
+}
+
+pub struct Place {
+    /// `None` for evaluated code.
+    pub file: Option<String>,
+    /// Both from 1.
+    pub line_and_column: Option<(u32, u32)>,
+}
+
+#[derive(Default)]
+pub struct Scripts {
+    known: HashMap<Key, Script>,
+}
+
+impl Scripts {
+    pub fn place(&mut self, heap: &Heap, script: Tagged, position: Option<u64>) -> Option<Place> {
+        let source_url = if heap.layout.major < 11 { 104 } else { 112 };
+        let text = |offset| heap.text(heap.field(script, offset)?, 3 * MAX_PATH);
+        let name = text(source_url).filter(|url| !url.is_empty()).or_else(|| text(NAME));
+        if name.is_none() {
+            // A name that is being moved must not pass for the lack of one.
+            heap.instance_type(heap.field(script, NAME)?)?;
+        }
+        let file = name.filter(|name| !name.is_empty()).map(path_of);
+        let source = heap.field(script, SOURCE)?;
+        let Some(length) = heap.string_length(source) else {
+            return Some(Place { file, line_and_column: None });
+        };
+        let key = Key { id: heap.field(script, ID)?.smi()?, source, length, file: file.clone() };
+        if !self.known.contains_key(&key) {
+            self.make_room();
+        }
+        let known = self.known.entry(key).or_insert_with(|| {
+            let url = heap.field(script, source_url + 8);
+            let url = url.filter(|&url| heap.string_length(url) < Some(MAX_PATH as u64));
+            let source_map_url = url.and_then(|url| heap.text(url, 3 * MAX_PATH));
+            Script { marks: vec![Mark::default()], source_map_url }
+        });
+        let marks_before = known.marks.len();
+        let line_and_column = position.and_then(|position| {
+            let mark = known.mark_at(heap, source, length, position)?;
+            let offset = |field| heap.field(script, field)?.smi();
+            let indent = if mark.line == 0 { offset(COLUMN_OFFSET)? } else { 0 };
+            let line = (mark.line + 1).checked_add_signed(offset(LINE_OFFSET)?)?;
+            let column = (position as u32 - mark.start + 1).checked_add_signed(indent)?;
+            (line > 0 && column > 0).then_some((line, column))
+        });
+        if known.marks.len() > marks_before {
+            self.make_room();
+        }
+        Some(Place { file, line_and_column })
+    }
+
+    pub fn source_map_url(&self, file: &str) -> Option<String> {
+        let scripts = self.known.iter().filter(|(key, _)| key.file.as_deref() == Some(file));
+        scripts.max_by_key(|(key, _)| key.id)?.1.source_map_url.clone()
+    }
+
+    /// Forgets the small scripts first, as they are quick to count again.
+    fn make_room(&mut self) {
+        if self.known.len() >= MAX_SCRIPTS {
+            self.known.retain(|_, script| script.marks.len() as u64 > STRIDES_PER_READ);
+        }
+        let marks: usize = self.known.values().map(|script| script.marks.len()).sum();
+        if self.known.len() >= MAX_SCRIPTS || marks > MAX_MARKS {
+            self.known.clear();
+        }
+    }
+}
+
+impl Script {
+    fn mark_at(&mut self, heap: &Heap, source: Tagged, length: u64, position: u64) -> Option<Mark> {
+        if position > length.min(MAX_POSITION) {
+            return None;
+        }
+        let wanted = position / STRIDE;
+        while let counted = self.marks.len() as u64 - 1
+            && counted < wanted
+        {
+            let end = wanted.min(counted + STRIDES_PER_READ);
+            let units = heap.units(source, counted * STRIDE..length.min(end * STRIDE + 1))?;
+            for stride in counted..end {
+                let rest = units.get(((stride - counted) * STRIDE) as usize..)?;
+                self.marks.push(self.marks.last()?.advance(rest, stride * STRIDE, STRIDE as usize));
+            }
+        }
+        let from = wanted * STRIDE;
+        let units = heap.units(source, from..length.min(position + 1))?;
+        Some(self.marks.get(wanted as usize)?.advance(&units, from, (position - from) as usize))
+    }
+}
+
+/// An ES module is named by its URL.
+fn path_of(name: String) -> String {
+    let mut path = match name.strip_prefix("file://").and_then(|url| url.split(['?', '#']).next()) {
+        Some(path) => percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned(),
+        None => name,
+    };
+    if path.len() > MAX_PATH {
+        mark_cut(&mut path, MAX_PATH);
+    }
+    path
+}
