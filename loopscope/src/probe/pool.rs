@@ -36,7 +36,7 @@ impl Pools {
         Ok(Self {
             pools: Mapped::take(ebpf, "POOLS", MOST_POOLS)?,
             workers: Mapped::take(ebpf, "WORKERS", MOST_THREADS)?,
-            owners: vec![Weak::new(); MOST_POOLS as usize],
+            owners: (0..MOST_POOLS).map(|_| Weak::new()).collect(),
         })
     }
 
