@@ -144,10 +144,12 @@ impl Evidence {
         }))
     }
 
-    /// The frames that came since the last call, for source maps and packages to be applied.
-    pub fn new_frames(&mut self) -> &mut [Frame] {
-        let placed = std::mem::replace(&mut self.placed, self.frames.len());
-        &mut self.frames[placed..]
+    /// Offers the new frames to `place`, for source maps and packages to be applied, until it
+    /// says that it is done with them.
+    pub fn place_new_frames(&mut self, place: impl FnOnce(&mut [Frame]) -> bool) {
+        if place(&mut self.frames[self.placed..]) {
+            self.placed = self.frames.len();
+        }
     }
 
     pub fn note_read(&mut self, fd: u32, describe: impl FnOnce() -> Detail) {

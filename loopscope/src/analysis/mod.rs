@@ -1,7 +1,9 @@
 //! From what the probes gathered to the bodies of Records. Nothing here does I/O or reads a clock.
 
+mod advice;
 mod blame;
 mod causes;
+pub mod culprits;
 pub mod evidence;
 mod lag;
 pub mod ledger;

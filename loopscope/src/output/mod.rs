@@ -2,6 +2,7 @@
 //! holds up the tracer; what it has no room for is counted as lost.
 
 mod clean;
+mod explain;
 mod pool;
 mod queue;
 #[cfg(test)]

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::record::Record;
+use crate::record::{Body, Record, Stall};
 
 fn record(kind: &str, id: u32, mut fields: Value) -> Record {
     fields["type"] = kind.into();
@@ -62,6 +62,38 @@ pub fn stall(id: u64, ms: u64, ongoing: bool) -> Record {
         "startup": false, "began_before_trace": false,
     });
     record("stall", 1, fields)
+}
+
+/// An ongoing stall of which everything is known.
+pub fn explained() -> Stall {
+    let culprit =
+        json!({"function": "renderReport", "file": "/app/report.js", "line": 41, "column": 7});
+    let express = |function| {
+        let file = "/app/node_modules/express/layer.js";
+        json!({"function": function, "file": file, "line": 95, "package": "express"})
+    };
+    let stack = json!([
+        {"function": "memcpy", "module": "/lib/libc.so.6"},
+        {"function": "JsonStringify", "module": "/bin/node"},
+        culprit,
+        {"file": "/app/server.js", "line": 9, "column": 3},
+        express("next"),
+        express("handle"),
+        {"function": "emit", "file": "node:events"},
+        {"function": "uv_run", "module": "/bin/node"},
+    ]);
+    let fields = json!({
+        "loop": 1, "pid": 42, "tid": 42, "id": 1, "duration_ns": 3_200_000_000_u64,
+        "ongoing": true, "phase": "timers", "cause": "cpu", "queue": "microtask",
+        "causes_ns": {"cpu": 2_400_000_000_u64, "gc": 800_000_000}, "estimated": ["cpu", "gc"],
+        "trigger": {"fd_type": "tcp", "local": "127.0.0.1:80", "peer": "127.0.0.1:4711"},
+        "timer_delay_ns": 3_100_000_000_u64, "samples": 320, "stack": stack, "culprit": culprit,
+    });
+    serde_json::from_value(fields).unwrap()
+}
+
+pub fn of_stall(stall: Stall) -> Record {
+    Record { body: Body::Stall(Box::new(stall)), ..exit() }
 }
 
 pub fn exit() -> Record {

@@ -10,11 +10,14 @@ use unicode_width::UnicodeWidthStr;
 use super::pool::PoolDigest;
 use super::stream::Format;
 use super::verdict::Verdict;
-use super::{clean, wording};
+use super::{clean, explain, wording};
+use crate::analysis::culprits::Culprits;
 use crate::process::Pid;
 use crate::record::{Body, Exit, LoopId, LoopRef, Process, Record, Stall, Summary};
 
 const LONGEST_STALLS: usize = 5;
+const CULPRITS: usize = 10;
+const STACK_LINES: usize = 8;
 
 /// What the summary needs to remember of a trace. As a `Format` it prints only at the end.
 #[derive(Default)]
@@ -26,6 +29,7 @@ pub struct Digest {
     summaries: BTreeMap<LoopId, Summary>,
     /// Of each loop, the longest first.
     longest: BTreeMap<LoopId, Vec<(Timestamp, Stall)>>,
+    culprits: Culprits,
 }
 
 impl Digest {
@@ -37,9 +41,10 @@ impl Digest {
             Body::Summary(it) => drop(self.summaries.insert(it.of.id, (**it).clone())),
             Body::Threadpool(pool) => self.pools.entry(pool.pid).or_default().note(pool),
             Body::Stall(stall) => {
+                self.culprits.note(stall);
                 let longest = self.longest.entry(stall.of.id).or_default();
                 longest.retain(|(_, known)| known.id != stall.id);
-                longest.push((record.time, (**stall).clone()));
+                longest.push((record.time, Stall { stacks: None, ..(**stall).clone() }));
                 longest.sort_by_key(|(_, it)| Reverse(it.duration_ns));
                 longest.truncate(LONGEST_STALLS);
             }
@@ -114,7 +119,20 @@ impl Digest {
             let (time, label) = (wording::clock(*time), self.label(stall.of));
             format!("{time}  {label}  {}", wording::past_stall(stall))
         };
-        stalls.into_iter().take(LONGEST_STALLS).map(line).collect()
+        let mut lines: Vec<_> = stalls.iter().copied().take(LONGEST_STALLS).map(line).collect();
+        if let Some((_, longest)) = stalls.first() {
+            let explanation = explain::explanation(longest, STACK_LINES);
+            lines.splice(1..1, explanation.iter().map(|line| format!("  {line}")));
+        }
+        lines
+    }
+
+    fn culprit_lines(&self) -> Vec<String> {
+        let groups = explain::telling(self.culprits.top(CULPRITS));
+        groups
+            .iter()
+            .flat_map(|it| [explain::group(it), format!("  {}", clean(&it.advice))])
+            .collect()
     }
 
     fn pool_lines(&self) -> Vec<String> {
@@ -152,6 +170,7 @@ impl Format for Digest {
         }
         for (title, lines) in [
             ("Wall time", self.phase_lines()),
+            ("Culprits", self.culprit_lines()),
             ("Longest stalls", self.stall_lines()),
             ("Thread pool", self.pool_lines()),
             ("Processes", self.process_lines()),
@@ -209,6 +228,16 @@ Limits
   No stacks are taken.
 ";
         assert_eq!(summarise(&records), expected);
+    }
+
+    #[test]
+    fn culprits_are_listed_with_their_advice_and_the_longest_stall_with_its_stack() {
+        let again = Stall { id: 2, duration_ns: 800_000_000, ..explained() };
+        let summary = summarise(&[of_stall(explained()), of_stall(again), summary(2)]);
+        let group = "Culprits\n  renderReport (/app/report.js:41:7), on CPU: \
+                     2 stalls, total 4.0 s, worst 3.2 s\n    A large JSON value";
+        assert!(summary.contains(group), "{summary}");
+        assert_eq!(summary.matches("at <anonymous> (/app/server.js:9:3)").count(), 1, "{summary}");
     }
 
     #[test]

@@ -5,12 +5,13 @@ use std::io::{self, Write};
 
 use super::stream::Format;
 use super::summary::Digest;
-use super::{clean, pool, wording};
+use super::{clean, explain, pool, wording};
 use crate::record::{Body, Figures, Iteration, LoopId, Process, Record, Stall};
 
 /// An ongoing stall is printed when first seen, and again each time its length has doubled, but
 /// not sooner or later than this.
 const REMINDER_NS: (u64, u64) = (1_000_000_000, 60_000_000_000);
+const STACK_LINES: usize = 5;
 
 #[derive(Default)]
 pub struct Text {
@@ -50,7 +51,7 @@ impl Text {
             }
             Body::Interval(it) => (it.of, interval(&it.figures)),
             Body::Iteration(it) => (it.of, iteration(it)),
-            Body::Stall(it) if self.is_due(it) => (it.of, format!("STALL {}", wording::stall(it))),
+            Body::Stall(it) if self.is_due(it) => (it.of, stall_lines(it)),
             _ => return Vec::new(),
         };
         vec![format!("{}  {words}", self.digest.label(of))]
@@ -83,6 +84,12 @@ impl Text {
         self.reminders.insert(stall.of.id, (stall.id, stall.duration_ns.saturating_add(pause)));
         true
     }
+}
+
+fn stall_lines(stall: &Stall) -> String {
+    let first = format!("STALL {}", wording::stall(stall));
+    let explanation = explain::explanation(stall, STACK_LINES);
+    explanation.iter().fold(first, |all, line| format!("{all}\n    {line}"))
 }
 
 fn interval(figures: &Figures) -> String {

@@ -33,13 +33,13 @@ impl Verdict {
 
     /// A loop that is in a stall now.
     pub fn blocked(stall: &Stall) -> Self {
-        let words = format!("Blocked {}", wording::stall(stall));
+        let words = format!("Blocked {}", wording::brief_stall(stall));
         Self { severity: Severity::Blocked, weight: stall.duration_ns, words }
     }
 
     /// A loop that had `stalls` stalls `when` (say " in the last 10 s").
     pub fn stalled(stalls: u64, when: &str, longest: Option<&Stall>) -> Self {
-        let longest_words = longest.map(wording::past_stall);
+        let longest_words = longest.map(wording::brief_past_stall);
         let words = match (stalls, longest_words) {
             (1, Some(stall)) => format!("Stalled once{when}: {stall}"),
             (1, None) => format!("Stalled once{when}"),

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 
 use jiff::Timestamp;
 
-use super::clean;
+use super::{clean, explain};
 use crate::record::{Exit, Figures, Loop, LoopRef, Percentiles, Phase, Process, Stall};
 
 /// Stands for what was not measured.
@@ -134,16 +134,43 @@ pub fn stall_place(stall: &Stall) -> String {
     }
 }
 
-/// `3.2 s and counting in timers`
-pub fn stall(stall: &Stall) -> String {
-    let counting = if stall.ongoing { " and counting" } else { "" };
-    format!("{}{counting}{}", stall_length(stall), stall_place(stall))
+/// The phase and then the culprit or, if `brief`, the more telling of the two; then the cause.
+fn stall_story(stall: &Stall, brief: bool) -> String {
+    let place = match stall.blamed().map(explain::culprit) {
+        Some(culprit) if brief && !stall.startup => format!(" in {culprit}"),
+        Some(culprit) => format!("{}: {culprit}", stall_place(stall)),
+        None => stall_place(stall),
+    };
+    format!("{place}{}", explain::cause(stall))
 }
 
-/// The same once nothing is counting any more.
-pub fn past_stall(stall: &Stall) -> String {
+fn live(stall: &Stall, brief: bool) -> String {
+    let counting = if stall.ongoing { " and counting" } else { "" };
+    format!("{}{counting}{}", stall_length(stall), stall_story(stall, brief))
+}
+
+fn past(stall: &Stall, brief: bool) -> String {
     let open = if stall.ongoing { ", end not seen" } else { "" };
-    format!("{}{}{open}", stall_length(stall), stall_place(stall))
+    format!("{}{}{open}", stall_length(stall), stall_story(stall, brief))
+}
+
+/// `3.2 s and counting in timers: renderReport (report.js:41), on CPU`
+pub fn stall(stall: &Stall) -> String {
+    live(stall, false)
+}
+
+/// `3.2 s and counting in renderReport (report.js:41), on CPU`
+pub fn brief_stall(stall: &Stall) -> String {
+    live(stall, true)
+}
+
+/// `stall` once nothing is counting any more.
+pub fn past_stall(stall: &Stall) -> String {
+    past(stall, false)
+}
+
+pub fn brief_past_stall(stall: &Stall) -> String {
+    past(stall, true)
 }
 
 /// `exited with status 1`, `was killed by SIGKILL`

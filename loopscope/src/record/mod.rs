@@ -208,5 +208,8 @@ pub struct Summary {
     #[serde(flatten)]
     pub figures: Figures,
     pub stalls: u64,
+    /// The groups of stalls that took the most time, the largest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub culprits: Vec<CulpritGroup>,
     pub model: Model,
 }

@@ -32,6 +32,12 @@ pub struct Frame {
     pub defined_at: Option<(u32, u32)>,
 }
 
+impl Frame {
+    pub fn is_anonymous(&self) -> bool {
+        matches!(self.function.as_deref(), None | Some("" | "<anonymous>" | "(anonymous)"))
+    }
+}
+
 /// A stack, innermost frame first, and the time that its samples stand for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct WeightedStack {
@@ -98,4 +104,27 @@ pub struct Stall {
     /// All of them, heaviest first. Records of a stall that goes on may leave them out.
     pub stacks: Option<Vec<WeightedStack>>,
     pub culprit: Option<Frame>,
+}
+
+impl Stall {
+    /// The culprit, unless the loop was overloaded or its thread was kept off the CPU.
+    pub fn blamed(&self) -> Option<&Frame> {
+        let held = matches!(self.cause, Some(Cause::Preempted | Cause::Throttled | Cause::Stopped));
+        self.culprit.as_ref().filter(|_| !held && !self.saturated)
+    }
+}
+
+/// The stalls that share a culprit or, having none, a cause. The worst of them describes it.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CulpritGroup {
+    pub culprit: Option<Frame>,
+    pub saturated: bool,
+    pub cause: Option<Cause>,
+    pub count: u64,
+    pub total_ns: u64,
+    pub worst_ns: u64,
+    /// One sentence on what happened, and what usually fixes it.
+    pub advice: String,
 }

@@ -28,7 +28,7 @@ impl Tracer {
             if self.targets.contains_key(&pid) {
                 continue;
             }
-            let mut target = Target::new(pid, Some(handle), is_named);
+            let mut target = Target::new(pid, Some(handle), is_named, &self.settings.source_maps);
             let now = self.probes.now();
             target.look(&mut self.probes, &mut self.binaries, now);
             if !adopt_threads(&mut self.probes, &mut target) {
@@ -53,7 +53,8 @@ impl Tracer {
     /// instruction.
     pub fn adopt_launched(&mut self, launch: &Launch) -> Result<(), Failure> {
         let pid = launch.pid();
-        let mut target = Target::new(pid, Some(Handle::open(pid)?), true);
+        let mut target =
+            Target::new(pid, Some(Handle::open(pid)?), true, &self.settings.source_maps);
         target.name = launch.program().display().to_string();
         if !adopt_threads(&mut self.probes, &mut target) {
             return Err(Failure::Trace(

@@ -130,7 +130,7 @@ impl Tracer {
         let is_new = watch.stretch(stretch.began).id.is_none();
         watch.ledger.stalls += u64::from(is_new);
         let open = watch.stretch(stretch.began);
-        target.place(open.evidence.new_frames());
+        open.evidence.place_new_frames(|frames| target.place(frames));
         let threshold_ns = self.settings.threshold.as_nanos() as u64;
         let duration_ns = until.saturating_sub(stretch.began);
         let mut stall =
@@ -138,6 +138,7 @@ impl Tracer {
         (stall.of, stall.ongoing) = (of, kind != Report::Ended);
         stall.id = *open.id.get_or_insert_with(|| self.journal.next_stall());
         open.report_due = until + (duration_ns / 4).clamp(REPORT_GAP_NS.start, REPORT_GAP_NS.end);
+        watch.culprits.note(&stall);
         if target.announced.is_some() {
             target.announce(&mut self.journal, until);
         }

@@ -1,5 +1,6 @@
 //! A traced process: what it runs, which uprobes it has, and what cannot be seen in it.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
@@ -17,6 +18,7 @@ use crate::runtime::libuv::{self, PointKind};
 use crate::runtime::{self, Profile};
 use crate::stack::package::package_of;
 use crate::stack::reader::Reader;
+use crate::stack::source_map::SourceMaps;
 
 /// A new program is looked at again and again, ever less often, while its libraries are mapped.
 const FIRST_PAUSE_NS: u64 = 1_000_000;
@@ -71,13 +73,14 @@ pub struct Target {
     pub announced: Option<record::Process>,
     /// The status and time of the last thread to exit.
     pub exit: Option<(i32, u64)>,
+    source_maps: SourceMaps,
     execed_at: u64,
     looked_at: u64,
     next_look: Option<u64>,
 }
 
 impl Target {
-    pub fn new(pid: Pid, handle: Option<Handle>, is_named: bool) -> Self {
+    pub fn new(pid: Pid, handle: Option<Handle>, is_named: bool, source_maps: &[PathBuf]) -> Self {
         Self {
             pid,
             handle,
@@ -89,6 +92,7 @@ impl Target {
             limits: Vec::new(),
             announced: None,
             exit: None,
+            source_maps: SourceMaps::new(pid, source_maps),
             execed_at: 0,
             looked_at: 0,
             next_look: None,
@@ -161,11 +165,13 @@ impl Target {
         });
     }
 
-    /// Says whose code each frame is.
-    pub fn place(&mut self, frames: &mut [record::Frame]) {
+    /// Applies source maps, and says whose code each frame is. False if a map was not ready.
+    pub fn place(&mut self, frames: &mut [record::Frame]) -> bool {
+        let is_mapped = self.source_maps.apply(frames);
         for frame in frames {
             frame.package = frame.file.as_deref().and_then(package_of);
         }
+        is_mapped
     }
 
     pub fn limit(&mut self, sentence: String) {
@@ -246,6 +252,7 @@ impl Target {
             limits.extend(image.reader.limits());
         }
         limits.extend(self.libuv.as_ref().and_then(|libuv| libuv.pool.as_ref().err().cloned()));
+        limits.extend(self.source_maps.limits());
         record::Process {
             pid: self.pid,
             name: self.name.clone(),

@@ -145,7 +145,9 @@ impl Tracer {
                 // If it is still traced, the handle is not on a later owner of its pid.
                 let is_ours =
                     self.probes.threads.slots.get(slot, field!(Thread, life)) == Life::Traced;
-                self.targets.insert(pid, Target::new(pid, handle.filter(|_| is_ours), false));
+                let handle = handle.filter(|_| is_ours);
+                self.targets
+                    .insert(pid, Target::new(pid, handle, false, &self.settings.source_maps));
             }
             let member =
                 Member { pid, tid, execs: 0, account: 0, io: Io::default(), is_gone: false };

@@ -10,6 +10,7 @@ use loopscope_common::thread::{Io, Rules, Thread};
 use super::journal::Journal;
 use super::stalls::OpenStretch;
 use super::target::Target;
+use crate::analysis::culprits::Culprits;
 use crate::analysis::ledger::{Ledger, Reading};
 use crate::probe::Probes;
 use crate::probe::slots::{Field, field};
@@ -18,6 +19,7 @@ use crate::record::{self, Body, Interval, Level, LoopRef, LoopState, Model, Runt
 
 /// Many programs call `poll` once and are no loop. One that stays in it this long is shown.
 const LONG_WAIT_NS: u64 = 100_000_000;
+const CULPRITS_LISTED: usize = 20;
 
 pub struct Watch {
     pub slot: u32,
@@ -27,6 +29,7 @@ pub struct Watch {
     /// Its last `loop` Record; `None` while it is not shown.
     pub shown: Option<record::Loop>,
     pub ledger: Ledger,
+    pub culprits: Culprits,
     /// The calls of all the threads that have served it.
     pub io: Io,
     /// The stretches that are being followed, by when they began.
@@ -48,6 +51,7 @@ impl Watch {
             tid,
             shown: None,
             ledger: Ledger::default(),
+            culprits: Culprits::default(),
             io: Io::default(),
             open: BTreeMap::new(),
             is_orphan: false,
@@ -181,8 +185,13 @@ impl Watch {
     pub fn write_summary(&self, probes: &Probes, journal: &mut Journal) {
         let Some(shown) = &self.shown else { return };
         let figures = self.ledger.whole(Level::Full);
-        let summary =
-            Summary { of: shown.of, figures, stalls: self.ledger.stalls, model: shown.model };
+        let summary = Summary {
+            of: shown.of,
+            figures,
+            stalls: self.ledger.stalls,
+            culprits: self.culprits.top(CULPRITS_LISTED),
+            model: shown.model,
+        };
         let created = probes.accounts.slots.get(self.slot, field!(Account, head.created));
         journal.write(created, Body::Summary(Box::new(summary)));
     }

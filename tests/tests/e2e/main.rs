@@ -12,5 +12,6 @@ mod loops;
 mod outputs;
 mod pool;
 mod run;
+mod source_maps;
 mod stalls;
 mod targets;

@@ -9,6 +9,7 @@ use crate::record::LoopId;
 pub enum Page {
     #[default]
     Overview,
+    Culprits,
     Limits,
 }
 
@@ -45,8 +46,9 @@ impl Focus {
             KeyCode::Down | KeyCode::Char('j') => select(row + 1),
             KeyCode::Home => select(0),
             KeyCode::End => select(usize::MAX),
-            KeyCode::Char('l') if self.page == Page::Overview => self.page = Page::Limits,
-            KeyCode::Char('l') | KeyCode::Esc => self.page = Page::Overview,
+            KeyCode::Char('l') if self.page != Page::Limits => self.page = Page::Limits,
+            KeyCode::Char('c') if self.page != Page::Culprits => self.page = Page::Culprits,
+            KeyCode::Char('c' | 'l') | KeyCode::Esc => self.page = Page::Overview,
             _ => return Response::None,
         }
         Response::Redraw
@@ -82,6 +84,6 @@ mod tests {
         };
         assert_eq!(press('q', KeyModifiers::NONE), Response::Quit);
         assert_eq!(press('c', KeyModifiers::CONTROL), Response::Quit);
-        assert_eq!(press('c', KeyModifiers::NONE), Response::None);
+        assert_eq!(press('c', KeyModifiers::NONE), Response::Redraw);
     }
 }

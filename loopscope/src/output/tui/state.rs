@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use jiff::Timestamp;
 
+use crate::analysis::culprits::Culprits;
 use crate::output::verdict::Verdict;
 use crate::output::wording;
 use crate::process::Pid;
@@ -33,6 +34,7 @@ pub struct State {
     first_pid: Option<Pid>,
     /// The newest first.
     pub stalls: VecDeque<SeenStall>,
+    pub culprits: Culprits,
     pub level: Option<Level>,
     pub threshold_ns: Option<u64>,
     pub lost: u64,
@@ -96,7 +98,9 @@ impl State {
             }
             Body::Stall(stall) => {
                 let until_ns = until(stall.duration_ns);
-                let seen = || SeenStall { time: record.time, until_ns, stall: (**stall).clone() };
+                self.culprits.note(stall);
+                let stall = Stall { stacks: None, ..(**stall).clone() };
+                let seen = || SeenStall { time: record.time, until_ns, stall: stall.clone() };
                 self.now_ns = self.now_ns.max(until_ns);
                 self.history(stall.of).note_stall(seen());
                 let same =

@@ -58,8 +58,9 @@ impl SourceMaps {
         }
     }
 
-    /// Frames with no map, or whose map is not ready in time, stay as they are.
-    pub fn apply(&mut self, frames: &mut [Frame]) {
+    /// Rewrites the frames that have a map. If a map is not ready in time, this changes none and
+    /// returns false, so that the caller can try the same frames again.
+    pub fn apply(&mut self, frames: &mut [Frame]) -> bool {
         self.turn += 1;
         let mut asked = false;
         for script in frames.iter().filter_map(script_of) {
@@ -69,18 +70,18 @@ impl SourceMaps {
             }
         }
         self.collect(asked);
+        if frames.iter().filter_map(script_of).any(|script| self.pending.contains(&script)) {
+            let late = "Some stalls were reported with generated positions, as source maps were \
+                        still being read.";
+            self.note(late.into());
+            return false;
+        }
         for frame in frames {
-            let Some(script) = script_of(frame) else { continue };
-            match self.known.get(&script) {
-                Some((Some(map), _)) => map.rewrite(frame),
-                None if self.pending.contains(&script) => self.note(
-                    "Some stalls show generated positions, as they were reported while source \
-                     maps were still being read."
-                        .into(),
-                ),
-                _ => {}
+            if let Some((Some(map), _)) = script_of(frame).and_then(|it| self.known.get(&it)) {
+                map.rewrite(frame);
             }
         }
+        true
     }
 
     /// Which maps could not be used, and why: one sentence each.

@@ -46,11 +46,9 @@ fn frame(file: &Path, function: &str, at: (u32, u32), defined_at: Option<(u32, u
 
 /// Applies the maps once they are all read, however slow the machine is.
 fn mapped(maps: &mut SourceMaps, mut frame: Frame) -> String {
-    while {
-        maps.apply(&mut [frame.clone()]);
-        !maps.pending.is_empty()
-    } {}
-    maps.apply(std::slice::from_mut(&mut frame));
+    while !maps.apply(std::slice::from_mut(&mut frame)) {
+        thread::sleep(Duration::from_millis(5));
+    }
     let name = frame.file.as_deref().unwrap().rsplit('/').next().unwrap();
     format!("{} {name}:{}:{}", frame.function.unwrap(), frame.line.unwrap(), frame.column.unwrap())
 }

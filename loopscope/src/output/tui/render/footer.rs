@@ -14,8 +14,10 @@ use crate::output::wording;
 const QUIT_WIDTH: u16 = 7;
 
 pub fn draw(frame: &mut Frame, area: Rect, state: &State, page: Page, theme: Theme) {
-    let other_page = if page == Page::Limits { "back" } else { "limits" };
-    let keys = [("q", "quit"), ("↑↓", "select loop"), ("l", other_page)];
+    let leads_to = |other, name| if page == other { "back" } else { name };
+    let (culprits, limits) =
+        (leads_to(Page::Culprits, "culprits"), leads_to(Page::Limits, "limits"));
+    let keys = [("q", "quit"), ("↑↓", "loop"), ("c", culprits), ("l", limits)];
     let keys = keys.into_iter().flat_map(|(key, does)| [key.bold(), format!(" {does}  ").into()]);
 
     let level = state.level.map(|level| format!("level {level}  ")).unwrap_or_default();

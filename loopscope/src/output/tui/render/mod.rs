@@ -1,5 +1,6 @@
 //! Lays the widgets out. Each has its own file, and draws from the state alone.
 
+mod culprits;
 mod footer;
 mod headline;
 mod limits;
@@ -37,6 +38,10 @@ pub fn draw(frame: &mut Frame, state: &State, focus: &Focus, theme: Theme) {
     if focus.page == Page::Limits {
         return limits::draw(frame, rest, limits);
     }
+    if focus.page == Page::Culprits {
+        let height = usize::from(rest.height).saturating_sub(1);
+        return culprits::draw(frame, rest, culprits::lines(state, width, height));
+    }
     let third = usize::from(rest.height) / 3;
     if let Some(selected) = selected {
         let area = take_top(&mut rest, 2 + all.len().min(third.saturating_sub(1).max(1)));
@@ -51,6 +56,10 @@ pub fn draw(frame: &mut Frame, state: &State, focus: &Focus, theme: Theme) {
     if !limits.is_empty() {
         let room = usize::from(rest.height) / 2;
         limits::draw(frame, take_bottom(&mut rest, room.min(1 + limits.len())), limits);
+    }
+    let culprits = culprits::lines(state, width, usize::from(rest.height) * 2 / 5);
+    if !culprits.is_empty() {
+        culprits::draw(frame, take_bottom(&mut rest, 1 + culprits.len()), culprits);
     }
     stalls::draw(frame, rest, state, theme);
 }

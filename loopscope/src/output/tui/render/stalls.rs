@@ -1,4 +1,4 @@
-//! The latest stalls of all loops, the newest first.
+//! The latest stalls of all loops, the newest first and with its stack.
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
@@ -8,7 +8,9 @@ use ratatui::widgets::Paragraph;
 use super::{Theme, section};
 use crate::output::tui::state::{SeenStall, State};
 use crate::output::verdict::Severity;
-use crate::output::wording;
+use crate::output::{explain, wording};
+
+const STACK_LINES: usize = 6;
 
 pub fn draw(frame: &mut Frame, area: Rect, state: &State, theme: Theme) {
     let threshold = state.threshold_ns.map(|ns| format!(" of {} or more", wording::duration(ns)));
@@ -23,8 +25,12 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &State, theme: Theme) {
         Line::from(vec![format!("  {time}  {label}  ").into(), words])
     };
     let mut lines: Vec<_> = state.stalls.iter().take(area.height.into()).map(line).collect();
-    if lines.is_empty() {
-        lines.push("  none".into());
+    match state.stalls.front().filter(|_| !lines.is_empty()) {
+        Some(newest) => {
+            let explanation = explain::explanation(&newest.stall, STACK_LINES);
+            lines.splice(1..1, explanation.iter().map(|line| format!("    {line}").into()));
+        }
+        None => lines.push("  none".into()),
     }
     frame.render_widget(Paragraph::new(lines), area);
 }

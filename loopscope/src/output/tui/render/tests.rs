@@ -42,15 +42,16 @@ fn a_blocked_loop_at_80_by_24() {
 
 #[test]
 fn every_size_draws_and_starts_with_the_verdict() {
-    let (state, mut focus) = (blocked(), Focus::default());
-    for _page in 0..2 {
+    let (mut state, mut focus) = (blocked(), Focus::default());
+    state.apply(&of_stall(explained()));
+    for key in ['l', 'c', 'c'] {
         for width in [0, 1, 2, 7, 15, 26, 39, 60, 300] {
             for height in (0..14).chain([100]) {
                 let screen = text(&state, &focus, (width, height));
                 assert_eq!(screen.starts_with("Blocked"), width >= 7 && height > 0, "{screen}");
             }
         }
-        focus.press(KeyCode::Char('l').into(), &state);
+        focus.press(KeyCode::Char(key).into(), &state);
     }
 }
 
@@ -90,4 +91,19 @@ fn names_from_the_target_stay_text() {
     let state = State::of(&[process(hostile), found(1, hostile), stall(1, 60, false)]);
     let screen = text(&state, &Focus::default(), (120, 24));
     assert_eq!(screen.matches(r"\x1b[2J\u{202e}").count(), 4, "{screen}");
+}
+
+#[test]
+fn an_explained_stall_shows_its_culprit_stack_and_advice() {
+    let state = State::of(&[found(1, "main"), interval(1, 0.6, 0), of_stall(explained())]);
+    let mut focus = Focus::default();
+    let screen = text(&state, &focus, (100, 30));
+    let verdict = "Blocked 3.2 s and counting in renderReport (report.js:41), on CPU\n";
+    assert!(screen.starts_with(verdict), "{screen}");
+    for words in ["gc ~25%", "at <anonymous> (/app/server.js:9:3)", "A large JSON value"] {
+        assert!(screen.contains(words), "{screen}");
+    }
+    focus.press(KeyCode::Char('c').into(), &state);
+    let screen = text(&state, &focus, (100, 30));
+    assert!(screen.contains("1 stall, total 3.2 s") && !screen.contains("LOOP"), "{screen}");
 }

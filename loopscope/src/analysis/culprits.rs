@@ -1,0 +1,179 @@
+//! Groups stalls by their culprit, from their Records alone and in bounded memory.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, VecDeque};
+
+use super::advice::advice;
+use crate::record::{Cause, CulpritGroup, LoopId, Stall};
+
+const MOST_GROUPS: usize = 128;
+/// How many ended stalls can still be corrected by a later Record.
+const ENDED_KEPT: usize = 32;
+/// The same with those that go on, of which a loop has one unless its end was lost.
+const MOST_KEPT: usize = 4096;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Key {
+    /// The function, its file or binary, and its line if it has no name to tell it by.
+    Code(Option<String>, Option<String>, Option<u32>),
+    Saturated(Option<Cause>),
+    Cause(Option<Cause>),
+    /// The smallest groups, once there are too many.
+    Rest,
+}
+
+struct Latest {
+    stall: (LoopId, u64),
+    ongoing: bool,
+    key: Key,
+    group: CulpritGroup,
+}
+
+#[derive(Default)]
+pub struct Culprits {
+    groups: BTreeMap<Key, CulpritGroup>,
+    /// Not in `groups` yet, as the last Record of a stall stands. The oldest first.
+    latest: VecDeque<Latest>,
+}
+
+impl Culprits {
+    pub fn note(&mut self, stall: &Stall) {
+        let id = (stall.of.id, stall.id);
+        self.latest.retain(|known| known.stall != id);
+        let (key, group) = group_of(stall);
+        self.latest.push_back(Latest { stall: id, ongoing: stall.ongoing, key, group });
+
+        let mut ended = self.latest.iter().enumerate().filter(|(_, it)| !it.ongoing);
+        let settled = ended.nth_back(ENDED_KEPT).map(|(at, _)| at);
+        let settled = settled.or((self.latest.len() > MOST_KEPT).then_some(0));
+        if let Some(Latest { key, group, .. }) = settled.and_then(|at| self.latest.remove(at)) {
+            add(&mut self.groups, key, group);
+        }
+    }
+
+    /// The groups that took the most time, the largest first.
+    pub fn top(&self, most: usize) -> Vec<CulpritGroup> {
+        let mut groups = self.groups.clone();
+        self.latest.iter().for_each(|it| add(&mut groups, it.key.clone(), it.group.clone()));
+        let mut groups: Vec<_> = groups.into_values().collect();
+        groups.sort_by_key(|group| Reverse(group.total_ns));
+        groups.truncate(most);
+        groups
+    }
+}
+
+fn group_of(stall: &Stall) -> (Key, CulpritGroup) {
+    let culprit = stall.blamed();
+    let key = match culprit {
+        Some(frame) => Key::Code(
+            frame.function.clone(),
+            frame.file.clone().or_else(|| frame.module.clone()),
+            frame.line.filter(|_| frame.is_anonymous()),
+        ),
+        None if stall.saturated => Key::Saturated(stall.cause),
+        None => Key::Cause(stall.cause),
+    };
+    let group = CulpritGroup {
+        culprit: culprit.cloned(),
+        saturated: stall.saturated,
+        cause: stall.cause,
+        count: 1,
+        total_ns: stall.duration_ns,
+        worst_ns: stall.duration_ns,
+        advice: advice(stall),
+    };
+    (key, group)
+}
+
+/// A group is described by its worst stall.
+fn add(groups: &mut BTreeMap<Key, CulpritGroup>, key: Key, mut group: CulpritGroup) {
+    if let Some(known) = groups.remove(&key) {
+        let count = known.count.saturating_add(group.count);
+        let total_ns = known.total_ns.saturating_add(group.total_ns);
+        let worst = if group.worst_ns > known.worst_ns { group } else { known };
+        group = CulpritGroup { count, total_ns, ..worst };
+    }
+    groups.insert(key, group);
+    if groups.len() > MOST_GROUPS {
+        let named = groups.iter().filter(|(key, _)| **key != Key::Rest);
+        let smallest = named.min_by_key(|(_, it)| it.total_ns).map(|(key, _)| key.clone());
+        if let Some(small) = smallest.and_then(|key| groups.remove(&key)) {
+            let advice = "These stalls had too many different culprits to list.".into();
+            let rest =
+                CulpritGroup { culprit: None, saturated: false, cause: None, advice, ..small };
+            add(groups, Key::Rest, rest);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::record::Frame;
+
+    fn stall(id: u64, duration_ns: u64, function: &str, line: u32) -> Stall {
+        let (function, file) = (Some(function.into()), Some("a.js".into()));
+        let culprit = Some(Frame { function, file, line: Some(line), ..Frame::default() });
+        Stall { id, duration_ns, culprit, cause: Some(Cause::Cpu), ..Stall::default() }
+    }
+
+    fn grouped(stalls: &[Stall]) -> Vec<(Option<u32>, u64, u64, u64)> {
+        let mut culprits = Culprits::default();
+        stalls.iter().for_each(|stall| culprits.note(stall));
+        let row = |it: CulpritGroup| {
+            (it.culprit.and_then(|frame| frame.line), it.count, it.total_ns, it.worst_ns)
+        };
+        culprits.top(usize::MAX).into_iter().map(row).collect()
+    }
+
+    #[test]
+    fn a_function_is_one_group_shown_at_the_line_of_its_worst_stall() {
+        let stalls = [
+            Stall { ongoing: true, ..stall(1, 50, "early guess", 1) },
+            stall(2, 60, "render", 7),
+            stall(1, 90, "render", 8),
+            stall(3, 70, "", 20),
+            stall(4, 65, "", 30),
+        ];
+        let expected = [(Some(8), 2, 150, 90), (Some(20), 1, 70, 70), (Some(30), 1, 65, 65)];
+        assert_eq!(grouped(&stalls), expected);
+    }
+
+    #[test]
+    fn code_is_not_blamed_for_overload_or_for_getting_no_cpu() {
+        let stalls = [
+            Stall { saturated: true, ..stall(1, 90, "a", 1) },
+            Stall { saturated: true, ..stall(2, 80, "b", 2) },
+            Stall { cause: Some(Cause::Throttled), ..stall(3, 70, "a", 1) },
+            Stall { cause: Some(Cause::Stopped), ..stall(4, 60, "a", 1) },
+        ];
+        assert_eq!(grouped(&stalls), [(None, 2, 170, 90), (None, 1, 70, 70), (None, 1, 60, 60)]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 32,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn groups_are_bounded_and_count_every_stall_once(
+            plan in prop::collection::vec((1..999_u64, 0..400_u32), 0..600),
+        ) {
+            let records = plan.iter().zip(0..).flat_map(|(&(ns, name), id)| {
+                let last = stall(id, ns, &name.to_string(), 1);
+                [Stall { ongoing: true, ..stall(id, ns / 2, "early guess", 1) }, last]
+            });
+            let groups = grouped(&records.collect::<Vec<_>>());
+            prop_assert!(groups.len() <= MOST_GROUPS);
+            prop_assert_eq!(groups.iter().map(|it| it.1).sum::<u64>(), plan.len() as u64);
+            let total: u64 = plan.iter().map(|it| it.0).sum();
+            prop_assert_eq!(groups.iter().map(|it| it.2).sum::<u64>(), total);
+        }
+    }
+}
