@@ -82,7 +82,7 @@ impl Tracing {
 fn directory(text: &str) -> Result<PathBuf, String> {
     match std::fs::read_dir(text) {
         Ok(_) => Ok(text.into()),
-        Err(error) => Err(format!("{error}; give a directory that holds .map files")),
+        Err(error) => Err(format!("cannot read {text:?}: {error}; give a directory of .map files")),
     }
 }
 

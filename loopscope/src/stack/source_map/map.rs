@@ -78,7 +78,6 @@ impl Map {
             frame.file = Some(source.into());
             frame.line = Some(token.origin.0.saturating_add(1));
             frame.column = frame.column.map(|_| token.origin.1.saturating_add(1));
-            frame.defined_at = None;
         }
     }
 

@@ -112,9 +112,11 @@ fn step(
     if site.since.is_some() && place(site.since)?.line_and_column.unzip().0 != line {
         (line, column) = (None, None);
     }
+    let defined_at = place(Some(*extent.start())).and_then(|start| start.line_and_column);
     let function = Some(if name.is_empty() { "(anonymous)".into() } else { name });
     let (file, language) = (here.file, Language::Javascript);
-    let frame = Frame { function, file, line, column, inlined, language, ..Frame::default() };
+    let frame =
+        Frame { function, file, line, column, inlined, language, defined_at, ..Frame::default() };
     Some(Step { frame, depth, is_top_level })
 }
 
