@@ -30,7 +30,7 @@ const WORK: [(&[&str], &str); 6] = [
          move the work to a worker thread.",
     ),
     (
-        &["RegExp", "Irregexp", "regexp::"],
+        &["(regular expression)", "RegExp", "Irregexp", "regexp::"],
         "A regular expression ran for long, usually by backtracking; remove nested or overlapping \
          repeats, and limit the input's length.",
     ),
