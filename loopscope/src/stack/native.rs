@@ -25,10 +25,6 @@ pub struct Unwinder {
 }
 
 impl Unwinder {
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     /// The frames, innermost first, as far as `stack` can be read. The `pc` of each but the first is
     /// a return address.
     pub fn unwind(
@@ -252,7 +248,7 @@ mod tests {
             process.line();
             let modules = Modules::read(process.pid(), &mut ElfCache::default()).unwrap();
             let mut found =
-                functions(&modules, &stack_of(process.pid(), &modules, &mut Unwinder::new()));
+                functions(&modules, &stack_of(process.pid(), &modules, &mut Unwinder::default()));
             assert_eq!(found.last().unwrap(), "_start");
             found.retain(|function| function.starts_with("own_") || function == "main");
             assert_eq!(found, ["own_handler", "own_inner", "own_outer", "main"]);
@@ -268,7 +264,7 @@ mod tests {
             ("setImmediate(block)", "for (;;) JSON.parse('[1, 2]')", Phase::Check),
             ("new MessageChannel().port1.on('close', block).close()", sleep, Phase::Closing),
         ];
-        let (mut cache, mut unwinder) = (ElfCache::default(), Unwinder::new());
+        let (mut cache, mut unwinder) = (ElfCache::default(), Unwinder::default());
         for node in node_builds() {
             for (schedule, work, phase) in cases {
                 let script = format!(

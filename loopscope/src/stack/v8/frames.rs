@@ -151,10 +151,15 @@ impl Generated<'_> {
             return if is_top && is_compiled { Found::Missing } else { Found::Native };
         }
         let code = is_compiled.then(|| Code::around(self.heap, self.machine.at.pc)).flatten();
-        if is_regexp || code.as_ref().is_some_and(|code| code.tier == Tier::Other) {
+        let is_stub = code.as_ref().is_some_and(|code| code.tier == Tier::Other);
+        if is_regexp || is_stub && layout.regexp_marker.is_none() {
             return Found::Named("(regular expression)".into());
         }
         let builtin = self.machine.function();
+        // The way into WebAssembly has a JavaScript frame, but no source.
+        if is_stub || builtin.is_some_and(|name| name.contains("JSToWasm")) {
+            return Found::Native;
+        }
         if is_top && builtin.is_some_and(signs::builds_frames) {
             return Found::Missing;
         }

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 
 use super::heap::{Heap, Tagged};
+use super::layout::Kind;
 use crate::stack::native::mark_cut;
 
 const SOURCE: u64 = 8;
@@ -74,9 +75,9 @@ impl Scripts {
         let source_url = if heap.layout.major < 11 { 104 } else { 112 };
         let text = |offset| heap.text(heap.field(script, offset)?, 3 * MAX_PATH);
         let name = text(source_url).filter(|url| !url.is_empty()).or_else(|| text(NAME));
+        // A name that is being moved must not pass for the lack of one.
         if name.is_none() {
-            // A name that is being moved must not pass for the lack of one.
-            heap.instance_type(heap.field(script, NAME)?)?;
+            heap.expect(heap.field(script, NAME)?, Kind::Oddball)?;
         }
         let file = name.filter(|name| !name.is_empty()).map(path_of);
         let source = heap.field(script, SOURCE)?;

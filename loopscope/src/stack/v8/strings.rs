@@ -22,7 +22,7 @@ const ONE_BYTE: u16 = 8;
 const UNCACHED: u16 = 16;
 
 /// Damaged strings can contain themselves.
-const MAX_PARTS: usize = 256;
+const MAX_PARTS: usize = 2048;
 
 impl Heap<'_> {
     /// In UTF-16 units.

@@ -12,7 +12,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use self::target::Target;
 use super::*;
-use crate::process::fixtures::{Running, compile, node_builds};
+use crate::process::fixtures::{Running, compile, node_builds, output_of};
 use crate::process::{ElfCache, LiveMemory, Memory};
 use crate::record::{Frame, Language, Queue};
 use crate::stack::interpreter::MAX_FRAMES;
@@ -82,8 +82,11 @@ fn running_code_is_named_though_the_heap_moves_before_it_is_read() {
         &[],
     ];
     for node in node_builds() {
+        let has_maglev = output_of(node.to_str().unwrap(), &["--v8-options"]).contains("--maglev ");
         for flags in tiers {
-            let mut target = Target::start(&node, flags, script);
+            let mut flags = flags.to_vec();
+            flags.retain(|&flag| has_maglev || flag != "--no-maglev");
+            let mut target = Target::start(&node, &flags, script);
             target.line();
             sleep(Duration::from_millis(50));
             let captures: Vec<_> = (0..60).map(|_| target.running()).collect();
@@ -101,7 +104,6 @@ fn running_code_is_named_though_the_heap_moves_before_it_is_read() {
                 assert!(is_real, "{context}");
             }
             assert!(seen.get(&("hot", Some(3))) >= Some(&30), "{context}");
-            eprintln!("{context}");
         }
     }
 }
@@ -134,7 +136,7 @@ fn the_collector_a_child_process_and_a_regular_expression_are_recognised() {
     let works = [
         "for (;;) gc()",
         "child.execFileSync('cat', { stdio: 'inherit' })",
-        "for (;;) /^(a+)+$/.test('a'.repeat(20) + 'b')",
+        "for (let n = 1; ; n++) /^(a+)+$/.test('a'.repeat(Math.min(n, 20)) + 'b')",
     ];
     for node in node_builds() {
         for (index, work) in works.into_iter().enumerate() {
