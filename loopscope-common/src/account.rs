@@ -194,6 +194,7 @@ pub struct Totals {
     pub phase_ns: [u64; Phase::ALL.len()],
     pub iterations: u64,
     pub waits: u64,
+    pub blocking_waits: u64,
     pub empty_waits: u64,
     pub events: u64,
 }

@@ -156,6 +156,8 @@ impl Account {
         self.head.site = thread.own.site;
         self.head.standing = thread.own.standing;
         self.head.totals.waits = self.head.totals.waits.wrapping_add(1);
+        self.head.totals.blocking_waits =
+            self.head.totals.blocking_waits.wrapping_add(can_block.into());
         if self.head.has_phases == 0 {
             self.head.phase = Phase::Unknown;
             self.head.totals.iterations = self.head.totals.iterations.wrapping_add(1);

@@ -8,6 +8,7 @@
 #![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
 
 pub mod account;
+pub mod activity;
 pub mod call;
 pub mod edge;
 pub mod histogram;

@@ -54,8 +54,9 @@ impl OwnWait {
         self.set(Site::zeroed(), Standing::None);
     }
 
+    /// A weak wait never becomes the own one.
     #[inline(always)]
-    pub fn judge(&mut self, wait: &Wait, rules: &Rules) -> Verdict {
+    pub fn judge(&mut self, wait: &Wait, rules: &Rules, is_weak: bool) -> Verdict {
         let site = wait.site;
         if site.sp <= rules.floor {
             return Verdict::Nested;
@@ -75,12 +76,7 @@ impl OwnWait {
             }
             return Verdict::Own;
         }
-        let is_socket_timeout =
-            rules.has(Rules::LONE_POLL_BLOCKS) && site.kind == WaitKind::Poll && wait.nfds == 1;
-        if self.standing == Standing::Known
-            || rules.has(Rules::NAMED_LOOPS_ONLY)
-            || is_socket_timeout
-        {
+        if self.standing == Standing::Known || rules.has(Rules::NAMED_LOOPS_ONLY) || is_weak {
             return Verdict::Nested;
         }
         let doubtful = self.standing == Standing::Provisional;

@@ -116,7 +116,11 @@ fn iterations_are_cut_at_the_top_of_the_loop_in_both_orders() {
 fn verdicts(waits: &[(WaitKind, u32, u64, bool)]) -> Vec<Verdict> {
     let mut own = OwnWait::zeroed();
     let judge = |&(kind, fd, sp, can_block)| {
-        own.judge(&Wait { site: Site { kind, fd, sp }, can_block, nfds: 2 }, &Rules::zeroed())
+        own.judge(
+            &Wait { site: Site { kind, fd, sp }, can_block, nfds: 2 },
+            &Rules::zeroed(),
+            false,
+        )
     };
     waits.iter().map(judge).collect()
 }

@@ -4,8 +4,9 @@
 use bytemuck::Zeroable;
 
 use crate::account::Phase;
-use crate::call::Family;
-use crate::own_wait::OwnWait;
+use crate::activity::Activity;
+use crate::call::{Family, Wait, WaitKind};
+use crate::own_wait::{OwnWait, Verdict};
 
 /// What the agent knows of a thread's runtime. New threads inherit it, and an exec clears it.
 #[derive(Clone, Copy, Debug, Zeroable)]
@@ -22,6 +23,8 @@ pub struct Rules {
     pub phase: Phase,
     /// Where a V8 function keeps its SharedFunctionInfo; 0 if there is no V8.
     pub v8_shared: u32,
+    /// The thread wastes CPU, and the agent wants to see where.
+    pub wants_stacks: u32,
 }
 
 impl Rules {
@@ -29,7 +32,7 @@ impl Rules {
     pub const EXPECTS_LOOP: u32 = 1;
     /// Only a loop that the runtime marks as its own counts. Node runs others, as in `execSync`.
     pub const NAMED_LOOPS_ONLY: u32 = 2;
-    /// `poll` on one fd is how this runtime puts a timeout on a blocking socket.
+    /// Even on the main thread, `poll` on one fd is how a blocking socket gets a timeout.
     pub const LONE_POLL_BLOCKS: u32 = 4;
     /// The libuv in use runs timers first in an iteration, as it did up to 1.44.
     pub const TIMERS_FIRST: u32 = 8;
@@ -47,7 +50,7 @@ impl Rules {
     /// The part that holds for every thread of the process.
     #[inline(always)]
     pub fn inherited(&self) -> Self {
-        Self { own_fd: 0, floor: 0, phase: Phase::Unknown, ..*self }
+        Self { own_fd: 0, floor: 0, wants_stacks: 0, phase: Phase::Unknown, ..*self }
     }
 }
 
@@ -63,17 +66,12 @@ pub enum Life {
 #[derive(Clone, Copy, Debug, Zeroable)]
 #[repr(C)]
 pub struct Call {
-    /// `Wait` only for the own wait.
     pub family: Family,
+    pub number: u32,
+    /// Whether it is the own wait.
+    pub is_own: u32,
     pub fd: u32,
     pub sp: u64,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Zeroable)]
-#[repr(C)]
-pub struct Io {
-    pub receives: u64,
-    pub futile_receives: u64,
 }
 
 #[derive(Clone, Copy, Debug, Zeroable)]
@@ -100,5 +98,23 @@ pub struct Thread {
     pub run_frame: u64,
     /// When the clock may next take its stack. Written by the clock alone.
     pub sample_due: u64,
-    pub io: Io,
+    pub activity: Activity,
+}
+
+impl Thread {
+    /// Whether a wait stands for a blocking receive, and so makes no loop.
+    #[inline(always)]
+    pub fn is_socket_timeout(&self, wait: &Wait) -> bool {
+        wait.site.kind == WaitKind::Poll
+            && wait.nfds == 1
+            && (self.tid != self.pid || self.rules.has(Rules::LONE_POLL_BLOCKS))
+    }
+
+    #[inline(always)]
+    pub fn judge(&mut self, wait: &Wait) -> Verdict {
+        // Neither can begin a loop, but both may be passes of one.
+        let is_weak = self.is_socket_timeout(wait)
+            || (wait.site.kind == WaitKind::IoUring && !wait.can_block);
+        self.own.judge(wait, &self.rules, is_weak)
+    }
 }

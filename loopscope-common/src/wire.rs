@@ -119,7 +119,7 @@ pub struct SampleHead {
     pub thread: u32,
     pub account: u32,
     pub time: u64,
-    /// When the stretch began, which names it.
+    /// When the stretch began, which names it; 0 for a sample of waste.
     pub stretch: u64,
     pub frames_len: u32,
     pub stack_len: u32,

@@ -32,6 +32,14 @@ pub struct Registers {
     pub ss: u64,
 }
 
+/// `struct epoll_event`, which is packed on this architecture alone.
+#[derive(Clone, Copy, Default)]
+#[repr(C, packed)]
+pub struct EpollEvent {
+    pub events: u32,
+    pub data: u64,
+}
+
 /// What a call instruction pushes.
 pub const RETURN_ADDRESS_SIZE: u64 = 8;
 
@@ -73,6 +81,17 @@ calls! {
     Restart: restart_syscall 219;
 }
 
+/// These return a new fd, which may be 0.
+#[inline(always)]
+pub fn is_accept(call: u32) -> bool {
+    call == 43 || call == 288
+}
+
+/// Whether a receive works on sockets alone.
+pub fn needs_socket(call: u32) -> bool {
+    family(call.into()) == Family::Receive && call != 0 && call != 19
+}
+
 pub const POLL: i64 = 7;
 const IORING_ENTER_GETEVENTS: u64 = 1;
 
@@ -87,8 +106,14 @@ impl Registers {
         self.si
     }
 
+    /// The addresses of the read and write sets of `select`.
+    #[inline(always)]
+    pub fn select_sets(&self) -> [u64; 2] {
+        [self.si, self.dx]
+    }
+
     /// The wait that these registers ask for, if it is one: `select` and `poll` on no fds are
-    /// sleeps, and `io_uring_enter` may only submit. `is_zero` looks at a timeout in user memory.
+    /// sleeps, and an `io_uring_enter` that only submits cannot block. `is_zero` looks at a timeout in user memory.
     #[inline(always)]
     pub fn wait(&self, is_zero: impl FnOnce(u64) -> bool) -> Option<Wait> {
         let (first, second) = (self.di as u32, self.si as u32);
@@ -102,6 +127,7 @@ impl Registers {
             426 if self.r10 & IORING_ENTER_GETEVENTS != 0 => {
                 (WaitKind::IoUring, first, 0, self.dx as u32, 0)
             }
+            426 => (WaitKind::IoUring, first, 0, 0, 0),
             _ => return None,
         };
         if !kind.has_fd() && nfds == 0 {

@@ -1,7 +1,9 @@
-//! The clock on each CPU. It takes a stack only from a loop whose stretch is getting long.
+//! The clock on each CPU. It takes a stack only from a loop whose stretch is getting long, or from a
+//! thread that wastes CPU.
 
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
+use loopscope_common::thread::Thread;
 use loopscope_common::wire::{
     PAGE_SIZE, SAVED_FRAMES, STACK_PAGES, Sample, SavedFrame, sample_gap,
 };
@@ -27,17 +29,20 @@ fn clock(_: PerfEventContext) -> u32 {
 #[inline(always)]
 fn tick() -> Option<()> {
     let thread = maps::current()?;
-    let head = &maps::account(thread.account)?.head;
     let now = now();
-    let age = head.deaf_for(now)?;
-    if head.holder != thread.slot || age < config!(sample_after_ns) || now < thread.sample_due {
-        return None;
-    }
-    thread.sample_due = now.wrapping_add(sample_gap(age));
+    let stretch = match long_stretch(thread, now) {
+        Some(_) if now < thread.sample_due => return None,
+        Some(began) => {
+            thread.sample_due = now.wrapping_add(sample_gap(now.saturating_sub(began)));
+            began
+        }
+        None if thread.rules.wants_stacks != 0 && thread.activity.may_be_wasting() => 0,
+        None => return None,
+    };
 
     let sample = maps::scratch()?;
     (sample.head.thread, sample.head.account) = (thread.slot, thread.account);
-    (sample.head.time, sample.head.stretch) = (now, head.stretch.began);
+    (sample.head.time, sample.head.stretch) = (now, stretch);
     sample.head.registers = registers(user_registers());
     sample.head.frames_len = 0;
     if thread.rules.v8_shared != 0 {
@@ -53,6 +58,14 @@ fn tick() -> Option<()> {
         count(&mut maps::shared()?.lost_samples);
     }
     Some(())
+}
+
+/// When the thread's stretch began, if it is old enough for stacks.
+#[inline(always)]
+fn long_stretch(thread: &Thread, now: u64) -> Option<u64> {
+    let head = &maps::account(thread.account)?.head;
+    (head.holder == thread.slot && head.deaf_for(now)? >= config!(sample_after_ns))
+        .then_some(head.stretch.began)
 }
 
 /// Copies page by page, as the stack may end before the buffer does.

@@ -51,7 +51,7 @@ fn hit(cookie: u64, sp: u64, uv_loop: u64) -> Option<()> {
         adopt(thread, uv_loop)?;
         thread.run_frame = frame;
     }
-    step(thread, Edge::PhaseEntered(Phase::from_number(cookie & cookie::PHASE)));
+    step(thread, Edge::PhaseEntered(Phase::from_number(cookie & cookie::PHASE)), now());
     Some(())
 }
 

@@ -93,7 +93,7 @@ fn exited() -> Option<()> {
 fn leave_loop(thread: &Thread) -> Option<()> {
     let head = &maps::account(thread.account)?.head;
     if head.holder == thread.slot && head.state != State::Ended {
-        step(thread, Edge::Ended);
+        step(thread, Edge::Ended, now());
     }
     Some(())
 }

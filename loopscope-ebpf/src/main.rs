@@ -7,6 +7,7 @@
 #![feature(asm_experimental_arch)]
 
 mod clock;
+mod fd_sets;
 mod kernel;
 mod libuv;
 mod lifecycle;

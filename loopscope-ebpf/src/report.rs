@@ -8,7 +8,6 @@ use loopscope_common::edge::{Edge, Sink};
 use loopscope_common::thread::Thread;
 use loopscope_common::wire::{IterationEnded, StallEnded, Tag};
 
-use crate::kernel::now;
 use crate::maps::{self, EVENTS, config, count};
 
 /// The agent comes by every few milliseconds, and waking it would cost the target.
@@ -75,8 +74,8 @@ pub fn ring_doorbell() {
 
 /// Gives an edge to the thread's loop, if it has one.
 #[inline(always)]
-pub fn step(thread: &Thread, edge: Edge) {
+pub fn step(thread: &Thread, edge: Edge, now: u64) {
     if let Some(account) = maps::account(thread.account) {
-        account.step(thread, edge, now(), &mut Ring);
+        account.step(thread, edge, now, &mut Ring);
     }
 }

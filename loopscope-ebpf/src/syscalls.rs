@@ -3,15 +3,20 @@
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use loopscope_common::account::{Account, State};
+use loopscope_common::activity::SPIN_PASSES;
 use loopscope_common::call::{EAGAIN, Family, Site, Wait, WaitKind, was_interrupted};
 use loopscope_common::edge::Edge;
 use loopscope_common::own_wait::Verdict;
 use loopscope_common::thread::{Call, Thread};
-use loopscope_common::x86_64::family;
+use loopscope_common::x86_64::{family, is_accept};
 
+use crate::fd_sets;
 use crate::kernel::{now, read_user, registers};
 use crate::maps::{self, WAITED_ON};
 use crate::report::{Ring, step};
+
+/// A spin's ready fd is looked up once in this many passes.
+const CLUE_PASSES: u32 = 4096;
 
 #[raw_tracepoint]
 fn sys_enter(ctx: RawTracePointContext) -> u32 {
@@ -21,52 +26,70 @@ fn sys_enter(ctx: RawTracePointContext) -> u32 {
 
 #[raw_tracepoint]
 fn sys_exit(ctx: RawTracePointContext) -> u32 {
-    exit(ctx.arg(1));
+    exit(ctx.arg(0), ctx.arg(1));
     0
 }
 
 #[inline(always)]
 fn enter(saved: u64, number: i64) -> Option<()> {
+    use Family::{Close, OnFd, Receive, Restart, Send};
     let family = family(number);
-    if !matches!(
-        family,
-        Family::Wait | Family::Restart | Family::Receive | Family::Send | Family::Close
-    ) {
+    if !matches!(family, Family::Wait | Restart | Receive | Send | Close | OnFd) {
         return None;
     }
     let thread = maps::current()?;
     let registers = registers(saved);
     let fd = registers.first_argument() as u32;
-    thread.call = Call { family: Family::Other, fd, sp: registers.sp };
+    thread.call =
+        Call { family: Family::Other, number: number as u32, is_own: 0, fd, sp: registers.sp };
     let wait = match family {
         Family::Wait => registers.wait(is_zero)?,
-        Family::Restart => resumed_wait(thread, registers.sp)?,
-        Family::Close => return closed(thread, fd),
+        Restart => resumed_wait(thread, registers.sp)?,
+        Close => return closed(thread, fd),
+        OnFd => {
+            thread.activity.moved();
+            return None;
+        }
         _ => {
             thread.call.family = family;
             return None;
         }
     };
-    enter_wait(thread, &wait)?;
+    let now = now();
     thread.call.family = Family::Wait;
+    thread.activity.clue.wait_call = number as u32;
+    thread.activity.wait_entered(&wait, fd_sets::count(&wait, &registers), now);
+    thread.call.is_own = enter_wait(thread, &wait, now).is_some().into();
     Some(())
 }
 
 #[inline(always)]
-fn exit(result: i64) -> Option<()> {
+fn exit(saved: u64, result: i64) -> Option<()> {
     let thread = maps::current()?;
-    match core::mem::replace(&mut thread.call.family, Family::Other) {
-        Family::Wait => step(thread, Edge::WaitLeft { result }),
-        Family::Receive => {
-            let io = &mut thread.io;
-            io.receives = io.receives.wrapping_add(1);
-            io.futile_receives = io.futile_receives.wrapping_add((result == -EAGAIN).into());
-            if result > 0 {
-                step(thread, Edge::Received);
-            }
+    let family = core::mem::replace(&mut thread.call.family, Family::Other);
+    if family == Family::Other {
+        return None;
+    }
+    let (now, activity) = (now(), &mut thread.activity);
+    if family == Family::Wait {
+        activity.wait_left(result, now);
+        if result > 0 && activity.streak % CLUE_PASSES == SPIN_PASSES {
+            fd_sets::note_ready(&mut activity.clue, &registers(saved));
         }
-        Family::Send => step(thread, Edge::Sent { found_room: result != -EAGAIN }),
-        _ => {}
+        if core::mem::take(&mut thread.call.is_own) != 0 {
+            step(thread, Edge::WaitLeft { result }, now);
+        }
+        return Some(());
+    }
+    let has_moved = result > 0 || (result == 0 && is_accept(thread.call.number));
+    activity.transferred(family, result, has_moved, now);
+    if result == -EAGAIN {
+        (activity.clue.futile_fd, activity.clue.futile_call) = (thread.call.fd, thread.call.number);
+    }
+    if family == Family::Send {
+        step(thread, Edge::Sent { found_room: result != -EAGAIN }, now);
+    } else if has_moved {
+        step(thread, Edge::Received, now);
     }
     Some(())
 }
@@ -90,7 +113,7 @@ fn resumed_wait(thread: &Thread, sp: u64) -> Option<Wait> {
 #[inline(always)]
 fn closed(thread: &mut Thread, fd: u32) -> Option<()> {
     if thread.own.site.kind.has_fd() && thread.own.site.fd == fd {
-        step(thread, Edge::Ended);
+        step(thread, Edge::Ended, now());
         thread.own.forget();
         thread.run_frame = 0;
     }
@@ -99,12 +122,11 @@ fn closed(thread: &mut Thread, fd: u32) -> Option<()> {
 
 /// Reports a wait as an edge, if it is the thread's own.
 #[inline(always)]
-pub fn enter_wait(thread: &mut Thread, wait: &Wait) -> Option<()> {
-    let verdict = thread.own.judge(wait, &thread.rules);
+pub fn enter_wait(thread: &mut Thread, wait: &Wait, now: u64) -> Option<()> {
+    let verdict = thread.judge(wait);
     if verdict == Verdict::Nested {
         return None;
     }
-    let now = now();
     if verdict == Verdict::New || thread.account == 0 {
         join(thread, &wait.site, now);
     }

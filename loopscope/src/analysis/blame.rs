@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::evidence::heaviest;
+use super::evidence::{Evidence, heaviest};
 use crate::record::{Frame, Language};
 use crate::stack::package::is_runtime;
 
@@ -15,8 +15,17 @@ fn is_script(frame: &Frame) -> bool {
     frame.language != Language::Native && frame.file.is_some()
 }
 
-fn is_users(frame: &Frame) -> bool {
+pub fn is_users(frame: &Frame) -> bool {
     is_script(frame) && frame.package.is_none() && !frame.file.as_deref().is_some_and(is_runtime)
+}
+
+/// How many samples have some of the user's own code.
+pub fn users_stacks(evidence: &Evidence) -> usize {
+    let has_users = |frames: &[usize]| {
+        frames.iter().any(|&index| evidence.frames.get(index).is_some_and(is_users))
+    };
+    let stacks = evidence.stacks.iter().filter(|(kind, _)| has_users(&kind.frames));
+    stacks.map(|(_, &(_, count))| count as usize).sum()
 }
 
 fn is_packages(frame: &Frame) -> bool {

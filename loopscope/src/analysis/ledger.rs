@@ -4,18 +4,20 @@ use std::collections::BTreeMap;
 
 use bytemuck::Zeroable;
 use loopscope_common::account::{self, Phase};
+use loopscope_common::activity::Counts;
 use loopscope_common::histogram::{self, Histogram};
-use loopscope_common::thread::Io;
 
-use super::lag;
-use crate::record::{self, Bucket, Calls, Figures, Level, Totals};
+use super::{lag, waste};
+use crate::record::{self, Bucket, Calls, Figures, Level, Totals, Waste};
 
 /// An account at one instant.
 #[derive(Clone, Copy, Debug, Zeroable)]
 pub struct Reading {
     pub totals: account::Totals,
     pub stretches: Histogram,
-    pub io: Io,
+    pub counts: Counts,
+    /// False for threads that have no wait to loop on.
+    pub has_stretches: bool,
     /// The age of the stretch under way; 0 if there is none.
     pub open_ns: u64,
     /// The longest stretch that ended since the last reading.
@@ -58,22 +60,30 @@ impl Reading {
         // A stretch counts whole, so the window reaches back to the start of one that was open.
         let with_open = [&stretches[..], &[Bucket(0, 1, self.open_ns)]].concat();
         let lag = lag::percentiles(&with_open, self.longest_ns, duration_ns + earlier.open_ns);
+        let counts = self.counts.since(earlier.counts);
         Figures {
             duration_ns,
-            iterations: Some(totals.iterations.saturating_sub(before.iterations)),
+            iterations: self
+                .has_stretches
+                .then_some(totals.iterations.saturating_sub(before.iterations)),
             poll_wait_ns,
             busy_ns,
             utilization: busy_ns as f64 / duration_ns.max(1) as f64,
             phases_ns: self.has_phases.then_some(phases),
-            lag_ns: Some(lag),
+            lag_ns: self.has_stretches.then_some(lag),
             stretches,
             calls: Some(Calls {
                 waits: totals.waits.saturating_sub(before.waits),
                 empty_waits: totals.empty_waits.saturating_sub(before.empty_waits),
                 events: totals.events.saturating_sub(before.events),
-                receives: self.io.receives.saturating_sub(earlier.io.receives),
-                futile_receives: self.io.futile_receives.saturating_sub(earlier.io.futile_receives),
+                receives: counts.receives,
+                futile_receives: counts.futile_receives,
+                sends: counts.sends,
+                fds_scanned: counts.fds_scanned,
+                fds_ready: counts.fds_ready,
             }),
+            cpu_ns: Some(counts.cpu_ns),
+            waste_ns: None,
             level,
             lost: self.lost.saturating_sub(earlier.lost),
         }
@@ -83,37 +93,63 @@ impl Reading {
 pub struct Ledger {
     last: Reading,
     longest_ns: u64,
+    waste_ns: u64,
     pub stalls: u64,
 }
 
 impl Default for Ledger {
     fn default() -> Self {
-        Self { last: Reading::zeroed(), longest_ns: 0, stalls: 0 }
+        Self { last: Reading::zeroed(), longest_ns: 0, waste_ns: 0, stalls: 0 }
     }
 }
 
 impl Ledger {
     /// What happened since the last reading; `None` if the loop did not exist in that time.
-    pub fn interval(&mut self, reading: Reading, level: Level) -> Option<(Figures, Totals)> {
+    pub fn interval(
+        &mut self,
+        reading: Reading,
+        level: Level,
+    ) -> Option<(Figures, Totals, Vec<Waste>)> {
         let reading = reading.not_below(&self.last);
-        let figures = reading.since(&self.last, level);
+        let mut figures = reading.since(&self.last, level);
         if figures.duration_ns == 0 {
             return None;
         }
+        let wastes = waste::findings(&reading.counts.since(self.last.counts), figures.duration_ns);
+        self.waste_ns += *figures.waste_ns.insert(wastes.iter().map(|waste| waste.waste_ns).sum());
         self.last = reading;
         self.longest_ns = self.longest_ns.max(reading.longest_ns);
-        let Figures { duration_ns, iterations, poll_wait_ns, busy_ns, phases_ns, lost, .. } =
-            self.whole(level);
+        let Figures {
+            duration_ns,
+            iterations,
+            poll_wait_ns,
+            busy_ns,
+            phases_ns,
+            cpu_ns,
+            waste_ns,
+            lost,
+            ..
+        } = self.whole(level);
         let stalls = self.stalls;
-        Some((
-            figures,
-            Totals { duration_ns, iterations, poll_wait_ns, busy_ns, phases_ns, stalls, lost },
-        ))
+        let totals = Totals {
+            duration_ns,
+            iterations,
+            poll_wait_ns,
+            busy_ns,
+            phases_ns,
+            stalls,
+            cpu_ns,
+            waste_ns,
+            lost,
+        };
+        Some((figures, totals, wastes))
     }
 
     /// All the intervals so far, as one.
     pub fn whole(&self, level: Level) -> Figures {
-        Reading { longest_ns: self.longest_ns, ..self.last }.since(&Reading::zeroed(), level)
+        let whole =
+            Reading { longest_ns: self.longest_ns, ..self.last }.since(&Reading::zeroed(), level);
+        Figures { waste_ns: Some(self.waste_ns), ..whole }
     }
 }
 
@@ -124,7 +160,8 @@ mod tests {
     const SECOND: u64 = 1_000_000_000;
 
     fn reading(wait_ns: u64, timers_ns: u64, open_ns: u64) -> Reading {
-        let mut reading = Reading { open_ns, has_phases: true, ..Reading::zeroed() };
+        let mut reading =
+            Reading { open_ns, has_phases: true, has_stretches: true, ..Reading::zeroed() };
         reading.totals.wait_ns = wait_ns;
         reading.totals.phase_ns[Phase::Timers as usize] = timers_ns;
         reading
@@ -135,7 +172,7 @@ mod tests {
         let mut ledger = Ledger::default();
         for second in 1..=3 {
             let hung = reading(0, second * SECOND, second * SECOND);
-            let (figures, totals) = ledger.interval(hung, Level::Full).unwrap();
+            let (figures, totals, _) = ledger.interval(hung, Level::Full).unwrap();
             assert_eq!((figures.duration_ns, figures.utilization), (SECOND, 1.0));
             assert_eq!(figures.lag_ns.unwrap().max, second * SECOND);
             assert_eq!(figures.lag_ns.unwrap().p50, second * SECOND / 2);
@@ -147,7 +184,7 @@ mod tests {
     fn a_total_that_steps_back_is_held() {
         let mut ledger = Ledger::default();
         ledger.interval(reading(SECOND, 0, 0), Level::Full).unwrap();
-        let (figures, _) = ledger.interval(reading(SECOND - 5, SECOND, 0), Level::Full).unwrap();
+        let (figures, ..) = ledger.interval(reading(SECOND - 5, SECOND, 0), Level::Full).unwrap();
         assert_eq!((figures.poll_wait_ns, figures.busy_ns), (0, SECOND));
     }
 

@@ -1,7 +1,7 @@
 //! From what the probes gathered to the bodies of Records. Nothing here does I/O or reads a clock.
 
 mod advice;
-mod blame;
+pub mod blame;
 mod causes;
 pub mod culprits;
 pub mod evidence;
@@ -9,6 +9,7 @@ mod lag;
 pub mod ledger;
 pub mod pool;
 pub mod stall;
+pub mod waste;
 
 use loopscope_common::account;
 use loopscope_common::wire::IterationEnded;

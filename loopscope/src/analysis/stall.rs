@@ -102,6 +102,26 @@ impl<'a> Profile<'a> {
         Self { evidence, weights_ns: evidence.stacks.iter().map(scale).collect() }
     }
 
+    pub fn by_samples(evidence: &'a Evidence) -> Self {
+        Self { evidence, weights_ns: evidence.stacks.values().map(|&(weight, _)| weight).collect() }
+    }
+
+    /// The stack and the culprit of waste. Most of a spin is the loop's own overhead, so the few
+    /// samples that have the user's code count alone, if there are any.
+    pub fn source(mut self) -> (Option<Vec<Frame>>, Option<Frame>) {
+        let kinds = self.evidence.stacks.keys();
+        let has_users: Vec<_> =
+            kinds.map(|kind| self.frames(&kind.frames).into_iter().any(blame::is_users)).collect();
+        if has_users.contains(&true) {
+            self.weights_ns
+                .iter_mut()
+                .zip(has_users)
+                .for_each(|(ns, counts)| *ns *= u64::from(counts));
+        }
+        let heaviest = self.stacks(2).into_iter().next().map(|weighted| weighted.stack);
+        (heaviest.filter(|stack| !stack.is_empty()), self.culprit())
+    }
+
     fn frames(&self, indices: &[usize]) -> Vec<&'a Frame> {
         indices.iter().filter_map(|&index| self.evidence.frames.get(index)).collect()
     }
@@ -131,7 +151,7 @@ impl<'a> Profile<'a> {
 
     pub fn culprit(&self) -> Option<Frame> {
         let whole: Vec<_> = (self.evidence.stacks.keys().zip(&self.weights_ns))
-            .filter(|(kind, _)| !kind.is_partial && !kind.frames.is_empty())
+            .filter(|&(kind, &ns)| ns > 0 && !kind.is_partial && !kind.frames.is_empty())
             .map(|(kind, &ns)| (self.frames(&kind.frames), ns))
             .collect();
         blame::culprit(&whole)

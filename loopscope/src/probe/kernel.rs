@@ -32,6 +32,7 @@ pub struct Task {
     pub host_tid: u32,
     /// `Off::No` for a thread that runs or could.
     pub off: Off,
+    pub is_on_cpu: bool,
     pub is_exiting: bool,
     /// Changes whenever the thread leaves a CPU.
     pub switches: u64,
@@ -125,6 +126,7 @@ impl Probes {
             } else {
                 Off::asleep(state, jobctl, &registers)
             },
+            is_on_cpu: on_cpu != 0,
             is_exiting: self.peek::<u32>(task, layout.task_flags)? & PF_EXITING != 0,
             switches: voluntary?.wrapping_add(forced?),
             registers,

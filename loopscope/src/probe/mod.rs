@@ -4,6 +4,7 @@
 mod btf;
 pub mod host;
 mod kernel;
+mod links;
 mod pool;
 mod rings;
 pub mod slots;
@@ -16,7 +17,6 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use aya::maps::{HashMap, MapData, RingBuf};
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
-use aya::programs::uprobe::UProbeLink;
 use aya::programs::{PerfEvent, Program, ProgramError, RawTracePoint, UProbe};
 use aya::{Ebpf, EbpfLoader};
 use loopscope_common::account::Account;
@@ -25,11 +25,13 @@ use loopscope_common::wire::{Config, Shared};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::failure::Failure;
+use crate::process::Tid;
 pub use kernel::Task;
+pub use links::Links;
 pub use pool::PoolSlot;
 pub use rings::Event;
 use slots::{Field, Mapped, Pool, field};
-pub use uprobes::{Point, Uprobes};
+pub use uprobes::Point;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.bpf.o");
 
@@ -69,7 +71,7 @@ pub struct Probes {
     waited_on: HashMap<MapData, [u32; 2], u32>,
     events: RingBuf<MapData>,
     samples: RingBuf<MapData>,
-    detacher: Sender<UProbeLink>,
+    detacher: Sender<links::Link>,
 }
 
 /// Whether the probes load and attach on this host.
@@ -137,7 +139,7 @@ impl Probes {
             ebpf,
             layout,
             vantage: kernel::Vantage::default(),
-            detacher: uprobes::spawn_detacher()?,
+            detacher: links::spawn_detacher()?,
         };
         probes.locate_self()?;
         Ok(probes)
@@ -163,6 +165,19 @@ impl Probes {
             )?;
         }
         Ok(())
+    }
+
+    /// Runs the clock faster on one thread, while that has a CPU.
+    pub fn clock_thread(&mut self, tid: Tid) -> Result<Links> {
+        let program = self.program::<PerfEvent>("clock")?;
+        let id = program.attach(
+            PerfEventConfig::Software(SoftwareEvent::TaskClock),
+            PerfEventScope::OneProcess { pid: tid.0, cpu: None },
+            SamplePolicy::Period(CLOCK_PERIOD.as_nanos() as u64 / 5),
+            false,
+        )?;
+        let link = program.take_link(id)?;
+        Ok(self.hold(vec![Box::new(link)]))
     }
 
     /// The time on the probes' clock.

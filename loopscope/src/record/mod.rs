@@ -4,6 +4,7 @@
 mod pool;
 mod stall;
 mod terms;
+mod waste;
 pub mod writer;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ use crate::process::{Pid, Tid};
 pub use pool::*;
 pub use stall::*;
 pub use terms::*;
+pub use waste::*;
 
 /// The version of the format, in each header.
 pub const SCHEMA: u32 = 1;
@@ -40,6 +42,7 @@ pub enum Body {
     Iteration(Iteration),
     Stall(Box<Stall>),
     Threadpool(Box<Threadpool>),
+    Waste(Box<Waste>),
     Exit(Exit),
     Summary(Box<Summary>),
 }
@@ -96,6 +99,8 @@ pub struct Loop {
     pub of: LoopRef,
     /// `main`, `worker`, or the thread's own name.
     pub name: String,
+    /// How many alike threads this stands for, where they have no wait to loop on.
+    pub threads: Option<u32>,
     pub state: LoopState,
     pub model: Model,
     pub library: Option<String>,
@@ -120,6 +125,7 @@ pub struct Bucket(pub u64, pub u64, pub u64);
 
 /// System calls, counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Calls {
     /// Calls of the loop's own wait.
     pub waits: u64,
@@ -130,6 +136,10 @@ pub struct Calls {
     pub receives: u64,
     /// Receives that failed with `EAGAIN`.
     pub futile_receives: u64,
+    pub sends: u64,
+    /// The fds that were passed to `select` and `poll`, and those that were ready.
+    pub fds_scanned: u64,
+    pub fds_ready: u64,
 }
 
 /// What a loop did over a span of time. `poll_wait_ns` and `busy_ns` add up to `duration_ns`, and
@@ -148,6 +158,9 @@ pub struct Figures {
     #[serde(default)]
     pub stretches: Vec<Bucket>,
     pub calls: Option<Calls>,
+    /// The CPU time of its threads, and the part of it that was waste.
+    pub cpu_ns: Option<u64>,
+    pub waste_ns: Option<u64>,
     pub level: Level,
     /// Events and Records that were dropped in the span, for the trace as a whole.
     pub lost: u64,
@@ -163,6 +176,8 @@ pub struct Totals {
     pub busy_ns: u64,
     pub phases_ns: Option<BTreeMap<Phase, u64>>,
     pub stalls: u64,
+    pub cpu_ns: Option<u64>,
+    pub waste_ns: Option<u64>,
     pub lost: u64,
 }
 

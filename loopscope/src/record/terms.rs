@@ -69,5 +69,20 @@ terms! {
 }
 
 terms! {
-    Language { Javascript, Native, }
+    Language { Javascript, Python, Java, Native, }
+}
+
+terms! {
+    WasteKind {
+        /// Empty polls that never block.
+        ZeroTimeout,
+        /// Retrying a non-blocking call.
+        Eagain,
+        /// The same with short sleeps.
+        SleepPoll,
+        /// An fd reports ready, and nothing is consumed.
+        ReadyUnserved,
+        /// A large `select` or `poll` set with few ready.
+        Scan,
+    }
 }

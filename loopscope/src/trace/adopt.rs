@@ -9,13 +9,14 @@ use loopscope_common::account::{Account, Off, Phase, State, Stretch};
 use loopscope_common::call::{EINTR, Family, Site, WaitKind, was_interrupted};
 use loopscope_common::own_wait::{Standing, Verdict};
 use loopscope_common::thread::{Life, Rules, Thread};
+use loopscope_common::x86_64::{POLL, family};
 
 use super::target::Target;
 use super::tracer::Tracer;
 use crate::failure::Failure;
 use crate::probe::slots::field;
 use crate::probe::{MOST_THREADS, Probes, Task};
-use crate::process::{Handle, Launch, Tid, libraries_of};
+use crate::process::{Handle, Launch, Memory, Tid, libraries_of};
 
 /// How often to start over with a thread that moves while it is being read.
 const TRIES: usize = 5;
@@ -169,12 +170,20 @@ fn first_state(target: &Target, thread: &mut Thread, task: &Task, now: u64) -> O
     }
     let mut registers = task.registers;
     if task.resumes_poll(tid) {
-        registers.call = loopscope_common::x86_64::POLL;
+        registers.call = POLL;
     }
     let is_held = task.off == Off::Stopped && was_interrupted(registers.ax as i64);
     let wait = registers.wait(|_| false).filter(|_| task.off.is_voluntary() || is_held);
-    let is_waiting =
-        wait.is_some_and(|wait| thread.own.judge(&wait, &thread.rules) != Verdict::Nested);
+    let is_waiting = wait.is_some_and(|wait| thread.judge(&wait) != Verdict::Nested);
+    if task.off == Off::No {
+        thread.activity.running_since = if task.is_on_cpu { now } else { 0 };
+    } else if family(registers.call) == Family::Receive {
+        thread.activity.slept_receiving(registers.call, registers.first_argument() as u32);
+    } else if !is_waiting && wait.is_some_and(|wait| thread.is_socket_timeout(&wait)) {
+        let fd =
+            target.image.as_ref().and_then(|image| image.memory.u32(registers.first_argument()));
+        thread.activity.slept_receiving(registers.call, fd.unwrap_or(u32::MAX));
+    }
     let is_expected = tid == target.pid.main_thread() && thread.rules.has(Rules::EXPECTS_LOOP);
     if !is_waiting && node_loop.is_none() && !is_expected {
         return None;
@@ -192,7 +201,8 @@ fn first_state(target: &Target, thread: &mut Thread, task: &Task, now: u64) -> O
     (head.stretch.off, head.stretch.off_since) = (task.off, now);
     if is_waiting && !is_held {
         (head.state, head.waiters) = (State::Waiting, 1);
-        thread.call.family = Family::Wait;
+        (thread.call.family, thread.call.is_own) = (Family::Wait, 1);
+        head.totals.blocking_waits = 1;
         return Some(account);
     }
     (head.stretch.began, head.stretch.flags) = (now, Stretch::BEFORE_TRACE);

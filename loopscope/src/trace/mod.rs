@@ -3,12 +3,16 @@
 
 mod adopt;
 mod detail;
+mod group;
 mod journal;
+mod members;
 mod pool;
+mod row;
 mod sampling;
 mod stalls;
 mod target;
 mod tracer;
+mod waste;
 mod watch;
 
 use std::os::fd::OwnedFd;

@@ -8,7 +8,7 @@ use loopscope_common::pool::{Cookie, Kind, MOST_POOLS};
 use super::journal::Journal;
 use super::target::{Image, Target};
 use crate::analysis::pool::{PoolLedger, Queue, Reading};
-use crate::probe::{Point, PoolSlot, Probes, Uprobes};
+use crate::probe::{Links, Point, PoolSlot, Probes};
 use crate::process::{Elf, ElfCache, Handle, Modules, Pid, Tid};
 use crate::record::Body;
 use crate::runtime::libuv::{PoolLayout, is_size};
@@ -32,7 +32,7 @@ pub struct PoolWatch {
 }
 
 struct Attached {
-    _uprobes: Uprobes,
+    _uprobes: Links,
     since: u64,
     /// The threads whose work began before the uprobes; `None` until their stacks are read.
     already_running: Option<BTreeMap<Tid, Kind>>,

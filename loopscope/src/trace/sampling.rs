@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use loopscope_common::account::{Account, Head, Off, Phase, Stretch};
+use loopscope_common::account::{Account, Head, Off, Phase};
 use loopscope_common::thread::Thread;
 use loopscope_common::wire::{Sample, sample_gap};
 
@@ -31,7 +31,8 @@ pub struct Unread {
 impl Unread {
     /// From the clock, of a running thread.
     pub fn running(sample: &Sample) -> Self {
-        let age = sample.head.time.saturating_sub(sample.head.stretch);
+        let began = Some(sample.head.stretch).filter(|&began| began != 0);
+        let age = began.map_or(0, |began| sample.head.time.saturating_sub(began));
         let observation = Observation {
             weight: sample_gap(age).max(CLOCK_PERIOD.as_nanos() as u64),
             detail: detail::name_of_call(&sample.head.registers),
@@ -77,11 +78,10 @@ impl Unread {
         Some(Self { capture, observation })
     }
 
-    pub fn read(mut self, target: &mut Target, stretch: &Stretch, evidence: &mut Evidence) {
+    pub fn read(mut self, target: &mut Target, is_startup: bool, evidence: &mut Evidence) {
         let Some(image) = &mut target.image else { return };
         self.observation.stack = image.reader.read(&image.modules, &self.capture, &image.memory);
-        self.observation.phase =
-            phase_of(target, &self.observation.stack.native, stretch.has(Stretch::STARTUP));
+        self.observation.phase = phase_of(target, &self.observation.stack.native, is_startup);
         evidence.add(self.observation);
     }
 }

@@ -12,7 +12,7 @@ use super::watch::{Watch, phase_hint};
 use crate::analysis::evidence::Evidence;
 use crate::analysis::stall::describe;
 use crate::probe::slots::field;
-use crate::record::Body;
+use crate::record::{Body, Cause, Model};
 use crate::runtime::libuv::next_timer_ns;
 
 /// A stall is reported this often at first, and less often as it goes on.
@@ -51,7 +51,7 @@ impl Watch {
 impl Tracer {
     pub fn take_sample(&mut self, sample: &Sample) {
         if let Some(watch) =
-            self.watches.get_mut(&sample.head.account).filter(|watch| watch.shown.is_some())
+            self.watches.get_mut(&sample.head.account).filter(|watch| watch.row.shown.is_some())
         {
             watch.stretch(sample.head.stretch).unread.push(Unread::running(sample));
         }
@@ -68,7 +68,7 @@ impl Tracer {
     pub fn scan(&mut self, mut head: Head, now: u64, is_last: bool) -> Option<()> {
         self.close_stale(&head, now);
         let age = head.deaf_for(now).filter(|&age| age >= self.sample_after_ns)?;
-        let watch = self.watches.get_mut(&head.slot).filter(|watch| watch.shown.is_some())?;
+        let watch = self.watches.get_mut(&head.slot).filter(|watch| watch.row.shown.is_some())?;
         let target = self.targets.get(&watch.pid)?;
         let open = watch.stretch(head.stretch.began);
         let since_sample = now.saturating_sub(open.sampled_at.max(head.stretch.began));
@@ -118,27 +118,36 @@ impl Tracer {
             image.modules.refresh(&mut self.binaries);
         }
         for sample in open.unread.drain(..) {
-            sample.read(target, stretch, &mut open.evidence);
+            sample.read(target, stretch.has(Stretch::STARTUP), &mut open.evidence);
         }
         Some(open)
     }
 
     fn report(&mut self, slot: u32, stretch: &Stretch, until: u64, kind: Report) -> Option<()> {
-        let of = self.watches.get(&slot)?.of()?;
+        let of = self.watches.get(&slot)?.row.of()?;
         self.read_samples(slot, stretch)?;
         let (watch, target) = (self.watches.get_mut(&slot)?, self.targets.get_mut(&of.pid)?);
-        let is_new = watch.stretch(stretch.began).id.is_none();
-        watch.ledger.stalls += u64::from(is_new);
-        let open = watch.stretch(stretch.began);
+        let may_park = of.tid != of.pid.main_thread()
+            && watch
+                .row
+                .shown
+                .as_ref()
+                .is_some_and(|shown| matches!(shown.model, Model::Select | Model::Poll));
+        let open = watch.open.get_mut(&stretch.began)?;
         open.evidence.place_new_frames(|frames| target.place(frames));
         let threshold_ns = self.settings.threshold.as_nanos() as u64;
         let duration_ns = until.saturating_sub(stretch.began);
         let mut stall =
             describe(stretch, duration_ns, &open.evidence, threshold_ns, kind != Report::SoFar);
+        open.report_due = until + (duration_ns / 4).clamp(REPORT_GAP_NS.start, REPORT_GAP_NS.end);
+        // A pool's thread that waits for sockets in one task, and then on a lock for the next task.
+        if may_park && open.id.is_none() && stall.cause == Some(Cause::Lock) {
+            return None;
+        }
+        watch.row.ledger.stalls += u64::from(open.id.is_none());
         (stall.of, stall.ongoing) = (of, kind != Report::Ended);
         stall.id = *open.id.get_or_insert_with(|| self.journal.next_stall());
-        open.report_due = until + (duration_ns / 4).clamp(REPORT_GAP_NS.start, REPORT_GAP_NS.end);
-        watch.culprits.note(&stall);
+        watch.row.culprits.note(&stall);
         if target.announced.is_some() {
             target.announce(&mut self.journal, until);
         }

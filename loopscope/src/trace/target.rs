@@ -10,7 +10,7 @@ use loopscope_common::wire::cookie;
 
 use super::journal::Journal;
 use super::pool::PoolWatch;
-use crate::probe::{Point, Probes, Uprobes};
+use crate::probe::{Links, Point, Probes};
 use crate::process::describe::describe;
 use crate::process::{Elf, ElfCache, Handle, LiveMemory, Modules, Pid, Tid};
 use crate::record::{self, Runtime};
@@ -53,7 +53,7 @@ impl Image {
 pub struct Libuv {
     pub elf: Arc<Elf>,
     pub layout: libuv::Layout,
-    pub uprobes: Result<Uprobes, String>,
+    pub uprobes: Result<Links, String>,
     pub pool: Result<PoolWatch, String>,
 }
 

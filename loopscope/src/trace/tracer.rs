@@ -5,10 +5,13 @@ use std::time::Duration;
 
 use loopscope_common::account::{Account, State};
 use loopscope_common::own_wait::Standing;
-use loopscope_common::thread::{Io, Life, Thread};
+use loopscope_common::thread::{Life, Thread};
 
+use super::group::{Group, GroupKey};
 use super::journal::Journal;
+use super::members::Member;
 use super::target::Target;
+use super::waste::Hunt;
 use super::watch::Watch;
 use super::{SAMPLE_AFTER, Settings};
 use crate::analysis;
@@ -18,16 +21,8 @@ use crate::probe::{Event, Probes};
 use crate::process::{ElfCache, Handle, Pid, Tid};
 use crate::record::{Body, Exit};
 
-/// The agent's note of a thread's slot.
-struct Member {
-    pid: Pid,
-    tid: Tid,
-    execs: u32,
-    account: u32,
-    /// Its calls, as far as they have been added to its loop's.
-    io: Io,
-    is_gone: bool,
-}
+/// How often each thread's counts are read.
+const SURVEY_GAP_NS: u64 = 100_000_000;
 
 pub struct Tracer {
     pub probes: Probes,
@@ -39,7 +34,10 @@ pub struct Tracer {
     pub watches: BTreeMap<u32, Watch>,
     pub sample_after_ns: u64,
     /// By their slot.
-    members: BTreeMap<u32, Member>,
+    pub members: BTreeMap<u32, Member>,
+    pub hunts: BTreeMap<u32, Hunt>,
+    pub groups: BTreeMap<GroupKey, Group>,
+    survey_due: u64,
     interval_due: Option<u64>,
     deadline: Option<u64>,
 }
@@ -55,6 +53,9 @@ impl Tracer {
             targets: BTreeMap::new(),
             watches: BTreeMap::new(),
             members: BTreeMap::new(),
+            hunts: BTreeMap::new(),
+            groups: BTreeMap::new(),
+            survey_due: 0,
             interval_due: None,
             deadline: None,
         }
@@ -80,7 +81,10 @@ impl Tracer {
         if now >= due {
             self.write_intervals();
             due += ((now - due) / interval + 1) * interval;
-            self.interval_due = Some(due);
+            (self.interval_due, self.survey_due) = (Some(due), now + SURVEY_GAP_NS);
+        } else if now >= self.survey_due {
+            self.survey(|_| true);
+            self.survey_due = now + SURVEY_GAP_NS;
         }
         // Often enough to take a few stacks of a thread that sleeps through the shortest stall.
         let scan = (self.settings.threshold / 4)
@@ -106,13 +110,19 @@ impl Tracer {
             }
         }
         for sample in &samples {
-            self.take_sample(sample);
+            if sample.head.stretch == 0 {
+                self.take_waste_sample(sample);
+            } else {
+                self.take_sample(sample);
+            }
         }
         for event in &events {
             match event {
                 Event::Stall(stall) => self.stall_ended(stall),
                 Event::Iteration(iteration) => {
-                    if let Some(of) = self.watches.get(&iteration.account).and_then(Watch::of) {
+                    if let Some(of) =
+                        self.watches.get(&iteration.account).and_then(|watch| watch.row.of())
+                    {
                         let body = Body::Iteration(analysis::iteration(of, iteration));
                         self.journal.write(iteration.iteration.began, body);
                     }
@@ -149,9 +159,7 @@ impl Tracer {
                 self.targets
                     .insert(pid, Target::new(pid, handle, false, &self.settings.source_maps));
             }
-            let member =
-                Member { pid, tid, execs: 0, account: 0, io: Io::default(), is_gone: false };
-            self.members.insert(slot, member);
+            self.members.insert(slot, Member::new(pid, tid, self.probes.now()));
             if self.targets[&pid].image.is_some() {
                 self.apply_rules(slot);
             }
@@ -241,35 +249,36 @@ impl Tracer {
         Some(())
     }
 
-    /// Adds each thread's new calls to its loop's.
-    fn gather_calls(&mut self, wanted: impl Fn(&Member) -> bool) {
-        for (&slot, member) in self.members.iter_mut().filter(|(_, member)| wanted(member)) {
-            let io = self.probes.threads.slots.get(slot, field!(Thread, io));
-            let before = std::mem::replace(&mut member.io, io);
-            if let Some(watch) = self.watches.get_mut(&member.account) {
-                watch.io.receives += io.receives - before.receives;
-                watch.io.futile_receives += io.futile_receives - before.futile_receives;
-            }
-        }
-    }
-
     fn write_intervals(&mut self) {
-        self.gather_calls(|_| true);
+        self.survey(|_| true);
         for target in self.targets.values_mut() {
             target.write_pool(&self.probes, &mut self.journal);
         }
         for watch in self.watches.values_mut() {
-            watch.write_interval(&self.probes, &mut self.journal);
+            watch.write_interval(&self.probes, self.targets.get_mut(&watch.pid), &mut self.journal);
+        }
+        let (now, lost) = (self.probes.now(), self.probes.lost() + self.journal.outputs.lost());
+        for (key, group) in &mut self.groups {
+            group.write_interval(now, lost, self.targets.get_mut(&key.pid), &mut self.journal);
         }
     }
 
     /// Gives back the slots of threads and loops that have ended. Each is marked in one tick and
     /// removed in the next, by when its last messages have been read.
     fn reap(&mut self) {
-        self.gather_calls(|member| member.is_gone);
-        for (slot, member) in self.members.extract_if(.., |_, member| member.is_gone) {
+        self.survey(|member| member.is_gone);
+        let exited: Vec<_> = self
+            .members
+            .iter()
+            .filter(|(_, member)| member.is_gone)
+            .map(|(&slot, _)| slot)
+            .collect();
+        for slot in exited {
+            self.end_hunt(slot);
+            self.leave_group(slot);
+            self.members.remove(&slot);
             let thread = self.probes.threads.slots.read(slot);
-            if let Some(target) = self.targets.get_mut(&member.pid)
+            if let Some(target) = self.targets.get_mut(&Pid(thread.pid))
                 && target.exit.is_none_or(|(_, at)| at < thread.exited_at)
             {
                 target.exit = Some((thread.exit_code, thread.exited_at));
@@ -278,13 +287,25 @@ impl Tracer {
         }
         let mut ended: Vec<_> = self.watches.extract_if(.., |_, watch| watch.is_orphan).collect();
         let running: BTreeSet<_> = self.members.values().map(|member| member.pid).collect();
-        let gone: Vec<_> = self.targets.extract_if(.., |pid, _| !running.contains(pid)).collect();
-        if self.targets.is_empty() {
+        let mut disbanded: Vec<_> =
+            self.groups.extract_if(.., |key, _| !running.contains(&key.pid)).collect();
+        if running.is_empty() {
             self.journal.begin_ending();
         }
         for (_, watch) in &mut ended {
-            watch.write_interval(&self.probes, &mut self.journal);
+            watch.write_interval(&self.probes, self.targets.get_mut(&watch.pid), &mut self.journal);
         }
+        for (key, group) in &mut disbanded {
+            let target = self.targets.get_mut(&key.pid);
+            let until = target.as_ref().and_then(|target| target.exit).map_or(0, |(_, at)| at);
+            group.write_interval(
+                until,
+                self.probes.lost() + self.journal.outputs.lost(),
+                target,
+                &mut self.journal,
+            );
+        }
+        let gone: Vec<_> = self.targets.extract_if(.., |pid, _| !running.contains(pid)).collect();
         for (pid, mut target) in gone {
             let (code, at) = target.exit.unwrap_or_default();
             if target.is_named {
@@ -298,8 +319,11 @@ impl Tracer {
             }
         }
         for (slot, watch) in ended {
-            watch.write_summary(&self.probes, &mut self.journal);
+            watch.row.write_summary(&mut self.journal);
             self.probes.accounts.release(slot);
+        }
+        for (_, group) in disbanded {
+            group.row.write_summary(&mut self.journal);
         }
 
         let mut served = BTreeSet::new();
@@ -317,12 +341,13 @@ impl Tracer {
         self.journal.begin_ending();
         self.catch_up(true);
         self.write_intervals();
-        for watch in self.watches.values() {
-            watch.write_summary(&self.probes, &mut self.journal);
+        let groups = self.groups.values().map(|group| &group.row);
+        for row in self.watches.values().map(|watch| &watch.row).chain(groups) {
+            row.write_summary(&mut self.journal);
         }
         // The screen may stay up after the trace, and the probes should not.
-        let Self { journal, probes, targets, .. } = self;
-        drop((targets, probes));
+        let Self { journal, probes, targets, hunts, .. } = self;
+        drop((hunts, targets, probes));
         journal.finish(target_ended)
     }
 }

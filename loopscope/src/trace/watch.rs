@@ -5,33 +5,28 @@ use std::collections::BTreeMap;
 use loopscope_common::account::{Account, Head, Phase, State, Stretch};
 use loopscope_common::call::WaitKind;
 use loopscope_common::own_wait::Standing;
-use loopscope_common::thread::{Io, Rules, Thread};
+use loopscope_common::thread::{Rules, Thread};
 
 use super::journal::Journal;
+use super::row::Row;
 use super::stalls::OpenStretch;
 use super::target::Target;
-use crate::analysis::culprits::Culprits;
-use crate::analysis::ledger::{Ledger, Reading};
+use crate::analysis::ledger::Reading;
 use crate::probe::Probes;
 use crate::probe::slots::{Field, field};
 use crate::process::{Pid, Tid};
-use crate::record::{self, Body, Interval, Level, LoopRef, LoopState, Model, Runtime, Summary};
+use crate::record::{self, LoopRef, LoopState, Model, Runtime};
 
 /// Many programs call `poll` once and are no loop. One that stays in it this long is shown.
 const LONG_WAIT_NS: u64 = 100_000_000;
-const CULPRITS_LISTED: usize = 20;
+const MANY_WAITS: u64 = 1000;
 
 pub struct Watch {
     pub slot: u32,
     pub pid: Pid,
     /// The thread that the loop is named after.
     pub tid: Tid,
-    /// Its last `loop` Record; `None` while it is not shown.
-    pub shown: Option<record::Loop>,
-    pub ledger: Ledger,
-    pub culprits: Culprits,
-    /// The calls of all the threads that have served it.
-    pub io: Io,
+    pub row: Row,
     /// The stretches that are being followed, by when they began.
     pub open: BTreeMap<u64, OpenStretch>,
     /// No thread serves it any more.
@@ -40,7 +35,6 @@ pub struct Watch {
     /// Whether it is one of Node's own loops, once that has been looked into.
     is_nodes: Option<bool>,
     seen: Option<(LoopState, WaitKind, Standing, u32)>,
-    reported_until: u64,
 }
 
 impl Watch {
@@ -49,21 +43,13 @@ impl Watch {
             slot: head.slot,
             pid: Pid(head.pid),
             tid,
-            shown: None,
-            ledger: Ledger::default(),
-            culprits: Culprits::default(),
-            io: Io::default(),
+            row: Row::default(),
             open: BTreeMap::new(),
             is_orphan: false,
             has_waited: false,
             is_nodes: None,
             seen: None,
-            reported_until: 0,
         }
-    }
-
-    pub fn of(&self) -> Option<LoopRef> {
-        self.shown.as_ref().map(|shown| shown.of)
     }
 
     fn is_a_loop(&mut self, head: &Head, target: &Target, now: u64) -> bool {
@@ -91,7 +77,12 @@ impl Watch {
                     if head.state == State::Waiting { now.saturating_sub(head.booked) } else { 0 };
                 head.totals.wait_ns + open_ns >= LONG_WAIT_NS
             }
-            _ => true,
+            // Nor is one that looks at an fd now and then, and never waits for it.
+            _ => {
+                head.site.kind.has_fd()
+                    || head.totals.blocking_waits > 0
+                    || head.totals.waits >= MANY_WAITS
+            }
         }
     }
 
@@ -103,22 +94,23 @@ impl Watch {
             _ => LoopState::Running,
         };
         let seen = Some((state, head.site.kind, head.standing, head.has_phases));
-        if seen == self.seen || (self.shown.is_none() && !self.is_a_loop(head, target, now)) {
+        if seen == self.seen || (self.row.shown.is_none() && !self.is_a_loop(head, target, now)) {
             return;
         }
         self.seen = seen;
-        let earlier = self.shown.as_ref();
+        let earlier = self.row.shown.as_ref();
         let libuv = target
             .libuv
             .as_ref()
             .filter(|_| head.has_phases != 0 || target.runtime() == Runtime::Node);
         let mut next = record::Loop {
-            of: self.of().unwrap_or_else(|| LoopRef {
+            of: self.row.of().unwrap_or_else(|| LoopRef {
                 id: journal.next_loop(),
                 pid: self.pid,
                 tid: self.tid,
             }),
             name: earlier.map_or_else(|| self.name(target), |earlier| earlier.name.clone()),
+            threads: None,
             state,
             model: match head.site.kind {
                 WaitKind::Select => Model::Select,
@@ -136,14 +128,10 @@ impl Watch {
         if let Some(earlier) = earlier.filter(|_| state == LoopState::Ended) {
             next = record::Loop { state, ..earlier.clone() };
         }
-        if earlier != Some(&next) {
-            let at = if earlier.is_some() { now } else { head.created };
-            if state != LoopState::Ended || earlier.is_none() {
-                target.announce(journal, at);
-            }
-            journal.write(at, Body::Loop(next.clone()));
-            self.shown = Some(next);
+        if state != LoopState::Ended || earlier.is_none() {
+            target.announce(journal, if earlier.is_some() { now } else { head.created });
         }
+        self.row.show(next, head.created, now, journal);
     }
 
     fn name(&self, target: &Target) -> String {
@@ -160,8 +148,15 @@ impl Watch {
         }
     }
 
-    pub fn write_interval(&mut self, probes: &Probes, journal: &mut Journal) {
-        let Some(of) = self.of() else { return };
+    pub fn write_interval(
+        &mut self,
+        probes: &Probes,
+        target: Option<&mut Target>,
+        journal: &mut Journal,
+    ) {
+        if self.row.shown.is_none() {
+            return;
+        }
         let now = probes.now();
         let Account { mut head, stretches, longest_ns, .. } =
             probes.consistent(self.slot, Field::<Account, Account>::whole);
@@ -170,30 +165,14 @@ impl Watch {
         let reading = Reading {
             totals: head.totals,
             stretches,
-            io: self.io,
+            counts: self.row.counts,
+            has_stretches: true,
             open_ns: head.deaf_for(now).unwrap_or(0),
             longest_ns,
             has_phases: head.has_phases != 0 || head.totals.phase_ns[1..].iter().any(|&ns| ns > 0),
             lost: probes.lost() + journal.outputs.lost(),
         };
-        let began = std::mem::replace(&mut self.reported_until, head.booked).max(head.created);
-        if let Some((figures, totals)) = self.ledger.interval(reading, Level::Full) {
-            journal.write(began, Body::Interval(Box::new(Interval { of, figures, totals })));
-        }
-    }
-
-    pub fn write_summary(&self, probes: &Probes, journal: &mut Journal) {
-        let Some(shown) = &self.shown else { return };
-        let figures = self.ledger.whole(Level::Full);
-        let summary = Summary {
-            of: shown.of,
-            figures,
-            stalls: self.ledger.stalls,
-            culprits: self.culprits.top(CULPRITS_LISTED),
-            model: shown.model,
-        };
-        let created = probes.accounts.slots.get(self.slot, field!(Account, head.created));
-        journal.write(created, Body::Summary(Box::new(summary)));
+        self.row.write_interval(reading, head.booked, target, journal);
     }
 }
 

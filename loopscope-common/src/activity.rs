@@ -1,0 +1,263 @@
+//! What one thread does with its CPU time and its I/O calls, loop or not: the raw material of its
+//! model and of waste.
+
+use bytemuck::Zeroable;
+
+use crate::account::Off;
+use crate::call::{EAGAIN, Family, Wait, WaitKind};
+
+/// A spin is this many idle passes in a row. A pass, from one wait call to the next, is idle if it
+/// is shorter than `IDLE_NS` and neither sleeps nor moves data.
+pub const SPIN_PASSES: u32 = 16;
+/// Also the most that one futile call is charged with: a longer run-up to it is real work.
+pub const IDLE_NS: u64 = 50_000;
+
+/// Counters that only grow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, bytemuck::Pod, Zeroable)]
+#[repr(C)]
+pub struct Counts {
+    pub cpu_ns: u64,
+    /// Wait calls, nested ones too.
+    pub waits: u64,
+    pub receives: u64,
+    pub futile_receives: u64,
+    pub sends: u64,
+    pub futile_sends: u64,
+    /// CPU time that led up to futile calls.
+    pub futile_ns: u64,
+    /// Sleeps of any kind, and those in a receive or in a `poll` that stands for one.
+    pub sleeps: u64,
+    pub blocked_receives: u64,
+    /// Passes of a spin and their time: first with nothing ready, then with something.
+    pub spin_passes: [u64; 2],
+    pub spin_ns: [u64; 2],
+    /// Calls of `select` and `poll`, their fds, and the CPU time in them outside a spin.
+    pub scans: u64,
+    pub fds_scanned: u64,
+    pub fds_ready: u64,
+    pub scan_ns: u64,
+}
+
+const WORDS: usize = size_of::<Counts>() / 8;
+
+impl Counts {
+    pub fn zip(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
+        let (ours, theirs): ([u64; WORDS], [u64; WORDS]) =
+            (bytemuck::cast(self), bytemuck::cast(other));
+        bytemuck::cast::<[u64; WORDS], _>(core::array::from_fn(|at| combine(ours[at], theirs[at])))
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        self.zip(other, u64::saturating_add)
+    }
+
+    pub fn since(self, earlier: Self) -> Self {
+        self.zip(earlier, u64::saturating_sub)
+    }
+}
+
+/// Which fds the waste is about.
+#[derive(Clone, Copy, Debug, Zeroable)]
+#[repr(C)]
+pub struct Clue {
+    /// The fd of the last futile call, and of the last receive that slept.
+    pub futile_fd: u32,
+    pub blocked_fd: u32,
+    /// The same two calls, and the last wait.
+    pub futile_call: u32,
+    pub blocked_call: u32,
+    pub wait_call: u32,
+    pub wait_kind: WaitKind,
+    pub wait_fd: u32,
+    /// What a spin's wait keeps reporting, as `poll`'s bits; 0 if not known.
+    pub ready_events: u64,
+    /// Its fd or, for epoll, the data that was registered with it.
+    pub ready_key: u64,
+}
+
+#[derive(Clone, Copy, Debug, Zeroable)]
+#[repr(C)]
+pub struct Activity {
+    pub counts: Counts,
+    pub clue: Clue,
+    /// When the thread got its CPU; 0 while it has none.
+    pub running_since: u64,
+    /// When its last probed call returned, or it got its CPU.
+    mark: u64,
+    pass_began: u64,
+    /// The CPU time at which the `select` or `poll` that it is in began.
+    scan_began: u64,
+    /// The time of the idle passes that have not been booked yet.
+    streak_ns: u64,
+    pub streak: u32,
+    pass_is_idle: u32,
+    was_ready: u32,
+    was_futile: u32,
+}
+
+#[inline(always)]
+fn add(counter: &mut u64, more: u64) {
+    *counter = counter.wrapping_add(more);
+}
+
+impl Activity {
+    #[inline(always)]
+    pub fn cpu_ns(&self, now: u64) -> u64 {
+        let running_ns =
+            if self.running_since == 0 { 0 } else { now.saturating_sub(self.running_since) };
+        self.counts.cpu_ns.wrapping_add(running_ns)
+    }
+
+    #[inline(always)]
+    pub fn is_spinning(&self) -> bool {
+        self.streak >= SPIN_PASSES
+    }
+
+    /// Whether a stack taken now would show where the waste comes from.
+    #[inline(always)]
+    pub fn may_be_wasting(&self) -> bool {
+        self.is_spinning() || self.was_futile != 0 || self.scan_began != 0
+    }
+
+    /// `fds` is how many were passed to `select` or `poll`.
+    #[inline(always)]
+    pub fn wait_entered(&mut self, wait: &Wait, fds: u32, now: u64) {
+        add(&mut self.counts.waits, 1);
+        (self.clue.wait_kind, self.clue.wait_fd) = (wait.site.kind, wait.site.fd);
+        let pass_ns = now.saturating_sub(self.pass_began);
+        if self.pass_is_idle == 0 || pass_ns >= IDLE_NS {
+            (self.streak, self.streak_ns) = (0, 0);
+        } else {
+            self.streak = self.streak.saturating_add(1);
+            add(&mut self.streak_ns, pass_ns);
+        }
+        if self.is_spinning() {
+            let passes = if self.streak == SPIN_PASSES { SPIN_PASSES.into() } else { 1 };
+            let [empty, ready] = if self.was_ready == 0 { [1, 0] } else { [0, 1] };
+            let (counts, ns) = (&mut self.counts, core::mem::take(&mut self.streak_ns));
+            add(&mut counts.spin_passes[0], passes * empty);
+            add(&mut counts.spin_passes[1], passes * ready);
+            add(&mut counts.spin_ns[0], ns.wrapping_mul(empty));
+            add(&mut counts.spin_ns[1], ns.wrapping_mul(ready));
+        }
+        // io_uring moves data without a call that could be seen.
+        self.pass_is_idle = (wait.site.kind != WaitKind::IoUring || !wait.can_block).into();
+        self.pass_began = now;
+        if !wait.site.kind.has_fd() {
+            add(&mut self.counts.scans, 1);
+            add(&mut self.counts.fds_scanned, fds.into());
+            self.scan_began = self.cpu_ns(now).max(1);
+        }
+    }
+
+    #[inline(always)]
+    pub fn wait_left(&mut self, result: i64, now: u64) {
+        self.was_ready = (result > 0).into();
+        if self.clue.wait_kind == WaitKind::IoUring && result != 0 {
+            self.pass_is_idle = 0;
+        }
+        if self.scan_began != 0 {
+            add(&mut self.counts.fds_ready, result.max(0) as u64);
+            let ns = self.cpu_ns(now).saturating_sub(self.scan_began);
+            if !self.is_spinning() {
+                add(&mut self.counts.scan_ns, ns);
+            }
+            self.scan_began = 0;
+        }
+        self.mark = now;
+    }
+
+    /// A receive or a send returned. `has_moved` is false at the end of a stream too.
+    #[inline(always)]
+    pub fn transferred(&mut self, family: Family, result: i64, has_moved: bool, now: u64) {
+        let is_futile = result == -EAGAIN;
+        let [received, sent] = if family == Family::Receive { [1, 0] } else { [0, 1] };
+        add(&mut self.counts.receives, received);
+        add(&mut self.counts.sends, sent);
+        self.was_futile = is_futile.into();
+        if is_futile {
+            add(&mut self.counts.futile_receives, received);
+            add(&mut self.counts.futile_sends, sent);
+            self.charge(now);
+        } else if has_moved {
+            self.moved();
+        }
+        self.mark = now;
+    }
+
+    #[inline(always)]
+    pub fn moved(&mut self) {
+        self.pass_is_idle = 0;
+    }
+
+    /// A spin's time is booked with its passes.
+    #[inline(always)]
+    fn charge(&mut self, now: u64) {
+        let ns = now.saturating_sub(self.mark);
+        if ns < IDLE_NS && !self.is_spinning() {
+            add(&mut self.counts.futile_ns, ns);
+        }
+    }
+
+    #[inline(always)]
+    pub fn switched_out(&mut self, off: Off, now: u64) {
+        let cpu_ns = self.cpu_ns(now);
+        self.running_since = 0;
+        crate::barrier();
+        self.counts.cpu_ns = cpu_ns;
+        if off.is_voluntary() {
+            add(&mut self.counts.sleeps, 1);
+            self.pass_is_idle = 0;
+            if self.was_futile != 0 && off == Off::Sleep {
+                self.charge(now);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn slept_receiving(&mut self, call: i64, fd: u32) {
+        add(&mut self.counts.blocked_receives, 1);
+        (self.clue.blocked_call, self.clue.blocked_fd) = (call as u32, fd);
+    }
+
+    #[inline(always)]
+    pub fn switched_in(&mut self, now: u64) {
+        (self.running_since, self.mark) = (now, now);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::call::Site;
+
+    /// 100 passes of `pass_ns`, each with a wait that returns `ready` and then `body`.
+    fn passes(pass_ns: u64, ready: i64, body: impl Fn(&mut Activity, u64)) -> Counts {
+        let wait =
+            Wait { site: Site { kind: WaitKind::Epoll, fd: 3, sp: 1 }, can_block: false, nfds: 0 };
+        let mut activity = Activity::zeroed();
+        for now in (1..=101).map(|pass| pass * pass_ns) {
+            activity.wait_entered(&wait, 0, now);
+            activity.wait_left(ready, now + 1);
+            body(&mut activity, now + 2);
+        }
+        activity.counts
+    }
+
+    #[test]
+    fn idle_passes_are_a_spin_of_the_kind_that_their_waits_show() {
+        let (empty, ready) = (passes(1000, 0, |_, _| {}), passes(1000, 1, |_, _| {}));
+        assert_eq!((empty.spin_passes, empty.spin_ns), ([100, 0], [100_000, 0]));
+        assert_eq!((ready.spin_passes, ready.spin_ns), ([0, 100], [0, 100_000]));
+    }
+
+    #[test]
+    fn passes_that_work_send_or_sleep_are_no_spin() {
+        assert_eq!(passes(IDLE_NS, 0, |_, _| {}).spin_ns, [0, 0]);
+        assert_eq!(
+            passes(1000, 1, |it, now| it.transferred(Family::Send, 9, true, now)).spin_ns,
+            [0, 0]
+        );
+        assert_eq!(passes(1000, 0, |it, now| it.switched_out(Off::Sleep, now)).spin_ns, [0, 0]);
+    }
+}

@@ -1,0 +1,160 @@
+//! The traced threads: which row each one counts in, and what each has done.
+
+use loopscope_common::activity::{Activity, Counts};
+use loopscope_common::thread::Thread;
+
+use super::detail;
+use super::group::{Group, GroupKey, MOST_NAMES, folded};
+use super::row::Row;
+use super::tracer::Tracer;
+use crate::analysis::waste;
+use crate::probe::slots::field;
+use crate::process::{Pid, Tid};
+use crate::record::{Model, Runtime};
+
+/// A thread's model follows what it did in about this long.
+const MODEL_WINDOW_NS: u64 = 2_000_000_000;
+
+/// The agent's note of a thread's slot.
+pub struct Member {
+    pub pid: Pid,
+    pub tid: Tid,
+    pub execs: u32,
+    pub account: u32,
+    pub is_gone: bool,
+    group: Option<GroupKey>,
+    /// Its counts at the last survey, and when that was.
+    surveyed: (Counts, u64),
+    /// The same for when its model's window opened, and for when its counts last went into a row.
+    window: (Counts, u64),
+    booked: (Counts, u64),
+}
+
+impl Member {
+    pub fn new(pid: Pid, tid: Tid, now: u64) -> Self {
+        let start = (Counts::default(), now);
+        Self {
+            pid,
+            tid,
+            execs: 0,
+            account: 0,
+            is_gone: false,
+            group: None,
+            surveyed: start,
+            window: start,
+            booked: start,
+        }
+    }
+}
+
+impl Tracer {
+    /// Adds what threads have done to their rows, and looks into any waste.
+    pub fn survey(&mut self, wanted: impl Fn(&Member) -> bool) {
+        let slots: Vec<_> = self
+            .members
+            .iter()
+            .filter(|(_, member)| wanted(member))
+            .map(|(&slot, _)| slot)
+            .collect();
+        for slot in slots {
+            self.survey_one(slot);
+        }
+    }
+
+    fn survey_one(&mut self, slot: u32) -> Option<()> {
+        let activity = self.probes.threads.slots.get(slot, field!(Thread, activity));
+        let exited_at = self.probes.threads.slots.get(slot, field!(Thread, exited_at));
+        let now = if exited_at == 0 { self.probes.now() } else { exited_at };
+        let member = self.members.get_mut(&slot)?;
+        let counts = Counts { cpu_ns: activity.cpu_ns(now), ..activity.counts }
+            .zip(member.surveyed.0, u64::max);
+        let (before, then) = std::mem::replace(&mut member.surveyed, (counts, now));
+        if self.watches.get(&member.account).is_some_and(|watch| watch.row.shown.is_some()) {
+            self.leave_group(slot);
+        } else {
+            self.classify(slot, &activity, now);
+        }
+        let booked = self.members.get(&slot)?.booked.0;
+        let row = self.row_of(slot)?;
+        row.counts = row.counts.plus(counts.since(booked));
+        self.members.get_mut(&slot)?.booked = (counts, now);
+        let found = waste::findings(&counts.since(before), now.saturating_sub(then));
+        self.look_into(slot, &found, &activity.clue, now)
+    }
+
+    pub fn row_of(&mut self, slot: u32) -> Option<&mut Row> {
+        let member = self.members.get(&slot)?;
+        match &member.group {
+            Some(key) => self.groups.get_mut(key).map(|group| &mut group.row),
+            None => self
+                .watches
+                .get_mut(&member.account)
+                .map(|watch| &mut watch.row)
+                .filter(|row| row.shown.is_some()),
+        }
+    }
+
+    pub fn leave_group(&mut self, slot: u32) -> Option<()> {
+        let key = self.members.get_mut(&slot)?.group.take()?;
+        self.groups.get_mut(&key)?.threads -= 1;
+        Some(())
+    }
+
+    /// Puts a thread that has no loop in the group for its model.
+    fn classify(&mut self, slot: u32, activity: &Activity, now: u64) -> Option<()> {
+        let member = self.members.get_mut(&slot)?;
+        let (counts, (opening, opened)) = (member.surveyed.0, member.window);
+        let model = waste::model(&counts.since(opening), now.saturating_sub(opened));
+        let is_window_over = now >= opened + MODEL_WINDOW_NS;
+        if is_window_over {
+            member.window = (counts, now);
+        }
+        let model =
+            model.filter(|&model| member.group.as_ref().is_none_or(|key| key.model != model))?;
+        let (pid, tid, began) = (member.pid, member.tid, member.booked.1);
+        let target = self.targets.get_mut(&pid)?;
+        if target.image.is_none() {
+            target.look_again(now);
+        }
+        if !target.is_settled() && model == Model::Blocking
+            || target.image.is_none() && !target.is_named
+        {
+            return None;
+        }
+        if model == Model::Blocking {
+            // Nearly every program reads a pipe now and then. That is its model only if it has no other.
+            let fd_type =
+                detail::of_fd(&self.probes, pid.main_thread(), activity.clue.blocked_fd).fd_type;
+            let is_socket = matches!(fd_type.as_deref(), Some("tcp" | "udp" | "unix" | "socket"));
+            let is_socket =
+                is_socket || loopscope_common::x86_64::needs_socket(activity.clue.blocked_call);
+            let has_loop =
+                || self.watches.values().any(|watch| watch.pid == pid && watch.row.shown.is_some());
+            if target.runtime() == Runtime::Node
+                || !(is_socket || (is_window_over && target.is_named && !has_loop()))
+            {
+                return None;
+            }
+        }
+        let name = match target.handle.as_ref().and_then(|handle| handle.thread_name(tid)) {
+            Some(name) => folded(&name),
+            // It has exited, as the thread of a short connection does.
+            None => (self.groups.keys().find(|key| (key.pid, key.model) == (pid, model)))
+                .map_or("*".into(), |key| key.name.clone()),
+        };
+        let mut key = GroupKey { pid, model, name };
+        if !self.groups.contains_key(&key)
+            && self.groups.keys().filter(|key| key.pid == pid).count() >= MOST_NAMES
+        {
+            key.name = "*".into();
+        }
+        let began = began.max(now.saturating_sub(MODEL_WINDOW_NS));
+        self.groups
+            .entry(key.clone())
+            .or_insert_with(|| Group::new(&key, tid, began, target, &mut self.journal))
+            .join();
+        self.leave_group(slot);
+        self.members.get_mut(&slot)?.group = Some(key);
+        Some(())
+    }
+}
