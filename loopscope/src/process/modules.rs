@@ -115,6 +115,10 @@ impl Modules {
         before != places(&self.modules)
     }
 
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Module> {
         self.modules.iter()
     }

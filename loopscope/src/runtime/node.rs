@@ -1,12 +1,22 @@
 //! Node: its version, and where it keeps each thread's loop.
 
+use loopscope_common::thread::Rules;
+
+use super::Profile;
 use super::libuv::{UvLoop, find_loop};
 use crate::process::{Memory, Modules};
+use crate::record::Runtime;
 
 /// `node::per_process::metadata`, which begins with the `std::string` behind `process.versions.node`.
 const METADATA: &str = "_ZN4node11per_process8metadataE";
 /// A worker's loop is a local of the function at the root of its stack.
 const WORKER_ROOT_SIZE: u64 = 64 << 10;
+
+pub fn profile(modules: &Modules, memory: &dyn Memory) -> Profile {
+    let mut profile = Profile::plain(Runtime::Node, version(modules, memory));
+    profile.rules.flags = Rules::EXPECTS_LOOP | Rules::NAMED_LOOPS_ONLY;
+    profile
+}
 
 pub fn version(modules: &Modules, memory: &dyn Memory) -> Option<String> {
     let (_, string) = modules.find_symbol(METADATA)?;

@@ -4,8 +4,15 @@
 use crate::process::Modules;
 use crate::record::Runtime;
 
-/// Native addons link against these symbols, so they survive stripping.
-const MARKS: &[(&str, Runtime)] = &[("node_module_register", Runtime::Node)];
+/// Each runtime exports these symbols for its addons or modules, so they survive stripping. The
+/// first that matches wins: a server comes before the languages that it can embed.
+const MARKS: &[(&str, Runtime)] = &[
+    ("node_module_register", Runtime::Node),
+    ("ngx_cycle", Runtime::Nginx),
+    ("RM_CreateCommand", Runtime::Redis),
+    ("VM_CreateCommand", Runtime::Redis),
+    ("gHotSpotVMStructs", Runtime::Jvm),
+];
 
 pub fn recognise(modules: &Modules) -> Runtime {
     let marked = MARKS.iter().find(|(symbol, _)| modules.find_symbol(symbol).is_some());

@@ -3,6 +3,7 @@
 //! The file is untrusted, may be huge, and may shrink while it is open. It is therefore never
 //! mapped or read whole: each part is read when asked for, with a bound on its size.
 
+mod constants;
 mod dynamic;
 mod frames;
 mod symbols;
@@ -45,6 +46,7 @@ pub struct Elf {
     segments: Vec<Segment>,
     bss: Option<Range<u64>>,
     eh_frame: Option<Range<u64>>,
+    constants: constants::Constants,
     build_id: Option<Vec<u8>>,
     /// `.dynsym`, then `.symtab`.
     tables: Vec<SymbolTable>,
@@ -100,6 +102,7 @@ impl Elf {
             segments,
             bss: section(b".bss"),
             eh_frame: section(b".eh_frame"),
+            constants: constants::Constants::at(section(b".rodata")),
             build_id: None,
             tables: [elf::SHT_DYNSYM, elf::SHT_SYMTAB]
                 .into_iter()

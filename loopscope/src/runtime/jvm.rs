@@ -1,0 +1,63 @@
+//! HotSpot, and which of its threads run Netty or a plain NIO selector.
+
+use std::fs;
+
+use loopscope_common::thread::Rules;
+
+use super::{Library, Profile};
+use crate::process::{Memory, Modules};
+use crate::record::Runtime;
+
+/// The JIT reshapes every frame above the wait, and Netty reaches it by several paths.
+const SLACK: u64 = 16 << 10;
+/// How Netty and the frameworks on it name their loops' threads, cut to the kernel's 15 bytes.
+const NETTY_THREADS: [&str; 6] = [
+    "nioEventLoopGro",
+    "epollEventLoopG",
+    "multiThreadIoEv",
+    "reactor-http-",
+    "reactor-tcp-",
+    "vert.x-eventloo",
+];
+const NETTY_NATIVE: &str = "netty_transport_native_epoll";
+/// The caller of libc's wrapper lies within this many bytes of the wait.
+const WRAPPER_SIZE: usize = 256;
+/// The class path is opened early, so its jars have low fds.
+const FDS_SEARCHED: u32 = 512;
+
+pub fn profile(modules: &Modules) -> Profile {
+    let hotspot = modules.find_symbol("gHotSpotVMStructs");
+    let version = hotspot.and_then(|(module, _)| module.elf.version_after(" JRE ("));
+    let mut profile = Profile::plain(Runtime::Jvm, version);
+    profile.rules.flags = Rules::LONE_POLL_BLOCKS;
+    profile.rules.slack = SLACK;
+    profile
+}
+
+/// Netty's NIO transport waits as any selector does, so on a thread with an unknown name it is `nio`.
+pub fn library(modules: &Modules, memory: &dyn Memory, thread: &str, sp: u64) -> Option<Library> {
+    let netty = || Library { name: "netty", version: netty_version(modules) };
+    let nio = Library { name: "nio", version: None };
+    if NETTY_THREADS.iter().any(|prefix| thread.starts_with(prefix)) {
+        return Some(netty());
+    }
+    if !modules.iter().any(|module| module.name.contains(NETTY_NATIVE)) {
+        return Some(nio);
+    }
+    memory.bytes(sp, WRAPPER_SIZE)?.as_chunks::<8>().0.iter().find_map(|&word| {
+        let caller = &modules.at(u64::from_ne_bytes(word))?.0.name;
+        caller.contains(NETTY_NATIVE).then(netty).or((caller == "libnio.so").then(|| nio.clone()))
+    })
+}
+
+/// From the name of an open jar. One that is packed into another has none.
+fn netty_version(modules: &Modules) -> Option<String> {
+    (0..FDS_SEARCHED).find_map(|fd| {
+        let path = fs::read_link(format!("/proc/{}/fd/{fd}", modules.pid())).ok()?;
+        let name = path.file_name()?.to_str()?.strip_suffix(".jar")?;
+        let version = name.strip_prefix("netty-transport-").or(name.strip_prefix("netty-all-"))?;
+        let version = version.trim_end_matches(".Final");
+        let is_plain = version.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+        (is_plain && !version.is_empty()).then(|| version.to_owned())
+    })
+}
