@@ -7,6 +7,7 @@
 //! tests and the workloads share.
 
 mod clock;
+mod contention;
 mod namespace;
 mod node;
 mod programs;
@@ -17,6 +18,7 @@ mod trace;
 mod workload;
 
 pub use clock::{MS, assert_near, despite_hiccups, now, wait_until};
+pub use contention::{Quota, SharedCore};
 pub use namespace::{Namespace, pids_of};
 pub use node::{Node, default_node, for_each_node};
 pub use programs::{compile, loopscope, npm_modules, program, under, workload_path};

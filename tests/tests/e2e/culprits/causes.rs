@@ -1,0 +1,119 @@
+//! What a stalled thread was doing, what led to it, and what it cost.
+
+use loopscope_tests::*;
+
+use super::expect::{Planted, list};
+use super::session::Session;
+
+fn reads_the_fifo(planted: &Planted) {
+    planted.has_cause("io").blames_the_site().shows_the_callers();
+    assert_eq!(planted.stall["detail"]["syscall"], "read");
+    assert_eq!(planted.stall["detail"]["path"], planted.truth["path"]);
+}
+
+fn waits_for_the_child(planted: &Planted) {
+    planted.has_cause("child_process").blames_the_site().shows_the_callers();
+    assert_eq!(planted.stall["detail"]["child"], "sleep");
+}
+
+fn waits_for_the_lock(planted: &Planted) {
+    planted.has_cause("lock").blames_the_site().shows_the_callers();
+    assert_eq!(planted.stall["detail"]["syscall"], "futex");
+    assert_near("the wait", planted.share("lock"), 150 * MS, 10 * MS);
+}
+
+fn waits_for_the_full_pipe(planted: &Planted) {
+    planted.has_cause("io").blames_the_site();
+    assert_eq!(planted.stall["detail"]["fd"], planted.truth["fd"]);
+    assert_eq!(planted.stall["detail"]["fd_type"], "pipe");
+}
+
+fn makes_the_timer_late(planted: &Planted) {
+    planted.has_cause("cpu").blames_the_site();
+    assert_eq!(planted.stall["phase"], "poll");
+    let delay = planted.stall.int("timer_delay_ns");
+    assert_near("the timer's delay", delay, planted.truth.int("late_ns"), 10 * MS);
+}
+
+fn follows_from_the_request(planted: &Planted) {
+    planted.has_cause("cpu").blames_the_site();
+    assert_eq!(planted.stall["trigger"]["local"], planted.truth["local"]);
+    assert_eq!(planted.stall["trigger"]["peer"], planted.truth["peer"]);
+    assert!(planted.stall["timer_delay_ns"].is_null(), "no timer was due");
+}
+
+fn is_saturated(planted: &Planted) {
+    assert_eq!(planted.stall["saturated"], true);
+    assert_eq!(planted.stall["events"], 60);
+    planted.blames_nothing();
+}
+
+#[test]
+fn a_blocking_call_or_a_request_is_named_with_what_it_was_about() {
+    for_each_node(|node| {
+        Session::start(node, &[], "causes.js").run(&[
+            ("fifo", reads_the_fifo),
+            ("execSync", waits_for_the_child),
+            ("atomics", waits_for_the_lock),
+            ("pino", waits_for_the_full_pipe),
+            ("lateTimer", makes_the_timer_late),
+            ("request", follows_from_the_request),
+            ("burst 60", is_saturated),
+        ]);
+    });
+}
+
+/// The share is sampled, so it is held to a quarter of the stall. V8's figure is wall time, which
+/// includes the time that its helper threads keep the main one from a CPU.
+fn has_v8s_collector_time(planted: &Planted) {
+    let tolerance = planted.stall.int("duration_ns") / 4;
+    let (least, truth) = (planted.share("gc"), planted.truth.int("gc_ns"));
+    let nearest = truth.clamp(least, least + planted.share("preempted"));
+    assert_near("the collector", nearest, truth, tolerance);
+}
+
+fn parses_and_collects(planted: &Planted) {
+    planted.blames_the_site();
+    assert!(planted.share("cpu") > 0 && planted.share("gc") > 0, "it has both shares");
+    has_v8s_collector_time(planted);
+}
+
+fn forks(planted: &Planted) {
+    planted.has_cause("cpu").blames_the_site();
+    let mut names = list(&planted.stall["stack"]).iter().filter_map(|f| f["function"].as_str());
+    assert!(names.any(|name| name.contains("fork") || name == "uv_spawn"), "it is in the fork");
+}
+
+#[test]
+fn a_large_heap_shows_as_parsing_collecting_and_forking() {
+    for_each_node(|node| {
+        Session::start(node, &["--expose-gc"], "causes.js").run(&[
+            ("parse", parses_and_collects),
+            ("collect", |planted| has_v8s_collector_time(planted.has_cause("gc"))),
+            ("fork", forks),
+        ]);
+    });
+}
+
+#[test]
+fn waiting_for_mapped_pages_is_a_page_fault() {
+    // The usual temporary folder may be in memory.
+    let file = tempfile::NamedTempFile::new_in("/var/tmp").unwrap();
+    let mut command = compile("faults.c", "gcc", &[]);
+    command.arg(file.path());
+    let mut workload = Workload::start(command);
+    let mut trace = Trace::attach(&workload);
+    trace.next_boundary(workload.pid);
+    let truth = workload.ask("go");
+    trace.next_boundary(workload.pid);
+    let records = trace.finish();
+
+    assert!(truth.int("faults") > 20, "/var/tmp has to be on a disk: {truth}");
+    let planted = Planted::find(&records, &workload, &truth);
+    let off_cpu = truth.int("duration_ns") - truth.int("cpu_ns");
+    // Once its page has come, the thread may still have to wait for a CPU.
+    let waited = planted.share("page_fault") + planted.share("preempted");
+    assert!(planted.share("page_fault") > off_cpu / 4, "it was off the CPU for {off_cpu} ns");
+    assert!(waited > off_cpu * 3 / 4, "it was off the CPU for {off_cpu} ns");
+    assert!(planted.share("io") < off_cpu / 10, "only evicting the pages is a system call");
+}

@@ -1,0 +1,69 @@
+//! A thread that is kept from the CPU. Its code is not to blame.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use loopscope_tests::*;
+use rustix::process::{Pid, setpriority_process};
+
+use super::expect::Planted;
+use super::session::Session;
+
+fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+/// Does `meanwhile` once the workload says that it has begun the command.
+fn during(workload: &mut Workload, command: &str, meanwhile: impl FnOnce(&Workload)) -> Value {
+    workload.ask(command);
+    meanwhile(workload);
+    workload.answer()
+}
+
+fn is_denied(planted: &Planted, cause: &str) {
+    planted.has_cause(cause).blames_nothing();
+    assert_near("its CPU time", planted.share("cpu"), planted.truth.int("cpu_ns"), 25 * MS);
+}
+
+fn is_denied_its_wakeup(planted: &Planted) {
+    planted.has_cause("preempted").blames_nothing();
+    assert_near("the wait", planted.share("preempted"), planted.truth.int("duration_ns"), 10 * MS);
+}
+
+#[test]
+fn a_stop_a_quota_and_a_neighbour_are_the_cause_and_no_code_is_blamed() {
+    for_each_node(|node| {
+        let mut session = Session::start(node, &[], "causes.js");
+        let workload = &mut session.workload;
+
+        let stopped = during(workload, "crunch 100", |workload| {
+            sleep(ms(30));
+            workload.process.signal(Signal::STOP);
+            sleep(ms(150));
+            workload.process.signal(Signal::CONT);
+        });
+
+        let quota = Quota::impose(workload.pid, ms(15));
+        let throttled = during(workload, "crunch 250", |_| ());
+        drop(quota);
+
+        let core = SharedCore::with(workload.pid);
+        let unwoken = during(workload, "timer 50", |workload| {
+            workload.wait_until_asleep();
+            core.monopolise(ms(200));
+        });
+
+        setpriority_process(Pid::from_raw(workload.pid as i32), 10).unwrap();
+        let preempted = during(workload, "crunch 200", |_| core.compete(ms(200)));
+
+        session.check(
+            &[
+                ("stopped", |planted| is_denied(planted, "stopped")),
+                ("throttled", |planted| is_denied(planted, "throttled")),
+                ("woken without a CPU", is_denied_its_wakeup),
+                ("noisy neighbour", |planted| is_denied(planted, "preempted")),
+            ],
+            vec![stopped, throttled, unwoken, preempted],
+        );
+    });
+}

@@ -1,0 +1,12 @@
+//! Each stall is named: its function, file and line, and its cause.
+
+mod accuracy;
+mod applications;
+mod causes;
+mod code;
+mod denied;
+mod expect;
+mod healthy;
+mod hostile;
+mod hung;
+mod session;
