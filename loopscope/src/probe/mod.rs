@@ -5,13 +5,13 @@ mod btf;
 pub mod host;
 mod kernel;
 mod links;
+mod multi;
 mod pool;
 mod rings;
 pub mod slots;
 mod socket;
 mod uprobes;
 
-use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -71,7 +71,8 @@ pub struct Probes {
     waited_on: HashMap<MapData, [u32; 2], u32>,
     events: RingBuf<MapData>,
     samples: RingBuf<MapData>,
-    detacher: Sender<links::Link>,
+    /// `None` where each uprobe has to be a perf event.
+    multi: Option<multi::MultiUprobes>,
 }
 
 /// Whether the probes load and attach on this host.
@@ -117,11 +118,12 @@ impl Probes {
             .map_max_entries("EVENTS", if options.iterations { 4 << 20 } else { 256 << 10 })
             .map_max_entries("SAMPLES", 2 << 20)
             .load(OBJECT)?;
+        let multi = multi::MultiUprobes::load(OBJECT, &ebpf).ok();
         for (name, program) in ebpf.programs_mut() {
             match program {
                 Program::RawTracePoint(program) => program.load(),
                 Program::PerfEvent(program) => program.load(),
-                Program::UProbe(program) => UProbe::load(program),
+                Program::UProbe(program) if multi.is_none() => UProbe::load(program),
                 _ => Ok(()),
             }
             .with_context(|| name.to_owned())?;
@@ -139,7 +141,7 @@ impl Probes {
             ebpf,
             layout,
             vantage: kernel::Vantage::default(),
-            detacher: links::spawn_detacher()?,
+            multi,
         };
         probes.locate_self()?;
         Ok(probes)
@@ -177,7 +179,7 @@ impl Probes {
             false,
         )?;
         let link = program.take_link(id)?;
-        Ok(self.hold(vec![Box::new(link)]))
+        Ok(Links(vec![Box::new(link)]))
     }
 
     /// The time on the probes' clock.

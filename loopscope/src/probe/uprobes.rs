@@ -21,16 +21,26 @@ pub struct Point {
 impl Probes {
     /// Attaches all of the points or none.
     pub fn attach_uprobes(&mut self, pid: Pid, elf: &Elf, points: &[Point]) -> Result<Links> {
-        let scope = UProbeScope::OneProcess(NonZeroU32::new(pid.0).context("pid 0")?);
-        let mut uprobes = self.hold(Vec::new());
-        for point in points {
-            let offset =
-                elf.file_offset(point.address).context("the address is not in the file")?;
-            let program: &mut UProbe = self.program(point.program)?;
-            let at = UProbeAttachPoint { location: offset.into(), cookie: Some(point.cookie) };
-            let id = program.attach(at, elf.probe_path(), scope)?;
-            uprobes.add(Box::new(program.take_link(id)?));
+        // To the kernel, pid 0 means every process.
+        let pid = NonZeroU32::new(pid.0).context("pid 0")?;
+        let mut links = Links::default();
+        for points in points.chunk_by(|a, b| a.program == b.program) {
+            let offsets: Option<Vec<_>> =
+                points.iter().map(|point| elf.file_offset(point.address)).collect();
+            let offsets = offsets.context("the address is not in the file")?;
+            let cookies: Vec<_> = points.iter().map(|point| point.cookie).collect();
+            let (name, path) = (points[0].program, elf.probe_path());
+            if let Some(multi) = &self.multi {
+                links.0.push(Box::new(multi.attach(name, &path, pid.get(), &offsets, &cookies)?));
+                continue;
+            }
+            let program: &mut UProbe = self.program(name)?;
+            for (offset, cookie) in offsets.into_iter().zip(cookies) {
+                let at = UProbeAttachPoint { location: offset.into(), cookie: Some(cookie) };
+                let id = program.attach(at, &path, UProbeScope::OneProcess(pid))?;
+                links.0.push(Box::new(program.take_link(id)?));
+            }
         }
-        Ok(uprobes)
+        Ok(links)
     }
 }
