@@ -7,6 +7,7 @@ use crate::call::{Family, Site};
 use crate::cell;
 use crate::histogram::Histogram;
 use crate::own_wait::Standing;
+use crate::thread::Rules;
 use crate::x86_64::{Registers, family};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
@@ -117,6 +118,8 @@ pub struct Stretch {
     pub phase_ns: u64,
     pub off_since: u64,
     pub off_ns: [u64; Off::ALL.len()],
+    /// The part of the preempted time that another thread of the process had the CPU for.
+    pub crowded_ns: u64,
     pub callbacks: Callbacks,
 }
 
@@ -236,6 +239,9 @@ pub struct Head {
     pub site: Site,
     /// The address of its `uv_loop_t`, if it has one.
     pub uv_loop: u64,
+    /// One more than libuv's count of passes at the last look, or 0; and when that was.
+    pub passes_seen: u64,
+    pub passes_seen_at: u64,
     pub created: u64,
     /// Time is booked up to here.
     pub booked: u64,
@@ -257,13 +263,17 @@ pub struct Account {
 
 impl Head {
     /// Books the time up to `now` as poll wait or to the current phase, and returns how much.
-    /// `hint` stands in for a phase that no probe has told.
     #[inline(always)]
-    pub fn book(&mut self, now: u64, hint: Phase) -> u64 {
+    pub fn book(&mut self, now: u64, rules: &Rules) -> u64 {
+        if self.has_phases != 0 && rules.has(Rules::NO_PHASES) {
+            (self.has_phases, self.phase) = (0, Phase::Unknown);
+        }
         let ns = now.saturating_sub(self.booked);
         self.booked = self.booked.max(now);
         if self.state == State::Busy {
-            let phase = if self.phase == Phase::Unknown { hint } else { self.phase };
+            let is_hinted =
+                self.phase == Phase::Unknown && self.stretch.began == rules.phase_stretch;
+            let phase = if is_hinted { rules.phase } else { self.phase };
             if let Some(total) = cell(&mut self.totals.phase_ns, phase as usize) {
                 *total = total.wrapping_add(ns);
             }
@@ -278,9 +288,24 @@ impl Head {
     }
 
     /// Brings a copy up to `now`, as if an edge had come.
-    pub fn settle(&mut self, now: u64, hint: Phase) {
-        self.book(now, hint);
+    pub fn settle(&mut self, now: u64, rules: &Rules) {
+        if self.is_void(rules) {
+            self.void();
+        }
+        self.book(now, rules);
         self.stretch.turn(self.stretch.off, now);
+    }
+
+    #[inline(always)]
+    pub fn is_void(&self, rules: &Rules) -> bool {
+        rules.void_stretch != 0 && rules.void_stretch == self.stretch.began
+    }
+
+    /// Ends the loop as of the start of its stretch.
+    #[inline(always)]
+    pub fn void(&mut self) {
+        (self.state, self.has_phases, self.uv_loop) = (State::Ended, 0, 0);
+        self.stretch.restart(0);
     }
 
     /// For how long the loop has been deaf, if it is.

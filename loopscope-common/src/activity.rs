@@ -36,6 +36,18 @@ pub struct Counts {
     pub fds_scanned: u64,
     pub fds_ready: u64,
     pub scan_ns: u64,
+    /// What the probes cost follows from these.
+    pub switches: u64,
+    pub marker_hits: u64,
+    pub phase_hits: u64,
+    pub samples: u64,
+    /// Ticks of the clock that found it asking for I/O without sleeping, and sending.
+    pub polling_ticks: u64,
+    pub sending_ticks: u64,
+    /// Without the system call probes: its sleeps in its own wait, and the ticks that found it
+    /// running in that wait, which then counts as busy.
+    pub unseen_waits: u64,
+    pub waiting_ticks: u64,
 }
 
 const WORDS: usize = size_of::<Counts>() / 8;
@@ -201,6 +213,7 @@ impl Activity {
 
     #[inline(always)]
     pub fn switched_out(&mut self, off: Off, now: u64) {
+        add(&mut self.counts.switches, 1);
         let cpu_ns = self.cpu_ns(now);
         self.running_since = 0;
         crate::barrier();

@@ -25,6 +25,16 @@ pub enum Edge {
     WaitLeft {
         result: i64,
     },
+    /// The thread is about to sleep in its own wait, which no probe saw it enter; and it is back.
+    FellAsleep,
+    CameBack,
+    /// It polled without sleeping, so many times in the time just past.
+    Polled {
+        passes: u64,
+        within_ns: u64,
+    },
+    /// The runtime's loop went round so many times.
+    Iterated(u64),
     PhaseEntered(Phase),
     /// The call that the thread is in received data.
     Received,
@@ -34,9 +44,13 @@ pub enum Edge {
     },
     Woken(Off),
     SwitchedOut(Off),
-    SwitchedIn,
+    SwitchedIn {
+        after_sibling: bool,
+    },
     /// The wait fd was closed, or the thread is gone.
     Ended,
+    /// The fd turns out to have been closed in this stretch.
+    Voided,
 }
 
 /// Where the rare things go.
@@ -56,8 +70,21 @@ impl Account {
         match edge {
             Edge::Started => self.start(thread, now),
             Edge::Replaced => self.replace(thread, now, sink),
-            Edge::WaitEntered { can_block } => self.enter_wait(thread, can_block, now, sink),
-            Edge::WaitLeft { result } => self.leave_wait(thread, result, now, sink),
+            Edge::WaitEntered { can_block } => {
+                self.enter_wait(thread, can_block, now, sink);
+                self.count_wait(now, sink);
+            }
+            Edge::FellAsleep => self.enter_wait(thread, true, now, sink),
+            Edge::CameBack => self.leave_wait(thread, now, sink),
+            Edge::Polled { passes, within_ns } => self.poll(thread, passes, within_ns, now, sink),
+            Edge::Iterated(passes) => {
+                self.head.totals.iterations = self.head.totals.iterations.wrapping_add(passes)
+            }
+            Edge::Voided => self.head.void(),
+            Edge::WaitLeft { result } => {
+                self.leave_wait(thread, now, sink);
+                self.note_result(result);
+            }
             Edge::PhaseEntered(phase) => self.enter_phase(thread, phase, now, sink),
             Edge::Received if is_holder => self.receive(thread, now),
             Edge::Sent { found_room } if is_holder => {
@@ -66,7 +93,9 @@ impl Account {
             }
             Edge::Woken(off) if is_holder => self.wake(off, now),
             Edge::SwitchedOut(off) if is_holder => self.switch_out(thread, off, now, sink),
-            Edge::SwitchedIn if is_holder => self.switch_in(thread, now, sink),
+            Edge::SwitchedIn { after_sibling } if is_holder => {
+                self.switch_in(thread, after_sibling, now, sink)
+            }
             Edge::Ended => self.end(thread, now, sink),
             // The loop is with another thread.
             _ => {}
@@ -84,7 +113,7 @@ impl Account {
 
     #[inline(always)]
     fn book(&mut self, thread: &Thread, now: u64, sink: &impl Sink) {
-        let ns = self.head.book(now, thread.rules.phase);
+        let ns = self.head.book(now, &thread.rules);
         if !sink.wants_iterations() {
             return;
         }
@@ -153,19 +182,9 @@ impl Account {
     fn enter_wait(&mut self, thread: &Thread, can_block: bool, now: u64, sink: &mut impl Sink) {
         self.skip_unexpected_startup(thread, now);
         self.book(thread, now, sink);
-        self.head.site = thread.own.site;
-        self.head.standing = thread.own.standing;
-        self.head.totals.waits = self.head.totals.waits.wrapping_add(1);
         self.head.totals.blocking_waits =
             self.head.totals.blocking_waits.wrapping_add(can_block.into());
-        if self.head.has_phases == 0 {
-            self.head.phase = Phase::Unknown;
-            self.head.totals.iterations = self.head.totals.iterations.wrapping_add(1);
-            self.end_iteration(now, now, sink);
-            self.iteration.has_polled = 1;
-        } else {
-            self.head.phase = Phase::Poll;
-        }
+        self.head.phase = if self.head.has_phases == 0 { Phase::Unknown } else { Phase::Poll };
         if self.head.state == State::Waiting && self.head.holder != thread.slot {
             self.head.waiters = self.head.waiters.wrapping_add(can_block.into());
             return;
@@ -179,13 +198,59 @@ impl Account {
     }
 
     #[inline(always)]
-    fn leave_wait(&mut self, thread: &Thread, result: i64, now: u64, sink: &mut impl Sink) {
+    fn count_wait(&mut self, now: u64, sink: &mut impl Sink) {
+        let head = &mut self.head;
+        head.totals.waits = head.totals.waits.wrapping_add(1);
+        // libuv may wait more than once in an iteration.
+        if head.has_phases == 0 && head.uv_loop == 0 {
+            head.totals.iterations = head.totals.iterations.wrapping_add(1);
+            self.end_iteration(now, now, sink);
+            self.iteration.has_polled = 1;
+        }
+    }
+
+    /// Polls whose times are not known are taken to be evenly spread.
+    #[inline(always)]
+    fn poll(
+        &mut self,
+        thread: &Thread,
+        passes: u64,
+        within_ns: u64,
+        now: u64,
+        sink: &mut impl Sink,
+    ) {
+        if self.head.state == State::Waiting {
+            return;
+        }
+        self.skip_unexpected_startup(thread, now);
+        self.book(thread, now, sink);
+        let within_ns = within_ns.min(self.head.deaf_for(now).unwrap_or(0));
+        let gap_ns = within_ns.checked_div(passes.wrapping_add(1)).unwrap_or(0);
+        let (first, last) =
+            (now.wrapping_sub(within_ns).wrapping_add(gap_ns), now.wrapping_sub(gap_ns));
+        self.end_stretch(first, sink);
+        self.stretches.add_alike(passes.wrapping_sub(1), last.saturating_sub(first));
+        let head = &mut self.head;
+        (head.state, head.holder, head.phase) = (State::Busy, thread.slot, Phase::Unknown);
+        head.stretch.restart(last);
+    }
+
+    #[inline(always)]
+    fn note_result(&mut self, result: i64) {
         let totals = &mut self.head.totals;
         if result > 0 {
             totals.events = totals.events.wrapping_add(result as u64);
         } else if result == 0 {
             totals.empty_waits = totals.empty_waits.wrapping_add(1);
         }
+        if self.head.state != State::Waiting {
+            self.head.stretch.result = result as i32;
+            self.head.stretch.flags |= Stretch::HAS_RESULT;
+        }
+    }
+
+    #[inline(always)]
+    fn leave_wait(&mut self, thread: &Thread, now: u64, sink: &mut impl Sink) {
         if self.head.state == State::Waiting {
             self.head.waiters = self.head.waiters.saturating_sub(1);
             if self.head.waiters != 0 {
@@ -205,8 +270,6 @@ impl Account {
             head.stretch.phase = head.phase;
             head.stretch.phase_ns = now.saturating_sub(head.stretch.began);
         }
-        self.head.stretch.result = result as i32;
-        self.head.stretch.flags |= Stretch::HAS_RESULT;
     }
 
     #[inline(always)]
@@ -222,6 +285,7 @@ impl Account {
         let before = self.head.phase;
         if self.head.has_phases == 0 {
             self.head.has_phases = 1;
+            self.head.passes_seen = 0;
             self.iteration.began = 0;
         }
         if before == phase && phase != Phase::Poll {
@@ -302,7 +366,12 @@ impl Account {
     }
 
     #[inline(always)]
-    fn switch_in(&mut self, thread: &Thread, now: u64, sink: &mut impl Sink) {
+    fn switch_in(&mut self, thread: &Thread, after_sibling: bool, now: u64, sink: &mut impl Sink) {
+        let stretch = &mut self.head.stretch;
+        if after_sibling && stretch.off == Off::Preempted {
+            stretch.crowded_ns =
+                stretch.crowded_ns.wrapping_add(now.saturating_sub(stretch.off_since));
+        }
         self.head.stretch.turn(Off::No, now);
         if self.head.state == State::Held {
             self.book(thread, now, sink);
@@ -320,7 +389,7 @@ impl Account {
         self.end_stretch(now, sink);
         self.end_iteration(0, now, sink);
         self.head.state = State::Ended;
-        self.head.has_phases = 0;
+        (self.head.has_phases, self.head.uv_loop) = (0, 0);
         self.head.stretch.restart(0);
     }
 }

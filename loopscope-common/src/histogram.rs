@@ -20,8 +20,16 @@ pub struct Histogram(pub [Bucket; BUCKETS]);
 impl Histogram {
     #[inline(always)]
     pub fn add(&mut self, ns: u64) {
-        if let Some(bucket) = crate::cell(&mut self.0, index(ns)) {
-            bucket.count = bucket.count.wrapping_add(1);
+        self.add_alike(1, ns);
+    }
+
+    /// Adds durations of which only the sum is known.
+    #[inline(always)]
+    pub fn add_alike(&mut self, count: u64, ns: u64) {
+        if let Some(mean) = ns.checked_div(count)
+            && let Some(bucket) = crate::cell(&mut self.0, index(mean))
+        {
+            bucket.count = bucket.count.wrapping_add(count);
             bucket.sum_ns = bucket.sum_ns.wrapping_add(ns);
         }
     }

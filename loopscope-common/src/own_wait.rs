@@ -54,6 +54,15 @@ impl OwnWait {
         self.set(Site::zeroed(), Standing::None);
     }
 
+    /// Whether a call from this site is the own wait.
+    #[inline(always)]
+    pub fn is_at(&self, site: &Site, rules: &Rules) -> bool {
+        let slack = if site.kind.has_fd() { EPOLL_SLACK } else { POLL_SLACK };
+        site.same_object(&self.site)
+            && site.sp > rules.floor
+            && site.sp.saturating_add(slack.max(rules.slack)) >= self.site.sp
+    }
+
     /// A weak wait never becomes the own one.
     #[inline(always)]
     pub fn judge(&mut self, wait: &Wait, rules: &Rules, is_weak: bool) -> Verdict {
@@ -67,8 +76,7 @@ impl OwnWait {
             return Verdict::Own;
         }
         let same = site.same_object(&self.site);
-        let slack = if site.kind.has_fd() { EPOLL_SLACK } else { POLL_SLACK };
-        if same && site.sp.saturating_add(slack.max(rules.slack)) >= self.site.sp {
+        if self.is_at(&site, rules) {
             self.site.sp = self.site.sp.max(site.sp);
             self.rival_calls = 0;
             if self.standing == Standing::Provisional {

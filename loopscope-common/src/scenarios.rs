@@ -15,6 +15,7 @@ const BLOCK: Edge = WaitEntered { can_block: true };
 const PEEK: Edge = WaitEntered { can_block: false };
 const EVENT: Edge = WaitLeft { result: 1 };
 const SLEEP: Edge = SwitchedOut(Off::Wait);
+const RUN: Edge = SwitchedIn { after_sibling: false };
 const WAKE: Edge = Woken(Off::Preempted);
 
 #[derive(Default)]
@@ -65,7 +66,7 @@ fn a_zero_timeout_ends_a_stretch_but_is_busy() {
 #[test]
 fn waiting_for_a_cpu_is_poll_wait_and_also_a_stretch() {
     let (account, seen) =
-        play(&[(10, BLOCK), (11, SLEEP), (20, WAKE), (90, SwitchedIn), (91, EVENT), (95, BLOCK)]);
+        play(&[(10, BLOCK), (11, SLEEP), (20, WAKE), (90, RUN), (91, EVENT), (95, BLOCK)]);
     assert_eq!((account.head.totals.wait_ns, lengths(&seen)), (81, vec![75]));
     assert_eq!(seen.stretches[0].1.off_ns[Off::Preempted as usize], 70);
 }
@@ -73,13 +74,8 @@ fn waiting_for_a_cpu_is_poll_wait_and_also_a_stretch() {
 #[test]
 fn a_stop_in_the_wait_is_poll_wait_and_also_a_stretch() {
     let broken = WaitLeft { result: -EINTR };
-    let (account, seen) = play(&[
-        (10, BLOCK),
-        (20, broken),
-        (21, SwitchedOut(Off::Stopped)),
-        (90, SwitchedIn),
-        (92, BLOCK),
-    ]);
+    let (account, seen) =
+        play(&[(10, BLOCK), (20, broken), (21, SwitchedOut(Off::Stopped)), (90, RUN), (92, BLOCK)]);
     assert_eq!((account.head.totals.wait_ns, lengths(&seen)), (79, vec![72]));
     assert_eq!(seen.stretches[0].1.off_ns[Off::Stopped as usize], 69);
 }
@@ -111,6 +107,39 @@ fn iterations_are_cut_at_the_top_of_the_loop_in_both_orders() {
         Outside, Timers, Idle, Poll, Pending, Check, Timers, Pending, Poll, Check, Timers, Outside,
     ];
     assert_eq!(cut(0, &new), [&new[1..7], &new[7..11]]);
+}
+
+#[test]
+fn the_scheduler_and_a_marker_give_the_stretches_that_the_calls_give() {
+    let mark = Polled { passes: 1, within_ns: 0 };
+    let full = play(&[
+        (10, BLOCK),
+        (10, SLEEP),
+        (20, WAKE),
+        (22, RUN),
+        (22, EVENT),
+        (50, PEEK),
+        (70, BLOCK),
+    ]);
+    let light = play(&[
+        (10, FellAsleep),
+        (10, SLEEP),
+        (20, WAKE),
+        (22, RUN),
+        (22, CameBack),
+        (50, mark),
+        (70, FellAsleep),
+    ]);
+    assert_eq!((lengths(&light.1), light.0.head.totals.wait_ns), (vec![30, 20], 12));
+    assert_eq!((lengths(&full.1), full.0.head.totals.wait_ns), (vec![30, 20], 12));
+}
+
+#[test]
+fn counted_passes_are_spread_over_the_time_since_the_last_look() {
+    let (account, seen) =
+        play(&[(10, FellAsleep), (20, CameBack), (220, Polled { passes: 3, within_ns: 8 })]);
+    assert_eq!((lengths(&seen), account.head.stretch.began), (vec![194], 218));
+    assert_eq!((account.stretches.0[0].count, account.stretches.0[0].sum_ns), (3, 198));
 }
 
 fn verdicts(waits: &[(WaitKind, u32, u64, bool)]) -> Vec<Verdict> {
@@ -147,8 +176,11 @@ fn any_edge() -> impl Strategy<Value = Edge> {
         prop::sample::select(&Phase::ALL[..]).prop_map(PhaseEntered),
         prop::sample::select(&Off::ALL[1..]).prop_map(SwitchedOut),
         Just(WAKE),
-        Just(SwitchedIn),
+        Just(RUN),
         Just(Replaced),
+        Just(FellAsleep),
+        Just(CameBack),
+        Just(Polled { passes: 1, within_ns: 0 }),
     ]
 }
 
@@ -163,7 +195,7 @@ proptest! {
             (slot, now, edge)
         });
         let (mut account, seen) = play_threads(0, [(1, 1, BLOCK)].into_iter().chain(timed));
-        account.head.settle(now, Phase::Unknown);
+        account.head.settle(now, &Rules::zeroed());
         let totals = account.head.totals;
         prop_assert_eq!(totals.wait_ns + totals.phase_ns.iter().sum::<u64>(), now - 1);
         prop_assert!(lengths(&seen).iter().sum::<u64>() < now);

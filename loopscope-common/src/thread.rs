@@ -17,9 +17,12 @@ pub struct Rules {
     pub own_fd: u32,
     /// A stack showed that waits at this depth or below are inside a callback.
     pub floor: u64,
+    /// When a stretch began in which the agent found the loop's fd closed.
+    pub void_stretch: u64,
     /// How far the depth of the own wait may drift, where a JIT reshapes the frames above it.
     pub slack: u64,
-    /// The phase that a stack showed, for as long as no probe has told it.
+    /// When a stretch began whose phase no probe has told, and the phase that its stacks showed.
+    pub phase_stretch: u64,
     pub phase: Phase,
     /// Where a V8 function keeps its SharedFunctionInfo; 0 if there is no V8.
     pub v8_shared: u32,
@@ -36,6 +39,19 @@ impl Rules {
     pub const LONE_POLL_BLOCKS: u32 = 4;
     /// The libuv in use runs timers first in an iteration, as it did up to 1.44.
     pub const TIMERS_FIRST: u32 = 8;
+
+    /// The phase uprobes, or the marker, are not attached. What they still report is ignored.
+    pub const NO_PHASES: u32 = 16;
+    pub const NO_MARKER: u32 = 32;
+    /// The libuv in use counts its passes, as it has since 1.45.
+    pub const COUNTS_PASSES: u32 = 64;
+    /// That count is all there is to go by.
+    pub const COUNTED: u32 = Self::COUNTS_PASSES | Self::NO_PHASES | Self::NO_MARKER;
+
+    #[inline(always)]
+    pub fn has_all(&self, flags: u32) -> bool {
+        self.flags & flags == flags
+    }
 
     #[inline(always)]
     pub fn has(&self, flag: u32) -> bool {

@@ -41,6 +41,8 @@ pub struct Offsets {
 pub struct Shared {
     /// How deep the agent's PID namespace is nested.
     pub namespace_level: u64,
+    /// Whether the system call probes are attached, and to be believed.
+    pub sees_calls: u64,
     pub lost_events: u64,
     pub lost_iterations: u64,
     pub lost_samples: u64,
@@ -48,6 +50,14 @@ pub struct Shared {
     pub lost_slots: u64,
     /// The answer to the agent's last question about kernel memory.
     pub answer: [u8; ANSWER_SIZE],
+}
+
+/// How often the host-wide probes have fired on one CPU, for any process.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Hits {
+    pub calls: u64,
+    pub switches: u64,
 }
 
 pub const ANSWER_SIZE: usize = 256;
@@ -59,6 +69,9 @@ pub mod cookie {
     /// In `uv_run`'s own frame, where a phase was inlined.
     pub const INSIDE: u64 = 2 << 8;
     pub const RUN_RETURN: u64 = 3 << 8;
+    pub const RUN_ENTRY: u64 = 4 << 8;
+    /// At the entry of `uv__io_poll`, for when the phase uprobes are off.
+    pub const MARKER: u64 = 5 << 8;
     pub const PHASE: u64 = 0xff;
 }
 

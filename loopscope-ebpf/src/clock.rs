@@ -3,14 +3,24 @@
 
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
-use loopscope_common::thread::Thread;
+use loopscope_common::call::Family;
+use loopscope_common::edge::Edge;
+use loopscope_common::own_wait::Standing;
+use loopscope_common::thread::{Rules, Thread};
 use loopscope_common::wire::{
     PAGE_SIZE, SAVED_FRAMES, STACK_PAGES, Sample, SavedFrame, sample_gap,
 };
+use loopscope_common::x86_64::{Registers, family};
 
 use crate::kernel::{now, read_user, read_user_into, registers, user_registers};
 use crate::maps::{self, SAMPLES, config, count};
+use crate::passes::look_at_count;
 use crate::report::QUIETLY;
+use crate::syscalls::{enter_wait, is_zero};
+
+/// A wait counts as polling if the thread has not slept for this long, or if it has this many fds.
+const SLEEPLESS_NS: u64 = 200_000;
+const MANY_FDS: u32 = 100;
 
 // V8's frames, from the frame pointer.
 const FUNCTION_WORD: usize = 3;
@@ -30,6 +40,8 @@ fn clock(_: PerfEventContext) -> u32 {
 fn tick() -> Option<()> {
     let thread = maps::current()?;
     let now = now();
+    let registers = registers(user_registers());
+    look_at_call(thread, &registers, now);
     let stretch = match long_stretch(thread, now) {
         Some(_) if now < thread.sample_due => return None,
         Some(began) => {
@@ -43,7 +55,8 @@ fn tick() -> Option<()> {
     let sample = maps::scratch()?;
     (sample.head.thread, sample.head.account) = (thread.slot, thread.account);
     (sample.head.time, sample.head.stretch) = (now, stretch);
-    sample.head.registers = registers(user_registers());
+    sample.head.registers = registers;
+    thread.activity.counts.samples = thread.activity.counts.samples.wrapping_add(1);
     sample.head.frames_len = 0;
     if thread.rules.v8_shared != 0 {
         save_frames(sample, thread.rules.v8_shared.into());
@@ -56,6 +69,36 @@ fn tick() -> Option<()> {
         size_of::<Sample>().wrapping_sub(STACK_PAGES.wrapping_sub(pages).wrapping_mul(PAGE_SIZE));
     if SAMPLES.output::<[u8]>(bytes.get(..len)?, QUIETLY).is_err() {
         count(&mut maps::shared()?.lost_samples);
+    }
+    Some(())
+}
+
+/// Learns what it can from the system call that the thread is in, which matters where no probe sees
+/// those calls.
+#[inline(always)]
+fn look_at_call(thread: &mut Thread, registers: &Registers, now: u64) -> Option<()> {
+    let (family, wait) = (family(registers.call), registers.wait(is_zero));
+    let has_run_on = now.saturating_sub(thread.activity.running_since) > SLEEPLESS_NS;
+    let is_polling =
+        family == Family::Receive || wait.is_some_and(|wait| has_run_on || wait.nfds >= MANY_FDS);
+    let counts = &mut thread.activity.counts;
+    counts.polling_ticks = counts.polling_ticks.wrapping_add(is_polling.into());
+    counts.sending_ticks = counts.sending_ticks.wrapping_add((family == Family::Send).into());
+
+    let is_own = wait.is_some_and(|wait| thread.own.is_at(&wait.site, &thread.rules));
+    let is_counted = thread.rules.has_all(Rules::COUNTED);
+    if let Some(account) = maps::account(thread.account) {
+        look_at_count(thread, account, false, now);
+    }
+    let wait = wait.filter(|_| !maps::sees_calls() && thread.call.is_own == 0)?;
+    let counts = &mut thread.activity.counts;
+    counts.waiting_ticks = counts.waiting_ticks.wrapping_add((is_own && wait.can_block).into());
+    // A loop that never sleeps can only be found here, and without a marker only be followed here.
+    if !is_own
+        || thread.own.standing == Standing::Provisional
+        || (thread.rules.has(Rules::NO_MARKER) && !is_counted)
+    {
+        enter_wait(thread, &wait, Edge::Polled { passes: 1, within_ns: 0 }, now);
     }
     Some(())
 }

@@ -4,7 +4,7 @@
 use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
 use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
-use loopscope_common::account::Phase;
+use loopscope_common::account::{Phase, State};
 use loopscope_common::call::{Site, WaitKind};
 use loopscope_common::edge::Edge;
 use loopscope_common::own_wait::Standing;
@@ -14,10 +14,11 @@ use loopscope_common::x86_64::{RETURN_ADDRESS_SIZE, Registers};
 
 use crate::kernel::{now, read_user};
 use crate::maps;
+use crate::passes::marked;
 use crate::report::step;
 
 // In `uv_loop_t`, whose layout is part of libuv 1.x's ABI.
-const INTERNAL_FIELDS: u64 = 0x28;
+pub const INTERNAL_FIELDS: u64 = 0x28;
 const BACKEND_FD: u64 = 0x40;
 const UV_METRICS_IDLE_TIME: u32 = 1;
 
@@ -34,24 +35,46 @@ fn libuv_phase(ctx: ProbeContext) -> u32 {
 fn hit(cookie: u64, sp: u64, uv_loop: u64) -> Option<()> {
     let thread = maps::current()?;
     let place = cookie & !cookie::PHASE;
-    let frame = if place == cookie::ENTRY { sp.wrapping_add(RETURN_ADDRESS_SIZE) } else { sp };
+    let counts = &mut thread.activity.counts;
+    let is_phase = place == cookie::ENTRY || place == cookie::INSIDE;
+    counts.marker_hits = counts.marker_hits.wrapping_add((!is_phase).into());
+    counts.phase_hits = counts.phase_hits.wrapping_add(is_phase.into());
+    let is_entry = place == cookie::ENTRY || place == cookie::MARKER;
+    let frame = if is_entry { sp.wrapping_add(RETURN_ADDRESS_SIZE) } else { sp };
     // A deeper `uv_run` is nested in a callback, and its phases are not the loop's.
     if frame < thread.run_frame {
         return None;
     }
-    if place == cookie::RUN_RETURN {
+    if place == cookie::RUN_ENTRY {
+        // This is how a loop is found where no other uprobe is on.
+        if thread.own.standing != Standing::Known {
+            adopt(thread, uv_loop)?;
+            if thread.rules.has(Rules::NO_PHASES)
+                && maps::account(thread.account)?.head.state == State::Ended
+            {
+                step(thread, Edge::Polled { passes: 1, within_ns: 0 }, now());
+            }
+        }
+        return Some(());
+    } else if place == cookie::RUN_RETURN {
         if thread.run_frame == 0 {
             return None;
         }
         (thread.run_frame, thread.own.site.sp) = (0, 0);
     } else if frame != thread.run_frame {
-        if place != cookie::ENTRY {
+        if !is_entry {
             return None;
         }
         adopt(thread, uv_loop)?;
         thread.run_frame = frame;
     }
-    step(thread, Edge::PhaseEntered(Phase::from_number(cookie & cookie::PHASE)), now());
+    match (place == cookie::MARKER, thread.rules.has(Rules::NO_PHASES)) {
+        (true, true) => marked(thread, maps::account(thread.account)?),
+        (false, false) => {
+            step(thread, Edge::PhaseEntered(Phase::from_number(cookie & cookie::PHASE)), now())
+        }
+        _ => {}
+    }
     Some(())
 }
 

@@ -12,6 +12,7 @@ mod kernel;
 mod libuv;
 mod lifecycle;
 mod maps;
+mod passes;
 mod pool;
 mod report;
 mod scheduler;

@@ -6,7 +6,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, Queue, RingBuf};
 use loopscope_common::account::{Account, State};
 use loopscope_common::thread::Thread;
-use loopscope_common::wire::{Config, Sample, Shared};
+use loopscope_common::wire::{Config, Hits, Sample, Shared};
 
 #[unsafe(no_mangle)]
 // SAFETY: `Config` is plain integers.
@@ -55,6 +55,8 @@ pub static EVENTS: RingBuf = RingBuf::with_byte_size(4096, 0);
 #[map]
 pub static SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
 #[map]
+static HITS: PerCpuArray<Hits> = PerCpuArray::with_max_entries(1, 0);
+#[map]
 static SCRATCH: PerCpuArray<Sample> = PerCpuArray::with_max_entries(1, 0);
 
 #[inline(always)]
@@ -67,6 +69,16 @@ pub fn borrow<T>(value: Option<*mut T>) -> Option<&'static mut T> {
 #[inline(always)]
 pub fn shared() -> Option<&'static mut Shared> {
     borrow(SHARED.get_ptr_mut(0))
+}
+
+#[inline(always)]
+pub fn sees_calls() -> bool {
+    shared().is_some_and(|shared| shared.sees_calls != 0)
+}
+
+#[inline(always)]
+pub fn hits() -> Option<&'static mut Hits> {
+    borrow(HITS.get_ptr_mut(0))
 }
 
 #[inline(always)]

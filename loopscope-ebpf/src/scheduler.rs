@@ -4,26 +4,30 @@
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use loopscope_common::account::Off;
-use loopscope_common::call::Family;
+use loopscope_common::call::{Family, was_interrupted};
 use loopscope_common::edge::Edge;
 use loopscope_common::thread::Thread;
 use loopscope_common::x86_64::family;
 
 use crate::kernel::{now, read, read_user, registers, user_registers};
 use crate::maps::{self, config};
+use crate::passes::look_at_count;
 use crate::report::step;
-use crate::syscalls::enter_wait;
+use crate::syscalls::{enter_wait, resumed_wait};
 
 #[raw_tracepoint]
 fn sched_switch(ctx: RawTracePointContext) -> u32 {
     let (preempted, previous, next): (u64, u64, u64) = (ctx.arg(0), ctx.arg(1), ctx.arg(2));
+    if let Some(hits) = maps::hits() {
+        hits.switches = hits.switches.wrapping_add(1);
+    }
+    let mut previous_pid = 0;
     if let Some(thread) = maps::current() {
+        previous_pid = thread.pid;
         switched_out(thread, previous, preempted as u8 != 0);
     }
     if let Some(thread) = thread_of(next) {
-        let now = now();
-        thread.activity.switched_in(now);
-        step(thread, Edge::SwitchedIn, now);
+        switched_in(thread, thread.pid == previous_pid);
     }
     0
 }
@@ -43,32 +47,68 @@ fn thread_of(task: u64) -> Option<&'static mut Thread> {
 }
 
 #[inline(always)]
+fn switched_in(thread: &mut Thread, after_sibling: bool) {
+    let now = now();
+    thread.activity.switched_in(now);
+    step(thread, Edge::SwitchedIn { after_sibling }, now);
+    if !maps::sees_calls() {
+        // The wait is about to return. If it sleeps again instead, that is seen as a new one.
+        thread.call.family = Family::Other;
+        if core::mem::take(&mut thread.call.is_own) != 0 {
+            step(thread, Edge::CameBack, now);
+        }
+    }
+}
+
+#[inline(always)]
 fn switched_out(thread: &mut Thread, task: u64, preempted: bool) {
     let now = now();
     let state: u32 = if preempted { 0 } else { read(task, config!(offsets.task_state)) };
-    let off = if state == 0 { why_runnable(task) } else { why_asleep(thread, task, state, now) };
+    let off = if state == 0 {
+        count_passes(thread, false, now);
+        why_runnable(task)
+    } else {
+        falls_asleep(thread, task, state, now)
+    };
     thread.activity.switched_out(off, now);
     step(thread, Edge::SwitchedOut(off), now);
 }
 
 #[inline(always)]
-fn why_asleep(thread: &mut Thread, task: u64, state: u32, now: u64) -> Off {
+fn count_passes(thread: &Thread, is_polling: bool, now: u64) -> Option<()> {
+    look_at_count(thread, maps::account(thread.account)?, is_polling, now)
+}
+
+#[inline(always)]
+fn falls_asleep(thread: &mut Thread, task: u64, state: u32, now: u64) -> Off {
     let registers = registers(user_registers());
     let off = Off::asleep(state, read(task, config!(offsets.task_jobctl)), &registers);
-    if off == Off::Io && family(registers.call) == Family::Receive {
+    let family = family(registers.call);
+    let wait = if family == Family::Restart {
+        resumed_wait(thread, registers.sp)
+    } else {
+        registers.wait(|_| false)
+    };
+    let is_polling = wait.is_some_and(|wait| thread.own.is_at(&wait.site, &thread.rules));
+    count_passes(thread, is_polling, now);
+    if off == Off::Stopped {
+        let result = registers.ax as i64;
+        if is_polling && was_interrupted(result) && !maps::sees_calls() {
+            step(thread, Edge::WaitLeft { result }, now);
+        }
+    } else if family == Family::Receive {
         thread.activity.slept_receiving(registers.call, registers.first_argument() as u32);
-    } else if off == Off::Wait
-        && thread.call.is_own == 0
-        && let Some(wait) = registers.wait(|_| false)
-    {
+    } else if let Some(wait) = wait.filter(|_| thread.call.is_own == 0) {
         // A wait whose entry no probe saw shows itself when the thread sleeps in it.
-        if thread.call.family != Family::Wait && enter_wait(thread, &wait, now).is_some() {
+        if thread.call.family != Family::Wait
+            && enter_wait(thread, &wait, Edge::FellAsleep, now).is_some()
+        {
             (thread.call.family, thread.call.is_own) = (Family::Wait, 1);
+            let activity = &mut thread.activity;
+            activity.counts.unseen_waits = activity.counts.unseen_waits.wrapping_add(1);
         } else if thread.is_socket_timeout(&wait) {
-            thread.activity.slept_receiving(
-                registers.call,
-                read_user(registers.first_argument()).unwrap_or(u32::MAX),
-            );
+            let fd = read_user(registers.first_argument()).unwrap_or(u32::MAX);
+            thread.activity.slept_receiving(registers.call, fd);
         }
     }
     off

@@ -13,6 +13,7 @@ use loopscope_common::x86_64::{family, is_accept};
 use crate::fd_sets;
 use crate::kernel::{now, read_user, registers};
 use crate::maps::{self, WAITED_ON};
+use crate::passes::end_if_void;
 use crate::report::{Ring, step};
 
 /// A spin's ready fd is looked up once in this many passes.
@@ -33,11 +34,13 @@ fn sys_exit(ctx: RawTracePointContext) -> u32 {
 #[inline(always)]
 fn enter(saved: u64, number: i64) -> Option<()> {
     use Family::{Close, OnFd, Receive, Restart, Send};
+    let hits = maps::hits()?;
+    hits.calls = hits.calls.wrapping_add(1);
     let family = family(number);
     if !matches!(family, Family::Wait | Restart | Receive | Send | Close | OnFd) {
         return None;
     }
-    let thread = maps::current()?;
+    let thread = maps::current().filter(|_| maps::sees_calls())?;
     let registers = registers(saved);
     let fd = registers.first_argument() as u32;
     thread.call =
@@ -59,7 +62,10 @@ fn enter(saved: u64, number: i64) -> Option<()> {
     thread.call.family = Family::Wait;
     thread.activity.clue.wait_call = number as u32;
     thread.activity.wait_entered(&wait, fd_sets::count(&wait, &registers), now);
-    thread.call.is_own = enter_wait(thread, &wait, now).is_some().into();
+    thread.call.is_own =
+        enter_wait(thread, &wait, Edge::WaitEntered { can_block: wait.can_block }, now)
+            .is_some()
+            .into();
     Some(())
 }
 
@@ -95,13 +101,13 @@ fn exit(saved: u64, result: i64) -> Option<()> {
 }
 
 #[inline(always)]
-fn is_zero(timeout: u64) -> bool {
+pub fn is_zero(timeout: u64) -> bool {
     read_user::<[u64; 2]>(timeout).is_some_and(|[seconds, fraction]| seconds | fraction == 0)
 }
 
 /// The own `poll`, if that is what `restart_syscall` resumes.
 #[inline(always)]
-fn resumed_wait(thread: &Thread, sp: u64) -> Option<Wait> {
+pub fn resumed_wait(thread: &Thread, sp: u64) -> Option<Wait> {
     let result = maps::account(thread.account)?.head.stretch.result;
     (thread.own.site.kind == WaitKind::Poll && was_interrupted(result.into())).then_some(Wait {
         site: Site { sp, ..thread.own.site },
@@ -120,9 +126,12 @@ fn closed(thread: &mut Thread, fd: u32) -> Option<()> {
     None
 }
 
-/// Reports a wait as an edge, if it is the thread's own.
+/// Gives the thread's loop the edge, if the wait is its own.
 #[inline(always)]
-pub fn enter_wait(thread: &mut Thread, wait: &Wait, now: u64) -> Option<()> {
+pub fn enter_wait(thread: &mut Thread, wait: &Wait, edge: Edge, now: u64) -> Option<()> {
+    if let Some(account) = maps::account(thread.account) {
+        end_if_void(thread, account, now);
+    }
     let verdict = thread.judge(wait);
     if verdict == Verdict::Nested {
         return None;
@@ -130,8 +139,9 @@ pub fn enter_wait(thread: &mut Thread, wait: &Wait, now: u64) -> Option<()> {
     if verdict == Verdict::New || thread.account == 0 {
         join(thread, &wait.site, now);
     }
-    let edge = Edge::WaitEntered { can_block: wait.can_block };
-    maps::account(thread.account)?.step(thread, edge, now, &mut Ring);
+    let account = maps::account(thread.account)?;
+    (account.head.site, account.head.standing) = (thread.own.site, thread.own.standing);
+    account.step(thread, edge, now, &mut Ring);
     Some(())
 }
 

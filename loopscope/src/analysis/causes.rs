@@ -8,6 +8,21 @@ use loopscope_common::account::{Off, Stretch};
 use super::evidence::{Evidence, heaviest, share};
 use crate::record::Cause;
 
+fn is_collecting(evidence: &Evidence) -> bool {
+    let running = evidence.causes[Off::No as usize].iter();
+    heaviest(running.map(|(&cause, &weight)| (cause, weight))) == Some(Cause::Gc)
+}
+
+/// A collection's helper threads may take the CPU from the thread that they work for. That is
+/// waiting for them, and no neighbour's doing.
+pub fn count_helpers_as_gc(stretch: &mut Stretch, evidence: &Evidence) {
+    if is_collecting(evidence) {
+        let ns = stretch.crowded_ns.min(stretch.off_ns[Off::Preempted as usize]);
+        stretch.off_ns[Off::Preempted as usize] -= ns;
+        stretch.off_ns[Off::Lock as usize] += ns;
+    }
+}
+
 /// The time in each of `Off::ALL`, adding up to `duration_ns`.
 pub fn timed(stretch: &Stretch, duration_ns: u64) -> [u64; Off::ALL.len()] {
     let mut left = duration_ns;
@@ -26,13 +41,18 @@ pub fn split(
     evidence: &Evidence,
 ) -> (BTreeMap<Cause, u64>, Vec<Cause>) {
     let (mut shares, mut estimated) = (BTreeMap::new(), Vec::new());
-    let running =
-        heaviest(evidence.causes[Off::No as usize].iter().map(|(&cause, &weight)| (cause, weight)));
     for ((off, &ns), votes) in Off::ALL.into_iter().zip(times).zip(&evidence.causes) {
+        // Once sends are seen to be retried, the sleeps before they were watched were for the same.
+        let retried = BTreeMap::from([(Cause::Io, 1)]);
+        let is_retrying = matches!(off, Off::Lock | Off::Sleep)
+            && votes.contains_key(&Cause::Io)
+            && evidence.began_unwatched;
+        let votes = if is_retrying { &retried } else { votes };
+        estimated.extend(is_retrying.then_some(Cause::Io));
         let whole: u64 = votes.values().sum();
         let winner = heaviest(votes.iter().map(|(&cause, &weight)| (cause, weight)));
         // A collection waits for its helpers in naps that are too short to be sampled.
-        let is_napping = winner.is_none() && off == Off::Lock && running == Some(Cause::Gc);
+        let is_napping = winner.is_none() && off == Off::Lock && is_collecting(evidence);
         let winner = winner.unwrap_or(if is_napping { Cause::Gc } else { off.into() });
         let mut left = ns;
         for (&cause, &weight) in votes.iter().filter(|&(&cause, _)| cause != winner) {

@@ -39,7 +39,11 @@ impl Observation {
     }
 
     fn cause(&self) -> Cause {
+        let is_forking =
+            || self.stack.frames.iter().any(|frame| frame.function.as_deref() == Some("uv_spawn"));
         match self.off {
+            // libuv waits for the forked copy to exec, which spends the time undoing the copy.
+            Off::Io if is_forking() => Cause::Cpu,
             Off::No | Off::Lock if self.stack.in_gc => Cause::Gc,
             Off::Lock | Off::Sleep if self.is_retrying => Cause::Io,
             Off::Io | Off::Wait if self.stack.in_spawn || self.has_new_child => Cause::ChildProcess,
@@ -97,6 +101,8 @@ pub struct Evidence {
     pub runs: Runs,
     /// What the fds were that callbacks began by reading.
     pub reads: BTreeMap<u32, Detail>,
+    /// Its system calls were seen only from part way through.
+    pub began_unwatched: bool,
     pub timer_due: Option<u64>,
     phases: [u64; Phase::ALL.len()],
     index: HashMap<Frame, usize>,

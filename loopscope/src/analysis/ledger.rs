@@ -7,7 +7,8 @@ use loopscope_common::account::{self, Phase};
 use loopscope_common::activity::Counts;
 use loopscope_common::histogram::{self, Histogram};
 
-use super::{lag, waste};
+use super::estimates::Estimates;
+use super::lag;
 use crate::record::{self, Bucket, Calls, Figures, Level, Totals, Waste};
 
 /// An account at one instant.
@@ -26,20 +27,90 @@ pub struct Reading {
     pub lost: u64,
 }
 
-impl Reading {
-    /// A reading books the time since the last edge to the state that it finds, and an edge that
-    /// was on its way may then book a few microseconds of it otherwise. Totals never go back.
-    fn not_below(mut self, earlier: &Reading) -> Self {
-        let (totals, before) = (&mut self.totals, &earlier.totals);
-        totals.wait_ns = totals.wait_ns.max(before.wait_ns);
-        for (ns, &before) in totals.phase_ns.iter_mut().zip(&before.phase_ns) {
-            *ns = before.max(*ns);
-        }
-        self.has_phases |= earlier.has_phases;
-        self
+/// For how much of a span each kind of probe was missing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Coverage {
+    pub span_ns: u64,
+    pub no_calls_ns: u64,
+    pub no_phases_ns: u64,
+    /// Nothing saw the passes that did not sleep.
+    pub no_passes_ns: u64,
+    /// The estimate for the trace as a whole.
+    pub overhead: Option<f64>,
+}
+
+impl Coverage {
+    pub fn of(&self, missing_ns: u64) -> f64 {
+        1.0 - (missing_ns as f64 / self.span_ns.max(1) as f64).min(1.0)
     }
 
-    fn since(&self, earlier: &Reading, level: Level) -> Figures {
+    fn add(&mut self, more: &Coverage) {
+        let weighted = |of: &Coverage| of.overhead.unwrap_or(0.0) * of.span_ns as f64;
+        let mean = (weighted(self) + weighted(more)) / (self.span_ns + more.span_ns).max(1) as f64;
+        self.overhead = self.overhead.or(more.overhead).map(|_| mean);
+        self.span_ns += more.span_ns;
+        self.no_calls_ns += more.no_calls_ns;
+        self.no_phases_ns += more.no_phases_ns;
+        self.no_passes_ns += more.no_passes_ns;
+    }
+
+    /// Marks the figures that were sampled, and takes out those that were not seen at all.
+    fn mark(&self, figures: &mut Figures) {
+        figures.overhead = self.overhead;
+        figures.level = if self.no_calls_ns == 0 { Level::Full } else { Level::Light };
+        if self.no_calls_ns >= self.span_ns {
+            figures.calls = None;
+        }
+        if self.no_passes_ns >= self.span_ns {
+            figures.iterations = None;
+        }
+        let is_blind = |phases: &BTreeMap<_, _>| {
+            phases.len() == 1 && phases.contains_key(&record::Phase::Unknown)
+        };
+        figures.phases_ns.take_if(|phases| self.no_phases_ns > 0 && is_blind(phases));
+        let fields = [
+            ("calls", figures.calls.is_some(), self.no_calls_ns),
+            ("waste_ns", figures.waste_ns.is_some(), self.no_calls_ns),
+            ("phases_ns", figures.phases_ns.is_some(), self.no_phases_ns),
+            ("iterations", figures.iterations.is_some(), self.no_passes_ns),
+            ("lag_ns", figures.lag_ns.is_some(), self.no_passes_ns),
+        ];
+        let sampled =
+            fields.into_iter().filter(|&(_, is_there, missing_ns)| is_there && missing_ns > 0);
+        figures.sampled =
+            sampled.map(|(field, _, missing_ns)| (field.into(), self.of(missing_ns))).collect();
+    }
+}
+
+/// What was booked since `before`. A reading books the time since the last edge to the state that
+/// it finds, and the next edge may book it otherwise. No total goes back for that: what was counted
+/// once already is left out of the largest gain.
+fn gains(now: &account::Totals, before: &account::Totals) -> account::Totals {
+    let flat = |totals: &account::Totals| [&totals.phase_ns[..], &[totals.wait_ns]].concat();
+    let (after, before) = (flat(now), flat(before));
+    let mut gains: Vec<_> =
+        after.iter().zip(&before).map(|(after, before)| after.saturating_sub(*before)).collect();
+    let mut excess: u64 =
+        after.iter().zip(&before).map(|(after, before)| before.saturating_sub(*after)).sum();
+    while let Some(largest) = gains.iter_mut().max().filter(|largest| **largest > 0 && excess > 0) {
+        let taken = excess.min(*largest);
+        (*largest, excess) = (*largest - taken, excess - taken);
+    }
+    account::Totals {
+        phase_ns: std::array::from_fn(|at| gains[at]),
+        wait_ns: gains[Phase::ALL.len()],
+        ..*now
+    }
+}
+
+/// `times` added to those of `to`, with the counts of `times`.
+fn added(to: &account::Totals, times: &account::Totals) -> account::Totals {
+    let phase_ns = std::array::from_fn(|at| to.phase_ns[at] + times.phase_ns[at]);
+    account::Totals { phase_ns, wait_ns: to.wait_ns + times.wait_ns, ..*times }
+}
+
+impl Reading {
+    fn since(&self, earlier: &Reading) -> Figures {
         let (totals, before) = (&self.totals, &earlier.totals);
         let phases: BTreeMap<record::Phase, u64> = (Phase::ALL.into_iter().zip(0..))
             .map(|(phase, at): (Phase, usize)| {
@@ -83,23 +154,34 @@ impl Reading {
                 fds_ready: counts.fds_ready,
             }),
             cpu_ns: Some(counts.cpu_ns),
-            waste_ns: None,
-            level,
             lost: self.lost.saturating_sub(earlier.lost),
+            ..Figures::default()
         }
     }
 }
 
 pub struct Ledger {
+    /// The last reading, with its times as they were reported; and those as the probes booked them.
     last: Reading,
+    booked: account::Totals,
+    coverage: Coverage,
+    estimates: Estimates,
     longest_ns: u64,
-    waste_ns: u64,
+    waste_ns: Option<u64>,
     pub stalls: u64,
 }
 
 impl Default for Ledger {
     fn default() -> Self {
-        Self { last: Reading::zeroed(), longest_ns: 0, waste_ns: 0, stalls: 0 }
+        Self {
+            last: Reading::zeroed(),
+            booked: Zeroable::zeroed(),
+            coverage: Coverage::default(),
+            estimates: Estimates::default(),
+            longest_ns: 0,
+            waste_ns: None,
+            stalls: 0,
+        }
     }
 }
 
@@ -107,16 +189,28 @@ impl Ledger {
     /// What happened since the last reading; `None` if the loop did not exist in that time.
     pub fn interval(
         &mut self,
-        reading: Reading,
-        level: Level,
+        mut reading: Reading,
+        coverage: Coverage,
     ) -> Option<(Figures, Totals, Vec<Waste>)> {
-        let reading = reading.not_below(&self.last);
-        let mut figures = reading.since(&self.last, level);
-        if figures.duration_ns == 0 {
+        let mut times = gains(&reading.totals, &self.booked);
+        if times.wait_ns == 0 && times.phase_ns == [0; Phase::ALL.len()] {
             return None;
         }
-        let wastes = waste::findings(&reading.counts.since(self.last.counts), figures.duration_ns);
-        self.waste_ns += *figures.waste_ns.insert(wastes.iter().map(|waste| waste.waste_ns).sum());
+        self.booked = added(&self.booked, &times);
+        let counts = reading.counts.since(self.last.counts);
+        self.estimates.amend(&mut times, &counts, &coverage);
+        reading.totals = added(&self.last.totals, &times);
+        reading.has_phases |= self.last.has_phases;
+
+        let mut figures = reading.since(&self.last);
+        let wastes = self.estimates.waste(&counts, figures.duration_ns, &coverage);
+        figures.waste_ns =
+            wastes.as_ref().map(|wastes| wastes.iter().map(|waste| waste.waste_ns).sum());
+        if let Some(ns) = figures.waste_ns {
+            *self.waste_ns.get_or_insert(0) += ns;
+        }
+        coverage.mark(&mut figures);
+        self.coverage.add(&coverage);
         self.last = reading;
         self.longest_ns = self.longest_ns.max(reading.longest_ns);
         let Figures {
@@ -129,7 +223,7 @@ impl Ledger {
             waste_ns,
             lost,
             ..
-        } = self.whole(level);
+        } = self.whole();
         let stalls = self.stalls;
         let totals = Totals {
             duration_ns,
@@ -142,14 +236,16 @@ impl Ledger {
             waste_ns,
             lost,
         };
-        Some((figures, totals, wastes))
+        Some((figures, totals, wastes.unwrap_or_default()))
     }
 
     /// All the intervals so far, as one.
-    pub fn whole(&self, level: Level) -> Figures {
-        let whole =
-            Reading { longest_ns: self.longest_ns, ..self.last }.since(&Reading::zeroed(), level);
-        Figures { waste_ns: Some(self.waste_ns), ..whole }
+    pub fn whole(&self) -> Figures {
+        let mut whole =
+            Reading { longest_ns: self.longest_ns, ..self.last }.since(&Reading::zeroed());
+        whole.waste_ns = self.waste_ns;
+        self.coverage.mark(&mut whole);
+        whole
     }
 }
 
@@ -158,6 +254,14 @@ mod tests {
     use super::*;
 
     const SECOND: u64 = 1_000_000_000;
+
+    const FULL: Coverage = Coverage {
+        span_ns: SECOND,
+        no_calls_ns: 0,
+        no_phases_ns: 0,
+        no_passes_ns: 0,
+        overhead: None,
+    };
 
     fn reading(wait_ns: u64, timers_ns: u64, open_ns: u64) -> Reading {
         let mut reading =
@@ -172,7 +276,7 @@ mod tests {
         let mut ledger = Ledger::default();
         for second in 1..=3 {
             let hung = reading(0, second * SECOND, second * SECOND);
-            let (figures, totals, _) = ledger.interval(hung, Level::Full).unwrap();
+            let (figures, totals, _) = ledger.interval(hung, FULL).unwrap();
             assert_eq!((figures.duration_ns, figures.utilization), (SECOND, 1.0));
             assert_eq!(figures.lag_ns.unwrap().max, second * SECOND);
             assert_eq!(figures.lag_ns.unwrap().p50, second * SECOND / 2);
@@ -181,17 +285,17 @@ mod tests {
     }
 
     #[test]
-    fn a_total_that_steps_back_is_held() {
+    fn time_that_is_booked_anew_is_not_counted_twice() {
         let mut ledger = Ledger::default();
-        ledger.interval(reading(SECOND, 0, 0), Level::Full).unwrap();
-        let (figures, ..) = ledger.interval(reading(SECOND - 5, SECOND, 0), Level::Full).unwrap();
-        assert_eq!((figures.poll_wait_ns, figures.busy_ns), (0, SECOND));
+        ledger.interval(reading(SECOND, 0, 0), FULL).unwrap();
+        let (figures, ..) = ledger.interval(reading(SECOND - 5, SECOND, 0), FULL).unwrap();
+        assert_eq!((figures.poll_wait_ns, figures.busy_ns), (0, SECOND - 5));
     }
 
     #[test]
     fn an_ended_loop_has_no_interval() {
         let mut ledger = Ledger::default();
-        ledger.interval(reading(SECOND, 0, 0), Level::Full).unwrap();
-        assert_eq!(ledger.interval(reading(SECOND, 0, 0), Level::Full), None);
+        ledger.interval(reading(SECOND, 0, 0), FULL).unwrap();
+        assert_eq!(ledger.interval(reading(SECOND, 0, 0), FULL), None);
     }
 }

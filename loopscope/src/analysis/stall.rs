@@ -23,6 +23,7 @@ pub fn describe(
     is_last: bool,
 ) -> Stall {
     let mut stretch = *stretch;
+    causes::count_helpers_as_gc(&mut stretch, evidence);
     stretch.end_callback(duration_ns);
     let times = causes::timed(&stretch, duration_ns);
     let (causes_ns, estimated) = causes::split(&times, evidence);

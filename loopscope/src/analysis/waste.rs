@@ -80,8 +80,12 @@ pub fn findings(counts: &Counts, duration_ns: u64) -> Vec<Waste> {
         );
         found.push(Waste { fds_scanned: Some(scanned), fds_ready: Some(ready), ..scan });
     }
-    found.retain(|waste| waste.waste_ns > LEAST_NS.max(duration_ns / 100 * LEAST_PERCENT));
+    found.retain(|waste| is_worth_reporting(waste.waste_ns, duration_ns));
     found
+}
+
+pub fn is_worth_reporting(waste_ns: u64, duration_ns: u64) -> bool {
+    waste_ns > LEAST_NS.max(duration_ns / 100 * LEAST_PERCENT)
 }
 
 fn advice(kind: WasteKind) -> &'static str {

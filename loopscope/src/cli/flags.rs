@@ -39,13 +39,21 @@ pub struct Tracing {
     #[arg(value_parser = duration::parse, allow_hyphen_values = true)]
     threshold: Duration,
 
-    /// Report each iteration, with its phases in order
+    /// Report each iteration, with its phases in order. Needs level full, and adds about 15 µs to each
     #[arg(long)]
     iterations: bool,
 
     /// Which probes to attach [default: auto for attach; full for run and with --iterations]
     #[arg(long)]
     level: Option<LevelFlag>,
+
+    /// The most that tracing may slow any program down by, at levels auto and light
+    #[arg(long, value_name = "PERCENT", default_value = "1%", value_parser = percent, allow_hyphen_values = true)]
+    overhead: f64,
+
+    /// Trace only in every other slice of this length; for `cargo xtask bench`
+    #[arg(long, hide = true, value_parser = duration::parse_interval)]
+    pulse: Option<Duration>,
 
     /// Also look for source maps in this directory; may be repeated
     #[arg(long, value_name = "DIR", value_parser = directory)]
@@ -54,9 +62,12 @@ pub struct Tracing {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum LevelFlag {
-    /// Every probe
+    /// Every probe, and exact figures. Slows a busy server by 5 to 20%, and every other program on
+    /// the host nearly as much
     Full,
-    /// Let loopscope choose
+    /// No system call probes, except for a moment to confirm a spin. Costs about 1% or less
+    Light,
+    /// Full while that fits --overhead, else light with short bursts of full
     Auto,
 }
 
@@ -64,19 +75,38 @@ impl Tracing {
     pub fn settings(&self, default_level: Level, children: bool) -> Settings {
         let level = match self.level {
             Some(LevelFlag::Full) => Level::Full,
+            Some(LevelFlag::Light) => Level::Light,
             Some(LevelFlag::Auto) => Level::Auto,
             None if self.iterations => Level::Full,
             None => default_level,
         };
-        let Self { interval, threshold, duration, iterations, .. } = *self;
+        let Self { interval, threshold, duration, iterations, overhead, pulse, .. } = *self;
         let source_maps = self.source_maps.clone();
-        Settings { interval, threshold, duration, iterations, children, level, source_maps }
+        Settings {
+            interval,
+            threshold,
+            duration,
+            iterations,
+            children,
+            level,
+            overhead,
+            pulse,
+            source_maps,
+        }
     }
 
     pub fn outputs(&self, default_view: View, summary_to_stderr: bool) -> Options {
         let view = if self.json { View::Json } else { default_view };
         Options { view, record: self.record.clone(), force: self.force, summary_to_stderr }
     }
+}
+
+fn percent(text: &str) -> Result<f64, String> {
+    let number = text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+    let share = number.map(|number| number / 100.0).filter(|share| *share > 0.0 && *share <= 1.0);
+    share.ok_or_else(|| {
+        format!("{text:?} is not a share; give one over 0 with a percent sign, such as 1% or 0.5%")
+    })
 }
 
 fn directory(text: &str) -> Result<PathBuf, String> {

@@ -185,6 +185,12 @@ pub fn exit(exit: &Exit) -> String {
     }
 }
 
+/// Which probes are on, and the estimate of what they cost.
+pub fn level(level: crate::record::Level, overhead: Option<f64>) -> String {
+    let cost = overhead.map(|share| format!(", cost ~{:.1}%", share * 100.0));
+    format!("level {level}{}", cost.unwrap_or_default())
+}
+
 pub fn lost(lost: u64) -> String {
     format!("{} lost", count(lost, "event"))
 }

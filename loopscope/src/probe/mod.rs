@@ -2,11 +2,14 @@
 //! Everything is held by file descriptors, so nothing outlives the process, however it ends.
 
 mod btf;
+pub mod governor;
 pub mod host;
+mod host_wide;
 mod kernel;
 mod links;
 mod multi;
 mod pool;
+pub mod prices;
 mod rings;
 pub mod slots;
 mod socket;
@@ -15,9 +18,8 @@ mod uprobes;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use aya::maps::{HashMap, MapData, RingBuf};
-use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
-use aya::programs::{PerfEvent, Program, ProgramError, RawTracePoint, UProbe};
+use aya::maps::{HashMap, MapData, PerCpuArray, RingBuf};
+use aya::programs::{Program, ProgramError, UProbe};
 use aya::{Ebpf, EbpfLoader};
 use loopscope_common::account::Account;
 use loopscope_common::thread::Thread;
@@ -25,7 +27,7 @@ use loopscope_common::wire::{Config, Shared};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::failure::Failure;
-use crate::process::Tid;
+use governor::Mode;
 pub use kernel::Task;
 pub use links::Links;
 pub use pool::PoolSlot;
@@ -39,17 +41,6 @@ pub const MOST_THREADS: u32 = 4096;
 pub const MOST_LOOPS: u32 = 2048;
 /// Not a round number, so that it does not keep step with the target's timers.
 pub const CLOCK_PERIOD: Duration = Duration::from_micros(4_973);
-/// Each program has the name of its tracepoint. An exit is attached before its entry, so that no
-/// call is seen to begin and never to end.
-const TRACEPOINTS: [&str; 7] = [
-    "sched_process_exit",
-    "sched_process_exec",
-    "task_newtask",
-    "sched_wakeup",
-    "sched_switch",
-    "sys_exit",
-    "sys_enter",
-];
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
@@ -57,12 +48,17 @@ pub struct Options {
     pub sample_after: Duration,
     pub iterations: bool,
     pub children: bool,
+    pub is_light: bool,
 }
 
 pub struct Probes {
     pub threads: Pool<Thread>,
     pub accounts: Pool<Account>,
     pub pools: pool::Pools,
+    /// What a process that is found now should get.
+    pub mode: Mode,
+    host_wide: host_wide::HostWide,
+    hits: PerCpuArray<MapData, [u64; 2]>,
     ebpf: Ebpf,
     layout: btf::Layout,
     vantage: kernel::Vantage,
@@ -84,7 +80,11 @@ impl Probes {
     /// Loads the probes and attaches those that are not tied to a process. They keep nothing until
     /// a thread is handed to them.
     pub fn start(options: Options) -> Result<Self, Failure> {
-        let started = Self::load(options).and_then(|mut probes| probes.attach().map(|()| probes));
+        let started = Self::load(options).and_then(|mut probes| {
+            probes.attach_base()?;
+            probes.see_calls(probes.mode.sees_calls())?;
+            Ok(probes)
+        });
         started.map_err(|error| {
             // The verifier's log is long; its last lines hold the reason.
             let text = format!("{error:#}");
@@ -132,6 +132,9 @@ impl Probes {
         let mut probes = Self {
             traced: take("TRACED")?.try_into()?,
             waited_on: take("WAITED_ON")?.try_into()?,
+            hits: take("HITS")?.try_into()?,
+            mode: if options.is_light { Mode::Light } else { Mode::Full },
+            host_wide: Default::default(),
             events: take("EVENTS")?.try_into()?,
             samples: take("SAMPLES")?.try_into()?,
             shared: Mapped::take(&mut ebpf, "SHARED", 1)?,
@@ -152,34 +155,6 @@ impl Probes {
         &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
     {
         Ok(self.ebpf.program_mut(name).context("the probes lack a program")?.try_into()?)
-    }
-
-    fn attach(&mut self) -> Result<()> {
-        for name in TRACEPOINTS {
-            self.program::<RawTracePoint>(name)?.attach(name).context(name)?;
-        }
-        for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {
-            self.program::<PerfEvent>("clock")?.attach(
-                PerfEventConfig::Software(SoftwareEvent::CpuClock),
-                PerfEventScope::AllProcessesOneCpu { cpu },
-                SamplePolicy::Period(CLOCK_PERIOD.as_nanos() as u64),
-                false,
-            )?;
-        }
-        Ok(())
-    }
-
-    /// Runs the clock faster on one thread, while that has a CPU.
-    pub fn clock_thread(&mut self, tid: Tid) -> Result<Links> {
-        let program = self.program::<PerfEvent>("clock")?;
-        let id = program.attach(
-            PerfEventConfig::Software(SoftwareEvent::TaskClock),
-            PerfEventScope::OneProcess { pid: tid.0, cpu: None },
-            SamplePolicy::Period(CLOCK_PERIOD.as_nanos() as u64 / 5),
-            false,
-        )?;
-        let link = program.take_link(id)?;
-        Ok(Links(vec![Box::new(link)]))
     }
 
     /// The time on the probes' clock.

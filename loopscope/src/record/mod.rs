@@ -57,6 +57,8 @@ pub struct Header {
     pub duration_ns: Option<u64>,
     /// The level that was asked for.
     pub level: Level,
+    /// The budget, as a share of a CPU.
+    pub overhead: Option<f64>,
     pub iterations: bool,
     pub children: bool,
     pub kernel: Option<String>,
@@ -161,7 +163,13 @@ pub struct Figures {
     /// The CPU time of its threads, and the part of it that was waste.
     pub cpu_ns: Option<u64>,
     pub waste_ns: Option<u64>,
+    /// `full` if every system call in the span was seen.
     pub level: Level,
+    /// The fields that rest on part of the span, each with the share of it that was covered.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sampled: BTreeMap<String, f64>,
+    /// An estimate of the share of their time that the probes took from whoever paid most.
+    pub overhead: Option<f64>,
     /// Events and Records that were dropped in the span, for the trace as a whole.
     pub lost: u64,
 }

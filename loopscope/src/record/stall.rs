@@ -77,6 +77,8 @@ pub struct Stall {
     pub startup: bool,
     /// It was under way when the trace began, so `duration_ns` is a lower bound.
     pub began_before_trace: bool,
+    /// Present if no probe marked its start and end: by how much `duration_ns` may be off.
+    pub uncertain_ns: Option<u64>,
     /// It is made of many short callbacks: the loop is overloaded, and no line is guilty.
     pub saturated: bool,
     /// How many events the wait before it returned.

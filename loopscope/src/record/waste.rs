@@ -29,6 +29,8 @@ pub struct Waste {
     pub detail: Option<Detail>,
     pub stack: Option<Vec<Frame>>,
     pub culprit: Option<Frame>,
+    /// Present if the figures are estimated: the share of the interval in which calls were seen.
+    pub coverage: Option<f64>,
     /// What usually fixes it.
     pub advice: String,
 }

@@ -2,6 +2,7 @@
 
 mod jvm;
 pub mod libuv;
+pub mod markers;
 mod native;
 mod nginx;
 pub mod node;

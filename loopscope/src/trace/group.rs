@@ -5,8 +5,10 @@
 use bytemuck::Zeroable;
 
 use super::journal::Journal;
+use super::levels::Levels;
 use super::row::Row;
 use super::target::Target;
+use crate::analysis::gaps::Gaps;
 use crate::analysis::ledger::Reading;
 use crate::process::{Pid, Tid};
 use crate::record::{self, LoopRef, LoopState, Model};
@@ -69,6 +71,7 @@ impl Group {
         &mut self,
         now: u64,
         lost: u64,
+        levels: &Levels,
         target: Option<&mut Target>,
         journal: &mut Journal,
     ) {
@@ -88,7 +91,13 @@ impl Group {
             totals.wait_ns += duration_ns - busy_ns;
         }
         (self.reading.counts, self.reading.lost) = (self.row.counts, lost);
-        self.row.write_interval(self.reading, now, target, journal);
+        self.row.write_interval(
+            self.reading,
+            now,
+            |span| levels.coverage(span, &Gaps::default()),
+            target,
+            journal,
+        );
     }
 }
 

@@ -35,6 +35,7 @@ impl Journal {
             threshold_ns: settings.threshold.as_nanos() as u64,
             duration_ns: settings.duration.map(|duration| duration.as_nanos() as u64),
             level: settings.level,
+            overhead: Some(settings.overhead),
             iterations: settings.iterations,
             children: settings.children,
             kernel: Some(rustix::system::uname().release().to_string_lossy().into_owned()),

@@ -8,6 +8,7 @@ use super::group::{Group, GroupKey, MOST_NAMES, folded};
 use super::row::Row;
 use super::tracer::Tracer;
 use crate::analysis::waste;
+use crate::probe::governor::Ticks;
 use crate::probe::slots::field;
 use crate::process::{Pid, Tid};
 use crate::record::{Model, Runtime};
@@ -23,6 +24,7 @@ pub struct Member {
     pub account: u32,
     pub is_gone: bool,
     group: Option<GroupKey>,
+    ticks: Ticks,
     /// Its counts at the last survey, and when that was.
     surveyed: (Counts, u64),
     /// The same for when its model's window opened, and for when its counts last went into a row.
@@ -40,6 +42,7 @@ impl Member {
             account: 0,
             is_gone: false,
             group: None,
+            ticks: Ticks::default(),
             surveyed: start,
             window: start,
             booked: start,
@@ -69,6 +72,12 @@ impl Tracer {
         let counts = Counts { cpu_ns: activity.cpu_ns(now), ..activity.counts }
             .zip(member.surveyed.0, u64::max);
         let (before, then) = std::mem::replace(&mut member.surveyed, (counts, now));
+        let recent = counts.since(before);
+        self.levels.suspicion =
+            self.levels.suspicion.max(member.ticks.add(&recent, now.saturating_sub(then)));
+        if let Some(target) = self.targets.get_mut(&member.pid) {
+            target.gear.usage = target.gear.usage.plus(recent);
+        }
         if self.watches.get(&member.account).is_some_and(|watch| watch.row.shown.is_some()) {
             self.leave_group(slot);
         } else {
@@ -78,7 +87,7 @@ impl Tracer {
         let row = self.row_of(slot)?;
         row.counts = row.counts.plus(counts.since(booked));
         self.members.get_mut(&slot)?.booked = (counts, now);
-        let found = waste::findings(&counts.since(before), now.saturating_sub(then));
+        let found = waste::findings(&recent, now.saturating_sub(then));
         self.look_into(slot, &found, &activity.clue, now)
     }
 

@@ -3,8 +3,10 @@
 
 mod adopt;
 mod detail;
+mod gear;
 mod group;
 mod journal;
+mod levels;
 mod members;
 mod pool;
 mod row;
@@ -44,6 +46,10 @@ pub struct Settings {
     pub iterations: bool,
     pub children: bool,
     pub level: Level,
+    /// The share of a CPU that tracing may take from any one program.
+    pub overhead: f64,
+    /// Trace only in every other slice of this length, counted on the monotonic clock.
+    pub pulse: Option<Duration>,
     /// Directories with source maps that are not beside their scripts.
     pub source_maps: Vec<PathBuf>,
 }
@@ -59,6 +65,11 @@ pub fn trace(
     settings: &Settings,
     outputs: output::Options,
 ) -> Result<(), Failure> {
+    if settings.iterations && settings.level != Level::Full {
+        return Err(Failure::Usage(
+            "--iterations needs every probe; leave --level out, or give --level full".into(),
+        ));
+    }
     probe::host::require()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.context("cannot start the agent")?.block_on(async {
@@ -68,6 +79,7 @@ pub fn trace(
             sample_after: SAMPLE_AFTER.min(settings.threshold / 2),
             iterations: settings.iterations,
             children: settings.children,
+            is_light: settings.level == Level::Light,
         })?;
         let journal = Journal::begin(Outputs::open(outputs)?, settings, probes.now());
         let mut tracer = Tracer::new(probes, journal, settings.clone());
@@ -98,8 +110,18 @@ async fn follow(tracer: &mut Tracer, signals: &mut Signals, command: Option<Pid>
     // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is owned.
     let doorbell = unsafe { AsyncFd::register_with_interest(doorbell, Interest::READABLE) };
     let doorbell = doorbell.map_err(std::io::Error::from)?;
+    let mut is_suspended = false;
     loop {
-        let Some(pause) = tracer.tick() else { return Ok(false) };
+        let (is_off, until_next) = pulse(tracer.settings.pulse, tracer.probes.now());
+        match (std::mem::replace(&mut is_suspended, is_off), is_off) {
+            (false, true) => tracer.suspend(),
+            (true, false) => tracer.resume()?,
+            _ => {}
+        }
+        let Some(pause) = (if is_off { Some(until_next) } else { tracer.tick() }) else {
+            return Ok(false);
+        };
+        let pause = pause.min(until_next);
         if command.map_or(tracer.targets.is_empty(), |pid| !tracer.targets.contains_key(&pid)) {
             return Ok(true);
         }
@@ -113,6 +135,14 @@ async fn follow(tracer: &mut Tracer, signals: &mut Signals, command: Option<Pid>
             },
         }
     }
+}
+
+/// Whether this is a slice without tracing, and how long it has to go.
+fn pulse(slice: Option<Duration>, now: u64) -> (bool, Duration) {
+    let Some(slice) = slice.map(|slice| slice.as_nanos() as u64) else {
+        return (false, Duration::MAX);
+    };
+    (now / slice % 2 == 1, Duration::from_nanos(slice - now % slice))
 }
 
 async fn see_out(command: &Handle, signals: &mut Signals) {

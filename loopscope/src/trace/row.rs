@@ -1,13 +1,15 @@
 //! What a loop and a group of threads have in common: a `loop` Record, intervals, waste and a summary.
 
+use std::ops::Range;
+
 use loopscope_common::activity::Counts;
 
 use super::journal::Journal;
 use super::target::Target;
 use super::waste::Sources;
 use crate::analysis::culprits::Culprits;
-use crate::analysis::ledger::{Ledger, Reading};
-use crate::record::{self, Body, Interval, Level, LoopRef, Summary};
+use crate::analysis::ledger::{Coverage, Ledger, Reading};
+use crate::record::{self, Body, Interval, LoopRef, Summary};
 
 const CULPRITS_LISTED: usize = 20;
 
@@ -45,13 +47,16 @@ impl Row {
         &mut self,
         reading: Reading,
         until: u64,
+        coverage: impl FnOnce(Range<u64>) -> Coverage,
         target: Option<&mut Target>,
         journal: &mut Journal,
     ) {
         let Some(of) = self.of() else { return };
         let began = std::mem::replace(&mut self.reported_until, until);
         let reading = Reading { counts: self.counts, ..reading };
-        let Some((figures, totals, mut wastes)) = self.ledger.interval(reading, Level::Full) else {
+        let Some((figures, totals, mut wastes)) =
+            self.ledger.interval(reading, coverage(began..until))
+        else {
             return;
         };
         journal.write(began, Body::Interval(Box::new(Interval { of, figures, totals })));
@@ -67,7 +72,7 @@ impl Row {
 
     pub fn write_summary(&self, journal: &mut Journal) {
         let Some(shown) = &self.shown else { return };
-        let figures = self.ledger.whole(Level::Full);
+        let figures = self.ledger.whole();
         let summary = Summary {
             of: shown.of,
             figures,

@@ -8,9 +8,10 @@ use loopscope_common::wire::{Sample, StallEnded, sample_gap};
 use super::detail;
 use super::sampling::{Unread, holder};
 use super::tracer::Tracer;
-use super::watch::{Watch, phase_hint};
+use super::watch::{Watch, rules_of};
 use crate::analysis::evidence::Evidence;
 use crate::analysis::stall::describe;
+use crate::probe::CLOCK_PERIOD;
 use crate::probe::slots::field;
 use crate::record::{Body, Cause, Model};
 use crate::runtime::libuv::next_timer_ns;
@@ -68,7 +69,16 @@ impl Tracer {
     pub fn scan(&mut self, mut head: Head, now: u64, is_last: bool) -> Option<()> {
         self.close_stale(&head, now);
         let age = head.deaf_for(now).filter(|&age| age >= self.sample_after_ns)?;
-        let watch = self.watches.get_mut(&head.slot).filter(|watch| watch.row.shown.is_some())?;
+        if self.watches.get(&head.slot)?.row.shown.is_none()
+            || head.stretch.began < self.levels.resumed_at
+        {
+            return None;
+        }
+        self.verify(&head, age, now);
+        if head.is_void(&rules_of(&self.probes, &head)) {
+            return None;
+        }
+        let watch = self.watches.get_mut(&head.slot)?;
         let target = self.targets.get(&watch.pid)?;
         let open = watch.stretch(head.stretch.began);
         let since_sample = now.saturating_sub(open.sampled_at.max(head.stretch.began));
@@ -85,16 +95,22 @@ impl Tracer {
                 target.image.as_ref().and_then(|image| next_timer_ns(&image.memory, head.uv_loop));
             open.evidence.note_timer(timer);
         }
-        head.settle(now, phase_hint(&self.probes, &head));
+        head.settle(now, &rules_of(&self.probes, &head));
         open.seen = Some((head.stretch, now));
         let is_stall = age >= self.settings.threshold.as_nanos() as u64;
         let is_due = is_stall && (now >= open.report_due || is_last);
-        // Until a probe is passed, only a stack can tell the phase of a loop that was busy at attach.
-        let needs_phase = head.stretch.has(Stretch::BEFORE_TRACE) && target.has_phases();
+        // Only a stack can tell the phase of a loop that was busy at attach, or has no phase uprobes.
+        let needs_phase =
+            (is_stall || head.stretch.has(Stretch::BEFORE_TRACE)) && target.has_phases();
         if is_stall || needs_phase || open.unread.len() >= MOST_UNREAD {
             let phase = self.read_samples(head.slot, &head.stretch)?.evidence.phase();
             if let Some(phase) = phase.filter(|_| needs_phase) {
                 self.probes.threads.slots.set(head.holder, field!(Thread, rules.phase), phase);
+                self.probes.threads.slots.set(
+                    head.holder,
+                    field!(Thread, rules.phase_stretch),
+                    head.stretch.began,
+                );
             }
         }
         if is_due {
@@ -124,7 +140,27 @@ impl Tracer {
     }
 
     fn report(&mut self, slot: u32, stretch: &Stretch, until: u64, kind: Report) -> Option<()> {
-        let of = self.watches.get(&slot)?.row.of()?;
+        let watch = self.watches.get(&slot).filter(|_| stretch.began >= self.levels.resumed_at)?;
+        let (of, span) = (watch.row.of()?, stretch.began..until);
+        let (duration_ns, threshold_ns) =
+            (until.saturating_sub(stretch.began), self.settings.threshold.as_nanos() as u64);
+        // Passes that no probe saw can hide only in time on the CPU.
+        let ran_ns = duration_ns.saturating_sub(stretch.off_ns.iter().sum());
+        let unseen_ns = if stretch.has(Stretch::STARTUP) {
+            0
+        } else {
+            watch.unseen.within(span.clone()).min(ran_ns)
+        };
+        let is_counted = watch.unmarked.within(span.clone()) > watch.unseen.within(span);
+        let uncertain_ns = unseen_ns + if is_counted { CLOCK_PERIOD.as_nanos() as u64 } else { 0 };
+        if duration_ns - unseen_ns < threshold_ns / 2 {
+            if kind == Report::Ended {
+                let target = self.targets.get_mut(&of.pid)?;
+                target.limit("Some stalls may be missed: at the light level, long runs without a sleep could not be told from busy polling; --level full sees them all.".into());
+                target.announce(&mut self.journal, until);
+            }
+            return None;
+        }
         self.read_samples(slot, stretch)?;
         let (watch, target) = (self.watches.get_mut(&slot)?, self.targets.get_mut(&of.pid)?);
         let may_park = of.tid != of.pid.main_thread()
@@ -134,9 +170,8 @@ impl Tracer {
                 .as_ref()
                 .is_some_and(|shown| matches!(shown.model, Model::Select | Model::Poll));
         let open = watch.open.get_mut(&stretch.began)?;
+        open.evidence.began_unwatched = watch.followed_stretch == stretch.began;
         open.evidence.place_new_frames(|frames| target.place(frames));
-        let threshold_ns = self.settings.threshold.as_nanos() as u64;
-        let duration_ns = until.saturating_sub(stretch.began);
         let mut stall =
             describe(stretch, duration_ns, &open.evidence, threshold_ns, kind != Report::SoFar);
         open.report_due = until + (duration_ns / 4).clamp(REPORT_GAP_NS.start, REPORT_GAP_NS.end);
@@ -145,6 +180,7 @@ impl Tracer {
             return None;
         }
         watch.row.ledger.stalls += u64::from(open.id.is_none());
+        stall.uncertain_ns = (uncertain_ns > 0).then_some(uncertain_ns);
         (stall.of, stall.ongoing) = (of, kind != Report::Ended);
         stall.id = *open.id.get_or_insert_with(|| self.journal.next_stall());
         watch.row.culprits.note(&stall);

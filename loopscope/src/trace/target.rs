@@ -4,17 +4,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
-use loopscope_common::account::Phase;
 use loopscope_common::thread::Rules;
-use loopscope_common::wire::cookie;
 
+use super::gear::{Gear, anchors};
 use super::journal::Journal;
 use super::pool::PoolWatch;
-use crate::probe::{Links, Point, Probes};
+use crate::probe::governor::Mode;
+use crate::probe::{Links, Probes};
 use crate::process::describe::describe;
 use crate::process::{Elf, ElfCache, Handle, LiveMemory, Modules, Pid, Tid};
 use crate::record::{self, Runtime};
-use crate::runtime::libuv::{self, PointKind};
+use crate::runtime::libuv;
 use crate::runtime::{self, Profile};
 use crate::stack::package::package_of;
 use crate::stack::reader::Reader;
@@ -53,6 +53,7 @@ impl Image {
 pub struct Libuv {
     pub elf: Arc<Elf>,
     pub layout: libuv::Layout,
+    /// Those that stay on at every level.
     pub uprobes: Result<Links, String>,
     pub pool: Result<PoolWatch, String>,
 }
@@ -66,6 +67,7 @@ pub struct Target {
     pub name: String,
     pub image: Option<Image>,
     pub libuv: Option<Libuv>,
+    pub gear: Gear,
     /// Since when the probes have been telling this runtime's loops from its other waits.
     pub ruled_since: Option<u64>,
     pub limits: Vec<String>,
@@ -88,6 +90,7 @@ impl Target {
             name: String::new(),
             image: None,
             libuv: None,
+            gear: Gear::default(),
             ruled_since: None,
             limits: Vec::new(),
             announced: None,
@@ -103,6 +106,9 @@ impl Target {
     pub fn execed(&mut self, now: u64) {
         (self.image, self.ruled_since) = (None, None);
         self.limits.clear();
+        if self.libuv.is_none() {
+            self.gear.reset();
+        }
         (self.execed_at, self.next_look) = (now, Some(now));
     }
 
@@ -147,7 +153,7 @@ impl Target {
                 self.probe_libuv(probes, &elf);
                 self.next_look = self.next_look.filter(|_| !is_known);
             }
-            None if self.next_look.is_none() => self.libuv = None,
+            None if self.next_look.is_none() && self.libuv.take().is_some() => self.gear.reset(),
             None => {}
         }
     }
@@ -157,12 +163,15 @@ impl Target {
             return;
         }
         self.libuv = libuv::Layout::of(elf).map(|layout| {
-            let points: Vec<_> = layout.points.iter().filter_map(phase_point).collect();
+            let points = anchors(&layout);
             let uprobes =
                 probes.attach_uprobes(self.pid, elf, &points).map_err(|error| format!("{error:#}"));
             let pool = PoolWatch::start(probes, self.pid, elf);
             Libuv { elf: elf.clone(), layout, uprobes, pool }
         });
+        self.gear.reset();
+        let mode = probes.mode;
+        self.equip(probes, mode.has_phases(), (mode != Mode::Full).then_some(&[]));
     }
 
     /// Applies source maps, and says whose code each frame is. False if a map was not ready.
@@ -204,6 +213,8 @@ impl Target {
         if self.libuv.as_ref().is_some_and(|libuv| libuv.layout.timers_first) {
             rules.flags |= Rules::TIMERS_FIRST;
         }
+        rules.flags |=
+            self.gear.flags() | if self.counts_passes() { Rules::COUNTS_PASSES } else { 0 };
         rules
     }
 
@@ -262,14 +273,4 @@ impl Target {
             limits,
         }
     }
-}
-
-fn phase_point(point: &libuv::Point) -> Option<Point> {
-    let (place, phase) = match point.kind {
-        PointKind::RunEntry => return None,
-        PointKind::RunReturn => (cookie::RUN_RETURN, Phase::Outside),
-        PointKind::Entry(phase) => (cookie::ENTRY, phase.into()),
-        PointKind::Inside(phase) => (cookie::INSIDE, phase.into()),
-    };
-    Some(Point { program: "libuv_phase", address: point.address, cookie: place | phase as u64 })
 }

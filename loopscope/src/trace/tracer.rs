@@ -9,6 +9,7 @@ use loopscope_common::thread::{Life, Thread};
 
 use super::group::{Group, GroupKey};
 use super::journal::Journal;
+use super::levels::Levels;
 use super::members::Member;
 use super::target::Target;
 use super::waste::Hunt;
@@ -20,9 +21,6 @@ use crate::probe::slots::field;
 use crate::probe::{Event, Probes};
 use crate::process::{ElfCache, Handle, Pid, Tid};
 use crate::record::{Body, Exit};
-
-/// How often each thread's counts are read.
-const SURVEY_GAP_NS: u64 = 100_000_000;
 
 pub struct Tracer {
     pub probes: Probes,
@@ -37,7 +35,7 @@ pub struct Tracer {
     pub members: BTreeMap<u32, Member>,
     pub hunts: BTreeMap<u32, Hunt>,
     pub groups: BTreeMap<GroupKey, Group>,
-    survey_due: u64,
+    pub levels: Levels,
     interval_due: Option<u64>,
     deadline: Option<u64>,
 }
@@ -45,6 +43,7 @@ pub struct Tracer {
 impl Tracer {
     pub fn new(probes: Probes, journal: Journal, settings: Settings) -> Self {
         Self {
+            levels: Levels::new(&settings, probes.now()),
             probes,
             journal,
             sample_after_ns: SAMPLE_AFTER.min(settings.threshold / 2).as_nanos() as u64,
@@ -55,7 +54,6 @@ impl Tracer {
             members: BTreeMap::new(),
             hunts: BTreeMap::new(),
             groups: BTreeMap::new(),
-            survey_due: 0,
             interval_due: None,
             deadline: None,
         }
@@ -78,19 +76,23 @@ impl Tracer {
             return None;
         }
         let mut due = *self.interval_due.get_or_insert(now.saturating_add(interval));
+        if now >= due.min(self.levels.window_due()) {
+            self.survey(|_| true);
+            self.govern();
+        } else if !self.probes.mode.sees_calls() {
+            // Detaching cannot fail.
+            let _ = self.probes.see_calls(false);
+        }
         if now >= due {
             self.write_intervals();
             due += ((now - due) / interval + 1) * interval;
-            (self.interval_due, self.survey_due) = (Some(due), now + SURVEY_GAP_NS);
-        } else if now >= self.survey_due {
-            self.survey(|_| true);
-            self.survey_due = now + SURVEY_GAP_NS;
+            self.interval_due = Some(due);
         }
         // Often enough to take a few stacks of a thread that sleeps through the shortest stall.
         let scan = (self.settings.threshold / 4)
             .clamp(Duration::from_millis(2), Duration::from_millis(25));
         let looks = self.targets.values().filter_map(Target::next_look);
-        let next = looks.chain(self.deadline).fold(due, u64::min);
+        let next = looks.chain(self.deadline).fold(due.min(self.levels.window_due()), u64::min);
         Some(scan.min(Duration::from_nanos(next.saturating_sub(self.probes.now()))))
     }
 
@@ -104,10 +106,16 @@ impl Tracer {
         let now = self.probes.now();
         let head_of = |&slot: &u32| self.probes.consistent(slot, || field!(Account, head));
         let heads: Vec<_> = self.watches.keys().map(head_of).collect();
+        let mut has_new_loop = false;
         for (watch, head) in self.watches.values_mut().zip(&heads) {
             if let Some(target) = self.targets.get_mut(&watch.pid) {
+                let was_shown = watch.row.shown.is_some();
                 watch.update(head, target, &mut self.journal, now);
+                has_new_loop |= watch.row.shown.is_some() != was_shown;
             }
+        }
+        if has_new_loop {
+            self.equip();
         }
         for sample in &samples {
             if sample.head.stretch == 0 {
@@ -226,7 +234,7 @@ impl Tracer {
         }
     }
 
-    fn apply_rules(&self, slot: u32) -> Option<()> {
+    pub fn apply_rules(&self, slot: u32) -> Option<()> {
         let member = self.members.get(&slot)?;
         let target = self.targets.get(&member.pid)?;
         let (slots, rules) = (&self.probes.threads.slots, target.rules());
@@ -250,16 +258,27 @@ impl Tracer {
     }
 
     fn write_intervals(&mut self) {
-        self.survey(|_| true);
+        self.levels.end_interval();
         for target in self.targets.values_mut() {
             target.write_pool(&self.probes, &mut self.journal);
         }
         for watch in self.watches.values_mut() {
-            watch.write_interval(&self.probes, self.targets.get_mut(&watch.pid), &mut self.journal);
+            watch.write_interval(
+                &self.probes,
+                &self.levels,
+                self.targets.get_mut(&watch.pid),
+                &mut self.journal,
+            );
         }
         let (now, lost) = (self.probes.now(), self.probes.lost() + self.journal.outputs.lost());
         for (key, group) in &mut self.groups {
-            group.write_interval(now, lost, self.targets.get_mut(&key.pid), &mut self.journal);
+            group.write_interval(
+                now,
+                lost,
+                &self.levels,
+                self.targets.get_mut(&key.pid),
+                &mut self.journal,
+            );
         }
     }
 
@@ -293,7 +312,12 @@ impl Tracer {
             self.journal.begin_ending();
         }
         for (_, watch) in &mut ended {
-            watch.write_interval(&self.probes, self.targets.get_mut(&watch.pid), &mut self.journal);
+            watch.write_interval(
+                &self.probes,
+                &self.levels,
+                self.targets.get_mut(&watch.pid),
+                &mut self.journal,
+            );
         }
         for (key, group) in &mut disbanded {
             let target = self.targets.get_mut(&key.pid);
@@ -301,6 +325,7 @@ impl Tracer {
             group.write_interval(
                 until,
                 self.probes.lost() + self.journal.outputs.lost(),
+                &self.levels,
                 target,
                 &mut self.journal,
             );
@@ -340,6 +365,7 @@ impl Tracer {
     pub fn finish(mut self, target_ended: bool) -> Result<(), Failure> {
         self.journal.begin_ending();
         self.catch_up(true);
+        self.survey(|_| true);
         self.write_intervals();
         let groups = self.groups.values().map(|group| &group.row);
         for row in self.watches.values().map(|watch| &watch.row).chain(groups) {

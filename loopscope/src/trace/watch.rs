@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use loopscope_common::account::{Account, Head, Phase, State, Stretch};
+use loopscope_common::account::{Account, Head, State, Stretch};
 use loopscope_common::call::WaitKind;
 use loopscope_common::own_wait::Standing;
 use loopscope_common::thread::{Rules, Thread};
 
 use super::journal::Journal;
+use super::levels::Levels;
 use super::row::Row;
 use super::stalls::OpenStretch;
 use super::target::Target;
+use crate::analysis::gaps::Gaps;
 use crate::analysis::ledger::Reading;
 use crate::probe::Probes;
 use crate::probe::slots::{Field, field};
@@ -32,9 +34,16 @@ pub struct Watch {
     /// No thread serves it any more.
     pub is_orphan: bool,
     pub has_waited: bool,
+    /// When no probe marked its passes; and when libuv's count did not stand in either.
+    pub unmarked: Gaps,
+    pub unseen: Gaps,
+    pub governed_iterations: u64,
+    /// The last stretches for which its fd was found open, and a burst was asked for.
+    pub checked_stretch: u64,
+    pub followed_stretch: u64,
     /// Whether it is one of Node's own loops, once that has been looked into.
     is_nodes: Option<bool>,
-    seen: Option<(LoopState, WaitKind, Standing, u32)>,
+    seen: Option<(LoopState, WaitKind, Standing, u64)>,
 }
 
 impl Watch {
@@ -47,6 +56,11 @@ impl Watch {
             open: BTreeMap::new(),
             is_orphan: false,
             has_waited: false,
+            unmarked: Gaps::default(),
+            unseen: Gaps::default(),
+            governed_iterations: 0,
+            checked_stretch: 0,
+            followed_stretch: 0,
             is_nodes: None,
             seen: None,
         }
@@ -93,7 +107,7 @@ impl Watch {
             _ if head.stretch.has(Stretch::STARTUP) => LoopState::Starting,
             _ => LoopState::Running,
         };
-        let seen = Some((state, head.site.kind, head.standing, head.has_phases));
+        let seen = Some((state, head.site.kind, head.standing, head.uv_loop));
         if seen == self.seen || (self.row.shown.is_none() && !self.is_a_loop(head, target, now)) {
             return;
         }
@@ -102,7 +116,7 @@ impl Watch {
         let libuv = target
             .libuv
             .as_ref()
-            .filter(|_| head.has_phases != 0 || target.runtime() == Runtime::Node);
+            .filter(|_| head.uv_loop != 0 || target.runtime() == Runtime::Node);
         let mut next = record::Loop {
             of: self.row.of().unwrap_or_else(|| LoopRef {
                 id: journal.next_loop(),
@@ -151,6 +165,7 @@ impl Watch {
     pub fn write_interval(
         &mut self,
         probes: &Probes,
+        levels: &Levels,
         target: Option<&mut Target>,
         journal: &mut Journal,
     ) {
@@ -161,7 +176,7 @@ impl Watch {
         let Account { mut head, stretches, longest_ns, .. } =
             probes.consistent(self.slot, Field::<Account, Account>::whole);
         probes.accounts.slots.set(self.slot, field!(Account, longest_ns), 0);
-        head.settle(now, phase_hint(probes, &head));
+        head.settle(now, &rules_of(probes, &head));
         let reading = Reading {
             totals: head.totals,
             stretches,
@@ -172,10 +187,16 @@ impl Watch {
             has_phases: head.has_phases != 0 || head.totals.phase_ns[1..].iter().any(|&ns| ns > 0),
             lost: probes.lost() + journal.outputs.lost(),
         };
-        self.row.write_interval(reading, head.booked, target, journal);
+        self.row.write_interval(
+            reading,
+            head.booked,
+            |span| levels.coverage(span, &self.unseen),
+            target,
+            journal,
+        );
     }
 }
 
-pub fn phase_hint(probes: &Probes, head: &Head) -> Phase {
-    probes.threads.slots.get(head.holder, field!(Thread, rules.phase))
+pub fn rules_of(probes: &Probes, head: &Head) -> Rules {
+    probes.threads.slots.get(head.holder, field!(Thread, rules))
 }

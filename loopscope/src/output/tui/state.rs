@@ -36,6 +36,7 @@ pub struct State {
     pub stalls: VecDeque<SeenStall>,
     pub culprits: Culprits,
     pub level: Option<Level>,
+    pub overhead: Option<f64>,
     pub threshold_ns: Option<u64>,
     pub lost: u64,
     pub now_ns: u64,
@@ -87,6 +88,7 @@ impl State {
             Body::Interval(interval) => {
                 self.now_ns = self.now_ns.max(until(interval.figures.duration_ns));
                 self.level = Some(interval.figures.level);
+                self.overhead = interval.figures.overhead;
                 self.lost = self.lost.max(interval.totals.lost);
                 let history = self.history(interval.of);
                 history.stalls = history.stalls.max(interval.totals.stalls);

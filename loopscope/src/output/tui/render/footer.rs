@@ -20,7 +20,10 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &State, page: Page, theme: The
     let keys = [("q", "quit"), ("↑↓", "loop"), ("c", culprits), ("l", limits)];
     let keys = keys.into_iter().flat_map(|(key, does)| [key.bold(), format!(" {does}  ").into()]);
 
-    let level = state.level.map(|level| format!("level {level}  ")).unwrap_or_default();
+    let level = state
+        .level
+        .map(|level| format!("{}  ", wording::level(level, state.overhead)))
+        .unwrap_or_default();
     let alarm = theme.severity(Severity::Strained).bold();
     let status = Line::from(vec![
         format!("{}  {level}", wording::duration(state.now_ns)).into(),

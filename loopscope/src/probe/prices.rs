@@ -1,0 +1,40 @@
+//! What the probes cost the programs that hit them, in nanoseconds a hit.
+//!
+//! The kernel's own statistics miss the trap of a uprobe, the slow path of a system call and the
+//! caches that both disturb. So these are set to agree with `cargo xtask bench`.
+
+use loopscope_common::activity::Counts;
+use loopscope_common::wire::Hits;
+
+use super::CLOCK_PERIOD;
+
+/// Paid by every process.
+const CALL: u64 = 300;
+const SWITCH: u64 = 150;
+const TICK: u64 = 6_000;
+/// Paid on top of that by a traced thread.
+const TRACED_CALL: u64 = 200;
+const TRACED_SWITCH: u64 = 300;
+const SAMPLE: u64 = 10_000;
+pub const UPROBE: u64 = 1_800;
+/// Attaching and detaching, once: the kernel patches code and interrupts every CPU.
+pub const BURST: u64 = 2_000_000;
+
+/// The share of one CPU that the host-wide probes took.
+pub fn host(hits: Hits, window_ns: u64) -> f64 {
+    let ticks = TICK as f64 / CLOCK_PERIOD.as_nanos() as f64;
+    ticks + (hits.calls * CALL + hits.switches * SWITCH) as f64 / window_ns.max(1) as f64
+}
+
+/// The share of a process's time that `cost_ns` is, for each CPU that the process kept busy.
+pub fn share(cost_ns: u64, counts: &Counts, window_ns: u64) -> f64 {
+    cost_ns as f64 / window_ns.max(counts.cpu_ns).max(1) as f64
+}
+
+/// What a process paid for being traced.
+pub fn target_ns(counts: &Counts, pool_hits: u64) -> u64 {
+    (counts.waits + counts.receives + counts.sends) * TRACED_CALL
+        + counts.switches * TRACED_SWITCH
+        + counts.samples * SAMPLE
+        + (counts.marker_hits + counts.phase_hits + pool_hits) * UPROBE
+}
