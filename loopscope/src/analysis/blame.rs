@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::evidence::{Evidence, heaviest};
 use crate::record::{Frame, Language};
-use crate::stack::package::is_runtime;
+use crate::stack::package::{is_java_platform, is_runtime};
 
 /// Libraries that every program calls into, and that are never the place to look.
 const SYSTEM_LIBRARIES: [&str; 8] =
@@ -12,11 +12,15 @@ const SYSTEM_LIBRARIES: [&str; 8] =
 const SYSTEM_FUNCTIONS: [&str; 4] = ["std::", "core::", "<std::", "<core::"];
 
 fn is_script(frame: &Frame) -> bool {
-    frame.language != Language::Native && frame.file.is_some()
+    frame.language == Language::Java || (frame.language != Language::Native && frame.file.is_some())
 }
 
 pub fn is_users(frame: &Frame) -> bool {
-    is_script(frame) && frame.package.is_none() && !frame.file.as_deref().is_some_and(is_runtime)
+    is_script(frame)
+        && frame.package.is_none()
+        && !frame.file.as_deref().is_some_and(is_runtime)
+        && !(frame.language == Language::Java
+            && frame.function.as_deref().is_some_and(is_java_platform))
 }
 
 /// How many samples have some of the user's own code.

@@ -6,6 +6,7 @@ mod frame_rule;
 mod interpreter;
 pub mod native;
 pub mod package;
+mod perf_map;
 pub mod reader;
 pub mod source_map;
 mod v8;

@@ -5,9 +5,11 @@ use super::blocks::Blocks;
 use super::capture::Capture;
 use super::interpreter::{Interpreter, MAX_FRAMES, MachineFrame, Thread};
 use super::native::{Names, Unwinder};
+use super::perf_map::PerfMap;
 use super::v8::V8;
 use crate::process::{LiveMemory, Memory, Modules};
-use crate::record::{Frame, Queue};
+use crate::record::{Frame, Queue, Runtime};
+use crate::runtime::recognise::recognise;
 
 /// Of a deeper stack, `Stack::native` keeps this many frames at each end.
 const NATIVE_ENDS: usize = 512;
@@ -41,6 +43,11 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(modules: &Modules, _memory: &LiveMemory) -> Self {
+        if recognise(modules) == Runtime::Jvm
+            && let Some(map) = PerfMap::of(modules.pid())
+        {
+            return Self { interpreter: Some(Box::new(map)), ..Self::default() };
+        }
         let Some(v8) = V8::find(modules) else { return Self::default() };
         Self { v8_shared: v8.shared_offset(), interpreter: Some(Box::new(v8)), ..Self::default() }
     }

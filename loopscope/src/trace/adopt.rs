@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use bytemuck::Zeroable;
 use loopscope_common::account::{Account, Off, Phase, State, Stretch};
-use loopscope_common::call::{EINTR, Family, Site, WaitKind, was_interrupted};
+use loopscope_common::call::{EINTR, Family, Site, Wait, WaitKind, was_interrupted};
 use loopscope_common::own_wait::{Standing, Verdict};
 use loopscope_common::thread::{Life, Rules, Thread};
 use loopscope_common::x86_64::{POLL, family};
@@ -16,7 +16,10 @@ use super::tracer::Tracer;
 use crate::failure::Failure;
 use crate::probe::slots::field;
 use crate::probe::{MOST_THREADS, Probes, Task};
+use crate::process::epoll::own_epoll_fd;
 use crate::process::{Handle, Launch, Memory, Tid, libraries_of};
+use crate::record::Runtime;
+use crate::runtime::{MainLoop, redis};
 
 /// How often to start over with a thread that moves while it is being read.
 const TRIES: usize = 5;
@@ -174,7 +177,24 @@ fn first_state(target: &Target, thread: &mut Thread, task: &Task, now: u64) -> O
     }
     let is_held = task.off == Off::Stopped && was_interrupted(registers.ax as i64);
     let wait = registers.wait(|_| false).filter(|_| task.off.is_voluntary() || is_held);
-    let is_waiting = wait.is_some_and(|wait| thread.judge(&wait) != Verdict::Nested);
+    let is_main = tid == target.pid.main_thread();
+    let main_loop = if is_main { main_loop(target) } else { MainLoop::No };
+    if is_main {
+        thread.rules.floor = floor(target, registers.sp).unwrap_or(0);
+    }
+    // Where the loop is known to be epoll, any other wait is inside a callback.
+    let may_be_own = |wait: &Wait| {
+        main_loop != MainLoop::Yes
+            || wait.site.kind == WaitKind::Epoll
+            || own_epoll_fd(target.pid).is_none()
+    };
+    let is_waiting =
+        wait.filter(may_be_own).is_some_and(|wait| thread.judge(&wait) != Verdict::Nested);
+    let unserved =
+        (!is_waiting && main_loop != MainLoop::No).then(|| own_epoll_fd(target.pid)).flatten();
+    if let Some(fd) = unserved {
+        thread.own.set(Site { kind: WaitKind::Epoll, fd, sp: 0 }, Standing::Provisional);
+    }
     if task.off == Off::No {
         thread.activity.running_since = if task.is_on_cpu { now } else { 0 };
     } else if family(registers.call) == Family::Receive {
@@ -184,8 +204,10 @@ fn first_state(target: &Target, thread: &mut Thread, task: &Task, now: u64) -> O
             target.image.as_ref().and_then(|image| image.memory.u32(registers.first_argument()));
         thread.activity.slept_receiving(registers.call, fd.unwrap_or(u32::MAX));
     }
-    let is_expected = tid == target.pid.main_thread() && thread.rules.has(Rules::EXPECTS_LOOP);
-    if !is_waiting && node_loop.is_none() && !is_expected {
+    // A child that Redis forks to save its data runs the same program, and has no loop.
+    let is_expected =
+        is_main && main_loop != MainLoop::Yes && thread.rules.has(Rules::EXPECTS_LOOP);
+    if !is_waiting && node_loop.is_none() && unserved.is_none() && !is_expected {
         return None;
     }
 
@@ -209,8 +231,25 @@ fn first_state(target: &Target, thread: &mut Thread, task: &Task, now: u64) -> O
     head.state = if is_waiting { State::Held } else { State::Busy };
     if is_waiting {
         head.stretch.result = -EINTR as i32;
-    } else if node_loop.map_or(target.has_phases(), |found| !found.has_polled) {
+    } else if node_loop.map_or(target.has_phases() && unserved.is_none(), |found| !found.has_polled)
+    {
         head.stretch.flags |= Stretch::STARTUP;
     }
     Some(account)
+}
+
+/// What an epoll fd in the process says about its main thread, given its other threads.
+fn main_loop(target: &Target) -> MainLoop {
+    let is_alone = || target.handle.as_ref().is_some_and(|handle| handle.threads().len() == 1);
+    match target.image.as_ref().map(|image| image.profile.main_loop) {
+        Some(MainLoop::IfAlone) if is_alone() => MainLoop::IfAlone,
+        Some(MainLoop::Yes) => MainLoop::Yes,
+        _ => MainLoop::No,
+    }
+}
+
+/// The depth at and below which the main thread's waits are inside a callback.
+fn floor(target: &Target, sp: u64) -> Option<u64> {
+    let image = target.image.as_ref().filter(|image| image.profile.runtime == Runtime::Redis)?;
+    redis::command_depth(&image.modules, &image.memory, sp)
 }

@@ -193,6 +193,12 @@ impl Target {
         self.image.as_ref().map_or(Runtime::Native, |image| image.profile.runtime)
     }
 
+    /// What runs the epoll loop of the thread with this name, whose wait is called at `sp`.
+    pub fn library(&self, thread: &str, sp: u64) -> Option<runtime::Library> {
+        let image = self.image.as_ref()?;
+        image.profile.library_of(&image.modules, &image.memory, thread, sp)
+    }
+
     pub fn has_phases(&self) -> bool {
         self.libuv.as_ref().is_some_and(|libuv| libuv.uprobes.is_ok())
     }

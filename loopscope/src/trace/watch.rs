@@ -139,6 +139,12 @@ impl Watch {
             provisional: head.standing == Standing::Provisional,
             merged_phases: libuv.map(|libuv| libuv.layout.merged.clone()).unwrap_or_default(),
         };
+        if libuv.is_none()
+            && next.model == Model::Epoll
+            && let Some(library) = target.library(&next.name, head.site.sp)
+        {
+            (next.library, next.library_version) = (Some(library.name.into()), library.version);
+        }
         if let Some(earlier) = earlier.filter(|_| state == LoopState::Ended) {
             next = record::Loop { state, ..earlier.clone() };
         }

@@ -13,6 +13,7 @@ mod loops;
 mod outputs;
 mod pool;
 mod run;
+mod runtimes;
 mod source_maps;
 mod stalls;
 mod targets;

@@ -9,6 +9,9 @@ use anyhow::{Context, Result};
 
 use crate::command::{self, Run};
 
+/// The packages that start a service of the same name when they are installed.
+const SERVICES: [&str; 3] = ["memcached", "nginx", "redis-server"];
+
 /// Installs those of `packages` that are missing. Only then does it need root.
 pub fn install(packages: &[&str]) -> Result<()> {
     if command::find("apt-get").is_none() {
@@ -27,12 +30,19 @@ pub fn install(packages: &[&str]) -> Result<()> {
     if let Err(error) = command::as_root("apt-get")?.args(["update", "-qq"]).run() {
         eprintln!("xtask: {error:#}; trying the package lists as they are");
     }
-    command::as_root("env")?
+    let absent: Vec<_> = SERVICES.into_iter().filter(|name| !is_installed(name)).collect();
+    let installed = command::as_root("env")?
         .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-qq", "--yes"])
         .args(["--no-install-recommends", "--no-remove"])
         .args(&missing)
         .run()
-        .with_context(|| format!("cannot install {}", missing.join(", ")))
+        .with_context(|| format!("cannot install {}", missing.join(", ")));
+    // The tests start servers of their own. A service that was here before is left as it is.
+    for service in absent.into_iter().filter(|name| is_installed(name)) {
+        command::as_root("invoke-rc.d")?.args([service, "stop"]).run()?;
+        command::as_root("update-rc.d")?.args([service, "disable"]).run()?;
+    }
+    installed
 }
 
 fn is_installed(package: &str) -> bool {

@@ -17,12 +17,18 @@ use crate::{command, workspace};
 /// The Debian packages that the tests need, each with the programs that they run from it.
 const PACKAGES: &[(&str, &[&str])] = &[
     ("binutils", &["nm", "objdump", "readelf", "strip"]),
+    ("default-jdk-headless", &["java", "javac", "jcmd"]),
+    ("g++", &["g++"]),
     ("gcc", &["gcc"]),
     ("gcc-multilib", &[]),
+    ("libnetty-java", &[]),
     ("libuv1-dev", &[]),
+    ("memcached", &["memcached"]),
     ("mount", &["mount"]),
     ("musl-tools", &["musl-gcc"]),
+    ("nginx-light", &["nginx"]),
     ("python3", &["python3"]),
+    ("redis-server", &["redis-benchmark", "redis-cli", "redis-server"]),
     ("tmux", &["tmux"]),
     ("util-linux", &["nsenter", "setpriv", "taskset", "unshare"]),
     ("wrk", &["wrk"]),
@@ -71,8 +77,10 @@ pub fn test_programs() -> Result<TestPrograms> {
 
 /// The distribution's build of a program, before whatever shadows it on `PATH`.
 fn locate(program: &str) -> Option<PathBuf> {
-    Some(Path::new("/usr/bin").join(program))
-        .filter(|path| path.exists())
+    ["/usr/bin", "/usr/sbin"]
+        .into_iter()
+        .map(|folder| Path::new(folder).join(program))
+        .find(|path| path.exists())
         .or_else(|| command::find(program))
 }
 
