@@ -88,6 +88,14 @@ impl OwnWait {
             return Verdict::Nested;
         }
         let doubtful = self.standing == Standing::Provisional;
+        // Where the standard library polls for its own ends, no `poll` outranks an epoll wait.
+        if rules.has(Rules::LONE_POLL_BLOCKS)
+            && site.kind == WaitKind::Epoll
+            && self.site.kind == WaitKind::Poll
+        {
+            self.set(site, Standing::Provisional);
+            return Verdict::New;
+        }
         if self.standing == Standing::Confirmed && site.sp.abs_diff(self.site.sp) <= POLL_SLACK {
             // A loop that waits in two ways from one frame. Deeper by any amount is a callback.
             return if site.sp >= self.site.sp { Verdict::Own } else { Verdict::Nested };

@@ -12,7 +12,8 @@ const SYSTEM_LIBRARIES: [&str; 8] =
 const SYSTEM_FUNCTIONS: [&str; 4] = ["std::", "core::", "<std::", "<core::"];
 
 fn is_script(frame: &Frame) -> bool {
-    frame.language == Language::Java || (frame.language != Language::Native && frame.file.is_some())
+    frame.language == Language::Java
+        || (frame.language != Language::Native && frame.file.is_some() && !frame.runs_loop)
 }
 
 pub fn is_users(frame: &Frame) -> bool {
@@ -40,7 +41,8 @@ fn is_programs(frame: &Frame) -> bool {
     let starts = |text: &Option<String>, prefixes: &[&str]| {
         text.as_deref().is_none_or(|text| prefixes.iter().any(|prefix| text.starts_with(prefix)))
     };
-    !starts(&frame.function, &SYSTEM_FUNCTIONS)
+    !frame.runs_loop
+        && !starts(&frame.function, &SYSTEM_FUNCTIONS)
         && (frame.module.is_none() || !starts(&frame.module, &SYSTEM_LIBRARIES))
 }
 

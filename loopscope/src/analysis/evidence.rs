@@ -175,6 +175,12 @@ impl Evidence {
 }
 
 impl Runs {
+    /// Whether callbacks were told apart, and none was seen to last a good part of a stall.
+    pub fn show_no_slow_callback(&self, threshold_ns: u64) -> bool {
+        let is_sparse = self.count == 1 && self.longest == 0 && self.unknown > threshold_ns / 4;
+        is_sparse || (self.count > 1 && self.longest < threshold_ns / 4)
+    }
+
     fn add(&mut self, callback: Option<u64>, weight: u64) {
         let Some(callback) = callback else { return self.unknown += weight };
         // The first sample of a run shows only that the callback was there at that instant.

@@ -30,6 +30,9 @@ pub struct Frame {
     /// has its original name just before there.
     #[serde(skip)]
     pub defined_at: Option<(u32, u32)>,
+    /// It started the loop, so it is under every callback and to blame for none.
+    #[serde(skip)]
+    pub runs_loop: bool,
 }
 
 impl Frame {

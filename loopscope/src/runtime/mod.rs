@@ -6,6 +6,7 @@ pub mod markers;
 mod native;
 mod nginx;
 pub mod node;
+pub mod python;
 pub mod recognise;
 pub mod redis;
 mod x86_64;
@@ -66,6 +67,7 @@ impl Profile {
 pub fn profile(modules: &Modules, memory: &dyn Memory) -> Profile {
     match recognise::recognise(modules) {
         Runtime::Node => node::profile(modules, memory),
+        Runtime::Python => python::profile(modules),
         Runtime::Nginx => nginx::profile(modules),
         Runtime::Redis => redis::profile(modules),
         Runtime::Jvm => jvm::profile(modules),

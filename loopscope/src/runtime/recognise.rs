@@ -12,6 +12,7 @@ const MARKS: &[(&str, Runtime)] = &[
     ("RM_CreateCommand", Runtime::Redis),
     ("VM_CreateCommand", Runtime::Redis),
     ("gHotSpotVMStructs", Runtime::Jvm),
+    ("_PyRuntime", Runtime::Python),
 ];
 
 pub fn recognise(modules: &Modules) -> Runtime {

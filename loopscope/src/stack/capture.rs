@@ -13,6 +13,8 @@ pub struct Capture {
     pub saved: x86_64::Registers,
     /// The frames that the probe walked by their frame pointers, innermost first.
     pub frames: Vec<SavedFrame>,
+    /// The thread was asleep, and not interrupted by the clock.
+    pub is_asleep: bool,
     /// The address of the first byte of `stack`.
     base: u64,
     stack: Vec<u8>,
@@ -24,6 +26,7 @@ impl Capture {
         let stack = sample.stack.as_flattened();
         Self {
             saved: head.registers,
+            is_asleep: false,
             frames: sample.frames.iter().take(head.frames_len as usize).copied().collect(),
             base: page_of(head.registers.sp),
             stack: stack.get(..head.stack_len as usize).unwrap_or(stack).to_vec(),
@@ -36,7 +39,13 @@ impl Capture {
             memory.bytes(base.checked_add((page * PAGE_SIZE) as u64)?, PAGE_SIZE)
         });
         let stack = pages.collect::<Vec<_>>().concat();
-        (!stack.is_empty()).then_some(Self { saved, frames: Vec::new(), base, stack })
+        (!stack.is_empty()).then_some(Self {
+            saved,
+            is_asleep: true,
+            frames: Vec::new(),
+            base,
+            stack,
+        })
     }
 
     pub fn registers(&self) -> Registers {

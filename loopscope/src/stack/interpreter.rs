@@ -16,6 +16,11 @@ pub trait Interpreter: Send {
     /// What its stacks cannot show, and why: one sentence each.
     fn limits(&self) -> Vec<String>;
 
+    /// Whether its frames are in the heap, where they show the thread as it is when they are read.
+    fn must_read_at_once(&self) -> bool {
+        false
+    }
+
     /// Fills in `stack`, whose `native` frames are already there.
     fn interpret(&mut self, thread: &Thread, stack: &mut Stack);
 

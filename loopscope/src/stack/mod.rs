@@ -2,6 +2,7 @@
 
 mod blocks;
 pub mod capture;
+pub mod cpython;
 mod frame_rule;
 mod interpreter;
 pub mod native;

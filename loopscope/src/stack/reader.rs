@@ -3,6 +3,7 @@
 use super::NativeFrame;
 use super::blocks::Blocks;
 use super::capture::Capture;
+use super::cpython::CPython;
 use super::interpreter::{Interpreter, MAX_FRAMES, MachineFrame, Thread};
 use super::native::{Names, Unwinder};
 use super::perf_map::PerfMap;
@@ -31,6 +32,8 @@ pub struct Stack {
     pub queue: Option<Queue>,
     /// The same for all samples of one callback of the loop, and different for the next.
     pub callback: Option<u64>,
+    /// The loop that the thread is inside, where a thread can also be outside any.
+    pub library: Option<&'static str>,
 }
 
 #[derive(Default)]
@@ -48,7 +51,10 @@ impl Reader {
         {
             return Self { interpreter: Some(Box::new(map)), ..Self::default() };
         }
-        let Some(v8) = V8::find(modules) else { return Self::default() };
+        let Some(v8) = V8::find(modules) else {
+            let interpreter = CPython::find(modules).map(|python| Box::new(python) as _);
+            return Self { interpreter, ..Self::default() };
+        };
         Self { v8_shared: v8.shared_offset(), interpreter: Some(Box::new(v8)), ..Self::default() }
     }
 
@@ -65,6 +71,19 @@ impl Reader {
     /// The `sourceMappingURL` of a file in a recent stack, unless it is as long as an inline map.
     pub fn source_map_url(&self, file: &str) -> Option<String> {
         self.interpreter.as_ref()?.source_map_url(file)
+    }
+
+    /// Whether a capture must be read while the thread is still doing what it was.
+    pub fn must_read_at_once(&self) -> bool {
+        self.interpreter.as_ref().is_some_and(|interpreter| interpreter.must_read_at_once())
+    }
+
+    /// The native frames of a capture that had to be read at once, and was not.
+    pub fn read_late(&mut self, modules: &Modules, capture: &Capture) -> Stack {
+        let interpreter = self.interpreter.take();
+        let stack = self.read(modules, capture, capture);
+        self.interpreter = interpreter;
+        Stack { is_partial: true, ..stack }
     }
 
     pub fn read(&mut self, modules: &Modules, capture: &Capture, memory: &dyn Memory) -> Stack {

@@ -11,6 +11,7 @@ use loopscope_common::own_wait::{Standing, Verdict};
 use loopscope_common::thread::{Life, Rules, Thread};
 use loopscope_common::x86_64::{POLL, family};
 
+use super::python;
 use super::target::Target;
 use super::tracer::Tracer;
 use crate::failure::Failure;
@@ -182,6 +183,7 @@ fn first_state(target: &Target, thread: &mut Thread, task: &Task, now: u64) -> O
     if is_main {
         thread.rules.floor = floor(target, registers.sp).unwrap_or(0);
     }
+    let in_python_loop = python::adopt(target, thread, registers.sp, wait.is_some());
     // Where the loop is known to be epoll, any other wait is inside a callback.
     let may_be_own = |wait: &Wait| {
         main_loop != MainLoop::Yes
@@ -207,7 +209,7 @@ fn first_state(target: &Target, thread: &mut Thread, task: &Task, now: u64) -> O
     // A child that Redis forks to save its data runs the same program, and has no loop.
     let is_expected =
         is_main && main_loop != MainLoop::Yes && thread.rules.has(Rules::EXPECTS_LOOP);
-    if !is_waiting && node_loop.is_none() && unserved.is_none() && !is_expected {
+    if !is_waiting && node_loop.is_none() && unserved.is_none() && !is_expected && !in_python_loop {
         return None;
     }
 
@@ -231,7 +233,10 @@ fn first_state(target: &Target, thread: &mut Thread, task: &Task, now: u64) -> O
     head.state = if is_waiting { State::Held } else { State::Busy };
     if is_waiting {
         head.stretch.result = -EINTR as i32;
-    } else if node_loop.map_or(target.has_phases() && unserved.is_none(), |found| !found.has_polled)
+    } else if node_loop
+        .map_or(target.has_phases() && unserved.is_none() && !in_python_loop, |found| {
+            !found.has_polled
+        })
     {
         head.stretch.flags |= Stretch::STARTUP;
     }

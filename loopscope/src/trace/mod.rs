@@ -9,6 +9,7 @@ mod journal;
 mod levels;
 mod members;
 mod pool;
+mod python;
 mod row;
 mod sampling;
 mod stalls;

@@ -8,24 +8,30 @@ use loopscope_common::thread::Thread;
 use loopscope_common::wire::{Sample, sample_gap};
 
 use super::detail;
-use super::target::Target;
+use super::target::{Image, Target};
 use crate::analysis::evidence::{Evidence, Observation};
 use crate::probe::slots::field;
-use crate::probe::{CLOCK_PERIOD, Probes};
+use crate::probe::{CLOCK_PERIOD, Probes, Task};
 use crate::process::Tid;
 use crate::process::offspring::newest_child;
 use crate::record::Detail;
 use crate::stack::NativeFrame;
 use crate::stack::capture::Capture;
+use crate::stack::reader::Stack;
 
 /// A child's start is known only to the clock tick.
 const CHILD_AGE_SLACK: Duration = Duration::from_millis(20);
+/// How often samples are fetched while a stretch is open whose stacks must be read at once.
+pub const AT_ONCE: Duration = Duration::from_millis(3);
 
 /// A sample whose frames have no names yet. Most long stretches end short of the threshold, and
 /// theirs never get any.
 pub struct Unread {
     capture: Capture,
     observation: Observation,
+    /// The sleeping thread, as it was when it was captured.
+    sleeper: Option<Task>,
+    has_stack: bool,
 }
 
 impl Unread {
@@ -38,7 +44,7 @@ impl Unread {
             detail: detail::name_of_call(&sample.head.registers),
             ..Observation::of(Off::No)
         };
-        Self { capture: Capture::from_sample(sample), observation }
+        Self { capture: Capture::from_sample(sample), observation, sleeper: None, has_stack: false }
     }
 
     /// Of a thread that is asleep in a stretch, if it stays asleep while its stack is copied.
@@ -75,12 +81,39 @@ impl Unread {
             about.child = child.map(|child| child.name);
         }
         observation.detail = Some(about).filter(|about| *about != Detail::default());
-        Some(Self { capture, observation })
+        Some(Self { capture, observation, sleeper: Some(task), has_stack: false })
+    }
+
+    /// Reads frames that are not in the capture. They count only if, before and after the read, the
+    /// stretch that began at `began` is open, and the thread still runs or has not run at all.
+    pub fn read_at_once(
+        &mut self,
+        probes: &Probes,
+        image: &mut Image,
+        slot: u32,
+        began: u64,
+    ) -> &mut Stack {
+        let is_current = || {
+            let head = probes.consistent(slot, || field!(Account, head));
+            head.stretch.began == began
+                && self.sleeper.as_ref().map_or(!head.stretch.off.is_voluntary(), |sleeper| {
+                    probes.task(holder(probes, &head)).is_some_and(|now| sleeper.slept_until(&now))
+                })
+        };
+        let Image { reader, modules, memory, .. } = image;
+        let stack = is_current().then(|| reader.read(modules, &self.capture, memory));
+        let stack = stack.filter(|_| is_current());
+        self.observation.stack = stack.unwrap_or_else(|| reader.read_late(modules, &self.capture));
+        self.has_stack = true;
+        &mut self.observation.stack
     }
 
     pub fn read(mut self, target: &mut Target, is_startup: bool, evidence: &mut Evidence) {
         let Some(image) = &mut target.image else { return };
-        self.observation.stack = image.reader.read(&image.modules, &self.capture, &image.memory);
+        if !self.has_stack {
+            self.observation.stack =
+                image.reader.read(&image.modules, &self.capture, &image.memory);
+        }
         self.observation.phase = phase_of(target, &self.observation.stack.native, is_startup);
         evidence.add(self.observation);
     }

@@ -1,12 +1,14 @@
 //! Follows stretches that are getting long, and reports them as stalls while they last and when
 //! they end.
 
-use loopscope_common::account::{Head, Stretch};
+use loopscope_common::account::{Account, Head, Stretch};
 use loopscope_common::thread::Thread;
 use loopscope_common::wire::{Sample, StallEnded, sample_gap};
 
 use super::detail;
+use super::python::Stay;
 use super::sampling::{Unread, holder};
+use super::target::Target;
 use super::tracer::Tracer;
 use super::watch::{Watch, rules_of};
 use crate::analysis::evidence::Evidence;
@@ -20,6 +22,8 @@ use crate::runtime::libuv::next_timer_ns;
 const REPORT_GAP_NS: std::ops::Range<u64> = 250_000_000..1_000_000_000;
 /// How long to wait for the message that ends a stretch before taking it as lost.
 const GRACE_NS: u64 = 100_000_000;
+/// Samples that are read at once, this close together, may show one instant of a thread.
+const SAME_INSTANT_NS: u64 = 1_000_000;
 /// The heap moves on, so samples are not left unread for long, whatever the threshold.
 const MOST_UNREAD: usize = 12;
 
@@ -33,6 +37,11 @@ pub struct OpenStretch {
     seen: Option<(Stretch, u64)>,
     report_due: u64,
     sampled_at: u64,
+    stay: Stay,
+    /// When a sample was last read at once, and the callback that it showed.
+    last_read: (u64, Option<u64>),
+    /// It was reported as ended when the thread left its loop.
+    is_closed: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,11 +60,46 @@ impl Watch {
 
 impl Tracer {
     pub fn take_sample(&mut self, sample: &Sample) {
-        if let Some(watch) =
-            self.watches.get_mut(&sample.head.account).filter(|watch| watch.row.shown.is_some())
-        {
-            watch.stretch(sample.head.stretch).unread.push(Unread::running(sample));
+        self.keep(sample.head.account, sample.head.stretch, Unread::running(sample));
+    }
+
+    /// Adds a sample to the stretch that began at `began`.
+    fn keep(&mut self, slot: u32, began: u64, mut sample: Unread) -> Option<()> {
+        let watch = self.watches.get_mut(&slot).filter(|watch| watch.row.shown.is_some())?;
+        let open = watch.open.entry(began).or_default();
+        let image = self.targets.get_mut(&watch.pid).and_then(|target| target.image.as_mut());
+        if let Some(image) = image.filter(|image| image.reader.must_read_at_once()) {
+            let now = self.probes.now();
+            let mut head = self.probes.consistent(slot, || field!(Account, head));
+            head.settle(now, &rules_of(&self.probes, &head));
+            let stack = sample.read_at_once(&self.probes, image, slot, began);
+            let (at, callback) =
+                std::mem::replace(&mut open.last_read, (self.probes.now(), stack.callback));
+            if now < at + SAME_INSTANT_NS && callback == stack.callback {
+                stack.callback = None;
+            }
+            // It may have imported an extension, or started this thread, since the map was read.
+            let outermost = stack.native.last().filter(|_| open.unread.len() < 2);
+            if outermost.is_some_and(|frame| image.modules.at(frame.pc).is_none()) {
+                image.modules.refresh(&mut self.binaries);
+            }
+            watch.driver.library = stack.library.or(watch.driver.library);
+            if !watch.driver.is_programs() && !open.stay.note(stack, &head.stretch, now) {
+                return None;
+            }
         }
+        open.unread.push(sample);
+        Some(())
+    }
+
+    /// Whether a stretch or a spin is being sampled whose stacks cannot wait.
+    pub fn is_reading_at_once(&self) -> bool {
+        let stretching = self.watches.values().filter(|watch| {
+            watch.open.values().any(|open| open.stay.is_on() || watch.driver.is_programs())
+        });
+        let spinning = self.hunts.keys().filter_map(|slot| Some(self.members.get(slot)?.pid));
+        let mut pids = stretching.map(|watch| watch.pid).chain(spinning);
+        pids.any(|pid| self.targets.get(&pid).is_some_and(Target::must_read_at_once))
     }
 
     pub fn stall_ended(&mut self, event: &StallEnded) {
@@ -82,10 +126,11 @@ impl Tracer {
         let target = self.targets.get(&watch.pid)?;
         let open = watch.stretch(head.stretch.began);
         let since_sample = now.saturating_sub(open.sampled_at.max(head.stretch.began));
+        let mut asleep = None;
         if since_sample >= sample_gap(age) {
             open.sampled_at = now;
             if head.stretch.off.is_voluntary() {
-                open.unread.extend(Unread::asleep(&self.probes, target, &head, age, since_sample));
+                asleep = Unread::asleep(&self.probes, target, &head, age, since_sample);
             }
             if let Some(fd) = head.stretch.callbacks.fd.checked_sub(1) {
                 open.evidence
@@ -102,7 +147,11 @@ impl Tracer {
         // Only a stack can tell the phase of a loop that was busy at attach, or has no phase uprobes.
         let needs_phase =
             (is_stall || head.stretch.has(Stretch::BEFORE_TRACE)) && target.has_phases();
-        if is_stall || needs_phase || open.unread.len() >= MOST_UNREAD {
+        let is_full = open.unread.len() >= MOST_UNREAD;
+        if let Some(sample) = asleep {
+            self.keep(head.slot, head.stretch.began, sample);
+        }
+        if is_stall || needs_phase || is_full {
             let phase = self.read_samples(head.slot, &head.stretch)?.evidence.phase();
             if let Some(phase) = phase.filter(|_| needs_phase) {
                 self.probes.threads.slots.set(head.holder, field!(Thread, rules.phase), phase);
@@ -172,8 +221,21 @@ impl Tracer {
         let open = watch.open.get_mut(&stretch.began)?;
         open.evidence.began_unwatched = watch.followed_stretch == stretch.began;
         open.evidence.place_new_frames(|frames| target.place(frames));
+        let (mut stretch, mut until, mut kind) = (*stretch, until, kind);
+        if target.must_read_at_once() && !watch.driver.is_programs() {
+            let stay = open.stay.cut(&watch.driver, &stretch, until).filter(|_| !open.is_closed);
+            (stretch, until) = stay.filter(|(stay, until)| *until >= stay.began + threshold_ns)?;
+            if open.stay.is_over() {
+                (kind, open.is_closed) = (Report::Ended, true);
+            }
+        }
+        let duration_ns = until.saturating_sub(stretch.began);
         let mut stall =
-            describe(stretch, duration_ns, &open.evidence, threshold_ns, kind != Report::SoFar);
+            describe(&stretch, duration_ns, &open.evidence, threshold_ns, kind != Report::SoFar);
+        // Fewer samples are read in time than are taken, which may be too few to show saturation.
+        if target.must_read_at_once() && open.evidence.runs.show_no_slow_callback(threshold_ns) {
+            stall.culprit = None;
+        }
         open.report_due = until + (duration_ns / 4).clamp(REPORT_GAP_NS.start, REPORT_GAP_NS.end);
         // A pool's thread that waits for sockets in one task, and then on a lock for the next task.
         if may_park && open.id.is_none() && stall.cause == Some(Cause::Lock) {

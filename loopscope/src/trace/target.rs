@@ -199,6 +199,10 @@ impl Target {
         image.profile.library_of(&image.modules, &image.memory, thread, sp)
     }
 
+    pub fn must_read_at_once(&self) -> bool {
+        self.image.as_ref().is_some_and(|image| image.reader.must_read_at_once())
+    }
+
     pub fn has_phases(&self) -> bool {
         self.libuv.as_ref().is_some_and(|libuv| libuv.uprobes.is_ok())
     }

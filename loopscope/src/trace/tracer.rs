@@ -11,6 +11,7 @@ use super::group::{Group, GroupKey};
 use super::journal::Journal;
 use super::levels::Levels;
 use super::members::Member;
+use super::sampling::AT_ONCE;
 use super::target::Target;
 use super::waste::Hunt;
 use super::watch::Watch;
@@ -91,6 +92,7 @@ impl Tracer {
         // Often enough to take a few stacks of a thread that sleeps through the shortest stall.
         let scan = (self.settings.threshold / 4)
             .clamp(Duration::from_millis(2), Duration::from_millis(25));
+        let scan = if self.is_reading_at_once() { scan.min(AT_ONCE) } else { scan };
         let looks = self.targets.values().filter_map(Target::next_look);
         let next = looks.chain(self.deadline).fold(due.min(self.levels.window_due()), u64::min);
         Some(scan.min(Duration::from_nanos(next.saturating_sub(self.probes.now()))))
@@ -109,6 +111,7 @@ impl Tracer {
         let mut has_new_loop = false;
         for (watch, head) in self.watches.values_mut().zip(&heads) {
             if let Some(target) = self.targets.get_mut(&watch.pid) {
+                watch.driver.look(&self.probes, target, head, now);
                 let was_shown = watch.row.shown.is_some();
                 watch.update(head, target, &mut self.journal, now);
                 has_new_loop |= watch.row.shown.is_some() != was_shown;
@@ -118,9 +121,9 @@ impl Tracer {
             self.equip();
         }
         for sample in &samples {
-            if sample.head.stretch == 0 {
-                self.take_waste_sample(sample);
-            } else {
+            // A spin may be inside a callback, and so a stall as well.
+            self.take_waste_sample(sample);
+            if sample.head.stretch != 0 {
                 self.take_sample(sample);
             }
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read};
+use std::time::Duration;
 
 use loopscope_common::activity::Clue;
 use loopscope_common::call::WaitKind;
@@ -10,7 +11,7 @@ use loopscope_common::wire::Sample;
 use loopscope_common::x86_64::call_name;
 
 use super::detail;
-use super::sampling::Unread;
+use super::sampling::{AT_ONCE, Unread};
 use super::tracer::Tracer;
 use crate::analysis::blame::users_stacks;
 use crate::analysis::evidence::Evidence;
@@ -116,6 +117,10 @@ impl Tracer {
     pub fn take_waste_sample(&mut self, sample: &Sample) -> Option<()> {
         let slot = sample.head.thread;
         let pid = self.members.get(&slot).filter(|_| self.hunts.contains_key(&slot))?.pid;
+        let age = Duration::from_nanos(self.probes.now().saturating_sub(sample.head.time));
+        if self.targets.get(&pid)?.must_read_at_once() && age > 2 * AT_ONCE {
+            return None;
+        }
         let mut evidence = std::mem::take(&mut self.row_of(slot)?.sources.evidence);
         let target = self.targets.get_mut(&pid)?;
         Unread::running(sample).read(target, false, &mut evidence);

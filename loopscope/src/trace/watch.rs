@@ -9,6 +9,7 @@ use loopscope_common::thread::{Rules, Thread};
 
 use super::journal::Journal;
 use super::levels::Levels;
+use super::python::Driver;
 use super::row::Row;
 use super::stalls::OpenStretch;
 use super::target::Target;
@@ -34,6 +35,7 @@ pub struct Watch {
     /// No thread serves it any more.
     pub is_orphan: bool,
     pub has_waited: bool,
+    pub driver: Driver,
     /// When no probe marked its passes; and when libuv's count did not stand in either.
     pub unmarked: Gaps,
     pub unseen: Gaps,
@@ -43,7 +45,7 @@ pub struct Watch {
     pub followed_stretch: u64,
     /// Whether it is one of Node's own loops, once that has been looked into.
     is_nodes: Option<bool>,
-    seen: Option<(LoopState, WaitKind, Standing, u64)>,
+    seen: Option<(LoopState, WaitKind, Standing, u64, bool)>,
 }
 
 impl Watch {
@@ -61,6 +63,7 @@ impl Watch {
             governed_iterations: 0,
             checked_stretch: 0,
             followed_stretch: 0,
+            driver: Driver::default(),
             is_nodes: None,
             seen: None,
         }
@@ -81,6 +84,7 @@ impl Watch {
                     .get_or_insert_with(|| target.node_loop(self.tid, head.site.sp).is_some());
         }
         match head.standing {
+            _ if self.driver.library.is_some() => true,
             Standing::None => {
                 head.state == State::Busy
                     && target.is_settled()
@@ -107,7 +111,13 @@ impl Watch {
             _ if head.stretch.has(Stretch::STARTUP) => LoopState::Starting,
             _ => LoopState::Running,
         };
-        let seen = Some((state, head.site.kind, head.standing, head.uv_loop));
+        let seen = Some((
+            state,
+            head.site.kind,
+            head.standing,
+            head.uv_loop,
+            self.driver.library.is_some(),
+        ));
         if seen == self.seen || (self.row.shown.is_none() && !self.is_a_loop(head, target, now)) {
             return;
         }
@@ -144,6 +154,9 @@ impl Watch {
             && let Some(library) = target.library(&next.name, head.site.sp)
         {
             (next.library, next.library_version) = (Some(library.name.into()), library.version);
+        }
+        if let Some(library) = self.driver.library {
+            (next.library, next.library_version) = (Some(library.into()), None);
         }
         if let Some(earlier) = earlier.filter(|_| state == LoopState::Ended) {
             next = record::Loop { state, ..earlier.clone() };

@@ -12,6 +12,7 @@ mod list;
 mod loops;
 mod outputs;
 mod pool;
+mod python;
 mod run;
 mod runtimes;
 mod source_maps;

@@ -4,6 +4,7 @@ pub mod apt;
 pub mod conda;
 pub mod node;
 pub mod npm;
+pub mod python;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -22,6 +23,7 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("gcc", &["gcc"]),
     ("gcc-multilib", &[]),
     ("libnetty-java", &[]),
+    ("libpython3-dev", &[]),
     ("libuv1-dev", &[]),
     ("memcached", &["memcached"]),
     ("mount", &["mount"]),
@@ -42,7 +44,8 @@ const NPM_PACKAGES: &[&str] =
 #[derive(Default, Serialize)]
 pub struct TestPrograms {
     node: BTreeMap<String, PathBuf>,
-    /// The Node builds that could not be had, and why.
+    python: BTreeMap<String, PathBuf>,
+    /// The builds that could not be had, and why.
     left_out: BTreeMap<String, String>,
     programs: BTreeMap<&'static str, PathBuf>,
 }
@@ -62,6 +65,14 @@ pub fn test_programs() -> Result<TestPrograms> {
             }
         }
     }
+    let builds = python::SERIES.map(|series| (series, python::build(series)));
+    for (name, build) in builds.into_iter().chain([("web", python::with_packages())]) {
+        let name = format!("python-{name}");
+        match build {
+            Ok(program) => _ = found.python.insert(name, program),
+            Err(error) => _ = found.left_out.insert(name, error.root_cause().to_string()),
+        }
+    }
     found.programs.insert("npm_modules", npm::install(&node::at_least(18)?, NPM_PACKAGES)?);
 
     fs::create_dir_all(workspace::target())?;
@@ -71,7 +82,7 @@ pub fn test_programs() -> Result<TestPrograms> {
     if in_ci {
         found.report_left_out();
     }
-    ensure!(!in_ci || found.left_out.is_empty(), "CI=true requires every Node build");
+    ensure!(!in_ci || found.left_out.is_empty(), "CI=true requires every build");
     Ok(found)
 }
 
@@ -85,10 +96,10 @@ fn locate(program: &str) -> Option<PathBuf> {
 }
 
 impl TestPrograms {
-    /// Lists the Node builds that the tests go without.
+    /// Lists the builds that the tests go without.
     pub fn report_left_out(&self) {
         for (build, reason) in &self.left_out {
-            eprintln!("xtask: left out Node build {build}: {reason}");
+            eprintln!("xtask: left out build {build}: {reason}");
         }
     }
 }

@@ -39,6 +39,15 @@ pub fn find_loop(memory: &dyn Memory, range: Range<u64>) -> Option<UvLoop> {
     })
 }
 
+/// The loop at this address, if there is one.
+pub fn loop_at(memory: &dyn Memory, address: u64) -> Option<UvLoop> {
+    memory.word(address.checked_add(fields::WQ_ASYNC_LOOP)?).filter(|&owner| owner == address)?;
+    let number = |offset| memory.u32(address.checked_add(offset)?);
+    number(fields::WQ_ASYNC_TYPE).filter(|&kind| kind == UV_ASYNC)?;
+    let backend_fd = number(fields::BACKEND_FD)? as i32;
+    Some(UvLoop { address, backend_fd, has_polled: number(fields::ASYNC_EVENTS)? != 0 })
+}
+
 /// When the loop's next timer is due, on the monotonic clock.
 pub fn next_timer_ns(memory: &dyn Memory, uv_loop: u64) -> Option<u64> {
     let earliest = memory.word(uv_loop.checked_add(fields::TIMER_HEAP)?)?;

@@ -8,5 +8,5 @@ mod pool;
 mod x86_64;
 
 pub use layout::{Layout, Point, PointKind};
-pub use loops::{UvLoop, find_loop, next_timer_ns};
+pub use loops::{UvLoop, find_loop, loop_at, next_timer_ns};
 pub use pool::{PoolLayout, is_size};

@@ -1,0 +1,94 @@
+//! Which CPython a binary is.
+
+use std::fmt;
+
+use iced_x86::{Decoder, DecoderOptions};
+
+use crate::process::Elf;
+
+/// `Py_GetVersion` hands its version string to `snprintf` within this many bytes.
+const MAX_CODE: u64 = 256;
+const MAX_TEXT: usize = 16;
+
+/// In the form of `sys.hexversion`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Version(pub u32);
+
+impl Version {
+    pub fn of(elf: &Elf) -> Option<Self> {
+        match elf.symbol("Py_Version") {
+            Some(symbol) => {
+                Some(Self(u32::from_le_bytes(elf.read(symbol.address, 4)?.try_into().ok()?)))
+            }
+            None => Self::from_code(elf),
+        }
+    }
+
+    /// Before 3.11 the version is only a string, which has no symbol.
+    fn from_code(elf: &Elf) -> Option<Self> {
+        let function = elf.symbol("Py_GetVersion")?;
+        let code = elf.read(function.address, function.size.min(MAX_CODE) as usize)?;
+        let decoder = Decoder::with_ip(64, &code, function.address, DecoderOptions::NONE);
+        decoder.into_iter().find_map(|instruction| {
+            let address = if instruction.is_ip_rel_memory_operand() {
+                instruction.ip_rel_memory_address()
+            } else {
+                instruction.try_immediate(1).ok()?
+            };
+            let text = elf.read(address, MAX_TEXT)?;
+            Self::parse(str::from_utf8(text.split(|&byte| byte == 0).next()?).ok()?)
+        })
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let mut parts = text.trim_end_matches('+').splitn(3, '.');
+        let (major, minor, rest) = (parts.next()?, parts.next()?, parts.next()?);
+        let (patch, release) = LEVELS
+            .iter()
+            .find_map(|&(level, mark)| {
+                let (patch, serial) = rest.split_once(mark)?;
+                Some((patch, level << 4 | serial.parse::<u8>().ok()? & 0xf))
+            })
+            .unwrap_or((rest, 0xf0));
+        let bytes = [major.parse().ok()?, minor.parse().ok()?, patch.parse().ok()?, release];
+        Some(Self(u32::from_be_bytes(bytes)))
+    }
+
+    /// The major and minor number.
+    pub fn series(self) -> (u8, u8) {
+        let [major, minor, ..] = self.0.to_be_bytes();
+        (major, minor)
+    }
+
+    /// Layouts still change during the alpha and beta releases.
+    pub fn is_frozen(self) -> bool {
+        self.0 & 0xf0 >= 0xc0
+    }
+}
+
+const LEVELS: [(u8, &str); 3] = [(0xa, "a"), (0xb, "b"), (0xc, "rc")];
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let [major, minor, patch, release] = self.0.to_be_bytes();
+        write!(f, "{major}.{minor}.{patch}")?;
+        match LEVELS.iter().find(|(level, _)| *level == release >> 4) {
+            Some((_, mark)) => write!(f, "{mark}{}", release & 0xf),
+            None => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_reads_and_prints_as_python_writes_it() {
+        for (text, hex) in [("3.10.22", 0x030a_16f0), ("3.10.0rc2", 0x030a_00c2)] {
+            assert_eq!(Version::parse(text), Some(Version(hex)));
+            assert_eq!(Version(hex).to_string(), text);
+        }
+        assert_eq!(Version::parse("%.80s (%.80s)"), None);
+    }
+}

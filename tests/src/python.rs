@@ -1,0 +1,32 @@
+//! The CPython builds, and running a scenario against each of them.
+
+use std::process::Command;
+
+use crate::programs::fetched;
+use crate::{compile, despite_hiccups, program, run};
+
+const WEB: &str = "python-web";
+
+/// Runs the scenario against the distribution's static build, its shared library, and each build
+/// that was fetched. It is given a way to make the command.
+pub fn for_each_python(mut scenario: impl FnMut(&dyn Fn() -> Command)) {
+    let mut ask = program("python3");
+    ask.args(["-c", "import sysconfig; print(sysconfig.get_config_var('INSTSONAME'))"]);
+    let shared = compile("python_host.c", "gcc", &[&format!("-l:{}", run(ask).stdout.trim())]);
+    let mut paths = vec![program("python3").get_program().to_owned(), shared.get_program().into()];
+    let builds = fetched()["python"].as_object().into_iter().flatten();
+    paths
+        .extend(builds.filter(|(name, _)| *name != WEB).map(|(_, it)| it.as_str().unwrap().into()));
+    for path in paths {
+        eprintln!("=== Python build {}", path.display());
+        despite_hiccups(|| scenario(&|| Command::new(&path)));
+    }
+}
+
+/// The Python that has FastAPI, uvicorn and uvloop.
+pub fn web_python() -> Command {
+    let path = fetched()["python"][WEB].as_str();
+    Command::new(
+        path.expect("no Python has FastAPI; install micromamba, and run `cargo xtask fetch`"),
+    )
+}

@@ -1,0 +1,37 @@
+//! The CPython builds that the tests run, and the PyPI packages for one of them.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::conda;
+use crate::cache::Entry;
+use crate::command::Run;
+
+pub const SERIES: [&str; 6] = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"];
+/// The series that gets [`PACKAGES`].
+const WEB_SERIES: &str = "3.13";
+const PACKAGES: [&str; 3] = ["fastapi==0.168.4", "uvicorn==0.58.0", "uvloop==0.24.0"];
+
+/// conda-forge's build of a series.
+pub fn build(series: &str) -> Result<PathBuf> {
+    let abi = format!("python_abi={series}=*_cp{}", series.replace('.', ""));
+    let prefix = Entry::named(&format!("python-conda-{series}"))?
+        .or_fetch(|prefix| conda::create(prefix, &[&format!("python={series}"), &abi]))?;
+    Ok(prefix.join("bin/python"))
+}
+
+/// A Python that has a web framework, its server and uvloop. Only wheels are installed.
+pub fn with_packages() -> Result<PathBuf> {
+    let python = build(WEB_SERIES)?;
+    let name = format!("python-{WEB_SERIES}_{}", PACKAGES.join("_").replace("==", "-"));
+    let prefix = Entry::named(&name)?.or_fetch(|prefix| {
+        Command::new(python).args(["-m", "venv"]).arg(prefix).run()?;
+        Command::new(prefix.join("bin/python"))
+            .args(["-m", "pip", "install", "--quiet", "--only-binary", ":all:"])
+            .args(PACKAGES)
+            .run()
+    })?;
+    Ok(prefix.join("bin/python"))
+}
