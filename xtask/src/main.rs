@@ -1,5 +1,6 @@
 //! `cargo xtask`: the tasks that build, check and show loopscope.
 
+mod bench;
 mod cache;
 mod command;
 mod demo;
@@ -32,6 +33,8 @@ enum Task {
         #[arg(long = "test", value_name = "NAME")]
         target: Option<String>,
     },
+    /// Measure what loopscope costs, beside the alternatives
+    Bench(bench::Options),
     /// Check the format and the lints of every language
     Lint {
         /// Run only these
@@ -52,6 +55,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo { flags } => demo::run(&flags),
         Task::Test { filter, target } => test::run(filter.as_deref(), target.as_deref()),
+        Task::Bench(options) => bench::run(&options),
         Task::Lint { linters } => lint::run(&linters),
         Task::BuildEbpf { check } => ebpf::build(check),
         Task::Fetch => fetch::test_programs().map(|programs| programs.report_left_out()),

@@ -1,0 +1,32 @@
+//! What a run of the benchmark found. This is also its JSON.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::agent::{Footprint, Overhead};
+use super::stats::Comparison;
+
+#[derive(Default, Serialize)]
+pub struct Results {
+    pub machine: String,
+    pub seconds: u64,
+    pub overhead: Vec<Cell<Overhead>>,
+    pub p99_ms: Vec<Cell<BTreeMap<&'static str, Vec<f64>>>>,
+    pub agent: Vec<Cell<Footprint>>,
+    pub alternatives: Vec<Cell<Comparison>>,
+    /// The cells that could not be measured, with the reason.
+    pub failed: Vec<Cell<String>>,
+}
+
+#[derive(Serialize)]
+pub struct Cell<T> {
+    pub workload: &'static str,
+    pub name: &'static str,
+    pub result: T,
+}
+
+pub fn find<'a, T>(cells: &'a [Cell<T>], workload: &str, name: &str) -> Option<&'a T> {
+    let cell = cells.iter().find(|cell| cell.workload == workload && cell.name == name)?;
+    Some(&cell.result)
+}

@@ -1,0 +1,108 @@
+//! The costs that loopscope aims to stay under at its default level, against those measured.
+
+use serde::Serialize;
+
+use super::results::{Results, find};
+use super::stats::Cost;
+use super::tables::{percent, with_interval};
+
+const DEFAULT_LEVEL: &str = "auto";
+
+#[derive(Serialize)]
+pub struct Target {
+    pub what: String,
+    pub limit: String,
+    /// Absent if its cell did not run.
+    pub outcome: Option<Outcome>,
+}
+
+#[derive(Serialize)]
+pub struct Outcome {
+    pub measured: String,
+    pub met: bool,
+    /// Why the verdict may not hold.
+    pub doubt: Option<&'static str>,
+}
+
+pub fn judge(results: &Results) -> Vec<Target> {
+    let overhead = |workload| find(&results.overhead, workload, DEFAULT_LEVEL);
+    let lost = |workload| overhead(workload).map(|cell| cell.measured.throughput_lost);
+    let mut targets = Vec::new();
+    let mut add = |what: &str, limit: &str, outcome| {
+        targets.push(Target { what: what.to_owned(), limit: limit.to_owned(), outcome });
+    };
+
+    for (workload, limit) in [("node-50", 0.01), ("immediate", 0.1), ("bystander", 0.005)] {
+        let outcome = lost(workload).map(|cost| at_most(cost, limit));
+        let limit = format!("at most {}", percent(limit));
+        add(&format!("`{workload}`, throughput lost"), &limit, outcome);
+    }
+    let fifth = find(&results.alternatives, "node-50", "bpftrace")
+        .map(|bpftrace| bpftrace.throughput_lost.median / 5.0);
+    add(
+        "`node-50`, throughput lost",
+        &format!("a fifth of bpftrace's: {}", fifth.map_or("unknown".to_owned(), percent)),
+        lost("node-50").zip(fifth).map(|(cost, limit)| at_most(cost, limit)),
+    );
+    for workload in ["node-1", "redis", "nginx"] {
+        let outcome = overhead(workload).map(|it| at_most(it.measured.cpu_per_request_added, 0.03));
+        add(&format!("`{workload}`, CPU per request added"), "at most 3%", outcome);
+    }
+    for workload in ["node-50", "node-1", "immediate", "redis", "nginx"] {
+        let outcome = overhead(workload)
+            .and_then(|it| Some(within_twofold(it.estimate?, it.measured.cpu_per_request_added)));
+        add(&format!("`{workload}`, own estimate"), "within a factor of two of CPU added", outcome);
+    }
+
+    let agent = find(&results.agent, "node-50", DEFAULT_LEVEL);
+    let under = |value: f64, limit: f64, unit: &str| Outcome {
+        measured: format!("{value:.2}{unit}"),
+        met: value < limit,
+        doubt: None,
+    };
+    let cpu = agent.map(|it| under(it.share_of_core * 100.0, 0.5, "%"));
+    add("Agent, CPU", "under 0.5% of a core", cpu);
+    add("Agent, memory", "under 40 MB", agent.map(|it| under(it.peak_rss_mb, 40.0, " MB")));
+    let start = agent.map(|it| under(it.first_interval_ms, 300.0, " ms"));
+    add("Attach to first interval", "under 300 ms", start);
+    targets
+}
+
+fn at_most(cost: Cost, limit: f64) -> Outcome {
+    let met = cost.median <= limit;
+    let doubt = match cost.interval {
+        _ if met != (cost.totals <= limit) => Some("the totals disagree"),
+        Some((low, high)) if high <= limit || low > limit => None,
+        _ => Some("within the noise"),
+    };
+    Outcome { measured: with_interval(cost), met, doubt }
+}
+
+fn within_twofold(estimate: f64, cost: Cost) -> Outcome {
+    let agrees = |value| (estimate / 2.0..=estimate * 2.0).contains(&value);
+    let is_clear = cost.interval.is_some_and(|(low, high)| {
+        (agrees(low) && agrees(high)) || high < estimate / 2.0 || low > estimate * 2.0
+    });
+    Outcome {
+        measured: format!("{} against {}", percent(estimate), with_interval(cost)),
+        met: agrees(cost.median),
+        doubt: (!is_clear).then_some("within the noise"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_verdict_says_when_the_interval_or_the_totals_cross_the_limit() {
+        let verdict = |median, low, high, totals| {
+            let outcome = at_most(Cost { median, interval: Some((low, high)), totals }, 1.0);
+            (outcome.met, outcome.doubt)
+        };
+        assert_eq!(verdict(0.5, 0.2, 0.8, 0.6), (true, None));
+        assert_eq!(verdict(2.0, 1.5, 2.5, 2.0), (false, None));
+        assert_eq!(verdict(0.9, 0.5, 1.3, 0.9), (true, Some("within the noise")));
+        assert_eq!(verdict(0.5, 0.2, 0.8, 3.0), (true, Some("the totals disagree")));
+    }
+}
