@@ -6,6 +6,7 @@
 //! another level than `full`. Every instant is in nanoseconds on `CLOCK_MONOTONIC`, which the
 //! tests and the workloads share.
 
+mod chatter;
 mod clock;
 mod contention;
 mod namespace;
@@ -18,6 +19,7 @@ mod terminal;
 mod trace;
 mod workload;
 
+pub use chatter::Chatter;
 pub use clock::{MS, assert_near, despite_hiccups, now, wait_until};
 pub use contention::{Quota, SharedCore};
 pub use namespace::{Namespace, pids_of};

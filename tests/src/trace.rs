@@ -7,7 +7,7 @@ use std::time::Instant;
 use serde_json::Value;
 
 use crate::clock::PATIENCE;
-use crate::{Fields, MS, Records, Running, Signal, Workload, loopscope, now, run, under};
+use crate::{Chatter, Fields, MS, Records, Running, Signal, Workload, loopscope, now, run, under};
 
 /// The `--level` of a trace that chooses none: `LOOPSCOPE_LEVEL`, or else `full`.
 pub fn level() -> String {
@@ -18,6 +18,8 @@ pub struct Trace {
     pub process: Running,
     /// What has been read so far.
     pub records: Records,
+    /// `LOOPSCOPE_LEVEL=auto` stands for auto under load, so that the level changes.
+    _load: Option<Chatter>,
 }
 
 impl Trace {
@@ -50,7 +52,8 @@ impl Trace {
 
     #[track_caller]
     pub fn spawn(command: Command) -> Self {
-        Self { process: Running::spawn(command), records: Records::default() }
+        let _load = (level() == "auto").then(Chatter::start);
+        Self { process: Running::spawn(command), records: Records::default(), _load }
     }
 
     /// Traces a command that succeeds with `loopscope run`. Gives the Records, and the JSON lines

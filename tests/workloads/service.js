@@ -84,6 +84,18 @@ const commands = {
     await sleep(5);
   },
 
+  /** Blocks in the middle of an empty setImmediate chain. */
+  async blockAmidSpin(before, ms) {
+    const spinFor = (time) => {
+      const end = now() + time * 1e6;
+      return chain(setImmediate, () => now() < end);
+    };
+    await spinFor(before);
+    const block = spin(Number(ms));
+    await spinFor(50);
+    return block;
+  },
+
   loopCount: () => ({ count: performance.nodeTiming.uvMetricsInfo?.loopCount }),
 
   async listen() {

@@ -12,6 +12,10 @@ use crate::{fetch, workspace};
 const KEPT_VARIABLES: [&str; 5] =
     ["CI", "LOOPSCOPE_LEVEL", "LOOPSCOPE_NODE", "PATH", "RUST_BACKTRACE"];
 
+/// The stalls, spins and healthy programs, which are run again at each cheaper level.
+const CASES: [&str; 6] =
+    ["already_there::", "stalls::", "culprits::", "waste::", "python::", "runtimes::"];
+
 /// Runs the tests whose names contain `filter`, of the test `target` or of all.
 pub fn run(filter: Option<&str>, target: Option<&str>) -> Result<()> {
     let sudo = command::sudo()?;
@@ -21,26 +25,36 @@ pub fn run(filter: Option<&str>, target: Option<&str>) -> Result<()> {
     let tests = target.map_or(vec!["--tests"], |target| vec!["--test", target]);
     workspace::cargo("build").args(["--bin", "loopscope"]).args(tests).run()?;
 
-    let mut cargo = workspace::cargo("test");
-    if let Some(sudo) = sudo {
-        cargo.arg("--config").arg(runner(&sudo)?);
+    let test = |target: Option<&str>, filters: &[&str], settings: &[(&str, &str)]| {
+        let mut cargo = workspace::cargo("test");
+        if let Some(sudo) = &sudo {
+            cargo.arg("--config").arg(runner(sudo, settings)?);
+        }
+        cargo
+            .envs(settings.iter().copied())
+            .args(target.iter().flat_map(|target| ["--test", target]));
+        // The end-to-end tests measure time, so they must not compete for the CPU.
+        cargo.args(["--no-fail-fast", "--", "--test-threads=1"]).args(filters).run()
+    };
+    let mut outcome = test(target, filter.as_slice(), &[]);
+    if filter.is_none() && target.is_none() && env::var_os("LOOPSCOPE_LEVEL").is_none() {
+        for level in ["light", "auto"] {
+            let settings = [("LOOPSCOPE_LEVEL", level), ("LOOPSCOPE_NODE", "default")];
+            outcome = outcome.and(test(Some("e2e"), &CASES, &settings));
+        }
     }
-    if let Some(target) = target {
-        cargo.args(["--test", target]);
-    }
-    // The end-to-end tests measure time, so they must not compete for the CPU.
-    let outcome = cargo.args(["--no-fail-fast", "--", "--test-threads=1"]).args(filter).run();
     programs.report_left_out();
     outcome
 }
 
 /// The cargo setting that runs each test binary, and nothing else, through sudo.
-fn runner(sudo: &Path) -> Result<String> {
+fn runner(sudo: &Path, settings: &[(&str, &str)]) -> Result<String> {
     let mut words = vec![sudo.display().to_string(), "env".to_owned()];
     // With these, `loopscope run` would start workloads as the user, locked out of the tests' files.
     words.extend(["SUDO_UID", "SUDO_GID", "SUDO_USER"].map(|name| format!("--unset={name}")));
     let setting = |name| Some(format!("{name}={}", env::var(name).ok()?));
     words.extend(KEPT_VARIABLES.into_iter().filter_map(setting));
+    words.extend(settings.iter().map(|(name, value)| format!("{name}={value}")));
     // A JSON array of strings is also a TOML one.
     Ok(format!("target.'cfg(all())'.runner={}", serde_json::to_string(&words)?))
 }

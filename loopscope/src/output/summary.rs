@@ -13,7 +13,7 @@ use super::verdict::Verdict;
 use super::{clean, explain, wording};
 use crate::analysis::culprits::Culprits;
 use crate::process::Pid;
-use crate::record::{Body, Exit, LoopId, LoopRef, Process, Record, Stall, Summary};
+use crate::record::{Body, Exit, Level, LoopId, LoopRef, Process, Record, Stall, Summary};
 
 const LONGEST_STALLS: usize = 5;
 const CULPRITS: usize = 10;
@@ -152,7 +152,25 @@ impl Digest {
         // Each summary counts the losses of the whole trace.
         let lost = self.summaries.values().map(|it| it.figures.lost).max().filter(|&lost| lost > 0);
         let lost = lost.map(|lost| format!("{}: some detail is missing.", wording::lost(lost)));
-        lost.into_iter().chain(limits.into_iter().map(|limit| clean(limit))).collect()
+        let sampled =
+            self.summaries.values().map(|it| &it.figures).find(|it| it.level == Level::Light).map(
+                |it| {
+                    let fields = it.sampled.iter().map(|(field, &share)| {
+                        format!("{} {}", clean(field), wording::percent(share))
+                    });
+                    let fields: Vec<_> = fields.collect();
+                    let coverage = if fields.is_empty() {
+                        "no calls or phases were seen".into()
+                    } else {
+                        format!("sampled, with coverage: {}", fields.join(", "))
+                    };
+                    format!("Traced at {}; {coverage}.", wording::level(it.level, it.overhead))
+                },
+            );
+        lost.into_iter()
+            .chain(sampled)
+            .chain(limits.into_iter().map(|limit| clean(limit)))
+            .collect()
     }
 }
 

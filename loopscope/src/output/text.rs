@@ -99,6 +99,9 @@ fn interval(figures: &Figures) -> String {
     }));
     words.extend(wording::rate(figures).map(|rate| format!("{rate:>4} iter/s")));
     words.extend(wording::phase_shares(figures, 3));
+    words.extend(
+        figures.overhead.map(|_| format!("[{}]", wording::level(figures.level, figures.overhead))),
+    );
     words.extend((figures.lost > 0).then(|| format!("[{}]", wording::lost(figures.lost))));
     words.join("  ")
 }

@@ -72,7 +72,8 @@ pub fn phases_by_time(figures: &Figures) -> Vec<(Phase, u64)> {
 
 /// The largest phases as shares of wall time: `timers 8%, poll 3%`.
 pub fn phase_shares(figures: &Figures, most: usize) -> Option<String> {
-    let word = |(phase, ns)| format!("{phase} {}", percent(share(ns, figures.duration_ns)));
+    let about = if figures.sampled.contains_key("phases_ns") { "~" } else { "" };
+    let word = |(phase, ns)| format!("{phase} {about}{}", percent(share(ns, figures.duration_ns)));
     let words: Vec<_> = phases_by_time(figures).into_iter().take(most).map(word).collect();
     (!words.is_empty()).then(|| words.join(", "))
 }
@@ -120,7 +121,8 @@ pub fn merged_phases(found: &Loop) -> Option<String> {
 /// `200 ms`, or `at least 3.2 s` for one that began before the trace.
 pub fn stall_length(stall: &Stall) -> String {
     let bound = if stall.began_before_trace { "at least " } else { "" };
-    format!("{bound}{}", duration(stall.duration_ns))
+    let margin = stall.uncertain_ns.map(|ns| format!(" ±{}", duration(ns)));
+    format!("{bound}{}{}", duration(stall.duration_ns), margin.unwrap_or_default())
 }
 
 /// Where a stall happened, with a leading space; nothing if that is unknown.

@@ -62,9 +62,13 @@ impl Levels {
     }
 
     pub fn end_interval(&mut self) {
-        if let (window_ns @ 1.., cost_ns) = std::mem::take(&mut self.spent) {
-            self.overhead = Some(cost_ns / window_ns as f64);
-        }
+        (self.overhead, self.spent) = (self.overhead(), (0, 0.0));
+    }
+
+    /// In this interval so far, or else in the last.
+    fn overhead(&self) -> Option<f64> {
+        let (window_ns, cost_ns) = self.spent;
+        (window_ns > 0).then(|| cost_ns / window_ns as f64).or(self.overhead)
     }
 
     pub fn coverage(&self, span: Range<u64>, passes: &Gaps) -> Coverage {
@@ -73,7 +77,7 @@ impl Levels {
             no_calls_ns: self.calls.within(span.clone()),
             no_phases_ns: self.phases.within(span.clone()),
             no_passes_ns: passes.within(span),
-            overhead: self.overhead,
+            overhead: self.overhead(),
         }
     }
 }

@@ -86,6 +86,7 @@ impl Tracer {
         }
         if now >= due {
             self.write_intervals();
+            self.levels.end_interval();
             due += ((now - due) / interval + 1) * interval;
             self.interval_due = Some(due);
         }
@@ -261,7 +262,6 @@ impl Tracer {
     }
 
     fn write_intervals(&mut self) {
-        self.levels.end_interval();
         for target in self.targets.values_mut() {
             target.write_pool(&self.probes, &mut self.journal);
         }

@@ -8,6 +8,7 @@ mod doctor;
 mod endings;
 mod figures;
 mod iterations;
+mod levels;
 mod list;
 mod loops;
 mod outputs;
