@@ -16,8 +16,10 @@ use crate::runtime::markers;
 /// The share of the budget over which the marker goes, where libuv's count can stand in for it and
 /// where nothing can. It comes back at a third of that.
 const MARKER_SHARES: [f64; 2] = [0.2, 0.6];
-/// How long the marker stays as it is: just long enough to be priced, if it was too dear before.
-const HOLD_NS: u64 = 1_000_000_000;
+/// How long it must have been affordable before it comes back, and how long it stays once a stretch
+/// has needed it.
+const CALM_NS: u64 = 1_000_000_000;
+const HOLD_NS: u64 = 250_000_000;
 const POOL_SHARE: f64 = 0.3;
 const POOL_PAUSE_NS: u64 = 10_000_000_000;
 /// A marker that misses this many of the loop's waits is in a function that the loop does not use.
@@ -29,9 +31,9 @@ pub struct Gear {
     pub usage: Counts,
     phases: Option<Links>,
     marker: Option<Marker>,
-    /// When the marker last came or went.
-    changed_at: u64,
-    is_marker_dear: bool,
+    /// When the marker was last found too dear, for as long as it is off for that.
+    dear_at: Option<u64>,
+    demanded_at: u64,
     marker_misses: u64,
     has_marker_hit: bool,
     pool_hits: u64,
@@ -86,8 +88,8 @@ impl Gear {
 
     /// A long stretch needs the marker, whatever it costs. Returns whether it was off.
     pub fn demand_marker(&mut self, now: u64) -> bool {
-        self.changed_at = if self.is_marker_dear { now } else { self.changed_at };
-        std::mem::take(&mut self.is_marker_dear)
+        self.demanded_at = now;
+        self.dear_at.take().is_some()
     }
 }
 
@@ -125,7 +127,7 @@ impl Target {
             });
         }
         let waits = waits
-            .filter(|waits| !self.gear.is_marker_dear && (libuv.is_some() || !waits.is_empty()));
+            .filter(|waits| self.gear.dear_at.is_none() && (libuv.is_some() || !waits.is_empty()));
         let Some(waits) = waits else {
             self.gear.marker = None;
             return self.gear.flags() != before;
@@ -186,11 +188,12 @@ impl Target {
         }
         // Without a marker, sleeps are the passes that are known of.
         let cost = share(passes.max(usage.unseen_waits));
-        let is_dear =
-            limit.is_some_and(|limit| cost > if gear.is_marker_dear { limit / 3.0 } else { limit });
-        if is_dear != gear.is_marker_dear && now >= gear.changed_at + HOLD_NS {
-            (gear.is_marker_dear, gear.changed_at) = (is_dear, now);
+        let is_dear = limit
+            .is_some_and(|limit| cost > if gear.dear_at.is_some() { limit / 3.0 } else { limit });
+        if is_dear && now >= gear.demanded_at + HOLD_NS {
+            gear.dear_at = Some(now);
         }
+        gear.dear_at.take_if(|at| now >= *at + CALM_NS);
 
         let is_pool_dear = budget.is_some_and(|budget| share(pool_hits) > budget * POOL_SHARE);
         if is_pool_dear && self.gear.pool_paused_at.is_none() {

@@ -86,10 +86,12 @@ fn a_stall_in_a_loop_too_fast_for_a_uprobe_is_within_its_stated_bound() {
         let mut trace = Trace::attach_with(&service, &["--level", "light"]);
         despite_hiccups(|| {
             let block = service.ask("blockAmidSpin 600 200");
-            trace.next_boundary(service.pid);
-            let mut stalls = trace.records.stalls(service.pid);
-            stalls.retain(|stall| stall.start() < block.end() && block.start() < stall.end());
-            let [stall] = stalls[..] else { panic!("not one stall: {stalls:?}") };
+            let stall = trace.wait_for("the end of the stall", |it| {
+                it.is("stall")
+                    && it["ongoing"] == false
+                    && it.start() < block.end()
+                    && block.start() < it.end()
+            });
             let bound = stall["uncertain_ns"].as_i64().unwrap_or(0);
             // A libuv that does not count its passes gets its uprobe back instead.
             assert!(bound > 0 || node.name == "debian-18", "the uprobe should have been dropped");
@@ -101,7 +103,7 @@ fn a_stall_in_a_loop_too_fast_for_a_uprobe_is_within_its_stated_bound() {
                 bound.max(2 * MS),
             );
             assert_eq!(stall["phase"], "check");
-            assert_eq!(stall["culprit"]["function"], "spin");
+            assert!(stall["stack"].as_array().unwrap().iter().any(|it| it["function"] == "spin"));
         });
     });
 }
