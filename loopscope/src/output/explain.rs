@@ -96,6 +96,16 @@ fn detail(detail: &Detail) -> Option<String> {
     words.into_iter().flatten().reduce(|all, word| format!("{all} {word}"))
 }
 
+/// `recvfrom on fd 7: tcp 127.0.0.1:80 <-> 127.0.0.1:4711 close_wait`
+pub fn detail_in_full(about: &Detail) -> Option<String> {
+    let Some(fd) = about.fd else { return detail(about) };
+    let call = about.syscall.as_deref().map(|name| format!("{} on ", text(name)));
+    let object = detail(&Detail { syscall: None, fd: None, ..about.clone() });
+    let object = object.map(|it| format!(": {it}")).unwrap_or_default();
+    let state = about.state.as_deref().map(|it| format!(" {}", text(it))).unwrap_or_default();
+    Some(format!("{}fd {fd}{object}{state}", call.unwrap_or_default()))
+}
+
 /// Whether `detail`, which is about the longest sleep, explains the stall's main cause.
 fn slept(stall: &Stall) -> bool {
     matches!(stall.cause, Some(Cause::Io | Cause::ChildProcess | Cause::Lock | Cause::Sleep))
@@ -165,7 +175,7 @@ fn owner(frame: &Frame) -> Owner<'_> {
 }
 
 /// A line for each of the user's frames, and one for each run of a package's or the runtime's.
-fn stack(frames: &[Frame], most: usize) -> Vec<String> {
+pub fn stack(frames: &[Frame], most: usize) -> Vec<String> {
     // Under the outermost line that someone wrote there is only the loop.
     let outermost = frames.iter().rposition(|frame| owner(frame) != Owner::Runtime);
     let shown = &frames[..outermost.map_or(frames.len(), |at| at + 1)];

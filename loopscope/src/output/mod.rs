@@ -14,6 +14,7 @@ mod tests;
 mod text;
 mod tui;
 mod verdict;
+mod waste;
 mod wording;
 
 use std::fs::File;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::verdict::Verdict;
 use super::wording::{count, duration};
 use crate::analysis::pool::merge_timings;
 use crate::record::{Bucket, Percentiles, Threadpool, WorkKind};
@@ -20,6 +21,11 @@ pub fn interval(pool: &Threadpool) -> String {
     words.push(format!("{} done", work.completed));
     words.extend(work.queue_wait_ns.map(|wait| format!("wait p99 {}", duration(wait.p99))));
     format!("thread pool{state}: {}", words.join(", "))
+}
+
+pub fn verdict(pool: &Threadpool) -> Option<Verdict> {
+    let kind = pool.filled_by.unwrap_or_default();
+    pool.full.then(|| Verdict::full_pool(kind, "", pool.work.queue_wait_ns))
 }
 
 /// One pool's intervals, merged.
@@ -43,6 +49,12 @@ impl PoolDigest {
             let full_ns = self.full_ns.entry(kind).or_default();
             *full_ns = full_ns.saturating_add(pool.duration_ns);
         }
+    }
+
+    pub fn verdict(&self) -> Option<Verdict> {
+        let (&kind, _) = self.full_ns.iter().max_by_key(|(_, ns)| **ns)?;
+        let full_ns = self.full_ns.values().copied().fold(0, u64::saturating_add);
+        Some(Verdict::full_pool(kind, &format!(" for {}", duration(full_ns)), self.wait))
     }
 
     pub fn words(&self) -> String {

@@ -3,7 +3,8 @@
 
 use serde_json::{Value, json};
 
-use crate::record::{Body, Record, Stall};
+use crate::process::Pid;
+use crate::record::{Body, Record, Stall, Threadpool, Waste, WorkKind};
 
 fn record(kind: &str, id: u32, mut fields: Value) -> Record {
     fields["type"] = kind.into();
@@ -94,6 +95,43 @@ pub fn explained() -> Stall {
 
 pub fn of_stall(stall: Stall) -> Record {
     Record { body: Body::Stall(Box::new(stall)), ..exit() }
+}
+
+/// A second of waste of which everything is known.
+pub fn unserved() -> Waste {
+    let culprit = json!({"function": "flush", "file": "/app/out.js", "line": 7});
+    let fields = json!({
+        "loop": 1, "pid": 42, "tid": 42, "kind": "ready_unserved", "duration_ns": 1_000_000_000,
+        "calls": 1_200_000, "calls_per_second": 1.2e6, "futile_share": 1.0,
+        "waste_ns": 960_000_000, "fd": 7, "ready": ["out"], "stack": [culprit], "culprit": culprit,
+        "detail": {
+            "syscall": "epoll_wait", "fd": 7, "fd_type": "tcp", "state": "established",
+            "local": "127.0.0.1:80", "peer": "127.0.0.1:4711",
+        },
+        "advice": "Serve it.",
+    });
+    serde_json::from_value(fields).unwrap()
+}
+
+/// An interval that is nearly all waste, and its finding.
+pub fn spin() -> [Record; 2] {
+    let mut interval = interval(1, 1.0, 0);
+    if let Body::Interval(it) = &mut interval.body {
+        it.figures.waste_ns = Some(unserved().waste_ns);
+    }
+    [interval, Record { body: Body::Waste(Box::new(unserved())), ..exit() }]
+}
+
+pub fn full_pool() -> Record {
+    let pool = Threadpool {
+        pid: Pid(42),
+        duration_ns: 1_000_000_000,
+        size: 4,
+        full: true,
+        filled_by: Some(WorkKind::Crypto),
+        ..Threadpool::default()
+    };
+    Record { body: Body::Threadpool(Box::new(pool)), ..exit() }
 }
 
 pub fn exit() -> Record {

@@ -1,4 +1,4 @@
-//! The summary that ends a trace: a verdict, a table of loops, the longest stalls, and limits.
+//! The summary that ends a trace: a verdict, a table of loops, waste, stalls, and limits.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -10,6 +10,7 @@ use unicode_width::UnicodeWidthStr;
 use super::pool::PoolDigest;
 use super::stream::Format;
 use super::verdict::Verdict;
+use super::waste::{self, Findings};
 use super::{clean, explain, wording};
 use crate::analysis::culprits::Culprits;
 use crate::process::Pid;
@@ -17,6 +18,7 @@ use crate::record::{Body, Exit, Level, LoopId, LoopRef, Process, Record, Stall, 
 
 const LONGEST_STALLS: usize = 5;
 const CULPRITS: usize = 10;
+const FINDINGS: usize = 10;
 const STACK_LINES: usize = 8;
 
 /// What the summary needs to remember of a trace. As a `Format` it prints only at the end.
@@ -26,6 +28,9 @@ pub struct Digest {
     exits: HashMap<Pid, Exit>,
     pools: BTreeMap<Pid, PoolDigest>,
     names: HashMap<LoopId, String>,
+    /// The most threads that each folded row has had.
+    threads: HashMap<LoopId, u32>,
+    findings: BTreeMap<LoopId, Findings>,
     summaries: BTreeMap<LoopId, Summary>,
     /// Of each loop, the longest first.
     longest: BTreeMap<LoopId, Vec<(Timestamp, Stall)>>,
@@ -37,7 +42,14 @@ impl Digest {
         match &record.body {
             Body::Process(process) => drop(self.processes.insert(process.pid, process.clone())),
             Body::Exit(exit) => drop(self.exits.insert(exit.pid, exit.clone())),
-            Body::Loop(found) => drop(self.names.insert(found.of.id, found.name.clone())),
+            Body::Loop(found) => {
+                self.names.insert(found.of.id, found.name.clone());
+                if let Some(threads) = found.threads {
+                    let most = self.threads.entry(found.of.id).or_default();
+                    *most = threads.max(*most);
+                }
+            }
+            Body::Waste(it) => self.findings.entry(it.of.id).or_default().note(it),
             Body::Summary(it) => drop(self.summaries.insert(it.of.id, (**it).clone())),
             Body::Threadpool(pool) => self.pools.entry(pool.pid).or_default().note(pool),
             Body::Stall(stall) => {
@@ -64,7 +76,10 @@ impl Digest {
         let of_loop = |summary: &Summary| {
             let longest = self.longest.get(&summary.of.id).and_then(|stalls| stalls.first());
             let longest = longest.map(|(_, stall)| stall);
-            let verdict = Verdict::of_trace(&summary.figures, summary.stalls, longest);
+            let worst = self.findings.get(&summary.of.id).and_then(Findings::worst);
+            let verdict = Verdict::of_trace(&summary.figures, summary.stalls, longest)
+                .with_waste(&summary.figures, worst)
+                .or_worse(self.pools.get(&summary.of.pid).and_then(PoolDigest::verdict));
             (verdict, self.label(summary.of))
         };
         Verdict::worst(self.summaries.values().map(of_loop).collect())
@@ -78,21 +93,36 @@ impl Digest {
     }
 
     fn write_table(&self, out: &mut Vec<u8>) -> io::Result<()> {
-        let head = ["LOOP", "TRACED", "UTIL", "LAG P50", "P99", "MAX", "ITERATIONS", "STALLS"];
+        let head = [
+            "LOOP",
+            "MODEL",
+            "TRACED",
+            "UTIL",
+            "WASTE",
+            "LAG P50",
+            "P99",
+            "MAX",
+            "ITERATIONS",
+            "STALLS",
+        ];
         let mut rows = vec![head.map(String::from)];
-        rows.extend(self.summaries.values().map(|Summary { of, figures, stalls, .. }| {
-            [
-                self.label(*of),
-                wording::duration(figures.duration_ns),
-                wording::percent(figures.utilization),
-                wording::lag(figures, |lag| lag.p50),
-                wording::lag(figures, |lag| lag.p99),
-                wording::lag(figures, |lag| lag.max),
-                figures.iterations.map_or(wording::ABSENT.into(), |count| count.to_string()),
-                stalls.to_string(),
-            ]
-        }));
-        let widths: [usize; 8] =
+        rows.extend(self.summaries.values().map(
+            |Summary { of, figures, stalls, model, .. }| {
+                [
+                    self.label(*of),
+                    wording::model(*model, self.threads.get(&of.id).copied()),
+                    wording::duration(figures.duration_ns),
+                    wording::percent(figures.utilization),
+                    waste::total_cost(figures).map_or(wording::ABSENT.into(), wording::percent),
+                    wording::lag(figures, |lag| lag.p50),
+                    wording::lag(figures, |lag| lag.p99),
+                    wording::lag(figures, |lag| lag.max),
+                    figures.iterations.map_or(wording::ABSENT.into(), |count| count.to_string()),
+                    stalls.to_string(),
+                ]
+            },
+        ));
+        let widths: [usize; 10] =
             std::array::from_fn(|at| rows.iter().map(|row| row[at].width()).max().unwrap_or(0));
         for row in &rows {
             let padding = |at: usize| " ".repeat(widths[at] - row[at].width());
@@ -110,6 +140,26 @@ impl Digest {
             Some(format!("{}  poll wait {wait}, {phases}", self.label(*of)))
         };
         self.summaries.values().filter_map(line).collect()
+    }
+
+    fn efficiency_lines(&self) -> Vec<String> {
+        let line = |Summary { of, figures, model, .. }: &Summary| {
+            Some(format!("{}  {}", self.label(*of), waste::efficiency(figures, *model)?))
+        };
+        self.summaries.values().filter_map(line).collect()
+    }
+
+    fn waste_lines(&self) -> Vec<String> {
+        let mut all: Vec<_> = self.findings.values().flat_map(Findings::sorted).collect();
+        all.sort_by_key(|finding| Reverse(finding.waste_ns));
+        let mut lines = Vec::new();
+        for finding in all.into_iter().take(FINDINGS) {
+            let (label, span) = (self.label(finding.of), wording::duration(finding.duration_ns));
+            lines.push(format!("{label}  for {span}, {}", waste::headline(finding)));
+            let explanation = waste::explanation(finding, STACK_LINES);
+            lines.extend(explanation.iter().map(|line| format!("  {line}")));
+        }
+        lines
     }
 
     fn stall_lines(&self) -> Vec<String> {
@@ -188,6 +238,8 @@ impl Format for Digest {
         }
         for (title, lines) in [
             ("Wall time", self.phase_lines()),
+            ("Poll efficiency", self.efficiency_lines()),
+            ("Waste", self.waste_lines()),
             ("Culprits", self.culprit_lines()),
             ("Longest stalls", self.stall_lines()),
             ("Thread pool", self.pool_lines()),
@@ -228,8 +280,8 @@ mod tests {
         let expected = "\
 loopscope summary: Stalled 2 times in 1.0 s: longest 200 ms in timers
 
-LOOP     TRACED  UTIL  LAG P50     P99     MAX  ITERATIONS  STALLS
-main 42   1.0 s   40%    20 µs  1.3 ms  4.0 ms         840       2
+LOOP     MODEL  TRACED  UTIL  WASTE  LAG P50     P99     MAX  ITERATIONS  STALLS
+main 42  epoll   1.0 s   40%      -    20 µs  1.3 ms  4.0 ms         840       2
 
 Wall time
   main 42  poll wait 60%, timers 30%, poll 10%
@@ -256,6 +308,13 @@ Limits
                      2 stalls, total 4.0 s, worst 3.2 s\n    A large JSON value";
         assert!(summary.contains(group), "{summary}");
         assert_eq!(summary.matches("at <anonymous> (/app/server.js:9:3)").count(), 1, "{summary}");
+    }
+
+    #[test]
+    fn a_full_thread_pool_is_not_healthy() {
+        let summary = summarise(&[full_pool(), full_pool(), summary(0)]);
+        let verdict = "loopscope summary: Thread pool full of crypto work for 2.0 s\n";
+        assert!(summary.starts_with(verdict), "{summary}");
     }
 
     #[test]

@@ -5,8 +5,9 @@ use std::io::{self, Write};
 
 use super::stream::Format;
 use super::summary::Digest;
+use super::waste::{self, Told};
 use super::{clean, explain, pool, wording};
-use crate::record::{Body, Figures, Iteration, LoopId, Process, Record, Stall};
+use crate::record::{Body, Figures, Iteration, LoopId, Process, Record, Stall, Waste};
 
 /// An ongoing stall is printed when first seen, and again each time its length has doubled, but
 /// not sooner or later than this.
@@ -18,11 +19,12 @@ pub struct Text {
     digest: Digest,
     /// For each loop in a stall: the stall's id, and the length at which to print it again.
     reminders: HashMap<LoopId, (u64, u64)>,
+    told: Told,
 }
 
 impl Format for Text {
     fn record(&mut self, record: &Record, lines: &mut Vec<u8>) -> io::Result<()> {
-        let said = self.lines_for(&record.body);
+        let said = self.lines_for(record);
         self.digest.note(record);
         said.iter().try_for_each(|it| writeln!(lines, "{}  {it}", wording::clock(record.time)))
     }
@@ -34,8 +36,8 @@ impl Format for Text {
 }
 
 impl Text {
-    fn lines_for(&mut self, body: &Body) -> Vec<String> {
-        let (of, words) = match body {
+    fn lines_for(&mut self, record: &Record) -> Vec<String> {
+        let (of, words) = match &record.body {
             Body::Process(process) => return self.news_of(process),
             Body::Exit(exit) => {
                 return vec![format!("process {} {}", exit.pid, wording::exit(exit))];
@@ -52,6 +54,7 @@ impl Text {
             Body::Interval(it) => (it.of, interval(&it.figures)),
             Body::Iteration(it) => (it.of, iteration(it)),
             Body::Stall(it) if self.is_due(it) => (it.of, stall_lines(it)),
+            Body::Waste(it) if self.told.is_news(it, record.offset_ns) => (it.of, waste_lines(it)),
             _ => return Vec::new(),
         };
         vec![format!("{}  {words}", self.digest.label(of))]
@@ -88,7 +91,15 @@ impl Text {
 
 fn stall_lines(stall: &Stall) -> String {
     let first = format!("STALL {}", wording::stall(stall));
-    let explanation = explain::explanation(stall, STACK_LINES);
+    indented(first, &explain::explanation(stall, STACK_LINES))
+}
+
+fn waste_lines(finding: &Waste) -> String {
+    let first = format!("WASTE {}", waste::headline(finding));
+    indented(first, &waste::explanation(finding, STACK_LINES))
+}
+
+fn indented(first: String, explanation: &[String]) -> String {
     explanation.iter().fold(first, |all, line| format!("{all}\n    {line}"))
 }
 
@@ -98,6 +109,8 @@ fn interval(figures: &Figures) -> String {
         format!("lag p99 {:>6} max {:>6}", wording::duration(lag.p99), wording::duration(lag.max))
     }));
     words.extend(wording::rate(figures).map(|rate| format!("{rate:>4} iter/s")));
+    let cost = waste::total_cost(figures).filter(|&cost| cost > 0.0);
+    words.extend(cost.map(|cost| format!("waste {}", wording::percent(cost))));
     words.extend(wording::phase_shares(figures, 3));
     words.extend(
         figures.overhead.map(|_| format!("[{}]", wording::level(figures.level, figures.overhead))),
@@ -149,6 +162,17 @@ mod tests {
              main 42  STALL 200 ms in timers\n\
              process 42 was killed by SIGKILL\n"
         );
+    }
+
+    #[test]
+    fn a_finding_is_printed_once_and_its_cost_in_each_interval() {
+        let printed = print(&[spin(), spin()].concat());
+        let finding = "loop#1 42  WASTE 96% of a core: leaving a ready fd unserved (ready_unserved) \
+             in flush (out.js:7)\n    1.2M calls/s, 100% futile; epoll_wait on fd 7: \
+             tcp 127.0.0.1:80 <-> 127.0.0.1:4711 established, ready for out\n    \
+             at flush (/app/out.js:7)\n    Serve it.\n";
+        let counts = [finding, "waste 96%"].map(|words| printed.matches(words).count());
+        assert_eq!(counts, [1, 2], "{printed}");
     }
 
     #[test]

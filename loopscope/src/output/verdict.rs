@@ -1,7 +1,7 @@
-//! The answer in one line: is this loop blocked, overloaded or healthy?
+//! The answer in one line: is this loop blocked, overloaded, wasting CPU or healthy?
 
-use super::wording;
-use crate::record::{Figures, Stall};
+use super::{waste, wording};
+use crate::record::{Figures, Percentiles, Stall, Waste, WorkKind};
 
 /// From this utilization on, a loop has next to no room for more work.
 const OVERLOADED: f64 = 0.9;
@@ -13,6 +13,7 @@ const LAGGING_NS: u64 = 50_000_000;
 pub enum Severity {
     Unknown,
     Healthy,
+    Wasting,
     Strained,
     Stalled,
     Blocked,
@@ -64,6 +65,31 @@ impl Verdict {
         Self { severity, weight: (figures.utilization * 1e6) as u64, words }
     }
 
+    /// Waste speaks for a loop that is otherwise healthy, or strained mostly by that waste.
+    pub fn with_waste(self, figures: &Figures, worst: Option<&Waste>) -> Self {
+        let Some(cost) = waste::total_cost(figures).filter(|&cost| cost > 0.0) else { return self };
+        let explains = self.severity == Severity::Strained
+            && figures.waste_ns >= Some(figures.cpu_ns.unwrap_or(figures.busy_ns) / 2);
+        if self.severity > Severity::Healthy && !explains {
+            return self;
+        }
+        let what = worst.map(|it| format!(": {}", waste::what(it))).unwrap_or_default();
+        let words = format!("Wasting {} of a core{what}", wording::percent(cost));
+        Self { severity: Severity::Wasting, weight: (cost * 1e6) as u64, words }
+    }
+
+    /// A process whose thread pool was full `when`.
+    pub fn full_pool(kind: WorkKind, when: &str, wait: Option<Percentiles>) -> Self {
+        let wait = wait.map(|it| format!(": queue wait p99 {}", wording::duration(it.p99)));
+        let words = format!("Thread pool full of {kind} work{when}{}", wait.unwrap_or_default());
+        Self { severity: Severity::Strained, weight: 0, words }
+    }
+
+    /// The more severe of the two; this one if they are alike.
+    pub fn or_worse(self, other: Option<Self>) -> Self {
+        other.filter(|other| other.severity > self.severity).unwrap_or(self)
+    }
+
     /// A loop over the whole trace.
     pub fn of_trace(figures: &Figures, stalls: u64, longest: Option<&Stall>) -> Self {
         let when = format!(" in {}", wording::duration(figures.duration_ns));
@@ -98,6 +124,24 @@ mod tests {
             let lag_ns = p99.map(|p99| Percentiles { p50: 0, p99, max: p99 });
             let figures = Figures { utilization, lag_ns, ..Figures::default() };
             assert_eq!(Verdict::of_figures(&figures).words, words);
+        }
+    }
+
+    #[test]
+    fn waste_is_the_verdict_unless_real_work_or_a_stall_says_more() {
+        for (utilization, waste_ns, stalls, words) in [
+            (0.1, 0, 0, "Healthy: 10% busy"),
+            (0.1, 30, 0, "Wasting 3% of a core"),
+            (1.0, 960, 0, "Wasting 96% of a core"),
+            (1.0, 30, 0, "Overloaded: 100% busy"),
+            (1.0, 960, 1, "Stalled once in 1.0 µs"),
+        ] {
+            let span = Figures { duration_ns: 1000, busy_ns: 1000, ..Figures::default() };
+            let figures = Figures { utilization, waste_ns: Some(waste_ns), ..span };
+            assert_eq!(
+                Verdict::of_trace(&figures, stalls, None).with_waste(&figures, None).words,
+                words
+            );
         }
     }
 

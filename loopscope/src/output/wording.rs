@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 
 use super::{clean, explain};
-use crate::record::{Exit, Figures, Loop, LoopRef, Percentiles, Phase, Process, Stall};
+use crate::record::{Exit, Figures, Loop, LoopRef, Model, Percentiles, Phase, Process, Stall};
 
 /// Stands for what was not measured.
 pub const ABSENT: &str = "-";
@@ -49,13 +49,19 @@ pub fn count(number: u64, noun: &str) -> String {
 /// Iterations a second.
 pub fn rate(figures: &Figures) -> Option<String> {
     let iterations = figures.iterations.filter(|_| figures.duration_ns > 0)?;
-    Some(match iterations as f64 * 1e9 / figures.duration_ns as f64 {
-        _ if iterations == 0 => "0".into(),
+    Some(number(iterations as f64 * 1e9 / figures.duration_ns as f64))
+}
+
+/// A rate or a ratio: `3.2`, `840`, `12k`, `1.2M`.
+pub fn number(value: f64) -> String {
+    match value {
+        ..=0.0 => "0".into(),
         ..0.05 => "<0.1".into(),
-        rate @ ..9.95 => format!("{rate:.1}"),
-        rate @ ..9_999.5 => format!("{rate:.0}"),
-        rate => format!("{:.0}k", rate / 1e3),
-    })
+        ..9.95 => format!("{value:.1}"),
+        ..9_999.5 => format!("{value:.0}"),
+        ..999_500.0 => format!("{:.0}k", value / 1e3),
+        _ => format!("{:.1}M", value / 1e6),
+    }
 }
 
 pub fn lag(figures: &Figures, pick: fn(Percentiles) -> u64) -> String {
@@ -100,9 +106,18 @@ pub fn process(process: &Process) -> String {
     format!("{} ({runtime})", clean(&process.name))
 }
 
+/// `epoll`, or `blocking x200` for many threads.
+pub fn model(model: Model, threads: Option<u32>) -> String {
+    match threads {
+        Some(threads @ 2..) => format!("{model} x{threads}"),
+        _ => model.to_string(),
+    }
+}
+
 /// `running, epoll, libuv 1.46.0`
 pub fn loop_kind(found: &Loop) -> String {
     let mut words = vec![found.state.to_string(), found.model.to_string()];
+    words.extend(found.threads.map(|threads| count(threads.into(), "thread")));
     words.extend(found.library.iter().map(|it| versioned(it, found.library_version.as_deref())));
     words.extend(found.provisional.then(|| "provisional".into()));
     words.join(", ")

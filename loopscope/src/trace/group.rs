@@ -33,6 +33,8 @@ pub fn folded(name: &str) -> String {
 
 pub struct Group {
     pub row: Row,
+    /// Its first `loop` Record, until that is written.
+    first: Option<record::Loop>,
     pub threads: u32,
     /// The most threads that it has had in this interval.
     peak: u32,
@@ -48,18 +50,30 @@ impl Group {
         target: &mut Target,
         journal: &mut Journal,
     ) -> Self {
-        let shown = record::Loop {
+        let first = record::Loop {
             of: LoopRef { id: journal.next_loop(), pid: key.pid, tid },
             name: key.name.clone(),
-            threads: Some(1),
             state: LoopState::Running,
             model: key.model,
             ..record::Loop::default()
         };
-        let mut row = Row::default();
         target.announce(journal, began);
-        row.show(shown, began, began, journal);
-        Self { row, threads: 0, peak: 0, reading: Reading::zeroed(), read_at: began }
+        Self {
+            row: Row::default(),
+            first: Some(first),
+            threads: 0,
+            peak: 0,
+            reading: Reading::zeroed(),
+            read_at: began,
+        }
+    }
+
+    /// Writes the first `loop` Record, once a survey has counted the threads.
+    pub fn introduce(&mut self, journal: &mut Journal) {
+        if let Some(first) = self.first.take() {
+            let first = record::Loop { threads: Some(self.peak), ..first };
+            self.row.show(first, self.read_at, self.read_at, journal);
+        }
     }
 
     pub fn join(&mut self) {

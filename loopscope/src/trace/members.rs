@@ -62,6 +62,9 @@ impl Tracer {
         for slot in slots {
             self.survey_one(slot);
         }
+        for group in self.groups.values_mut() {
+            group.introduce(&mut self.journal);
+        }
     }
 
     fn survey_one(&mut self, slot: u32) -> Option<()> {

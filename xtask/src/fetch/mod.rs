@@ -24,6 +24,7 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("gcc-multilib", &[]),
     ("libnetty-java", &[]),
     ("libpython3-dev", &[]),
+    ("liburing-dev", &[]),
     ("libuv1-dev", &[]),
     ("memcached", &["memcached"]),
     ("mount", &["mount"]),

@@ -6,8 +6,10 @@ use std::collections::{BTreeMap, VecDeque};
 use jiff::Timestamp;
 
 use crate::analysis::culprits::Culprits;
+use crate::output::pool::PoolDigest;
 use crate::output::verdict::Verdict;
-use crate::output::wording;
+use crate::output::waste::Findings;
+use crate::output::{pool, wording};
 use crate::process::Pid;
 use crate::record::{
     Body, Exit, Figures, Level, Loop, LoopId, LoopRef, LoopState, Process, Record, Stall,
@@ -30,6 +32,7 @@ pub struct State {
     exits: BTreeMap<Pid, Exit>,
     /// The last interval of each running process's thread pool.
     pub pools: BTreeMap<Pid, Threadpool>,
+    whole_pools: BTreeMap<Pid, PoolDigest>,
     /// The process that the user named.
     first_pid: Option<Pid>,
     /// The newest first.
@@ -62,6 +65,9 @@ pub struct LoopHistory {
     pub utilization: VecDeque<f64>,
     pub stalls: u64,
     pub ended: bool,
+    /// Those of the last interval, and those of the whole trace.
+    findings: Findings,
+    all_findings: Findings,
     last_stall: Option<SeenStall>,
     longest: Option<Stall>,
     /// For each recent second: how many stalls ended in it, and the longest.
@@ -93,6 +99,7 @@ impl State {
                 let history = self.history(interval.of);
                 history.stalls = history.stalls.max(interval.totals.stalls);
                 history.figures = Some(interval.figures.clone());
+                history.findings = Findings::default();
                 if history.utilization.len() == INTERVALS_KEPT {
                     history.utilization.pop_front();
                 }
@@ -112,7 +119,15 @@ impl State {
                 self.stalls.insert(at, seen());
                 self.stalls.truncate(STALLS_KEPT);
             }
-            Body::Threadpool(pool) => drop(self.pools.insert(pool.pid, (**pool).clone())),
+            Body::Waste(waste) => {
+                let history = self.history(waste.of);
+                history.findings.note(waste);
+                history.all_findings.note(waste);
+            }
+            Body::Threadpool(pool) => {
+                self.whole_pools.entry(pool.pid).or_default().note(pool);
+                self.pools.insert(pool.pid, (**pool).clone());
+            }
             Body::Exit(exit) => {
                 self.pools.remove(&exit.pid);
                 self.exits.insert(exit.pid, exit.clone());
@@ -149,6 +164,7 @@ impl State {
                 Some(pid) == self.first_pid || self.loops.values().any(|it| it.of.pid == pid);
             if !shown {
                 self.processes.remove(&pid);
+                self.whole_pools.remove(&pid);
             }
             shown
         });
@@ -179,6 +195,18 @@ impl State {
     }
 
     pub fn verdict_of(&self, history: &LoopHistory) -> Verdict {
+        let mut verdict = self.verdict_on_time(history);
+        if let Some(figures) = &history.figures {
+            verdict = verdict.with_waste(figures, history.findings().worst());
+        }
+        let pid = &history.of.pid;
+        verdict.or_worse(match history.summarised {
+            true => self.whole_pools.get(pid).and_then(PoolDigest::verdict),
+            false => self.pools.get(pid).and_then(pool::verdict),
+        })
+    }
+
+    fn verdict_on_time(&self, history: &LoopHistory) -> Verdict {
         if let Some(seen) = history.last_stall.as_ref().filter(|seen| self.is_live(seen)) {
             return Verdict::blocked(&seen.stall);
         }
@@ -228,6 +256,11 @@ impl State {
 impl LoopHistory {
     pub fn label(&self) -> String {
         wording::loop_label(self.of, self.found.as_ref().map(|found| found.name.as_str()))
+    }
+
+    /// The waste in the span of `figures`.
+    pub fn findings(&self) -> &Findings {
+        if self.summarised { &self.all_findings } else { &self.findings }
     }
 
     fn note_stall(&mut self, seen: SeenStall) {
@@ -285,6 +318,17 @@ mod tests {
             assert_eq!(state.verdict().words, words);
         }
         assert_eq!((state.stalls.len(), state.loops()[0].stalls), (4, 4));
+    }
+
+    #[test]
+    fn waste_and_a_full_pool_are_the_verdict_while_they_last() {
+        let mut state = State::of(&spin());
+        assert!(state.verdict().words.starts_with("Wasting 96% of a core: leaving a ready fd"));
+        state.apply(&interval(1, 0.12, 0));
+        assert!(state.verdict().words.starts_with("Healthy"));
+        assert!(state.loops()[0].findings().worst().is_none());
+        state.apply(&full_pool());
+        assert_eq!(state.verdict().words, "Thread pool full of crypto work");
     }
 
     #[test]

@@ -11,6 +11,7 @@ mod stalls;
 #[cfg(test)]
 mod tests;
 mod theme;
+mod waste;
 mod wrap;
 
 use ratatui::Frame;
@@ -52,6 +53,11 @@ pub fn draw(frame: &mut Frame, state: &State, focus: &Focus, theme: Theme) {
         let shares = shares::lines(state, selected, width, theme);
         let area = section(frame, take_top(&mut rest, 1 + shares.len()), &shares::title(selected));
         frame.render_widget(Paragraph::new(shares), area);
+        let waste = waste::lines(selected, width, usize::from(rest.height) * 2 / 3);
+        if !waste.is_empty() {
+            let area = section(frame, take_top(&mut rest, 1 + waste.len()), "Waste");
+            frame.render_widget(Paragraph::new(waste), area);
+        }
     }
     if !limits.is_empty() {
         let room = usize::from(rest.height) / 2;

@@ -4,7 +4,7 @@ use ratatui::text::{Line, Span};
 
 use super::Theme;
 use crate::output::tui::state::{LoopHistory, State};
-use crate::output::wording;
+use crate::output::{waste, wording};
 use crate::record::Phase;
 
 /// A name, a share and a duration: all of an entry but its bar.
@@ -30,6 +30,8 @@ pub fn lines(
         process.into_iter().chain(history.found.iter().map(wording::loop_kind)).collect();
     let mut lines = vec![Line::from(format!("  {}", about.join(": ")))];
     let Some(figures) = &history.figures else { return lines };
+    let efficiency = history.found.as_ref().and_then(|it| waste::efficiency(figures, it.model));
+    lines.extend(efficiency.map(|words| Line::from(format!("  {words}"))));
 
     let mut parts = vec![("poll wait".to_owned(), figures.poll_wait_ns, theme.wait())];
     match &figures.phases_ns {

@@ -44,6 +44,7 @@ fn a_blocked_loop_at_80_by_24() {
 fn every_size_draws_and_starts_with_the_verdict() {
     let (mut state, mut focus) = (blocked(), Focus::default());
     state.apply(&of_stall(explained()));
+    state.apply(&spin()[1]);
     for key in ['l', 'c', 'c'] {
         for width in [0, 1, 2, 7, 15, 26, 39, 60, 300] {
             for height in (0..14).chain([100]) {
@@ -52,6 +53,17 @@ fn every_size_draws_and_starts_with_the_verdict() {
             }
         }
         focus.press(KeyCode::Char(key).into(), &state);
+    }
+}
+
+#[test]
+fn a_spin_shows_its_cost_fd_stack_and_advice() {
+    let state = State::of(&[&[found(1, "main")], &spin()[..]].concat());
+    let screen = text(&state, &Focus::default(), (80, 24));
+    assert!(screen.starts_with("Wasting 96% of a core"), "{screen}");
+    for words in ["wasting epoll  100%   96%", "fd 7: tcp", "at flush (/app/out.js:7)", "Serve it."]
+    {
+        assert!(screen.contains(words), "{screen}");
     }
 }
 

@@ -23,7 +23,7 @@ impl Theme {
         match severity {
             Severity::Unknown => Style::new(),
             Severity::Healthy => self.paint(Color::Green),
-            Severity::Strained | Severity::Stalled => self.paint(Color::Yellow),
+            Severity::Wasting | Severity::Strained | Severity::Stalled => self.paint(Color::Yellow),
             Severity::Blocked => self.paint(Color::Red),
         }
     }
