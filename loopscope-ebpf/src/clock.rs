@@ -43,13 +43,13 @@ fn tick() -> Option<()> {
     let registers = registers(user_registers());
     look_at_call(thread, &registers, now);
     let stretch = match long_stretch(thread, now) {
-        Some(_) if now < thread.sample_due => return None,
-        Some(began) => {
+        Some(began) if now >= thread.sample_due => {
             thread.sample_due = now.wrapping_add(sample_gap(now.saturating_sub(began)));
             began
         }
-        None if thread.rules.wants_stacks != 0 && thread.activity.may_be_wasting() => 0,
-        None => return None,
+        // A thread that retries and never waits is in one endless stretch.
+        _ if thread.rules.wants_stacks != 0 && thread.activity.may_be_wasting() => 0,
+        _ => return None,
     };
 
     let sample = maps::scratch()?;

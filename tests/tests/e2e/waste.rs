@@ -8,9 +8,10 @@ use serde_json::json;
 
 use crate::models::{assert_flat_memory, assert_healthy, attach_to_process};
 
+static BUILT: LazyLock<Command> = LazyLock::new(|| compile("waste.c", "gcc", &["-pthread"]));
+
 /// Starts a scenario of `waste.c`, which then waits to be told for how long to run.
 fn start(scenario: &str) -> Workload {
-    static BUILT: LazyLock<Command> = LazyLock::new(|| compile("waste.c", "gcc", &["-pthread"]));
     eprintln!("=== {scenario}");
     let mut command = Command::new(BUILT.get_program());
     command.args(scenario.split(' '));
@@ -23,11 +24,12 @@ fn share(waste: &Value) -> f64 {
     waste["futile_share"].as_f64().unwrap()
 }
 
-/// The finding that names `function`, once it is the only kind in the trace, and the greeting.
+/// Attaches to a scenario under way, which must have no other kind of waste. Gives the finding that
+/// names `function`, and the program's greeting.
 fn finding(scenario: &str, kind: &str, function: &str) -> (Value, Value) {
     let mut program = start(scenario);
-    let mut trace = attach_to_process(&program, &[]);
     program.send("15000");
+    let mut trace = attach_to_process(&program, &[]);
     let waste = trace.wait_for(&format!("`{kind}` in {function}"), |r| {
         r.is("waste") && r["kind"] == kind && r["culprit"]["function"] == function
     });
@@ -86,6 +88,16 @@ fn sweeping_sockets_is_sleep_poll_with_a_sleep_and_eagain_without() {
 fn retrying_one_socket_names_it() {
     let (waste, greeting) = finding("retry", "eagain", "retry_one_socket");
     assert_names_the_socket(&waste, &greeting, "established");
+}
+
+#[test]
+fn a_command_that_never_waits_has_its_waste_named_and_no_stall() {
+    let mut command = program("sh");
+    command.args(["-c", "exec \"$0\" sweep_and_sleep <<END\n1000\nEND"]).arg(BUILT.get_program());
+    let (records, _) = Trace::run(&["--level", "full", "--interval", "60s"], &command);
+    assert_eq!(only(&records, "waste")["culprit"]["function"], "sweep_sockets");
+    assert_eq!(only(&records, "summary")["model"], "busy_poll");
+    assert_eq!(records.of_type("stall").next(), None);
 }
 
 #[test]
