@@ -1,6 +1,7 @@
 //! The traced threads: which row each one counts in, and what each has done.
 
 use loopscope_common::activity::{Activity, Counts};
+use loopscope_common::own_wait::Standing;
 use loopscope_common::thread::Thread;
 
 use super::detail;
@@ -123,6 +124,14 @@ impl Tracer {
         }
         let model =
             model.filter(|&model| member.group.as_ref().is_none_or(|key| key.model != model))?;
+        // A thread that spins on its own wait is a loop, though that may not have been shown yet.
+        let own = self.probes.threads.slots.get(slot, field!(Thread, own));
+        if model == Model::BusyPoll
+            && matches!(own.standing, Standing::Confirmed | Standing::Known)
+            && (own.site.kind.has_fd() || counts.since(opening).spin_passes != [0, 0])
+        {
+            return None;
+        }
         let (pid, tid, began) = (member.pid, member.tid, member.booked.1);
         let target = self.targets.get_mut(&pid)?;
         if target.image.is_none() {

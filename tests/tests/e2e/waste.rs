@@ -38,7 +38,9 @@ fn finding(scenario: &str, kind: &str, function: &str) -> (Value, Value) {
     assert!(!waste.text("advice").is_empty());
     let greeting = program.greeting.clone();
     drop(program);
-    assert!(trace.wait().of_type("waste").all(|other| other["kind"] == kind), "another kind");
+    let records = trace.wait();
+    assert!(records.of_type("waste").all(|other| other["kind"] == kind), "another kind");
+    only(&records, "summary");
     (waste, greeting)
 }
 
