@@ -49,7 +49,7 @@ static void *serve_connection(void *argument) {
     char name[16];
     snprintf(name, sizeof name, "conn-%hu", (unsigned short)fd);
     pthread_setname_np(pthread_self(), name);
-    while (echo(fd) != CLOSED) continue;
+    while (echo(fd) != CLOSED) {}
     return NULL;
 }
 
@@ -70,7 +70,7 @@ static void serve_busy_poll(void) {
     static int fds[MOST_FDS];
     int count = 0;
     fcntl(listener, F_SETFL, O_NONBLOCK);
-    for (;; usleep(1000)) {
+    for (;; sleep_us(1000)) {
         int fd;
         while (count < MOST_FDS && (fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK)) >= 0)
             fds[count++] = fd;
@@ -111,7 +111,7 @@ static void serve_epoll(void) {
                 added.data.fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK);
                 require(epoll_ctl(epoll, EPOLL_CTL_ADD, added.data.fd, &added) == 0, "accept");
             } else {
-                while (echo(events[i].data.fd) == ECHOED) continue;
+                while (echo(events[i].data.fd) == ECHOED) {}
             }
         }
     }
@@ -183,7 +183,7 @@ static int client(int port, int connections) {
         if (active > connections) return 2;
         for (int round = 0; round < rounds; round++) {
             exchange(fds, active, stalls ? STALL : 0);
-            if (pause_us > 0) usleep(pause_us);
+            if (pause_us > 0) sleep_us(pause_us);
         }
         dprintf(STDOUT_FILENO, "{\"messages\": %d}\n", rounds * active);
     }

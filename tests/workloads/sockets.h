@@ -29,6 +29,11 @@ static inline long long read_clock(clockid_t clock) {
 
 static inline long long now(void) { return read_clock(CLOCK_MONOTONIC); }
 
+static inline void sleep_us(long us) {
+    const struct timespec time = {us / 1000000, us % 1000000 * 1000};
+    nanosleep(&time, NULL);
+}
+
 static inline void allow_many_fds(void) {
     struct rlimit limit;
     require(getrlimit(RLIMIT_NOFILE, &limit) == 0, "getrlimit");

@@ -68,7 +68,7 @@ NAMED static void sweep_sockets(int pause_us) {
     for (long sweep = 0; now() < deadline; sweep++) {
         for (int i = 0; i < WITH_DATA && sweep % REFILL == 0; i++) send_zeros(theirs[i], REFILL);
         for (int i = 0; i < SWEPT; i++) try_receive(ours[i]);
-        if (pause_us > 0) usleep(pause_us);
+        if (pause_us > 0) sleep_us(pause_us);
     }
 }
 
@@ -86,6 +86,11 @@ NAMED static void await_timers(void) {
 
 NAMED static void ignore_events(int ms) {
     while (now() < deadline) wait_for_watched(ms);
+}
+
+NAMED static void spin_flat_out(void) {
+    while (now() < deadline)
+        for (int i = 0; i < 1000; i++) wait_for_watched(0);
 }
 
 NAMED static void write_each_pass(int ms) {
@@ -119,7 +124,7 @@ static void start_reader(void) {
     static char buffer[1 << 16];
     if (fork() != 0) return;
     close(ours[0]);
-    while (read(theirs[0], buffer, sizeof buffer) > 0) continue;
+    while (read(theirs[0], buffer, sizeof buffer) > 0) {}
     _exit(0);
 }
 
@@ -150,7 +155,7 @@ static void run(const char *scenario) {
     else if (is(scenario, "sweep_and_sleep")) sweep_sockets(1000);
     else if (is(scenario, "retry")) retry_one_socket();
     else if (is(scenario, "rounded")) await_timers();
-    else if (is(scenario, "spin")) ignore_events(0);
+    else if (is(scenario, "spin")) spin_flat_out();
     else if (is(scenario, "writable") || is(scenario, "closed")) ignore_events(1000);
     else if (is(scenario, "asleep")) ignore_events(60000);
     else if (is(scenario, "scan")) select_over_all();

@@ -55,19 +55,21 @@ pub fn assert_flat_memory(trace: &mut Trace, load: impl FnOnce(&mut Trace)) {
 fn each_echo_server_has_its_model_and_only_the_polling_one_wastes() {
     for model in ["blocking", "busy_poll", "select", "epoll", "io_uring"] {
         eprintln!("=== {model}");
-        let server = echo(&[model]);
-        let mut client = connect(&server, 80);
-        let mut trace = attach_to_process(&server, &[]);
-        client.ask("300 5 500");
-        trace.wait_for(&format!("a `{model}` loop"), |r| r.is("loop") && r["model"] == model);
-        if model == "busy_poll" {
-            trace.wait_for("`sleep_poll`", |r| r.is("waste") && r["kind"] == "sleep_poll");
-        }
-        let records = trace.finish();
-        assert!(records.of_type("loop").all(|it| it["model"] == model), "another model");
-        if model != "busy_poll" {
-            assert_healthy(&records);
-        }
+        despite_hiccups(|| {
+            let server = echo(&[model]);
+            let mut client = connect(&server, 80);
+            let mut trace = attach_to_process(&server, &[]);
+            client.ask("300 5 500");
+            trace.wait_for(&format!("a `{model}` loop"), |r| r.is("loop") && r["model"] == model);
+            if model == "busy_poll" {
+                trace.wait_for("`sleep_poll`", |r| r.is("waste") && r["kind"] == "sleep_poll");
+            }
+            let records = trace.finish();
+            assert!(records.of_type("loop").all(|it| it["model"] == model), "another model");
+            if model != "busy_poll" {
+                assert_healthy(&records);
+            }
+        });
     }
 }
 

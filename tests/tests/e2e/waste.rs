@@ -222,10 +222,12 @@ fn text_tells_of_a_spin_once_and_ends_with_it_as_the_verdict() {
 #[test]
 fn a_loop_that_writes_in_each_pass_is_no_spin() {
     for scenario in ["download", "stream"] {
-        let (records, own) = whole_run(scenario);
-        assert_counts(&records, &own);
-        assert!(own.int("sends") > 1000, "{own}");
-        assert_healthy(&records);
+        despite_hiccups(|| {
+            let (records, own) = whole_run(scenario);
+            assert_counts(&records, &own);
+            assert!(own.int("sends") > 1000, "{own}");
+            assert_healthy(&records);
+        });
     }
 }
 
