@@ -11,6 +11,7 @@ mod lag;
 pub mod ledger;
 pub mod pool;
 pub mod stall;
+mod variants;
 pub mod waste;
 
 use loopscope_common::account;

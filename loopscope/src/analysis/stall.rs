@@ -5,14 +5,16 @@ use std::collections::BTreeMap;
 use loopscope_common::account::{Off, Phase, Stretch};
 
 use super::evidence::{Evidence, heaviest, share};
-use super::{blame, causes};
-use crate::record::{Cause, Frame, Stall, WeightedStack};
+use super::{blame, causes, variants};
+use crate::record::{Cause, Frame, Language, Stall, WeightedStack};
 
 /// A stall is saturated if it has at least this many callbacks, none of which is a stall itself or
 /// a third of the whole.
 const MANY_CALLBACKS: u32 = 5;
 /// How many stacks a Record holds, if it is a stall's last and if it is not.
 const MOST_STACKS: [usize; 2] = [64, 8];
+/// A lone sample names a culprit only for up to this many times the time that it stands for.
+const LONE_SAMPLE_REACH: u64 = 4;
 
 /// `stretch` is settled up to `duration_ns` after it began.
 pub fn describe(
@@ -31,8 +33,9 @@ pub fn describe(
     let events = u32::try_from(stretch.result).ok().filter(|_| stretch.has(Stretch::HAS_RESULT));
     let phase = Some(stretch.phase).filter(|&phase| phase != Phase::Unknown).or(evidence.phase());
     let saturated = is_saturated(&stretch, duration_ns, events, evidence, threshold_ns);
+    let own_ns = duration_ns.saturating_sub(stretch.kept_waiting_ns());
     let is_guilty = !saturated
-        && duration_ns.saturating_sub(stretch.kept_waiting_ns()) * 2 > duration_ns
+        && own_ns * 2 > duration_ns
         && !matches!(cause, Some(Cause::Preempted | Cause::Throttled | Cause::Stopped));
 
     let profile = Profile::new(evidence, &times);
@@ -66,9 +69,18 @@ pub fn describe(
             .find(|weighted| !weighted.stack.is_empty())
             .map(|weighted| weighted.stack.clone()),
         stacks: (!stacks.is_empty()).then_some(stacks),
-        culprit: is_guilty.then(|| profile.culprit()).flatten(),
+        culprit: (is_guilty && !is_one_glimpse(evidence, own_ns))
+            .then(|| profile.culprit())
+            .flatten(),
         ..Stall::default()
     }
+}
+
+/// Whether only one stack is fit to name a culprit, and it stands for little of the thread's time.
+fn is_one_glimpse(evidence: &Evidence, own_ns: u64) -> bool {
+    let mut fit =
+        evidence.stacks.iter().filter(|(kind, _)| !kind.is_partial && !kind.frames.is_empty());
+    matches!((fit.next(), fit.next()), (Some((_, &(weight, 1))), None) if weight.saturating_mul(LONE_SAMPLE_REACH) < own_ns)
 }
 
 /// Callbacks are told apart by their receives, or else by their stacks.
@@ -134,7 +146,7 @@ impl<'a> Profile<'a> {
             let (total_ns, samples) = merged.entry(self.frames(&kind.frames)).or_default();
             (*total_ns, *samples) = (*total_ns + ns, *samples + count);
         }
-        let mut merged: Vec<_> = merged.into_iter().collect();
+        let mut merged = variants::merge(merged);
         merged.sort_by_key(|(frames, (ns, _))| (frames.is_empty(), std::cmp::Reverse(*ns)));
         if merged.len() > most {
             let rest = merged
@@ -155,7 +167,12 @@ impl<'a> Profile<'a> {
             .filter(|&(kind, &ns)| ns > 0 && !kind.is_partial && !kind.frames.is_empty())
             .map(|(kind, &ns)| (self.frames(&kind.frames), ns))
             .collect();
+        // A stack that lost a frame had a script on it, so native code is blamed only without many.
+        let kinds = self.evidence.stacks.keys().zip(&self.weights_ns);
+        let partial_ns: u64 = kinds.filter(|(kind, _)| kind.is_partial).map(|(_, ns)| ns).sum();
+        let whole_ns: u64 = whole.iter().map(|(_, ns)| ns).sum();
         blame::culprit(&whole)
+            .filter(|frame| frame.language != Language::Native || partial_ns * 4 < whole_ns)
     }
 
     fn queue(&self) -> Option<crate::record::Queue> {
@@ -175,7 +192,6 @@ mod tests {
 
     use super::super::evidence::Observation;
     use super::*;
-    use crate::record::Language;
     use crate::stack::reader::Stack;
 
     const MS: u64 = 1_000_000;
@@ -213,6 +229,29 @@ mod tests {
     fn code_that_was_kept_from_running_is_not_blamed() {
         let found = stall(100, &[(Off::Throttled, 80)], [sample(Off::No, false, 0)]);
         assert_eq!((found.cause, found.culprit), (Some(Cause::Throttled), None));
+    }
+
+    #[test]
+    fn one_sample_of_a_long_stall_blames_nothing() {
+        let blames = |ms, count| {
+            stall(ms, &[], (0..count).map(|_| sample(Off::No, false, 0))).culprit.is_some()
+        };
+        assert_eq!([blames(100, 1), blames(15, 1), blames(100, 15)], [false, true, true]);
+    }
+
+    #[test]
+    fn native_code_is_not_blamed_for_scripts_that_could_not_be_read() {
+        let native = |is_partial| {
+            let frame = Frame {
+                function: Some("init".into()),
+                language: Language::Native,
+                ..Frame::default()
+            };
+            let stack = Stack { frames: vec![frame], is_partial, ..Stack::default() };
+            Observation { stack, ..sample(Off::No, false, 0) }
+        };
+        let blames = |lost| stall(100, &[], (0..20).map(|n| native(n < lost))).culprit.is_some();
+        assert_eq!([blames(1), blames(12)], [true, false]);
     }
 
     #[test]

@@ -20,7 +20,7 @@ pub mod offspring;
 mod ports;
 pub mod status;
 
-pub use elf::{Elf, Symbol};
+pub use elf::Elf;
 pub use handle::Handle;
 pub use ids::{Pid, Tid};
 pub use launch::Launch;

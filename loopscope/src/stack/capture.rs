@@ -53,6 +53,12 @@ impl Capture {
         Registers { pc, sp, fp, r9, r12, r13 }
     }
 
+    /// As if the probe had saved the frames but could copy no page.
+    #[cfg(test)]
+    pub fn without_stack(self) -> Self {
+        Self { stack: Vec::new(), ..self }
+    }
+
     /// The process's memory with the captured parts as they were.
     pub fn over<'a>(&'a self, live: &'a dyn Memory) -> Overlay<'a> {
         Overlay { capture: self, live }

@@ -23,11 +23,6 @@ pub trait Interpreter: Send {
 
     /// Fills in `stack`, whose `native` frames are already there.
     fn interpret(&mut self, thread: &Thread, stack: &mut Stack);
-
-    /// The source map that a file seen in a stack names.
-    fn source_map_url(&self, _file: &str) -> Option<String> {
-        None
-    }
 }
 
 /// A thread at the instant of a capture.

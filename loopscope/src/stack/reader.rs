@@ -68,11 +68,6 @@ impl Reader {
         self.v8_shared
     }
 
-    /// The `sourceMappingURL` of a file in a recent stack, unless it is as long as an inline map.
-    pub fn source_map_url(&self, file: &str) -> Option<String> {
-        self.interpreter.as_ref()?.source_map_url(file)
-    }
-
     /// Whether a capture must be read while the thread is still doing what it was.
     pub fn must_read_at_once(&self) -> bool {
         self.interpreter.as_ref().is_some_and(|interpreter| interpreter.must_read_at_once())
@@ -114,10 +109,15 @@ impl Reader {
     /// on from the next frame that the probe saved.
     fn unwind_capture(&mut self, modules: &Modules, capture: &Capture) -> Vec<NativeFrame> {
         let mut frames = self.unwinder.unwind(modules, capture.registers(), capture);
+        // A frame pointer may be any number in code that keeps none. Compiled JavaScript is in no
+        // binary, so there it must have led the probe to a further frame.
+        let is_plausible = |caller: NativeFrame| {
+            modules.at(caller.pc).is_some() || capture.frames.iter().any(|it| it.fp == caller.fp)
+        };
         for saved in &capture.frames {
             if frames.last().is_some_and(|last| last.sp <= saved.fp)
                 && let Some(caller) = super::native::caller_of(saved.fp, capture)
-                && modules.at(caller.pc).is_some()
+                && is_plausible(caller)
             {
                 frames.push(caller);
                 self.unwinder.resume(modules, &mut frames, capture);

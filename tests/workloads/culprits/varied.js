@@ -54,6 +54,11 @@ function pick(table, index) {
   return entries[index % entries.length];
 }
 
+/** How long this thread has waited for a CPU. */
+function waitedNs() {
+  return Number(fs.readFileSync('/proc/thread-self/schedstat', 'latin1').split(' ')[1]);
+}
+
 /** The tables' lengths share no factor, so consecutive numbers go through their combinations. */
 async function stall(number) {
   const [[shape, define], [work, body]] = [pick(shapes, number), pick(bodies, number)];
@@ -67,11 +72,12 @@ async function stall(number) {
 
   if (number % 13 === 0) globalThis.gc();
   await sleep(2);
+  const waited = waitedNs();
   const span = await new Promise((resolve) => {
     const ms = 61 + (number % 20);
     pick(places, number)[1](() => setTimeout(resolve, 2, measure(() => code.run(Date.now() + ms))));
   });
-  return { ...span, function: name, file };
+  return { ...span, waited_ns: waitedNs() - waited, function: name, file };
 }
 
 serve({ stall: (number) => stall(Number(number)) });

@@ -22,7 +22,6 @@ use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::read::elf::NoteIterator;
 use object::{LittleEndian as LE, Pod, pod};
 
-pub use symbols::Symbol;
 use symbols::SymbolTable;
 
 const MAX_READ: usize = 16 << 20;

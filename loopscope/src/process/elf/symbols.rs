@@ -2,6 +2,7 @@
 //! compact indexes are kept, each built on first use; entries and names stay in the file.
 
 use std::fs::File;
+use std::ops::RangeInclusive;
 use std::sync::OnceLock;
 
 use object::LittleEndian as LE;
@@ -12,7 +13,13 @@ use super::{Elf, read_array, read_at, until_nul};
 const MAX_SYMBOLS: u64 = 1 << 20;
 const MAX_NAME: usize = 8192;
 const MAX_STRINGS: u64 = 256 << 20;
-const MAX_PREFIX_MATCHES: usize = 4096;
+const MAX_PREFIX_CANDIDATES: usize = 8192;
+/// The high bits of a name's hash come from this many of its first bytes, so that the index also
+/// finds names by prefix.
+const HEAD_BYTES: usize = 5;
+const TAIL_BITS: u32 = (1 << 20) - 1;
+/// Nearly all names are shorter.
+const SHORT_NAME: usize = 256;
 /// How many entries with one hash, or at or before one address, are worth a look.
 const MAX_CANDIDATES: usize = 64;
 const ENTRY_SIZE: u64 = size_of::<Sym64<LE>>() as u64;
@@ -42,20 +49,18 @@ impl Elf {
             .any(|entry| entry.st_shndx.get(LE) == elf::SHN_UNDEF)
     }
 
-    /// The defined symbols whose names start with `prefix`, sorted by name. This reads every name
-    /// in the file, so keep the result.
+    /// The defined symbols whose names start with `prefix`, sorted by name. The prefix has at least
+    /// `HEAD_BYTES`.
     pub fn symbols_with_prefix(&self, prefix: &str) -> Vec<(String, Symbol)> {
+        let first = hash(prefix.as_bytes()) & !TAIL_BITS;
         let mut found = Vec::new();
         for table in &self.tables {
-            let limit = found.len() + MAX_PREFIX_MATCHES;
-            table.for_each_name(&self.file, |index, name| {
-                if name.starts_with(prefix.as_bytes())
-                    && found.len() < limit
-                    && let Some(symbol) = table.entry(&self.file, index).as_ref().and_then(defined)
-                {
-                    found.push((String::from_utf8_lossy(name).into_owned(), symbol));
-                }
-            });
+            let entries = table.hashed(&self.file, first..=first | TAIL_BITS);
+            found.extend(entries.take(MAX_PREFIX_CANDIDATES).filter_map(|entry| {
+                let name =
+                    table.name(&self.file, &entry).filter(|name| name.starts_with(prefix))?;
+                Some((name, defined(&entry)?))
+            }));
         }
         found.sort_by(|a, b| a.0.cmp(&b.0));
         found.dedup_by(|a, b| a.0 == b.0);
@@ -102,6 +107,13 @@ impl SymbolTable {
     }
 
     fn named(&self, file: &File, name: &str) -> impl Iterator<Item = Sym64<LE>> {
+        let wanted = hash(name.as_bytes());
+        self.hashed(file, wanted..=wanted)
+            .take(MAX_CANDIDATES)
+            .filter(move |entry| self.name(file, entry).is_some_and(|found| found == name))
+    }
+
+    fn hashed(&self, file: &File, hashes: RangeInclusive<u32>) -> impl Iterator<Item = Sym64<LE>> {
         let index = self.by_name.get_or_init(|| {
             let mut index = Vec::new();
             self.for_each_name(file, |entry, name| index.push((hash(name), entry)));
@@ -109,13 +121,10 @@ impl SymbolTable {
             index.shrink_to_fit();
             index
         });
-        let wanted = hash(name.as_bytes());
-        index[index.partition_point(|&(hash, _)| hash < wanted)..]
+        index[index.partition_point(|(hash, _)| hash < hashes.start())..]
             .iter()
-            .take_while(move |&&(hash, _)| hash == wanted)
-            .take(MAX_CANDIDATES)
+            .take_while(move |(hash, _)| hashes.contains(hash))
             .filter_map(move |&(_, index)| self.entry(file, index))
-            .filter(move |entry| self.name(file, entry).is_some_and(|found| found == name))
     }
 
     fn containing(&self, file: &File, address: u64) -> Option<(String, Symbol)> {
@@ -179,8 +188,10 @@ impl SymbolTable {
     }
 
     fn name(&self, file: &File, entry: &Sym64<LE>) -> Option<String> {
-        let bytes = self.strings(file, entry.st_name.get(LE), MAX_NAME)?;
-        Some(String::from_utf8_lossy(until_nul(&bytes)?).into_owned())
+        [SHORT_NAME, MAX_NAME].into_iter().find_map(|most| {
+            let bytes = self.strings(file, entry.st_name.get(LE), most)?;
+            Some(String::from_utf8_lossy(until_nul(&bytes)?).into_owned())
+        })
     }
 
     fn strings(&self, file: &File, at: u32, most: usize) -> Option<Vec<u8>> {
@@ -201,11 +212,13 @@ fn defined(entry: &Sym64<LE>) -> Option<Symbol> {
         .then(|| Symbol { address: entry.st_value.get(LE), size: entry.st_size.get(LE) })
 }
 
-/// Mangled names are long and differ near their ends, so the length and the tail are enough.
+/// Mangled names are long and differ near their ends, so the length and the tail tell them apart.
 fn hash(name: &[u8]) -> u32 {
     let mix =
         |hash: u64, word: u64| (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let (words, rest) = name[name.len().saturating_sub(256)..].as_chunks::<8>();
     let hash = words.iter().map(|&word| u64::from_le_bytes(word)).fold(name.len() as u64, mix);
-    (mix(hash, rest.iter().fold(0, |word, &byte| word << 8 | u64::from(byte))) >> 32) as u32
+    let word_of = |bytes: &[u8]| bytes.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    let head = mix(0, word_of(&name[..name.len().min(HEAD_BYTES)]));
+    (head >> 32) as u32 & !TAIL_BITS | (mix(hash, word_of(rest)) >> 44) as u32
 }

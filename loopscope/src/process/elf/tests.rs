@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
+use super::symbols::Symbol;
 use super::*;
 use crate::process::fixtures::{compile, output_of};
 

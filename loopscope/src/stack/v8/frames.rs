@@ -8,16 +8,18 @@ use super::script::Scripts;
 use super::{positions, signs};
 use crate::process::Memory;
 use crate::record::{Frame, Language};
-use crate::stack::NativeFrame;
 use crate::stack::interpreter::{MAX_FRAMES, MachineFrame, Thread};
+use crate::stack::{NativeFrame, package};
 
 // Below the frame pointer.
 /// A JavaScript frame's context, or an even number that marks another kind of frame.
 pub const MARKER: u64 = 8;
 const FUNCTION: u64 = 16;
+const ARGUMENT_COUNT: u64 = 24;
 const BYTECODE: u64 = 32;
 pub const BYTECODE_OFFSET: u64 = 40;
 
+const MAX_ARGUMENTS: u64 = 1 << 16;
 /// How far above the stack pointer a builtin without a frame may have its return address.
 const FRAMELESS_WORDS: u64 = 8;
 
@@ -41,10 +43,14 @@ pub struct Walk {
 impl Walk {
     pub fn through(thread: &Thread, heap: &Heap, scripts: &mut Scripts) -> Self {
         let mut walk = Self::default();
+        let skipped = first_skipped(thread, heap);
         for (depth, machine) in thread.frames.iter().enumerate() {
             if walk.steps.len() >= MAX_FRAMES {
                 walk.has_gap = true;
                 break;
+            }
+            if skipped.is_some_and(|fp| fp < machine.at.sp) {
+                walk.miss();
             }
             let found = match machine.is_generated {
                 true => Generated { thread, heap, machine, depth }.identify(),
@@ -68,6 +74,9 @@ impl Walk {
                 Found::JavaScript(sites) => walk.push_sites(heap, scripts, &sites, depth),
             }
         }
+        if skipped.is_some() {
+            walk.miss();
+        }
         walk
     }
 
@@ -76,7 +85,7 @@ impl Walk {
     }
 
     fn miss(&mut self) {
-        let is_own = |file: &str| !file.starts_with("node:") && !file.contains("/node_modules/");
+        let is_own = |file: &str| !package::is_runtime(file) && package::package_of(file).is_none();
         self.has_gap = true;
         self.is_partial |=
             !self.steps.iter().any(|step| step.frame.file.as_deref().is_some_and(is_own));
@@ -94,6 +103,20 @@ impl Walk {
             }
         }
     }
+}
+
+/// The innermost frame of a script's function that the probe saved and unwinding did not reach.
+fn first_skipped(thread: &Thread, heap: &Heap) -> Option<u64> {
+    let is_reached = |fp| thread.frames.iter().any(|it| it.is_generated && it.at.fp == fp);
+    let skipped = thread.capture.frames.iter().find(|saved| {
+        let slot = |below| thread.capture.word(saved.fp.checked_sub(below)?);
+        !is_reached(saved.fp)
+            && saved.fp.saturating_sub(ARGUMENT_COUNT) >= thread.capture.saved.sp
+            && slot(MARKER).is_some_and(|context| Tagged(context).is_object())
+            && slot(ARGUMENT_COUNT).is_some_and(|count| count <= MAX_ARGUMENTS)
+            && function::script_of(heap, Tagged(saved.shared)).is_some()
+    });
+    skipped.map(|saved| saved.fp)
 }
 
 fn step(
@@ -146,25 +169,30 @@ impl Generated<'_> {
         if Some(marker.0) == layout.wasm_marker {
             return Found::Named("(WebAssembly)".into());
         }
+        let builtin = self.machine.function();
+        if is_top && builtin.is_some_and(signs::builds_frames) {
+            return Found::Missing;
+        }
         if !marker.is_object() && !is_regexp {
             // A function that has yet to build its frame runs on its caller's.
             return if is_top && is_compiled { Found::Missing } else { Found::Native };
         }
         let code = is_compiled.then(|| Code::around(self.heap, self.machine.at.pc)).flatten();
         let is_stub = code.as_ref().is_some_and(|code| code.tier == Tier::Other);
+        // A stub that has no frame yet runs on that of a function, which must not vanish with it.
+        let is_scripts = |shared| function::script_of(self.heap, shared).is_some();
+        if is_stub && !is_regexp && self.saved_shared().is_some_and(is_scripts) {
+            return Found::Missing;
+        }
         if is_regexp || is_stub && layout.regexp_marker.is_none() {
             return Found::Named("(regular expression)".into());
         }
-        let builtin = self.machine.function();
         // The way into WebAssembly has a JavaScript frame, but no source.
         if is_stub || builtin.is_some_and(|name| name.contains("JSToWasm")) {
             return Found::Native;
         }
-        if is_top && builtin.is_some_and(signs::builds_frames) {
-            return Found::Missing;
-        }
         let found = self.candidates().find_map(|shared| self.confirm(shared, code.as_ref()));
-        found.or_else(|| self.unconfirmed(code.is_some())).unwrap_or(Found::Missing)
+        found.or_else(|| self.unconfirmed(is_compiled)).unwrap_or(Found::Missing)
     }
 
     /// A word of the frame, as it was captured. What lies below the stack pointer is left over.
@@ -246,8 +274,13 @@ impl Generated<'_> {
         };
         let saved = self.slot(BYTECODE_OFFSET)?.smi()?;
         let (top, registers) = (self.thread.frames.first()?, self.thread.capture.registers());
+        // A handler runs on its function's frame, or on one of its own just above. Any other frame
+        // is in a call.
+        let top_marker = Generated { machine: top, depth: 0, ..*self }.slot(MARKER);
+        let is_running =
+            self.depth == 0 || self.depth == 1 && !top_marker.is_some_and(Tagged::is_object);
         let may_be_handler =
-            self.depth <= 1 && top.is_generated && top.function().is_none_or(signs::is_handler);
+            is_running && top.is_generated && top.function().is_none_or(signs::is_handler);
         if may_be_handler
             && top.name.is_some()
             && registers.r12 == bytecode.0
@@ -260,13 +293,14 @@ impl Generated<'_> {
     }
 
     /// With no witness, only a builtin or what the probe saved at the time can be trusted.
-    fn unconfirmed(&self, has_code: bool) -> Option<Found> {
+    fn unconfirmed(&self, is_compiled: bool) -> Option<Found> {
         let heap = self.heap;
         let builtin = self.saved_shared().or_else(|| {
             let function = heap.expect(self.slot(FUNCTION)?, Kind::Function)?;
             heap.field(function, heap.layout.function_shared)
         });
-        if !has_code && let Some(name) = builtin.and_then(|it| function::builtin_name(heap, it)) {
+        if !is_compiled && let Some(name) = builtin.and_then(|it| function::builtin_name(heap, it))
+        {
             return Some(Found::Named(name));
         }
         // Optimised code may have been running a function that was inlined.

@@ -37,7 +37,7 @@ impl Function {
     }
 }
 
-fn script_of(heap: &Heap, shared: Tagged) -> Option<Tagged> {
+pub fn script_of(heap: &Heap, shared: Tagged) -> Option<Tagged> {
     let script = heap.field(heap.expect(shared, Kind::Shared)?, heap.layout.shared_script)?;
     match heap.kind(script)? {
         Kind::Script => Some(script),

@@ -56,7 +56,7 @@ pub struct V8 {
     version: Version,
     /// Absent for a V8 that cannot be read.
     shared_offset: Option<u32>,
-    /// Reading it takes a pass over all symbols, so it waits for the first stack.
+    /// Reading it takes hundreds of symbols, so it waits for the first stack.
     layout: LazyLayout,
     scripts: Scripts,
 }
@@ -107,7 +107,9 @@ impl Interpreter for V8 {
             stack.frames = thread.frames.iter().map(MachineFrame::to_native).collect();
             return;
         };
-        let walk = Walk::through(thread, &Heap::new(layout, thread.live), &mut self.scripts);
+        let mut read = || Walk::through(thread, &Heap::new(layout, thread.live), &mut self.scripts);
+        // An object that was being moved has settled by the second try.
+        let walk = Some(read()).filter(|walk| !walk.is_partial).unwrap_or_else(read);
         stack.queue = signs::queue(thread, &walk);
         // The collector is rewriting the very words that tell callbacks apart.
         if !stack.in_gc {
@@ -115,9 +117,5 @@ impl Interpreter for V8 {
         }
         stack.is_partial = walk.is_partial;
         stack.frames = walk.steps.into_iter().map(|step| step.frame).collect();
-    }
-
-    fn source_map_url(&self, file: &str) -> Option<String> {
-        self.scripts.source_map_url(file)
     }
 }

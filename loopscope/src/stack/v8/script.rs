@@ -34,7 +34,6 @@ struct Key {
 struct Script {
     /// At each multiple of `STRIDE`, as far as positions were asked for.
     marks: Vec<Mark>,
-    source_map_url: Option<String>,
 }
 
 /// The line that some position is on, from 0, and where that line starts.
@@ -88,12 +87,8 @@ impl Scripts {
         if !self.known.contains_key(&key) {
             self.make_room();
         }
-        let known = self.known.entry(key).or_insert_with(|| {
-            let url = heap.field(script, source_url + 8);
-            let url = url.filter(|&url| heap.string_length(url) < Some(MAX_PATH as u64));
-            let source_map_url = url.and_then(|url| heap.text(url, 3 * MAX_PATH));
-            Script { marks: vec![Mark::default()], source_map_url }
-        });
+        let known =
+            self.known.entry(key).or_insert_with(|| Script { marks: vec![Mark::default()] });
         let marks_before = known.marks.len();
         let line_and_column = position.and_then(|position| {
             let mark = known.mark_at(heap, source, length, position)?;
@@ -107,11 +102,6 @@ impl Scripts {
             self.make_room();
         }
         Some(Place { file, line_and_column })
-    }
-
-    pub fn source_map_url(&self, file: &str) -> Option<String> {
-        let scripts = self.known.iter().filter(|(key, _)| key.file.as_deref() == Some(file));
-        scripts.max_by_key(|(key, _)| key.id)?.1.source_map_url.clone()
     }
 
     /// Forgets the small scripts first, as they are quick to count again.

@@ -30,11 +30,12 @@ impl Heap<'_> {
         self.u32(self.expect(string, Kind::String)?, LENGTH).map(u64::from)
     }
 
-    /// The string, cut to `most` bytes.
+    /// The string, cut to `most` bytes, or sooner if it is joined from too many parts.
     pub fn text(&self, string: Tagged, most: usize) -> Option<String> {
         let length = self.string_length(string)?.min(most as u64 + 1);
-        let mut text = String::from_utf16_lossy(&self.units(string, 0..length)?);
-        if text.len() > most {
+        let units = self.leading_units(string, 0..length)?;
+        let mut text = String::from_utf16_lossy(&units);
+        if text.len() > most || (units.len() as u64) < length {
             mark_cut(&mut text, most);
         }
         Some(text)
@@ -42,9 +43,15 @@ impl Heap<'_> {
 
     /// A part of the string. The caller bounds its length.
     pub fn units(&self, string: Tagged, range: Range<u64>) -> Option<Vec<u16>> {
+        let length = range.end.saturating_sub(range.start);
+        self.leading_units(string, range).filter(|units| units.len() as u64 == length)
+    }
+
+    /// As much of the range as `MAX_PARTS` reach.
+    fn leading_units(&self, string: Tagged, range: Range<u64>) -> Option<Vec<u16>> {
         let (mut units, mut parts) = (Vec::new(), vec![(string, range)]);
         for _ in 0..MAX_PARTS {
-            let Some((string, Range { start, end })) = parts.pop() else { return Some(units) };
+            let Some((string, Range { start, end })) = parts.pop() else { break };
             if start >= end {
                 continue;
             }
@@ -81,6 +88,6 @@ impl Heap<'_> {
                 _ => units.extend(bytes.as_chunks().0.iter().map(|&pair| u16::from_le_bytes(pair))),
             }
         }
-        None
+        Some(units)
     }
 }

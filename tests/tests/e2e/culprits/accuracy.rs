@@ -10,6 +10,21 @@ const STALLS: usize = 240;
 /// A small young generation is collected many times in each stall, and moves what survives.
 const FLAGS: [&str; 2] = ["--expose-gc", "--max-semi-space-size=1"];
 
+/// Numbers this far apart give the same kind of stall, under another name.
+const PERIOD: usize = 120_120;
+const MOST_TRIES: usize = 5;
+
+/// A stall that mostly waited for a CPU rightly has no culprit. So one that, by the kernel's own
+/// count, waited for a third of its time is planted again.
+fn plant(workload: &mut Workload, number: usize) -> Value {
+    let mut ask = |attempt| workload.ask(&format!("stall {}", number + attempt * PERIOD));
+    let had_a_cpu = |truth: &Value| truth.int("waited_ns") * 3 < truth.int("duration_ns");
+    (1..MOST_TRIES)
+        .map(|attempt| ask(attempt - 1))
+        .find(had_a_cpu)
+        .unwrap_or_else(|| ask(MOST_TRIES))
+}
+
 #[test]
 fn at_least_98_in_100_culprits_are_right_and_none_is_wrong() {
     let mut builds = 0;
@@ -19,7 +34,7 @@ fn at_least_98_in_100_culprits_are_right_and_none_is_wrong() {
         let mut session = Session::start(node, &FLAGS, "varied.js");
         let numbers = planted..planted + STALLS.div_ceil(builds);
         planted = numbers.end;
-        let truths: Vec<_> = numbers.map(|n| session.workload.ask(&format!("stall {n}"))).collect();
+        let truths: Vec<_> = numbers.map(|n| plant(&mut session.workload, n)).collect();
         let (workload, records) = session.finish();
 
         for truth in &truths {

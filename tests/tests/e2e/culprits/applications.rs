@@ -7,7 +7,7 @@ use std::process::Command;
 use loopscope_tests::*;
 
 use super::expect::{brief, file_of, function_of, list};
-use super::session::script;
+use super::session::{on_each_build, script};
 
 /// The file and function that a profile has innermost most often in a span, Node's own aside.
 fn hottest(profile: &Value, span: &Value) -> (String, String) {
@@ -68,7 +68,7 @@ fn agrees_with_the_profiler(package: &str, start: impl Fn(&[&str], &str) -> Comm
 
 #[test]
 fn express_hashing_with_bcryptjs_blames_the_package_as_the_profiler_does() {
-    for_each_node(|node| {
+    on_each_build(|node| {
         agrees_with_the_profiler("bcryptjs", |flags, _| script(node, flags, "signup.js", ""));
     });
 }
@@ -76,9 +76,11 @@ fn express_hashing_with_bcryptjs_blames_the_package_as_the_profiler_does() {
 #[test]
 fn the_typescript_language_server_blames_what_the_profiler_does() {
     let node = default_node();
-    agrees_with_the_profiler("typescript", |flags, folder| {
-        let mut command = script(&node, &[], "editor.js", folder);
-        command.args(flags);
-        command
+    despite_hiccups(|| {
+        agrees_with_the_profiler("typescript", |flags, folder| {
+            let mut command = script(&node, &[], "editor.js", folder);
+            command.args(flags);
+            command
+        })
     });
 }

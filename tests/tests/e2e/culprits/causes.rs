@@ -3,7 +3,7 @@
 use loopscope_tests::*;
 
 use super::expect::{Planted, list};
-use super::session::Session;
+use super::session::{Session, on_each_build};
 
 fn reads_the_fifo(planted: &Planted) {
     planted.has_cause("io").blames_the_site().shows_the_callers();
@@ -50,7 +50,7 @@ fn is_saturated(planted: &Planted) {
 
 #[test]
 fn a_blocking_call_or_a_request_is_named_with_what_it_was_about() {
-    for_each_node(|node| {
+    on_each_build(|node| {
         Session::start(node, &[], "causes.js").run(&[
             ("fifo", reads_the_fifo),
             ("execSync", waits_for_the_child),
@@ -86,7 +86,7 @@ fn forks(planted: &Planted) {
 
 #[test]
 fn a_large_heap_shows_as_parsing_collecting_and_forking() {
-    for_each_node(|node| {
+    on_each_build(|node| {
         Session::start(node, &["--expose-gc"], "causes.js").run(&[
             ("parse", parses_and_collects),
             ("collect", |planted| has_v8s_collector_time(planted.has_cause("gc"))),

@@ -5,7 +5,8 @@ use std::process::Command;
 use loopscope_tests::*;
 
 use super::expect::{Planted, function_of, javascript, list};
-use super::session::{Failures, Session, script};
+use super::hostile::{OVERSIZED, assert_modest_memory};
+use super::session::{Case, Failures, Session, on_each_build, script};
 
 fn is_named(planted: &Planted) {
     planted.has_cause("cpu").blames_the_site().shows_the_callers();
@@ -31,22 +32,27 @@ fn is_on_the_worker_alone(planted: &Planted) {
 }
 
 #[test]
-fn every_kind_of_function_is_named_as_v8_names_it() {
-    for_each_node(|node| {
-        Session::start(node, &[], "code.js").run(&[
-            ("commonjs", is_named_outside_the_queues),
-            ("module", is_named_outside_the_queues),
-            ("method", is_named),
-            ("construct", is_named),
-            ("anonymous", is_named),
-            ("async", is_named),
-            ("latin1", is_named),
-            ("utf16", is_named),
-            ("regexp", is_named),
-            ("nextTick", |planted| is_seen_in_queue_while_it_lasts(planted, "next_tick")),
-            ("promises", |planted| is_seen_in_queue_while_it_lasts(planted, "microtask")),
-            ("worker", is_on_the_worker_alone),
-        ]);
+fn every_kind_of_function_is_named_and_deep_recursion_and_huge_names_are_cut_short() {
+    let kinds: &[Case] = &[
+        ("commonjs", is_named_outside_the_queues),
+        ("module", is_named_outside_the_queues),
+        ("method", is_named),
+        ("construct", is_named),
+        ("anonymous", is_named),
+        ("async", is_named),
+        ("latin1", is_named),
+        ("utf16", is_named),
+        ("regexp", is_named),
+        ("nextTick", |planted| is_seen_in_queue_while_it_lasts(planted, "next_tick")),
+        ("promises", |planted| is_seen_in_queue_while_it_lasts(planted, "microtask")),
+        ("worker", is_on_the_worker_alone),
+    ];
+    let cases = [kinds, &OVERSIZED].concat();
+    on_each_build(|node| {
+        let mut session = Session::start(node, &[], "code.js");
+        let answers = session.plant(&cases);
+        assert_modest_memory(&session.trace);
+        session.check(&cases, answers);
     });
 }
 
@@ -79,7 +85,7 @@ fn start_in_each_tier(node: &Node) -> Vec<(&'static str, Workload)> {
 
 #[test]
 fn the_line_is_right_in_every_tier_and_in_inlined_code() {
-    for_each_node(|node| {
+    on_each_build(|node| {
         let mut tiers = start_in_each_tier(node);
         let mut command = Trace::command(&[]);
         command.args(tiers.iter().map(|(_, workload)| workload.pid.to_string()));

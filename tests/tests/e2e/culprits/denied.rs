@@ -7,7 +7,7 @@ use loopscope_tests::*;
 use rustix::process::{Pid, setpriority_process};
 
 use super::expect::Planted;
-use super::session::Session;
+use super::session::{Session, on_each_build};
 
 fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -32,7 +32,7 @@ fn is_denied_its_wakeup(planted: &Planted) {
 
 #[test]
 fn a_stop_a_quota_and_a_neighbour_are_the_cause_and_no_code_is_blamed() {
-    for_each_node(|node| {
+    on_each_build(|node| {
         let mut session = Session::start(node, &[], "causes.js");
         let workload = &mut session.workload;
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use loopscope_tests::*;
 
 use super::expect::{Planted, brief};
-use super::session::Session;
+use super::session::{Session, on_each_build};
 
 /// Reads more slowly than the server writes, as over a network, so that it waits for `EPOLLOUT`.
 fn download(address: &str) -> u64 {
@@ -25,7 +25,7 @@ fn download(address: &str) -> u64 {
 
 #[test]
 fn idling_slices_a_download_and_full_load_have_no_culprit() {
-    for_each_node(|node| {
+    on_each_build(|node| {
         let mut session = Session::start(node, &[], "causes.js");
         let pid = session.workload.pid;
         let address = format!("127.0.0.1:{}", session.workload.ask("listen").int("port"));

@@ -7,7 +7,7 @@ use loopscope_tests::*;
 
 use super::expect::{Planted, function_of, javascript, list};
 use super::hung::line_of;
-use super::session::{Session, script};
+use super::session::{Case, script};
 
 const MOST_FRAMES: usize = 1000;
 const LONGEST_NAME: usize = 8192;
@@ -23,7 +23,7 @@ fn is_bounded(stall: &Value) {
     }
 }
 
-fn assert_modest_memory(trace: &Trace) {
+pub fn assert_modest_memory(trace: &Trace) {
     let status = fs::read_to_string(format!("/proc/{}/status", trace.process.pid())).unwrap();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).expect("it is alive");
     let peak: u64 = peak.trim_end_matches("kB").trim().parse().unwrap();
@@ -42,18 +42,11 @@ fn keeps_the_start_of_the_name(planted: &Planted) {
     assert!(function_of(&planted.stall["culprit"]).starts_with("nnnnnnnn"));
 }
 
-#[test]
-fn deep_recursion_and_huge_names_are_cut_short() {
-    for_each_node(|node| {
-        let mut session = Session::start(node, &[], "code.js");
-        let answers = ["recursion 5000", "hugeNames 2000000"].map(|it| session.workload.ask(it));
-        assert_modest_memory(&session.trace);
-        session.check(
-            &[("recursion", keeps_the_innermost_frames), ("names", keeps_the_start_of_the_name)],
-            answers.into(),
-        );
-    });
-}
+/// Commands of `code.js`.
+pub const OVERSIZED: [Case; 2] = [
+    ("recursion 5000", keeps_the_innermost_frames),
+    ("hugeNames 2000000", keeps_the_start_of_the_name),
+];
 
 /// Spoils one word in `one_in` of a sleeping workload's V8 heap, whose pages are aligned to 256 KiB.
 /// The new words are what misleads a reader: other objects, cycles, huge lengths and noise.

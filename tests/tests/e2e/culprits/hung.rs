@@ -5,7 +5,7 @@ use std::fs;
 use loopscope_tests::*;
 
 use super::expect::{brief, file_of, function_of};
-use super::session::script;
+use super::session::{on_each_build, script};
 
 /// The line of `endless.js` that ends with the place's name.
 pub fn line_of(place: &str) -> usize {
@@ -14,7 +14,7 @@ pub fn line_of(place: &str) -> usize {
 }
 
 fn is_named_within_a_second(place: &str, function: &str) {
-    for_each_node(|node| {
+    on_each_build(|node| {
         let hung = Workload::start(script(node, &[], "endless.js", place));
         let started = now();
         // The default interval, as a user would have it.

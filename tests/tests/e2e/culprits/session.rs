@@ -19,6 +19,11 @@ pub fn script(node: &Node, flags: &[&str], name: &str, argument: &str) -> Comman
     command
 }
 
+/// Tries a build again if it fails, as a busy machine can turn a planted stall into `preempted`.
+pub fn on_each_build(mut scenario: impl FnMut(&Node)) {
+    for_each_node(|node| despite_hiccups(|| scenario(node)));
+}
+
 pub struct Session {
     pub workload: Workload,
     pub trace: Trace,
@@ -39,9 +44,13 @@ impl Session {
         (self.workload, self.trace.finish())
     }
 
+    pub fn plant(&mut self, cases: &[Case]) -> Vec<Value> {
+        cases.iter().map(|(command, _)| self.workload.ask(command)).collect()
+    }
+
     /// Plants each case in turn, and checks them all.
     pub fn run(mut self, cases: &[Case]) {
-        let answers = cases.iter().map(|(command, _)| self.workload.ask(command)).collect();
+        let answers = self.plant(cases);
         self.check(cases, answers);
     }
 

@@ -70,7 +70,7 @@ for (const count of [1, 74, 75, 300]) {
 }
 run(
   `function größe日本() { /*😀*/ stop('unicode') }${'\r\n'.repeat(2000)} ${'\r\n'.repeat(2000)}\r\u2028größe日本()
-//# sourceURL=named.js\n//# sourceMappingURL=named.js.map`,
+//# sourceURL=named.js`,
   'unnamed.js',
 );
 const padding = ' \n'.repeat(600000);

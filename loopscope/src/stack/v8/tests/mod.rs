@@ -63,7 +63,6 @@ fn frames_and_queues_agree_with_v8_in_every_tier() {
             target.wake();
         }
         assert!(inlined.contains("turbofan") && !inlined.contains("baseline"), "{node:?}");
-        assert_eq!(target.reader.source_map_url("named.js").as_deref(), Some("named.js.map"));
         assert_eq!(target.reader.limits(), [""; 0]);
     }
 }
@@ -105,6 +104,58 @@ fn running_code_is_named_though_the_heap_moves_before_it_is_read() {
             }
             assert!(seen.get(&("hot", Some(3))) >= Some(&30), "{context}");
         }
+    }
+}
+
+#[test]
+fn the_caller_of_interpreted_code_keeps_its_line() {
+    let script = "function spin() { ready(); for (let sum = 0; ; ) sum = (sum * 31 + 7) & 0xffff }
+        function caller() {
+          spin() }
+        caller()";
+    for node in node_builds() {
+        let mut target = Target::start(&node, &["--jitless"], script);
+        target.line();
+        sleep(Duration::from_millis(10));
+        for stack in target.samples(20) {
+            let caller = javascript(&stack).find(|it| it.function.as_deref() == Some("caller"));
+            assert_eq!(caller.and_then(|it| it.line), Some(3), "{node:?}: {:#?}", stack.frames);
+        }
+    }
+}
+
+#[test]
+fn a_stack_that_unwinding_has_gaps_in_blames_no_caller() {
+    let script = "const text = JSON.stringify(Array(2000).fill({ a: [1.5] }));
+        function hot() { JSON.parse(text) }
+        function step() { [0].forEach(hot) }
+        ready(); for (;;) step()";
+    for node in node_builds() {
+        let mut target = Target::start(&node, &["--always-sparkplug"], script);
+        target.line();
+        sleep(Duration::from_millis(10));
+        let mut named = 0;
+        for _ in 0..20 {
+            let capture = target.running();
+            let whole = target.read(&capture);
+            let cut = target.read(&capture.without_stack());
+            let [before, after] = [&whole, &cut].map(|it| own(it).map(|it| it.function.clone()));
+            assert!(cut.is_partial || after.is_none() || after == before, "{node:?}: {cut:#?}");
+            named += u32::from(!cut.is_partial && after == Some(Some("hot".into())));
+        }
+        assert!(named >= 10, "{node:?}: {named} of 20");
+    }
+}
+
+#[test]
+fn a_name_of_countless_parts_is_cut_and_its_frame_is_kept() {
+    let script = "let filename = ''; for (let n = 0; n < 1e5; n++) filename += 'f';
+        require('vm').runInThisContext('(function joined() { pause() })', { filename })()";
+    for node in node_builds() {
+        let stack = Target::start(&node, &[], script).next_pause();
+        let frame = javascript(&stack).find(|it| it.function.as_deref() == Some("joined"));
+        let file = frame.and_then(|it| it.file.as_deref());
+        assert_eq!(file.map(|it| it.trim_start_matches('f')), Some("…"), "{node:?}");
     }
 }
 

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 use std::process::Command;
+use std::sync::{Arc, LazyLock, Mutex};
 use std::thread::sleep;
 use std::time::Duration;
 use std::{fs, mem, ptr};
@@ -12,7 +13,7 @@ use loopscope_common::x86_64::Registers;
 use tempfile::TempDir;
 
 use crate::process::fixtures::Running;
-use crate::process::{ElfCache, LiveMemory, Memory, Modules};
+use crate::process::{Elf, ElfCache, LiveMemory, Memory, Modules, Pid};
 use crate::stack::capture::Capture;
 use crate::stack::reader::{Reader, Stack};
 
@@ -39,7 +40,7 @@ impl Target {
         fs::write(&main, format!("{prelude}{script}")).unwrap();
         let mut process = Running::start(Command::new(node).args(flags).arg(main));
         let first_line = Some(process.line());
-        let modules = Modules::read(process.pid(), &mut ElfCache::default()).unwrap();
+        let modules = modules_of(process.pid());
         let memory = LiveMemory::open(process.pid()).unwrap();
         let (reader, thread) = (Reader::new(&modules, &memory), process.pid().0);
         Self { process, _directory: directory, first_line, thread, modules, memory, reader }
@@ -83,6 +84,15 @@ impl Target {
         self.wake();
         stack
     }
+}
+
+/// Binaries are kept open, so that all tests together index each build's symbols once.
+fn modules_of(pid: Pid) -> Modules {
+    static OPEN: LazyLock<Mutex<(ElfCache, Vec<Arc<Elf>>)>> = LazyLock::new(Mutex::default);
+    let (cache, kept) = &mut *OPEN.lock().unwrap();
+    let modules = Modules::read(pid, cache).unwrap();
+    kept.extend(modules.iter().map(|module| module.elf.clone()));
+    modules
 }
 
 /// With a `v8_shared`, it saves what the clock's probe does.
