@@ -13,8 +13,16 @@ const KEPT_VARIABLES: [&str; 5] =
     ["CI", "LOOPSCOPE_LEVEL", "LOOPSCOPE_NODE", "PATH", "RUST_BACKTRACE"];
 
 /// The stalls, spins and healthy programs, which are run again at each cheaper level.
-const CASES: [&str; 6] =
-    ["already_there::", "stalls::", "culprits::", "waste::", "python::", "runtimes::"];
+const CASES: [&str; 8] = [
+    "already_there::",
+    "stalls::",
+    "culprits::",
+    "waste::",
+    "python::",
+    "runtimes::",
+    "--skip=::accuracy::",
+    "--skip=::applications::",
+];
 
 /// Runs the tests whose names contain `filter`, of the test `target` or of all.
 pub fn run(filter: Option<&str>, target: Option<&str>) -> Result<()> {

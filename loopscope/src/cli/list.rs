@@ -45,8 +45,13 @@ impl List {
         }
         if survey.hidden > 0 {
             print::diagnostic(&format!(
-                "processes hidden for lack of privileges: {}; run with sudo to see them",
-                survey.hidden
+                "processes hidden for lack of privileges: {}; {}",
+                survey.hidden,
+                if rustix::process::geteuid().is_root() {
+                    "they hold capabilities that this root lacks"
+                } else {
+                    "run with sudo to see them"
+                }
             ));
         }
         Ok(ExitCode::SUCCESS)

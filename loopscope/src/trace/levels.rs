@@ -10,6 +10,7 @@ use loopscope_common::thread::Thread;
 use super::Settings;
 use super::detail;
 use super::sampling::holder;
+use super::stalls::OpenStretch;
 use super::tracer::Tracer;
 use crate::analysis::gaps::Gaps;
 use crate::analysis::ledger::Coverage;
@@ -19,7 +20,8 @@ use crate::probe::slots::field;
 use crate::process::Pid;
 use crate::record::Runtime;
 
-/// A stretch that has slept this long on a lock or a clock, and sleeps again, may be retrying a send.
+/// A stretch that sleeps this long on a lock or a clock may be retrying a send, if it has done so
+/// before or if its stack speaks of writing.
 const RETRY_NS: u64 = 5_000_000;
 
 pub struct Levels {
@@ -197,9 +199,10 @@ impl Tracer {
             && stretch.off == Off::No
             && !stretch.has(Stretch::STARTUP)
             && age_ns >= self.settings.threshold.as_nanos() as u64 / 4;
+        let is_writing = || watch.open.get(&stretch.began).is_some_and(OpenStretch::seems_to_write);
         let is_retrying = matches!(stretch.off, Off::Lock | Off::Sleep)
-            && stretch.off_ns[stretch.off as usize] >= RETRY_NS
-            && now >= stretch.off_since + RETRY_NS;
+            && now >= stretch.off_since + RETRY_NS
+            && (stretch.off_ns[stretch.off as usize] >= RETRY_NS || is_writing());
         if is_doubtful && self.targets.get_mut(&watch.pid)?.gear.demand_marker(now) {
             self.equip();
         } else if (is_doubtful || is_retrying)

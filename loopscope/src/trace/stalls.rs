@@ -35,6 +35,8 @@ pub struct OpenStretch {
     evidence: Evidence,
     /// The stretch as it was last seen, and when.
     seen: Option<(Stretch, u64)>,
+    /// When it was first found to be over. The message that says so may not have been read yet.
+    over_at: Option<u64>,
     report_due: u64,
     sampled_at: u64,
     stay: Stay,
@@ -50,6 +52,14 @@ enum Report {
     /// It goes on, and the trace does not.
     CutShort,
     Ended,
+}
+
+impl OpenStretch {
+    pub fn seems_to_write(&self) -> bool {
+        let mut names = self.evidence.frames.iter().filter_map(|frame| frame.function.as_deref());
+        names
+            .any(|name| ["write", "Write", "flush", "Flush"].iter().any(|word| name.contains(word)))
+    }
 }
 
 impl Watch {
@@ -95,7 +105,9 @@ impl Tracer {
     /// Whether a stretch or a spin is being sampled whose stacks cannot wait.
     pub fn is_reading_at_once(&self) -> bool {
         let stretching = self.watches.values().filter(|watch| {
-            watch.open.values().any(|open| open.stay.is_on() || watch.driver.is_programs())
+            watch.open.values().any(|open| {
+                open.over_at.is_none() && (open.stay.is_on() || watch.driver.is_programs())
+            })
         });
         let spinning = self.hunts.keys().filter_map(|slot| Some(self.members.get(slot)?.pid));
         let mut pids = stretching.map(|watch| watch.pid).chain(spinning);
@@ -219,7 +231,8 @@ impl Tracer {
                 .as_ref()
                 .is_some_and(|shown| matches!(shown.model, Model::Select | Model::Poll));
         let open = watch.open.get_mut(&stretch.began)?;
-        open.evidence.began_unwatched = watch.followed_stretch == stretch.began;
+        open.evidence.began_unwatched =
+            self.levels.coverage(stretch.began..until, &watch.unseen).no_calls_ns > 0;
         open.evidence.place_new_frames(|frames| target.place(frames));
         let (mut stretch, mut until, mut kind) = (*stretch, until, kind);
         if target.must_read_at_once() && !watch.driver.is_programs() {
@@ -256,13 +269,13 @@ impl Tracer {
     /// Forgets stretches that are over. One that was reported and whose end was lost is closed
     /// with what was last seen of it.
     fn close_stale(&mut self, head: &Head, now: u64) -> Option<()> {
-        let open = self.watches.get(&head.slot)?.open.iter();
+        let open = self.watches.get_mut(&head.slot)?.open.iter_mut();
         let stale: Vec<_> = open
-            .filter(|&(&began, open)| {
-                began != head.stretch.began
-                    && now > open.seen.map_or(began, |(_, at)| at) + GRACE_NS
+            .filter(|(began, _)| **began != head.stretch.began)
+            .filter_map(|(&began, open)| {
+                (now > *open.over_at.get_or_insert(now) + GRACE_NS)
+                    .then_some((began, open.id.and(open.seen)))
             })
-            .map(|(&began, open)| (began, open.id.and(open.seen)))
             .collect();
         for (began, reported) in stale {
             if let Some((stretch, at)) = reported {

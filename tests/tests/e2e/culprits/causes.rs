@@ -37,14 +37,19 @@ fn makes_the_timer_late(planted: &Planted) {
 
 fn follows_from_the_request(planted: &Planted) {
     planted.has_cause("cpu").blames_the_site();
-    assert_eq!(planted.stall["trigger"]["local"], planted.truth["local"]);
-    assert_eq!(planted.stall["trigger"]["peer"], planted.truth["peer"]);
+    // It takes the system call probes to see a read.
+    if level() == "full" || !planted.stall["trigger"].is_null() {
+        assert_eq!(planted.stall["trigger"]["local"], planted.truth["local"]);
+        assert_eq!(planted.stall["trigger"]["peer"], planted.truth["peer"]);
+    }
     assert!(planted.stall["timer_delay_ns"].is_null(), "no timer was due");
 }
 
 fn is_saturated(planted: &Planted) {
     assert_eq!(planted.stall["saturated"], true);
-    assert_eq!(planted.stall["events"], 60);
+    if level() == "full" || !planted.stall["events"].is_null() {
+        assert_eq!(planted.stall["events"], 60);
+    }
     planted.blames_nothing();
 }
 

@@ -102,8 +102,12 @@ fn assert_epoll_loops(records: &Records, count: usize, library: &str) {
 /// It was seen to serve a load, with no waste and no culprit.
 #[track_caller]
 fn assert_healthy(records: &Records) {
-    let receives = records.of_type("summary").map(|summary| summary.int("calls.receives"));
-    assert!(receives.sum::<i64>() > 200, "the load was seen");
+    let total = |path| records.of_type("summary").map(|summary| summary.int(path)).sum::<i64>();
+    if level() == "full" {
+        assert!(total("calls.receives") > 200, "the load was seen");
+    } else {
+        assert!(total("cpu_ns") > 10 * MS, "the load was seen");
+    }
     assert_eq!(records.of_type("waste").next(), None);
     assert_eq!(records.of_type("stall").find(|stall| !stall["culprit"].is_null()), None);
 }
