@@ -237,8 +237,9 @@ pub struct Head {
     /// Whether phase probes have been heard from, so that waits no longer count as iterations.
     pub has_phases: u32,
     pub site: Site,
-    /// The address of its `uv_loop_t`, if it has one.
+    /// The addresses of its `uv_loop_t`, if it has one, and of that's internal fields.
     pub uv_loop: u64,
+    pub uv_fields: u64,
     /// One more than libuv's count of passes at the last look, or 0; and when that was.
     pub passes_seen: u64,
     pub passes_seen_at: u64,

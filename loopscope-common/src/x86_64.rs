@@ -106,6 +106,13 @@ impl Registers {
         self.si
     }
 
+    /// Whether a system call is under way and has no result yet.
+    #[inline(always)]
+    pub fn is_mid_call(&self) -> bool {
+        const ENOSYS: i64 = 38;
+        self.call >= 0 && self.ax as i64 == -ENOSYS
+    }
+
     /// The addresses of the read and write sets of `select`.
     #[inline(always)]
     pub fn select_sets(&self) -> [u64; 2] {

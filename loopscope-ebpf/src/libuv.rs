@@ -100,6 +100,6 @@ fn adopt(thread: &mut Thread, uv_loop: u64) -> Option<()> {
         None => maps::new_account(thread, now())?,
     };
     (account.head.site, account.head.standing) = (site, Standing::Known);
-    account.head.uv_loop = uv_loop;
+    (account.head.uv_loop, account.head.passes_seen) = (uv_loop, 0);
     Some(())
 }

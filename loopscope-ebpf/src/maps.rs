@@ -88,6 +88,10 @@ pub fn scratch() -> Option<&'static mut Sample> {
 
 #[inline(always)]
 pub fn thread(host_tid: u32) -> Option<&'static mut Thread> {
+    // The idle task is one side of most context switches.
+    if host_tid == 0 {
+        return None;
+    }
     borrow(THREADS.get_ptr_mut(*borrow(TRACED.get_ptr_mut(host_tid))?))
 }
 

@@ -67,8 +67,10 @@ pub fn look_at_count(
     if !thread.rules.has_all(Rules::COUNTED) || head.uv_loop == 0 || head.state == State::Ended {
         return None;
     }
-    let fields: u64 = read_user(head.uv_loop.wrapping_add(INTERNAL_FIELDS))?;
-    let count = read_user::<u64>(fields.wrapping_add(LOOP_COUNT))?.wrapping_add(1);
+    if head.passes_seen == 0 {
+        head.uv_fields = read_user(head.uv_loop.wrapping_add(INTERNAL_FIELDS))?;
+    }
+    let count = read_user::<u64>(head.uv_fields.wrapping_add(LOOP_COUNT))?.wrapping_add(1);
     let before = core::mem::replace(&mut head.passes_seen, count);
     let since =
         core::mem::replace(&mut head.passes_seen_at, now).max(thread.activity.running_since);

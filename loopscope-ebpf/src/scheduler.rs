@@ -36,7 +36,10 @@ fn sched_switch(ctx: RawTracePointContext) -> u32 {
 fn sched_wakeup(ctx: RawTracePointContext) -> u32 {
     let task: u64 = ctx.arg(0);
     if let Some(thread) = thread_of(task).filter(|thread| thread.account != 0) {
-        step(thread, Edge::Woken(why_runnable(task)), now());
+        // Where tasks are throttled one by one, that happens only once they run.
+        let off =
+            if config!(offsets.task_throttled) == 0 { why_runnable(task) } else { Off::Preempted };
+        step(thread, Edge::Woken(off), now());
     }
     0
 }
@@ -82,7 +85,9 @@ fn count_passes(thread: &Thread, is_polling: bool, now: u64) -> Option<()> {
 #[inline(always)]
 fn falls_asleep(thread: &mut Thread, task: u64, state: u32, now: u64) -> Off {
     let registers = registers(user_registers());
-    let off = Off::asleep(state, read(task, config!(offsets.task_jobctl)), &registers);
+    // The freezer takes a thread only on its way back to user mode.
+    let jobctl = if registers.is_mid_call() { 0 } else { read(task, config!(offsets.task_jobctl)) };
+    let off = Off::asleep(state, jobctl, &registers);
     let family = family(registers.call);
     let wait = if family == Family::Restart {
         resumed_wait(thread, registers.sp)

@@ -15,9 +15,10 @@ pub mod slots;
 mod socket;
 mod uprobes;
 
+use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use aya::maps::{HashMap, MapData, PerCpuArray, RingBuf};
 use aya::programs::{Program, ProgramError, UProbe};
 use aya::{Ebpf, EbpfLoader};
@@ -97,7 +98,10 @@ impl Probes {
     }
 
     fn load(options: Options) -> Result<Self> {
-        let layout = btf::Layout::read()?;
+        // Both read the kernel's BTF, which is a good part of the time to attach.
+        let layout = thread::spawn(btf::Layout::read);
+        let mut loader = EbpfLoader::new();
+        let layout = layout.join().map_err(|_| anyhow!("cannot read the kernel's BTF"))??;
         let config = Config {
             threshold_ns: options.threshold.as_nanos() as u64,
             sample_after_ns: options.sample_after.as_nanos() as u64,
@@ -105,7 +109,7 @@ impl Probes {
             children: options.children.into(),
             offsets: layout.probes,
         };
-        let mut ebpf = EbpfLoader::new()
+        let mut ebpf = loader
             .btf(None)
             .override_global("CONFIG", bytemuck::bytes_of(&config), true)
             .map_max_entries("TRACED", MOST_THREADS)
@@ -119,15 +123,25 @@ impl Probes {
             .map_max_entries("SAMPLES", 2 << 20)
             .load(OBJECT)?;
         let multi = multi::MultiUprobes::load(OBJECT, &ebpf).ok();
-        for (name, program) in ebpf.programs_mut() {
-            match program {
-                Program::RawTracePoint(program) => program.load(),
-                Program::PerfEvent(program) => program.load(),
-                Program::UProbe(program) if multi.is_none() => UProbe::load(program),
-                _ => Ok(()),
-            }
-            .with_context(|| name.to_owned())?;
-        }
+        // The verifier is the rest of it, and takes programs side by side.
+        thread::scope(|scope| {
+            let load = |name: &str, program: &mut Program| {
+                match program {
+                    Program::RawTracePoint(program) => program.load(),
+                    Program::PerfEvent(program) => program.load(),
+                    Program::UProbe(program) if multi.is_none() => UProbe::load(program),
+                    _ => Ok(()),
+                }
+                .with_context(|| name.to_owned())
+            };
+            let loads: Vec<_> = ebpf
+                .programs_mut()
+                .map(|(name, program)| scope.spawn(move || load(name, program)))
+                .collect();
+            loads
+                .into_iter()
+                .try_for_each(|load| load.join().map_err(|_| anyhow!("cannot load a probe"))?)
+        })?;
         let mut take = |name| ebpf.take_map(name).context("the probes lack a map");
         let mut probes = Self {
             traced: take("TRACED")?.try_into()?,

@@ -14,7 +14,7 @@ const SWITCH: u64 = 150;
 const TICK: u64 = 6_000;
 /// Paid on top of that by a traced thread.
 const TRACED_CALL: u64 = 200;
-const TRACED_SWITCH: u64 = 300;
+const TRACED_SWITCH: u64 = 900;
 const SAMPLE: u64 = 10_000;
 pub const UPROBE: u64 = 1_800;
 /// Attaching and detaching, once: the kernel patches code and interrupts every CPU.

@@ -20,6 +20,7 @@ mod watch;
 
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -31,7 +32,7 @@ use tokio::signal::unix::{self, SignalKind};
 use crate::failure::Failure;
 use crate::output::{self, Outputs};
 use crate::probe::{self, Probes};
-use crate::process::{Handle, Launch, Pid};
+use crate::process::{ElfCache, Handle, Launch, Modules, Pid};
 use crate::record::Level;
 use journal::Journal;
 use tracer::Tracer;
@@ -75,6 +76,7 @@ pub fn trace(
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.context("cannot start the agent")?.block_on(async {
         let mut signals = Signals::listen()?;
+        let binaries = read_ahead(&targets);
         let probes = Probes::start(probe::Options {
             threshold: settings.threshold,
             sample_after: SAMPLE_AFTER.min(settings.threshold / 2),
@@ -84,6 +86,8 @@ pub fn trace(
         })?;
         let journal = Journal::begin(Outputs::open(outputs)?, settings, probes.now());
         let mut tracer = Tracer::new(probes, journal, settings.clone());
+        let (binaries, held) = binaries.join().unwrap_or_default();
+        tracer.binaries = binaries;
         let command = match targets {
             Targets::Running(handles) => {
                 tracer.adopt_all(handles)?;
@@ -96,12 +100,31 @@ pub fn trace(
                 Some(command)
             }
         };
+        drop(held);
         let ended = follow(&mut tracer, &mut signals, command.as_ref().map(Handle::pid)).await?;
         let written = tracer.finish(ended);
         if let Some(command) = command {
             see_out(&command, &mut signals).await;
         }
         written
+    })
+}
+
+/// Indexes the targets' symbols while the probes load. The cache keeps them for as long as the
+/// modules are held.
+fn read_ahead(targets: &Targets<'_>) -> JoinHandle<(ElfCache, Vec<Modules>)> {
+    let pids: Vec<_> = match targets {
+        Targets::Running(handles) => handles.iter().map(Handle::pid).collect(),
+        Targets::Launched(_) => Vec::new(),
+    };
+    std::thread::spawn(move || {
+        let mut cache = ElfCache::default();
+        let all: Vec<_> =
+            pids.into_iter().filter_map(|pid| Modules::read(pid, &mut cache).ok()).collect();
+        for modules in &all {
+            modules.find_symbol("uv_run").and_then(|_| modules.find_symbol("uv__io_poll"));
+        }
+        (cache, all)
     })
 }
 

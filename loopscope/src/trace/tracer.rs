@@ -90,8 +90,13 @@ impl Tracer {
             due += ((now - due) / interval + 1) * interval;
             self.interval_due = Some(due);
         }
-        // Often enough to take a few stacks of a thread that sleeps through the shortest stall.
-        let scan = (self.settings.threshold / 4)
+        // Often enough to take a stack of a thread that sleeps through the shortest stall. Waking up
+        // is most of what the agent costs, so it comes by more often only while that matters.
+        let is_urgent = self.settings.iterations
+            || !self.hunts.is_empty()
+            || self.watches.values().any(|watch| !watch.open.is_empty() || watch.unseen.is_open())
+            || self.targets.values().any(Target::must_read_at_once);
+        let scan = (self.settings.threshold / if is_urgent { 4 } else { 2 })
             .clamp(Duration::from_millis(2), Duration::from_millis(25));
         let scan = if self.is_reading_at_once() { scan.min(AT_ONCE) } else { scan };
         let looks = self.targets.values().filter_map(Target::next_look);
