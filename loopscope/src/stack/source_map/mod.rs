@@ -30,11 +30,13 @@ const MOST_LIMITS: usize = 8;
 
 /// A script's map, if it has one, or the sentence that says why it cannot be used.
 type Outcome = Result<Option<Map>, String>;
+/// Scripts go to the loader's thread, and come back with their maps.
+type Loader = (Sender<String>, Receiver<(String, Outcome)>);
 
 pub struct SourceMaps {
     /// Until the first script is asked for, when it moves to the loader's thread.
     finder: Option<Finder>,
-    loader: Option<(Sender<String>, Receiver<(String, Outcome)>)>,
+    loader: Option<Loader>,
     pending: HashSet<String>,
     /// Each script's map, and the turn in which it was last used.
     known: HashMap<String, (Option<Map>, u64)>,
