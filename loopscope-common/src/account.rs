@@ -230,7 +230,8 @@ pub struct Head {
     pub pid: u32,
     /// The slot of the thread that is in the wait, or left it last.
     pub holder: u32,
-    /// How many threads are in the wait.
+    /// How many threads serve it beside the first, and how many are in the wait.
+    pub joined: u32,
     pub waiters: u32,
     pub standing: Standing,
     pub phase: Phase,

@@ -251,7 +251,7 @@ impl Account {
 
     #[inline(always)]
     fn leave_wait(&mut self, thread: &Thread, now: u64, sink: &mut impl Sink) {
-        if self.head.state == State::Waiting {
+        if self.head.state == State::Waiting && thread.call.is_peek == 0 {
             self.head.waiters = self.head.waiters.saturating_sub(1);
             if self.head.waiters != 0 {
                 // Another thread still listens.

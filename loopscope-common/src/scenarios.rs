@@ -88,6 +88,16 @@ fn a_shared_loop_is_deaf_only_while_no_thread_waits() {
 }
 
 #[test]
+fn a_poll_that_cannot_block_leaves_another_threads_wait_alone() {
+    let (mut account, mut seen) = play(&[(10, BLOCK)]);
+    let mut other = Thread { slot: 2, ..Thread::zeroed() };
+    other.call.is_peek = 1;
+    account.step(&other, PEEK, 20, &mut seen);
+    account.step(&other, WaitLeft { result: 0 }, 21, &mut seen);
+    assert_eq!((account.head.waiters, account.head.deaf_for(200)), (1, None));
+}
+
+#[test]
 fn start_up_is_a_stretch_only_where_a_loop_is_expected() {
     let script = [(1, 10, Started), (1, 90, BLOCK)];
     assert_eq!(lengths(&play_threads(Rules::EXPECTS_LOOP, script).1), [80]);

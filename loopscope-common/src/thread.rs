@@ -86,6 +86,8 @@ pub struct Call {
     pub number: u32,
     /// Whether it is the own wait.
     pub is_own: u32,
+    /// Whether that cannot block, and so does not count among the loop's waiters.
+    pub is_peek: u32,
     pub fd: u32,
     pub sp: u64,
 }
@@ -103,6 +105,8 @@ pub struct Thread {
     pub host_tid: u32,
     /// The account of the loop that it serves; 0 if none.
     pub account: u32,
+    /// It was counted as lost for want of one.
+    pub lacks_account: u32,
     pub execs: u32,
     /// In the form that `wait` gives, once it has exited.
     pub exit_code: i32,

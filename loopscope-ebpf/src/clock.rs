@@ -107,8 +107,10 @@ fn look_at_call(thread: &mut Thread, registers: &Registers, now: u64) -> Option<
 #[inline(always)]
 fn long_stretch(thread: &Thread, now: u64) -> Option<u64> {
     let head = &maps::account(thread.account)?.head;
-    (head.holder == thread.slot && head.deaf_for(now)? >= config!(sample_after_ns))
-        .then_some(head.stretch.began)
+    (head.holder == thread.slot
+        && !head.is_void(&thread.rules)
+        && head.deaf_for(now)? >= config!(sample_after_ns))
+    .then_some(head.stretch.began)
 }
 
 /// Copies page by page, as the stack may end before the buffer does.

@@ -10,7 +10,9 @@ use loopscope_common::thread::{Life, Rules, Thread};
 
 use crate::kernel::{current_task, now, read};
 use crate::maps::{self, TRACED, config};
+use crate::passes::end_if_void;
 use crate::report::{Ring, ring_doorbell, step};
+use crate::syscalls::leave_to_others;
 
 const CLONE_THREAD: u64 = 0x10000;
 
@@ -88,12 +90,16 @@ fn exited() -> Option<()> {
     Some(())
 }
 
-/// Ends the thread's loop, unless another thread has it.
+/// Ends the thread's loop, unless other threads serve it.
 #[inline(always)]
-fn leave_loop(thread: &Thread) -> Option<()> {
-    let head = &maps::account(thread.account)?.head;
-    if head.holder == thread.slot && head.state != State::Ended {
-        step(thread, Edge::Ended, now());
+fn leave_loop(thread: &mut Thread) -> Option<()> {
+    let (slot, now) = (thread.account, now());
+    let account = maps::account(slot)?;
+    end_if_void(thread, account, now);
+    if leave_to_others(thread, account).is_some_and(|account| account.head.state != State::Ended) {
+        step(thread, Edge::Ended, now);
     }
+    // The agent has yet to add the thread's last calls to that loop's.
+    thread.account = slot;
     Some(())
 }

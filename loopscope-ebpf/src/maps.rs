@@ -110,10 +110,11 @@ pub fn waited_on(pid: u32, fd: u32) -> Option<&'static mut Account> {
     account(*borrow(WAITED_ON.get_ptr_mut([pid, fd]))?)
 }
 
+/// `is_counted` if the want of a slot has been counted before.
 #[inline(always)]
-fn take_slot(free: &Queue<u32>) -> Option<u32> {
+fn take_slot(free: &Queue<u32>, is_counted: bool) -> Option<u32> {
     let slot = free.pop().ok().flatten();
-    if slot.is_none() {
+    if slot.is_none() && !is_counted {
         count(&mut shared()?.lost_slots);
     }
     slot
@@ -121,7 +122,7 @@ fn take_slot(free: &Queue<u32>) -> Option<u32> {
 
 #[inline(always)]
 pub fn new_thread() -> Option<&'static mut Thread> {
-    let slot = take_slot(&FREE_THREADS)?;
+    let slot = take_slot(&FREE_THREADS, false)?;
     let thread = borrow(THREADS.get_ptr_mut(slot))?;
     thread.slot = slot;
     Some(thread)
@@ -129,7 +130,8 @@ pub fn new_thread() -> Option<&'static mut Thread> {
 
 #[inline(always)]
 pub fn new_account(thread: &mut Thread, now: u64) -> Option<&'static mut Account> {
-    let slot = take_slot(&FREE_ACCOUNTS)?;
+    let slot = take_slot(&FREE_ACCOUNTS, core::mem::replace(&mut thread.lacks_account, 1) != 0)?;
+    thread.lacks_account = 0;
     let account = account(slot)?;
     thread.account = slot;
     let head = &mut account.head;

@@ -18,6 +18,7 @@ use crate::report::Ring;
 
 /// In libuv's internal fields, since 1.45.
 const LOOP_COUNT: u64 = 8;
+const SHORTEST_PASS_NS: u64 = 64;
 
 /// The marker in libc's wrapper of a wait. The cookie is the kind of wait.
 #[uprobe]
@@ -72,9 +73,13 @@ pub fn look_at_count(
     }
     let count = read_user::<u64>(head.uv_fields.wrapping_add(LOOP_COUNT))?.wrapping_add(1);
     let before = core::mem::replace(&mut head.passes_seen, count);
-    let since =
-        core::mem::replace(&mut head.passes_seen_at, now).max(thread.activity.running_since);
-    if before == 0 || count <= before {
+    let looked = core::mem::replace(&mut head.passes_seen_at, now);
+    let since = looked.max(thread.activity.running_since);
+    // The count is the target's word, and is freed with its loop.
+    if before == 0
+        || count <= before
+        || count - before > now.saturating_sub(looked) / SHORTEST_PASS_NS
+    {
         return None;
     }
     account.step(thread, Edge::Iterated(count - before), now, &mut Ring);

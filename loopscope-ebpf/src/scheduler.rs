@@ -108,7 +108,7 @@ fn falls_asleep(thread: &mut Thread, task: u64, state: u32, now: u64) -> Off {
         if thread.call.family != Family::Wait
             && enter_wait(thread, &wait, Edge::FellAsleep, now).is_some()
         {
-            (thread.call.family, thread.call.is_own) = (Family::Wait, 1);
+            (thread.call.family, thread.call.is_own, thread.call.is_peek) = (Family::Wait, 1, 0);
             let activity = &mut thread.activity;
             activity.counts.unseen_waits = activity.counts.unseen_waits.wrapping_add(1);
         } else if thread.is_socket_timeout(&wait) {

@@ -43,8 +43,14 @@ fn enter(saved: u64, number: i64) -> Option<()> {
     let thread = maps::current().filter(|_| maps::sees_calls())?;
     let registers = registers(saved);
     let fd = registers.first_argument() as u32;
-    thread.call =
-        Call { family: Family::Other, number: number as u32, is_own: 0, fd, sp: registers.sp };
+    thread.call = Call {
+        family: Family::Other,
+        number: number as u32,
+        is_own: 0,
+        is_peek: 0,
+        fd,
+        sp: registers.sp,
+    };
     let wait = match family {
         Family::Wait => registers.wait(is_zero)?,
         Restart => resumed_wait(thread, registers.sp)?,
@@ -59,7 +65,7 @@ fn enter(saved: u64, number: i64) -> Option<()> {
         }
     };
     let now = now();
-    thread.call.family = Family::Wait;
+    (thread.call.family, thread.call.is_peek) = (Family::Wait, (!wait.can_block).into());
     thread.activity.clue.wait_call = number as u32;
     thread.activity.wait_entered(&wait, fd_sets::count(&wait, &registers), now);
     thread.call.is_own =
@@ -145,6 +151,21 @@ pub fn enter_wait(thread: &mut Thread, wait: &Wait, edge: Edge, now: u64) -> Opt
     Some(())
 }
 
+/// Takes the thread off a loop that other threads serve too. Otherwise gives the account back.
+#[inline(always)]
+pub fn leave_to_others<'a>(
+    thread: &mut Thread,
+    account: &'a mut Account,
+) -> Option<&'a mut Account> {
+    let head = &mut account.head;
+    let Some(others) = head.joined.checked_sub(1) else { return Some(account) };
+    (head.joined, thread.account) = (others, 0);
+    if head.holder == thread.slot {
+        head.holder = 0;
+    }
+    None
+}
+
 /// Finds the account for a new own wait: that of the threads which wait on the same fd, else the
 /// one that the thread had, else a new one.
 #[inline(always)]
@@ -157,7 +178,7 @@ fn join(thread: &mut Thread, site: &Site, now: u64) -> Option<()> {
     };
     let shared = if site.kind.has_fd() { maps::waited_on(thread.pid, site.fd) } else { None };
     let shared = shared.filter(is_live).filter(|account| account.head.slot != thread.account);
-    let mine = maps::account(thread.account).filter(|account| account.head.holder == thread.slot);
+    let mine = maps::account(thread.account).and_then(|account| leave_to_others(thread, account));
     if let Some(mine) = mine {
         mine.step(thread, Edge::Replaced, now, &mut Ring);
         if shared.is_some() {
@@ -169,6 +190,7 @@ fn join(thread: &mut Thread, site: &Site, now: u64) -> Option<()> {
     }
     if let Some(shared) = shared {
         thread.account = shared.head.slot;
+        shared.head.joined = shared.head.joined.wrapping_add(1);
     } else if site.kind.has_fd() {
         // Without the entry, the next thread on this fd shows as a loop of its own.
         let _ = WAITED_ON.insert([thread.pid, site.fd], thread.account, 0);

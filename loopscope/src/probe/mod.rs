@@ -180,7 +180,12 @@ impl Probes {
     /// Messages, samples and threads that the probes had no room for.
     pub fn lost(&self) -> u64 {
         let lost = self.shared.read(0);
-        lost.lost_events + lost.lost_iterations + lost.lost_samples + lost.lost_slots
+        lost.lost_events
+            + lost.lost_iterations
+            + lost.lost_samples
+            + lost.lost_slots
+            + self.threads.refused
+            + self.accounts.refused
     }
 
     /// Has the probes follow a thread whose slot is filled in. False if they do already.

@@ -87,13 +87,16 @@ pub struct Pool<T> {
     pub slots: Mapped<T>,
     queue: Queue<MapData, u32>,
     offered: VecDeque<u32>,
+    /// How often the agent found none left.
+    pub refused: u64,
 }
 
 impl<T: Copy + Zeroable> Pool<T> {
     pub fn take(ebpf: &mut Ebpf, name: &str, len: u32) -> Result<Self> {
         let queue = ebpf.take_map(&format!("FREE_{name}")).context("the probes lack a queue")?;
         let slots = Mapped::take(ebpf, name, len)?;
-        let mut pool = Self { slots, queue: queue.try_into()?, offered: VecDeque::new() };
+        let mut pool =
+            Self { slots, queue: queue.try_into()?, offered: VecDeque::new(), refused: 0 };
         (1..len).for_each(|slot| pool.offer(slot));
         Ok(pool)
     }
@@ -106,7 +109,7 @@ impl<T: Copy + Zeroable> Pool<T> {
 
     /// Takes a slot for the agent to fill. It turns up in `next_taken` like any other.
     pub fn claim(&mut self) -> Option<u32> {
-        self.queue.pop(0).ok()
+        self.queue.pop(0).inspect_err(|_| self.refused += 1).ok()
     }
 
     /// The next slot that has come into use.

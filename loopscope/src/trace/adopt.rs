@@ -153,6 +153,8 @@ fn adopt_thread(
             if let Some(slot) = joined {
                 let waiters = probes.accounts.slots.get(slot, field!(Account, head.waiters));
                 probes.accounts.slots.set(slot, field!(Account, head.waiters), waiters + 1);
+                let others = probes.accounts.slots.get(slot, field!(Account, head.joined));
+                probes.accounts.slots.set(slot, field!(Account, head.joined), others + 1);
             } else if site.kind.has_fd() {
                 shared.insert(site.fd, thread.account);
             }

@@ -23,6 +23,7 @@ use crate::record::Runtime;
 /// A stretch that sleeps this long on a lock or a clock may be retrying a send, if it has done so
 /// before or if its stack speaks of writing.
 const RETRY_NS: u64 = 5_000_000;
+const FD_CHECK_GAP_NS: u64 = 25_000_000;
 
 pub struct Levels {
     pub governor: Governor,
@@ -172,14 +173,13 @@ impl Tracer {
         }
     }
 
-    /// Finds out what it takes to trust a long stretch that no system call probe is watching.
+    /// Finds out what it takes to trust a long stretch: that its loop is still there, and that it
+    /// hides no passes.
     pub fn verify(&mut self, head: &Head, age_ns: u64, now: u64) -> Option<()> {
-        if self.levels.governor.mode().sees_calls() {
-            return None;
-        }
         let stretch = &head.stretch;
         let (watch, tid) = (self.watches.get_mut(&head.slot)?, holder(&self.probes, head));
-        if head.site.kind.has_fd() && watch.checked_stretch != stretch.began {
+        // Even the system call probes miss a close by another thread.
+        if head.site.kind.has_fd() && head.holder != 0 && now >= watch.fd_check_due {
             let fd_type = detail::of_fd(&self.probes, tid, head.site.fd).fd_type;
             // A process that cannot be read, or is gone, has no fds to show at all.
             let is_open = matches!(fd_type.as_deref(), Some("eventpoll" | "io_uring"))
@@ -192,8 +192,10 @@ impl Tracer {
                 );
                 return None;
             }
-            let is_stall = age_ns >= self.settings.threshold.as_nanos() as u64;
-            watch.checked_stretch = if is_stall { stretch.began } else { 0 };
+            watch.fd_check_due = now + (age_ns / 8).min(FD_CHECK_GAP_NS);
+        }
+        if self.levels.governor.mode().sees_calls() {
+            return None;
         }
         let is_doubtful = watch.unseen.is_open()
             && stretch.off == Off::No

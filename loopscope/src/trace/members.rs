@@ -72,6 +72,7 @@ impl Tracer {
         let activity = self.probes.threads.slots.get(slot, field!(Thread, activity));
         let exited_at = self.probes.threads.slots.get(slot, field!(Thread, exited_at));
         let now = if exited_at == 0 { self.probes.now() } else { exited_at };
+        self.end_old_hunt(slot, now);
         let member = self.members.get_mut(&slot)?;
         let counts = Counts { cpu_ns: activity.cpu_ns(now), ..activity.counts }
             .zip(member.surveyed.0, u64::max);

@@ -14,7 +14,7 @@ use super::members::Member;
 use super::sampling::AT_ONCE;
 use super::target::Target;
 use super::waste::Hunt;
-use super::watch::Watch;
+use super::watch::{Watch, rules_of};
 use super::{SAMPLE_AFTER, Settings};
 use crate::analysis;
 use crate::failure::Failure;
@@ -112,7 +112,13 @@ impl Tracer {
         self.find_new();
         self.look_at_targets();
         let now = self.probes.now();
-        let head_of = |&slot: &u32| self.probes.consistent(slot, || field!(Account, head));
+        let head_of = |&slot: &u32| {
+            let mut head = self.probes.consistent(slot, || field!(Account, head));
+            if head.stretch.began != 0 && head.is_void(&rules_of(&self.probes, &head)) {
+                head.void();
+            }
+            head
+        };
         let heads: Vec<_> = self.watches.keys().map(head_of).collect();
         let mut has_new_loop = false;
         for (watch, head) in self.watches.values_mut().zip(&heads) {

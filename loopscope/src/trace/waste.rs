@@ -73,9 +73,6 @@ impl Sources {
 impl Tracer {
     /// `found` is what a thread has wasted since it was last surveyed.
     pub fn look_into(&mut self, slot: u32, found: &[Waste], clue: &Clue, now: u64) -> Option<()> {
-        if self.hunts.get(&slot).is_some_and(|hunt| now > hunt.began + LONGEST_HUNT_NS) {
-            self.end_hunt(slot);
-        }
         let tid =
             self.members.get(&slot).filter(|member| !member.is_gone && !found.is_empty())?.tid;
         let mut is_new = false;
@@ -106,6 +103,12 @@ impl Tracer {
                 .refresh(&mut self.binaries);
         }
         Some(())
+    }
+
+    pub fn end_old_hunt(&mut self, slot: u32, now: u64) {
+        if self.hunts.get(&slot).is_some_and(|hunt| now > hunt.began + LONGEST_HUNT_NS) {
+            self.end_hunt(slot);
+        }
     }
 
     pub fn end_hunt(&mut self, slot: u32) {

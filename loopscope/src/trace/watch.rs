@@ -40,8 +40,8 @@ pub struct Watch {
     pub unmarked: Gaps,
     pub unseen: Gaps,
     pub governed_iterations: u64,
-    /// The last stretches for which its fd was found open, and a burst was asked for.
-    pub checked_stretch: u64,
+    pub fd_check_due: u64,
+    /// The last stretch for which a burst was asked for.
     pub followed_stretch: u64,
     /// Whether it is one of Node's own loops, once that has been looked into.
     is_nodes: Option<bool>,
@@ -61,7 +61,7 @@ impl Watch {
             unmarked: Gaps::default(),
             unseen: Gaps::default(),
             governed_iterations: 0,
-            checked_stretch: 0,
+            fd_check_due: 0,
             followed_stretch: 0,
             driver: Driver::default(),
             is_nodes: None,

@@ -153,3 +153,23 @@ fn a_budget_without_a_percent_sign_is_refused() {
         assert!(ended.stderr.contains(fix), "{ended:?}");
     }
 }
+
+#[test]
+fn work_after_a_loops_fd_is_closed_is_no_stall() {
+    for level in ["full", "light"] {
+        despite_hiccups(|| {
+            let mut program = Workload::start(compile("leaver.c", "gcc", &["-pthread"]));
+            let mut trace =
+                Trace::spawn(Trace::command(&["--level", level, &program.pid.to_string()]));
+            trace.wait_for("the process", |record| record.is("process"));
+            program.ask("own");
+            program.ask("other");
+            let records = trace.finish();
+            let loops: Vec<_> =
+                records.of_type("summary").filter(|it| it["model"] == "epoll").collect();
+            assert_eq!(loops.len(), 2, "at {level}");
+            assert!(loops.iter().all(|it| it.int("busy_ns") < 50 * MS), "at {level}");
+            assert_eq!(records.of_type("stall").next(), None, "at {level}");
+        });
+    }
+}
