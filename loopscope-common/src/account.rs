@@ -164,6 +164,15 @@ impl Stretch {
         preempted.wrapping_add(throttled).wrapping_add(stopped)
     }
 
+    /// Moves time that looked like running to `Preempted`.
+    #[inline(always)]
+    pub fn steal(&mut self, ns: u64, now: u64) {
+        let [_, preempted, ..] = &mut self.off_ns;
+        if self.began != 0 {
+            *preempted = preempted.wrapping_add(ns.min(now.saturating_sub(self.began)));
+        }
+    }
+
     /// Closes the current callback, `age_ns` into the stretch.
     #[inline(always)]
     pub fn end_callback(&mut self, age_ns: u64) {

@@ -42,6 +42,8 @@ pub enum Edge {
     Sent {
         found_room: bool,
     },
+    /// The clock came this late while the thread had its CPU, so the CPU itself was not running.
+    Stolen(u64),
     Woken(Off),
     SwitchedOut(Off),
     SwitchedIn {
@@ -91,6 +93,7 @@ impl Account {
                 self.head.stretch.callbacks.full_fd =
                     if found_room { 0 } else { thread.call.fd.wrapping_add(1) };
             }
+            Edge::Stolen(ns) if is_holder => self.head.stretch.steal(ns, now),
             Edge::Woken(off) if is_holder => self.wake(off, now),
             Edge::SwitchedOut(off) if is_holder => self.switch_out(thread, off, now, sink),
             Edge::SwitchedIn { after_sibling } if is_holder => {

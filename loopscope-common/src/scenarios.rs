@@ -98,6 +98,21 @@ fn a_poll_that_cannot_block_leaves_another_threads_wait_alone() {
 }
 
 #[test]
+fn time_that_a_hypervisor_took_is_preempted() {
+    let (_, seen) = play(&[
+        (10, BLOCK),
+        (20, EVENT),
+        (120, Stolen(95)),
+        (121, PEEK),
+        (130, Stolen(50)),
+        (131, BLOCK),
+    ]);
+    let preempted =
+        seen.stretches.iter().map(|(_, stretch)| stretch.off_ns[Off::Preempted as usize]);
+    assert_eq!(preempted.collect::<Vec<_>>(), [95, 9]);
+}
+
+#[test]
 fn start_up_is_a_stretch_only_where_a_loop_is_expected() {
     let script = [(1, 10, Started), (1, 90, BLOCK)];
     assert_eq!(lengths(&play_threads(Rules::EXPECTS_LOOP, script).1), [80]);

@@ -116,7 +116,8 @@ pub struct Thread {
     pub own: OwnWait,
     /// The stack pointer inside the loop's own `uv_run`; 0 if it is not known to be in one.
     pub run_frame: u64,
-    /// When the clock may next take its stack. Written by the clock alone.
+    /// When the clock last found it running, and may next take its stack. Written by the clock alone.
+    pub ticked_at: u64,
     pub sample_due: u64,
     pub activity: Activity,
 }

@@ -105,6 +105,9 @@ pub struct IterationEnded {
     pub iteration: Iteration,
 }
 
+/// Not a round number, so that it does not keep step with the target's timers.
+pub const CLOCK_PERIOD_NS: u64 = 4_973_000;
+
 pub const PAGE_SIZE: usize = 4096;
 /// `uv__io_poll` alone has a frame of 15 KB.
 pub const STACK_PAGES: usize = 6;

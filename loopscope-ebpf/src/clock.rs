@@ -8,19 +8,21 @@ use loopscope_common::edge::Edge;
 use loopscope_common::own_wait::Standing;
 use loopscope_common::thread::{Rules, Thread};
 use loopscope_common::wire::{
-    PAGE_SIZE, SAVED_FRAMES, STACK_PAGES, Sample, SavedFrame, sample_gap,
+    CLOCK_PERIOD_NS, PAGE_SIZE, SAVED_FRAMES, STACK_PAGES, Sample, SavedFrame, sample_gap,
 };
 use loopscope_common::x86_64::{Registers, family};
 
 use crate::kernel::{now, read_user, read_user_into, registers, user_registers};
 use crate::maps::{self, SAMPLES, config, count};
 use crate::passes::look_at_count;
-use crate::report::QUIETLY;
+use crate::report::{QUIETLY, step};
 use crate::syscalls::{enter_wait, is_zero};
 
 /// A wait counts as polling if the thread has not slept for this long, or if it has this many fds.
 const SLEEPLESS_NS: u64 = 200_000;
 const MANY_FDS: u32 = 100;
+/// A running thread that misses this many ticks has had its virtual CPU taken away.
+const MISSED_TICKS: u64 = 4;
 
 // V8's frames, from the frame pointer.
 const FUNCTION_WORD: usize = 3;
@@ -41,6 +43,12 @@ fn tick() -> Option<()> {
     let thread = maps::current()?;
     let now = now();
     let registers = registers(user_registers());
+    let gap_ns = now.saturating_sub(
+        core::mem::replace(&mut thread.ticked_at, now).max(thread.activity.running_since),
+    );
+    if gap_ns > MISSED_TICKS * CLOCK_PERIOD_NS && thread.activity.running_since != 0 {
+        step(thread, Edge::Stolen(gap_ns - CLOCK_PERIOD_NS), now);
+    }
     look_at_call(thread, &registers, now);
     let stretch = match long_stretch(thread, now) {
         Some(began) if now >= thread.sample_due => {

@@ -1,9 +1,11 @@
 //! `cargo xtask test`: builds the tests as the user, and runs them as root, one at a time.
 
 use std::env;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
+use std::process::{Command, Stdio};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 use crate::command::{self, Run};
 use crate::{fetch, workspace};
@@ -24,6 +26,10 @@ const CASES: [&str; 8] = [
     "--skip=::applications::",
 ];
 
+/// A virtual machine stands still for 100 ms now and then, which is a stall to any test that is
+/// running. A few failures may be that; more are not.
+const MOST_REPEATED: usize = 4;
+
 /// Runs the tests whose names contain `filter`, of the test `target` or of all.
 pub fn run(filter: Option<&str>, target: Option<&str>) -> Result<()> {
     let sudo = command::sudo()?;
@@ -33,7 +39,7 @@ pub fn run(filter: Option<&str>, target: Option<&str>) -> Result<()> {
     let tests = target.map_or(vec!["--tests"], |target| vec!["--test", target]);
     workspace::cargo("build").args(["--bin", "loopscope"]).args(tests).run()?;
 
-    let test = |target: Option<&str>, filters: &[&str], settings: &[(&str, &str)]| {
+    let attempt = |target: Option<&str>, filters: &[&str], settings: &[(&str, &str)]| {
         let mut cargo = workspace::cargo("test");
         if let Some(sudo) = &sudo {
             cargo.arg("--config").arg(runner(sudo, settings)?);
@@ -42,7 +48,19 @@ pub fn run(filter: Option<&str>, target: Option<&str>) -> Result<()> {
             .envs(settings.iter().copied())
             .args(target.iter().flat_map(|target| ["--test", target]));
         // The end-to-end tests measure time, so they must not compete for the CPU.
-        cargo.args(["--no-fail-fast", "--", "--test-threads=1"]).args(filters).run()
+        failures(cargo.args(["--no-fail-fast", "--", "--test-threads=1"]).args(filters))
+    };
+    let test = |target: Option<&str>, filters: &[&str], settings: &[(&str, &str)]| {
+        let failed = attempt(target, filters, settings)?;
+        if failed.is_empty() {
+            return Ok(());
+        }
+        ensure!(failed.len() <= MOST_REPEATED, "{} tests failed", failed.len());
+        eprintln!("xtask: running once more, in case the machine paused: {}", failed.join(", "));
+        let names: Vec<_> = failed.iter().map(String::as_str).chain(["--exact"]).collect();
+        let failed = attempt(target, &names, settings)?;
+        ensure!(failed.is_empty(), "failed twice: {}", failed.join(", "));
+        Ok(())
     };
     let mut outcome = test(target, filter.as_slice(), &[]);
     if filter.is_none() && target.is_none() && env::var_os("LOOPSCOPE_LEVEL").is_none() {
@@ -53,6 +71,27 @@ pub fn run(filter: Option<&str>, target: Option<&str>) -> Result<()> {
     }
     programs.report_left_out();
     outcome
+}
+
+/// Runs `cargo test` with our own output, and names the tests that failed. Any other way of failing,
+/// such as a test binary that crashes, is an error.
+fn failures(cargo: &mut Command) -> Result<Vec<String>> {
+    let mut cargo = cargo.stdout(Stdio::piped()).spawn().context("cannot start cargo")?;
+    let (mut failed, mut unfinished) = (Vec::new(), 0);
+    for line in BufReader::new(cargo.stdout.take().context("cargo has no output")?).split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).into_owned();
+        println!("{line}");
+        let name = line.strip_prefix("---- ").and_then(|rest| rest.strip_suffix(" stdout ----"));
+        failed.extend(name.map(str::to_owned));
+        unfinished +=
+            i32::from(line.starts_with("running ")) - i32::from(line.starts_with("test result: "));
+    }
+    let status = cargo.wait()?;
+    ensure!(
+        status.success() || (unfinished == 0 && !failed.is_empty()),
+        "cargo test failed ({status})"
+    );
+    Ok(failed)
 }
 
 /// The cargo setting that runs each test binary, and nothing else, through sudo.

@@ -24,7 +24,7 @@ use aya::programs::{Program, ProgramError, UProbe};
 use aya::{Ebpf, EbpfLoader};
 use loopscope_common::account::Account;
 use loopscope_common::thread::Thread;
-use loopscope_common::wire::{Config, Shared};
+use loopscope_common::wire::{CLOCK_PERIOD_NS, Config, Shared};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::failure::Failure;
@@ -40,8 +40,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.bpf.o");
 
 pub const MOST_THREADS: u32 = 4096;
 pub const MOST_LOOPS: u32 = 2048;
-/// Not a round number, so that it does not keep step with the target's timers.
-pub const CLOCK_PERIOD: Duration = Duration::from_micros(4_973);
+pub const CLOCK_PERIOD: Duration = Duration::from_nanos(CLOCK_PERIOD_NS);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
