@@ -9,4 +9,8 @@ module.exports = [
     rules: { eqeqeq: 'error', 'no-var': 'error', 'prefer-const': 'error' },
   },
   { files: ['**/*.js'], languageOptions: { sourceType: 'commonjs' } },
+  {
+    files: ['loopscope/src/output/html/page/*.js'],
+    languageOptions: { sourceType: 'script', globals: globals.browser },
+  },
 ];

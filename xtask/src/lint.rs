@@ -16,6 +16,7 @@ const CPPCHECK: &str = "2.20.1";
 const ESLINT: [&str; 3] = ["eslint@10.17.0", "@eslint/js@10.0.1", "globals@17.15.1"];
 const RUFF: &str = "0.17.8";
 const SHELLCHECK: &str = "0.11.0";
+const TYPESCRIPT: &str = "typescript@5.9.3";
 
 struct Linter {
     name: &'static str,
@@ -29,6 +30,7 @@ const LINTERS: &[Linter] = &[
     Linter { name: "rustfmt", extensions: &["rs"], check: rustfmt },
     Linter { name: "shellcheck", extensions: &["sh"], check: shellcheck },
     Linter { name: "eslint", extensions: &["js", "cjs", "mjs"], check: eslint },
+    Linter { name: "tsc", extensions: &["js"], check: tsc },
     Linter { name: "ruff", extensions: &["py"], check: ruff },
     Linter { name: "cppcheck", extensions: &["c"], check: cppcheck },
     Linter { name: "clippy", extensions: &["rs"], check: clippy },
@@ -138,6 +140,14 @@ fn eslint(files: &[&Path]) -> Result<()> {
         .args(files)
         .env("NODE_PATH", &modules)
         .run()
+}
+
+/// Checks the JSDoc types of the HTML report's scripts.
+fn tsc(_: &[&Path]) -> Result<()> {
+    let node = node::at_least(20)?;
+    let modules = npm::install(&node, &[TYPESCRIPT])?;
+    let compiler = modules.join("typescript/bin/tsc");
+    in_root(node).arg(compiler).args(["--project", "xtask/lint/tsconfig.json"]).run()
 }
 
 fn ruff(files: &[&Path]) -> Result<()> {

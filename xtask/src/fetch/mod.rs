@@ -18,6 +18,7 @@ use crate::{command, workspace};
 /// The Debian packages that the tests need, each with the programs that they run from it.
 const PACKAGES: &[(&str, &[&str])] = &[
     ("binutils", &["nm", "objdump", "readelf", "strip"]),
+    ("chromium", &["chromium"]),
     ("default-jdk-headless", &["java", "javac", "jcmd"]),
     ("g++", &["g++"]),
     ("gcc", &["gcc"]),
