@@ -42,6 +42,9 @@ const PACKAGES: &[(&str, &[&str])] = &[
 const NPM_PACKAGES: &[&str] =
     &["bcryptjs@3.0.3", "esbuild@0.28.2", "express@4.21.2", "pino@9.9.0", "typescript@5.9.3"];
 
+/// Drives Chromium. It takes a later Node than the other packages do.
+const PLAYWRIGHT: &str = "playwright-core@1.64.1";
+
 /// The content of `target/test-programs.json`.
 #[derive(Default, Serialize)]
 pub struct TestPrograms {
@@ -76,6 +79,9 @@ pub fn test_programs() -> Result<TestPrograms> {
         }
     }
     found.programs.insert("npm_modules", npm::install(&node::at_least(18)?, NPM_PACKAGES)?);
+    let node = node::at_least(20)?;
+    found.programs.insert("playwright_modules", npm::install(&node, &[PLAYWRIGHT])?);
+    found.programs.insert("playwright_node", node);
 
     fs::create_dir_all(workspace::target())?;
     fs::write(workspace::target().join("test-programs.json"), serde_json::to_vec_pretty(&found)?)?;
