@@ -11,6 +11,7 @@ mod lag;
 pub mod ledger;
 pub mod pool;
 pub mod stall;
+pub mod tally;
 pub mod waste;
 
 use loopscope_common::account;

@@ -6,6 +6,7 @@ mod duration;
 mod flags;
 mod list;
 mod print;
+mod report;
 mod run;
 
 use std::error::Error;
@@ -33,6 +34,8 @@ enum Command {
     Attach(attach::Attach),
     /// Start a command and trace it, with its descendants, from its start
     Run(run::Run),
+    /// Turn a recording into text, Markdown or a format for another tool
+    Report(report::Report),
     /// List the processes that have an event loop
     List(list::List),
     /// Say what this host and a process allow, and how to get the rest
@@ -43,6 +46,7 @@ pub fn execute() -> ExitCode {
     let outcome = parse().and_then(|cli| match cli.command {
         Command::Attach(attach) => attach.execute(),
         Command::Run(run) => run.execute(),
+        Command::Report(report) => report.execute(),
         Command::List(list) => list.execute(),
         Command::Doctor(doctor) => doctor.execute(),
     });

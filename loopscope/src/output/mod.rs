@@ -3,8 +3,11 @@
 
 mod clean;
 mod explain;
+mod folded;
+mod markdown;
 mod pool;
 mod queue;
+pub mod report;
 #[cfg(test)]
 mod samples;
 mod stream;
@@ -24,6 +27,7 @@ use std::path::PathBuf;
 use tokio::sync::watch;
 
 use crate::failure::Failure;
+use crate::record::compression::Compressor;
 use crate::record::{Record, writer};
 pub use clean::clean;
 use queue::{Ending, Parcel, Queue};
@@ -107,7 +111,8 @@ impl Outputs {
         let cannot_start = |error| Failure::Trace(format!("cannot start the output: {error}"));
         if let Some(path) = &options.record {
             let file = writer::create(path, options.force)?;
-            outputs.add(&format!("{path:?}"), file, Json).map_err(cannot_start)?;
+            let json = Json(Compressor::for_name(path).map_err(cannot_start)?);
+            outputs.add(&format!("{path:?}"), file, json).map_err(cannot_start)?;
         }
         outputs.add_view(&options).map_err(cannot_start)?;
         Ok(outputs)
@@ -125,10 +130,10 @@ impl Outputs {
             },
             View::Text => self.add("stdout", stdout, Text::default()),
             View::Json if options.summary_to_stderr => {
-                self.add("stdout", stdout, Json)?;
+                self.add("stdout", stdout, Json::default())?;
                 self.add_summary_to_stderr()
             }
-            View::Json => self.add("stdout", stdout, Json),
+            View::Json => self.add("stdout", stdout, Json::default()),
             View::SummaryToStderr => self.add_summary_to_stderr(),
         }
     }

@@ -12,6 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::Stop;
 use super::queue::{Ending, Next, Parcel, Queue};
 use crate::failure::Failure;
+use crate::record::compression::Compressor;
 use crate::record::{Record, writer};
 
 /// How often an idle stream checks that it still has a reader.
@@ -27,13 +28,23 @@ pub trait Format: Send + 'static {
     fn end(&mut self, _lines: &mut Vec<u8>) -> io::Result<()> {
         Ok(())
     }
+
+    /// What the lines pass through on their way out. Asked for once.
+    fn compressor(&mut self) -> Compressor {
+        Compressor::Plain
+    }
 }
 
-pub struct Json;
+#[derive(Default)]
+pub struct Json(pub Compressor);
 
 impl Format for Json {
     fn record(&mut self, record: &Record, lines: &mut Vec<u8>) -> io::Result<()> {
         writer::write_line(record, lines)
+    }
+
+    fn compressor(&mut self) -> Compressor {
+        std::mem::take(&mut self.0)
     }
 }
 
@@ -59,7 +70,8 @@ impl Stream {
         let stream = Self { queue: queue.clone(), name, is_file, writes: writes.clone(), outcome };
         std::thread::Builder::new().name("output".into()).spawn(move || {
             let _stop = stop.map(Stop::on_drop);
-            let result = pump(&queue, &mut format, Destination { file, writes });
+            let to = Destination { file, compressor: format.compressor(), writes };
+            let result = pump(&queue, &mut format, to);
             queue.abandon();
             let _ = report.send(result);
         })?;
@@ -83,15 +95,10 @@ impl Stream {
                 }
             }
         };
-        let why = match error.kind() {
-            ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => return Ok(()),
-            ErrorKind::StorageFull => "the disk is full (no space left on device)".into(),
-            _ => error.to_string(),
-        };
-        Err(Failure::Trace(format!(
-            "cannot write to {}: {why}, so it is incomplete; free some space or write elsewhere",
-            self.name
-        )))
+        match error.kind() {
+            ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Ok(()),
+            _ => Err(Failure::Trace(writer::incomplete(&self.name, &error))),
+        }
     }
 }
 
@@ -140,7 +147,9 @@ fn pump(queue: &Queue, format: &mut impl Format, mut to: Destination) -> io::Res
                 if ending != Ending::Aborted {
                     format.end(&mut lines)?;
                 }
-                return to.write(&lines);
+                to.write(&lines)?;
+                let last = std::mem::take(&mut to.compressor).finish()?;
+                return to.append(&last);
             }
         }
     }
@@ -148,11 +157,17 @@ fn pump(queue: &Queue, format: &mut impl Format, mut to: Destination) -> io::Res
 
 struct Destination {
     file: File,
+    compressor: Compressor,
     writes: Arc<AtomicU64>,
 }
 
 impl Destination {
-    fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+    fn write(&mut self, lines: &[u8]) -> io::Result<()> {
+        let bytes = self.compressor.push(lines)?;
+        self.append(&bytes)
+    }
+
+    fn append(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
             match self.file.write(bytes) {
                 Ok(0) => return Err(ErrorKind::WriteZero.into()),

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use unicode_width::UnicodeWidthStr;
 
 use super::pool::PoolDigest;
+use super::report::Report;
 use super::stream::Format;
 use super::verdict::Verdict;
 use super::{clean, explain, wording};
@@ -30,6 +31,8 @@ pub struct Digest {
     /// Of each loop, the longest first.
     longest: BTreeMap<LoopId, Vec<(Timestamp, Stall)>>,
     culprits: Culprits,
+    /// What a recording lacks.
+    gaps: Vec<String>,
 }
 
 impl Digest {
@@ -60,7 +63,7 @@ impl Digest {
         self.processes.get(&pid)
     }
 
-    fn verdict(&self) -> Verdict {
+    pub fn verdict(&self) -> Verdict {
         let of_loop = |summary: &Summary| {
             let longest = self.longest.get(&summary.of.id).and_then(|stalls| stalls.first());
             let longest = longest.map(|(_, stall)| stall);
@@ -77,7 +80,8 @@ impl Digest {
         self.processes.values().filter(move |it| pids.is_empty() || pids.contains(&it.pid))
     }
 
-    fn write_table(&self, out: &mut Vec<u8>) -> io::Result<()> {
+    /// The head, and a row for each loop.
+    pub fn table(&self) -> Vec<[String; 8]> {
         let head = ["LOOP", "TRACED", "UTIL", "LAG P50", "P99", "MAX", "ITERATIONS", "STALLS"];
         let mut rows = vec![head.map(String::from)];
         rows.extend(self.summaries.values().map(|Summary { of, figures, stalls, .. }| {
@@ -92,6 +96,25 @@ impl Digest {
                 stalls.to_string(),
             ]
         }));
+        rows
+    }
+
+    /// The titles and lines of the sections that have any.
+    pub fn sections(&self) -> impl Iterator<Item = (&'static str, Vec<String>)> {
+        let all = [
+            ("Wall time", self.phase_lines()),
+            ("Culprits", self.culprit_lines()),
+            ("Longest stalls", self.stall_lines()),
+            ("Thread pool", self.pool_lines()),
+            ("Processes", self.process_lines()),
+            ("Limits", self.limit_lines()),
+            ("Recording", self.gaps.clone()),
+        ];
+        all.into_iter().filter(|(_, lines)| !lines.is_empty())
+    }
+
+    fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
+        let rows = self.table();
         let widths: [usize; 8] =
             std::array::from_fn(|at| rows.iter().map(|row| row[at].width()).max().unwrap_or(0));
         for row in &rows {
@@ -163,22 +186,27 @@ impl Format for Digest {
     }
 
     fn end(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
+        self.finish(out)
+    }
+}
+
+impl Report for Digest {
+    fn note(&mut self, record: &Record) {
+        Digest::note(self, record);
+    }
+
+    fn take_gaps(&mut self, gaps: &mut Vec<String>) {
+        self.gaps.append(gaps);
+    }
+
+    fn finish(&mut self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "loopscope summary: {}", self.verdict().words)?;
         if !self.summaries.is_empty() {
             writeln!(out)?;
             self.write_table(out)?;
         }
-        for (title, lines) in [
-            ("Wall time", self.phase_lines()),
-            ("Culprits", self.culprit_lines()),
-            ("Longest stalls", self.stall_lines()),
-            ("Thread pool", self.pool_lines()),
-            ("Processes", self.process_lines()),
-            ("Limits", self.limit_lines()),
-        ] {
-            if !lines.is_empty() {
-                writeln!(out, "\n{title}\n  {}", lines.join("\n  "))?;
-            }
+        for (title, lines) in self.sections() {
+            writeln!(out, "\n{title}\n  {}", lines.join("\n  "))?;
         }
         Ok(())
     }

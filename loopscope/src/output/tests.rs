@@ -9,7 +9,7 @@ use super::*;
 fn json_to_a_pipe() -> (Outputs, PipeReader) {
     let (reader, writer) = io::pipe().unwrap();
     let mut outputs = Outputs::default();
-    outputs.add("the pipe", OwnedFd::from(writer).into(), Json).unwrap();
+    outputs.add("the pipe", OwnedFd::from(writer).into(), Json::default()).unwrap();
     (outputs, reader)
 }
 
@@ -73,7 +73,9 @@ async fn a_closed_pipe_stops_a_silent_trace_and_is_no_error() {
 #[tokio::test]
 async fn a_full_disk_stops_the_trace_and_other_outputs_get_the_summary() {
     let (mut outputs, reader) = json_to_a_pipe();
-    outputs.add("the file", writer::create("/dev/full".as_ref(), false).unwrap(), Json).unwrap();
+    outputs
+        .add("the file", writer::create("/dev/full".as_ref(), false).unwrap(), Json::default())
+        .unwrap();
     outputs.outputs.reverse();
     outputs.send(samples::exit());
     assert!(closes_within(&outputs, 10_000).await);

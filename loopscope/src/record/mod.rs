@@ -1,7 +1,11 @@
 //! `Record`, the one data type that leaves the tracer. The JSON stream and the recording format
 //! are these types, one to a line. What was not measured is `None`, and absent from the JSON.
 
+pub mod compression;
+mod limits;
+mod parse;
 mod pool;
+pub mod reader;
 mod stall;
 mod terms;
 mod waste;

@@ -1,6 +1,7 @@
 //! Writes Records as JSON lines, and creates the file for a recording. We are root and the path
 //! may lie where others can write, so nothing that exists there is overwritten or given away.
 
+use std::borrow::Cow;
 use std::fs::{self, File, Metadata, OpenOptions, Permissions};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -8,7 +9,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::Record;
+use super::{Body, Record, WeightedStack, limits};
 use crate::failure::Failure;
 
 const PRIVATE: u32 = 0o600;
@@ -16,30 +17,78 @@ const PRIVATE: u32 = 0o600;
 /// How long a FIFO's reader may take to open its end.
 const READER_PATIENCE: Duration = Duration::from_secs(2);
 
-/// Appends a Record as one line of JSON.
-pub fn write_line(record: &Record, line: &mut Vec<u8>) -> io::Result<()> {
-    serde_json::to_writer(&mut *line, record)?;
-    line.push(b'\n');
-    Ok(())
+pub const EXISTS: &str = "it already exists; choose another name, or pass --force";
+
+/// Appends a Record as one line of JSON, within the limits of the reader.
+pub fn write_line(record: &Record, lines: &mut Vec<u8>) -> io::Result<()> {
+    let start = lines.len();
+    let mut record = Cow::Borrowed(record);
+    loop {
+        serde_json::to_writer(&mut *lines, &record)?;
+        let Some(excess) = limits::exceeded(&lines[start..]) else {
+            lines.push(b'\n');
+            return Ok(());
+        };
+        lines.truncate(start);
+        if !shrink(&mut record.to_mut().body) {
+            return Err(io::Error::other(format!("a Record {excess}")));
+        }
+    }
+}
+
+/// Halves the list that makes a Record large. False if there is none left to halve.
+fn shrink(body: &mut Body) -> bool {
+    fn halve<T>(list: &mut Vec<T>) -> bool {
+        let had_any = !list.is_empty();
+        list.truncate(list.len() / 2);
+        had_any
+    }
+    match body {
+        Body::Stall(stall) => {
+            stall.stacks.as_mut().is_some_and(merge_lighter_half)
+                || stall.stack.as_mut().is_some_and(halve)
+        }
+        Body::Waste(waste) => waste.stack.as_mut().is_some_and(halve),
+        Body::Summary(summary) => halve(&mut summary.culprits),
+        Body::Process(process) => halve(&mut process.limits),
+        _ => false,
+    }
+}
+
+/// The lighter stacks become one with no frames, so that the weights still add up.
+fn merge_lighter_half(stacks: &mut Vec<WeightedStack>) -> bool {
+    let Some(last) = stacks.iter().rposition(|it| !it.stack.is_empty()) else { return false };
+    let merged = stacks.drain(last.div_ceil(2)..).fold(WeightedStack::default(), |all, it| {
+        let weight_ns = all.weight_ns.saturating_add(it.weight_ns);
+        WeightedStack { weight_ns, samples: all.samples.saturating_add(it.samples), ..all }
+    });
+    stacks.push(merged);
+    true
+}
+
+/// The sentence for a write that failed.
+pub fn incomplete(name: &str, error: &io::Error) -> String {
+    let why = match error.kind() {
+        io::ErrorKind::StorageFull => "the disk is full (no space left on device)".into(),
+        _ => error.to_string(),
+    };
+    format!(
+        "cannot write to {name}: {why}, so it is incomplete; free some space or write elsewhere"
+    )
 }
 
 /// Opens `path` for a recording, private to the user who called sudo. With `force` it replaces
 /// an existing file.
 pub fn create(path: &Path, force: bool) -> Result<File, Failure> {
-    create_for(path, force, Owner::of_this_run()).map_err(|refusal| {
-        let why = match refusal {
-            Refusal::Exists => "it already exists; choose another name, or pass --force".into(),
-            Refusal::Link => {
-                "it is a symbolic link, which even --force does not follow; name the file itself"
-                    .into()
-            }
-            Refusal::NotAFile => "it is not a file or a pipe; give --record a file name".into(),
-            Refusal::Foreign => "it belongs to another user; choose another name".into(),
-            Refusal::NoReader => "nothing reads from this pipe; start its reader first".into(),
-            Refusal::Io(error) => format!("{error}; give --record a path that can be written"),
-        };
-        Failure::Usage(format!("cannot record to {path:?}: {why}"))
+    create_for(path, force, Owner::of_this_run()).map_err(|it| {
+        Failure::Usage(format!("cannot record to {path:?}: {}", it.words("--record")))
     })
+}
+
+/// The same for a report.
+pub fn create_output(path: &Path, force: bool) -> Result<File, Failure> {
+    create_for(path, force, Owner::of_this_run())
+        .map_err(|it| Failure::Usage(format!("cannot write to {path:?}: {}", it.words("--output"))))
 }
 
 #[derive(Clone, Copy)]
@@ -71,6 +120,22 @@ enum Refusal {
     Foreign,
     NoReader,
     Io(io::Error),
+}
+
+impl Refusal {
+    fn words(&self, flag: &str) -> String {
+        match self {
+            Self::Exists => EXISTS.into(),
+            Self::Link => {
+                "it is a symbolic link, which even --force does not follow; name the file itself"
+                    .into()
+            }
+            Self::NotAFile => format!("it is not a file or a pipe; give {flag} a file name"),
+            Self::Foreign => "it belongs to another user; choose another name".into(),
+            Self::NoReader => "nothing reads from this pipe; start its reader first".into(),
+            Self::Io(error) => format!("{error}; give {flag} a path that can be written"),
+        }
+    }
 }
 
 impl From<io::Error> for Refusal {
