@@ -6,22 +6,26 @@
 //! another level than `full`. Every instant is in nanoseconds on `CLOCK_MONOTONIC`, which the
 //! tests and the workloads share.
 
+mod chatter;
 mod clock;
 mod contention;
 mod namespace;
 mod node;
 mod programs;
+mod python;
 mod records;
 mod running;
 mod terminal;
 mod trace;
 mod workload;
 
+pub use chatter::Chatter;
 pub use clock::{MS, assert_near, despite_hiccups, now, wait_until};
 pub use contention::{Quota, SharedCore};
 pub use namespace::{Namespace, pids_of};
 pub use node::{Node, default_node, for_each_node};
 pub use programs::{compile, loopscope, npm_modules, program, under, workload_path};
+pub use python::{for_each_python, web_python};
 pub use records::{Fields, Records};
 pub use running::{Ended, Running, run};
 pub use rustix::process::Signal;
