@@ -12,6 +12,7 @@ pub mod ledger;
 pub mod pool;
 pub mod stall;
 pub mod tally;
+mod variants;
 pub mod waste;
 
 use loopscope_common::account;

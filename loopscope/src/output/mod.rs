@@ -17,6 +17,7 @@ mod tests;
 mod text;
 mod tui;
 mod verdict;
+mod waste;
 mod wording;
 
 use std::fs::File;
