@@ -58,12 +58,12 @@ pub fn culprit(frame: &Frame) -> String {
 }
 
 /// `renderReport (/app/report.js:41:7)`
-fn in_full(frame: &Frame) -> String {
+pub fn in_full(frame: &Frame) -> String {
     let place = |file| numbered(path(file), &[frame.line, frame.column]);
     located(frame, frame.file.as_deref().map(place))
 }
 
-fn cause_words(cause: Cause) -> &'static str {
+pub fn cause_words(cause: Cause) -> &'static str {
     match cause {
         Cause::Cpu => "on CPU",
         Cause::Gc => "collecting garbage",
@@ -159,14 +159,14 @@ fn shares(stall: &Stall) -> Option<String> {
 }
 
 #[derive(PartialEq)]
-enum Owner<'a> {
+pub enum Owner<'a> {
     User,
     Package(&'a str),
     /// Native code, and the runtime's own scripts.
     Runtime,
 }
 
-fn owner(frame: &Frame) -> Owner<'_> {
+pub fn owner(frame: &Frame) -> Owner<'_> {
     match (&frame.package, &frame.file) {
         (Some(package), _) => Owner::Package(package),
         (None, Some(file)) if !is_runtime(file) => Owner::User,

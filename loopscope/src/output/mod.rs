@@ -4,17 +4,20 @@
 mod clean;
 mod explain;
 mod folded;
+mod html;
 mod markdown;
 mod pool;
 mod queue;
 pub mod report;
 #[cfg(test)]
 mod samples;
+mod standing;
 mod stream;
 mod summary;
 #[cfg(test)]
 mod tests;
 mod text;
+mod trace;
 mod tui;
 mod verdict;
 mod waste;

@@ -3,8 +3,10 @@
 use std::io::{self, Write};
 
 use super::folded::Folded;
+use super::html::Html;
 use super::markdown::Markdown;
 use super::summary::Digest;
+use super::trace::Trace;
 use super::wording::{count, duration};
 use crate::analysis::tally::{Missing, Tally};
 use crate::failure::Failure;
@@ -27,6 +29,10 @@ pub enum ReportFormat {
     Text,
     /// The same for an issue or a pull request
     Markdown,
+    /// One page with charts, the stalls and a flame graph
+    Html,
+    /// A timeline for Perfetto, in Chrome's trace format
+    Trace,
     /// Stacks of stalls and waste for a flame graph, in microseconds
     Folded,
 }
@@ -36,6 +42,8 @@ impl ReportFormat {
         match self {
             Self::Text => Box::<Digest>::default(),
             Self::Markdown => Box::<Markdown>::default(),
+            Self::Html => Box::<Html>::default(),
+            Self::Trace => Box::<Trace>::default(),
             Self::Folded => Box::<Folded>::default(),
         }
     }

@@ -15,7 +15,7 @@ use super::waste::{self, Findings};
 use super::{clean, explain, wording};
 use crate::analysis::culprits::Culprits;
 use crate::process::Pid;
-use crate::record::{Body, Exit, Level, LoopId, LoopRef, Process, Record, Stall, Summary};
+use crate::record::{Body, Exit, Level, LoopId, LoopRef, Process, Record, Stall, Summary, Waste};
 
 const LONGEST_STALLS: usize = 5;
 const CULPRITS: usize = 10;
@@ -73,6 +73,14 @@ impl Digest {
 
     pub fn process(&self, pid: Pid) -> Option<&Process> {
         self.processes.get(&pid)
+    }
+
+    pub fn culprits(&self) -> &Culprits {
+        &self.culprits
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = &Waste> {
+        self.findings.values().flat_map(Findings::sorted)
     }
 
     pub fn verdict(&self) -> Verdict {
@@ -175,7 +183,7 @@ impl Digest {
     }
 
     fn waste_lines(&self) -> Vec<String> {
-        let mut all: Vec<_> = self.findings.values().flat_map(Findings::sorted).collect();
+        let mut all: Vec<_> = self.findings().collect();
         all.sort_by_key(|finding| Reverse(finding.waste_ns));
         let mut lines = Vec::new();
         for finding in all.into_iter().take(FINDINGS) {

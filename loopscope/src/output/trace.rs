@@ -165,7 +165,13 @@ impl Trace {
         Some((of.pid, tid))
     }
 
-    fn slice(&mut self, track: (Pid, Tid), [cat, name]: [&str; 2], span: Span, args: impl Serialize) {
+    fn slice(
+        &mut self,
+        track: (Pid, Tid),
+        [cat, name]: [&str; 2],
+        span: Span,
+        args: impl Serialize,
+    ) {
         let event = Event::new('X', name, track.0, span.start_ns, args);
         let dur = Some(micros(span.end_ns) - event.ts);
         write(&mut self.spool, &Event { cat: Some(cat), tid: track.1, dur, ..event });
@@ -308,7 +314,9 @@ impl Report for Trace {
                 self.about.insert("start", record.time.to_string());
             }
             Body::Process(it) => drop(self.processes.insert(it.pid, wording::process(it))),
-            Body::Loop(it) => drop(self.names.insert(it.of.id, it.name.chars().take(100).collect())),
+            Body::Loop(it) => {
+                drop(self.names.insert(it.of.id, it.name.chars().take(100).collect()))
+            }
             Body::Interval(interval) => self.interval(offset_ns, interval),
             Body::Iteration(iteration) => self.iteration(offset_ns, iteration),
             Body::Stall(it) => self.stalls.note(record, it).iter().for_each(|it| self.stall(it)),
@@ -349,7 +357,13 @@ mod tests {
         records.iter().for_each(|record| trace.note(record));
         trace.finish(&mut out).unwrap();
         let trace: Value = serde_json::from_slice(&out).unwrap();
-        trace["traceEvents"].as_array().unwrap().iter().filter(|it| it["ph"] == ph).cloned().collect()
+        trace["traceEvents"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|it| it["ph"] == ph)
+            .cloned()
+            .collect()
     }
 
     fn at(offset_ns: u64, record: Record) -> Record {

@@ -82,7 +82,10 @@ fn the_page_works_offline_in_chromium_and_hostile_names_stay_text() {
     assert_eq!(share("resetShare"), share("share"));
     assert!(flame.text("hovered").contains("workloads/reports.js"));
     assert_eq!(flame["movedTo"], flame["names"][1]);
-    assert_eq!(starting(&flame["matches"], "renderReport").len(), flame["matches"].as_array().unwrap().len());
+    assert_eq!(
+        starting(&flame["matches"], "renderReport").len(),
+        flame["matches"].as_array().unwrap().len()
+    );
     let found: f64 = flame.text("found").split('%').next().unwrap().parse().unwrap();
     assert!(found >= share("share") * 100.0 - 1.0 && found < 90.0);
     assert!(starting(&flame["filteredNames"], HOSTILE).is_empty());
@@ -101,7 +104,8 @@ fn validate(events: &[Value]) -> Vec<(&Value, Option<&Value>)> {
     let mut tracks = BTreeMap::<_, Vec<_>>::new();
     for event in events {
         assert!(event["name"].is_string() && event["ts"].is_number(), "{event}");
-        let (track, args) = ((event.int("pid"), event.int("tid")), event["args"].as_object().unwrap());
+        let (track, args) =
+            ((event.int("pid"), event.int("tid")), event["args"].as_object().unwrap());
         match event.text("ph") {
             "X" => tracks.entry(track).or_default().push(event),
             "C" => assert!(!args.is_empty() && args.values().all(Value::is_number), "{event}"),
@@ -120,7 +124,10 @@ fn validate(events: &[Value]) -> Vec<(&Value, Option<&Value>)> {
         for slice in slices {
             open.retain(|outer| ends(outer).1 > ends(slice).0);
             let parent = open.last().copied();
-            assert!(parent.is_none_or(|it| ends(slice).1 <= ends(it).1), "{slice} crosses {parent:?}");
+            assert!(
+                parent.is_none_or(|it| ends(slice).1 <= ends(it).1),
+                "{slice} crosses {parent:?}"
+            );
             nested.push((slice, parent));
             open.push(slice);
         }
@@ -161,7 +168,8 @@ fn the_timeline_is_a_valid_trace_whose_slices_lie_where_the_workload_says() {
     }
 
     let highest = |counter: &str| {
-        let readings = events.iter().filter(|it| it["ph"] == "C" && it.text("name").ends_with(counter));
+        let readings =
+            events.iter().filter(|it| it["ph"] == "C" && it.text("name").ends_with(counter));
         readings.map(|it| it["args"]["value"].as_f64().unwrap()).fold(0.0, f64::max)
     };
     assert!(highest("utilization %") > 99.0 && highest("lag max ms") > 890.0);

@@ -95,7 +95,9 @@ impl Flame {
                 let frames = stall.stack.as_deref().unwrap_or_default();
                 self.add(origin, &culprit, frames, stall.duration_ns);
             }
-            Some(all) => all.iter().for_each(|it| self.add(origin, &culprit, &it.stack, it.weight_ns)),
+            Some(all) => {
+                all.iter().for_each(|it| self.add(origin, &culprit, &it.stack, it.weight_ns))
+            }
         }
     }
 

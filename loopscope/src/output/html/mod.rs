@@ -105,7 +105,7 @@ impl Html {
         Ok(all)
     }
 
-    /// The scripts' `Report`.
+    /// The scripts' `PageData`.
     fn data(&mut self) -> serde_json::Result<String> {
         let label = |id| self.loops.get(&id).map(|&of| self.digest.label(of)).unwrap_or_default();
         script_json(&json!({
@@ -139,7 +139,9 @@ impl Report for Html {
                 self.end_ns = self.end_ns.max(end_ns);
                 self.charts.add_interval(record.offset_ns, it);
             }
-            Body::Stall(it) => self.standing.note(record, it).iter().for_each(|it| self.add_stall(it)),
+            Body::Stall(it) => {
+                self.standing.note(record, it).iter().for_each(|it| self.add_stall(it))
+            }
             Body::Waste(waste) => {
                 self.loops.insert(waste.of.id, waste.of);
                 self.flame.add_waste(waste);

@@ -22,7 +22,11 @@ fn line(text: &str) -> Text<String> {
 
 fn left_out(all: usize, most: usize, noun: &str) -> String {
     let left = all.saturating_sub(most) as u64;
-    if left == 0 { String::new() } else { format!("<p class=note>Left out: {}.</p>", wording::count(left, noun)) }
+    if left == 0 {
+        String::new()
+    } else {
+        format!("<p class=note>Left out: {}.</p>", wording::count(left, noun))
+    }
 }
 
 /// Nothing for no items.

@@ -34,7 +34,8 @@ fn a_long_trace_is_downsampled_but_keeps_its_maxima_and_gaps() {
     it.figures.lag_ns.as_mut().unwrap().max = 777_000_000;
     it.figures.sampled.insert("lag_ns".into(), 0.1);
     let seconds = (0..20_000).filter(|&second| second != 9_000 && !(100..1_100).contains(&second));
-    let record = |second| at(second * SECOND, if second == 5_000 { &spike } else { &quiet }.clone());
+    let record =
+        |second| at(second * SECOND, if second == 5_000 { &spike } else { &quiet }.clone());
     let (_, data) = render(seconds.map(record));
 
     let points = &data["charts"][0]["points"];
@@ -56,7 +57,11 @@ fn the_longest_stalls_are_listed_and_the_others_counted() {
 
     assert!(page.contains("the 300 longest of 1000 stalls. The 700 that"));
     for id in 0..1000 {
-        assert_eq!(page.contains(&format!("<tbody id=stall-1-{id}>")), id * 7 % 1000 >= 700, "{id}");
+        assert_eq!(
+            page.contains(&format!("<tbody id=stall-1-{id}>")),
+            id * 7 % 1000 >= 700,
+            "{id}"
+        );
     }
     let marks = &data["charts"][0]["marks"];
     assert_eq!(numbers(marks, "count").iter().sum::<f64>(), 1000.0);

@@ -41,9 +41,9 @@
 
 /** @typedef {{loops: string[], frames: Frame[], stacks: Stack[]}} Stacks */
 
-/** @typedef {{epoch: number, span: number, threshold: number, charts: Chart[], flame: Stacks}} Report */
+/** @typedef {{epoch: number, span: number, threshold: number, charts: Chart[], flame: Stacks}} PageData */
 
-/** @type {Report} */
+/** @type {PageData} */
 const report = JSON.parse(document.getElementById('data')?.textContent ?? '');
 
 /** @param {number} ms */
