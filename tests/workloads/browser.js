@@ -10,7 +10,7 @@ const LIFETIME_MS = 90_000;
 
 async function useTable(page) {
   const rows = page.locator('#stall-table > tbody');
-  const culprits = () => rows.locator('td.wraps').allInnerTexts();
+  const culprits = () => rows.locator('td.wraps code').allInnerTexts();
   const longestFirst = await culprits();
   await page.getByRole('button', { name: 'Length' }).click();
   const shortestFirst = await culprits();

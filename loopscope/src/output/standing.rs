@@ -17,19 +17,23 @@ pub struct TimedStall {
     pub offset_ns: u64,
     pub stall: Stall,
     bytes: usize,
+    arrival: u64,
 }
 
 #[derive(Default)]
 pub struct Standing {
     latest: HashMap<(LoopId, u64), TimedStall>,
     bytes: usize,
+    arrivals: u64,
 }
 
 impl Standing {
     /// Gives the stalls that now stand.
     pub fn note(&mut self, record: &Record, stall: &Stall) -> Vec<TimedStall> {
         let (time, offset_ns, bytes) = (record.time, record.offset_ns, stack_bytes(stall));
-        let timed = TimedStall { time, offset_ns, stall: stall.clone(), bytes };
+        self.arrivals += 1;
+        let timed =
+            TimedStall { time, offset_ns, stall: stall.clone(), bytes, arrival: self.arrivals };
         self.bytes += bytes;
         self.bytes -= self.latest.insert((stall.of.id, stall.id), timed).map_or(0, |it| it.bytes);
 
@@ -38,7 +42,7 @@ impl Standing {
             || self.bytes > MOST_BYTES
             || self.latest.values().filter(|it| !it.stall.ongoing).count() > ENDED_KEPT
         {
-            let order = |(id, it): (&_, &TimedStall)| (it.stall.ongoing, it.offset_ns, *id);
+            let order = |(id, it): (&_, &TimedStall)| (it.stall.ongoing, it.arrival, *id);
             let first = self.latest.iter().map(order).min();
             let Some(timed) = first.and_then(|(.., id)| self.latest.remove(&id)) else { break };
             self.bytes -= timed.bytes;

@@ -21,6 +21,18 @@ struct Recording {
 
 impl Recording {
     fn new() -> Self {
+        let mut made = None;
+        // A thread that is kept off the CPU has no culprit.
+        despite_hiccups(|| {
+            let Self { records, pid, spans, .. } = made.insert(Self::take());
+            for span in spans {
+                assert_eq!(records.stall_matching(*pid, span)["cause"], "cpu");
+            }
+        });
+        made.unwrap()
+    }
+
+    fn take() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("recording.jsonl");
         let mut workload = default_node().start("reports.js");
@@ -161,10 +173,9 @@ fn the_timeline_is_a_valid_trace_whose_slices_lie_where_the_workload_says() {
         let (stall, args) = (around("stall"), &around("stall")["args"]);
         assert_eq!(around("phase")["name"], "timers");
         assert_eq!(stall["tid"], *pid);
-        assert_eq!(args["cause"], records.stall_matching(*pid, span)["cause"]);
+        assert_eq!(args["cause"], "cpu");
         assert!(!starting(&args["stack"], function).is_empty(), "{stall}");
-        // A thread that is kept off the CPU has no culprit.
-        assert!(args["cause"] != "cpu" || args.text("culprit").starts_with(function), "{stall}");
+        assert!(args.text("culprit").starts_with(function), "{stall}");
     }
 
     let highest = |counter: &str| {

@@ -96,7 +96,10 @@ impl Flame {
                 self.add(origin, &culprit, frames, stall.duration_ns);
             }
             Some(all) => {
-                all.iter().for_each(|it| self.add(origin, &culprit, &it.stack, it.weight_ns))
+                all.iter().for_each(|it| self.add(origin, &culprit, &it.stack, it.weight_ns));
+                let weights = all.iter().map(|it| it.weight_ns);
+                let unsampled_ns = weights.fold(stall.duration_ns, u64::saturating_sub);
+                self.add(origin, &culprit, &[], unsampled_ns);
             }
         }
     }
@@ -108,6 +111,9 @@ impl Flame {
     }
 
     fn add(&mut self, origin: Origin, culprit: &Label, frames: &[Frame], weight_ns: u64) {
+        if weight_ns == 0 {
+            return;
+        }
         let mut hasher = DefaultHasher::new();
         (origin, &culprit.full).hash(&mut hasher);
         frames.iter().for_each(|frame| identity(frame).hash(&mut hasher));

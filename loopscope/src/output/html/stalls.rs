@@ -15,7 +15,7 @@ pub const MOST_ROWS: usize = 300;
 pub const STACK_LINES: usize = 16;
 const MOST_FRAMES: usize = 48;
 const SOURCE_LINES: usize = 20;
-const SOURCE_COLUMNS: usize = 200;
+const SOURCE_COLUMNS: usize = 240;
 
 /// In words, which unlike a Record are bounded in size.
 struct Row {
@@ -52,7 +52,7 @@ impl Table {
             }
             self.rows.pop_last();
         }
-        let nobody = if stall.saturated { "saturated" } else { wording::ABSENT };
+        let nobody = if stall.saturated { "(saturated)" } else { "(none)" };
         let row = Row {
             of: stall.of,
             id: stall.id,
@@ -99,7 +99,8 @@ impl Table {
                 "<tbody id={id}><tr>\
                  <td data-key={offset_ns}><button aria-expanded=false>{time}</button></td>\
                  <td class=number data-key={duration_ns}>{length}</td>\
-                 <td class=wraps><code>{culprit}</code></td><td class=wide>{cause}</td>\
+                 <td class=wraps><code>{culprit}</code><p class='note phone'>{cause}</p></td>\
+                 <td class=wide>{cause}</td>\
                  <td class=wide>{phase}</td><td class=wide>{label}</td></tr>\
                  <tr class=more hidden><td colspan=6><p><b>{label}</b>: {more}</td></tr></tbody>"
             )?;

@@ -88,7 +88,7 @@ fn text_from_a_target_stays_text_wherever_it_is_shown() {
     let hostile = "</script><!--<x y='\"\u{202e}\0\u{1b}&lt;";
     let text = || Some(hostile.to_owned());
     let frame = Frame { function: text(), file: text(), line: Some(7), ..Frame::default() };
-    let source = Some(Source { first_line: 7, lines: vec![hostile.into()] });
+    let source = Some(Source { first_line: 7, lines: vec![hostile.into()], column: None });
     let (stack, culprit) = (Some(vec![frame.clone()]), Some(frame));
     let stall = of_stall(Stall { stack, culprit, source, ..explained() });
     let (page, data) = render([process(hostile), found(1, hostile), stall, summary(1)]);
@@ -108,7 +108,8 @@ fn numbers_at_their_limits_make_a_page() {
         let mut interval = interval(1, 1.0, u64::MAX);
         let Body::Interval(it) = &mut interval.body else { unreachable!() };
         (it.figures.duration_ns, it.figures.busy_ns) = (ns, u64::MAX);
-        let source = Some(Source { first_line: u32::MAX, lines: vec![String::new(); 3] });
+        let source =
+            Some(Source { first_line: u32::MAX, lines: vec![String::new(); 3], column: None });
         let stall = of_stall(Stall { id, duration_ns: ns, source, ..explained() });
         records.extend([0, u64::MAX].map(|offset_ns| at(offset_ns, interval.clone())));
         records.push(at(ns, stall));

@@ -18,7 +18,7 @@ const TEXTURES = {
 const PHASES = Object.keys(TEXTURES).filter((name) => name !== 'gap');
 
 /** Where the parts of a figure lie, in pixels. */
-const PLOT = { left: 52, right: 6, marks: 16, top: 20, base: 120, lagTop: 146, lagBase: 210, height: 232 };
+const PLOT = { left: 52, right: 6, marks: 16, top: 20, base: 120, lagTop: 152, lagBase: 216, height: 240 };
 const TICK_STEPS = [1, 2, 5, 10, 15, 30].flatMap((n) => [n * 1000, n * 60_000])
   .concat([1, 10, 50, 100, 200, 500], [1, 2, 3, 6, 12, 24].map((hours) => hours * 3_600_000))
   .sort((a, b) => a - b);
@@ -120,7 +120,7 @@ const markWords = (mark) =>
 /** @type {(marks: Mark[], x: Scale) => SVGElement[]} */
 function drawMarks(marks, x) {
   const worst = Math.max(1, ...marks.map((mark) => mark.worst));
-  const shapes = marks.map((mark) => {
+  return marks.map((mark) => {
     const [left, size] = [x(mark.start), 4 + 8 * Math.sqrt(mark.worst / worst)];
     const pointer = `M${left} ${PLOT.marks}l${size / 2} ${-size}h${-size}z`;
     const d = pointer + box(left, x(mark.start + mark.worst), PLOT.marks, PLOT.marks + 2);
@@ -128,7 +128,6 @@ function drawMarks(marks, x) {
     shape.addEventListener('click', () => showStall(mark.row));
     return shape;
   });
-  return shapes;
 }
 
 /** @type {(width: number, x: Scale) => SVGElement[]} */

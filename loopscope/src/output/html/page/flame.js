@@ -4,6 +4,7 @@
 
 const ROW_HEIGHT = 22;
 const NARROWEST_PX = 2;
+const NARROWEST_LABEL_PX = 28;
 
 /** A function as reached by one path of calls. */
 class Call {
@@ -112,7 +113,7 @@ class FlameGraph {
     this.root = this.zoomed = new Call(this.root.frame);
     for (const stack of this.stacks().filter((it) => !culprit || it.culprit === Number(culprit))) {
       const frames = stack.path.map((at) => report.flame.frames[at]);
-      const first = this.outer.checked ? 0 : frames.findIndex((frame) => frame.owner !== 'runtime');
+      const first = this.outer.checked ? 0 : frames.findIndex((frame) => frame.owner === 'user');
       let call = this.root;
       call.ms += stack.ms;
       for (const frame of frames.slice(Math.max(first, 0))) {
@@ -127,17 +128,19 @@ class FlameGraph {
   zoom(call) {
     this.zoomed = call;
     this.draw();
-    this.boxes.get(call)?.focus({ preventScroll: true });
+    this.boxes.get(call)?.focus();
   }
 
   draw() {
     const query = this.search.value.toLowerCase();
-    const narrowest = NARROWEST_PX / Math.max(this.graph.clientWidth, 1);
+    const pixels = Math.max(this.graph.clientWidth, 1);
+    const narrowest = NARROWEST_PX / pixels;
     let rows = 0;
     /** @type {(call: Call, depth: number, left: number, width: number) => void} */
     const place = (call, depth, left, width) => {
       const box = this.box(call, query);
       Object.assign(box.style, { top: `${depth * ROW_HEIGHT}px`, left: `${left * 100}%`, width: `${width * 100}%` });
+      box.classList.toggle('narrow', width * pixels < NARROWEST_LABEL_PX);
       rows = Math.max(rows, depth + 1);
     };
     /** @type {(call: Call, depth: number, left: number) => void} */
