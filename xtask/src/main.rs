@@ -1,6 +1,7 @@
 //! `cargo xtask`: the tasks that build, check and show loopscope.
 
 mod bench;
+mod bench_report;
 mod cache;
 mod command;
 mod demo;
@@ -41,6 +42,8 @@ enum Task {
         #[arg(value_parser = PossibleValuesParser::new(lint::names()))]
         linters: Vec<String>,
     },
+    /// Time `loopscope report` on a day's recording of 20 loops
+    BenchReport(bench_report::BenchReport),
     /// Rebuild the committed eBPF object from loopscope-ebpf
     BuildEbpf {
         /// Write nothing, and fail if the committed object differs
@@ -57,6 +60,7 @@ fn main() -> ExitCode {
         Task::Test { filter, target } => test::run(filter.as_deref(), target.as_deref()),
         Task::Bench(options) => bench::run(&options),
         Task::Lint { linters } => lint::run(&linters),
+        Task::BenchReport(bench) => bench.run(),
         Task::BuildEbpf { check } => ebpf::build(check),
         Task::Fetch => fetch::test_programs().map(|programs| programs.report_left_out()),
     };

@@ -8,6 +8,7 @@ mod list;
 mod print;
 mod report;
 mod run;
+mod schema;
 
 use std::error::Error;
 use std::process::ExitCode;
@@ -40,6 +41,8 @@ enum Command {
     List(list::List),
     /// Say what this host and a process allow, and how to get the rest
     Doctor(doctor::Doctor),
+    /// Print the JSON Schema of a Record
+    Schema,
 }
 
 pub fn execute() -> ExitCode {
@@ -49,6 +52,7 @@ pub fn execute() -> ExitCode {
         Command::Report(report) => report.execute(),
         Command::List(list) => list.execute(),
         Command::Doctor(doctor) => doctor.execute(),
+        Command::Schema => schema::execute(),
     });
     outcome.unwrap_or_else(|failure| report(&failure))
 }

@@ -6,14 +6,18 @@ mod limits;
 mod parse;
 mod pool;
 pub mod reader;
+pub mod schema;
 mod stall;
 mod terms;
+#[cfg(test)]
+mod tests;
 mod waste;
 pub mod writer;
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
@@ -26,17 +30,18 @@ pub use waste::*;
 /// The version of the format, in each header.
 pub const SCHEMA: u32 = 1;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Record {
     #[serde(flatten)]
     pub body: Body,
     /// When the thing began.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub time: Timestamp,
     /// The same instant on a monotonic clock, counted from the header.
     pub offset_ns: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Body {
     Header(Header),
@@ -52,7 +57,7 @@ pub enum Body {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Header {
     pub schema: u32,
     pub version: String,
@@ -70,7 +75,7 @@ pub struct Header {
 
 /// A traced process. Sent again when it execs or more becomes known; the last one stands.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Process {
     pub pid: Pid,
     /// The program, and its script if it has one. Other arguments may hold secrets and are left out.
@@ -84,12 +89,23 @@ pub struct Process {
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
 )]
 pub struct LoopId(pub u32);
 
 /// Which loop a Record is about.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LoopRef {
     #[serde(rename = "loop")]
     pub id: LoopId,
@@ -99,7 +115,7 @@ pub struct LoopRef {
 
 /// A loop was found or changed; the last one stands.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Loop {
     #[serde(flatten)]
     pub of: LoopRef,
@@ -118,7 +134,7 @@ pub struct Loop {
     pub merged_phases: BTreeMap<Phase, Vec<Phase>>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Percentiles {
     pub p50: u64,
     pub p99: u64,
@@ -126,11 +142,11 @@ pub struct Percentiles {
 }
 
 /// One bucket of a sparse histogram: its lower bound in ns, the count, and the sum in ns.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Bucket(pub u64, pub u64, pub u64);
 
 /// System calls, counted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Calls {
     /// Calls of the loop's own wait.
@@ -151,7 +167,7 @@ pub struct Calls {
 /// What a loop did over a span of time. `poll_wait_ns` and `busy_ns` add up to `duration_ns`, and
 /// `phases_ns` adds up to `busy_ns`.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Figures {
     pub duration_ns: u64,
     pub iterations: Option<u64>,
@@ -180,7 +196,7 @@ pub struct Figures {
 
 /// Sums since the loop was found, so that a missing line loses detail but no totals.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Totals {
     pub duration_ns: u64,
     pub iterations: Option<u64>,
@@ -193,7 +209,7 @@ pub struct Totals {
     pub lost: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Interval {
     #[serde(flatten)]
     pub of: LoopRef,
@@ -202,14 +218,14 @@ pub struct Interval {
     pub totals: Totals,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PhaseSpan {
     pub phase: Phase,
     pub duration_ns: u64,
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Iteration {
     #[serde(flatten)]
     pub of: LoopRef,
@@ -220,7 +236,7 @@ pub struct Iteration {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Exit {
     pub pid: Pid,
     pub status: Option<i32>,
@@ -228,7 +244,7 @@ pub struct Exit {
 }
 
 /// A loop over the whole trace.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     #[serde(flatten)]
     pub of: LoopRef,

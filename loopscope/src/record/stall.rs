@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{Cause, Language, LoopRef, Phase, Queue};
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub struct Frame {
     pub function: Option<String>,
     pub file: Option<String>,
@@ -42,7 +45,7 @@ impl Frame {
 }
 
 /// A stack, innermost frame first, and the time that its samples stand for.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WeightedStack {
     pub weight_ns: u64,
     pub samples: u32,
@@ -51,7 +54,9 @@ pub struct WeightedStack {
 
 /// A system call and what it was about.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub struct Detail {
     pub syscall: Option<String>,
     pub fd: Option<i32>,
@@ -68,7 +73,7 @@ pub struct Detail {
 
 /// A stretch of at least the threshold. Records of one stall share an `id`; the last one stands.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Stall {
     #[serde(flatten)]
@@ -121,7 +126,7 @@ impl Stall {
 
 /// The stalls that share a culprit or, having none, a cause. The worst of them describes it.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct CulpritGroup {
     pub culprit: Option<Frame>,

@@ -1,5 +1,8 @@
 //! The closed sets of words in a Record. Each reads a word from a later version as `Other`.
 
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 macro_rules! terms {
@@ -14,6 +17,17 @@ macro_rules! terms {
             #[default]
             #[serde(other)]
             Other,
+        }
+
+        /// Any string is valid, so the known words are only examples.
+        impl JsonSchema for $name {
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                json_schema!({"type": "string", "examples": [$(Self::$variant),*]})
+            }
         }
     };
 }

@@ -1,5 +1,6 @@
 //! CPU time spent asking for I/O that is not there.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
@@ -7,7 +8,7 @@ use super::{Detail, Frame, LoopRef, WasteKind};
 
 /// One kind of waste in one interval of a loop.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Waste {
     #[serde(flatten)]

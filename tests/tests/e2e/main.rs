@@ -15,6 +15,7 @@ mod models;
 mod outputs;
 mod pool;
 mod python;
+mod recordings;
 mod run;
 mod runtimes;
 mod source_maps;

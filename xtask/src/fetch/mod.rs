@@ -22,6 +22,7 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("g++", &["g++"]),
     ("gcc", &["gcc"]),
     ("gcc-multilib", &[]),
+    ("gzip", &["gzip"]),
     ("libnetty-java", &[]),
     ("libpython3-dev", &[]),
     ("liburing-dev", &[]),
@@ -31,10 +32,12 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("musl-tools", &["musl-gcc"]),
     ("nginx-light", &["nginx"]),
     ("python3", &["python3"]),
+    ("python3-jsonschema", &[]),
     ("redis-server", &["redis-benchmark", "redis-cli", "redis-server"]),
     ("tmux", &["tmux"]),
     ("util-linux", &["nsenter", "setpriv", "taskset", "unshare"]),
     ("wrk", &["wrk"]),
+    ("zstd", &["zstd"]),
 ];
 
 /// The npm packages that the tests run. Each works on the oldest Node build.
