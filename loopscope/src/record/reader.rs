@@ -101,6 +101,9 @@ impl Reader {
                 },
                 _ => format!("the header names no known schema; {FIX}"),
             },
+            Err(error) if self.line.starts_with(b"{") => {
+                format!("it is not a valid header ({}); {FIX}", cause(&error))
+            }
             _ if matches!(self.line[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) => {
                 "it is UTF-16; convert it to UTF-8".into()
             }

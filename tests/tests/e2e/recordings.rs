@@ -217,8 +217,11 @@ fn folded_stacks_count_each_stall_once_from_the_outermost_frame() {
     let records = Records::read(FIXTURE);
     let stalls = records.stalls(records.of_type("summary").next().unwrap().id("tid"));
     assert!(records.of_type("stall").count() > stalls.len(), "no stall has several Records");
-    let stacks = stalls.iter().flat_map(|stall| stall["stacks"].as_array().unwrap());
-    let expected_ns: i64 = stacks.map(|stack| stack.int("weight_ns")).sum();
+    let weight_ns = |stall: &&Value| match stall["stacks"].as_array() {
+        Some(stacks) => stacks.iter().map(|stack| stack.int("weight_ns")).sum(),
+        None => stall.int("duration_ns"),
+    };
+    let expected_ns = stalls.iter().map(weight_ns).sum();
 
     let folded = report(&[FIXTURE, "--format", "folded"]);
     let lines = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
