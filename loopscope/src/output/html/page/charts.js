@@ -19,6 +19,7 @@ const PHASES = Object.keys(TEXTURES).filter((name) => name !== 'gap');
 
 /** Where the parts of a figure lie, in pixels. */
 const PLOT = { left: 52, right: 6, marks: 16, top: 20, base: 120, lagTop: 152, lagBase: 216, height: 240 };
+const OPEN_CHARTS = 3;
 const TICK_STEPS = [1, 2, 5, 10, 15, 30].flatMap((n) => [n * 1000, n * 60_000])
   .concat([1, 10, 50, 100, 200, 500], [1, 2, 3, 6, 12, 24].map((hours) => hours * 3_600_000))
   .sort((a, b) => a - b);
@@ -221,5 +222,9 @@ function addChart(parent, chart) {
 function startCharts() {
   const parent = byId('charts', HTMLElement);
   parent.append(textures());
-  for (const chart of report.charts) addChart(parent, chart);
+  const rest = report.charts.slice(OPEN_CHARTS);
+  const more = html('details', {}, html('summary', { class: 'note' }, `${rest.length} more of the loops`));
+  for (const chart of report.charts.slice(0, OPEN_CHARTS)) addChart(parent, chart);
+  if (rest.length > 0) parent.append(more);
+  more.addEventListener('toggle', () => rest.forEach((chart) => addChart(more, chart)), { once: true });
 }
