@@ -23,7 +23,7 @@ pub struct BenchReport {
     #[arg(long)]
     binary: Option<PathBuf>,
     /// The formats to time
-    #[arg(long, value_delimiter = ',', default_value = "text,markdown,folded")]
+    #[arg(long, value_delimiter = ',', default_value = "text,markdown,html,folded")]
     formats: Vec<String>,
     /// The length of the recording; the time allowed scales with it
     #[arg(long, default_value_t = 24, value_parser = clap::value_parser!(u64).range(1..=24))]
