@@ -60,6 +60,21 @@ impl Terminal {
         self.tmux(&["send-keys", key]);
     }
 
+    pub fn resize(&self, columns: u16, rows: u16) {
+        self.tmux(&["resize-window", "-x", &columns.to_string(), "-y", &rows.to_string()]);
+    }
+
+    /// Sends what a terminal does for one notch of the wheel, if the program asked for the mouse.
+    pub fn turn_wheel_down(&self) {
+        if self.takes_the_mouse() {
+            self.tmux(&["send-keys", "-l", "\x1b[<65;5;5M"]);
+        }
+    }
+
+    fn takes_the_mouse(&self) -> bool {
+        self.tmux(&["display-message", "-p", "#{mouse_any_flag}"]).trim() == "1"
+    }
+
     pub fn on_alternate_screen(&self) -> bool {
         self.tmux(&["display-message", "-p", "#{alternate_on}"]).trim() == "1"
     }
@@ -72,6 +87,7 @@ impl Terminal {
         assert!(screen.contains("exit status 0"), "the command failed");
         assert!(screen.contains("modes restored"), "the terminal's modes were left changed");
         assert!(!self.on_alternate_screen(), "the alternate screen was left on");
+        assert!(!self.takes_the_mouse(), "the mouse was left on");
     }
 }
 

@@ -18,7 +18,7 @@ pub fn run(flags: &[String]) -> Result<()> {
     workspace::cargo("build").args(["--bin", "loopscope"]).run()?;
     let server = Server::start(&node::at_least(18)?)?;
 
-    attach.arg("attach").arg(server.0.id().to_string()).args(flags);
+    attach.arg("attach").arg(server.pid().to_string()).args(flags);
     if !io::stdout().is_terminal() && !flags.iter().any(|flag| flag.starts_with("--duration")) {
         attach.args(["--duration", "10s"]);
     }
@@ -28,13 +28,18 @@ pub fn run(flags: &[String]) -> Result<()> {
 }
 
 /// The demo server. It ends when its stdin closes, which happens however this task ends.
-struct Server(Child);
+pub struct Server(Child);
 
 impl Server {
+    pub fn pid(&self) -> u32 {
+        self.0.id()
+    }
+
     /// Returns once the server listens.
-    fn start(node: &Path) -> Result<Self> {
+    pub fn start(node: &Path) -> Result<Self> {
         let child = Command::new(node)
-            .arg(workspace::root().join("xtask/demo/server.js"))
+            .arg("server.js")
+            .current_dir(workspace::root().join("xtask/demo"))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             // A group of its own keeps the terminal's Ctrl-C from it.

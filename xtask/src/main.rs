@@ -8,6 +8,7 @@ mod demo;
 mod ebpf;
 mod fetch;
 mod lint;
+mod screenshot;
 mod test;
 mod workspace;
 
@@ -26,6 +27,8 @@ enum Task {
         #[arg(last = true)]
         flags: Vec<String>,
     },
+    /// Draw the TUI on the demo server as docs/tui.svg
+    Screenshot,
     /// Run the unit tests and the end-to-end tests
     Test {
         /// Run only the tests whose names contain this
@@ -57,6 +60,7 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo { flags } => demo::run(&flags),
+        Task::Screenshot => screenshot::run(),
         Task::Test { filter, target } => test::run(filter.as_deref(), target.as_deref()),
         Task::Bench(options) => bench::run(&options),
         Task::Lint { linters } => lint::run(&linters),

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
 use super::advice::advice;
-use crate::record::{Cause, CulpritGroup, LoopId, Stall};
+use crate::record::{Cause, CulpritGroup, Frame, LoopId, Stall};
 
 const MOST_GROUPS: usize = 128;
 /// How many ended stalls can still be corrected by a later Record.
@@ -12,8 +12,9 @@ const ENDED_KEPT: usize = 32;
 /// The same with those that go on, of which a loop has one unless its end was lost.
 const MOST_KEPT: usize = 4096;
 
+/// What the stalls of a group share.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Key {
+pub enum Key {
     /// The function, its file or binary, and its line if it has no name to tell it by.
     Code(Option<String>, Option<String>, Option<u32>),
     Saturated(Option<Cause>),
@@ -22,6 +23,29 @@ enum Key {
     Rest,
 }
 
+impl Key {
+    pub fn of(group: &CulpritGroup) -> Self {
+        Self::new(group.culprit.as_ref(), group.saturated, group.cause)
+    }
+
+    pub fn of_stall(stall: &Stall) -> Self {
+        Self::new(stall.blamed(), stall.saturated, stall.cause)
+    }
+
+    fn new(culprit: Option<&Frame>, saturated: bool, cause: Option<Cause>) -> Self {
+        match culprit {
+            Some(frame) => Self::Code(
+                frame.function.clone(),
+                frame.file.clone().or_else(|| frame.module.clone()),
+                frame.line.filter(|_| frame.is_anonymous()),
+            ),
+            None if saturated => Self::Saturated(cause),
+            None => Self::Cause(cause),
+        }
+    }
+}
+
+#[derive(Clone)]
 struct Latest {
     stall: (LoopId, u64),
     ongoing: bool,
@@ -29,7 +53,7 @@ struct Latest {
     group: CulpritGroup,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Culprits {
     groups: BTreeMap<Key, CulpritGroup>,
     /// Not in `groups` yet, as the last Record of a stall stands. The oldest first.
@@ -63,16 +87,7 @@ impl Culprits {
 }
 
 fn group_of(stall: &Stall) -> (Key, CulpritGroup) {
-    let culprit = stall.blamed();
-    let key = match culprit {
-        Some(frame) => Key::Code(
-            frame.function.clone(),
-            frame.file.clone().or_else(|| frame.module.clone()),
-            frame.line.filter(|_| frame.is_anonymous()),
-        ),
-        None if stall.saturated => Key::Saturated(stall.cause),
-        None => Key::Cause(stall.cause),
-    };
+    let (key, culprit) = (Key::of_stall(stall), stall.blamed());
     let group = CulpritGroup {
         culprit: culprit.cloned(),
         saturated: stall.saturated,

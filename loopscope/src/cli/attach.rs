@@ -7,16 +7,17 @@ use std::process::ExitCode;
 use clap::Args;
 
 use super::flags::{self, Tracing};
+use super::list::{self, Row};
 use crate::failure::Failure;
-use crate::output::View;
+use crate::output::{Picker, View};
 use crate::probe::host;
 use crate::process::{Handle, Pid, discovery};
-use crate::record::Level;
+use crate::record::{Level, Runtime};
 use crate::trace::{Targets, trace};
 
 #[derive(Args)]
 pub struct Attach {
-    /// The processes to trace
+    /// The processes to trace; with none, a terminal offers a list
     #[arg(value_name = "PID", value_parser = flags::pid, allow_negative_numbers = true)]
     pids: Vec<Pid>,
 
@@ -33,9 +34,13 @@ pub struct Attach {
 }
 
 impl Attach {
-    pub fn execute(self) -> Result<ExitCode, Failure> {
+    pub fn execute(mut self) -> Result<ExitCode, Failure> {
         let on_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
         let view = if on_terminal { View::Tui } else { View::Text };
+        if on_terminal && self.pids.is_empty() && self.port.is_none() {
+            let Some(pid) = pick()? else { return Ok(ExitCode::SUCCESS) };
+            self.pids.push(pid);
+        }
         let settings = self.tracing.settings(Level::Auto, self.children);
         trace(Targets::Running(self.targets()?), &settings, self.tracing.outputs(view, false))?;
         Ok(ExitCode::SUCCESS)
@@ -47,13 +52,33 @@ impl Attach {
             pids.extend(listeners(port)?);
         }
         if pids.is_empty() {
-            return Err(Failure::Usage(
-                "attach needs a pid or --port; `loopscope list` shows both".into(),
-            ));
+            return Err(no_target());
         }
         let mut seen = BTreeSet::new();
         pids.into_iter().filter(|&pid| seen.insert(pid)).map(Handle::open).collect()
     }
+}
+
+fn no_target() -> Failure {
+    Failure::Usage("attach needs a pid or --port; `loopscope list` shows both".into())
+}
+
+/// `None` if the user picks nothing.
+fn pick() -> Result<Option<Pid>, Failure> {
+    host::require()?;
+    let mut rows = list::rows(discovery::with_loops().found);
+    if rows.is_empty() {
+        return Err(Failure::Usage(
+            "no process with an event loop was found; give attach a pid or --port".into(),
+        ));
+    }
+    // Known runtimes and servers are the likeliest to be wanted.
+    rows.sort_by_key(|row| {
+        (matches!(row.runtime, None | Some(Runtime::Native)), row.ports.is_empty())
+    });
+    let cells: Vec<_> = rows.iter().map(Row::cells).collect();
+    let picked = Picker::new(Row::HEADING, &cells).ask().map_err(|_| no_target())?;
+    Ok(picked.map(|at| rows[at].pid))
 }
 
 fn listeners(port: u16) -> Result<Vec<Pid>, Failure> {

@@ -58,6 +58,10 @@ pub struct Tracing {
     /// Also look for source maps in this directory; may be repeated
     #[arg(long, value_name = "DIR", value_parser = directory)]
     source_maps: Vec<PathBuf>,
+
+    /// Leave the source lines around each culprit out of the Records and the TUI
+    #[arg(long)]
+    no_source: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -92,6 +96,7 @@ impl Tracing {
             overhead,
             pulse,
             source_maps,
+            source: !self.no_source,
         }
     }
 

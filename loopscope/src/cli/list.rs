@@ -27,14 +27,7 @@ pub struct List {
 impl List {
     pub fn execute(self) -> Result<ExitCode, Failure> {
         let survey = discovery::with_loops();
-        let mut binaries = ElfCache::default();
-        let mut rows = Vec::new();
-        // Neighbours often run the same binary, which stays cached while the last one's are held.
-        let mut modules;
-        for found in survey.found {
-            modules = Modules::read(found.pid, &mut binaries).ok();
-            rows.extend(Row::read(found, modules.as_ref().map(recognise)));
-        }
+        let rows = rows(survey.found);
         if self.json {
             print::json_lines(&rows)?;
         } else if rows.is_empty() {
@@ -58,13 +51,25 @@ impl List {
     }
 }
 
+pub fn rows(processes: Vec<Found>) -> Vec<Row> {
+    let mut binaries = ElfCache::default();
+    let mut rows = Vec::new();
+    // Neighbours often run the same binary, which stays cached while the last one's are held.
+    let mut modules;
+    for found in processes {
+        modules = Modules::read(found.pid, &mut binaries).ok();
+        rows.extend(Row::read(found, modules.as_ref().map(recognise)));
+    }
+    rows
+}
+
 #[serde_with::skip_serializing_none]
 #[derive(Serialize)]
-struct Row {
-    pid: Pid,
-    runtime: Option<Runtime>,
+pub struct Row {
+    pub pid: Pid,
+    pub runtime: Option<Runtime>,
     name: String,
-    ports: BTreeSet<u16>,
+    pub ports: BTreeSet<u16>,
     container: Option<String>,
     inner_pid: Option<u32>,
     uid: u32,
@@ -72,7 +77,7 @@ struct Row {
 }
 
 impl Row {
-    const HEADING: [&str; 7] =
+    pub const HEADING: [&str; 7] =
         ["PID", "RUNTIME", "USER", "PORTS", "CONTAINER", "INNER PID", "PROGRAM"];
 
     /// `None` if the process has ended.
@@ -91,7 +96,7 @@ impl Row {
         })
     }
 
-    fn cells(&self) -> [String; 7] {
+    pub fn cells(&self) -> [String; 7] {
         [
             Some(self.pid.to_string()),
             self.runtime.map(|runtime| runtime.to_string()),

@@ -6,6 +6,7 @@ mod duration;
 mod flags;
 mod list;
 mod print;
+mod replay;
 mod report;
 mod run;
 mod schema;
@@ -37,6 +38,8 @@ enum Command {
     Run(run::Run),
     /// Turn a recording into text, Markdown or a format for another tool
     Report(report::Report),
+    /// Open a recording in the TUI
+    Replay(replay::Replay),
     /// List the processes that have an event loop
     List(list::List),
     /// Say what this host and a process allow, and how to get the rest
@@ -50,6 +53,7 @@ pub fn execute() -> ExitCode {
         Command::Attach(attach) => attach.execute(),
         Command::Run(run) => run.execute(),
         Command::Report(report) => report.execute(),
+        Command::Replay(replay) => replay.execute(),
         Command::List(list) => list.execute(),
         Command::Doctor(doctor) => doctor.execute(),
         Command::Schema => schema::execute(),

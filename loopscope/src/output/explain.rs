@@ -58,12 +58,12 @@ pub fn culprit(frame: &Frame) -> String {
 }
 
 /// `renderReport (/app/report.js:41:7)`
-fn in_full(frame: &Frame) -> String {
+pub fn in_full(frame: &Frame) -> String {
     let place = |file| numbered(path(file), &[frame.line, frame.column]);
     located(frame, frame.file.as_deref().map(place))
 }
 
-fn cause_words(cause: Cause) -> &'static str {
+pub fn cause_words(cause: Cause) -> &'static str {
     match cause {
         Cause::Cpu => "on CPU",
         Cause::Gc => "collecting garbage",

@@ -36,6 +36,7 @@ use stream::{Json, Stream};
 use summary::Digest;
 use text::Text;
 use tui::Tui;
+pub use tui::{Picker, replay};
 
 #[derive(Clone, Debug)]
 pub struct Options {

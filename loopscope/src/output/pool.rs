@@ -31,7 +31,7 @@ pub fn verdict(pool: &Threadpool) -> Option<Verdict> {
 }
 
 /// One pool's intervals, merged.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct PoolDigest {
     size: u32,
     completed: u64,

@@ -80,7 +80,7 @@ pub fn efficiency(figures: &Figures, model: Model) -> Option<String> {
 }
 
 /// One loop's findings, each merged over the intervals in which it was made.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Findings(BTreeMap<WasteKind, Waste>);
 
 impl Findings {
@@ -103,6 +103,7 @@ impl Findings {
             fds_ready: next.fds_ready.map(|_| sum(|it| it.fds_ready.unwrap_or(0))),
             stack: source.stack.clone(),
             culprit: source.culprit.clone(),
+            source: source.source.clone(),
             ..next.clone()
         };
         self.0.insert(next.kind, merged);

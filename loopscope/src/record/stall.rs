@@ -114,6 +114,20 @@ pub struct Stall {
     /// All of them, heaviest first. Records of a stall that goes on may leave them out.
     pub stacks: Option<Vec<WeightedStack>>,
     pub culprit: Option<Frame>,
+    pub source: Option<Source>,
+}
+
+/// The lines around a culprit, as its file had them when they were read.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Source {
+    /// The number of the first of `lines`, from 1.
+    pub first_line: u32,
+    /// Each of at most 200 characters, with `…` where it was cut.
+    pub lines: Vec<String>,
+    /// Where the culprit is in its line as given here, in characters from 1.
+    pub column: Option<u32>,
 }
 
 impl Stall {

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Detail, Frame, LoopRef, WasteKind};
+use super::{Detail, Frame, LoopRef, Source, WasteKind};
 
 /// One kind of waste in one interval of a loop.
 #[skip_serializing_none]
@@ -30,6 +30,7 @@ pub struct Waste {
     pub detail: Option<Detail>,
     pub stack: Option<Vec<Frame>>,
     pub culprit: Option<Frame>,
+    pub source: Option<Source>,
     /// Present if the figures are estimated: the share of the interval in which calls were seen.
     pub coverage: Option<f64>,
     /// What usually fixes it.

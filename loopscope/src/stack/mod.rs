@@ -3,6 +3,7 @@
 mod blocks;
 pub mod capture;
 pub mod cpython;
+pub mod excerpt;
 mod frame_rule;
 mod interpreter;
 pub mod native;

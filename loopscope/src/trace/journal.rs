@@ -12,6 +12,8 @@ pub struct Journal {
     /// The header's instant, on the probes' clock.
     pub began: u64,
     began_at: Timestamp,
+    /// Records may hold source lines.
+    pub takes_source: bool,
     /// Once the trace is ending, Records are kept for the outputs' last write, which drops none.
     last: Option<Vec<Record>>,
     loops: u32,
@@ -24,6 +26,7 @@ impl Journal {
             outputs,
             began: now,
             began_at: Timestamp::now(),
+            takes_source: settings.source,
             last: None,
             loops: 0,
             stalls: 0,

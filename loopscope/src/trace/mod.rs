@@ -54,6 +54,8 @@ pub struct Settings {
     pub pulse: Option<Duration>,
     /// Directories with source maps that are not beside their scripts.
     pub source_maps: Vec<PathBuf>,
+    /// Give each culprit the source lines around it.
+    pub source: bool,
 }
 
 pub enum Targets<'a> {

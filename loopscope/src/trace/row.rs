@@ -48,7 +48,7 @@ impl Row {
         reading: Reading,
         until: u64,
         coverage: impl FnOnce(Range<u64>) -> Coverage,
-        target: Option<&mut Target>,
+        mut target: Option<&mut Target>,
         journal: &mut Journal,
     ) {
         let Some(of) = self.of() else { return };
@@ -60,12 +60,14 @@ impl Row {
             return;
         };
         journal.write(began, Body::Interval(Box::new(Interval { of, figures, totals })));
-        if let Some(target) = target.filter(|_| !wastes.is_empty()) {
+        if let Some(target) = target.as_mut().filter(|_| !wastes.is_empty()) {
             self.sources.evidence.place_new_frames(|frames| target.place(frames));
         }
         for mut waste in wastes.drain(..) {
             waste.of = of;
             self.sources.explain(&mut waste);
+            let culprit = waste.culprit.as_ref().filter(|_| journal.takes_source);
+            waste.source = culprit.and_then(|frame| target.as_mut()?.excerpts.around(frame));
             journal.write(began, Body::Waste(Box::new(waste)));
         }
     }

@@ -258,6 +258,8 @@ impl Tracer {
         stall.uncertain_ns = (uncertain_ns > 0).then_some(uncertain_ns);
         (stall.of, stall.ongoing) = (of, kind != Report::Ended);
         stall.id = *open.id.get_or_insert_with(|| self.journal.next_stall());
+        let blamed = stall.blamed().filter(|_| self.journal.takes_source);
+        stall.source = blamed.and_then(|frame| target.excerpts.around(frame));
         watch.row.culprits.note(&stall);
         if target.announced.is_some() {
             target.announce(&mut self.journal, until);

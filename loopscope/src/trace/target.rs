@@ -16,6 +16,7 @@ use crate::process::{Elf, ElfCache, Handle, LiveMemory, Modules, Pid, Tid};
 use crate::record::{self, Runtime};
 use crate::runtime::libuv;
 use crate::runtime::{self, Profile};
+use crate::stack::excerpt::Excerpts;
 use crate::stack::package::package_of;
 use crate::stack::reader::Reader;
 use crate::stack::source_map::SourceMaps;
@@ -76,6 +77,7 @@ pub struct Target {
     /// The status and time of the last thread to exit.
     pub exit: Option<(i32, u64)>,
     source_maps: SourceMaps,
+    pub excerpts: Excerpts,
     execed_at: u64,
     looked_at: u64,
     next_look: Option<u64>,
@@ -96,6 +98,7 @@ impl Target {
             announced: None,
             exit: None,
             source_maps: SourceMaps::new(pid, source_maps),
+            excerpts: Excerpts::new(pid),
             execed_at: 0,
             looked_at: 0,
             next_look: None,

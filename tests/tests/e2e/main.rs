@@ -21,4 +21,5 @@ mod runtimes;
 mod source_maps;
 mod stalls;
 mod targets;
+mod tui;
 mod waste;

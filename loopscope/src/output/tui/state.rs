@@ -1,23 +1,27 @@
 //! What the Records so far say, with bounded history. It knows nothing of the screen and reads no
 //! clock: "now" is the latest instant that a Record covers.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::analysis::culprits::Culprits;
+use super::trend::Trend;
+use crate::analysis::culprits::{Culprits, Key};
 use crate::output::pool::PoolDigest;
 use crate::output::verdict::Verdict;
 use crate::output::waste::Findings;
 use crate::output::{pool, wording};
 use crate::process::Pid;
 use crate::record::{
-    Body, Exit, Figures, Level, Loop, LoopId, LoopRef, LoopState, Process, Record, Stall,
-    Threadpool,
+    Body, CulpritGroup, Exit, Figures, Level, Loop, LoopId, LoopRef, LoopState, Process, Record,
+    Stall, Threadpool, Waste,
 };
 
 const SECOND: u64 = 1_000_000_000;
-const INTERVALS_KEPT: usize = 300;
+/// Well over the number of groups, so that weeding them out is rare.
+const EXAMPLES_KEPT: usize = 192;
 const STALLS_KEPT: usize = 200;
 const ENDED_LOOPS_KEPT: usize = 100;
 /// For how many seconds a stall that has ended still decides the verdict.
@@ -25,7 +29,7 @@ const RECENT_SECONDS: u64 = 10;
 /// An ongoing stall is reported each second. After this much silence its end was lost.
 const SILENCE_NS: u64 = 5 * SECOND;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct State {
     loops: BTreeMap<LoopId, LoopHistory>,
     processes: BTreeMap<Pid, Process>,
@@ -37,7 +41,12 @@ pub struct State {
     first_pid: Option<Pid>,
     /// The newest first.
     pub stalls: VecDeque<SeenStall>,
-    pub culprits: Culprits,
+    culprits: Culprits,
+    /// The longest stall of each group.
+    examples: BTreeMap<Key, SeenStall>,
+    /// The header's instant.
+    pub began: Option<Timestamp>,
+    interval_ns: Option<u64>,
     pub level: Option<Level>,
     pub overhead: Option<f64>,
     pub threshold_ns: Option<u64>,
@@ -47,39 +56,41 @@ pub struct State {
     pub ended: bool,
 }
 
+#[derive(Clone)]
 pub struct SeenStall {
     pub time: Timestamp,
     /// Up to when it is known to have lasted.
     until_ns: u64,
-    pub stall: Stall,
+    pub stall: Arc<Stall>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct LoopHistory {
     pub of: LoopRef,
     pub found: Option<Loop>,
     /// Of the last interval, or of the whole trace once `summarised`.
     pub figures: Option<Figures>,
     pub summarised: bool,
-    /// Of each interval, the oldest first.
-    pub utilization: VecDeque<f64>,
+    pub trend: Trend,
     pub stalls: u64,
     pub ended: bool,
     /// Those of the last interval, and those of the whole trace.
     findings: Findings,
     all_findings: Findings,
     last_stall: Option<SeenStall>,
-    longest: Option<Stall>,
+    longest: Option<Arc<Stall>>,
     /// For each recent second: how many stalls ended in it, and the longest.
-    recent: BTreeMap<u64, (u64, Stall)>,
+    recent: BTreeMap<u64, (u64, Arc<Stall>)>,
 }
 
 impl State {
-    /// Returns whether anything that is shown changed.
-    pub fn apply(&mut self, record: &Record) -> bool {
+    pub fn apply(&mut self, record: &Record) {
         let until = |duration_ns: u64| record.offset_ns.saturating_add(duration_ns);
         match &record.body {
-            Body::Header(header) => self.threshold_ns = Some(header.threshold_ns),
+            Body::Header(header) => {
+                (self.began, self.threshold_ns) = (Some(record.time), Some(header.threshold_ns));
+                self.interval_ns = Some(header.interval_ns).filter(|&ns| ns > 0);
+            }
             Body::Process(process) => {
                 self.first_pid.get_or_insert(process.pid);
                 self.exits.remove(&process.pid);
@@ -100,18 +111,21 @@ impl State {
                 history.stalls = history.stalls.max(interval.totals.stalls);
                 history.figures = Some(interval.figures.clone());
                 history.findings = Findings::default();
-                if history.utilization.len() == INTERVALS_KEPT {
-                    history.utilization.pop_front();
-                }
-                history.utilization.push_back(interval.figures.utilization);
+                let span = record.offset_ns..until(interval.figures.duration_ns);
+                history.trend.note_interval(span, &interval.figures);
+            }
+            Body::Iteration(iteration) => {
+                self.history(iteration.of).trend.note_iteration(record.offset_ns, iteration);
             }
             Body::Stall(stall) => {
                 let until_ns = until(stall.duration_ns);
                 self.culprits.note(stall);
-                let stall = Stall { stacks: None, ..(**stall).clone() };
+                let stall = Arc::new(Stall { stacks: None, ..(**stall).clone() });
                 let seen = || SeenStall { time: record.time, until_ns, stall: stall.clone() };
                 self.now_ns = self.now_ns.max(until_ns);
                 self.history(stall.of).note_stall(seen());
+                self.history(stall.of).trend.note_stall(record.offset_ns..until_ns);
+                self.note_example(seen());
                 let same =
                     |it: &SeenStall| (it.stall.of.id, it.stall.id) == (stall.of.id, stall.id);
                 self.stalls.retain(|known| !same(known));
@@ -143,9 +157,66 @@ impl State {
                 (history.summarised, history.ended) = (true, true);
                 self.forget_the_long_gone();
             }
-            _ => return false,
         }
-        true
+    }
+
+    fn note_example(&mut self, seen: SeenStall) {
+        let (key, stall) = (Key::of_stall(&seen.stall), &seen.stall);
+        // A stall may change its culprit as it goes on, and then leaves its first group.
+        self.examples.retain(|known, it| *known == key || it.stall.id != stall.id);
+        let beats =
+            |it: &SeenStall| it.stall.id == stall.id || it.stall.duration_ns < stall.duration_ns;
+        if self.examples.get(&key).is_none_or(beats) {
+            self.examples.insert(key, seen);
+        }
+        if self.examples.len() > EXAMPLES_KEPT {
+            let listed: BTreeSet<_> = self.groups().iter().map(Key::of).collect();
+            self.examples.retain(|key, _| listed.contains(key));
+        }
+    }
+
+    /// The stalls of all loops by culprit, those that took the most time first.
+    pub fn groups(&self) -> Vec<CulpritGroup> {
+        self.culprits.top(usize::MAX)
+    }
+
+    /// The longest stall that is still known of a group.
+    pub fn example(&self, key: &Key) -> Option<&SeenStall> {
+        let recent = self.stalls.iter().filter(|it| Key::of_stall(&it.stall) == *key);
+        recent.chain(self.examples.get(key)).max_by_key(|it| it.stall.duration_ns)
+    }
+
+    /// The waste of all loops over the whole trace, the most costly first.
+    pub fn findings(&self) -> Vec<&Waste> {
+        let mut all: Vec<_> = self.loops.values().flat_map(|it| it.all_findings.sorted()).collect();
+        all.sort_by_key(|waste| Reverse(waste.waste_ns));
+        all
+    }
+
+    /// Whether a finding was made again in its loop's last interval.
+    pub fn goes_on(&self, waste: &Waste) -> bool {
+        let running = self.loops.get(&waste.of.id).filter(|history| !history.ended);
+        running.is_some_and(|it| it.findings.sorted().iter().any(|it| it.kind == waste.kind))
+    }
+
+    pub fn processes(&self) -> impl Iterator<Item = &Process> {
+        self.processes.values()
+    }
+
+    /// What a later Record takes as said: the processes and the loops that have not ended.
+    pub fn introductions(&self) -> impl Iterator<Item = Body> {
+        let processes = self.processes().filter(|it| !self.exits.contains_key(&it.pid));
+        let loops = self.loops.values().filter(|it| !it.ended).filter_map(|it| it.found.clone());
+        processes.cloned().map(Body::Process).chain(loops.map(Body::Loop))
+    }
+
+    pub fn interval_ns(&self) -> u64 {
+        self.interval_ns.unwrap_or(SECOND)
+    }
+
+    /// Whether nothing is left running.
+    pub fn is_over(&self) -> bool {
+        self.loops.values().all(|history| history.ended)
     }
 
     fn history(&mut self, of: LoopRef) -> &mut LoopHistory {
@@ -211,11 +282,11 @@ impl State {
             return Verdict::blocked(&seen.stall);
         }
         if let Some(figures) = history.figures.as_ref().filter(|_| history.summarised) {
-            return Verdict::of_trace(figures, history.stalls, history.longest.as_ref());
+            return Verdict::of_trace(figures, history.stalls, history.longest.as_deref());
         }
         let recent = history.recent.range((self.now_ns / SECOND).saturating_sub(RECENT_SECONDS)..);
         let count = recent.clone().map(|(_, (count, _))| count).sum();
-        let longest = recent.map(|(_, (_, stall))| stall).max_by_key(|stall| stall.duration_ns);
+        let longest = recent.map(|(_, (_, stall))| &**stall).max_by_key(|stall| stall.duration_ns);
         match (longest, &history.figures) {
             (Some(_), _) => {
                 Verdict::stalled(count, &format!(" in the last {RECENT_SECONDS} s"), longest)
@@ -237,10 +308,8 @@ impl State {
 
     /// How the target ended, once it has.
     pub fn ending(&self) -> Option<String> {
-        self.ended.then(|| match self.first_pid.and_then(|pid| self.exits.get(&pid)) {
-            Some(exit) => format!("Process {} {}", exit.pid, wording::exit(exit)),
-            None => "The target has ended".into(),
-        })
+        let exit = self.exits.get(&self.first_pid?).filter(|_| self.ended)?;
+        Some(format!("Process {} {}", exit.pid, wording::exit(exit)))
     }
 
     #[cfg(test)]
@@ -269,7 +338,7 @@ impl LoopHistory {
             self.stalls = self.stalls.saturating_add(1);
         }
         let beats = |it: &Stall| it.id == stall.id || it.duration_ns < stall.duration_ns;
-        if self.longest.as_ref().is_none_or(beats) {
+        if self.longest.as_deref().is_none_or(beats) {
             self.longest = Some(stall.clone());
         }
         if !stall.ongoing {
@@ -314,7 +383,7 @@ mod tests {
             (at(23, stall(4, 100, true)), "Blocked 100 ms and counting in timers"),
             (exit(), "Every loop has ended"),
         ] {
-            assert!(state.apply(&record));
+            state.apply(&record);
             assert_eq!(state.verdict().words, words);
         }
         assert_eq!((state.stalls.len(), state.loops()[0].stalls), (4, 4));
@@ -329,11 +398,6 @@ mod tests {
         assert!(state.loops()[0].findings().worst().is_none());
         state.apply(&full_pool());
         assert_eq!(state.verdict().words, "Thread pool full of crypto work");
-    }
-
-    #[test]
-    fn an_iteration_asks_for_no_redraw() {
-        assert!(!State::default().apply(&iteration()));
     }
 
     #[test]
@@ -356,7 +420,7 @@ mod tests {
         }
         let main = state.loops()[0];
         assert_eq!((main.stalls, main.recent.len()), (1_000, 11));
-        assert_eq!((main.utilization.len(), state.stalls.len()), (INTERVALS_KEPT, STALLS_KEPT));
+        assert_eq!((main.trend.moments.len(), state.stalls.len()), (256, STALLS_KEPT));
         let kept = ENDED_LOOPS_KEPT;
         assert_eq!([state.loops.len(), state.processes.len()], [kept + 1, kept + 1]);
         assert_eq!(state.exits.len(), kept);

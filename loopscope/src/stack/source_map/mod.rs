@@ -4,7 +4,7 @@
 mod decode;
 mod find;
 mod map;
-mod paths;
+pub mod paths;
 mod script;
 #[cfg(test)]
 mod tests;

@@ -1,35 +1,98 @@
-//! The stalls of all loops grouped by culprit, each group with its advice.
+//! The stalls of all loops grouped by culprit, and all that is known of one group.
+
+use std::cell::Cell;
+use std::cmp::Reverse;
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
-use ratatui::style::Stylize;
-use ratatui::text::Line;
-use ratatui::widgets::Paragraph;
+use ratatui::text::{Line, Span};
 
-use super::section;
-use super::wrap::wrap;
-use crate::output::tui::state::State;
+use super::layout::{headed, prose, scrolled, section, stack, take_top};
+use super::table::{Grid, figure};
+use super::{Scene, Theme, bars, source};
+use crate::analysis::culprits::Key;
+use crate::output::wording::{self, duration};
 use crate::output::{clean, explain};
+use crate::record::{CulpritGroup, Stall};
 
-/// As many whole groups as fit in `height` rows.
-pub fn lines(state: &State, width: usize, height: usize) -> Vec<Line<'static>> {
-    let mut lines = Vec::new();
-    for group in explain::telling(state.culprits.top(height / 2)) {
-        let title = wrap(&explain::group(&group), width.saturating_sub(2));
-        let advice = wrap(&clean(&group.advice), width.saturating_sub(4));
-        if lines.len() + title.len() + advice.len() > height {
-            break;
-        }
-        lines.extend(title.iter().map(|line| Line::from(format!("  {line}")).bold()));
-        lines.extend(advice.iter().map(|line| Line::from(format!("    {line}"))));
+const BAR_WIDTH: usize = 24;
+
+pub fn draw(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
+    let (groups, width) = (scene.state().groups(), usize::from(rest.width));
+    let row = scene.focus.of_culprits.row(groups.iter().map(Key::of));
+    let Some(group) = groups.get(row) else {
+        let threshold = scene.state().threshold_ns.map_or("the threshold".into(), duration);
+        let words = format!("None. No loop has gone {threshold} without polling.");
+        return stack(frame, &mut rest, ("Stalls", ""), prose(&words, width));
+    };
+    if !scene.focus.is_open {
+        let rows = 2 + groups.len().min(usize::from(rest.height) / 3).max(1);
+        let note = format!("{} of {}", row + 1, groups.len());
+        let area = section(frame, take_top(&mut rest, rows), "Stalls by culprit", &note);
+        grid(&groups).draw(frame, area, Some(row));
     }
+    let scroll = if scene.focus.is_open { &scene.focus.scroll } else { &Cell::new(0) };
+    scrolled(frame, rest, &name(group), details(scene, group, width), scroll);
+}
+
+fn name(group: &CulpritGroup) -> String {
+    match &group.culprit {
+        Some(frame) => explain::culprit(frame),
+        None if group.saturated => "saturated by many short callbacks".into(),
+        None => "no culprit".into(),
+    }
+}
+
+pub fn grid(groups: &[CulpritGroup]) -> Grid {
+    let heading = vec![figure("  TOTAL"), figure("COUNT"), figure("  WORST"), " CULPRIT".into()];
+    let row = |it: &CulpritGroup| {
+        let cause =
+            it.cause.map(|it| format!(", {}", explain::cause_words(it))).unwrap_or_default();
+        let culprit = format!(" {}{cause}", name(it));
+        [duration(it.total_ns), it.count.to_string(), duration(it.worst_ns), culprit]
+            .map(Line::from)
+            .into()
+    };
+    Grid([heading].into_iter().chain(groups.iter().map(row)).collect())
+}
+
+fn details(scene: &Scene, group: &CulpritGroup, width: usize) -> Vec<Line<'static>> {
+    let (state, theme) = (scene.state(), scene.theme);
+    let mut lines = prose(&explain::group(group), width);
+    lines.extend(prose(&clean(&group.advice), width));
+    let Some(seen) = state.example(&Key::of(group)) else { return lines };
+    let stall = &seen.stall;
+    lines.extend(source::lines(stall.blamed(), stall.source.as_ref(), width, theme));
+
+    let story =
+        if state.is_live(seen) { wording::stall(stall) } else { wording::past_stall(stall) };
+    let mut about = causes(stall, theme);
+    let rest = Stall { stack: None, causes_ns: Default::default(), ..(**stall).clone() };
+    let notes = [story].into_iter().chain(explain::explanation(&rest, 0));
+    about.extend(notes.flat_map(|line| prose(&line, width)));
+    let (time, label) = (wording::clock(seen.time), state.label(stall.of));
+    lines.extend(headed(&format!("Causes of the longest, at {time} in {label}"), about));
+    // The heaviest stack of a saturated stall is one callback among many, and would mislead.
+    lines.extend(source::stack(stall.stack.as_deref().filter(|_| !stall.saturated), width));
     lines
 }
 
-pub fn draw(frame: &mut Frame, area: Rect, mut lines: Vec<Line<'static>>) {
-    if lines.is_empty() {
-        lines.push("  none".into());
-    }
-    let area = section(frame, area, "Culprits");
-    frame.render_widget(Paragraph::new(lines), area);
+fn causes(stall: &Stall, theme: Theme) -> Vec<Line<'static>> {
+    let mut causes: Vec<_> = stall.causes_ns.iter().map(|(&cause, &ns)| (cause, ns)).collect();
+    causes.retain(|&(_, ns)| wording::share(ns, stall.duration_ns) >= 0.005);
+    causes.sort_by_key(|&(_, ns)| Reverse(ns));
+    let line = |(cause, ns)| {
+        let share = wording::share(ns, stall.duration_ns);
+        let (mark, note) = match stall.estimated.contains(&cause) {
+            true => ("~", format!(" from {}", wording::count(stall.samples.into(), "sample"))),
+            false => ("", String::new()),
+        };
+        let percent = format!("{mark}{}", wording::percent(share));
+        Line::from(vec![
+            format!("  {:<13} {percent:>5} {:>7} ", format!("{cause}"), duration(ns)).into(),
+            Span::styled(format!("{:<BAR_WIDTH$}", bars::bar(share, BAR_WIDTH)), theme.work()),
+            note.into(),
+        ])
+    };
+    causes.into_iter().map(line).collect()
 }

@@ -1,36 +1,72 @@
-//! The bottom line: the keys, and how the trace itself is doing.
+//! The bottom line: the keys that matter on this page, or the filter, or a notice.
 
 use ratatui::Frame;
-use ratatui::layout::{Constraint, Layout, Rect};
-use ratatui::style::{Style, Stylize};
+use ratatui::layout::Rect;
+use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
+use ratatui::widgets::Paragraph;
 
-use super::Theme;
+use super::Scene;
+use super::layout::take_bottom;
+use super::wrap::wrap;
+use crate::output::tui::filter::Filter;
 use crate::output::tui::focus::Page;
-use crate::output::tui::state::State;
-use crate::output::verdict::Severity;
-use crate::output::wording;
+use crate::output::tui::player::{Mode, Origin};
+use crate::output::{clean, wording};
 
-const QUIT_WIDTH: u16 = 7;
+const NOTICE_ROWS: usize = 3;
 
-pub fn draw(frame: &mut Frame, area: Rect, state: &State, page: Page, theme: Theme) {
-    let leads_to = |other, name| if page == other { "back" } else { name };
-    let (culprits, limits) =
-        (leads_to(Page::Culprits, "culprits"), leads_to(Page::Limits, "limits"));
-    let keys = [("q", "quit"), ("↑↓", "loop"), ("c", culprits), ("l", limits)];
-    let keys = keys.into_iter().flat_map(|(key, does)| [key.bold(), format!(" {does}  ").into()]);
+pub fn draw(frame: &mut Frame, rest: &mut Rect, scene: &Scene) {
+    let (focus, width) = (scene.focus, usize::from(rest.width));
+    if let Some(notice) = scene.notice {
+        let lines = wrap(&clean(notice), width).into_iter().take(NOTICE_ROWS);
+        let lines: Vec<_> = lines.map(Line::from).collect();
+        let area = take_bottom(rest, lines.len());
+        return frame.render_widget(Paragraph::new(lines).reversed().bold(), area);
+    }
+    let area = take_bottom(rest, 1);
+    if focus.filter.is_typing {
+        return frame.render_widget(typing(&focus.filter), area);
+    }
+    let (space, is_live) = match (scene.player.mode(), scene.player.origin == Origin::Live) {
+        (Mode::Paused, true) => ("resume", true),
+        (Mode::Paused | Mode::Ended, false) => ("play", false),
+        (_, is_live) => ("pause", is_live),
+    };
+    let mut all = vec![("q", "quit"), ("?", "help")];
+    all.extend_from_slice(match focus.page {
+        _ if focus.shows_help || focus.is_open => &[("Esc", "back"), ("↑↓", "scroll")],
+        Page::Loops => &[("Enter", "open")],
+        Page::Timeline => &[("Esc", "back"), ("↑↓", "loop")],
+        Page::Stalls | Page::Waste => &[("Enter", "open"), ("↑↓", "select")],
+        Page::Limits => &[("↑↓", "scroll")],
+    });
+    all.extend([("Space", space), ("←→", "time")]);
+    all.push(if is_live { ("w", "save") } else { ("+-", "speed") });
+    if focus.page == Page::Loops && !focus.shows_help {
+        all.extend([("s", "sort"), ("/", "filter"), ("↑↓", "loop")]);
+    }
+    all.push(("Tab", "page"));
+    let lost = Some(scene.state().lost).filter(|&lost| lost > 0).map(wording::lost);
+    let lost = Span::styled(lost.unwrap_or_default(), scene.theme.alarm().bold());
+    frame.render_widget(keys(&all, width.saturating_sub(lost.width())), area);
+    frame.render_widget(lost.into_right_aligned_line(), area);
+}
 
-    let level = state
-        .level
-        .map(|level| format!("{}  ", wording::level(level, state.overhead)))
-        .unwrap_or_default();
-    let alarm = theme.severity(Severity::Strained).bold();
-    let status = Line::from(vec![
-        format!("{}  {level}", wording::duration(state.now_ns)).into(),
-        Span::styled(wording::lost(state.lost), if state.lost > 0 { alarm } else { Style::new() }),
-    ]);
-    let columns = [Constraint::Min(QUIT_WIDTH), Constraint::Length(status.width() as u16)];
-    let [left, right] = Layout::horizontal(columns).spacing(1).areas(area);
-    frame.render_widget(Line::from_iter(keys), left);
-    frame.render_widget(status.right_aligned(), right);
+/// As many as fit.
+pub fn keys(all: &[(&'static str, &str)], width: usize) -> Line<'static> {
+    let mut line = Line::default();
+    for &(key, does) in all {
+        let entry = [key.bold(), format!(" {does}  ").into()];
+        if line.width() + entry[0].width() + entry[1].width() > width + 1 {
+            break;
+        }
+        line.extend(entry);
+    }
+    line
+}
+
+pub fn typing(filter: &Filter) -> Line<'static> {
+    let text = clean(&filter.text);
+    Line::from(vec!["Filter: ".bold(), text.into(), " ".reversed(), "  Esc clears".dim()])
 }

@@ -1,34 +1,36 @@
-//! What cannot be seen of the selected loop and its process, and why.
+//! What cannot be seen of each process and its loops, and why.
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
-use ratatui::text::Line;
-use ratatui::widgets::Paragraph;
 
-use super::section;
+use super::Scene;
+use super::layout::{headed, prose, scrolled};
 use super::wrap::wrap;
-use crate::output::tui::state::{LoopHistory, State};
+use crate::output::tui::state::State;
 use crate::output::{clean, wording};
+use crate::record::Process;
 
-pub fn lines(state: &State, selected: Option<&LoopHistory>, width: usize) -> Vec<Line<'static>> {
-    let of_process = state.process(selected).into_iter().flat_map(|process| &process.limits);
-    let merged = selected.and_then(|it| it.found.as_ref()).and_then(wording::merged_phases);
+pub fn of(state: &State, process: &Process) -> Vec<String> {
+    let loops = state.loops().into_iter().filter(|it| it.of.pid == process.pid);
+    let merged = loops.filter_map(|it| wording::merged_phases(it.found.as_ref()?)).next();
     let merged = merged.map(|words| format!("Merged phases: {words}."));
-    let mut lines = Vec::new();
-    for limit in of_process.map(|limit| clean(limit)).chain(merged) {
-        for (at, line) in wrap(&limit, width.saturating_sub(2)).into_iter().enumerate() {
-            lines.push(format!("{} {line}", if at == 0 { '•' } else { ' ' }).into());
-        }
-    }
-    lines
+    process.limits.iter().map(|limit| clean(limit)).chain(merged).collect()
 }
 
-pub fn draw(frame: &mut Frame, area: Rect, lines: Vec<Line>) {
-    let title = match lines.len().saturating_sub(area.height.saturating_sub(1).into()) {
-        _ if lines.is_empty() => "Limits: none".into(),
-        0 => "Limits".into(),
-        hidden => format!("Limits ({})", wording::count(hidden as u64, "more line")),
-    };
-    let area = section(frame, area, &title);
-    frame.render_widget(Paragraph::new(lines), area);
+pub fn draw(frame: &mut Frame, area: Rect, scene: &Scene) {
+    let (state, width) = (scene.state(), usize::from(area.width));
+    let mut lines = Vec::new();
+    for process in state.processes() {
+        let mut own = Vec::new();
+        for limit in of(state, process) {
+            for (at, line) in wrap(&limit, width.saturating_sub(2)).into_iter().enumerate() {
+                own.push(format!("{} {line}", if at == 0 { '•' } else { ' ' }).into());
+            }
+        }
+        lines.extend(headed(&format!("{} {}", process.pid, wording::process(process)), own));
+    }
+    if lines.is_empty() {
+        lines = prose("None.", width);
+    }
+    scrolled(frame, area, "What cannot be seen, and why", lines, &scene.focus.scroll);
 }

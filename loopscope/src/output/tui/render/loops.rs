@@ -1,107 +1,124 @@
 //! The table of loops.
 
 use ratatui::Frame;
-use ratatui::layout::{Constraint, Rect};
-use ratatui::style::Style;
+use ratatui::layout::Rect;
 use ratatui::text::Line;
-use ratatui::widgets::{HighlightSpacing, Row, Table, TableState};
-use unicode_width::UnicodeWidthStr;
 
-use super::{Theme, section};
-use crate::output::tui::state::{LoopHistory, State};
+use super::layout::section;
+use super::table::{Grid, figure};
+use super::wrap::shorten;
+use super::{Scene, bars};
+use crate::output::tui::order::Column;
+use crate::output::tui::state::LoopHistory;
 use crate::output::verdict::Severity;
-use crate::output::{waste, wording};
+use crate::output::{clean, waste, wording};
+use crate::record::Figures;
 
-/// Title and least width. On a narrow screen the last ones go first.
-const COLUMNS: [(&str, u16); 8] = [
-    ("STATE", 8),
-    ("MODEL", 5),
-    ("UTIL", 5),
-    ("WASTE", 5),
-    ("LAG P99", 7),
-    ("MAX", 7),
-    ("ITER/S", 6),
-    ("STALLS", 6),
-];
-const MARK: &str = "> ";
-const WIDEST_LABEL: usize = 30;
+/// From these widths on there is room for the longest lag, and then for the model.
+const WIDE: u16 = 96;
+const WIDER: u16 = 108;
 
-pub fn draw(
-    frame: &mut Frame,
-    area: Rect,
-    state: &State,
-    loops: &[&LoopHistory],
-    selected: usize,
-    theme: Theme,
-) {
-    let title = match loops.len() {
-        1 => "Loops".into(),
-        all => format!("Loops ({} of {all})", selected + 1),
+pub fn draw(frame: &mut Frame, area: Rect, scene: &Scene, loops: &[&LoopHistory], selected: usize) {
+    let (state, focus) = (scene.state(), scene.focus);
+    let title = match (focus.filter.text.as_str(), state.loops().len()) {
+        ("", ..=1) => "Loops".into(),
+        ("", all) => format!("Loops ({all})"),
+        (text, all) => format!("Loops ({} of {all} match \"{}\")", loops.len(), clean(text)),
     };
-    let area = section(frame, area, &title);
-    let label_width = loops.iter().map(|it| it.label().width()).max().unwrap_or(0);
-    let mut widths = vec![label_width.min(WIDEST_LABEL) as u16];
-    let mut room = area.width.saturating_sub(MARK.len() as u16 + widths[0]);
-    let all_cells: Vec<_> = loops.iter().map(|it| cells(state, it, theme)).collect();
-    for (at, (_, least)) in COLUMNS.into_iter().enumerate() {
-        let width = all_cells.iter().map(|cells| cells[at].width() as u16).fold(least, u16::max);
-        room = room.checked_sub(width + 1).inspect(|_| widths.push(width)).unwrap_or(0);
+    let mut notes = Vec::from_iter(state.level.map(|level| wording::level(level, state.overhead)));
+    if loops.iter().filter_map(|it| it.figures.as_ref()).any(|it| !it.sampled.is_empty()) {
+        notes.push("~ sampled".into());
     }
-    let shown = widths.len() - 1;
-    let history_width = room.saturating_sub(2);
-    widths.push(room.saturating_sub(1));
+    let area = section(frame, area, &title, &notes.join(", "));
 
-    let row = |label: String, cells: [Line<'static>; 8], history: Line<'static>| {
-        let cells = cells.into_iter().take(shown).map(Line::right_aligned);
-        Row::new([label.into()].into_iter().chain(cells).chain([history]))
+    let is_shown = |&column: &Column| {
+        column != Column::LongestLag || area.width >= WIDE || focus.order.column == column
     };
-    let rows = loops.iter().zip(all_cells).map(|(it, cells)| {
-        let history = format!(" {}", sparkline(it, history_width.into()));
-        row(it.label(), cells, Line::styled(history, theme.work()))
-    });
-    let history_title = match history_width {
-        12.. => " UTIL HISTORY",
-        7.. => " HISTORY",
-        _ => "",
+    let columns: Vec<_> = Column::ALL.into_iter().filter(is_shown).collect();
+    let label_width = usize::from(area.width / 4).max(12);
+    let row = |it: &&LoopHistory| {
+        Vec::from_iter(columns.iter().map(|&at| cell(scene, it, at, label_width)))
     };
-    let header = row("LOOP".into(), COLUMNS.map(|(title, _)| title.into()), history_title.into());
-    let table = Table::new(rows, widths.into_iter().map(Constraint::Length))
-        .header(header.style(Style::new().bold()))
-        .highlight_symbol(MARK)
-        .highlight_spacing(HighlightSpacing::Always)
-        .row_highlight_style(Style::new().bold());
-    frame.render_stateful_widget(table, area, &mut TableState::new().with_selected(selected));
+    let headings = columns.iter().map(|&column| heading(scene, column)).collect();
+    let mut grid = Grid([headings].into_iter().chain(loops.iter().map(row)).collect());
+    if area.width >= WIDER {
+        let model = |it: &&LoopHistory| it.found.as_ref().map(|it| wording::model(it.model, None));
+        let models = loops.iter().map(|it| model(it).unwrap_or(wording::ABSENT.into()));
+        for (row, model) in grid.0.iter_mut().zip(["MODEL".into()].into_iter().chain(models)) {
+            row.push(format!(" {model}").into());
+        }
+    }
+    let room = grid.room(area).saturating_sub(1);
+    if room >= 4 {
+        grid.0[0].push(if room >= 12 { " UTIL HISTORY" } else { " UTIL" }.into());
+        for (row, history) in grid.0[1..].iter_mut().zip(loops) {
+            let spark = history.trend.latest(room).map(|it| f64::from(it.utilization).max(0.01));
+            let spark: String = spark.map(|share| bars::column(share, 0, 1)).collect();
+            row.push(Line::styled(format!(" {spark}"), scene.theme.work()));
+        }
+    }
+    grid.draw(frame, area, (!loops.is_empty()).then_some(selected));
 }
 
-fn cells(state: &State, history: &LoopHistory, theme: Theme) -> [Line<'static>; 8] {
-    let severity =
-        if history.ended { Severity::Unknown } else { state.verdict_of(history).severity };
-    let word = match severity {
-        Severity::Unknown if history.ended => "ended",
+fn heading(scene: &Scene, column: Column) -> Line<'static> {
+    let order = scene.focus.order;
+    let mark = match order.reversed {
+        _ if order.column != column => "",
+        true => "▲",
+        false => "▼",
+    };
+    // Each has room for its usual figures, so that the columns stand still.
+    let (title, width) = match column {
+        Column::Loop => return format!("LOOP{mark}").into(),
+        Column::State => return format!("{:<8}", format!("STATE{mark}")).into(),
+        Column::Utilization => ("UTIL", 5),
+        Column::Lag => ("LAG P99", 8),
+        Column::Rate => ("ITER/S", 7),
+        Column::Waste => ("WASTE", 6),
+        Column::Stalls => ("STALLS", 7),
+        Column::LongestLag => ("LAG MAX", 8),
+    };
+    figure(&format!("{:>width$}", format!("{mark}{title}")))
+}
+
+/// `~` for a field that rests on part of the interval.
+pub fn sampled(figures: &Figures, field: &str) -> &'static str {
+    if figures.sampled.contains_key(field) { "~" } else { "" }
+}
+
+fn cell(scene: &Scene, history: &LoopHistory, column: Column, label_width: usize) -> Line<'static> {
+    let measured = |field, words: fn(&Figures) -> Option<String>| {
+        let figures = history.figures.as_ref();
+        let words = figures.and_then(|it| Some(format!("{}{}", sampled(it, field), words(it)?)));
+        Line::from(words.unwrap_or(wording::ABSENT.into()))
+    };
+    match column {
+        Column::Loop => {
+            let threads = history.found.as_ref().and_then(|it| it.threads).filter(|&it| it > 1);
+            let threads = threads.map(|it| format!(" x{it}")).unwrap_or_default();
+            format!("{}{threads} ", shorten(&history.label(), label_width)).into()
+        }
+        Column::State if history.ended && !scene.state().ended => "ended".into(),
+        Column::State => {
+            let severity = scene.state().verdict_of(history).severity;
+            Line::styled(word(severity), scene.theme.severity(severity))
+        }
+        Column::Utilization => measured("utilization", |it| Some(wording::percent(it.utilization))),
+        Column::Lag => measured("lag_ns", |it| Some(wording::duration(it.lag_ns?.p99))),
+        Column::Rate => measured("iterations", wording::rate),
+        Column::Waste => measured("waste_ns", |it| waste::total_cost(it).map(wording::percent)),
+        Column::Stalls => history.stalls.to_string().into(),
+        Column::LongestLag => measured("lag_ns", |it| Some(wording::duration(it.lag_ns?.max))),
+    }
+}
+
+fn word(severity: Severity) -> &'static str {
+    match severity {
         Severity::Unknown => wording::ABSENT,
         Severity::Healthy => "healthy",
         Severity::Wasting => "wasting",
         Severity::Strained => "strained",
         Severity::Stalled => "stalled",
         Severity::Blocked => "BLOCKED",
-    };
-    let figures = history.figures.as_ref();
-    let cell = |words: Option<String>| Line::from(words.unwrap_or(wording::ABSENT.into()));
-    [
-        Line::styled(word, theme.severity(severity)),
-        cell(history.found.as_ref().map(|it| wording::model(it.model, it.threads))),
-        cell(figures.map(|it| wording::percent(it.utilization))),
-        cell(figures.and_then(waste::total_cost).map(wording::percent)),
-        cell(figures.map(|it| wording::lag(it, |lag| lag.p99))),
-        cell(figures.map(|it| wording::lag(it, |lag| lag.max))),
-        cell(figures.and_then(wording::rate)),
-        history.stalls.to_string().into(),
-    ]
-}
-
-/// The latest intervals' utilization, on a fixed scale so that rows compare.
-fn sparkline(history: &LoopHistory, width: usize) -> String {
-    const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-    let latest = history.utilization.iter().skip(history.utilization.len().saturating_sub(width));
-    latest.map(|share| LEVELS[((share * 8.0) as usize).min(7)]).collect()
+    }
 }

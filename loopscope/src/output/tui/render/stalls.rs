@@ -1,36 +1,35 @@
-//! The latest stalls of all loops, the newest first and with its stack.
+//! The latest stalls of all loops, the newest first.
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
+use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
-use ratatui::widgets::Paragraph;
 
-use super::{Theme, section};
-use crate::output::tui::state::{SeenStall, State};
-use crate::output::verdict::Severity;
-use crate::output::{explain, wording};
+use super::Scene;
+use super::layout::stack;
+use super::wrap::shorten;
+use crate::output::tui::state::SeenStall;
+use crate::output::wording;
 
-const STACK_LINES: usize = 6;
-
-pub fn draw(frame: &mut Frame, area: Rect, state: &State, theme: Theme) {
-    let threshold = state.threshold_ns.map(|ns| format!(" of {} or more", wording::duration(ns)));
-    let area = section(frame, area, &format!("Recent stalls{}", threshold.unwrap_or_default()));
+pub fn draw(frame: &mut Frame, mut area: Rect, scene: &Scene) {
+    let (state, width) = (scene.state(), usize::from(area.width));
+    let several = state.loops().len() > 1;
     let line = |seen: &SeenStall| {
-        let words = if state.is_live(seen) {
-            Span::styled(wording::stall(&seen.stall), theme.severity(Severity::Blocked).bold())
-        } else {
-            wording::past_stall(&seen.stall).into()
+        let (words, style) = match state.is_live(seen) {
+            true => (wording::stall(&seen.stall), scene.theme.alarm().bold()),
+            false => (wording::past_stall(&seen.stall), Style::new()),
         };
-        let (time, label) = (wording::clock(seen.time), state.label(seen.stall.of));
-        Line::from(vec![format!("  {time}  {label}  ").into(), words])
+        let mut line = Line::from(seen.time.strftime("  %H:%M:%SZ ").to_string().dim());
+        if several {
+            line.push_span(format!("{}: ", shorten(&state.label(seen.stall.of), width / 4)));
+        }
+        line.push_span(Span::styled(shorten(&words, width.saturating_sub(line.width())), style));
+        line
     };
     let mut lines: Vec<_> = state.stalls.iter().take(area.height.into()).map(line).collect();
-    match state.stalls.front().filter(|_| !lines.is_empty()) {
-        Some(newest) => {
-            let explanation = explain::explanation(&newest.stall, STACK_LINES);
-            lines.splice(1..1, explanation.iter().map(|line| format!("    {line}").into()));
-        }
-        None => lines.push("  none".into()),
+    if lines.is_empty() {
+        lines.push("  none".into());
     }
-    frame.render_widget(Paragraph::new(lines), area);
+    let threshold = state.threshold_ns.map(|ns| format!("{} or more", wording::duration(ns)));
+    stack(frame, &mut area, ("Recent stalls", &threshold.unwrap_or_default()), lines);
 }

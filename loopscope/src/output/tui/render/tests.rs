@@ -1,4 +1,4 @@
-//! Whole screens, drawn on a test backend.
+//! Whole screens, drawn on a test backend. `UPDATE_SNAPSHOTS=1` rewrites those in `snapshots/`.
 
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
@@ -8,114 +8,237 @@ use ratatui::style::Color;
 
 use super::*;
 use crate::output::samples::*;
+use crate::output::tui::focus::Request;
+use crate::output::tui::picker::Picker;
+use crate::record::{Body, Bucket, Header, Level, Record, Source, Stall, Waste};
 
-fn blocked() -> State {
-    State::of(&[
-        process("node app.js"),
-        found(1, "main"),
-        found(2, "worker"),
-        interval(1, 0.12, 0),
-        interval(1, 0.6, 7),
-        interval(2, 0.01, 7),
-        stall(1, 200, false),
-        stall(2, 3_200, true),
-    ])
+const SECOND: u64 = 1_000_000_000;
+/// Each view, and the keys that lead to it.
+const VIEWS: [(&str, &str); 10] = [
+    ("loops", ""),
+    ("filtered", "s/work"),
+    ("paused", "["),
+    ("timeline", "\n"),
+    ("stalls", "3"),
+    ("stall", "3\n"),
+    ("waste", "4"),
+    ("finding", "4\n"),
+    ("limits", "5"),
+    ("help", "?"),
+];
+
+fn at(offset_ns: u64, record: Record) -> Record {
+    let time = record.time + std::time::Duration::from_nanos(offset_ns);
+    Record { offset_ns, time, ..record }
 }
 
-fn buffer(state: &State, focus: &Focus, (width, height): (u16, u16), colour: bool) -> Buffer {
+fn source(first_line: u32) -> Option<Source> {
+    let lines =
+        ["", "function work(rows) {", "  for (const row of rows) {", "\t  out(row);", "  }", "}"];
+    Some(Source { first_line, lines: lines.map(String::from).into(), column: Some(4) })
+}
+
+/// Half a minute with a spin, two stalls, a sampled worker, and a stall that goes on.
+fn incident() -> Vec<Record> {
+    let header = Header { interval_ns: SECOND, threshold_ns: 50_000_000, ..Header::default() };
+    let header = Record { body: Body::Header(header), ..exit() };
+    let mut records = vec![header, process("node app.js"), found(1, "main"), found(2, "worker")];
+    for n in 0..30 {
+        let mut second =
+            vec![interval(1, [0.12, 0.2, 0.1, 0.45][n as usize % 4], 0), interval(2, 0.01, 7)];
+        if let [Body::Interval(main), Body::Interval(worker)] =
+            &mut Vec::from_iter(second.iter_mut().map(|it| &mut it.body))[..]
+        {
+            main.figures.stretches = vec![Bucket(0, 800, 80_000_000), Bucket(0, 2, 40_000_000)];
+            (worker.figures.level, worker.figures.overhead) = (Level::Light, Some(0.004));
+            worker.figures.sampled.insert("iterations".into(), 0.1);
+        }
+        if n == 5 {
+            let waste = Box::new(Waste { source: source(4), ..unserved() });
+            second[0] = spin()[0].clone();
+            second.push(Record { body: Body::Waste(waste), ..exit() });
+        }
+        second.extend([11, 19].contains(&n).then(|| stall(n, 200, false)));
+        records.extend(second.into_iter().map(|record| at(n * SECOND, record)));
+    }
+    for n in 0..8 {
+        let mut record = at(29 * SECOND + n, iteration());
+        if let Body::Iteration(it) = &mut record.body {
+            it.duration_ns += n * 20_000;
+            it.phases.as_mut().unwrap()[3].duration_ns += n * 20_000;
+        }
+        records.push(record);
+    }
+    records.push(full_pool());
+    records.push(at(27 * SECOND, of_stall(Stall { source: source(38), ..explained() })));
+    records
+}
+
+fn after(origin: Origin, records: &[Record], keys: &str) -> (Player, Focus) {
+    let (mut player, mut focus) = (Player::new(origin), Focus::default());
+    records.iter().for_each(|record| player.push(record.clone().into()));
+    if origin != Origin::Live {
+        player.finish();
+    }
+    for key in keys.chars().map(|c| if c == '\n' { KeyCode::Enter } else { KeyCode::Char(c) }) {
+        if let Some(Request::Go(step)) = focus.press(key, player.state()) {
+            player.go(step);
+        }
+    }
+    (player, focus)
+}
+
+fn drawn((width, height): (u16, u16), draw: impl FnOnce(&mut Frame)) -> Buffer {
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
-    terminal.draw(|frame| draw(frame, state, focus, Theme { colour })).unwrap();
-    terminal.backend().buffer().clone()
+    terminal.draw(draw).unwrap().buffer.clone()
 }
 
-fn text(state: &State, focus: &Focus, size: (u16, u16)) -> String {
-    let buffer = buffer(state, focus, size, true);
-    let line = |y| (0..size.0).map(|x| buffer[(x, y)].symbol()).collect::<String>();
-    (0..size.1).map(|y| format!("{}\n", line(y).trim_end())).collect()
+fn buffer((player, focus): &(Player, Focus), size: (u16, u16), colour: bool) -> Buffer {
+    drawn(size, |frame| {
+        draw(frame, &Scene { player, focus, notice: None, theme: Theme { colour } })
+    })
+}
+
+fn text_of(buffer: &Buffer) -> String {
+    let line = |y| (0..buffer.area.width).map(|x| buffer[(x, y)].symbol()).collect::<String>();
+    (0..buffer.area.height).map(|y| format!("{}\n", line(y).trim_end())).collect()
+}
+
+fn text(view: &(Player, Focus), size: (u16, u16)) -> String {
+    text_of(&buffer(view, size, true))
+}
+
+fn assert_snapshot(name: &str, screen: impl Fn((u16, u16)) -> String) {
+    let screens = format!("{}{}\n{}", screen((80, 24)), "=".repeat(120), screen((120, 40)));
+    let path = format!("src/output/tui/render/snapshots/{name}.txt");
+    if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
+        std::fs::write(&path, &screens).unwrap();
+    }
+    assert!(screens == std::fs::read_to_string(&path).unwrap(), "{path} differs from:\n{screens}");
+}
+
+fn two_processes(name: &str) -> Picker {
+    let rows = [["42", "-", "3000", name], ["977", "-", "-", "redis-server"]];
+    Picker::new(["PID", "CONTAINER", "PORTS", "PROGRAM"], &rows.map(|row| row.map(String::from)))
 }
 
 #[test]
-fn a_blocked_loop_at_80_by_24() {
-    let screen = text(&blocked(), &Focus::default(), (80, 24));
-    assert_eq!(screen, include_str!("blocked.txt"), "\n{screen}");
+fn each_view_matches_its_snapshot() {
+    for (name, keys) in VIEWS {
+        let view = after(Origin::Live, &incident(), keys);
+        assert_snapshot(name, |size| text(&view, size));
+    }
+    let replay = after(Origin::File, &incident(), " ]+");
+    assert_snapshot("replay", |size| text(&replay, size));
+    let list = two_processes("node app.js");
+    assert_snapshot("picker", |size| text_of(&drawn(size, |frame| picker::draw(frame, &list))));
 }
 
 #[test]
 fn every_size_draws_and_starts_with_the_verdict() {
-    let (mut state, mut focus) = (blocked(), Focus::default());
-    state.apply(&of_stall(explained()));
-    state.apply(&spin()[1]);
-    for key in ['l', 'c', 'c'] {
-        for width in [0, 1, 2, 7, 15, 26, 39, 60, 300] {
-            for height in (0..14).chain([100]) {
-                let screen = text(&state, &focus, (width, height));
-                assert_eq!(screen.starts_with("Blocked"), width >= 7 && height > 0, "{screen}");
-            }
+    let small = (0..=12).flat_map(|width| (0..=8).map(move |height| (width, height)));
+    let widths = (13..=110).map(|width| (width, 9 + width % 16));
+    let sizes: Vec<_> =
+        small.chain(widths).chain([(0, 60), (1, 60), (300, 0), (300, 90)]).collect();
+    for (name, keys) in VIEWS {
+        let (view, empty) =
+            (after(Origin::Live, &incident(), keys), after(Origin::File, &[], keys));
+        let word = if name == "paused" { "Stalled" } else { "Blocked" };
+        for &size in &sizes {
+            let screen = text(&view, size);
+            assert_eq!(screen.starts_with(word), size.0 >= 7 && size.1 > 0, "{name}:\n{screen}");
+            buffer(&empty, size, true);
         }
-        focus.press(KeyCode::Char(key).into(), &state);
+    }
+    let list = two_processes("node");
+    sizes.into_iter().for_each(|size| drop(drawn(size, |frame| picker::draw(frame, &list))));
+}
+
+#[test]
+fn without_colour_no_cell_has_any_and_the_text_is_the_same() {
+    let has_colour =
+        |it: &Buffer| it.content.iter().any(|it| (it.fg, it.bg) != (Color::Reset, Color::Reset));
+    for (name, keys) in VIEWS {
+        let view = after(Origin::Live, &incident(), keys);
+        let [with, without] = [true, false].map(|colour| buffer(&view, (80, 24), colour));
+        assert!(has_colour(&with) && !has_colour(&without), "{name}");
+        assert_eq!(text_of(&with), text_of(&without));
     }
 }
 
 #[test]
-fn a_spin_shows_its_cost_fd_stack_and_advice() {
-    let state = State::of(&[&[found(1, "main")], &spin()[..]].concat());
-    let screen = text(&state, &Focus::default(), (80, 24));
-    assert!(screen.starts_with("Wasting 96% of a core"), "{screen}");
-    for words in ["wasting epoll  100%   96%", "fd 7: tcp", "at flush (/app/out.js:7)", "Serve it."]
-    {
-        assert!(screen.contains(words), "{screen}");
-    }
-}
-
-#[test]
-fn without_colour_no_cell_has_any() {
-    let coloured = |colour| {
-        let buffer = buffer(&blocked(), &Focus::default(), (80, 24), colour);
-        buffer.content.iter().any(|cell| (cell.fg, cell.bg) != (Color::Reset, Color::Reset))
-    };
-    assert_eq!((coloured(true), coloured(false)), (true, false));
-}
-
-#[test]
-fn the_table_scrolls_to_the_selected_loop_and_its_shares_follow() {
-    let state = State::of(&(1..=40).map(|id| interval(id, 0.5, 0)).collect::<Vec<_>>());
-    let mut focus = Focus::default();
-    focus.press(KeyCode::End.into(), &state);
-    let screen = text(&state, &focus, (80, 24));
-    assert!(screen.contains("\n> loop#40 42/81"), "{screen}");
-    assert!(screen.contains("─ loop#40 42/81, last 1.0 s ─"), "{screen}");
+fn the_table_scrolls_to_the_selected_loop_and_the_timeline_follows() {
+    let records: Vec<_> = (1..=40).map(|id| interval(id, 0.5, 0)).collect();
+    let screen = text(&after(Origin::Live, &records, "G"), (80, 24));
+    assert!(
+        screen.contains("\n> loop#40 42/81") && screen.contains("─ loop#40 42/81 ─"),
+        "{screen}"
+    );
+    let screen = text(&after(Origin::Live, &records, "2"), (80, 24));
+    assert!(screen.contains("Attach with --iterations"), "{screen}");
 }
 
 #[test]
 fn the_last_screen_says_how_the_target_ended_and_nothing_is_still_counting() {
-    let mut state = blocked();
-    state.apply(&exit());
-    state.apply(&summary(2));
-    state.ended = true;
-    let screen = text(&state, &Focus::default(), (80, 24));
-    assert!(screen.starts_with("Process 42 was killed by SIGKILL\nStalled 2 times"), "{screen}");
+    let mut view = after(Origin::Live, &[incident(), vec![exit(), summary(3)]].concat(), "");
+    view.0.finish();
+    let screen = text(&view, (80, 24));
+    assert!(screen.starts_with("Process 42 was killed by SIGKILL\nStalled 3 times"), "{screen}");
     assert!(!screen.contains("counting"), "{screen}");
 }
 
-#[test]
-fn names_from_the_target_stay_text() {
-    let hostile = "\x1b[2J\u{202e}";
-    let state = State::of(&[process(hostile), found(1, hostile), stall(1, 60, false)]);
-    let screen = text(&state, &Focus::default(), (120, 24));
-    assert_eq!(screen.matches(r"\x1b[2J\u{202e}").count(), 4, "{screen}");
+/// The incident with each of these values changed in its JSON.
+fn rewritten(change: &dyn Fn(&str, &mut serde_json::Value)) -> Vec<Record> {
+    fn walk(
+        key: &str,
+        value: &mut serde_json::Value,
+        change: &dyn Fn(&str, &mut serde_json::Value),
+    ) {
+        match value {
+            serde_json::Value::Array(all) => all.iter_mut().for_each(|it| walk(key, it, change)),
+            serde_json::Value::Object(all) => {
+                all.iter_mut().for_each(|(key, it)| walk(key, it, change))
+            }
+            _ => change(key, value),
+        }
+    }
+    let mut json = serde_json::to_value(incident()).unwrap();
+    walk("", &mut json, change);
+    serde_json::from_value(json).unwrap()
 }
 
 #[test]
-fn an_explained_stall_shows_its_culprit_stack_and_advice() {
-    let state = State::of(&[found(1, "main"), interval(1, 0.6, 0), of_stall(explained())]);
-    let mut focus = Focus::default();
-    let screen = text(&state, &focus, (100, 30));
-    let verdict = "Blocked 3.2 s and counting in renderReport (report.js:41), on CPU\n";
-    assert!(screen.starts_with(verdict), "{screen}");
-    for words in ["gc ~25%", "at <anonymous> (/app/server.js:9:3)", "A large JSON value"] {
-        assert!(screen.contains(words), "{screen}");
+fn text_from_the_target_stays_text_in_every_view() {
+    const HOSTILE: &str = "\x1b[2J\u{9b}\u{202e}\r\n日本";
+    let texts = "name function file module package lines advice limits library runtime_version \
+                 library_version peer local syscall fd_type ready";
+    let records = rewritten(&|key, value| {
+        if texts.split(' ').any(|it| it == key) {
+            *value = format!("{HOSTILE}{}", "x".repeat(300)).into();
+        }
+    });
+    let list = two_processes(HOSTILE);
+    let views = VIEWS.map(|(_, keys)| text(&after(Origin::Live, &records, keys), (120, 60)));
+    let list = text_of(&drawn((80, 24), |frame| picker::draw(frame, &list)));
+    for screen in views.into_iter().chain([list]) {
+        assert!(screen.contains(r"\x1b[2J\x9b\u{202e}\r\n"), "{screen}");
+        // The terminal library drops controls, which would leave the rest of the sequence.
+        assert_eq!(screen.matches("[2J").count(), screen.matches("1b[2J").count(), "{screen}");
+        assert!(!screen.contains(['\x1b', '\u{9b}', '\u{202e}', '\r']), "{screen}");
     }
-    focus.press(KeyCode::Char('c').into(), &state);
-    let screen = text(&state, &focus, (100, 30));
-    assert!(screen.contains("1 stall, total 3.2 s") && !screen.contains("LOOP"), "{screen}");
+}
+
+#[test]
+fn absurd_figures_in_a_recording_draw_without_a_panic() {
+    for number in [0, u64::MAX] {
+        let records = rewritten(&|key, value| match key {
+            "utilization" | "busy" => *value = (number as f64 - 1.0).into(),
+            "line" | "first_line" | "column" => *value = (number as u32).into(),
+            _ if key.ends_with("_ns") || key == "stretches" => *value = number.into(),
+            _ => {}
+        });
+        for (_, keys) in VIEWS {
+            assert!(text(&after(Origin::File, &records, keys), (80, 24)).contains("1 Loops"));
+        }
+    }
 }

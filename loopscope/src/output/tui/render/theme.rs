@@ -1,9 +1,10 @@
-//! Colours. They are the terminal's own, on its own background, so they suit light and dark themes
-//! alike; and they only repeat what the words say.
+//! Colours. They are the terminal's own, on its own background, and leave out yellow, blue, black
+//! and white, each of which is hard to read on a light or a dark theme. They only repeat the words.
 
 use ratatui::style::{Color, Style};
 
 use crate::output::verdict::Severity;
+use crate::record::Phase;
 
 #[derive(Clone, Copy)]
 pub struct Theme {
@@ -23,9 +24,14 @@ impl Theme {
         match severity {
             Severity::Unknown => Style::new(),
             Severity::Healthy => self.paint(Color::Green),
-            Severity::Wasting | Severity::Strained | Severity::Stalled => self.paint(Color::Yellow),
-            Severity::Blocked => self.paint(Color::Red),
+            Severity::Wasting | Severity::Strained => self.paint(Color::Magenta),
+            Severity::Stalled => self.alarm(),
+            Severity::Blocked => self.alarm().reversed(),
         }
+    }
+
+    pub fn alarm(self) -> Style {
+        self.paint(Color::Red)
     }
 
     pub fn wait(self) -> Style {
@@ -34,5 +40,14 @@ impl Theme {
 
     pub fn work(self) -> Style {
         self.paint(Color::Cyan)
+    }
+
+    pub fn phase(self, phase: Phase) -> Style {
+        match phase {
+            Phase::Timers => self.paint(Color::Magenta),
+            Phase::Poll => self.work(),
+            Phase::Check => self.paint(Color::Green),
+            _ => Style::new(),
+        }
     }
 }

@@ -1,0 +1,38 @@
+//! The pages with their keys, and whether the screen is live.
+
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::style::{Style, Stylize};
+use ratatui::text::{Line, Span};
+
+use super::{Scene, limits};
+use crate::output::tui::focus::Page;
+use crate::output::tui::player::Mode;
+use crate::output::wording;
+
+pub fn draw(frame: &mut Frame, area: Rect, scene: &Scene) {
+    let state = scene.state();
+    let tab = |page: Page| {
+        let count = match page {
+            Page::Loops | Page::Timeline => 0,
+            Page::Stalls => state.groups().iter().fold(0, |sum, it| it.count.saturating_add(sum)),
+            Page::Waste => state.findings().len() as u64,
+            Page::Limits => state.processes().map(|it| limits::of(state, it).len() as u64).sum(),
+        };
+        let count = if count > 0 { format!(" ({count})") } else { String::new() };
+        let is_shown = page == scene.focus.page && !scene.focus.shows_help;
+        let style = if is_shown { Style::new().reversed().bold() } else { Style::new() };
+        Span::styled(format!(" {} {page:?}{count} ", page as usize + 1), style)
+    };
+    let tabs = Line::from_iter(Page::ALL.map(tab));
+    let at = wording::duration(scene.player.at_ns());
+    let status = match scene.player.mode() {
+        Mode::Live => Line::from(vec![Span::styled("LIVE ", scene.theme.wait().bold()), at.into()]),
+        Mode::Ended => Line::from(vec!["ENDED ".bold(), at.into()]),
+        _ => Line::default(),
+    };
+    if tabs.width() + status.width() <= area.width.into() {
+        frame.render_widget(status.right_aligned(), area);
+    }
+    frame.render_widget(tabs, area);
+}
