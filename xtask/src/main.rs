@@ -1,12 +1,14 @@
 //! `cargo xtask`: the tasks that build, check and show loopscope.
 
 mod bench;
+mod bench_report;
 mod cache;
 mod command;
 mod demo;
 mod ebpf;
 mod fetch;
 mod lint;
+mod screenshot;
 mod test;
 mod workspace;
 
@@ -25,6 +27,8 @@ enum Task {
         #[arg(last = true)]
         flags: Vec<String>,
     },
+    /// Draw the TUI on the demo server as docs/tui.svg
+    Screenshot,
     /// Run the unit tests and the end-to-end tests
     Test {
         /// Run only the tests whose names contain this
@@ -41,6 +45,8 @@ enum Task {
         #[arg(value_parser = PossibleValuesParser::new(lint::names()))]
         linters: Vec<String>,
     },
+    /// Time `loopscope report` on a day's recording of 20 loops
+    BenchReport(bench_report::BenchReport),
     /// Rebuild the committed eBPF object from loopscope-ebpf
     BuildEbpf {
         /// Write nothing, and fail if the committed object differs
@@ -54,9 +60,11 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo { flags } => demo::run(&flags),
+        Task::Screenshot => screenshot::run(),
         Task::Test { filter, target } => test::run(filter.as_deref(), target.as_deref()),
         Task::Bench(options) => bench::run(&options),
         Task::Lint { linters } => lint::run(&linters),
+        Task::BenchReport(bench) => bench.run(),
         Task::BuildEbpf { check } => ebpf::build(check),
         Task::Fetch => fetch::test_programs().map(|programs| programs.report_left_out()),
     };

@@ -6,7 +6,10 @@ mod duration;
 mod flags;
 mod list;
 mod print;
+mod replay;
+mod report;
 mod run;
+mod schema;
 
 use std::error::Error;
 use std::process::ExitCode;
@@ -33,18 +36,27 @@ enum Command {
     Attach(attach::Attach),
     /// Start a command and trace it, with its descendants, from its start
     Run(run::Run),
+    /// Turn a recording into text, Markdown or a format for another tool
+    Report(report::Report),
+    /// Open a recording in the TUI
+    Replay(replay::Replay),
     /// List the processes that have an event loop
     List(list::List),
     /// Say what this host and a process allow, and how to get the rest
     Doctor(doctor::Doctor),
+    /// Print the JSON Schema of a Record
+    Schema,
 }
 
 pub fn execute() -> ExitCode {
     let outcome = parse().and_then(|cli| match cli.command {
         Command::Attach(attach) => attach.execute(),
         Command::Run(run) => run.execute(),
+        Command::Report(report) => report.execute(),
+        Command::Replay(replay) => replay.execute(),
         Command::List(list) => list.execute(),
         Command::Doctor(doctor) => doctor.execute(),
+        Command::Schema => schema::execute(),
     });
     outcome.unwrap_or_else(|failure| report(&failure))
 }

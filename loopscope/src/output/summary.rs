@@ -8,13 +8,14 @@ use jiff::Timestamp;
 use unicode_width::UnicodeWidthStr;
 
 use super::pool::PoolDigest;
+use super::report::Report;
 use super::stream::Format;
 use super::verdict::Verdict;
 use super::waste::{self, Findings};
 use super::{clean, explain, wording};
 use crate::analysis::culprits::Culprits;
 use crate::process::Pid;
-use crate::record::{Body, Exit, Level, LoopId, LoopRef, Process, Record, Stall, Summary};
+use crate::record::{Body, Exit, Level, LoopId, LoopRef, Process, Record, Stall, Summary, Waste};
 
 const LONGEST_STALLS: usize = 5;
 const CULPRITS: usize = 10;
@@ -35,6 +36,8 @@ pub struct Digest {
     /// Of each loop, the longest first.
     longest: BTreeMap<LoopId, Vec<(Timestamp, Stall)>>,
     culprits: Culprits,
+    /// What a recording lacks.
+    gaps: Vec<String>,
 }
 
 impl Digest {
@@ -72,7 +75,15 @@ impl Digest {
         self.processes.get(&pid)
     }
 
-    fn verdict(&self) -> Verdict {
+    pub fn culprits(&self) -> &Culprits {
+        &self.culprits
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = &Waste> {
+        self.findings.values().flat_map(Findings::sorted)
+    }
+
+    pub fn verdict(&self) -> Verdict {
         let of_loop = |summary: &Summary| {
             let longest = self.longest.get(&summary.of.id).and_then(|stalls| stalls.first());
             let longest = longest.map(|(_, stall)| stall);
@@ -92,7 +103,8 @@ impl Digest {
         self.processes.values().filter(move |it| pids.is_empty() || pids.contains(&it.pid))
     }
 
-    fn write_table(&self, out: &mut Vec<u8>) -> io::Result<()> {
+    /// The head, and a row for each loop.
+    pub fn table(&self) -> Vec<[String; 10]> {
         let head = [
             "LOOP",
             "MODEL",
@@ -122,6 +134,27 @@ impl Digest {
                 ]
             },
         ));
+        rows
+    }
+
+    /// The titles and lines of the sections that have any.
+    pub fn sections(&self) -> impl Iterator<Item = (&'static str, Vec<String>)> {
+        let all = [
+            ("Wall time", self.phase_lines()),
+            ("Poll efficiency", self.efficiency_lines()),
+            ("Waste", self.waste_lines()),
+            ("Culprits", self.culprit_lines()),
+            ("Longest stalls", self.stall_lines()),
+            ("Thread pool", self.pool_lines()),
+            ("Processes", self.process_lines()),
+            ("Limits", self.limit_lines()),
+            ("Recording", self.gaps.clone()),
+        ];
+        all.into_iter().filter(|(_, lines)| !lines.is_empty())
+    }
+
+    fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
+        let rows = self.table();
         let widths: [usize; 10] =
             std::array::from_fn(|at| rows.iter().map(|row| row[at].width()).max().unwrap_or(0));
         for row in &rows {
@@ -150,7 +183,7 @@ impl Digest {
     }
 
     fn waste_lines(&self) -> Vec<String> {
-        let mut all: Vec<_> = self.findings.values().flat_map(Findings::sorted).collect();
+        let mut all: Vec<_> = self.findings().collect();
         all.sort_by_key(|finding| Reverse(finding.waste_ns));
         let mut lines = Vec::new();
         for finding in all.into_iter().take(FINDINGS) {
@@ -231,24 +264,27 @@ impl Format for Digest {
     }
 
     fn end(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
+        self.finish(out)
+    }
+}
+
+impl Report for Digest {
+    fn note(&mut self, record: &Record) {
+        Digest::note(self, record);
+    }
+
+    fn take_gaps(&mut self, gaps: &mut Vec<String>) {
+        self.gaps.append(gaps);
+    }
+
+    fn finish(&mut self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "loopscope summary: {}", self.verdict().words)?;
         if !self.summaries.is_empty() {
             writeln!(out)?;
             self.write_table(out)?;
         }
-        for (title, lines) in [
-            ("Wall time", self.phase_lines()),
-            ("Poll efficiency", self.efficiency_lines()),
-            ("Waste", self.waste_lines()),
-            ("Culprits", self.culprit_lines()),
-            ("Longest stalls", self.stall_lines()),
-            ("Thread pool", self.pool_lines()),
-            ("Processes", self.process_lines()),
-            ("Limits", self.limit_lines()),
-        ] {
-            if !lines.is_empty() {
-                writeln!(out, "\n{title}\n  {}", lines.join("\n  "))?;
-            }
+        for (title, lines) in self.sections() {
+            writeln!(out, "\n{title}\n  {}", lines.join("\n  "))?;
         }
         Ok(())
     }

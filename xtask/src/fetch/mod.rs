@@ -18,10 +18,12 @@ use crate::{command, workspace};
 /// The Debian packages that the tests need, each with the programs that they run from it.
 const PACKAGES: &[(&str, &[&str])] = &[
     ("binutils", &["nm", "objdump", "readelf", "strip"]),
+    ("chromium", &["chromium"]),
     ("default-jdk-headless", &["java", "javac", "jcmd"]),
     ("g++", &["g++"]),
     ("gcc", &["gcc"]),
     ("gcc-multilib", &[]),
+    ("gzip", &["gzip"]),
     ("libnetty-java", &[]),
     ("libpython3-dev", &[]),
     ("liburing-dev", &[]),
@@ -31,15 +33,20 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("musl-tools", &["musl-gcc"]),
     ("nginx-light", &["nginx"]),
     ("python3", &["python3"]),
+    ("python3-jsonschema", &[]),
     ("redis-server", &["redis-benchmark", "redis-cli", "redis-server"]),
     ("tmux", &["tmux"]),
     ("util-linux", &["nsenter", "setpriv", "taskset", "unshare"]),
     ("wrk", &["wrk"]),
+    ("zstd", &["zstd"]),
 ];
 
 /// The npm packages that the tests run. Each works on the oldest Node build.
 const NPM_PACKAGES: &[&str] =
     &["bcryptjs@3.0.3", "esbuild@0.28.2", "express@4.21.2", "pino@9.9.0", "typescript@5.9.3"];
+
+/// Drives Chromium. It takes a later Node than the other packages do.
+const PLAYWRIGHT: &str = "playwright-core@1.64.1";
 
 /// The content of `target/test-programs.json`.
 #[derive(Default, Serialize)]
@@ -75,6 +82,9 @@ pub fn test_programs() -> Result<TestPrograms> {
         }
     }
     found.programs.insert("npm_modules", npm::install(&node::at_least(18)?, NPM_PACKAGES)?);
+    let node = node::at_least(20)?;
+    found.programs.insert("playwright_modules", npm::install(&node, &[PLAYWRIGHT])?);
+    found.programs.insert("playwright_node", node);
 
     fs::create_dir_all(workspace::target())?;
     fs::write(workspace::target().join("test-programs.json"), serde_json::to_vec_pretty(&found)?)?;
