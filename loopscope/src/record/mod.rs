@@ -3,6 +3,7 @@
 
 pub mod compression;
 mod limits;
+mod lines;
 mod parse;
 mod pool;
 pub mod reader;

@@ -3,31 +3,38 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::lines::{Line, Lines};
 use super::{Body, LoopId, Record, SCHEMA, compression, limits, parse};
 use crate::failure::Failure;
 use crate::process::Pid;
 
-const BOM: &[u8] = "\u{feff}".as_bytes();
-const BUFFER_BYTES: usize = 128 << 10;
+const FIX_HEADER: &str = "give a whole file that --record or --json wrote";
+
+/// A Record, none for a type that is not known, or why the line is neither.
+type Parsed = Result<Option<Record>, Damage>;
+
+struct Damage {
+    why: String,
+    /// The line is the beginning of a JSON object, which is no damage if it is the last.
+    is_unfinished: bool,
+}
 
 /// The Records of a recording, the header first. It ends after its first error.
 pub struct Reader {
     name: String,
-    input: BufReader<Box<dyn Read + Send>>,
-    line: Vec<u8>,
-    number: u64,
+    lines: Box<dyn Iterator<Item = Line<Parsed>> + Send>,
     header: Option<Record>,
     loops: BTreeSet<LoopId>,
     pids: BTreeSet<Pid>,
     cut: bool,
-    failed: bool,
+    is_over: bool,
 }
 
 /// The file at `path`, or stdin for `-`, and its name for messages.
@@ -53,19 +60,25 @@ impl Reader {
     /// `name` is for error messages.
     pub fn new(source: impl Read + Send + 'static, name: String) -> Result<Self, Failure> {
         let plain = compression::decompress(source).map_err(|error| unreadable(&name, &error))?;
-        let mut reader = Self {
+        let (mut lines, mut text) = (Lines::new(plain), Vec::new());
+        let header = match lines.read(&mut text) {
+            Line::Read(number, range) => {
+                header(&text[range]).map_err(|why| refuse(&name, number, &why))
+            }
+            Line::Refused(number, why) => Err(refuse(&name, number, &why)),
+            Line::End { .. } => {
+                Err(Failure::Usage(format!("{name} is empty, with no header; {FIX_HEADER}")))
+            }
+        };
+        Ok(Self {
+            header: Some(header?),
+            lines: Box::new(lines.parsed(parse_line).map_err(|error| unreadable(&name, &error))?),
             name,
-            input: BufReader::with_capacity(BUFFER_BYTES, plain),
-            line: Vec::new(),
-            number: 0,
-            header: None,
             loops: BTreeSet::new(),
             pids: BTreeSet::new(),
             cut: false,
-            failed: false,
-        };
-        reader.header = Some(reader.read_header()?);
-        Ok(reader)
+            is_over: false,
+        })
     }
 
     /// Whether the recording ended in the middle of a line or of a compressed stream.
@@ -73,112 +86,30 @@ impl Reader {
         self.cut
     }
 
-    fn refuse(&self, number: u64, why: &str) -> Failure {
-        Failure::Usage(format!("{}, line {number}: {why}", self.name))
-    }
-
-    fn read_header(&mut self) -> Result<Record, Failure> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            r#type: String,
-            schema: Option<u64>,
-        }
-        const FIX: &str = "give a whole file that --record or --json wrote";
-        if !self.read_line()? {
-            return Err(Failure::Usage(format!("{} is empty, with no header; {FIX}", self.name)));
-        }
-        // The version comes first, as nothing else in a later header need be as it is now.
-        let why = match serde_json::from_slice::<Versioned>(&self.line) {
-            Ok(first) if first.r#type == "header" => match first.schema {
-                Some(schema) if schema > SCHEMA.into() => format!(
-                    "its schema {schema} is newer than this loopscope's schema {SCHEMA}; \
-                     upgrade loopscope to read it"
-                ),
-                Some(1..) => match self.parse_line() {
-                    Ok(Some(header)) => return Ok(header),
-                    Ok(None) => format!("there is no header; {FIX}"),
-                    Err(why) => why,
-                },
-                _ => format!("the header names no known schema; {FIX}"),
-            },
-            Err(error) if self.line.starts_with(b"{") => {
-                format!("it is not a valid header ({}); {FIX}", cause(&error))
-            }
-            _ if matches!(self.line[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) => {
-                "it is UTF-16; convert it to UTF-8".into()
-            }
-            _ => format!("there is no header, so it is not the start of a recording; {FIX}"),
-        };
-        Err(self.refuse(self.number, &why))
-    }
-
-    /// Reads the next line that is not blank. Blank ones count towards its limit, or a small
-    /// compressed file could hold an endless run of them.
-    fn read_line(&mut self) -> Result<bool, Failure> {
-        let mut room = limits::LINE_BYTES + BOM.len() + "\r\n".len();
-        loop {
-            self.line.clear();
-            self.number += 1;
-            match self.input.by_ref().take(room as u64).read_until(b'\n', &mut self.line) {
-                Ok(_) => {}
-                Err(error) if error.kind() == ErrorKind::UnexpectedEof => self.cut = true,
-                Err(error) => {
-                    let why = format!("it cannot be read ({error}); use another copy of the file");
-                    return Err(self.refuse(self.number, &why));
-                }
-            }
-            if self.line.is_empty() {
-                return Ok(false);
-            }
-            room -= self.line.len();
-            if self.line.starts_with(BOM) {
-                self.line.drain(..BOM.len());
-            }
-            let is_whole = self.line.ends_with(b"\n");
-            self.line.truncate(self.line.trim_ascii_end().len());
-            let excess = match room {
-                0 if !is_whole || self.line.is_empty() => Some(limits::too_long()),
-                _ => limits::exceeded(&self.line),
-            };
-            if let Some(excess) = excess {
-                let why = format!("it {excess}; remove the line");
-                return Err(self.refuse(self.number, &why));
-            }
-            if !self.line.is_empty() {
-                return Ok(true);
-            }
-        }
-    }
-
-    fn parse_line(&self) -> Result<Option<Record>, String> {
-        if !self.line.trim_ascii_start().starts_with(b"{") {
-            return Err("it is not a Record; remove the line, and use --record to keep Records \
-                        apart from a command's own output"
-                .into());
-        }
-        let text = str::from_utf8(&self.line).map_err(|error| error.to_string());
-        let record = text.and_then(|text| parse::record(text).map_err(|error| cause(&error)));
-        record
-            .map_err(|cause| format!("it is not a valid Record ({cause}); remove or mend the line"))
-    }
-
     fn read_record(&mut self) -> Result<Option<Record>, Failure> {
-        while self.read_line()? {
-            let number = self.number;
-            match self.parse_line() {
-                Ok(None) => {}
-                Ok(Some(record)) => {
-                    self.admit(&record).map_err(|why| self.refuse(number, &why))?;
-                    return Ok(Some(record));
+        let (number, why) = loop {
+            match self.lines.next() {
+                Some(Line::Read(_, Ok(None))) => {}
+                Some(Line::Read(number, Ok(Some(record)))) => match self.admit(&record) {
+                    Ok(()) => return Ok(Some(record)),
+                    Err(why) => break (number, why),
+                },
+                Some(Line::Read(number, Err(Damage { why, is_unfinished }))) => {
+                    self.cut = is_unfinished && matches!(self.lines.next(), Some(Line::End { .. }));
+                    if self.cut {
+                        return Ok(None);
+                    }
+                    break (number, why);
                 }
-                Err(_) if is_unfinished(&self.line) && matches!(self.read_line(), Ok(false)) => {
-                    self.cut = true;
-                    break;
+                Some(Line::Refused(number, why)) => break (number, why),
+                Some(Line::End { cut }) => {
+                    self.cut = cut;
+                    return Ok(None);
                 }
-                Err(why) => return Err(self.refuse(number, &why)),
+                None => return Err(unreadable(&self.name, &io::Error::other("a thread died"))),
             }
-        }
-        Ok(None)
+        };
+        Err(refuse(&self.name, number, &why))
     }
 
     /// Checks what a Record means for the recording as a whole.
@@ -211,13 +142,61 @@ impl Iterator for Reader {
     type Item = Result<Record, Failure>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        if self.failed {
+        if self.is_over {
             return None;
         }
         let next = self.header.take().map(Ok).or_else(|| self.read_record().transpose());
-        self.failed = matches!(next, Some(Err(_)));
+        self.is_over = !matches!(next, Some(Ok(_)));
         next
     }
+}
+
+fn refuse(name: &str, number: u64, why: &str) -> Failure {
+    Failure::Usage(format!("{name}, line {number}: {why}"))
+}
+
+fn header(line: &[u8]) -> Result<Record, String> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        r#type: String,
+        schema: Option<u64>,
+    }
+    // The version comes first, as nothing else in a later header need be as it is now.
+    let why = match serde_json::from_slice::<Versioned>(line) {
+        Ok(first) if first.r#type == "header" => match (first.schema, parse_line(line)) {
+            (Some(schema), _) if schema > SCHEMA.into() => {
+                return Err(format!(
+                    "its schema {schema} is newer than this loopscope's schema {SCHEMA}; \
+                     upgrade loopscope to read it"
+                ));
+            }
+            (Some(1..), Ok(Some(header))) => return Ok(header),
+            (Some(1..), Err(damage)) => return Err(damage.why),
+            _ => "the header names no known schema".into(),
+        },
+        Err(error) if line.starts_with(b"{") => {
+            format!("it is not a valid header ({})", cause(&error))
+        }
+        _ if matches!(line, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) => {
+            return Err("it is UTF-16; convert it to UTF-8".into());
+        }
+        _ => "there is no header, so it is not the start of a recording".into(),
+    };
+    Err(format!("{why}; {FIX_HEADER}"))
+}
+
+fn parse_line(line: &[u8]) -> Parsed {
+    if !line.trim_ascii_start().starts_with(b"{") {
+        let why = "it is not a Record; remove the line, and use --record to keep Records apart \
+                   from a command's own output";
+        return Err(Damage { why: why.into(), is_unfinished: false });
+    }
+    let text = str::from_utf8(line).map_err(|error| error.to_string());
+    let record = text.and_then(|text| parse::record(text).map_err(|error| cause(&error)));
+    record.map_err(|cause| Damage {
+        why: format!("it is not a valid Record ({cause}); remove or mend the line"),
+        is_unfinished: is_unfinished(line),
+    })
 }
 
 /// serde's words, cut short as they may quote the input, and without its own line number.
@@ -231,10 +210,9 @@ fn cause(error: &serde_json::Error) -> String {
     }
 }
 
-/// Whether a line is the beginning of a JSON object. The digit completes a cut number like `0.`.
+/// The digit completes a cut number like `0.`.
 fn is_unfinished(line: &[u8]) -> bool {
     let ends_early =
         |json: &[u8]| serde_json::from_slice::<IgnoredAny>(json).is_err_and(|error| error.is_eof());
-    line.trim_ascii_start().starts_with(b"{")
-        && (ends_early(line) || ends_early(&[line, b"0"].concat()))
+    ends_early(line) || ends_early(&[line, b"0"].concat())
 }

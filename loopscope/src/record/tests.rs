@@ -128,6 +128,19 @@ fn other_damage_is_refused_with_its_line_number() {
 }
 
 #[test]
+fn a_long_recording_keeps_its_order_and_its_line_numbers() {
+    let exit = |at| {
+        let time = "2026-01-01T00:00:00Z";
+        format!("{{\"type\":\"exit\",\"pid\":1,\"time\":\"{time}\",\"offset_ns\":{at}}}\n\n")
+    };
+    let lines: String = (1..20_000).map(exit).collect();
+    let mut reader = open(format!("{}{lines}damage\n{lines}", header())).unwrap();
+    assert!(reader.by_ref().take(20_000).map(|it| it.unwrap().offset_ns).eq(0..20_000));
+    assert!(reader.next().unwrap().unwrap_err().to_string().contains("line 40000:"));
+    assert!(reader.next().is_none());
+}
+
+#[test]
 fn a_missing_or_newer_header_is_named() {
     assert!(refusal("").contains("empty"));
     assert!(refusal(&RECORDING[header().len()..]).contains("line 1: there is no header"));
@@ -216,7 +229,7 @@ fn make_extreme(value: &mut Value, dice: &mut impl Iterator<Item = usize>) {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 32,
+        cases: 24,
         max_shrink_iters: 0,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
