@@ -88,7 +88,9 @@ fn a_report_has_the_totals_of_the_live_summary_even_with_lines_missing() {
     };
     let first = |kind| all.iter().position(|it| it.is(kind)).unwrap();
     let is_lost = |at: usize| {
-        all[at].is("interval") && is_followed(at) && (at == first("interval") || at % 3 > 0)
+        all[at].is("interval")
+            && is_followed(at)
+            && (at == first("interval") || !at.is_multiple_of(3))
     };
     let thinned: Vec<_> = (0..all.len()).filter(|&at| !is_lost(at)).map(|at| &all[at]).collect();
     let text = report(&[&folder.write("thinned", thinned.iter().copied())]);
