@@ -18,6 +18,7 @@ use crate::{command, workspace};
 /// The Debian packages that the tests need, each with the programs that they run from it.
 const PACKAGES: &[(&str, &[&str])] = &[
     ("binutils", &["nm", "objdump", "readelf", "strip"]),
+    ("chromium", &["chromium"]),
     ("default-jdk-headless", &["java", "javac", "jcmd"]),
     ("g++", &["g++"]),
     ("gcc", &["gcc"]),
@@ -43,6 +44,9 @@ const PACKAGES: &[(&str, &[&str])] = &[
 /// The npm packages that the tests run. Each works on the oldest Node build.
 const NPM_PACKAGES: &[&str] =
     &["bcryptjs@3.0.3", "esbuild@0.28.2", "express@4.21.2", "pino@9.9.0", "typescript@5.9.3"];
+
+/// Drives Chromium. It takes a later Node than the other packages do.
+const PLAYWRIGHT: &str = "playwright-core@1.64.1";
 
 /// The content of `target/test-programs.json`.
 #[derive(Default, Serialize)]
@@ -78,6 +82,9 @@ pub fn test_programs() -> Result<TestPrograms> {
         }
     }
     found.programs.insert("npm_modules", npm::install(&node::at_least(18)?, NPM_PACKAGES)?);
+    let node = node::at_least(20)?;
+    found.programs.insert("playwright_modules", npm::install(&node, &[PLAYWRIGHT])?);
+    found.programs.insert("playwright_node", node);
 
     fs::create_dir_all(workspace::target())?;
     fs::write(workspace::target().join("test-programs.json"), serde_json::to_vec_pretty(&found)?)?;
