@@ -66,10 +66,10 @@ pub struct Tracing {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum LevelFlag {
-    /// Every probe, and exact figures. Slows a busy server by 5 to 20%, and every other program on
-    /// the host nearly as much
+    /// Every probe, and exact figures. Slows a busy server by up to about 10%, a spin by far
+    /// more, and every system call on the host
     Full,
-    /// No system call probes, except for a moment to confirm a spin. Costs about 1% or less
+    /// No system call probes, except for a moment to confirm a spin. Mostly costs under 1%
     Light,
     /// Full while that fits --overhead, else light with short bursts of full
     Auto,
