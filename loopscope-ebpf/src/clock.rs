@@ -3,7 +3,8 @@
 
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
-use loopscope_common::call::Family;
+use bytemuck::Zeroable;
+use loopscope_common::call::{Family, Site, Wait, WaitKind};
 use loopscope_common::edge::Edge;
 use loopscope_common::own_wait::Standing;
 use loopscope_common::thread::{Rules, Thread};
@@ -85,20 +86,25 @@ fn tick() -> Option<()> {
 /// those calls.
 #[inline(always)]
 fn look_at_call(thread: &mut Thread, registers: &Registers, now: u64) -> Option<()> {
-    let (family, wait) = (family(registers.call), registers.wait(is_zero));
+    // Not an `Option`: the compiler would spill its undefined fields, which the verifier refuses.
+    let no_wait = Wait { site: Site::zeroed(), can_block: false, nfds: 0 };
+    let (family, wait) = (family(registers.call), registers.wait(is_zero).unwrap_or(no_wait));
+    let is_wait = wait.site.kind != WaitKind::None;
     let has_run_on = now.saturating_sub(thread.activity.running_since) > SLEEPLESS_NS;
     let is_polling =
-        family == Family::Receive || wait.is_some_and(|wait| has_run_on || wait.nfds >= MANY_FDS);
+        family == Family::Receive || (is_wait && (has_run_on || wait.nfds >= MANY_FDS));
     let counts = &mut thread.activity.counts;
     counts.polling_ticks = counts.polling_ticks.wrapping_add(is_polling.into());
     counts.sending_ticks = counts.sending_ticks.wrapping_add((family == Family::Send).into());
 
-    let is_own = wait.is_some_and(|wait| thread.own.is_at(&wait.site, &thread.rules));
+    let is_own = is_wait && thread.own.is_at(&wait.site, &thread.rules);
     let is_counted = thread.rules.has_all(Rules::COUNTED);
     if let Some(account) = maps::account(thread.account) {
         look_at_count(thread, account, false, now);
     }
-    let wait = wait.filter(|_| !maps::sees_calls() && thread.call.is_own == 0)?;
+    if !is_wait || maps::sees_calls() || thread.call.is_own != 0 {
+        return None;
+    }
     let counts = &mut thread.activity.counts;
     counts.waiting_ticks = counts.waiting_ticks.wrapping_add((is_own && wait.can_block).into());
     // A loop that never sleeps can only be found here, and without a marker only be followed here.

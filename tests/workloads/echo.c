@@ -44,6 +44,7 @@ static enum outcome echo(int fd) {
     return CLOSED;
 }
 
+// cppcheck-suppress constParameterCallback
 static void *serve_connection(void *argument) {
     int fd = (intptr_t)argument;
     char name[16];

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 static int epoll;
+static int is_own;
 static pthread_barrier_t has_left;
 
 static long long now(void) {
@@ -17,10 +18,11 @@ static long long now(void) {
     return time.tv_sec * 1000000000LL + time.tv_nsec;
 }
 
-static void *serve(void *closes) {
+static void *serve(void *unused) {
+    (void)unused;
     struct epoll_event event;
     for (int pass = 0; pass < 10; pass++) epoll_wait(epoll, &event, 1, 20);
-    if (closes) close(epoll);
+    if (is_own) close(epoll);
     pthread_barrier_wait(&has_left);
     const long long end = now() + 300000000;
     while (now() < end) {
@@ -35,10 +37,10 @@ int main(void) {
     pthread_barrier_init(&has_left, NULL, 2);
     printf("{\"pid\": %d}\n", getpid());
     while (fgets(line, sizeof line, stdin)) {
-        const int is_own = strncmp(line, "own", 3) == 0;
+        is_own = strncmp(line, "own", 3) == 0;
         pthread_t thread;
         epoll = epoll_create1(0);
-        pthread_create(&thread, NULL, serve, is_own ? &epoll : NULL);
+        pthread_create(&thread, NULL, serve, NULL);
         pthread_barrier_wait(&has_left);
         if (!is_own) close(epoll);
         pthread_join(thread, NULL);

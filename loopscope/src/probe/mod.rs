@@ -38,6 +38,9 @@ pub use uprobes::Point;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.bpf.o");
 
+/// How the lines begin with which the verifier ends its log.
+const STATISTICS: [&str; 4] = ["verification time", "stack depth", "subprog ", "processed "];
+
 pub const MOST_THREADS: u32 = 4096;
 pub const MOST_LOOPS: u32 = 2048;
 pub const CLOCK_PERIOD: Duration = Duration::from_nanos(CLOCK_PERIOD_NS);
@@ -88,8 +91,9 @@ impl Probes {
         started.map_err(|error| {
             // The verifier's log is long; its last lines hold the reason.
             let text = format!("{error:#}");
-            let lines: Vec<_> = text.lines().collect();
-            let reason = lines[lines.len().saturating_sub(6)..].join("; ");
+            let is_statistic = |line: &&str| STATISTICS.iter().any(|word| line.starts_with(word));
+            let lines: Vec<_> = text.lines().filter(|line| !is_statistic(line)).collect();
+            let reason = lines[lines.len().saturating_sub(3)..].join("; ");
             Failure::Trace(format!(
                 "the kernel refused the probes ({reason}); run `loopscope doctor` to see what this host allows"
             ))
