@@ -39,13 +39,15 @@ static void watch(int fd, short events) {
 
 static inline __attribute__((always_inline)) int wait_for_watched(int ms) {
     struct epoll_event event;
-    struct pollfd both[] = {{.fd = STDIN_FILENO, .events = POLLIN}, watched};
     struct timeval timeout = {ms / 1000, ms % 1000 * 1000};
     fd_set reads, writes;
 
     counts.waits++;
     if (wait_call[0] == 'e') return epoll_wait(epoll, &event, 1, ms);
-    if (wait_call[0] == 'p') return poll(both, 2, ms);
+    if (wait_call[0] == 'p') {
+        struct pollfd both[] = {{.fd = STDIN_FILENO, .events = POLLIN}, watched};
+        return poll(both, 2, ms);
+    }
     FD_ZERO(&reads);
     FD_ZERO(&writes);
     FD_SET(watched.fd, watched.events == POLLIN ? &reads : &writes);
