@@ -206,7 +206,17 @@ fn text_tells_of_a_spin_once_and_ends_with_it_as_the_verdict() {
         program.send("15000");
         let (pid, level) = (program.pid.to_string(), level());
         let duration = if level == "full" { "1s" } else { "4s" };
-        let flags = ["--level", &level, "--interval", "200ms", "--duration", duration];
+        // A stall would take the verdict, and a pause of the machine is one.
+        let flags = [
+            "--level",
+            &level,
+            "--interval",
+            "200ms",
+            "--duration",
+            duration,
+            "--threshold",
+            "500ms",
+        ];
         let ended = run(loopscope(&[&["attach", &pid], &flags[..]].concat()));
         ended.assert_status(0);
         let (lines, summary) = ended.stdout.split_once("loopscope summary: ").unwrap();
