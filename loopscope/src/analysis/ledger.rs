@@ -41,7 +41,7 @@ pub struct Coverage {
 
 impl Coverage {
     pub fn of(&self, missing_ns: u64) -> f64 {
-        1.0 - (missing_ns as f64 / self.span_ns.max(1) as f64).min(1.0)
+        self.span_ns.saturating_sub(missing_ns) as f64 / self.span_ns.max(1) as f64
     }
 
     fn add(&mut self, more: &Coverage) {

@@ -276,12 +276,18 @@ mod tests {
                 let modules = Modules::read(process.pid(), &mut cache).unwrap();
                 let libuv = modules.find_symbol("uv_run").unwrap().0;
                 let layout = Layout::of(&libuv.elf).unwrap();
+                let mut cut_short = 0;
                 for _ in 0..20 {
                     thread::sleep(Duration::from_millis(2));
                     let frames = stack_of(process.pid(), &modules, &mut unwinder);
                     let found = frames.iter().find_map(|frame| {
                         layout.phase_of_return(frame.pc.wrapping_sub(libuv.bias))
                     });
+                    // A few instructions of OpenSSL's hand-written hashes cannot be unwound from.
+                    if work.contains("sha512") && frames.len() == 1 && cut_short < 3 {
+                        cut_short += 1;
+                        continue;
+                    }
                     assert_eq!(
                         found,
                         Some(phase),
