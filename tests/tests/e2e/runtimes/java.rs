@@ -82,6 +82,8 @@ fn a_perf_map_gives_a_stall_its_java_culprit() {
     let echo = Echo::compile();
     despite_hiccups(|| {
         let (mut workload, clients) = echo.start("netty", &flags);
+        // A rehearsal, so that the stretch holds no compiling beside the block that is timed.
+        plant(&mut workload, &clients);
         let mut jcmd = program("jcmd");
         jcmd.args([&workload.pid.to_string(), "Compiler.perfmap"]);
         run(jcmd).assert_status(0);
