@@ -57,7 +57,7 @@ fn tick() -> Option<()> {
             began
         }
         // A thread that retries and never waits is in one endless stretch.
-        _ if thread.rules.wants_stacks != 0 && thread.activity.may_be_wasting() => 0,
+        _ if thread.rules.wants_stacks != 0 && may_be_wasting(thread, &registers) => 0,
         _ => return None,
     };
 
@@ -115,6 +115,15 @@ fn look_at_call(thread: &mut Thread, registers: &Registers, now: u64) -> Option<
         enter_wait(thread, &wait, Edge::Polled { passes: 1, within_ns: 0 }, now);
     }
     Some(())
+}
+
+/// Between bursts only the call that it is in can tell. A spin in JavaScript is named by the samples
+/// that have the user's code, which are outside any call.
+#[inline(always)]
+fn may_be_wasting(thread: &Thread, registers: &Registers) -> bool {
+    let is_asking = matches!(family(registers.call), Family::Wait | Family::Receive);
+    thread.activity.may_be_wasting()
+        || (!maps::sees_calls() && (is_asking || thread.rules.v8_shared != 0))
 }
 
 /// When the thread's stretch began, if it is old enough for stacks.
