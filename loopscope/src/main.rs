@@ -1,6 +1,7 @@
 //! loopscope shows what an event loop is doing, from outside the process.
 
 mod analysis;
+mod check;
 mod cli;
 mod doctor;
 mod failure;

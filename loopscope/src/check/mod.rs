@@ -1,0 +1,3 @@
+//! The CI gate: budgets, baselines and verdicts, from Records alone.
+
+pub mod verdict;
