@@ -43,7 +43,11 @@ pub struct Tracing {
     #[arg(long)]
     iterations: bool,
 
-    /// Which probes to attach [default: auto for attach; full for run and with --iterations]
+    /// Report file-system calls and waits for children on a loop's thread, however short. Needs level full
+    #[arg(long)]
+    sync_io: bool,
+
+    /// Which probes to attach [default: auto for attach; full for run and with --iterations or --sync-io]
     #[arg(long)]
     level: Option<LevelFlag>,
 
@@ -81,7 +85,7 @@ impl Tracing {
             Some(LevelFlag::Full) => Level::Full,
             Some(LevelFlag::Light) => Level::Light,
             Some(LevelFlag::Auto) => Level::Auto,
-            None if self.iterations => Level::Full,
+            None if self.iterations || self.sync_io => Level::Full,
             None => default_level,
         };
         let Self { interval, threshold, duration, iterations, overhead, pulse, .. } = *self;
@@ -91,6 +95,7 @@ impl Tracing {
             threshold,
             duration,
             iterations,
+            sync_io: self.sync_io,
             children,
             level,
             overhead,

@@ -9,6 +9,7 @@ mod pool;
 pub mod reader;
 pub mod schema;
 mod stall;
+mod sync_io;
 mod terms;
 #[cfg(test)]
 mod tests;
@@ -25,6 +26,7 @@ use serde_with::skip_serializing_none;
 use crate::process::{Pid, Tid};
 pub use pool::*;
 pub use stall::*;
+pub use sync_io::*;
 pub use terms::*;
 pub use waste::*;
 
@@ -53,6 +55,7 @@ pub enum Body {
     Stall(Box<Stall>),
     Threadpool(Box<Threadpool>),
     Waste(Box<Waste>),
+    SyncIo(Box<SyncIo>),
     Exit(Exit),
     Summary(Box<Summary>),
 }
@@ -70,6 +73,8 @@ pub struct Header {
     /// The budget, as a share of a CPU.
     pub overhead: Option<f64>,
     pub iterations: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sync_io: bool,
     pub children: bool,
     pub kernel: Option<String>,
 }
@@ -180,6 +185,9 @@ pub struct Figures {
     /// The stretches that ended in the span, by length.
     #[serde(default)]
     pub stretches: Vec<Bucket>,
+    /// The same two, without the time for which the thread was preempted, throttled or stopped.
+    pub own_lag_ns: Option<Percentiles>,
+    pub own_stretches: Option<Vec<Bucket>>,
     pub calls: Option<Calls>,
     /// The CPU time of its threads, and the part of it that was waste.
     pub cpu_ns: Option<u64>,

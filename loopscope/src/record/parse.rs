@@ -23,6 +23,7 @@ pub fn record(line: &str) -> serde_json::Result<Option<Record>> {
         "stall" => read(line, |it, beside| beside.timed(Body::Stall(it))),
         "threadpool" => read(line, |it, _| Ok(Body::Threadpool(it))),
         "waste" => read(line, |it, beside| beside.timed(Body::Waste(it))),
+        "sync_io" => read(line, |it, _| Ok(Body::SyncIo(it))),
         "exit" => read(line, |it, _| Ok(Body::Exit(it))),
         "summary" => read(line, |it, _| Ok(Body::Summary(it))),
         "interval" => {

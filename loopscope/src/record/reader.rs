@@ -126,6 +126,7 @@ impl Reader {
             Body::Iteration(it) => (Some(it.of), None),
             Body::Stall(it) => (Some(it.of), None),
             Body::Waste(it) => (Some(it.of), None),
+            Body::SyncIo(it) => (Some(it.of), None),
             Body::Summary(it) => (Some(it.of), None),
         };
         self.loops.extend(of.map(|of| of.id));

@@ -49,6 +49,7 @@ fn shrink(body: &mut Body) -> bool {
                 || stall.stack.as_mut().is_some_and(halve)
         }
         Body::Waste(waste) => waste.stack.as_mut().is_some_and(halve),
+        Body::SyncIo(io) => io.stack.as_mut().is_some_and(halve),
         Body::Summary(summary) => halve(&mut summary.culprits),
         Body::Process(process) => halve(&mut process.limits),
         _ => false,

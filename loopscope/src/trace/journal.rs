@@ -40,6 +40,7 @@ impl Journal {
             level: settings.level,
             overhead: Some(settings.overhead),
             iterations: settings.iterations,
+            sync_io: settings.sync_io,
             children: settings.children,
             kernel: Some(rustix::system::uname().release().to_string_lossy().into_owned()),
         };

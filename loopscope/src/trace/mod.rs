@@ -46,6 +46,8 @@ pub struct Settings {
     pub threshold: Duration,
     pub duration: Option<Duration>,
     pub iterations: bool,
+    /// Report each file-system call and wait for a child that a loop's thread makes.
+    pub sync_io: bool,
     pub children: bool,
     pub level: Level,
     /// The share of a CPU that tracing may take from any one program.
@@ -69,10 +71,11 @@ pub fn trace(
     settings: &Settings,
     outputs: output::Options,
 ) -> Result<(), Failure> {
-    if settings.iterations && settings.level != Level::Full {
-        return Err(Failure::Usage(
-            "--iterations needs every probe; leave --level out, or give --level full".into(),
-        ));
+    if (settings.iterations || settings.sync_io) && settings.level != Level::Full {
+        let flag = if settings.iterations { "--iterations" } else { "--sync-io" };
+        return Err(Failure::Usage(format!(
+            "{flag} needs every probe; leave --level out, or give --level full"
+        )));
     }
     probe::host::require()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
