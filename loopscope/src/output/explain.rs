@@ -10,7 +10,7 @@ use crate::stack::package::is_runtime;
 
 const LONGEST_TEXT: usize = 100;
 
-fn text(untrusted: &str) -> String {
+pub fn text(untrusted: &str) -> String {
     match untrusted.char_indices().nth(LONGEST_TEXT) {
         Some((at, _)) => format!("{}…", clean(&untrusted[..at])),
         None => clean(untrusted),

@@ -40,7 +40,7 @@ impl Report for Markdown {
 
 /// Only a backtick can end code. The other two are for tools that look for HTML or links without
 /// parsing the Markdown. `<anonymous>` and `<->` are our own words, and no HTML element.
-fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for (at, c) in text.char_indices() {
         let rest = &text[at + c.len_utf8()..];
@@ -58,6 +58,6 @@ fn escape(text: &str) -> String {
     escaped
 }
 
-fn code(text: &str) -> String {
+pub fn code(text: &str) -> String {
     format!("`{}`", escape(text))
 }

@@ -4,6 +4,7 @@
 mod clean;
 mod explain;
 mod folded;
+pub mod gate;
 mod html;
 mod markdown;
 mod pool;
