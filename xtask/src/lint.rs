@@ -1,6 +1,6 @@
 //! `cargo xtask lint`: runs each language's linter, at a pinned version, on the whole checkout.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -12,6 +12,7 @@ use crate::command::{self, Run};
 use crate::fetch::{apt, conda, node, npm};
 use crate::{ebpf, workspace};
 
+const ACTIONLINT: &str = "1.7.12";
 const CPPCHECK: &str = "2.20.1";
 const ESLINT: [&str; 3] = ["eslint@10.17.0", "@eslint/js@10.0.1", "globals@17.15.1"];
 const RUFF: &str = "0.17.8";
@@ -29,6 +30,7 @@ struct Linter {
 const LINTERS: &[Linter] = &[
     Linter { name: "rustfmt", extensions: &["rs"], check: rustfmt },
     Linter { name: "shellcheck", extensions: &["sh"], check: shellcheck },
+    Linter { name: "actionlint", extensions: &["yml"], check: actionlint },
     Linter { name: "eslint", extensions: &["js", "cjs", "mjs"], check: eslint },
     Linter { name: "tsc", extensions: &["js"], check: tsc },
     Linter { name: "ruff", extensions: &["py"], check: ruff },
@@ -103,6 +105,26 @@ fn clippy_ebpf(_: &[&Path]) -> Result<()> {
 
 fn shellcheck(files: &[&Path]) -> Result<()> {
     in_root(native_linter("shellcheck", SHELLCHECK)?).args(files).run()
+}
+
+/// Checks the example workflow, and `action.yml` through it. actionlint follows `uses: ./` only in
+/// a repository that has `.github/workflows`, so it runs on copies in one.
+fn actionlint(_: &[&Path]) -> Result<()> {
+    const WORKFLOW: &str = "deploy/ci/github-workflow.yml";
+    let scratch = tempfile::tempdir()?;
+    for folder in [".git", ".github/workflows", "deploy/ci"] {
+        fs::create_dir_all(scratch.path().join(folder))?;
+    }
+    for file in ["action.yml", WORKFLOW] {
+        fs::copy(workspace::root().join(file), scratch.path().join(file))
+            .with_context(|| format!("cannot copy {file}"))?;
+    }
+    Command::new(native_linter("actionlint", ACTIONLINT)?)
+        .current_dir(scratch.path())
+        .arg("-shellcheck")
+        .arg(native_linter("shellcheck", SHELLCHECK)?)
+        .arg(WORKFLOW)
+        .run()
 }
 
 fn cppcheck(files: &[&Path]) -> Result<()> {
