@@ -3,6 +3,7 @@
 mod analysis;
 mod check;
 mod cli;
+mod config;
 mod doctor;
 mod failure;
 mod output;
@@ -15,4 +16,11 @@ mod trace;
 
 fn main() -> std::process::ExitCode {
     cli::execute()
+}
+
+/// Property tests draw the same cases on every run, and leave no files.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
 }

@@ -7,6 +7,7 @@ mod command;
 mod demo;
 mod ebpf;
 mod fetch;
+mod gate;
 mod lint;
 mod screenshot;
 mod test;
@@ -39,6 +40,8 @@ enum Task {
     },
     /// Measure what loopscope costs, beside the alternatives
     Bench(bench::Options),
+    /// Measure how often `loopscope check` is right, beside monitorEventLoopDelay
+    Gate(gate::Gate),
     /// Check the format and the lints of every language
     Lint {
         /// Run only these
@@ -63,6 +66,7 @@ fn main() -> ExitCode {
         Task::Screenshot => screenshot::run(),
         Task::Test { filter, target } => test::run(filter.as_deref(), target.as_deref()),
         Task::Bench(options) => bench::run(&options),
+        Task::Gate(gate) => gate.run(),
         Task::Lint { linters } => lint::run(&linters),
         Task::BenchReport(bench) => bench.run(),
         Task::BuildEbpf { check } => ebpf::build(check),

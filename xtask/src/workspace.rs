@@ -30,3 +30,9 @@ pub fn cargo(subcommand: &str) -> Command {
     }
     cargo
 }
+
+/// Builds the tool as users get it.
+pub fn release_build() -> anyhow::Result<PathBuf> {
+    crate::command::Run::run(cargo("build").args(["--release", "--package", "loopscope"]))?;
+    Ok(target().join("release/loopscope"))
+}

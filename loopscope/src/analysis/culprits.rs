@@ -32,7 +32,7 @@ impl Key {
         Self::new(stall.blamed(), stall.saturated, stall.cause)
     }
 
-    fn new(culprit: Option<&Frame>, saturated: bool, cause: Option<Cause>) -> Self {
+    pub fn new(culprit: Option<&Frame>, saturated: bool, cause: Option<Cause>) -> Self {
         match culprit {
             Some(frame) => Self::Code(
                 frame.function.clone(),
@@ -124,7 +124,6 @@ fn add(groups: &mut BTreeMap<Key, CulpritGroup>, key: Key, mut group: CulpritGro
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::record::Frame;
@@ -169,12 +168,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 32,
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(ProptestConfig { cases: 32, ..crate::seeded() })]
 
         #[test]
         fn groups_are_bounded_and_count_every_stall_once(

@@ -35,7 +35,6 @@ pub fn percentiles(stretches: &[Bucket], longest_ns: u64, window_ns: u64) -> Per
 mod tests {
     use loopscope_common::histogram::index;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -53,7 +52,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded())]
         #[test]
         fn agrees_with_an_event_at_every_instant(
             passes in prop::collection::vec((0..50u64, 1..400u64), 20..60),

@@ -1,13 +1,13 @@
 //! From what the probes gathered to the bodies of Records. Nothing here does I/O or reads a clock.
 
-mod advice;
+pub mod advice;
 pub mod blame;
 mod causes;
 pub mod culprits;
 mod estimates;
 pub mod evidence;
 pub mod gaps;
-mod lag;
+pub mod lag;
 pub mod ledger;
 pub mod pool;
 pub mod stall;

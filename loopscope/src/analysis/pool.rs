@@ -215,7 +215,6 @@ fn percentiles(buckets: &[Bucket], longest_ns: u64) -> Option<Percentiles> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -252,7 +251,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded())]
         #[test]
         fn percentiles_over_all_kinds_are_within_a_bucket_of_the_sorted_waits(
             waits in prop::collection::vec((0..KINDS, 2_000..1000 * MS), 1..200),

@@ -188,7 +188,6 @@ impl<'a> Profile<'a> {
 mod tests {
     use bytemuck::Zeroable;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::super::evidence::Observation;
     use super::*;
@@ -263,7 +262,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded())]
         #[test]
         fn causes_add_up_to_the_duration(
             ms in 1..500u64,

@@ -1,3 +1,20 @@
-//! The CI gate: budgets, baselines and verdicts, from Records alone.
+//! The CI gate. `drive` runs what is to be checked; the rest goes from its Records to a verdict.
 
+mod attribution;
+pub mod baseline;
+mod budgets;
+pub mod checkout;
+mod compare;
+pub mod drive;
+mod findings;
+mod gaps;
+pub mod judge;
+pub mod observe;
+pub mod rules;
+pub mod run;
+mod statistics;
+#[cfg(test)]
+mod tests;
+mod tooling;
+mod usage;
 pub mod verdict;

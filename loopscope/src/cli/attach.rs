@@ -22,7 +22,7 @@ pub struct Attach {
     pids: Vec<Pid>,
 
     /// Trace whatever listens on this TCP port, in any network namespace
-    #[arg(long, value_parser = port)]
+    #[arg(long, value_parser = flags::port)]
     port: Option<u16>,
 
     /// Also trace descendants, present and future
@@ -96,9 +96,4 @@ fn listeners(port: u16) -> Result<Vec<Pid>, Failure> {
     Err(Failure::Usage(format!(
         "{which} listens on TCP port {port}; `loopscope list` shows the ports in use"
     )))
-}
-
-fn port(text: &str) -> Result<u16, String> {
-    let port = text.parse().ok().filter(|&port| port != 0);
-    port.ok_or_else(|| format!("{text:?} is not a port; give a number from 1 to 65535"))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 
-use super::duration;
+use crate::config::{duration, share};
 use crate::output::{Options, View};
 use crate::process::Pid;
 use crate::record::Level;
@@ -52,7 +52,7 @@ pub struct Tracing {
     level: Option<LevelFlag>,
 
     /// The most that tracing may slow any program down by, at levels auto and light
-    #[arg(long, value_name = "PERCENT", default_value = "1%", value_parser = percent, allow_hyphen_values = true)]
+    #[arg(long, value_name = "PERCENT", default_value = "1%", value_parser = share::parse_positive, allow_hyphen_values = true)]
     overhead: f64,
 
     /// Trace only in every other slice of this length; for `cargo xtask bench`
@@ -93,6 +93,7 @@ impl Tracing {
         Settings {
             interval,
             threshold,
+            slow_callback: threshold,
             duration,
             iterations,
             sync_io: self.sync_io,
@@ -107,19 +108,17 @@ impl Tracing {
 
     pub fn outputs(&self, default_view: View, summary_to_stderr: bool) -> Options {
         let view = if self.json { View::Json } else { default_view };
-        Options { view, record: self.record.clone(), force: self.force, summary_to_stderr }
+        Options {
+            view,
+            record: self.record.clone(),
+            force: self.force,
+            summary_to_stderr,
+            tap: None,
+        }
     }
 }
 
-fn percent(text: &str) -> Result<f64, String> {
-    let number = text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
-    let share = number.map(|number| number / 100.0).filter(|share| *share > 0.0 && *share <= 1.0);
-    share.ok_or_else(|| {
-        format!("{text:?} is not a share; give one over 0 with a percent sign, such as 1% or 0.5%")
-    })
-}
-
-fn directory(text: &str) -> Result<PathBuf, String> {
+pub fn directory(text: &str) -> Result<PathBuf, String> {
     match std::fs::read_dir(text) {
         Ok(_) => Ok(text.into()),
         Err(error) => Err(format!("cannot read {text:?}: {error}; give a directory of .map files")),
@@ -130,4 +129,9 @@ pub fn pid(text: &str) -> Result<Pid, String> {
     text.parse().map(Pid).map_err(|_| {
         format!("{text:?} is not a pid; `loopscope list` shows the processes that can be traced")
     })
+}
+
+pub fn port(text: &str) -> Result<u16, String> {
+    let port = text.parse().ok().filter(|&port| port != 0);
+    port.ok_or_else(|| format!("{text:?} is not a port; give a number from 1 to 65535"))
 }

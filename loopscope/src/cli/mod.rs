@@ -1,8 +1,8 @@
 //! The command line: one module for each subcommand, which only wires other parts together.
 
 mod attach;
+mod check;
 mod doctor;
-mod duration;
 mod flags;
 mod list;
 mod print;
@@ -36,6 +36,8 @@ enum Command {
     Attach(attach::Attach),
     /// Start a command and trace it, with its descendants, from its start
     Run(run::Run),
+    /// Hold a command, a process or a recording to budgets or a baseline, as a CI gate
+    Check(Box<check::Check>),
     /// Turn a recording into text, Markdown or a format for another tool
     Report(report::Report),
     /// Open a recording in the TUI
@@ -52,6 +54,7 @@ pub fn execute() -> ExitCode {
     let outcome = parse().and_then(|cli| match cli.command {
         Command::Attach(attach) => attach.execute(),
         Command::Run(run) => run.execute(),
+        Command::Check(check) => check.execute(),
         Command::Report(report) => report.execute(),
         Command::Replay(replay) => replay.execute(),
         Command::List(list) => list.execute(),

@@ -12,7 +12,7 @@ mod queue;
 pub mod report;
 #[cfg(test)]
 mod samples;
-mod standing;
+pub mod standing;
 mod stream;
 mod summary;
 #[cfg(test)]
@@ -22,12 +22,13 @@ mod trace;
 mod tui;
 mod verdict;
 mod waste;
-mod wording;
+pub mod wording;
 
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
+use std::sync::mpsc::Sender;
 
 use tokio::sync::watch;
 
@@ -51,6 +52,8 @@ pub struct Options {
     pub force: bool,
     /// Print the summary to stderr beside `View::Json`. The other views have their own.
     pub summary_to_stderr: bool,
+    /// Gets every Record. It has no bound, so its reader has to keep up with the tracer.
+    pub tap: Option<Sender<Record>>,
 }
 
 /// What goes to stdout.
@@ -62,6 +65,7 @@ pub enum View {
     Json,
     /// Nothing: stdout is the traced command's.
     SummaryToStderr,
+    None,
 }
 
 /// An output's request that the trace stop.
@@ -107,6 +111,7 @@ pub struct Outputs {
     /// In the order in which they finish: the recording is safe before the TUI waits for a key,
     /// and the summary comes once the TUI has left the screen.
     outputs: Vec<Output>,
+    tap: Option<Sender<Record>>,
     stop: Stop,
     lost: u64,
 }
@@ -114,6 +119,7 @@ pub struct Outputs {
 impl Outputs {
     pub fn open(options: Options) -> Result<Self, Failure> {
         let mut outputs = Self::default();
+        outputs.tap.clone_from(&options.tap);
         let cannot_start = |error| Failure::Trace(format!("cannot start the output: {error}"));
         if let Some(path) = &options.record {
             let file = writer::create(path, options.force)?;
@@ -141,6 +147,7 @@ impl Outputs {
             }
             View::Json => self.add("stdout", stdout, Json::default()),
             View::SummaryToStderr => self.add_summary_to_stderr(),
+            View::None => Ok(()),
         }
     }
 
@@ -160,9 +167,20 @@ impl Outputs {
 
     /// Hands a Record to every output, without waiting for any.
     pub fn send(&mut self, record: Record) {
+        self.tap(&record);
+        if self.outputs.is_empty() {
+            return;
+        }
         let parcel = Parcel::new(record);
         let refusals = self.outputs.iter().filter(|output| !output.queue().push(&parcel)).count();
         self.lost += u64::from(refusals > 0);
+    }
+
+    fn tap(&self, record: &Record) {
+        if let Some(tap) = &self.tap {
+            // A reader that has gone wants no more.
+            let _ = tap.send(record.clone());
+        }
     }
 
     /// How many Records so far were dropped by at least one output.
@@ -180,6 +198,7 @@ impl Outputs {
     /// Writes `last` wherever output is still open, and returns the first write error. If the
     /// target ended, the TUI stays until the user leaves it.
     pub fn finish(mut self, last: Vec<Record>, target_ended: bool) -> Result<(), Failure> {
+        last.iter().for_each(|record| self.tap(record));
         let last: Vec<_> = last.into_iter().map(Parcel::new).collect();
         self.close(&last, if target_ended { Ending::TargetEnded } else { Ending::Stopped })
     }

@@ -209,7 +209,6 @@ impl Governor {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -267,7 +266,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 64, ..Default::default() })]
+        #![proptest_config(ProptestConfig { cases: 64, ..crate::seeded() })]
         #[test]
         fn load_that_comes_and_goes_neither_breaks_the_budget_nor_flaps(period in 1..30u64, cost in 0.02..1.0f64) {
             let full = |now: u64| if (now / SECOND / period).is_multiple_of(2) { cost } else { 0.001 };

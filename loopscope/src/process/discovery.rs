@@ -39,6 +39,11 @@ pub fn listening_on(port: u16) -> Survey {
     survey(|found, _| found.ports.contains(&port))
 }
 
+/// The TCP ports that one process listens on.
+pub fn ports_of(pid: Pid) -> BTreeSet<u16> {
+    Ports::default().of(pid, &OpenFiles::read(pid).unwrap_or_default().sockets)
+}
+
 fn survey(wanted: impl Fn(&Found, &OpenFiles) -> bool) -> Survey {
     let mut survey = Survey::default();
     let mut ports = Ports::default();

@@ -11,6 +11,7 @@ use std::process::ExitStatus;
 use std::{env, mem, ptr};
 
 use rustix::fs::{Access, access};
+use rustix::process::{WaitId, WaitIdOptions, waitid};
 
 use super::Pid;
 use super::account::Caller;
@@ -34,13 +35,29 @@ pub struct Launch {
     errors: PipeReader,
 }
 
+/// How a command's surroundings differ from ours.
+#[derive(Default)]
+pub struct Extras {
+    pub variables: Vec<(OsString, OsString)>,
+    pub stdout_to_stderr: bool,
+}
+
 impl Launch {
-    /// Call it before any thread or probe exists: the child holds what is open until it execs.
+    /// The child holds what is open until it execs, so call it before any probe exists, or else
+    /// release it at once.
     pub fn prepare(command: &[OsString]) -> Result<Self, Failure> {
-        Self::prepare_as(command, Caller::of_sudo()?)
+        Self::prepare_with(command, Extras::default())
     }
 
-    fn prepare_as(command: &[OsString], caller: Option<Caller>) -> Result<Self, Failure> {
+    pub fn prepare_with(command: &[OsString], extras: Extras) -> Result<Self, Failure> {
+        Self::prepare_as(command, Caller::of_sudo()?, extras)
+    }
+
+    fn prepare_as(
+        command: &[OsString],
+        caller: Option<Caller>,
+        extras: Extras,
+    ) -> Result<Self, Failure> {
         let name = command.first().ok_or_else(|| {
             Failure::Usage("no command was given; try `loopscope run -- node server.js`".into())
         })?;
@@ -48,7 +65,8 @@ impl Launch {
         let plan = Plan {
             program: CStrings::new([&program])?,
             arguments: CStrings::new(command)?,
-            environment: CStrings::new(environment(caller.as_ref()))?,
+            environment: CStrings::new(environment(caller.as_ref(), extras.variables))?,
+            stdout_to_stderr: extras.stdout_to_stderr,
             caller,
         };
         let (gate_reader, gate) = io::pipe().map_err(cannot_start)?;
@@ -102,6 +120,12 @@ impl Launch {
         })
     }
 
+    pub fn has_ended(&self) -> bool {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let pid = rustix::process::Pid::from_raw(self.pid.0.cast_signed());
+        !matches!(pid.map(|pid| waitid(WaitId::Pid(pid), options)), Some(Ok(None)))
+    }
+
     /// Waits for the command to end. One that was never released ends with status 127.
     pub fn wait(mut self) -> ExitStatus {
         self.gate = None;
@@ -131,12 +155,17 @@ struct Plan {
     program: CStrings,
     arguments: CStrings,
     environment: CStrings,
+    stdout_to_stderr: bool,
     caller: Option<Caller>,
 }
 
 impl Plan {
     fn follow(&self, mut gate: PipeReader, mut errors: PipeWriter) -> ! {
         reset_signals();
+        if self.stdout_to_stderr {
+            // With stderr closed, the command keeps its stdout.
+            let _ = rustix::stdio::dup2_stdout(rustix::stdio::stderr());
+        }
         if gate.read_exact(&mut [0]).is_ok() {
             let step = self.execute();
             let errno = io::Error::last_os_error().raw_os_error().unwrap_or_default();
@@ -202,8 +231,11 @@ impl CStrings {
     }
 }
 
-fn environment(caller: Option<&Caller>) -> impl Iterator<Item = OsString> {
-    let mut variables: BTreeMap<_, _> = env::vars_os().collect();
+fn environment(
+    caller: Option<&Caller>,
+    more: Vec<(OsString, OsString)>,
+) -> impl Iterator<Item = OsString> {
+    let mut variables: BTreeMap<_, _> = env::vars_os().chain(more).collect();
     if let Some(Caller { account, .. }) = caller {
         variables.retain(|name, _| !name.as_bytes().starts_with(b"SUDO_"));
         variables.insert("HOME".into(), account.home.clone());
@@ -234,7 +266,7 @@ fn resolve(name: &OsStr) -> Result<PathBuf, Failure> {
         Failure::Usage(match env::var_os("SUDO_UID") {
             Some(_) => format!(
                 "{name:?} was not found on sudo's PATH, which may differ from yours; give its \
-                 full path, or keep your PATH with `sudo env \"PATH=$PATH\" loopscope run -- ...`"
+                 full path, or keep your PATH with `sudo env \"PATH=$PATH\" loopscope ...`"
             ),
             None => format!("{name:?} was not found on PATH; install it or give its full path"),
         })
@@ -259,7 +291,8 @@ mod tests {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
     fn shell(script: &str) -> Launch {
-        Launch::prepare_as(&["sh", "-c", script].map(OsString::from), None).unwrap()
+        Launch::prepare_as(&["sh", "-c", script].map(OsString::from), None, Extras::default())
+            .unwrap()
     }
 
     #[test]
@@ -295,7 +328,7 @@ mod tests {
         let script = r#"[ "$(id -ru) $(id -u) $(id -G) $USER $LOGNAME $HOME" = \
             "61001 61001 61002 61003 ada ada /home/ada" ]"#;
         let command = ["/bin/sh", "-c", script].map(OsString::from);
-        let mut launch = Launch::prepare_as(&command, Some(caller)).unwrap();
+        let mut launch = Launch::prepare_as(&command, Some(caller), Extras::default()).unwrap();
         let outcome = (launch.release().is_ok(), launch.wait().code());
         let is_root = rustix::process::geteuid().is_root();
         assert_eq!(outcome, if is_root { (true, Some(0)) } else { (false, Some(NEVER_RAN)) });

@@ -5,6 +5,7 @@ pub mod container;
 pub mod describe;
 pub mod discovery;
 mod elf;
+pub mod ending;
 pub mod epoll;
 pub mod files;
 #[cfg(test)]

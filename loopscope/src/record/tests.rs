@@ -5,7 +5,6 @@ use std::path::Path;
 
 use proptest::prelude::*;
 use proptest::sample::Index;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::compression::Compressor;
@@ -228,13 +227,7 @@ fn make_extreme(value: &mut Value, dice: &mut impl Iterator<Item = usize>) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 24,
-        max_shrink_iters: 0,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(ProptestConfig { cases: 24, ..crate::seeded() })]
 
     #[test]
     fn a_file_cut_anywhere_gives_every_line_that_was_written(at: Index) {

@@ -92,6 +92,24 @@ pub fn create_output(path: &Path, force: bool) -> Result<File, Failure> {
         .map_err(|it| Failure::Usage(format!("cannot write to {path:?}: {}", it.words("--output"))))
 }
 
+/// The same, to add to a file of the user's that may exist.
+pub fn append_output(path: &Path) -> Result<File, Failure> {
+    let owner = Owner::of_this_run();
+    let entry = pin(path, libc::O_NOFOLLOW).ok();
+    let is_own = |it: Metadata| it.is_file() && it.uid() == owner.uid && it.nlink() == 1;
+    match entry.filter(|entry| entry.metadata().is_ok_and(is_own)) {
+        Some(entry) => reopen(&entry).and_then(|file| {
+            rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::APPEND).map_err(io::Error::from)?;
+            Ok(file)
+        }),
+        None => create_for(path, false, owner).map_err(|refusal| match refusal {
+            Refusal::Exists => Refusal::Foreign,
+            other => other,
+        }),
+    }
+    .map_err(|it| Failure::Usage(format!("cannot write to {path:?}: {}", it.words("the flag"))))
+}
+
 #[derive(Clone, Copy)]
 struct Owner {
     uid: u32,

@@ -40,10 +40,12 @@ use tracer::Tracer;
 /// Stacks are taken once a stretch is this old.
 const SAMPLE_AFTER: Duration = Duration::from_millis(10);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub interval: Duration,
     pub threshold: Duration,
+    /// A stall with a callback this long is never saturated.
+    pub slow_callback: Duration,
     pub duration: Option<Duration>,
     pub iterations: bool,
     /// Report each file-system call and wait for a child that a loop's thread makes.
@@ -65,12 +67,37 @@ pub enum Targets<'a> {
     Launched(&'a mut Launch),
 }
 
+/// Decides when a trace ends. It is asked at every tick, and must not block.
+pub trait Pilot {
+    /// `now` counts from the header.
+    fn goes_on(&mut self, now: u64, traced: &mut dyn Iterator<Item = Pid>) -> bool;
+}
+
 /// Traces until the end, and writes the summaries. A launched command has ended when this returns.
 pub fn trace(
     targets: Targets<'_>,
     settings: &Settings,
     outputs: output::Options,
 ) -> Result<(), Failure> {
+    trace_with(targets, settings, outputs, None).map(drop)
+}
+
+/// Traces until the pilot, a signal or the end of all targets stops it, and gives those that are left.
+pub fn trace_piloted(
+    targets: Targets<'_>,
+    settings: &Settings,
+    outputs: output::Options,
+    pilot: &mut dyn Pilot,
+) -> Result<Vec<Handle>, Failure> {
+    trace_with(targets, settings, outputs, Some(pilot))
+}
+
+fn trace_with(
+    targets: Targets<'_>,
+    settings: &Settings,
+    outputs: output::Options,
+    pilot: Option<&mut dyn Pilot>,
+) -> Result<Vec<Handle>, Failure> {
     if (settings.iterations || settings.sync_io) && settings.level != Level::Full {
         let flag = if settings.iterations { "--iterations" } else { "--sync-io" };
         return Err(Failure::Usage(format!(
@@ -102,11 +129,12 @@ pub fn trace(
                 let command = Handle::open(launch.pid())?;
                 tracer.adopt_launched(launch)?;
                 launch.release()?;
-                Some(command)
+                pilot.is_none().then_some(command)
             }
         };
         drop(held);
-        let ended = follow(&mut tracer, &mut signals, command.as_ref().map(Handle::pid)).await?;
+        let ended =
+            follow(&mut tracer, &mut signals, command.as_ref().map(Handle::pid), pilot).await?;
         let written = tracer.finish(ended);
         if let Some(command) = command {
             see_out(&command, &mut signals).await;
@@ -134,7 +162,12 @@ fn read_ahead(targets: &Targets<'_>) -> JoinHandle<(ElfCache, Vec<Modules>)> {
 }
 
 /// Returns whether the trace ended because its targets did.
-async fn follow(tracer: &mut Tracer, signals: &mut Signals, command: Option<Pid>) -> Result<bool> {
+async fn follow(
+    tracer: &mut Tracer,
+    signals: &mut Signals,
+    command: Option<Pid>,
+    mut pilot: Option<&mut dyn Pilot>,
+) -> Result<bool> {
     let doorbell: OwnedFd = tracer.probes.doorbell().try_clone_to_owned()?;
     // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is owned.
     let doorbell = unsafe { AsyncFd::register_with_interest(doorbell, Interest::READABLE) };
@@ -153,6 +186,10 @@ async fn follow(tracer: &mut Tracer, signals: &mut Signals, command: Option<Pid>
         let pause = pause.min(until_next);
         if command.map_or(tracer.targets.is_empty(), |pid| !tracer.targets.contains_key(&pid)) {
             return Ok(true);
+        }
+        let now = tracer.probes.now().saturating_sub(tracer.journal.began);
+        if pilot.as_mut().is_some_and(|it| !it.goes_on(now, &mut tracer.targets.keys().copied())) {
+            return Ok(false);
         }
         tokio::select! {
             () = tokio::time::sleep(pause) => {}

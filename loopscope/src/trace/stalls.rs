@@ -243,8 +243,9 @@ impl Tracer {
             }
         }
         let duration_ns = until.saturating_sub(stretch.began);
+        let slow_ns = self.settings.slow_callback.as_nanos() as u64;
         let mut stall =
-            describe(&stretch, duration_ns, &open.evidence, threshold_ns, kind != Report::SoFar);
+            describe(&stretch, duration_ns, &open.evidence, slow_ns, kind != Report::SoFar);
         // Fewer samples are read in time than are taken, which may be too few to show saturation.
         if target.must_read_at_once() && open.evidence.runs.show_no_slow_callback(threshold_ns) {
             stall.culprit = None;

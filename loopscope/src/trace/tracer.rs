@@ -376,7 +376,8 @@ impl Tracer {
         }
     }
 
-    pub fn finish(mut self, target_ended: bool) -> Result<(), Failure> {
+    /// Gives the targets that are left.
+    pub fn finish(mut self, target_ended: bool) -> Result<Vec<Handle>, Failure> {
         self.journal.begin_ending();
         self.catch_up(true);
         self.survey(|_| true);
@@ -387,7 +388,8 @@ impl Tracer {
         }
         // The screen may stay up after the trace, and the probes should not.
         let Self { journal, probes, targets, hunts, .. } = self;
-        drop((hunts, targets, probes));
-        journal.finish(target_ended)
+        let left = targets.into_values().filter_map(|target| target.handle).collect();
+        drop((hunts, probes));
+        journal.finish(target_ended).map(|()| left)
     }
 }

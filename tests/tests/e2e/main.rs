@@ -3,6 +3,7 @@
 mod already_there;
 mod bad_input;
 mod calls;
+mod check;
 mod culprits;
 mod doctor;
 mod endings;

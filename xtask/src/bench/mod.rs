@@ -174,10 +174,7 @@ fn prepare(options: &Options, cells: impl Iterator<Item = Measure>) -> Result<Se
     };
     let binary = match &options.binary {
         Some(binary) => path::absolute(binary)?,
-        None => {
-            workspace::cargo("build").args(["--release", "--bin", "loopscope"]).run()?;
-            workspace::target().join("release/loopscope")
-        }
+        None => workspace::release_build()?,
     };
     ensure!(binary.is_file(), "{} is not a file: give --binary a loopscope", binary.display());
 

@@ -11,7 +11,6 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::command::Run;
 use crate::workspace;
 
 const MOST_SECONDS: f64 = 10.0;
@@ -32,7 +31,7 @@ pub struct BenchReport {
 
 impl BenchReport {
     pub fn run(self) -> Result<()> {
-        let binary = self.binary.map_or_else(release_build, Ok)?;
+        let binary = self.binary.map_or_else(workspace::release_build, Ok)?;
         fs::create_dir_all(workspace::target())?;
         let folder = tempfile::tempdir_in(workspace::target())?;
         let path = folder.path().join("day.jsonl");
@@ -58,11 +57,6 @@ impl BenchReport {
         ensure!(is_within, "a report took more than {most_seconds:.1} s or {MOST_MB} MB");
         Ok(())
     }
-}
-
-fn release_build() -> Result<PathBuf> {
-    workspace::cargo("build").args(["--release", "--package", "loopscope"]).run()?;
-    Ok(workspace::target().join("release/loopscope"))
 }
 
 /// The wall time in seconds, and the peak resident memory in MB.

@@ -1,7 +1,6 @@
 //! Damaged memory, against a small heap in each layout that is kept as a table.
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::chain::{frames_of, thread_on};
 use super::heap::{Heap, Roots};
@@ -100,7 +99,7 @@ fn a_chain_is_read_unless_it_loops_or_leaves_its_code() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::seeded())]
     #[test]
     fn damaged_memory_gives_the_planted_frame_or_none(
         layout in prop::sample::select(&Layout::TABLES[..]),

@@ -21,6 +21,13 @@ pub fn parse(text: &str) -> Result<Duration, String> {
     }
 }
 
+pub fn parse_or_zero(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text.trim()) {
+        Ok(Duration::ZERO) => Ok(Duration::ZERO),
+        _ => parse(text),
+    }
+}
+
 pub fn parse_interval(text: &str) -> Result<Duration, String> {
     match parse(text)? {
         interval if interval >= SHORTEST_INTERVAL => Ok(interval),
@@ -31,7 +38,6 @@ pub fn parse_interval(text: &str) -> Result<Duration, String> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -59,9 +65,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-        })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn what_is_accepted_is_in_range(text in "([0-9]{0,21}(\\.[0-9]{0,21})? ?(ns|ms|s|y|é)?){1,3}") {

@@ -1,0 +1,79 @@
+//! The folder that holds the code under test, and names for its files that hold in another one.
+
+use std::path::{Path, PathBuf};
+
+use percent_encoding::percent_decode_str;
+
+pub struct Checkout(pub PathBuf);
+
+impl Checkout {
+    /// The top of the git checkout around the current directory, or else that directory.
+    pub fn here() -> Self {
+        let here = std::env::current_dir().unwrap_or_default();
+        Self(here.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&here).into())
+    }
+
+    /// A frame's file from the top, if it is in there.
+    pub fn relative(&self, file: &str) -> Option<String> {
+        let path = path_of(file);
+        let inside =
+            Path::new(&path).strip_prefix(&self.0).ok().filter(|_| self.0.parent().is_some());
+        Some(inside?.to_str()?.into())
+    }
+
+    pub fn lasting_name(&self, file: &str) -> String {
+        let path = path_of(file);
+        let name = (path.rfind("node_modules/").map(|at| path[at..].to_owned()))
+            .or_else(|| self.relative(file))
+            .unwrap_or_else(|| file_name(&path).into());
+        let folder = &name[..name.len() - file_name(&name).len()];
+        folder.to_owned() + &without_hash(file_name(&name))
+    }
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+fn path_of(file: &str) -> String {
+    match file.strip_prefix("file://") {
+        Some(url) => {
+            percent_decode_str(url.split('?').next().unwrap_or(url)).decode_utf8_lossy().into()
+        }
+        None => file.into(),
+    }
+}
+
+/// `chunk-5QX2ZK7M.js` and `main.3f9a1c2e.js` become `chunk-*.js` and `main.*.js`.
+fn without_hash(name: &str) -> String {
+    let is_hash = |word: &str| {
+        let capitals = word.chars().filter(char::is_ascii_uppercase).count();
+        let digits = word.chars().filter(char::is_ascii_digit).count();
+        (word.len() >= 8 && (digits >= 2 || capitals >= 3 || digits + capitals >= 2 && digits > 0))
+            || (digits > 0 && digits == word.len())
+    };
+    let part = |part: &str| {
+        let word = part.trim_end_matches(['.', '-']);
+        if is_hash(word) { part.replacen(word, "*", 1) } else { part.into() }
+    };
+    name.split_inclusive(['.', '-']).map(part).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_keeps_neither_the_checkout_nor_a_hash() {
+        for (file, name) in [
+            ("/ci/my app/src/userService.js", "src/userService.js"),
+            ("file:///ci/my%20app/dist/chunk-5QX2ZK7M.mjs?v=1", "dist/chunk-*.mjs"),
+            ("/elsewhere/dist/main.3f9a1c2e.js", "main.*.js"),
+            ("/ci/my app/.next/chunks/418.js", ".next/chunks/*.js"),
+            ("/ci/my app/sha256.js", "sha256.js"),
+            ("/store/.pnpm/ms@2.1.3/node_modules/ms/index.js", "node_modules/ms/index.js"),
+        ] {
+            assert_eq!(Checkout("/ci/my app".into()).lasting_name(file), name);
+        }
+    }
+}

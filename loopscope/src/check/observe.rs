@@ -1,0 +1,353 @@
+//! Turns the Records of one run into its figures, in bounded memory.
+
+use std::collections::BTreeMap;
+
+use super::attribution::{self, Class, Setting};
+use super::gaps::Gaps;
+use super::rules::{Included, Rules};
+use super::run::{Measured, Run, Tally, Worst};
+use super::usage::{Both, Usage};
+use super::verdict::{Apart, Finding, FindingKind, ProblemKind};
+use super::{findings, tooling};
+use crate::analysis::evidence::share;
+use crate::analysis::pool::merge_timings;
+use crate::output::standing::{Standing, TimedStall};
+use crate::process::Pid;
+use crate::record::{
+    Body, Bucket, Exit, Header, LoopId, LoopRef, LoopState, Percentiles, Process, Record, Stall,
+};
+
+/// A loop that is judged for less, while another is judged for longer, counts as idle for the rest.
+/// A worker that lives for 20 ms is busy for all of them, which is no overload.
+const LEAST_WINDOW_NS: u64 = 1_000_000_000;
+
+struct Watched {
+    of: LoopRef,
+    name: String,
+    began: u64,
+    has_polled: bool,
+    usage: Usage,
+}
+
+#[derive(Default)]
+struct Member {
+    process: Process,
+    exit: Option<Exit>,
+    pool_waits: Vec<Bucket>,
+    pool_wait: Option<Percentiles>,
+}
+
+pub struct Observer<'a> {
+    rules: &'a Rules,
+    header: Header,
+    /// Nothing before this offset is judged.
+    pub from: u64,
+    first: Option<Pid>,
+    members: BTreeMap<Pid, Member>,
+    loops: BTreeMap<LoopId, Watched>,
+    standing: Standing,
+    gaps: Gaps,
+    run: Run,
+}
+
+impl<'a> Observer<'a> {
+    pub fn new(rules: &'a Rules) -> Self {
+        Self {
+            rules,
+            header: Header::default(),
+            from: 0,
+            first: None,
+            members: BTreeMap::new(),
+            loops: BTreeMap::new(),
+            standing: Standing::default(),
+            gaps: Gaps::default(),
+            run: Run::default(),
+        }
+    }
+
+    pub fn note(&mut self, record: &Record) {
+        self.gaps.note(&record.body);
+        let at = record.offset_ns;
+        match &record.body {
+            Body::Header(header) => {
+                self.header = header.clone();
+                self.run.sync_calls = header.sync_io.then_some(0);
+            }
+            Body::Process(process) => {
+                self.first.get_or_insert(process.pid);
+                let member = self.members.entry(process.pid).or_default();
+                (member.process, member.exit) = (process.clone(), None);
+            }
+            Body::Exit(exit) => self.members.entry(exit.pid).or_default().exit = Some(exit.clone()),
+            Body::Loop(found) => {
+                let watched = self.watched(found.of, at);
+                watched.name.clone_from(&found.name);
+                watched.has_polled |= found.state == LoopState::Running;
+            }
+            Body::Interval(interval) => {
+                let figures = &interval.figures;
+                let is_judged = self.is_judged(interval.of, at, figures.duration_ns);
+                let judges_held = self.rules.includes(Included::Held);
+                let watched = self.watched(interval.of, at);
+                watched.has_polled |= figures.poll_wait_ns > 0 || figures.iterations > Some(0);
+                if is_judged {
+                    watched.usage.add_interval(figures, judges_held);
+                }
+            }
+            Body::Stall(stall) => {
+                self.standing.note(record, stall).into_iter().for_each(|it| self.note_stall(&it));
+            }
+            Body::Waste(waste) if self.is_judged(waste.of, at, waste.duration_ns) => {
+                self.run.findings.add(findings::of_waste(waste, self.name(waste.of.pid)));
+            }
+            Body::SyncIo(io) if self.is_judged(io.of, at, 0) => {
+                let setting = Setting { is_startup: io.startup, ..Setting::default() };
+                match attribution::classify(
+                    io.stack.as_deref().unwrap_or_default(),
+                    setting,
+                    self.rules,
+                ) {
+                    Class::Judged => {
+                        self.run.sync_calls =
+                            self.run.sync_calls.map(|calls| calls.saturating_add(io.calls));
+                        self.run.findings.add(findings::of_sync_io(io, self.name(io.of.pid)));
+                    }
+                    allowed @ Class::Allowed(_) => {
+                        _ = self.run.set_apart.entry(allowed).or_default()
+                    }
+                    Class::Apart(_) => {}
+                }
+            }
+            Body::Threadpool(pool) if !self.is_tool(pool.pid) => {
+                let loops = self.loops.values().filter(|it| it.of.pid == pool.pid);
+                let began = loops.map(|it| it.began).min().unwrap_or(0);
+                if at.saturating_add(pool.duration_ns / 2) >= self.judged_from(began) {
+                    let Member { pool_waits, pool_wait, .. } =
+                        self.members.entry(pool.pid).or_default();
+                    *pool_wait = merge_timings(
+                        (pool_waits, *pool_wait),
+                        (&pool.work.queue_waits, pool.work.queue_wait_ns),
+                    );
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// How the first process ended, which is the command or the one that was named.
+    pub fn first_exit(&self) -> Option<&Exit> {
+        self.members.get(&self.first?)?.exit.as_ref()
+    }
+
+    fn watched(&mut self, of: LoopRef, began: u64) -> &mut Watched {
+        let usage = Usage::new(self.header.threshold_ns);
+        self.loops.entry(of.id).or_insert(Watched {
+            of,
+            name: String::new(),
+            began,
+            has_polled: false,
+            usage,
+        })
+    }
+
+    fn name(&self, pid: Pid) -> &str {
+        self.members.get(&pid).map_or("", |member| &member.process.name)
+    }
+
+    fn place(&self, of: LoopRef) -> String {
+        let name = self.loops.get(&of.id).map_or("", |watched| &watched.name);
+        format!("{} (pid {}), {name}", self.name(of.pid), of.pid)
+    }
+
+    fn is_ignored(&self, pid: Pid) -> bool {
+        self.rules.ignore.iter().any(|part| self.name(pid).contains(part))
+    }
+
+    fn is_tool(&self, pid: Pid) -> bool {
+        self.is_ignored(pid)
+            || (tooling::is_tool(self.name(pid)) && !self.rules.includes(Included::Tooling))
+    }
+
+    fn judged_from(&self, began: u64) -> u64 {
+        began.max(self.from).saturating_add(self.rules.warmup_ns())
+    }
+
+    /// A span is judged if most of it lies after the warm-up.
+    fn is_judged(&mut self, of: LoopRef, at: u64, duration_ns: u64) -> bool {
+        let began = self.watched(of, at).began;
+        let is_whole = self.from == 0 && self.rules.warmup_ns() == 0;
+        !self.is_tool(of.pid)
+            && (is_whole || at.saturating_add(duration_ns / 2) >= self.judged_from(began))
+    }
+
+    fn set_apart(&mut self, class: Class, ns: u64) {
+        if ns > 0 {
+            self.run.set_apart.entry(class).or_default().add(Tally {
+                stalls: 1,
+                total_ns: ns,
+                worst_ns: ns,
+            });
+        }
+    }
+
+    fn note_stall(&mut self, TimedStall { offset_ns, stall, .. }: &TimedStall) {
+        let (of, threshold_ns) = (stall.of, self.rules.threshold().as_nanos() as u64);
+        if stall.ongoing && stall.duration_ns >= threshold_ns {
+            let hang = findings::of_stall(stall, stall.duration_ns, self.name(of.pid));
+            self.run.hangs.push(Finding { kind: FindingKind::Hang, ..hang });
+        }
+        if self.is_ignored(of.pid) {
+            return;
+        }
+        let mut split = attribution::split(stall, self.is_tool(of.pid), self.rules);
+        let began = self.watched(of, *offset_ns).began;
+        let ended = offset_ns.saturating_add(stall.duration_ns);
+        let late_ns = ended.saturating_sub(self.judged_from(began)).min(stall.duration_ns);
+        let own_ns = split.classes.remove(&Class::Judged);
+        let judged = share(own_ns.unwrap_or(0), late_ns, stall.duration_ns);
+        let wall = if own_ns == Some(split.own_ns) {
+            late_ns
+        } else {
+            share(late_ns, own_ns.unwrap_or(0), split.own_ns)
+        };
+        split.classes.into_iter().for_each(|(class, ns)| self.set_apart(class, ns));
+        self.set_apart(Class::Apart(Apart::Warmup), own_ns.unwrap_or(0) - judged);
+        self.set_apart(Class::Apart(Apart::Held), wall.saturating_sub(judged));
+        if late_ns == 0 || self.is_tool(of.pid) {
+            return;
+        }
+        let (whole, part) =
+            (Both { judged: split.own_ns, wall: stall.duration_ns }, Both { judged, wall });
+        let watched = self.watched(of, *offset_ns);
+        watched.has_polled |= judged > 0;
+        watched.usage.add_stall(whole, part, stall.ongoing);
+        watched.usage.set_apart(late_ns - wall);
+        if stall.saturated {
+            return self.set_apart(Class::Apart(Apart::Saturated), judged);
+        }
+        self.run.stalls.judged += u64::from(judged >= threshold_ns);
+        self.run.stalls.wall += u64::from(wall >= threshold_ns);
+        self.raise_longest(part, of);
+        if judged >= self.header.threshold_ns {
+            let part = Stall { duration_ns: judged, ..split.judged };
+            self.run.findings.add(findings::of_stall(&part, stall.duration_ns, self.name(of.pid)));
+        }
+    }
+
+    /// The longest by the wall clock may be another stretch than the longest that is judged.
+    fn raise_longest(&mut self, stretch: Both<u64>, of: LoopRef) {
+        let (wall, place) = (self.run.longest_stall.value.wall.max(stretch.wall), self.place(of));
+        self.run.longest_stall.raise(stretch, || place);
+        self.run.longest_stall.value.wall = wall;
+    }
+
+    pub fn finish(mut self) -> Run {
+        self.standing.rest().into_iter().for_each(|it| self.note_stall(&it));
+        let judged =
+            self.loops.values().filter(|it| it.usage.was_watched() && !self.is_tool(it.of.pid));
+        let judged: Vec<_> = judged
+            .filter(|it| it.has_polled || !it.usage.has_stretches)
+            .map(|it| it.of.id)
+            .collect();
+        let longest = judged.iter().map(|id| self.loops[id].usage.window_ns()).max();
+        for id in judged {
+            self.add_loop(id, longest.unwrap_or(0).clamp(1, LEAST_WINDOW_NS));
+        }
+        self.run.kept_from_ns = self.header.threshold_ns;
+        self.run.pool_wait = Some(self.pool_wait());
+        self.run.hangs.sort_by_key(|hang| std::cmp::Reverse(hang.worst_ns));
+        let left =
+            self.members.iter().filter(|(pid, it)| it.exit.is_none() && !self.is_tool(**pid));
+        self.run.left = left.map(|(pid, it)| format!("{} (pid {pid})", it.process.name)).collect();
+        if self.run.loops == 0 {
+            self.run.fault(ProblemKind::NoLoop, self.why_no_loop().into());
+        }
+        if let Some(gap) = self.gaps.worst() {
+            self.run.fault(ProblemKind::LostData, gap);
+        } else if self.gaps.is_sampled() {
+            let message = "at times the light level lost sight of a loop's passes, which could hide \
+                           a breach; record with --level full";
+            self.run.fault(ProblemKind::LostData, message.into());
+        }
+        self.run
+    }
+
+    fn add_loop(&mut self, id: LoopId, least_window_ns: u64) {
+        let (of, longest) = (self.loops[&id].of, self.loops[&id].usage.longest_short);
+        let place = self.place(of);
+        let (usage, run) = (&self.loops[&id].usage, &mut self.run);
+        let window_ns = usage.window_ns().max(least_window_ns);
+        let share = |ns: u64| (ns as f64 / window_ns as f64).min(1.0);
+        if let Some(ns) = usage.waste_ns {
+            run.waste.get_or_insert_default().raise(share(ns), || place.clone());
+        }
+        if !usage.has_stretches {
+            return;
+        }
+        let (busy, lag) = (usage.busy_ns(), usage.lag(window_ns));
+        run.loops += 1;
+        run.busy_ns = run.busy_ns.saturating_add(busy.judged);
+        run.events = run.events.saturating_add(usage.events);
+        run.longest_short_ns = run.longest_short_ns.max(longest.judged);
+        run.utilization
+            .raise(Both { judged: share(busy.judged), wall: share(busy.wall) }, || place.clone());
+        run.lag_p50.raise(Both { judged: lag.judged.p50, wall: lag.wall.p50 }, || place.clone());
+        run.lag_p99.raise(Both { judged: lag.judged.p99, wall: lag.wall.p99 }, || place.clone());
+        if !usage.is_net && !self.rules.includes(Included::Held) {
+            run.note(
+                "Stretches under the recording's threshold count with the time for which they were \
+                 preempted; a recording at --level full leaves that out."
+                    .into(),
+            );
+        }
+        let blind = self
+            .members
+            .get(&of.pid)
+            .filter(|it| !it.process.layers.iter().any(|layer| layer == "stacks"));
+        if let Some(Member { process, .. }) = blind {
+            run.note(format!(
+                "No stacks could be read in {}, so all of its time is judged.",
+                process.name
+            ));
+        }
+        self.raise_longest(longest, of);
+    }
+
+    fn pool_wait(&self) -> Measured<Worst<u64>> {
+        let judged = self.members.iter().filter(|(pid, _)| !self.is_tool(**pid));
+        let mut worst = None;
+        for (pid, Member { process, pool_wait, .. }) in judged {
+            if let Some(limit) =
+                process.limits.iter().find(|limit| limit.starts_with("No thread pool"))
+            {
+                return Err(format!(
+                    "in {}: {}; leave that budget out",
+                    process.name,
+                    limit.trim_end_matches('.')
+                ));
+            }
+            if process.layers.iter().any(|layer| layer == "uprobes") || pool_wait.is_some() {
+                let p99 = pool_wait.map_or(0, |wait| wait.p99);
+                worst
+                    .get_or_insert_with(Worst::default)
+                    .raise(p99, || format!("{} (pid {pid})", process.name));
+            }
+        }
+        worst.ok_or(
+            "no process that is judged has libuv's thread pool; leave that budget out".into(),
+        )
+    }
+
+    fn why_no_loop(&self) -> &'static str {
+        let mut own = self.loops.values().filter(|it| !self.is_tool(it.of.pid));
+        if self.loops.is_empty() {
+            "no event loop was seen; check a command that runs one itself, not through Docker or a service manager"
+        } else if own.clone().next().is_none() {
+            "no event loop was seen but those of npm, the test runner and ignored processes; check that the command runs any tests"
+        } else if own.any(|it| it.has_polled && !it.usage.was_watched()) {
+            "no event loop was seen after the warm-up; shorten --warmup, or run for longer"
+        } else {
+            "no event loop was seen past its start-up; to judge code that runs before the first poll, add --include startup"
+        }
+    }
+}

@@ -1,0 +1,342 @@
+//! What a check holds a run to. Each flag is also a key of `loopscope.toml`.
+
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use glob::{MatchOptions, Pattern};
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Entry, duration, share};
+use crate::failure::Failure;
+use crate::record::Frame;
+
+const KEYS: [&str; 15] = [
+    "max-stall",
+    "max-stalls",
+    "max-lag-p50",
+    "max-lag-p99",
+    "max-utilization",
+    "max-waste",
+    "max-pool-wait",
+    "no-sync-io",
+    "threshold",
+    "warmup",
+    "include",
+    "ignore",
+    "timeout",
+    "runs",
+    "allow",
+];
+const MOST_RUNS: u64 = 1000;
+const THRESHOLD: Duration = Duration::from_millis(50);
+/// Stretches this long get a Record and a culprit, so that small regressions are named too.
+const KEPT_FROM: Duration = Duration::from_millis(10);
+
+#[derive(Args, Clone, Debug, Default, PartialEq)]
+#[command(next_help_heading = "Budgets")]
+pub struct Rules {
+    /// The longest that any stall may be, such as 100ms
+    #[arg(long, value_name = "TIME", value_parser = duration::parse_interval, allow_hyphen_values = true)]
+    pub max_stall: Option<Duration>,
+
+    /// How many stalls of --threshold or more a run may have
+    #[arg(long, value_name = "N", value_parser = count, allow_hyphen_values = true)]
+    pub max_stalls: Option<u64>,
+
+    /// The highest median lag of any loop
+    #[arg(long, value_name = "TIME", value_parser = duration::parse, allow_hyphen_values = true)]
+    pub max_lag_p50: Option<Duration>,
+
+    /// The highest 99th percentile of lag of any loop
+    #[arg(long, value_name = "TIME", value_parser = duration::parse, allow_hyphen_values = true)]
+    pub max_lag_p99: Option<Duration>,
+
+    /// The highest utilization of any loop, such as 80%
+    #[arg(long, value_name = "PERCENT", value_parser = share::parse, allow_hyphen_values = true)]
+    pub max_utilization: Option<f64>,
+
+    /// The most of its time that any loop may waste, such as 5%
+    #[arg(long, value_name = "PERCENT", value_parser = share::parse, allow_hyphen_values = true)]
+    pub max_waste: Option<f64>,
+
+    /// The highest 99th percentile of the wait for libuv's thread pool
+    #[arg(long, value_name = "TIME", value_parser = duration::parse, allow_hyphen_values = true)]
+    pub max_pool_wait: Option<Duration>,
+
+    /// Fail on any synchronous file I/O or wait for a child on a loop, however short
+    #[arg(long)]
+    pub no_sync_io: bool,
+
+    /// The length from which --max-stalls counts a stall [default: 50ms]
+    #[arg(long, value_name = "TIME", value_parser = duration::parse_interval, allow_hyphen_values = true)]
+    #[arg(help_heading = "What is judged")]
+    pub threshold: Option<Duration>,
+
+    /// Skip this much of the start of each loop, or of the load
+    #[arg(long, value_name = "TIME", value_parser = duration::parse_or_zero, allow_hyphen_values = true)]
+    #[arg(help_heading = "What is judged")]
+    pub warmup: Option<Duration>,
+
+    /// Also judge time that is set apart by default
+    #[arg(long, value_name = "KINDS", value_delimiter = ',', help_heading = "What is judged")]
+    pub include: Vec<Included>,
+
+    /// Do not judge processes whose name, as `list` shows it, holds this; may be repeated
+    #[arg(long, value_name = "NAME", help_heading = "What is judged")]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub ignore: Vec<String>,
+
+    /// End a run that takes longer, and show the stack that hung it
+    #[arg(long, value_name = "TIME", value_parser = duration::parse, allow_hyphen_values = true)]
+    #[arg(help_heading = "What is run")]
+    pub timeout: Option<Duration>,
+
+    /// How many times to run it [default: 1, or 5 with --baseline or --save-baseline]
+    #[arg(long, value_name = "N", value_parser = runs, allow_hyphen_values = true)]
+    #[arg(help_heading = "What is run")]
+    pub runs: Option<u64>,
+
+    #[arg(skip)]
+    pub allow: Vec<Allowance>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Included {
+    /// Before a loop's first poll, and after its last
+    Startup,
+    /// Loading and transforming modules
+    Loading,
+    /// The package manager and the test runner
+    Tooling,
+    /// Time for which the thread was preempted, throttled or stopped
+    Held,
+}
+
+/// Code that is known to block. Time with a matching frame on the stack is not judged.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Allowance {
+    function: Option<String>,
+    file: Option<Pattern>,
+    pub reason: String,
+}
+
+fn count(text: &str) -> Result<u64, String> {
+    text.trim()
+        .parse()
+        .map_err(|_| format!("{text:?} is not a count; give a whole number, such as 3"))
+}
+
+fn runs(text: &str) -> Result<u64, String> {
+    let runs = count(text).ok().filter(|runs| (1..=MOST_RUNS).contains(runs));
+    runs.ok_or_else(|| format!("{text:?} is not a number of runs; give 1 to {MOST_RUNS}"))
+}
+
+impl Rules {
+    /// Fills in from a file what the flags left open. Lists add up.
+    pub fn fill_from(&mut self, entries: &[Entry]) -> Result<(), Failure> {
+        let mut seen = Vec::new();
+        for entry in entries {
+            if seen.contains(&&entry.key) {
+                return Err(entry.refuse("it is set twice; remove one of the lines"));
+            }
+            seen.push(&entry.key);
+            let time = || entry.parse(duration::parse);
+            let length = || entry.parse(duration::parse_interval);
+            match entry.key.as_str() {
+                "check" | "budgets" => self.fill_from(entry.table()?)?,
+                "max-stall" => _ = self.max_stall.get_or_insert(length()?),
+                "max-stalls" => _ = self.max_stalls.get_or_insert(entry.parse(count)?),
+                "max-lag-p50" => _ = self.max_lag_p50.get_or_insert(time()?),
+                "max-lag-p99" => _ = self.max_lag_p99.get_or_insert(time()?),
+                "max-utilization" => {
+                    _ = self.max_utilization.get_or_insert(entry.parse(share::parse)?)
+                }
+                "max-waste" => _ = self.max_waste.get_or_insert(entry.parse(share::parse)?),
+                "max-pool-wait" => _ = self.max_pool_wait.get_or_insert(time()?),
+                "no-sync-io" => self.no_sync_io |= entry.switch()?,
+                "threshold" => _ = self.threshold.get_or_insert(length()?),
+                "warmup" => _ = self.warmup.get_or_insert(entry.parse(duration::parse_or_zero)?),
+                "include" => self.include.extend(entry.each(|it| it.parse(included))?),
+                "ignore" => self.ignore.extend(entry.each(Entry::text)?),
+                "timeout" => _ = self.timeout.get_or_insert(time()?),
+                "runs" => _ = self.runs.get_or_insert(entry.parse(runs)?),
+                "allow" => self.allow.extend(entry.each(Allowance::read)?),
+                _ => return Err(entry.unknown(&KEYS)),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn has_budget(&self) -> bool {
+        let times = [self.max_stall, self.max_lag_p50, self.max_lag_p99, self.max_pool_wait];
+        times.iter().any(Option::is_some)
+            || self.max_stalls.is_some()
+            || self.max_utilization.or(self.max_waste).is_some()
+            || self.no_sync_io
+    }
+
+    pub fn includes(&self, kind: Included) -> bool {
+        self.include.contains(&kind)
+    }
+
+    pub fn threshold(&self) -> Duration {
+        self.threshold.unwrap_or(THRESHOLD)
+    }
+
+    /// The tracer's threshold.
+    pub fn kept_from(&self) -> Duration {
+        KEPT_FROM.min(self.threshold()).min(self.max_stall.unwrap_or(KEPT_FROM))
+    }
+
+    /// A stall with a callback this long has a culprit, and is not saturated.
+    pub fn slow_callback(&self) -> Duration {
+        self.threshold().min(self.max_stall.unwrap_or(Duration::MAX))
+    }
+
+    pub fn warmup_ns(&self) -> u64 {
+        self.warmup.unwrap_or_default().as_nanos() as u64
+    }
+}
+
+fn included(text: &str) -> Result<Included, String> {
+    Included::from_str(text.trim(), true)
+        .map_err(|_| format!("{text:?} is not known; use startup, loading, tooling or held"))
+}
+
+impl Allowance {
+    fn read(table: &Entry) -> Result<Self, Failure> {
+        let mut allowance = Self::default();
+        for entry in table.table()? {
+            match entry.key.as_str() {
+                "function" => allowance.function = Some(entry.text()?),
+                "file" => {
+                    allowance.file =
+                        Some(file_pattern(&entry.text()?).map_err(|why| entry.refuse(why))?)
+                }
+                "reason" => allowance.reason = entry.text()?,
+                key if KEYS.contains(&key) => {
+                    return Err(entry
+                        .refuse("it stands inside [[allow]]; move it above the first [[allow]]"));
+                }
+                _ => return Err(entry.unknown(&["function", "file", "reason"])),
+            }
+        }
+        if allowance.function.is_none() && allowance.file.is_none() {
+            return Err(
+                table.refuse("it names no code; add function = \"name\" or file = \"path\"")
+            );
+        }
+        if allowance.reason.is_empty() {
+            return Err(table.refuse("it has no reason; add reason = \"why this may block\""));
+        }
+        Ok(allowance)
+    }
+
+    pub fn covers(&self, frame: &Frame) -> bool {
+        let is_function = |wanted: &str| {
+            let function = frame.function.as_deref().unwrap_or_default();
+            function
+                .strip_suffix(wanted)
+                .is_some_and(|class| class.is_empty() || class.ends_with('.'))
+        };
+        let is_file = |pattern: &Pattern| {
+            let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+            let file = frame.file.as_deref().or(frame.module.as_deref());
+            file.is_some_and(|file| pattern.matches_with(file, options))
+        };
+        self.function.as_deref().is_none_or(is_function) && self.file.as_ref().is_none_or(is_file)
+    }
+}
+
+/// A path matches from any folder on, so that the checkout may be anywhere. A folder matches all
+/// that is in it.
+fn file_pattern(text: &str) -> Result<Pattern, String> {
+    let path = text.replace('\\', "/");
+    let start = if path.starts_with('/') { "" } else { "**/" };
+    let end = if path.ends_with('/') { "**/*" } else { "" };
+    Pattern::new(&format!("{start}{}{end}", path.trim_start_matches("./"))).map_err(|error| {
+        format!("{text:?} is not a pattern ({}); write one such as src/**/*.js", error.msg)
+    })
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+    use crate::config;
+
+    pub fn rules(text: &str) -> Result<Rules, String> {
+        let mut rules = Rules::default();
+        let read = config::parse(text, "loopscope.toml").and_then(|it| rules.fill_from(&it));
+        read.map(|()| rules).map_err(|failure| failure.to_string())
+    }
+
+    #[test]
+    fn a_file_means_the_same_however_it_is_typed() {
+        let clean = Rules {
+            max_stall: Some(Duration::from_millis(100)),
+            max_utilization: Some(0.8),
+            ..Rules::default()
+        };
+        for text in [
+            "max-stall = \"100ms\"\nmax-utilization = \"80%\"\n",
+            "max_stall = '100 ms'\r\nmax_utilization = '80 %'\r\n",
+            "max-stall=0.1s # why\n\n  max-utilization = 80%",
+            "[check]\nMax-Stall = 100 ms\nmax-utilization = \" 80.0% \"",
+        ] {
+            assert_eq!(rules(text), Ok(clean.clone()), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_mistake_gets_its_line_and_its_fix() {
+        for (text, line, fix) in [
+            ("\nmax-stall = 100", 2, "write 100s or 100ms"),
+            ("max-utilization = 0.8", 1, "percent sign"),
+            ("# a\r\n\r\nmax-stal = \"1s\"", 3, "did you mean max-stall?"),
+            ("colour = 1", 1, "use one of max-stall"),
+            ("max-stall = 1,5s", 1, "such as 100ms"),
+            ("max-stall = \"1s\"\nmax_stall = \"2s\"", 2, "set twice"),
+            ("runs = 3\nmax-stall: 1s", 2, "key = \"value\""),
+            ("no-sync-io = \"yes\"", 1, "true or false"),
+            (
+                "[[allow]]\nfile = \"a\"\nreason = \"b\"\n[[allow]]\nfile = \"a.js\"",
+                4,
+                "add reason",
+            ),
+            ("[[allow]]\nfile = \"a\"\nreason = \"b\"\nmax-stall = \"1s\"", 4, "move it above"),
+        ] {
+            let message = rules(text).unwrap_err();
+            assert!(
+                message.contains(&format!("line {line}:")) && message.contains(fix),
+                "{message}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_flag_wins_over_the_file_whose_mistakes_are_still_told() {
+        let mut flags = Rules { max_stall: Some(Duration::from_secs(1)), ..Rules::default() };
+        flags.fill_from(&config::parse("max-stall = \"5ms\"", "").unwrap()).unwrap();
+        assert_eq!(flags.max_stall, Some(Duration::from_secs(1)));
+        assert!(flags.fill_from(&config::parse("max-stall = 5", "").unwrap()).is_err());
+    }
+
+    #[test]
+    fn a_file_is_allowed_by_the_end_of_its_path() {
+        let frame = Frame { file: Some("file:///ci/app/src/old/a.js".into()), ..Frame::default() };
+        for (pattern, covers) in [
+            ("a.js", true),
+            ("./src/old/a.js", true),
+            ("src/", true),
+            ("src/**/*.js", true),
+            ("src/*.js", false),
+            ("ld/a.js", false),
+            ("a.jsx", false),
+        ] {
+            let read =
+                rules(&format!("[[allow]]\nfile = {pattern:?}\nreason = \"known\"")).unwrap();
+            assert_eq!(read.allow[0].covers(&frame), covers, "{pattern}");
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! What one loop did in the time that is judged. Stretches too short for a stall Record come from
+//! the histogram. Longer ones come from their Records, as only those say whose time it was.
+
+use std::collections::BTreeMap;
+
+use loopscope_common::histogram::{index, lower_bound};
+
+use crate::analysis::lag;
+use crate::record::{Bucket, Figures, Percentiles};
+
+/// A figure as it is judged, and by the wall clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub struct Both<T> {
+    pub judged: T,
+    pub wall: T,
+}
+
+#[derive(Default)]
+struct Stretches(BTreeMap<usize, Bucket>);
+
+impl Stretches {
+    fn add(&mut self, count: u64, sum_ns: u64) {
+        let Some(mean) = sum_ns.checked_div(count) else { return };
+        let Bucket(_, all, sum) = self.0.entry(index(mean)).or_default();
+        (*all, *sum) = (all.saturating_add(count), sum.saturating_add(sum_ns));
+    }
+
+    fn sum_ns(&self) -> u64 {
+        self.0.values().fold(0, |sum, bucket| sum.saturating_add(bucket.2))
+    }
+
+    fn lag(&self, window_ns: u64) -> Percentiles {
+        lag::percentiles(&self.0.values().copied().collect::<Vec<_>>(), 0, window_ns)
+    }
+}
+
+#[derive(Default)]
+pub struct Usage {
+    threshold_ns: u64,
+    stretches: Both<Stretches>,
+    watched_ns: u64,
+    apart_ns: u64,
+    /// Whether the histogram leaves out the time for which the thread was held.
+    pub is_net: bool,
+    /// False for threads that have no wait to loop on.
+    pub has_stretches: bool,
+    pub events: u64,
+    pub waste_ns: Option<u64>,
+    /// The longest stretch that has no Record.
+    pub longest_short: Both<u64>,
+}
+
+impl Usage {
+    pub fn new(threshold_ns: u64) -> Self {
+        Self { threshold_ns, ..Self::default() }
+    }
+
+    /// The end of the bucket that holds the threshold. Every stretch from there on has a Record.
+    fn cut_ns(&self) -> u64 {
+        lower_bound(index(self.threshold_ns) + 1)
+    }
+
+    pub fn add_interval(&mut self, figures: &Figures, judges_held: bool) {
+        let net = figures.own_stretches.as_ref().zip(figures.own_lag_ns).filter(|_| !judges_held);
+        let wall = (&figures.stretches, figures.lag_ns.unwrap_or_default());
+        self.is_net |= net.is_some();
+        self.has_stretches |= figures.lag_ns.is_some();
+        let cut_ns = self.cut_ns();
+        for ((buckets, lag), stretches, longest) in [
+            (net.unwrap_or(wall), &mut self.stretches.judged, &mut self.longest_short.judged),
+            (wall, &mut self.stretches.wall, &mut self.longest_short.wall),
+        ] {
+            let short = buckets.iter().filter(|bucket| bucket.0 < cut_ns);
+            short.clone().for_each(|&Bucket(_, count, sum_ns)| stretches.add(count, sum_ns));
+            // The longest of an interval may be the beginning of a stall that is set apart.
+            let top_end = short.clone().map(|bucket| lower_bound(index(bucket.0) + 1)).max();
+            let exact = Some(lag.max).filter(|&max| Some(max) < top_end);
+            let means = short.filter_map(|bucket| bucket.2.checked_div(bucket.1));
+            *longest =
+                means.chain(exact).filter(|&ns| ns < self.threshold_ns).fold(*longest, u64::max);
+        }
+        self.watched_ns = self.watched_ns.saturating_add(figures.duration_ns);
+        self.events = self.events.saturating_add(figures.calls.map_or(0, |calls| calls.events));
+        if let Some(ns) = figures.waste_ns {
+            self.waste_ns = Some(self.waste_ns.unwrap_or(0).saturating_add(ns));
+        }
+    }
+
+    /// `whole` is the stall, and `part` what counts of it.
+    pub fn add_stall(&mut self, whole: Both<u64>, part: Both<u64>, ongoing: bool) {
+        let booked_ns = if self.is_net { whole.judged } else { whole.wall };
+        if booked_ns >= self.cut_ns() || ongoing {
+            self.stretches.judged.add(1, part.judged);
+        }
+        if whole.wall >= self.cut_ns() || ongoing {
+            self.stretches.wall.add(1, part.wall);
+        }
+    }
+
+    pub fn set_apart(&mut self, ns: u64) {
+        self.apart_ns = self.apart_ns.saturating_add(ns);
+    }
+
+    pub fn was_watched(&self) -> bool {
+        self.watched_ns > 0
+    }
+
+    pub fn window_ns(&self) -> u64 {
+        self.watched_ns.saturating_sub(self.apart_ns).max(self.stretches.wall.sum_ns())
+    }
+
+    pub fn busy_ns(&self) -> Both<u64> {
+        Both { judged: self.stretches.judged.sum_ns(), wall: self.stretches.wall.sum_ns() }
+    }
+
+    pub fn lag(&self, window_ns: u64) -> Both<Percentiles> {
+        Both {
+            judged: self.stretches.judged.lag(window_ns),
+            wall: self.stretches.wall.lag(window_ns),
+        }
+    }
+}

@@ -1,0 +1,296 @@
+//! `loopscope check`: the CI gate.
+
+use std::ffi::OsString;
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use clap::Args;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::{flags, print};
+use crate::check::baseline::Baseline;
+use crate::check::checkout::{Checkout, file_name};
+use crate::check::drive::{self, Plan, Subject};
+use crate::check::judge::{Judge, NO_BUDGET};
+use crate::check::rules::Rules;
+use crate::check::run::Run;
+use crate::check::verdict::Verdict;
+use crate::config::{self, duration};
+use crate::failure::Failure;
+use crate::output::gate;
+use crate::process::Pid;
+use crate::record::{Level, writer};
+use crate::trace::Settings;
+
+const CONFIG: &str = "loopscope.toml";
+const RUNS_FOR_A_BASELINE: u64 = 5;
+/// Short, so that a warm-up ends close to where it should.
+const INTERVAL: Duration = Duration::from_millis(200);
+
+#[derive(Args)]
+#[command(
+    after_help = "Exit status: 0 passed; 1 a budget was broken, a figure regressed or the run timed out; 2 bad usage, or the command failed; 3 nothing, or not all, could be traced."
+)]
+pub struct Check {
+    /// The command and its arguments; it runs as the user who called sudo
+    #[arg(trailing_var_arg = true, conflicts_with_all = ["pid", "recording"])]
+    command: Vec<OsString>,
+
+    /// Read budgets from this file [default: loopscope.toml, if there is one]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Compare with this baseline
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+
+    /// Write the figures of the runs as a baseline
+    #[arg(long, value_name = "FILE")]
+    save_baseline: Option<PathBuf>,
+
+    #[command(flatten)]
+    source: Source,
+
+    #[command(flatten)]
+    rules: Rules,
+
+    #[command(flatten)]
+    reports: Reports,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "What is run")]
+struct Source {
+    /// Check a running process and its descendants; needs --duration or --load
+    #[arg(long, value_parser = flags::pid, allow_negative_numbers = true, conflicts_with = "recording")]
+    pid: Vec<Pid>,
+
+    /// Check a recording; each that is given is one run. Needs no root
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["load", "port", "duration", "record", "runs", "timeout"])]
+    recording: Vec<PathBuf>,
+
+    /// Once the server listens, run this in a shell with $PORT set; only the server is judged
+    #[arg(long, value_name = "COMMAND")]
+    load: Option<String>,
+
+    /// The TCP port to wait for [default with --load: the first that the server opens]
+    #[arg(long, value_parser = flags::port)]
+    port: Option<u16>,
+
+    /// Judge for this long; a command that still runs is then ended
+    #[arg(long, value_name = "TIME", value_parser = duration::parse, allow_hyphen_values = true)]
+    duration: Option<Duration>,
+
+    /// Also look for source maps in this directory; may be repeated
+    #[arg(long, value_name = "DIR", value_parser = flags::directory)]
+    source_maps: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+struct Reports {
+    /// Print the verdict as one JSON object; the command's own output goes to stderr
+    #[arg(long)]
+    json: bool,
+
+    /// Write JUnit XML to this file
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+
+    /// Add Markdown to the end of this file, such as $GITHUB_STEP_SUMMARY
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+
+    /// Print GitHub annotations [default: where GITHUB_ACTIONS is true]
+    #[arg(long)]
+    github: bool,
+
+    /// Also write the Records of the first run to a file
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+
+    /// Overwrite the recording if it exists
+    #[arg(long, requires = "record")]
+    force: bool,
+
+    /// Leave the source lines around each culprit out
+    #[arg(long)]
+    no_source: bool,
+}
+
+impl Check {
+    pub fn execute(mut self) -> Result<ExitCode, Failure> {
+        let default = Some(Path::new(CONFIG)).filter(|path| path.exists());
+        if let Some(path) = self.config.as_deref().or(default) {
+            self.rules.fill_from(&config::read(path)?)?;
+        }
+        let baseline = self.baseline.as_deref().map(read_baseline).transpose()?;
+        let checkout = Checkout::here();
+        let judge = Judge {
+            rules: &self.rules,
+            baseline: baseline.as_ref(),
+            saves_baseline: self.save_baseline.is_some(),
+            checkout: &checkout,
+        };
+        let subject = self.subject()?;
+        // With a timeout alone the run is still worth making, for the stack of a hang.
+        if !judge.has_budget() && self.rules.timeout.is_none() {
+            return Err(Failure::Usage(NO_BUDGET.into()));
+        }
+        let outputs = [&self.save_baseline, &self.reports.junit, &self.reports.markdown];
+        outputs.into_iter().flatten().try_for_each(|path| check_folder(path))?;
+
+        let runs = match self.source.recording.as_slice() {
+            [] => self.make_runs()?,
+            files => {
+                files.iter().map(|file| drive::read(file, &self.rules)).collect::<Result<_, _>>()?
+            }
+        };
+        let mut verdict = judge.verdict(subject, &runs);
+        let saved = self.save_baseline.as_deref().map_or(Ok(()), |path| {
+            save(&Baseline::of(&runs, &self.rules, &checkout), path, &mut verdict)
+        });
+        self.reports.write(&verdict).and(saved)?;
+        Ok(verdict.exit_status().into())
+    }
+
+    /// Later arguments may hold secrets.
+    fn subject(&self) -> Result<String, Failure> {
+        let Source { pid, recording, load, duration, .. } = &self.source;
+        let usage = |message: &str| Err(Failure::Usage(message.into()));
+        match (self.command.split_first(), pid.first(), recording.first()) {
+            (Some((program, arguments)), ..) => {
+                let first = arguments
+                    .first()
+                    .map(|word| word.to_string_lossy())
+                    .filter(|word| !word.contains('='));
+                let name = format!(
+                    "{} {}",
+                    file_name(&program.to_string_lossy()),
+                    first.unwrap_or_default()
+                );
+                Ok(name.trim_end().into())
+            }
+            (_, Some(_), _) if load.is_none() && duration.is_none() => {
+                usage("--pid needs an end; add --duration 10s, or --load")
+            }
+            (_, Some(pid), _) => Ok(format!("pid {pid}")),
+            (.., Some(file)) => Ok(file.display().to_string()),
+            _ => usage(
+                "check needs a command after --, --pid or --recording; try `loopscope check --max-stall 100ms -- npm test`",
+            ),
+        }
+    }
+
+    /// Stops after a run that has a problem, as more of them cannot mend that.
+    fn make_runs(&self) -> Result<Vec<Run>, Failure> {
+        let is_interrupted = Arc::<AtomicBool>::default();
+        for signal in [SIGINT, SIGTERM, SIGHUP] {
+            signal_hook::flag::register(signal, is_interrupted.clone())
+                .map_err(anyhow::Error::from)?;
+        }
+        let (source, rules) = (&self.source, &self.rules);
+        let plan = Plan {
+            subject: match source.pid.as_slice() {
+                [] => Subject::Command(self.command.clone()),
+                pids => Subject::Running(pids.to_vec()),
+            },
+            load: source.load.clone(),
+            port: source.port,
+            duration: source.duration,
+            settings: Settings {
+                interval: INTERVAL,
+                threshold: rules.kept_from(),
+                slow_callback: rules.slow_callback(),
+                children: true,
+                level: Level::Full,
+                sync_io: rules.no_sync_io,
+                source_maps: source.source_maps.clone(),
+                source: !self.reports.no_source,
+                ..Settings::default()
+            },
+            rules,
+            spares_stdout: self.reports.json,
+            is_interrupted: &is_interrupted,
+        };
+        let has_baseline = self.baseline.is_some() || self.save_baseline.is_some();
+        let wanted = rules.runs.unwrap_or(if has_baseline { RUNS_FOR_A_BASELINE } else { 1 });
+        let mut record = self.reports.record.clone().map(|path| (path, self.reports.force));
+        let mut runs: Vec<Run> = Vec::new();
+        while (runs.len() as u64) < wanted && runs.last().is_none_or(|run| run.problems.is_empty())
+        {
+            if wanted > 1 {
+                print::diagnostic(&format!("run {} of {wanted}", runs.len() + 1));
+            }
+            runs.push(plan.run(record.take())?);
+        }
+        Ok(runs)
+    }
+}
+
+fn read_baseline(path: &Path) -> Result<Baseline, Failure> {
+    if !path.exists() {
+        return Err(Failure::Usage(format!(
+            "there is no baseline {path:?}; make one with --save-baseline"
+        )));
+    }
+    Baseline::parse(&config::read_text(path)?)
+        .map_err(|why| Failure::Usage(format!("cannot use {path:?}: {why}")))
+}
+
+/// Refuses before the runs what would otherwise be refused after them.
+fn check_folder(path: &Path) -> Result<(), Failure> {
+    match path.parent().filter(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()) {
+        Some(folder) => Err(Failure::Usage(format!(
+            "cannot write to {path:?}: there is no folder {folder:?}; make it first"
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn save(baseline: &Baseline, path: &Path, verdict: &mut Verdict) -> Result<(), Failure> {
+    if !verdict.problems.is_empty() {
+        verdict.notes.push("No baseline was saved, as the runs are not whole.".into());
+        return Ok(());
+    }
+    let file = writer::create_output(path, true)?;
+    // It is meant to be committed, and holds no source lines.
+    if file.metadata().is_ok_and(|it| it.is_file()) {
+        let _ = file.set_permissions(Permissions::from_mode(0o644));
+    }
+    write(file, path, &baseline.text())?;
+    verdict.notes.push(format!("The baseline was saved as {}.", path.display()));
+    Ok(())
+}
+
+fn write(mut file: File, path: &Path, text: &str) -> Result<(), Failure> {
+    file.write_all(text.as_bytes())
+        .map_err(|error| Failure::Usage(writer::incomplete(&format!("{path:?}"), &error)))
+}
+
+impl Reports {
+    fn write(&self, verdict: &Verdict) -> Result<(), Failure> {
+        let on_github = self.github || std::env::var("GITHUB_ACTIONS").is_ok_and(|it| it == "true");
+        let annotations = if on_github { gate::annotations(verdict) } else { String::new() };
+        if self.json {
+            let _ = io::stderr().write_all(annotations.as_bytes());
+            print::json_lines(&[verdict])?;
+        } else {
+            print::lines(annotations.lines().chain(gate::table(verdict).lines()).map(Into::into))?;
+        }
+        verdict.problems.iter().for_each(|problem| print::diagnostic(&problem.message));
+        if let Some(path) = &self.junit {
+            write(writer::create_output(path, true)?, path, &gate::junit(verdict)?)?;
+        }
+        if let Some(path) = &self.markdown {
+            write(writer::append_output(path)?, path, &gate::markdown(verdict))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,61 @@
+// A program for `check`: its first argument says how it behaves. It prints what it measured of
+// itself on stderr, as one JSON line.
+'use strict';
+
+const crypto = require('node:crypto');
+const http = require('node:http');
+const { LIFETIME_MS, now, sleep } = require('./protocol.js');
+
+function tell(facts) {
+  console.error(JSON.stringify({ pid: process.pid, ...facts }));
+}
+
+function line() {
+  return Number(/:(\d+):\d+\)?$/.exec(new Error().stack.split('\n')[2])[1]);
+}
+
+function blocker(ms) {
+  const [end, at] = [now() + ms * 1e6, line() + 1];
+  while (now() < end);
+  return at;
+}
+
+const behaviours = {
+  healthy: () => sleep(150),
+  block: () => tell({ line: blocker(Number(process.argv[3])) }),
+  fail: () => process.exit(7),
+  hang() {
+    process.on('SIGTERM', () => {});
+    tell({ line: blocker(0) });
+    blocker(LIFETIME_MS);
+  },
+  linger: () => sleep(LIFETIME_MS),
+  stop() {
+    const script = `kill -STOP ${process.pid}; sleep 0.3; kill -CONT ${process.pid}`;
+    require('node:child_process').spawn('sh', ['-c', script]);
+    blocker(60);
+  },
+  spin() {
+    const end = now() + 600e6;
+    const again = () => now() < end && setImmediate(again);
+    again();
+  },
+  pool() {
+    for (let n = 0; n < 24; n++) crypto.pbkdf2('a', 'b', 50_000, 32, 'sha256', () => {});
+  },
+  serve() {
+    blocker(200);
+    const server = http.createServer((request, response) => {
+      blocker(request.url === '/slow' ? 150 : 0);
+      response.end();
+    });
+    setTimeout(() => server.listen(0, '127.0.0.1', () => tell({})), 20);
+    setTimeout(() => process.exit(1), LIFETIME_MS);
+  },
+  fetch() {
+    blocker(200);
+    http.get(`http://127.0.0.1:${process.env.PORT}${process.argv[3]}`, { agent: false }, (response) => response.resume());
+  },
+};
+
+setTimeout(behaviours[process.argv[2]], 50);
