@@ -9,6 +9,8 @@ module.exports = [
     rules: { eqeqeq: 'error', 'no-var': 'error', 'prefer-const': 'error' },
   },
   { files: ['**/*.js'], languageOptions: { sourceType: 'commonjs' } },
+  { files: ['tests/workloads/suites/**/*.js'], languageOptions: { sourceType: 'module' } },
+  { files: ['tests/workloads/suites/jest/**/*.js'], languageOptions: { globals: globals.jest } },
   {
     files: ['loopscope/src/output/html/page/*.js'],
     languageOptions: { sourceType: 'script', globals: globals.browser },

@@ -48,6 +48,15 @@ const NPM_PACKAGES: &[&str] =
 /// Drives Chromium. It takes a later Node than the other packages do.
 const PLAYWRIGHT: &str = "playwright-core@1.64.1";
 
+/// What the test suites under `check` are made of. Vitest takes Node 22.
+const SUITE_PACKAGES: &[&str] = &[
+    "jest@30.5.2",
+    "vitest@5.1.2",
+    "supertest@7.3.2",
+    "express@5.3.0",
+    "@babel/plugin-transform-modules-commonjs@7.29.17",
+];
+
 /// The content of `target/test-programs.json`.
 #[derive(Default, Serialize)]
 pub struct TestPrograms {
@@ -85,6 +94,9 @@ pub fn test_programs() -> Result<TestPrograms> {
     let node = node::at_least(20)?;
     found.programs.insert("playwright_modules", npm::install(&node, &[PLAYWRIGHT])?);
     found.programs.insert("playwright_node", node);
+    let node = node::at_least(22)?;
+    found.programs.insert("suite_modules", npm::install(&node, SUITE_PACKAGES)?);
+    found.programs.insert("suite_node", node);
 
     fs::create_dir_all(workspace::target())?;
     fs::write(workspace::target().join("test-programs.json"), serde_json::to_vec_pretty(&found)?)?;
