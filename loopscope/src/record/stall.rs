@@ -33,6 +33,13 @@ pub struct Frame {
     /// has its original name just before there.
     #[serde(skip)]
     pub defined_at: Option<(u32, u32)>,
+    /// Names the text that its script was loaded with, where that may differ from the file, as when
+    /// a test runner has rewritten it.
+    #[serde(skip)]
+    pub loaded: Option<u64>,
+    /// A source map has rewritten it.
+    #[serde(skip)]
+    pub is_mapped: bool,
     /// It started the loop, so it is under every callback and to blame for none.
     #[serde(skip)]
     pub runs_loop: bool,

@@ -2,20 +2,27 @@
 //! the work that damaged memory can cause. Nothing is kept for the next stack, as objects move.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
 
 use crate::process::Memory;
 
-const MAX_KEPT_BYTES: usize = 256 << 10;
+const MAX_KEPT_BYTES: usize = 1 << 20;
 const MAX_READS: u32 = 16 << 10;
 /// Enough to count the lines of the largest script once.
 const MAX_READ_BYTES: usize = 160 << 20;
+
+#[derive(Clone)]
+struct Block {
+    start: u64,
+    /// `None` if it cannot be read.
+    bytes: Option<Vec<u8>>,
+}
 
 pub struct Blocks<'a> {
     live: &'a dyn Memory,
     /// A power of two, and at most a page, so that a block is all there or all missing.
     size: usize,
-    kept: RefCell<HashMap<u64, Option<Vec<u8>>>>,
+    /// A block has one place here, and takes it from any other.
+    kept: RefCell<Vec<Option<Block>>>,
     reads_left: Cell<u32>,
     bytes_left: Cell<usize>,
 }
@@ -31,7 +38,8 @@ impl<'a> Blocks<'a> {
 
     fn new(live: &'a dyn Memory, size: usize) -> Self {
         let (reads_left, bytes_left) = (MAX_READS.into(), MAX_READ_BYTES.into());
-        Self { live, size, kept: RefCell::default(), reads_left, bytes_left }
+        let kept = RefCell::new(vec![None; MAX_KEPT_BYTES / size]);
+        Self { live, size, kept, reads_left, bytes_left }
     }
 
     fn fetch(&self, address: u64, into: &mut [u8]) -> Option<()> {
@@ -48,14 +56,17 @@ impl Memory for Blocks<'_> {
             return self.fetch(address, into);
         }
         let mut kept = self.kept.borrow_mut();
-        if kept.len() * self.size > MAX_KEPT_BYTES {
-            kept.clear();
-        }
-        let block = kept.entry(address - within as u64).or_insert_with_key(|&start| {
-            let mut block = vec![0; self.size];
-            self.fetch(start, &mut block).map(|()| block)
-        });
-        into.copy_from_slice(&block.as_ref()?[within..][..into.len()]);
+        let start = address - within as u64;
+        // The heap's pages are aligned alike, so the high bits of an address must count too.
+        let index = (start.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize % kept.len();
+        let block = match &mut kept[index] {
+            Some(block) if block.start == start => block,
+            place => {
+                let mut bytes = vec![0; self.size];
+                place.insert(Block { start, bytes: self.fetch(start, &mut bytes).map(|()| bytes) })
+            }
+        };
+        into.copy_from_slice(&block.bytes.as_ref()?[within..][..into.len()]);
         Some(())
     }
 }

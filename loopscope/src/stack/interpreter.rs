@@ -21,6 +21,11 @@ pub trait Interpreter: Send {
         false
     }
 
+    /// The text that a frame's `loaded` names, for as long as it is kept.
+    fn loaded_text(&self, _loaded: u64) -> Option<&str> {
+        None
+    }
+
     /// Fills in `stack`, whose `native` frames are already there.
     fn interpret(&mut self, thread: &Thread, stack: &mut Stack);
 }

@@ -68,6 +68,11 @@ impl Reader {
         self.v8_shared
     }
 
+    /// The text that a frame's `loaded` names, for as long as it is kept.
+    pub fn loaded_text(&self, loaded: u64) -> Option<&str> {
+        self.interpreter.as_ref()?.loaded_text(loaded)
+    }
+
     /// Whether a capture must be read while the thread is still doing what it was.
     pub fn must_read_at_once(&self) -> bool {
         self.interpreter.as_ref().is_some_and(|interpreter| interpreter.must_read_at_once())

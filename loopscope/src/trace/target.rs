@@ -179,7 +179,8 @@ impl Target {
 
     /// Applies source maps, and says whose code each frame is. False if a map was not ready.
     pub fn place(&mut self, frames: &mut [record::Frame]) -> bool {
-        let is_mapped = self.source_maps.apply(frames);
+        let text = |loaded| self.image.as_ref()?.reader.loaded_text(loaded);
+        let is_mapped = self.source_maps.apply(frames, text);
         for frame in frames {
             frame.package = frame.file.as_deref().and_then(package_of);
         }

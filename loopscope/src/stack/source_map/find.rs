@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use data_encoding::BASE64_NOPAD;
 use percent_encoding::percent_decode_str;
 
+use super::align::align;
 use super::map::Map;
 use super::{Outcome, decode, paths, script};
 use crate::process::Pid;
@@ -13,6 +14,8 @@ use crate::process::files::{Files, Unread};
 
 /// For a map, and for a script, which may hold one.
 const LARGEST_FILE: u64 = 64 << 20;
+/// For a file that a loaded text is compared with.
+const LARGEST_ORIGINAL: u64 = 2 << 20;
 
 pub struct Finder {
     target: Result<Files, String>,
@@ -27,9 +30,28 @@ impl Finder {
         }
     }
 
+    /// The map for the text that a script was loaded with, which its file may not have.
+    pub fn map_of_loaded(&mut self, script: &str, text: Option<&str>) -> Outcome {
+        let unusable = |why: String| format!("{script} is shown as it was loaded, as {why}.");
+        let text = text.ok_or_else(|| unusable("its text was not kept".into()))?;
+        if let Some(url) =
+            script::map_url(script::unwrapped(text)).filter(|it| it.starts_with("data:"))
+        {
+            let map = inline(url).map_err(|why| why.to_string());
+            let map = map.and_then(|bytes| Ok(decode::decode(&bytes, script, Some(text))?));
+            return map.map(Some).map_err(|why| unusable(format!("its inline map {why}")));
+        }
+        match self.read(script, LARGEST_ORIGINAL) {
+            Ok(file) if text.as_bytes().starts_with(&file) => Ok(None),
+            Ok(file) => Ok(Some(align(script, text, &String::from_utf8_lossy(&file)))),
+            Err(Unread::Missing) => Ok(None),
+            Err(why) => Err(unusable(format!("the file {why}"))),
+        }
+    }
+
     pub fn map_of(&mut self, script: &str) -> Outcome {
         let mut search = Search { script, text: None, obstacle: None };
-        match self.read(script) {
+        match self.read(script, LARGEST_FILE) {
             Ok(bytes) => {
                 let lossy = |error: std::string::FromUtf8Error| {
                     String::from_utf8_lossy(error.as_bytes()).into_owned()
@@ -71,7 +93,7 @@ impl Finder {
         }
         places.dedup();
         for place in &places {
-            if let Some(map) = search.attempt(place, place, self.read(place)) {
+            if let Some(map) = search.attempt(place, place, self.read(place, LARGEST_FILE)) {
                 return Some(map);
             }
         }
@@ -88,9 +110,9 @@ impl Finder {
         None
     }
 
-    fn read(&mut self, path: &str) -> Result<Vec<u8>, Unread> {
+    fn read(&mut self, path: &str, limit: u64) -> Result<Vec<u8>, Unread> {
         let files = self.target.as_mut().map_err(|why| Unread::Failed(why.clone()))?;
-        files.read(Path::new(path), LARGEST_FILE)
+        files.read(Path::new(path), limit)
     }
 }
 

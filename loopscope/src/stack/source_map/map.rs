@@ -60,6 +60,8 @@ pub struct Map {
     pub definitions: Vec<Definition>,
     pub sources: Strings,
     pub names: Strings,
+    /// The script is named after a file with another text, in which its own lines mean nothing.
+    pub replaces_file: bool,
 }
 
 impl Map {
@@ -69,6 +71,7 @@ impl Map {
     }
 
     pub fn rewrite(&self, frame: &mut Frame) {
+        frame.is_mapped = true;
         if let Some(name) = self.name_of(frame) {
             frame.function = Some(name.into());
         }
@@ -78,6 +81,8 @@ impl Map {
             frame.file = Some(source.into());
             frame.line = Some(token.origin.0.saturating_add(1));
             frame.column = frame.column.map(|_| token.origin.1.saturating_add(1));
+        } else if self.replaces_file {
+            (frame.line, frame.column) = (None, None);
         }
     }
 

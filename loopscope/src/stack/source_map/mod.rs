@@ -1,6 +1,7 @@
 //! Rewrites JavaScript frames to the file, line, column and name that their author wrote. Maps
 //! are found and decoded on a thread of their own, and the latest ones are kept.
 
+mod align;
 mod decode;
 mod find;
 mod map;
@@ -17,11 +18,15 @@ use std::{io, thread};
 
 use crate::process::Pid;
 use crate::record::{Frame, Language};
+use crate::stack::package::package_of;
 use find::Finder;
 use map::Map;
 
 /// How long callers may be kept waiting for maps, in each `PATIENCE_PERIOD`.
 const PATIENCE: Duration = Duration::from_millis(200);
+/// How much of that packages may take. A test run loads hundreds that have maps, and a caller that
+/// falls behind finds its process gone.
+const PACKAGE_PATIENCE: Duration = Duration::from_millis(50);
 const PATIENCE_PERIOD: Duration = Duration::from_secs(1);
 const MOST_BYTES: usize = 96 << 20;
 const MOST_SCRIPTS: usize = 2048;
@@ -30,16 +35,19 @@ const MOST_LIMITS: usize = 8;
 
 /// A script's map, if it has one, or the sentence that says why it cannot be used.
 type Outcome = Result<Option<Map>, String>;
+/// A script's path, and its `Frame::loaded`.
+type Script = (String, Option<u64>);
 /// Scripts go to the loader's thread, and come back with their maps.
 type Loader = (Sender<String>, Receiver<(String, Outcome)>);
 
 pub struct SourceMaps {
     /// Until the first script is asked for, when it moves to the loader's thread.
     finder: Option<Finder>,
+    for_loaded: Finder,
     loader: Option<Loader>,
     pending: HashSet<String>,
     /// Each script's map, and the turn in which it was last used.
-    known: HashMap<String, (Option<Map>, u64)>,
+    known: HashMap<Script, (Option<Map>, u64)>,
     turn: u64,
     /// When the period began, and how much of it was spent waiting.
     waited: (Instant, Duration),
@@ -51,6 +59,7 @@ impl SourceMaps {
     pub fn new(pid: Pid, directories: &[PathBuf]) -> Self {
         Self {
             finder: Some(Finder::new(pid, directories)),
+            for_loaded: Finder::new(pid, &[]),
             loader: None,
             pending: HashSet::new(),
             known: HashMap::new(),
@@ -60,30 +69,57 @@ impl SourceMaps {
         }
     }
 
-    /// Rewrites the frames that have a map. If a map is not ready in time, this changes none and
-    /// returns false, so that the caller can try the same frames again.
-    pub fn apply(&mut self, frames: &mut [Frame]) -> bool {
+    /// Rewrites the frames that have a map. It returns false if a map was not ready in time, and
+    /// the caller can try the same frames again. `text` gives what a frame's `loaded` names.
+    pub fn apply<'a>(
+        &mut self,
+        frames: &mut [Frame],
+        text: impl Fn(u64) -> Option<&'a str>,
+    ) -> bool {
         self.turn += 1;
-        let mut asked = false;
-        for script in frames.iter().filter_map(script_of) {
-            match self.known.get_mut(&script) {
-                Some((_, used)) => *used = self.turn,
-                None => asked |= self.ask_for(script),
+        let mut patience = Duration::ZERO;
+        for frame in frames.iter_mut() {
+            self.apply_loaded(frame, &text);
+            let Some(script) = script_of(frame) else { continue };
+            let wait = if package_of(&script).is_some() { PACKAGE_PATIENCE } else { PATIENCE };
+            if let Some((_, used)) = self.known.get_mut(&(script.clone(), None)) {
+                *used = self.turn;
+            } else if self.ask_for(script) {
+                patience = patience.max(wait);
             }
         }
-        self.collect(asked);
-        if frames.iter().filter_map(script_of).any(|script| self.pending.contains(&script)) {
-            let late = "Some stalls were reported with generated positions, as source maps were \
-                        still being read.";
-            self.note(late.into());
-            return false;
-        }
+        self.collect(patience);
+        let mut is_complete = true;
         for frame in frames {
-            if let Some((Some(map), _)) = script_of(frame).and_then(|it| self.known.get(&it)) {
+            let Some(script) = script_of(frame) else { continue };
+            is_complete &= !self.pending.contains(&script);
+            if let Some((Some(map), _)) = self.known.get(&(script, None)) {
                 map.rewrite(frame);
             }
         }
-        true
+        if !is_complete {
+            let late = "Some stalls were reported with generated positions, as source maps were \
+                        still being read.";
+            self.note(late.into());
+        }
+        is_complete
+    }
+
+    /// A text from the heap is small and likely the user's, so it does not queue behind packages.
+    fn apply_loaded<'a>(&mut self, frame: &mut Frame, text: impl Fn(u64) -> Option<&'a str>) {
+        let Some((loaded, script)) = frame.loaded.take().zip(script_of(frame)) else { return };
+        let key = (script, Some(loaded));
+        if !self.known.contains_key(&key) {
+            let map = self.for_loaded.map_of_loaded(&key.0, text(loaded));
+            let map = map.map_err(|limit| self.note(limit));
+            self.keep(key.clone(), map.ok().flatten());
+        }
+        if let Some((map, used)) = self.known.get_mut(&key) {
+            *used = self.turn;
+            if let Some(map) = map {
+                map.rewrite(frame);
+            }
+        }
     }
 
     /// Which maps could not be used, and why: one sentence each.
@@ -124,13 +160,13 @@ impl SourceMaps {
         Ok(())
     }
 
-    /// Takes what the loader has finished, and with `wait` what it finishes while patience lasts.
-    fn collect(&mut self, wait: bool) {
+    /// Takes what the loader has finished, and what it finishes while `patience` lasts.
+    fn collect(&mut self, patience: Duration) {
         let began = Instant::now();
         if began - self.waited.0 >= PATIENCE_PERIOD {
             self.waited = (began, Duration::ZERO);
         }
-        let patience = if wait { PATIENCE.saturating_sub(self.waited.1) } else { Duration::ZERO };
+        let patience = patience.saturating_sub(self.waited.1);
         while !self.pending.is_empty()
             && let Some((_, outcomes)) = &self.loader
             && let Ok((script, outcome)) =
@@ -138,12 +174,12 @@ impl SourceMaps {
         {
             self.pending.remove(&script);
             let map = outcome.map_err(|limit| self.note(limit)).ok().flatten();
-            self.keep(script, map);
+            self.keep((script, None), map);
         }
         self.waited.1 += began.elapsed();
     }
 
-    fn keep(&mut self, script: String, map: Option<Map>) {
+    fn keep(&mut self, script: Script, map: Option<Map>) {
         let bytes = |map: &Option<Map>| map.as_ref().map_or(0, Map::bytes);
         let mut total = bytes(&map) + self.known.values().map(|(it, _)| bytes(it)).sum::<usize>();
         while total > MOST_BYTES || self.known.len() >= MOST_SCRIPTS {
@@ -156,5 +192,6 @@ impl SourceMaps {
 }
 
 fn script_of(frame: &Frame) -> Option<String> {
-    paths::of_script(frame.file.as_deref().filter(|_| frame.language == Language::Javascript)?)
+    let is_generated = frame.language == Language::Javascript && !frame.is_mapped;
+    paths::of_script(frame.file.as_deref().filter(|_| is_generated)?)
 }

@@ -23,6 +23,14 @@ pub fn map_url(text: &str) -> Option<&str> {
     None
 }
 
+/// The text without the last line of the function that a loader has wrapped it in.
+pub fn unwrapped(text: &str) -> &str {
+    match text.trim_end().rsplit_once('\n') {
+        Some((body, last)) if last.chars().all(|c| "}); ".contains(c)) => body,
+        _ => text,
+    }
+}
+
 /// Moves forward through a script by the positions that V8 and maps use.
 pub struct Cursor<'a> {
     at: Position,
@@ -80,7 +88,7 @@ fn after_keyword<'a>(text: &'a str, keyword: &str) -> Option<&'a str> {
     Some(rest.trim_start_matches([' ', '*']))
 }
 
-fn is_name_part(c: char) -> bool {
+pub fn is_name_part(c: char) -> bool {
     c.is_alphanumeric() || matches!(c, '_' | '$' | '#')
 }
 

@@ -45,7 +45,7 @@ fn frame(file: &Path, function: &str, at: (u32, u32), defined_at: Option<(u32, u
 
 /// Applies the maps once they are all read, however slow the machine is.
 fn mapped(maps: &mut SourceMaps, mut frame: Frame) -> String {
-    while !maps.apply(std::slice::from_mut(&mut frame)) {
+    while !maps.apply(std::slice::from_mut(&mut frame), |_| None) {
         thread::sleep(Duration::from_millis(5));
     }
     let name = frame.file.as_deref().unwrap().rsplit('/').next().unwrap();
@@ -72,6 +72,23 @@ fn a_name_comes_from_the_definition_or_stays_as_generated() {
     ] {
         assert_eq!(mapped(&mut maps, frame(&path, function, at, defined_at)), expected);
     }
+}
+
+#[test]
+fn the_map_in_a_loaded_text_stands_before_the_one_on_disk() {
+    let (_folder, path, mut maps) = with_map(SCRIPT, &map_json().to_string());
+    let mut map = map_json();
+    map["sources"] = json!(["loaded.ts"]);
+    let map = data_encoding::BASE64.encode(map.to_string().as_bytes());
+    let text = format!("{SCRIPT}//# sourceMappingURL=data:application/json;base64,{map}\n}}}});");
+    let on_disk = frame(&path, "t", (1, 22), None);
+    let mut frames = [Frame { loaded: Some(7), ..on_disk.clone() }];
+    for _ in 0..2 {
+        assert!(maps.apply(&mut frames, |_| Some(&text)));
+    }
+    assert_eq!(frames[0].file.as_deref(), path.with_file_name("loaded.ts").to_str());
+    assert_eq!(frames[0].line, Some(2));
+    assert_eq!(mapped(&mut maps, on_disk), "t a.ts:2:10");
 }
 
 #[test]
@@ -108,10 +125,10 @@ fn the_script_used_longest_ago_is_forgotten() {
     let mut maps = SourceMaps::new(Pid(std::process::id()), &[]);
     for turn in 0..=MOST_SCRIPTS {
         maps.turn += 1;
-        maps.keep(turn.to_string(), None);
+        maps.keep((turn.to_string(), None), None);
     }
     assert_eq!(maps.known.len(), MOST_SCRIPTS);
-    assert!(!maps.known.contains_key("0"));
+    assert!(!maps.known.contains_key(&("0".into(), None)));
 }
 
 proptest! {

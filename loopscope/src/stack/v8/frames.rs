@@ -4,7 +4,7 @@ use super::code::{Code, Site, Sites, Tier};
 use super::function::{self, Function};
 use super::heap::{Heap, Tagged};
 use super::layout::Kind;
-use super::script::Scripts;
+use super::script::{Place, Scripts};
 use super::{positions, signs};
 use crate::process::Memory;
 use crate::record::{Frame, Language};
@@ -127,19 +127,26 @@ fn step(
     inlined: bool,
 ) -> Option<Step> {
     let Function { name, script, extent, is_top_level } = Function::read(heap, site.shared)?;
-    let mut place = |position: Option<u64>| {
-        scripts.place(heap, script, position.filter(|position| extent.contains(position)))
-    };
-    let here = place(site.position)?;
-    let (mut line, mut column) = here.line_and_column.unzip();
-    if site.since.is_some() && place(site.since)?.line_and_column.unzip().0 != line {
+    let positions = [site.position, site.since, Some(*extent.start())];
+    let positions = positions.map(|position| position.filter(|it| extent.contains(it)));
+    let Place { file, lines_and_columns: [here, since, defined_at], loaded } =
+        scripts.place(heap, script, positions)?;
+    let (mut line, mut column) = here.unzip();
+    if site.since.is_some() && since.unzip().0 != line {
         (line, column) = (None, None);
     }
-    let defined_at = place(Some(*extent.start())).and_then(|start| start.line_and_column);
     let function = Some(if name.is_empty() { "(anonymous)".into() } else { name });
-    let (file, language) = (here.file, Language::Javascript);
-    let frame =
-        Frame { function, file, line, column, inlined, language, defined_at, ..Frame::default() };
+    let frame = Frame {
+        function,
+        file,
+        line,
+        column,
+        inlined,
+        language: Language::Javascript,
+        defined_at,
+        loaded,
+        ..Frame::default()
+    };
     Some(Step { frame, depth, is_top_level })
 }
 

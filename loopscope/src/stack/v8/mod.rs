@@ -30,6 +30,7 @@ mod frames;
 mod function;
 mod heap;
 mod layout;
+mod loaded;
 mod maglev;
 mod positions;
 mod script;
@@ -97,6 +98,10 @@ impl Interpreter for V8 {
             return Vec::new();
         };
         vec![limit]
+    }
+
+    fn loaded_text(&self, loaded: u64) -> Option<&str> {
+        self.scripts.text(loaded)
     }
 
     fn interpret(&mut self, thread: &Thread, stack: &mut Stack) {

@@ -1,10 +1,11 @@
 //! A script's file name, and the line and column of a position in it. V8 keeps no table of lines
 //! until something asks for one, so they are counted in the source.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::heap::{Heap, Tagged};
 use super::layout::Kind;
+use super::loaded::{self, Texts};
 use crate::stack::native::mark_cut;
 
 const SOURCE: u64 = 8;
@@ -19,6 +20,7 @@ const MAX_POSITION: u64 = 64 << 20;
 const STRIDE: u64 = 1024;
 const STRIDES_PER_READ: u64 = 64;
 const MAX_SCRIPTS: usize = 256;
+const MAX_ASKED: usize = 256;
 const MAX_MARKS: usize = 128 << 10;
 
 /// Each worker numbers its own scripts, and addresses are reused, so it takes all of these to name
@@ -34,6 +36,9 @@ struct Key {
 struct Script {
     /// At each multiple of `STRIDE`, as far as positions were asked for.
     marks: Vec<Mark>,
+    /// The positions that were asked for, as the same calls are on stack after stack.
+    asked: BTreeMap<u64, Mark>,
+    loaded: Option<u64>,
 }
 
 /// The line that some position is on, from 0, and where that line starts.
@@ -47,9 +52,10 @@ impl Mark {
     /// Moves over `count` of `units`, which begin at `position`. One more unit, if there is one,
     /// tells whether a last CR is half of a CRLF.
     fn advance(mut self, units: &[u16], position: u64, count: usize) -> Self {
-        for (index, &unit) in units.iter().take(count).enumerate() {
-            let is_lone_return = || unit == 0x0d && units.get(index + 1) != Some(&0x0a);
-            if matches!(unit, 0x0a | 0x2028 | 0x2029) || is_lone_return() {
+        for (index, &unit) in units[..count.min(units.len())].iter().enumerate() {
+            if matches!(unit, 0x0a | 0x2028 | 0x2029)
+                || unit == 0x0d && units.get(index + 1) != Some(&0x0a)
+            {
                 self = Self { line: self.line + 1, start: position as u32 + index as u32 + 1 };
             }
         }
@@ -60,17 +66,29 @@ impl Mark {
 pub struct Place {
     /// `None` for evaluated code.
     pub file: Option<String>,
-    /// Both from 1.
-    pub line_and_column: Option<(u32, u32)>,
+    /// Both from 1, for each position.
+    pub lines_and_columns: [Option<(u32, u32)>; 3],
+    /// See `Frame::loaded`.
+    pub loaded: Option<u64>,
 }
 
 #[derive(Default)]
 pub struct Scripts {
     known: HashMap<Key, Script>,
+    texts: Texts,
 }
 
 impl Scripts {
-    pub fn place(&mut self, heap: &Heap, script: Tagged, position: Option<u64>) -> Option<Place> {
+    pub fn text(&self, loaded: u64) -> Option<&str> {
+        self.texts.get(loaded)
+    }
+
+    pub fn place(
+        &mut self,
+        heap: &Heap,
+        script: Tagged,
+        positions: [Option<u64>; 3],
+    ) -> Option<Place> {
         let source_url = if heap.layout.major < 11 { 104 } else { 112 };
         let text = |offset| heap.text(heap.field(script, offset)?, 3 * MAX_PATH);
         let name = text(source_url).filter(|url| !url.is_empty()).or_else(|| text(NAME));
@@ -81,18 +99,34 @@ impl Scripts {
         let file = name.filter(|name| !name.is_empty()).map(path_of);
         let source = heap.field(script, SOURCE)?;
         let Some(length) = heap.string_length(source) else {
-            return Some(Place { file, line_and_column: None });
+            return Some(Place { file, lines_and_columns: [None; 3], loaded: None });
         };
         let key = Key { id: heap.field(script, ID)?.smi()?, source, length, file: file.clone() };
+        let offset = |field| heap.field(script, field)?.smi();
+        let mut loaded = None;
         if !self.known.contains_key(&key) {
             self.make_room();
+            let url = heap.field(script, source_url + 8)?;
+            if file.is_some() && loaded::may_be_rewritten(heap, url, offset(COLUMN_OFFSET)?, length)
+            {
+                // Without its map, a line could pass for one of the file that it is named after.
+                let Some(units) = heap.units(source, 0..length) else {
+                    return Some(Place { file, lines_and_columns: [None; 3], loaded });
+                };
+                loaded =
+                    Some(self.texts.keep(&units, offset(LINE_OFFSET)?, offset(COLUMN_OFFSET)?));
+            }
         }
-        let known =
-            self.known.entry(key).or_insert_with(|| Script { marks: vec![Mark::default()] });
+        let known = self.known.entry(key).or_insert_with(|| Script {
+            marks: vec![Mark::default()],
+            asked: BTreeMap::new(),
+            loaded,
+        });
+        let loaded = known.loaded;
         let marks_before = known.marks.len();
-        let line_and_column = position.and_then(|position| {
+        let lines_and_columns = positions.map(|position| {
+            let position = position?;
             let mark = known.mark_at(heap, source, length, position)?;
-            let offset = |field| heap.field(script, field)?.smi();
             let indent = if mark.line == 0 { offset(COLUMN_OFFSET)? } else { 0 };
             let line = (mark.line + 1).checked_add_signed(offset(LINE_OFFSET)?)?;
             let column = (position as u32 - mark.start + 1).checked_add_signed(indent)?;
@@ -101,7 +135,7 @@ impl Scripts {
         if known.marks.len() > marks_before {
             self.make_room();
         }
-        Some(Place { file, line_and_column })
+        Some(Place { file, lines_and_columns, loaded })
     }
 
     /// Forgets the small scripts first, as they are quick to count again.
@@ -110,7 +144,9 @@ impl Scripts {
             self.known.retain(|_, script| script.marks.len() as u64 > STRIDES_PER_READ);
         }
         let marks: usize = self.known.values().map(|script| script.marks.len()).sum();
-        if self.known.len() >= MAX_SCRIPTS || marks > MAX_MARKS {
+        if self.texts.is_full() {
+            *self = Self::default();
+        } else if self.known.len() >= MAX_SCRIPTS || marks > MAX_MARKS {
             self.known.clear();
         }
     }
@@ -120,6 +156,9 @@ impl Script {
     fn mark_at(&mut self, heap: &Heap, source: Tagged, length: u64, position: u64) -> Option<Mark> {
         if position > length.min(MAX_POSITION) {
             return None;
+        }
+        if let Some(&mark) = self.asked.get(&position) {
+            return Some(mark);
         }
         let wanted = position / STRIDE;
         while let counted = self.marks.len() as u64 - 1
@@ -134,7 +173,13 @@ impl Script {
         }
         let from = wanted * STRIDE;
         let units = heap.units(source, from..length.min(position + 1))?;
-        Some(self.marks.get(wanted as usize)?.advance(&units, from, (position - from) as usize))
+        let mark =
+            self.marks.get(wanted as usize)?.advance(&units, from, (position - from) as usize);
+        if self.asked.len() >= MAX_ASKED {
+            self.asked.clear();
+        }
+        self.asked.insert(position, mark);
+        Some(mark)
     }
 }
 
