@@ -15,8 +15,8 @@ function line() {
 }
 
 function blocker(ms) {
-  const [end, at] = [now() + ms * 1e6, line() + 1];
-  while (now() < end);
+  const [end, at] = [Date.now() + ms, line() + 1];
+  while (Date.now() <= end);
   return at;
 }
 

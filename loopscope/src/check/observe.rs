@@ -14,7 +14,8 @@ use crate::analysis::pool::merge_timings;
 use crate::output::standing::{Standing, TimedStall};
 use crate::process::Pid;
 use crate::record::{
-    Body, Bucket, Exit, Header, LoopId, LoopRef, LoopState, Percentiles, Process, Record, Stall,
+    Body, Bucket, Exit, Header, LoopId, LoopRef, LoopState, Percentiles, Process, Record, Runtime,
+    Stall,
 };
 
 /// A loop that is judged for less, while another is judged for longer, counts as idle for the rest.
@@ -283,6 +284,17 @@ impl<'a> Observer<'a> {
         }
         if !usage.has_stretches {
             return;
+        }
+        let process = self.members.get(&of.pid).map(|it| &it.process);
+        let is_node =
+            process.is_some_and(|it| it.runtime == Runtime::Node || it.name.starts_with("node"));
+        let harmless_ns =
+            (self.rules.slow_callback().as_nanos() as u64).max(self.header.threshold_ns);
+        if is_node && usage.unexplained_ns() > harmless_ns {
+            let message = format!(
+                "{place} was recognised too late for all of its stalls to be seen, which could hide a breach; put its node first on PATH"
+            );
+            run.fault(ProblemKind::LostData, message);
         }
         let (busy, lag) = (usage.busy_ns(), usage.lag(window_ns));
         run.loops += 1;

@@ -40,6 +40,8 @@ pub struct Usage {
     stretches: Both<Stretches>,
     watched_ns: u64,
     apart_ns: u64,
+    /// Busy time less the stretches, which is what no stretch accounts for.
+    balance_ns: i128,
     /// Whether the histogram leaves out the time for which the thread was held.
     pub is_net: bool,
     /// False for threads that have no wait to loop on.
@@ -79,6 +81,8 @@ impl Usage {
             *longest =
                 means.chain(exact).filter(|&ns| ns < self.threshold_ns).fold(*longest, u64::max);
         }
+        let stretched_ns: i128 = figures.stretches.iter().map(|it| i128::from(it.2)).sum();
+        self.balance_ns += i128::from(figures.busy_ns) - stretched_ns;
         self.watched_ns = self.watched_ns.saturating_add(figures.duration_ns);
         self.events = self.events.saturating_add(figures.calls.map_or(0, |calls| calls.events));
         if let Some(ns) = figures.waste_ns {
@@ -88,6 +92,7 @@ impl Usage {
 
     /// `whole` is the stall, and `part` what counts of it.
     pub fn add_stall(&mut self, whole: Both<u64>, part: Both<u64>, ongoing: bool) {
+        self.balance_ns -= if ongoing { whole.wall.into() } else { 0 };
         let booked_ns = if self.is_net { whole.judged } else { whole.wall };
         if booked_ns >= self.cut_ns() || ongoing {
             self.stretches.judged.add(1, part.judged);
@@ -99,6 +104,11 @@ impl Usage {
 
     pub fn set_apart(&mut self, ns: u64) {
         self.apart_ns = self.apart_ns.saturating_add(ns);
+    }
+
+    /// The probes drop a stretch that turns out to have followed a wait that was not the loop's.
+    pub fn unexplained_ns(&self) -> u64 {
+        self.balance_ns.try_into().unwrap_or(0)
     }
 
     pub fn was_watched(&self) -> bool {

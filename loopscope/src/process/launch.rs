@@ -245,7 +245,7 @@ fn environment(
     variables.into_iter().map(|(name, value)| [name, value].join(OsStr::new("=")))
 }
 
-fn resolve(name: &OsStr) -> Result<PathBuf, Failure> {
+pub fn resolve(name: &OsStr) -> Result<PathBuf, Failure> {
     let runnable = |path: &Path| path.is_file() && access(path, Access::EXEC_OK).is_ok();
     let absolute = |path: &Path| std::path::absolute(path).unwrap_or(Path::new(".").join(path));
     if name.as_bytes().contains(&b'/') {

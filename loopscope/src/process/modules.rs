@@ -1,6 +1,6 @@
 //! The binaries that a process has loaded, and the way from its addresses to theirs.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -18,6 +18,8 @@ use super::{Elf, LiveMemory, Memory, Pid};
 
 /// Each module holds a file descriptor.
 const MAX_MODULES: usize = 512;
+/// Short-lived processes come one after another, and indexing Node anew takes longer than they live.
+const MOST_RECENT: usize = 64;
 const DELETED: &[u8] = b" (deleted)";
 
 #[derive(Clone, Debug)]
@@ -33,12 +35,13 @@ pub struct Module {
 }
 
 /// Shares each binary, and so its indexes, among the processes that have loaded it. A binary is
-/// closed when the last [`Module`] that uses it is dropped.
+/// closed once no [`Module`] uses it and it is not among those that were asked for last.
 #[derive(Debug, Default)]
 pub struct ElfCache {
     /// The size and the modification time tell when a file was rewritten in place.
     files: HashMap<(FileId, u64, i64, i64), Weak<Elf>>,
     vdso: Weak<Elf>,
+    recent: VecDeque<Arc<Elf>>,
 }
 
 impl ElfCache {
@@ -50,12 +53,18 @@ impl ElfCache {
     fn share(&mut self, file: File) -> io::Result<Arc<Elf>> {
         let status = file.metadata()?;
         let key = (id_of(&status), status.size(), status.mtime(), status.mtime_nsec());
-        if let Some(elf) = self.files.get(&key).and_then(Weak::upgrade) {
-            return Ok(elf);
-        }
-        let elf = Arc::new(Elf::open(file)?);
-        self.files.retain(|_, elf| elf.strong_count() > 0);
-        self.files.insert(key, Arc::downgrade(&elf));
+        let elf = match self.files.get(&key).and_then(Weak::upgrade) {
+            Some(elf) => elf,
+            None => {
+                let elf = Arc::new(Elf::open(file)?);
+                self.files.retain(|_, elf| elf.strong_count() > 0);
+                self.files.insert(key, Arc::downgrade(&elf));
+                elf
+            }
+        };
+        self.recent.retain(|known| !Arc::ptr_eq(known, &elf));
+        self.recent.push_front(elf.clone());
+        self.recent.truncate(MOST_RECENT);
         Ok(elf)
     }
 
@@ -302,6 +311,8 @@ mod tests {
         let elf = Arc::downgrade(&one.executable().unwrap().elf);
         assert!(Arc::ptr_eq(&one.executable().unwrap().elf, &other.executable().unwrap().elf));
         drop((one, other));
+        assert_eq!(elf.strong_count(), 1, "a binary that was just used is kept");
+        cache.recent.clear();
         assert_eq!(elf.strong_count(), 0);
     }
 

@@ -32,7 +32,7 @@ use tokio::signal::unix::{self, SignalKind};
 use crate::failure::Failure;
 use crate::output::{self, Outputs};
 use crate::probe::{self, Probes};
-use crate::process::{ElfCache, Handle, Launch, Modules, Pid};
+use crate::process::{ElfCache, Handle, Launch, Modules, Pid, launch, libraries_of};
 use crate::record::Level;
 use journal::Journal;
 use tracer::Tracer;
@@ -116,9 +116,9 @@ fn trace_with(
             children: settings.children,
             is_light: settings.level == Level::Light,
         })?;
+        let binaries = binaries.join().unwrap_or_default();
         let journal = Journal::begin(Outputs::open(outputs)?, settings, probes.now());
         let mut tracer = Tracer::new(probes, journal, settings.clone());
-        let (binaries, held) = binaries.join().unwrap_or_default();
         tracer.binaries = binaries;
         let command = match targets {
             Targets::Running(handles) => {
@@ -132,7 +132,6 @@ fn trace_with(
                 pilot.is_none().then_some(command)
             }
         };
-        drop(held);
         let ended =
             follow(&mut tracer, &mut signals, command.as_ref().map(Handle::pid), pilot).await?;
         let written = tracer.finish(ended);
@@ -143,21 +142,26 @@ fn trace_with(
     })
 }
 
-/// Indexes the targets' symbols while the probes load. The cache keeps them for as long as the
-/// modules are held.
-fn read_ahead(targets: &Targets<'_>) -> JoinHandle<(ElfCache, Vec<Modules>)> {
-    let pids: Vec<_> = match targets {
-        Targets::Running(handles) => handles.iter().map(Handle::pid).collect(),
-        Targets::Launched(_) => Vec::new(),
+/// Indexes binaries while the probes load. A command's descendant gets its rules only once its
+/// binary is indexed, so the `node` that `npm` and scripts will start is read ahead too.
+fn read_ahead(targets: &Targets<'_>) -> JoinHandle<ElfCache> {
+    let (pids, programs): (Vec<_>, Vec<_>) = match targets {
+        Targets::Running(handles) => (handles.iter().map(Handle::pid).collect(), Vec::new()),
+        Targets::Launched(launch) => {
+            let node = launch::resolve("node".as_ref());
+            (Vec::new(), node.into_iter().chain([launch.program().into()]).collect())
+        }
     };
     std::thread::spawn(move || {
         let mut cache = ElfCache::default();
-        let all: Vec<_> =
-            pids.into_iter().filter_map(|pid| Modules::read(pid, &mut cache).ok()).collect();
-        for modules in &all {
-            modules.find_symbol("uv_run").and_then(|_| modules.find_symbol("uv__io_poll"));
+        for pid in pids {
+            if let Ok(modules) = Modules::read(pid, &mut cache) {
+                modules.find_symbol("uv_run").and_then(|_| modules.find_symbol("uv__io_poll"));
+            }
         }
-        (cache, all)
+        let files = programs.into_iter().flat_map(|it| libraries_of(&it).into_iter().chain([it]));
+        files.flat_map(|path| cache.open(&path)).for_each(|elf| elf.index());
+        cache
     })
 }
 

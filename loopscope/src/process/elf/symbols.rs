@@ -41,6 +41,12 @@ impl Elf {
             .find_map(|table| table.named(&self.file, name).find_map(|entry| defined(&entry)))
     }
 
+    /// Builds now the indexes that are otherwise built on first use.
+    pub fn index(&self) {
+        self.symbol("");
+        self.symbol_at(0);
+    }
+
     /// Whether this file needs `name` from a shared library.
     pub fn imports(&self, name: &str) -> bool {
         let dynamic = self.tables.iter().filter(|table| table.kind == elf::SHT_DYNSYM);

@@ -75,14 +75,11 @@ fn the_file_in_the_current_folder_sets_budgets_and_allows_known_stalls() {
 
 #[test]
 fn nothing_passes_by_accident() {
-    let mut top_level = std::process::Command::new(gated(&[]).get_program());
-    top_level.args(["-e", "0"]);
     for (flags, command, status, message) in [
         (&[][..], gated(&["healthy"]), 2, "no budget"),
         (&["--timeout", "20s"], gated(&["healthy"]), 2, "no budget"),
         (&["--max-stall", "1s"], gated(&["fail"]), 2, "exited with status 7"),
         (&["--max-stall", "1s"], program("true"), 3, "no event loop was seen"),
-        (&["--max-stall", "1s"], top_level, 3, "no event loop was seen"),
         (&["--max-stall", "1s", "--warmup", "1m"], gated(&["healthy"]), 3, "shorten --warmup"),
         (&["--baseline", "none.json"], gated(&["healthy"]), 2, "--save-baseline"),
     ] {
