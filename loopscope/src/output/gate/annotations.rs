@@ -31,7 +31,9 @@ pub fn annotations(verdict: &Verdict) -> String {
     if all.is_empty() && verdict.outcome != Outcome::Passed {
         all.push(plain("the check did not pass", words::headline(verdict)));
     }
-    all.iter().map(Annotation::command).collect()
+    let commands: String = all.iter().map(Annotation::command).collect();
+    // A command counts only at the start of a line, and the checked program may have left one open.
+    if commands.is_empty() { commands } else { format!("\n{commands}") }
 }
 
 /// One for each line of code. Each objection's worst finding comes before any second worst.

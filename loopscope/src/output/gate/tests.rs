@@ -131,7 +131,7 @@ max-stall is broken: 300 ms (340 ms by the wall clock) against a limit of 100 ms
     at handle (layer.js:95, package express) [2 frames, in next]
     Advice: Stream it.
 
-busy regressed: from 100 ms to 150 ms (+50%, p 0.004; a change counts from +20%)
+busy regressed: from 100 ms to 150 ms (+50%); effect size 1.50, which counts from 1.2; p 0.004
 
   renderReport (report.js:41:7), as above
 
@@ -195,9 +195,9 @@ fn junit_cases_have_names_of_their_own() {
 #[test]
 fn a_line_that_breaks_two_rules_has_one_annotation() {
     let shown = annotations(&regressed());
-    let start = "::error file=report.js,line=41,col=7,title=loopscope%3A max-stall is broken::";
+    let start = "\n::error file=report.js,line=41,col=7,title=loopscope%3A max-stall is broken::";
     assert!(shown.starts_with(start) && shown.contains("%0Abusy regressed"), "{shown}");
-    assert_eq!(shown.lines().count(), 1);
+    assert_eq!(shown.trim().lines().count(), 1);
 }
 
 #[test]
@@ -208,7 +208,7 @@ fn a_path_cannot_add_a_property_and_none_means_no_place() {
     ] {
         let finding = Finding { path: path.map(Into::into), ..found() };
         let shown = annotations(&failed(vec![broken("max-stall", vec![finding])]));
-        assert!(shown.starts_with(start), "{shown}");
+        assert!(shown.trim().starts_with(start), "{shown}");
     }
 }
 
@@ -220,7 +220,7 @@ fn ten_annotations_hold_every_budget_and_count_the_rest() {
     };
     let many = broken("max-stall", (1..=30).map(at).collect());
     let shown = annotations(&failed(vec![many, broken("max-lag-p99", vec![])]));
-    assert_eq!(shown.lines().count(), 10);
+    assert_eq!(shown.trim().lines().count(), 10);
     assert!(shown.contains("max-lag-p99") && shown.contains("::22 more"), "{shown}");
 }
 
@@ -265,7 +265,7 @@ proptest! {
         prop_assert!(!table.lines().any(|line| line.trim_start().starts_with("::")), "{}", table);
         prop_assert!(!table.contains("##[") && !table.contains("##vso["), "{}", table);
         prop_assert!(!xml.contains(['\u{fffe}', '\u{ffff}']) && !xml.contains("<img"), "{}", xml);
-        prop_assert_eq!(annotations.lines().count(), 1);
+        prop_assert_eq!(annotations.trim().lines().count(), 1);
 
         prop_assert!(!markdown.contains("<img") && !markdown.contains("]("), "{}", markdown);
         let outside_code = |markdown: &str| {

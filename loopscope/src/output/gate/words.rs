@@ -129,8 +129,13 @@ fn change(ratio: f64) -> String {
     }
 }
 
+/// Of the medians, which stand beside it. The effect size is less where they are small.
 fn change_of(compared: &Compared) -> String {
-    if compared.new { "new".into() } else { change(compared.ratio) }
+    let [before, after] = [compared.baseline, compared.measured].map(|amount| match amount {
+        Amount::Ns(value) | Amount::Count(value) => value as f64,
+        Amount::Share(share) => share,
+    });
+    if compared.new { "new".into() } else { change(after / before) }
 }
 
 fn p_value(p: f64) -> String {
@@ -144,13 +149,14 @@ pub fn comparison(compared: &Compared) -> Objection<'_> {
         false => format!("{} {state}", compared.figure),
     };
     let sentence = format!(
-        "{} {state}: from {} to {} ({}, p {}; a change counts from {})",
+        "{} {state}: from {} to {} ({}); effect size {:.2}, which counts from {}; p {}",
         figure(compared),
         rounded(compared.baseline),
         rounded(compared.measured),
         change_of(compared),
+        compared.ratio,
+        compared.least_ratio,
         p_value(compared.p_value),
-        change(compared.least_ratio),
     );
     Objection { title, sentence, findings: &compared.findings }
 }

@@ -2,6 +2,7 @@
 
 mod baselines;
 mod budgets;
+mod outputs;
 mod subjects;
 
 use std::path::Path;
