@@ -164,6 +164,12 @@ impl Stretch {
         preempted.wrapping_add(throttled).wrapping_add(stopped)
     }
 
+    /// Its length at `now`, up to which it is booked, without the time that it was kept waiting.
+    #[inline(always)]
+    pub fn own_ns(&self, now: u64) -> u64 {
+        now.saturating_sub(self.began).saturating_sub(self.kept_waiting_ns())
+    }
+
     /// Moves time that looked like running to `Preempted`.
     #[inline(always)]
     pub fn steal(&mut self, ns: u64, now: u64) {
@@ -270,6 +276,25 @@ pub struct Account {
     pub head: Head,
     pub iteration: Iteration,
     pub stretches: Histogram,
+}
+
+/// A loop's stretches, each without the time for which it was kept waiting. It lies apart from the
+/// account, as it is kept only on request.
+#[derive(Clone, Copy, Debug, Zeroable)]
+#[repr(C)]
+pub struct OwnStretches {
+    /// The longest since the agent last cleared this.
+    pub longest_ns: u64,
+    pub lengths: Histogram,
+}
+
+impl OwnStretches {
+    #[inline(always)]
+    pub fn add(&mut self, stretch: &Stretch, ended: u64) {
+        let ns = stretch.own_ns(ended);
+        self.lengths.add(ns);
+        self.longest_ns = self.longest_ns.max(ns);
+    }
 }
 
 impl Head {

@@ -4,7 +4,7 @@ use bytemuck::Zeroable;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::account::{Account, Off, Phase, Stretch};
+use crate::account::{Account, Off, OwnStretches, Phase, Stretch};
 use crate::call::{EINTR, Site, Wait, WaitKind};
 use crate::edge::{Edge, Edge::*, Sink};
 use crate::histogram::{BUCKETS, index, lower_bound};
@@ -110,6 +110,30 @@ fn time_that_a_hypervisor_took_is_preempted() {
     let preempted =
         seen.stretches.iter().map(|(_, stretch)| stretch.off_ns[Off::Preempted as usize]);
     assert_eq!(preempted.collect::<Vec<_>>(), [95, 9]);
+}
+
+#[test]
+fn a_stretchs_own_length_keeps_its_sleeps_and_drops_the_time_it_was_kept_waiting() {
+    let (_, seen) = play(&[
+        (10, BLOCK),
+        (11, SLEEP),
+        (20, WAKE),
+        (50, RUN),
+        (51, EVENT),
+        (60, SwitchedOut(Off::Io)),
+        (100, WAKE),
+        (200, RUN),
+        (205, SwitchedOut(Off::Throttled)),
+        (400, RUN),
+        (402, SwitchedOut(Off::Stopped)),
+        (500, RUN),
+        (503, PEEK),
+        (510, BLOCK),
+    ]);
+    let mut own = OwnStretches::zeroed();
+    seen.stretches.iter().for_each(|(ns, stretch)| own.add(stretch, stretch.began + ns));
+    assert_eq!(lengths(&seen), [483, 7]);
+    assert_eq!((own.longest_ns, own.lengths.0[0].count, own.lengths.0[0].sum_ns), (60, 2, 67));
 }
 
 #[test]

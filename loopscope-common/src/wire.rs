@@ -16,6 +16,7 @@ pub struct Config {
     pub sample_after_ns: u64,
     pub iterations: u32,
     pub children: u32,
+    pub own_stretches: u64,
     pub offsets: Offsets,
 }
 
@@ -33,6 +34,15 @@ pub struct Offsets {
     pub cfs_rq_throttle_count: u32,
     pub pid_numbers: u32,
     pub upid_size: u32,
+    /// From a task to its table of open files, and from a file to its inode and file system.
+    pub task_files: u32,
+    pub files_table: u32,
+    pub table_len: u32,
+    pub table_files: u32,
+    pub file_inode: u32,
+    pub inode_mode: u32,
+    pub inode_system: u32,
+    pub system_magic: u32,
 }
 
 /// Shared both ways while the probes run.
@@ -46,6 +56,7 @@ pub struct Shared {
     pub lost_events: u64,
     pub lost_iterations: u64,
     pub lost_samples: u64,
+    pub lost_sync_calls: u64,
     /// Threads and loops left untraced for want of a slot.
     pub lost_slots: u64,
     /// The answer to the agent's last question about kernel memory.

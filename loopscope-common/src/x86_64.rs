@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::call::{Family, Site, Wait, WaitKind};
+use crate::sync_io::Access;
 
 /// The kernel's `struct pt_regs`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -75,9 +76,10 @@ calls! {
     OnFd: fstat 5 ioctl 16 pread64 17 pwrite64 18 connect 42 fsync 74 fdatasync 75 ftruncate 77
         getdents64 217 fallocate 285 preadv 295 pwritev 296 copy_file_range 326;
     OnPath: open 2 stat 4 lstat 6 access 21 execve 59 truncate 76 rename 82 mkdir 83 rmdir 84
-        unlink 87 readlink 89 statfs 137;
-    OnPathAt: openat 257 mkdirat 258 newfstatat 262 unlinkat 263 renameat 264 readlinkat 267
-        faccessat 269 renameat2 316 statx 332 openat2 437 faccessat2 439;
+        creat 85 link 86 unlink 87 symlink 88 readlink 89 chmod 90 chown 92 lchown 94 statfs 137;
+    OnPathAt: openat 257 mkdirat 258 fchownat 260 newfstatat 262 unlinkat 263 renameat 264
+        linkat 265 readlinkat 267 fchmodat 268 faccessat 269 utimensat 280 renameat2 316 statx 332
+        openat2 437 faccessat2 439 fchmodat2 452;
     Restart: restart_syscall 219;
 }
 
@@ -93,6 +95,7 @@ pub fn needs_socket(call: u32) -> bool {
 }
 
 pub const POLL: i64 = 7;
+const EXECVE: i64 = 59;
 const IORING_ENTER_GETEVENTS: u64 = 1;
 
 impl Registers {
@@ -111,6 +114,38 @@ impl Registers {
     pub fn is_mid_call(&self) -> bool {
         const ENOSYS: i64 = 38;
         self.call >= 0 && self.ax as i64 == -ENOSYS
+    }
+
+    /// How the call may be synchronous I/O. `fstat` is not, under any of its names: runtimes ask it
+    /// of every stream.
+    #[inline(always)]
+    pub fn access(&self) -> Access {
+        const AT_EMPTY_PATH: u64 = 0x1000;
+        const WNOHANG: u64 = 1;
+        let fd = self.di as u32;
+        match self.call {
+            262 if self.r10 & AT_EMPTY_PATH != 0 => Access::None,
+            332 if self.dx & AT_EMPTY_PATH != 0 => Access::None,
+            // Reads and writes, plain, positioned and vectored.
+            0 | 1 | 17..=20 | 295 | 296 => Access::Fd(fd),
+            // Syncs, `ftruncate`, `getdents64`, `fallocate` and `copy_file_range`.
+            74 | 75 | 77 | 217 | 285 | 326 => Access::Fd(fd),
+            61 if self.dx & WNOHANG == 0 => Access::Child,
+            247 if self.r10 & WNOHANG == 0 => Access::Child,
+            232 | 281 => Access::Wait(fd),
+            EXECVE => Access::None,
+            call => match family(call) {
+                Family::OnPath => Access::Path(self.di),
+                Family::OnPathAt => Access::Path(self.si),
+                _ => Access::None,
+            },
+        }
+    }
+
+    /// Where the array that an epoll wait fills ends.
+    #[inline(always)]
+    pub fn events_end(&self) -> u64 {
+        self.si.wrapping_add(u64::from(self.dx as u32) * size_of::<EpollEvent>() as u64)
     }
 
     /// The addresses of the read and write sets of `select`.

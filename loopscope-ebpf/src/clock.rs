@@ -8,15 +8,14 @@ use loopscope_common::call::{Family, Site, Wait, WaitKind};
 use loopscope_common::edge::Edge;
 use loopscope_common::own_wait::Standing;
 use loopscope_common::thread::{Rules, Thread};
-use loopscope_common::wire::{
-    CLOCK_PERIOD_NS, PAGE_SIZE, SAVED_FRAMES, STACK_PAGES, Sample, SavedFrame, sample_gap,
-};
+use loopscope_common::wire::{CLOCK_PERIOD_NS, PAGE_SIZE, STACK_PAGES, Sample, sample_gap};
 use loopscope_common::x86_64::{Registers, family};
 
-use crate::kernel::{now, read_user, read_user_into, registers, user_registers};
+use crate::kernel::{now, registers, user_registers};
 use crate::maps::{self, SAMPLES, config, count};
 use crate::passes::look_at_count;
 use crate::report::{QUIETLY, step};
+use crate::stacks::{copy_stack, save_frames};
 use crate::syscalls::{enter_wait, is_zero};
 
 /// A wait counts as polling if the thread has not slept for this long, or if it has this many fds.
@@ -24,14 +23,6 @@ const SLEEPLESS_NS: u64 = 200_000;
 const MANY_FDS: u32 = 100;
 /// A running thread that misses this many ticks has had its virtual CPU taken away.
 const MISSED_TICKS: u64 = 4;
-
-// V8's frames, from the frame pointer.
-const FUNCTION_WORD: usize = 3;
-const MARKER_WORD: usize = 4;
-const CALLER_FP_WORD: usize = 5;
-/// An entry frame keeps the frame pointer of the JavaScript that called out to native code.
-const ENTRY_MARKERS: [u64; 2] = [2, 4];
-const ENTRY_LAST_EXIT: u64 = 64;
 
 #[perf_event]
 fn clock(_: PerfEventContext) -> u32 {
@@ -68,7 +59,7 @@ fn tick() -> Option<()> {
     thread.activity.counts.samples = thread.activity.counts.samples.wrapping_add(1);
     sample.head.frames_len = 0;
     if thread.rules.v8_shared != 0 {
-        save_frames(sample, thread.rules.v8_shared.into());
+        save_frames(sample, registers.fp, thread.rules.v8_shared.into());
     }
     let pages = copy_stack(sample);
     sample.head.stack_len = (pages * PAGE_SIZE) as u32;
@@ -134,43 +125,4 @@ fn long_stretch(thread: &Thread, now: u64) -> Option<u64> {
         && !head.is_void(&thread.rules)
         && head.deaf_for(now)? >= config!(sample_after_ns))
     .then_some(head.stretch.began)
-}
-
-/// Copies page by page, as the stack may end before the buffer does.
-#[inline(always)]
-fn copy_stack(sample: &mut Sample) -> usize {
-    let mut address = sample.head.registers.sp & !(PAGE_SIZE as u64 - 1);
-    for (index, page) in sample.stack.iter_mut().enumerate() {
-        if read_user_into(page, address).is_none() {
-            return index;
-        }
-        address = address.wrapping_add(PAGE_SIZE as u64);
-    }
-    STACK_PAGES
-}
-
-#[inline(always)]
-fn save_frames(sample: &mut Sample, shared_offset: u64) -> Option<()> {
-    let mut fp = sample.head.registers.fp;
-    for index in 0..SAVED_FRAMES {
-        let frame = sample.frames.get_mut(index)?;
-        read_user_into(&mut frame.words, fp.wrapping_sub(SavedFrame::BELOW))?;
-        frame.fp = fp;
-        // A tagged pointer is one more than the address. The agent checks what this read finds.
-        let shared = frame.words[FUNCTION_WORD].wrapping_add(shared_offset).wrapping_sub(1);
-        let _ = read_user_into(&mut frame.shared, shared);
-        sample.head.frames_len = index as u32 + 1;
-        let marker = frame.words[MARKER_WORD];
-        let mut next = frame.words[CALLER_FP_WORD];
-        if marker == ENTRY_MARKERS[0] || marker == ENTRY_MARKERS[1] {
-            next = read_user(fp.wrapping_sub(ENTRY_LAST_EXIT))
-                .filter(|&exit| exit > fp)
-                .unwrap_or(next);
-        }
-        if next <= fp {
-            return None;
-        }
-        fp = next;
-    }
-    Some(())
 }

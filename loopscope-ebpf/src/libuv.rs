@@ -7,6 +7,7 @@ use aya_ebpf::programs::ProbeContext;
 use loopscope_common::account::{Phase, State};
 use loopscope_common::call::{Site, WaitKind};
 use loopscope_common::edge::Edge;
+use loopscope_common::libuv::{BACKEND_FD, INTERNAL_FIELDS, UV_METRICS_IDLE_TIME};
 use loopscope_common::own_wait::Standing;
 use loopscope_common::thread::{Rules, Thread};
 use loopscope_common::wire::cookie;
@@ -16,11 +17,6 @@ use crate::kernel::{now, read_user};
 use crate::maps;
 use crate::passes::marked;
 use crate::report::step;
-
-// In `uv_loop_t`, whose layout is part of libuv 1.x's ABI.
-pub const INTERNAL_FIELDS: u64 = 0x28;
-const BACKEND_FD: u64 = 0x40;
-const UV_METRICS_IDLE_TIME: u32 = 1;
 
 #[uprobe]
 fn libuv_phase(ctx: ProbeContext) -> u32 {

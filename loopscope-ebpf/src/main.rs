@@ -16,6 +16,8 @@ mod passes;
 mod pool;
 mod report;
 mod scheduler;
+mod stacks;
+mod sync_io;
 mod syscalls;
 
 #[unsafe(link_section = "license")]

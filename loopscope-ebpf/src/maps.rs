@@ -4,7 +4,7 @@ use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, Queue, RingBuf};
-use loopscope_common::account::{Account, State};
+use loopscope_common::account::{Account, OwnStretches, State};
 use loopscope_common::thread::Thread;
 use loopscope_common::wire::{Config, Hits, Sample, Shared};
 
@@ -38,6 +38,9 @@ pub static TRACED: HashMap<u32, u32> = HashMap::with_max_entries(1, 0);
 static THREADS: Array<Thread> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 static ACCOUNTS: Array<Account> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+/// By the slot of their account.
+#[map]
+static OWN_STRETCHES: Array<OwnStretches> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 /// Slots that the agent has cleared. It hands them out in order, so it knows where to look for
 /// new threads and loops and no message about them can be lost.
 #[map]
@@ -103,6 +106,11 @@ pub fn current() -> Option<&'static mut Thread> {
 #[inline(always)]
 pub fn account(slot: u32) -> Option<&'static mut Account> {
     if slot == 0 { None } else { borrow(ACCOUNTS.get_ptr_mut(slot)) }
+}
+
+#[inline(always)]
+pub fn own_stretches(slot: u32) -> Option<&'static mut OwnStretches> {
+    if config!(own_stretches) == 0 { None } else { borrow(OWN_STRETCHES.get_ptr_mut(slot)) }
 }
 
 #[inline(always)]

@@ -8,11 +8,11 @@ use aya_ebpf::programs::ProbeContext;
 use loopscope_common::account::{Account, State};
 use loopscope_common::call::{Site, WaitKind};
 use loopscope_common::edge::Edge;
+use loopscope_common::libuv::INTERNAL_FIELDS;
 use loopscope_common::thread::{Rules, Thread};
 use loopscope_common::x86_64::Registers;
 
 use crate::kernel::{now, read_user};
-use crate::libuv::INTERNAL_FIELDS;
 use crate::maps;
 use crate::report::Ring;
 

@@ -23,6 +23,9 @@ impl Sink for Ring {
 
     #[inline(always)]
     fn stretch_ended(&mut self, account: &Account, now: u64) {
+        if let Some(own) = maps::own_stretches(account.head.slot) {
+            own.add(&account.head.stretch, now);
+        }
         if now.saturating_sub(account.head.stretch.began) >= config!(threshold_ns) {
             send_stall(account, now);
         }

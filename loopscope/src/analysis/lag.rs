@@ -6,6 +6,11 @@
 
 use crate::record::{Bucket, Percentiles};
 
+/// The lag of stretches that have ended, and of one that has lasted `open_ns` so far.
+pub fn with_open(ended: &[Bucket], open_ns: u64, longest_ns: u64, window_ns: u64) -> Percentiles {
+    percentiles(&[ended, &[Bucket(0, 1, open_ns)]].concat(), longest_ns, window_ns)
+}
+
 /// `window_ns` is the time that holds all of the stretches.
 pub fn percentiles(stretches: &[Bucket], longest_ns: u64, window_ns: u64) -> Percentiles {
     let mut groups: Vec<(f64, f64)> = stretches

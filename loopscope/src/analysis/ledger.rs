@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytemuck::Zeroable;
-use loopscope_common::account::{self, Phase};
+use loopscope_common::account::{self, OwnStretches, Phase};
 use loopscope_common::activity::Counts;
 use loopscope_common::histogram::{self, Histogram};
 
@@ -23,6 +23,10 @@ pub struct Reading {
     pub open_ns: u64,
     /// The longest stretch that ended since the last reading.
     pub longest_ns: u64,
+    /// The same three without the time kept waiting, if that was asked for.
+    pub has_own: bool,
+    pub own: OwnStretches,
+    pub own_open_ns: u64,
     pub has_phases: bool,
     pub lost: u64,
 }
@@ -74,6 +78,7 @@ impl Coverage {
             ("phases_ns", figures.phases_ns.is_some(), self.no_phases_ns),
             ("iterations", figures.iterations.is_some(), self.no_passes_ns),
             ("lag_ns", figures.lag_ns.is_some(), self.no_passes_ns),
+            ("own_lag_ns", figures.own_lag_ns.is_some(), self.no_passes_ns),
         ];
         let sampled =
             fields.into_iter().filter(|&(_, is_there, missing_ns)| is_there && missing_ns > 0);
@@ -109,6 +114,17 @@ fn added(to: &account::Totals, times: &account::Totals) -> account::Totals {
     account::Totals { phase_ns, wait_ns: to.wait_ns + times.wait_ns, ..*times }
 }
 
+/// The stretches that were added since `before`.
+fn buckets(now: &Histogram, before: &Histogram) -> Vec<Bucket> {
+    (now.0.iter().zip(&before.0).enumerate())
+        .filter(|(_, (now, before))| now.count > before.count)
+        .map(|(index, (now, before))| {
+            let sum_ns = now.sum_ns.saturating_sub(before.sum_ns);
+            Bucket(histogram::lower_bound(index), now.count - before.count, sum_ns)
+        })
+        .collect()
+}
+
 impl Reading {
     fn since(&self, earlier: &Reading) -> Figures {
         let (totals, before) = (&self.totals, &earlier.totals);
@@ -121,16 +137,13 @@ impl Reading {
         let busy_ns: u64 = phases.values().sum();
         let poll_wait_ns = totals.wait_ns - before.wait_ns;
         let duration_ns = busy_ns + poll_wait_ns;
-        let stretches: Vec<_> = (self.stretches.0.iter().zip(&earlier.stretches.0).enumerate())
-            .filter(|(_, (now, before))| now.count > before.count)
-            .map(|(index, (now, before))| {
-                let sum_ns = now.sum_ns.saturating_sub(before.sum_ns);
-                Bucket(histogram::lower_bound(index), now.count - before.count, sum_ns)
-            })
-            .collect();
+        let stretches = buckets(&self.stretches, &earlier.stretches);
+        let own = self.has_own.then(|| buckets(&self.own.lengths, &earlier.own.lengths));
         // A stretch counts whole, so the window reaches back to the start of one that was open.
-        let with_open = [&stretches[..], &[Bucket(0, 1, self.open_ns)]].concat();
-        let lag = lag::percentiles(&with_open, self.longest_ns, duration_ns + earlier.open_ns);
+        let window_ns = duration_ns + earlier.open_ns;
+        let lag = lag::with_open(&stretches, self.open_ns, self.longest_ns, window_ns);
+        let own_lag_ns = (own.as_ref())
+            .map(|own| lag::with_open(own, self.own_open_ns, self.own.longest_ns, window_ns));
         let counts = self.counts.since(earlier.counts);
         Figures {
             duration_ns,
@@ -143,6 +156,8 @@ impl Reading {
             phases_ns: self.has_phases.then_some(phases),
             lag_ns: self.has_stretches.then_some(lag),
             stretches,
+            own_lag_ns,
+            own_stretches: own,
             calls: Some(Calls {
                 waits: totals.waits.saturating_sub(before.waits),
                 empty_waits: totals.empty_waits.saturating_sub(before.empty_waits),
@@ -167,6 +182,7 @@ pub struct Ledger {
     coverage: Coverage,
     estimates: Estimates,
     longest_ns: u64,
+    own_longest_ns: u64,
     waste_ns: Option<u64>,
     pub stalls: u64,
 }
@@ -179,6 +195,7 @@ impl Default for Ledger {
             coverage: Coverage::default(),
             estimates: Estimates::default(),
             longest_ns: 0,
+            own_longest_ns: 0,
             waste_ns: None,
             stalls: 0,
         }
@@ -213,6 +230,7 @@ impl Ledger {
         self.coverage.add(&coverage);
         self.last = reading;
         self.longest_ns = self.longest_ns.max(reading.longest_ns);
+        self.own_longest_ns = self.own_longest_ns.max(reading.own.longest_ns);
         let Figures {
             duration_ns,
             iterations,
@@ -241,8 +259,9 @@ impl Ledger {
 
     /// All the intervals so far, as one.
     pub fn whole(&self) -> Figures {
+        let own = OwnStretches { longest_ns: self.own_longest_ns, ..self.last.own };
         let mut whole =
-            Reading { longest_ns: self.longest_ns, ..self.last }.since(&Reading::zeroed());
+            Reading { longest_ns: self.longest_ns, own, ..self.last }.since(&Reading::zeroed());
         whole.waste_ns = self.waste_ns;
         self.coverage.mark(&mut whole);
         whole

@@ -8,11 +8,12 @@ use loopscope_common::histogram;
 
 use super::lag;
 use crate::record::{
-    Body, Bucket, Figures, Interval, Level, LoopId, LoopRef, Model, Record, Summary, Totals,
+    Body, Bucket, Figures, Interval, Level, LoopId, LoopRef, Model, Percentiles, Record, Summary,
+    Totals,
 };
 
 /// The fields that can be marked as sampled in a rebuilt summary.
-const SAMPLED: [&str; 4] = ["iterations", "lag_ns", "phases_ns", "waste_ns"];
+const SAMPLED: [&str; 5] = ["iterations", "lag_ns", "own_lag_ns", "phases_ns", "waste_ns"];
 
 /// What the lines of a recording leave out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,15 +43,39 @@ struct Row {
     read_ns: u64,
     unsampled_ns: [f64; SAMPLED.len()],
     is_light: bool,
-    /// Counts and sums, by the index of their bucket.
-    stretches: Vec<(u64, u64)>,
-    longest_ns: Option<u64>,
-    /// The age of the stall that was under way at the end of the last interval.
-    open_ns: u64,
+    stretches: Stretches,
+    own_stretches: Stretches,
     /// The id of the latest stall, and whether it goes on.
     stall: Option<(u64, bool)>,
     stalls: u64,
     stalls_read: u64,
+}
+
+#[derive(Default)]
+struct Stretches {
+    /// Counts and sums, by the index of their bucket.
+    sums: BTreeMap<usize, (u64, u64)>,
+    longest_ns: Option<u64>,
+    /// The age of the stall that was under way at the end of the last interval.
+    open_ns: u64,
+}
+
+impl Stretches {
+    fn add(&mut self, buckets: &[Bucket], lag: Option<Percentiles>) {
+        for &Bucket(bound, count, sum_ns) in buckets {
+            let known = self.sums.entry(histogram::index(bound)).or_default();
+            *known = (known.0.saturating_add(count), known.1.saturating_add(sum_ns));
+        }
+        self.longest_ns = self.longest_ns.max(lag.map(|lag| lag.max));
+    }
+
+    fn whole(&self, window_ns: u64) -> (Vec<Bucket>, Option<Percentiles>) {
+        let buckets: Vec<_> = (self.sums.iter().filter(|(_, (count, _))| *count > 0))
+            .map(|(&at, &(count, ns))| Bucket(histogram::lower_bound(at), count, ns))
+            .collect();
+        let lag = self.longest_ns.map(|max| lag::with_open(&buckets, self.open_ns, max, window_ns));
+        (buckets, lag)
+    }
 }
 
 impl Tally {
@@ -113,6 +138,7 @@ impl Row {
         let present = [
             figures.iterations.is_some(),
             figures.lag_ns.is_some(),
+            figures.own_lag_ns.is_some(),
             figures.phases_ns.is_some(),
             figures.waste_ns.is_some(),
         ];
@@ -121,35 +147,31 @@ impl Row {
             let share = figures.sampled.get(field).copied().unwrap_or(f64::from(is_there));
             *ns += (1.0 - share.clamp(0.0, 1.0)) * figures.duration_ns as f64;
         }
-        self.stretches.resize(histogram::BUCKETS, (0, 0));
-        for &Bucket(bound, count, sum_ns) in &figures.stretches {
-            let known = &mut self.stretches[histogram::index(bound)];
-            *known = (known.0.saturating_add(count), known.1.saturating_add(sum_ns));
-        }
-        let longest_ns = figures.lag_ns.map(|lag| lag.max);
-        self.longest_ns = self.longest_ns.max(longest_ns);
+        self.stretches.add(&figures.stretches, figures.lag_ns);
+        self.own_stretches
+            .add(figures.own_stretches.as_deref().unwrap_or_default(), figures.own_lag_ns);
         if totals.duration_ns >= self.totals.duration_ns {
             self.totals = totals.clone();
             self.stalls = self.stalls.max(totals.stalls);
             let is_stalled = matches!(self.stall, Some((_, true)));
-            self.open_ns = longest_ns.filter(|_| is_stalled).unwrap_or(0);
+            let open_ns =
+                |lag: Option<Percentiles>| lag.filter(|_| is_stalled).map_or(0, |lag| lag.max);
+            self.stretches.open_ns = open_ns(figures.lag_ns);
+            self.own_stretches.open_ns = open_ns(figures.own_lag_ns);
         }
     }
 
     fn summary(&self) -> Summary {
         let totals = self.totals.clone();
-        let buckets = self.stretches.iter().enumerate().filter(|(_, (count, _))| *count > 0);
-        let stretches: Vec<_> = buckets
-            .map(|(at, &(count, ns))| Bucket(histogram::lower_bound(at), count, ns))
-            .collect();
-        let with_open = [&stretches[..], &[Bucket(0, 1, self.open_ns)]].concat();
-        let lag_ns = self.longest_ns.map(|max| lag::percentiles(&with_open, max, self.read_ns));
+        let (stretches, lag_ns) = self.stretches.whole(self.read_ns);
+        let (own_stretches, own_lag_ns) = self.own_stretches.whole(self.read_ns);
 
         let read_share = (self.read_ns as f64 / totals.duration_ns.max(1) as f64).min(1.0);
         // Lag has no running total, so it rests on the intervals that were read.
         let bases = [
             totals.iterations.map(|_| 1.0),
             lag_ns.map(|_| read_share),
+            own_lag_ns.map(|_| read_share),
             totals.phases_ns.as_ref().map(|_| 1.0),
             totals.waste_ns.map(|_| 1.0),
         ];
@@ -167,6 +189,8 @@ impl Row {
             phases_ns: totals.phases_ns,
             lag_ns,
             stretches,
+            own_lag_ns,
+            own_stretches: own_lag_ns.map(|_| own_stretches),
             cpu_ns: totals.cpu_ns,
             waste_ns: totals.waste_ns,
             level: if self.is_light { Level::Light } else { Level::Full },

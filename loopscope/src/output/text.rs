@@ -7,7 +7,7 @@ use super::stream::Format;
 use super::summary::Digest;
 use super::waste::{self, Told};
 use super::{clean, explain, pool, wording};
-use crate::record::{Body, Figures, Iteration, LoopId, Process, Record, Stall, Waste};
+use crate::record::{Body, Figures, Iteration, LoopId, Process, Record, Stall, SyncIo, Waste};
 
 /// An ongoing stall is printed when first seen, and again each time its length has doubled, but
 /// not sooner or later than this.
@@ -55,6 +55,7 @@ impl Text {
             Body::Iteration(it) => (it.of, iteration(it)),
             Body::Stall(it) if self.is_due(it) => (it.of, stall_lines(it)),
             Body::Waste(it) if self.told.is_news(it, record.offset_ns) => (it.of, waste_lines(it)),
+            Body::SyncIo(it) => (it.of, sync_io(it)),
             _ => return Vec::new(),
         };
         vec![format!("{}  {words}", self.digest.label(of))]
@@ -97,6 +98,14 @@ fn stall_lines(stall: &Stall) -> String {
 fn waste_lines(finding: &Waste) -> String {
     let first = format!("WASTE {}", waste::headline(finding));
     indented(first, &waste::explanation(finding, STACK_LINES))
+}
+
+fn sync_io(io: &SyncIo) -> String {
+    let mut words = vec![format!("SYNC I/O {}", wording::count(io.calls, "call"))];
+    words.extend(io.startup.then(|| "during startup".into()));
+    words.extend(io.culprit.as_ref().map(|frame| format!("in {}", explain::culprit(frame))));
+    words.extend(io.detail.as_ref().and_then(explain::detail_in_full).map(|it| format!("({it})")));
+    words.join(" ")
 }
 
 fn indented(first: String, explanation: &[String]) -> String {

@@ -11,7 +11,7 @@ use loopscope_common::wire::Offsets;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 const PATH: &str = "/sys/kernel/btf/vmlinux";
-const STRUCTS: [&str; 11] = [
+const STRUCTS: [&str; 13] = [
     "task_struct",
     "pid",
     "upid",
@@ -21,6 +21,8 @@ const STRUCTS: [&str; 11] = [
     "files_struct",
     "fdtable",
     "file",
+    "inode",
+    "super_block",
     "socket",
     "sock_common",
 ];
@@ -40,10 +42,6 @@ pub struct Layout {
     pub namespace_ids: u32,
     pub node_shift: u32,
     pub node_slots: u32,
-    /// From a task to its table of open files.
-    pub task_files: [u32; 2],
-    pub table_len: u32,
-    pub table_files: u32,
     /// From a file to its `struct socket`, and from that to its `struct sock`.
     pub file_socket: u32,
     pub socket_sock: u32,
@@ -78,6 +76,14 @@ impl Layout {
                 pid_numbers: needed("pid.numbers")?,
                 upid_size: types.structs.get("upid").context("this kernel has no upid")?.size()
                     as u32,
+                task_files: needed("task_struct.files")?,
+                files_table: needed("files_struct.fdt")?,
+                table_len: needed("fdtable.max_fds")?,
+                table_files: needed("fdtable.fd")?,
+                file_inode: needed("file.f_inode")?,
+                inode_mode: needed("inode.i_mode")?,
+                inode_system: needed("inode.i_sb")?,
+                system_magic: needed("super_block.s_magic")?,
             },
             task_stack: needed("task_struct.stack")?,
             task_flags: needed("task_struct.flags")?,
@@ -90,9 +96,6 @@ impl Layout {
             namespace_ids: needed("pid_namespace.idr.idr_rt.xa_head")?,
             node_shift: needed("xa_node.shift")?,
             node_slots: needed("xa_node.slots")?,
-            task_files: [needed("task_struct.files")?, needed("files_struct.fdt")?],
-            table_len: needed("fdtable.max_fds")?,
-            table_files: needed("fdtable.fd")?,
             file_socket: needed("file.private_data")?,
             socket_sock: needed("socket.sk")?,
             socket_type: needed("socket.type")?,

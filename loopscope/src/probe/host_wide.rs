@@ -21,17 +21,25 @@ pub struct HostWide {
     calls: Vec<Link>,
     calls_ignored_at: Option<u64>,
     hits: Vec<Hits>,
+    finds_sync_io: bool,
+}
+
+impl HostWide {
+    pub fn new(finds_sync_io: bool) -> Self {
+        Self { finds_sync_io, ..Self::default() }
+    }
 }
 
 impl Probes {
     /// Each program has the name of its tracepoint.
     fn tracepoints(&mut self, names: &[&str]) -> Result<Vec<Link>> {
-        let attach = |&name: &&str| -> Result<Link> {
-            let program = self.program::<RawTracePoint>(name)?;
-            let id = program.attach(name).context(name.to_owned())?;
-            Ok(Box::new(program.take_link(id)?))
-        };
-        names.iter().map(attach).collect()
+        names.iter().map(|name| self.tracepoint(name, name)).collect()
+    }
+
+    fn tracepoint(&mut self, program: &str, name: &str) -> Result<Link> {
+        let program = self.program::<RawTracePoint>(program)?;
+        let id = program.attach(name).context(name.to_owned())?;
+        Ok(Box::new(program.take_link(id)?))
     }
 
     fn clock(&mut self, event: SoftwareEvent, scope: PerfEventScope, faster: u64) -> Result<Link> {
@@ -73,6 +81,10 @@ impl Probes {
         if wanted {
             if self.host_wide.calls.is_empty() {
                 self.host_wide.calls = self.tracepoints(&["sys_exit", "sys_enter"])?;
+                if self.host_wide.finds_sync_io {
+                    let link = self.tracepoint("sync_io", "sys_exit")?;
+                    self.host_wide.calls.push(link);
+                }
             }
             self.host_wide.calls_ignored_at = None;
         } else if now >= *self.host_wide.calls_ignored_at.get_or_insert(now) + LINGER_NS {

@@ -13,6 +13,7 @@ pub mod prices;
 mod rings;
 pub mod slots;
 mod socket;
+mod sync_io;
 mod uprobes;
 
 use std::thread;
@@ -22,7 +23,7 @@ use anyhow::{Context, Result, anyhow};
 use aya::maps::{HashMap, MapData, PerCpuArray, RingBuf};
 use aya::programs::{Program, ProgramError, UProbe};
 use aya::{Ebpf, EbpfLoader};
-use loopscope_common::account::Account;
+use loopscope_common::account::{Account, OwnStretches};
 use loopscope_common::thread::Thread;
 use loopscope_common::wire::{CLOCK_PERIOD_NS, Config, Shared};
 use rustix::time::{ClockId, clock_gettime};
@@ -50,6 +51,8 @@ pub struct Options {
     pub threshold: Duration,
     pub sample_after: Duration,
     pub iterations: bool,
+    pub own_stretches: bool,
+    pub sync_io: bool,
     pub children: bool,
     pub is_light: bool,
 }
@@ -57,6 +60,9 @@ pub struct Options {
 pub struct Probes {
     pub threads: Pool<Thread>,
     pub accounts: Pool<Account>,
+    /// By the slot of their account, if they were asked for.
+    pub own_stretches: Option<Mapped<OwnStretches>>,
+    pub sync_calls: sync_io::SyncCalls,
     pub pools: pool::Pools,
     /// What a process that is found now should get.
     pub mode: Mode,
@@ -76,7 +82,7 @@ pub struct Probes {
 
 /// Whether the probes load and attach on this host.
 pub fn self_test() -> Result<(), Failure> {
-    Probes::start(Options::default()).map(drop)
+    Probes::start(Options { own_stretches: true, sync_io: true, ..Options::default() }).map(drop)
 }
 
 impl Probes {
@@ -110,8 +116,10 @@ impl Probes {
             sample_after_ns: options.sample_after.as_nanos() as u64,
             iterations: options.iterations.into(),
             children: options.children.into(),
+            own_stretches: options.own_stretches.into(),
             offsets: layout.probes,
         };
+        let sync_stacks = if options.sync_io { sync_io::MOST_STACKS } else { 1 };
         let mut ebpf = loader
             .btf(None)
             .override_global("CONFIG", bytemuck::bytes_of(&config), true)
@@ -124,12 +132,17 @@ impl Probes {
             .map_max_entries("WAITED_ON", MOST_LOOPS)
             .map_max_entries("EVENTS", if options.iterations { 4 << 20 } else { 256 << 10 })
             .map_max_entries("SAMPLES", 2 << 20)
+            .map_max_entries("OWN_STRETCHES", if options.own_stretches { MOST_LOOPS } else { 1 })
+            .map_max_entries("SYNC_CALLS", sync_stacks)
+            .map_max_entries("SYNC_KIN", sync_stacks)
+            .map_max_entries("FIRST_CALLS", if options.sync_io { sync_io::RING_SIZE } else { 4096 })
             .load(OBJECT)?;
         let multi = multi::MultiUprobes::load(OBJECT, &ebpf).ok();
         // The verifier is the rest of it, and takes programs side by side.
         thread::scope(|scope| {
             let load = |name: &str, program: &mut Program| {
                 match program {
+                    _ if name == "sync_io" && !options.sync_io => Ok(()),
                     Program::RawTracePoint(program) => program.load(),
                     Program::PerfEvent(program) => program.load(),
                     Program::UProbe(program) if multi.is_none() => UProbe::load(program),
@@ -151,12 +164,16 @@ impl Probes {
             waited_on: take("WAITED_ON")?.try_into()?,
             hits: take("HITS")?.try_into()?,
             mode: if options.is_light { Mode::Light } else { Mode::Full },
-            host_wide: Default::default(),
+            host_wide: host_wide::HostWide::new(options.sync_io),
             events: take("EVENTS")?.try_into()?,
             samples: take("SAMPLES")?.try_into()?,
             shared: Mapped::take(&mut ebpf, "SHARED", 1)?,
             threads: Pool::take(&mut ebpf, "THREADS", MOST_THREADS)?,
             accounts: Pool::take(&mut ebpf, "ACCOUNTS", MOST_LOOPS)?,
+            own_stretches: (options.own_stretches)
+                .then(|| Mapped::take(&mut ebpf, "OWN_STRETCHES", MOST_LOOPS))
+                .transpose()?,
+            sync_calls: sync_io::SyncCalls::take(&mut ebpf)?,
             pools: pool::Pools::take(&mut ebpf)?,
             ebpf,
             layout,
@@ -186,6 +203,7 @@ impl Probes {
         lost.lost_events
             + lost.lost_iterations
             + lost.lost_samples
+            + lost.lost_sync_calls
             + lost.lost_slots
             + self.threads.refused
             + self.accounts.refused
@@ -214,6 +232,13 @@ impl Probes {
         let _ = self.traced.remove(&host_tid);
     }
 
+    pub fn release_account(&mut self, slot: u32) {
+        if let Some(own) = &self.own_stretches {
+            own.write(slot, bytemuck::Zeroable::zeroed());
+        }
+        self.accounts.release(slot);
+    }
+
     /// A part of an account, read between two edges. A probe that was preempted half way is not
     /// waited for: its fields are off by one edge at most, and the next read makes up for it.
     pub fn consistent<F: Copy + bytemuck::Zeroable>(
@@ -221,15 +246,29 @@ impl Probes {
         slot: u32,
         part: impl Fn() -> Field<Account, F>,
     ) -> F {
-        let accounts = &self.accounts.slots;
-        let sequence = || accounts.get(slot, field!(Account, sequence));
+        self.between_edges(slot, || self.accounts.slots.get(slot, part()))
+    }
+
+    /// The whole of an account, with its own stretches. The longest of each kind starts afresh.
+    pub fn take_reading(&self, slot: u32) -> (Account, Option<OwnStretches>) {
+        let (accounts, own) = (&self.accounts.slots, self.own_stretches.as_ref());
+        let copy = self.between_edges(slot, || (accounts.read(slot), own.map(|it| it.read(slot))));
+        accounts.set(slot, field!(Account, longest_ns), 0);
+        if let Some(own) = own {
+            own.set(slot, field!(OwnStretches, longest_ns), 0);
+        }
+        copy
+    }
+
+    fn between_edges<T>(&self, slot: u32, read: impl Fn() -> T) -> T {
+        let sequence = || self.accounts.slots.get(slot, field!(Account, sequence));
         for _ in 0..100 {
             let before = sequence();
-            let copy = accounts.get(slot, part());
+            let copy = read();
             if before % 2 == 0 && before == sequence() {
                 return copy;
             }
         }
-        accounts.get(slot, part())
+        read()
     }
 }

@@ -26,9 +26,10 @@ impl Probes {
     pub fn socket(&self, tid: Tid, fd: u32) -> Option<Detail> {
         let layout = &self.layout;
         let follow = |base, offset| self.peek::<u64>(base, offset);
-        let table = layout.task_files.into_iter().try_fold(self.task_address(tid)?, follow)?;
-        self.peek::<u32>(table, layout.table_len).filter(|&len| fd < len)?;
-        let file = follow(follow(table, layout.table_files)?, fd.checked_mul(8)?)?;
+        let files = follow(self.task_address(tid)?, layout.probes.task_files)?;
+        let table = follow(files, layout.probes.files_table)?;
+        self.peek::<u32>(table, layout.probes.table_len).filter(|&len| fd < len)?;
+        let file = follow(follow(table, layout.probes.table_files)?, fd.checked_mul(8)?)?;
         let socket = follow(file, layout.file_socket)?;
         let sock = follow(socket, layout.socket_sock)?;
         let is_stream =

@@ -13,6 +13,7 @@ mod python;
 mod row;
 mod sampling;
 mod stalls;
+mod sync_io;
 mod target;
 mod tracer;
 mod waste;
@@ -113,6 +114,8 @@ fn trace_with(
             threshold: settings.threshold,
             sample_after: SAMPLE_AFTER.min(settings.threshold / 2),
             iterations: settings.iterations,
+            own_stretches: settings.level == Level::Full,
+            sync_io: settings.sync_io,
             children: settings.children,
             is_light: settings.level == Level::Light,
         })?;

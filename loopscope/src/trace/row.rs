@@ -23,7 +23,7 @@ pub struct Row {
     pub counts: Counts,
     pub sources: Sources,
     began: u64,
-    reported_until: u64,
+    pub reported_until: u64,
 }
 
 impl Row {

@@ -37,6 +37,8 @@ pub struct Tracer {
     pub hunts: BTreeMap<u32, Hunt>,
     pub groups: BTreeMap<GroupKey, Group>,
     pub levels: Levels,
+    /// How long the last tick spent on stalls and their samples.
+    pub last_work: Duration,
     interval_due: Option<u64>,
     deadline: Option<u64>,
 }
@@ -55,6 +57,7 @@ impl Tracer {
             members: BTreeMap::new(),
             hunts: BTreeMap::new(),
             groups: BTreeMap::new(),
+            last_work: Duration::ZERO,
             interval_due: None,
             deadline: None,
         }
@@ -99,6 +102,8 @@ impl Tracer {
         let scan = (self.settings.threshold / if is_urgent { 4 } else { 2 })
             .clamp(Duration::from_millis(2), Duration::from_millis(25));
         let scan = if self.is_reading_at_once() { scan.min(AT_ONCE) } else { scan };
+        let has_unread = self.watches.values().any(|watch| watch.call_sites.has_unread());
+        let scan = if has_unread { Duration::ZERO } else { scan };
         let looks = self.targets.values().filter_map(Target::next_look);
         let next = looks.chain(self.deadline).fold(due.min(self.levels.window_due()), u64::min);
         Some(scan.min(Duration::from_nanos(next.saturating_sub(self.probes.now()))))
@@ -109,6 +114,7 @@ impl Tracer {
     fn catch_up(&mut self, is_last: bool) {
         let events = self.probes.drain_events();
         let samples = self.probes.drain_samples();
+        let first_calls = self.probes.sync_calls.drain();
         self.find_new();
         self.look_at_targets();
         let now = self.probes.now();
@@ -132,6 +138,8 @@ impl Tracer {
         if has_new_loop {
             self.equip();
         }
+        self.take_first_calls(&first_calls);
+        let read_at = self.probes.now();
         for sample in &samples {
             // A spin may be inside a callback, and so a stall as well.
             self.take_waste_sample(sample);
@@ -155,6 +163,7 @@ impl Tracer {
         for head in heads {
             self.scan(head, now, is_last);
         }
+        self.last_work = Duration::from_nanos(self.probes.now().saturating_sub(read_at));
     }
 
     fn find_new(&mut self) {
@@ -326,6 +335,7 @@ impl Tracer {
             self.journal.begin_ending();
         }
         for (_, watch) in &mut ended {
+            watch.call_sites.read_rest(self.targets.get_mut(&watch.pid), &mut self.binaries);
             watch.write_interval(
                 &self.probes,
                 &self.levels,
@@ -359,7 +369,8 @@ impl Tracer {
         }
         for (slot, watch) in ended {
             watch.row.write_summary(&mut self.journal);
-            self.probes.accounts.release(slot);
+            watch.call_sites.release(&mut self.probes);
+            self.probes.release_account(slot);
         }
         for (_, group) in disbanded {
             group.row.write_summary(&mut self.journal);
@@ -380,6 +391,9 @@ impl Tracer {
     pub fn finish(mut self, target_ended: bool) -> Result<Vec<Handle>, Failure> {
         self.journal.begin_ending();
         self.catch_up(true);
+        for watch in self.watches.values_mut() {
+            watch.call_sites.read_rest(self.targets.get_mut(&watch.pid), &mut self.binaries);
+        }
         self.survey(|_| true);
         self.write_intervals();
         let groups = self.groups.values().map(|group| &group.row);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use bytemuck::Zeroable;
 use loopscope_common::account::{Account, Head, State, Stretch};
 use loopscope_common::call::WaitKind;
 use loopscope_common::own_wait::Standing;
@@ -12,11 +13,12 @@ use super::levels::Levels;
 use super::python::Driver;
 use super::row::Row;
 use super::stalls::OpenStretch;
+use super::sync_io::CallSites;
 use super::target::Target;
 use crate::analysis::gaps::Gaps;
 use crate::analysis::ledger::Reading;
 use crate::probe::Probes;
-use crate::probe::slots::{Field, field};
+use crate::probe::slots::field;
 use crate::process::{Pid, Tid};
 use crate::record::{self, LoopRef, LoopState, Model, Runtime};
 
@@ -32,6 +34,7 @@ pub struct Watch {
     pub row: Row,
     /// The stretches that are being followed, by when they began.
     pub open: BTreeMap<u64, OpenStretch>,
+    pub call_sites: CallSites,
     /// No thread serves it any more.
     pub is_orphan: bool,
     pub has_waited: bool,
@@ -56,6 +59,7 @@ impl Watch {
             tid,
             row: Row::default(),
             open: BTreeMap::new(),
+            call_sites: CallSites::default(),
             is_orphan: false,
             has_waited: false,
             unmarked: Gaps::default(),
@@ -185,16 +189,13 @@ impl Watch {
         &mut self,
         probes: &Probes,
         levels: &Levels,
-        target: Option<&mut Target>,
+        mut target: Option<&mut Target>,
         journal: &mut Journal,
     ) {
-        if self.row.shown.is_none() {
-            return;
-        }
+        let Some(of) = self.row.of() else { return };
+        let began = self.row.reported_until;
         let now = probes.now();
-        let Account { mut head, stretches, longest_ns, .. } =
-            probes.consistent(self.slot, Field::<Account, Account>::whole);
-        probes.accounts.slots.set(self.slot, field!(Account, longest_ns), 0);
+        let (Account { mut head, stretches, longest_ns, .. }, own) = probes.take_reading(self.slot);
         head.settle(now, &rules_of(probes, &head));
         let reading = Reading {
             totals: head.totals,
@@ -203,6 +204,9 @@ impl Watch {
             has_stretches: true,
             open_ns: head.deaf_for(now).unwrap_or(0),
             longest_ns,
+            has_own: own.is_some(),
+            own: own.unwrap_or_else(Zeroable::zeroed),
+            own_open_ns: head.deaf_for(now).map_or(0, |_| head.stretch.own_ns(now)),
             has_phases: head.has_phases != 0 || head.totals.phase_ns[1..].iter().any(|&ns| ns > 0),
             lost: probes.lost() + journal.outputs.lost(),
         };
@@ -210,9 +214,10 @@ impl Watch {
             reading,
             head.booked,
             |span| levels.coverage(span, &self.unseen),
-            target,
+            target.as_deref_mut(),
             journal,
         );
+        self.call_sites.write(of, began, probes, target, journal);
     }
 }
 

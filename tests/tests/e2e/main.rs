@@ -22,6 +22,7 @@ mod run;
 mod runtimes;
 mod source_maps;
 mod stalls;
+mod sync_io;
 mod targets;
 mod tui;
 mod waste;

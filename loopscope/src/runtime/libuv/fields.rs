@@ -1,7 +1,7 @@
 //! Offsets in `uv_loop_t` on 64-bit Linux. The struct is public, so libuv 1.x cannot move them.
 
-pub const INTERNAL_FIELDS: u64 = 0x28;
-pub const BACKEND_FD: u64 = 0x40;
+pub use loopscope_common::libuv::{BACKEND_FD, INTERNAL_FIELDS};
+
 pub const PENDING_QUEUE: u64 = 0x48;
 pub const WATCHER_QUEUE: u64 = 0x58;
 pub const WQ_ASYNC_LOOP: u64 = 0xb8;

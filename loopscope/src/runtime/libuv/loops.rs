@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
+use loopscope_common::libuv::UV_METRICS_IDLE_TIME;
+
 use super::fields;
 use crate::process::Memory;
 
 const MAX_SCAN: u64 = 16 << 20;
 const PAGE: u64 = 4096;
 const UV_ASYNC: u32 = 1;
-const UV_METRICS_IDLE_TIME: u32 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UvLoop {
