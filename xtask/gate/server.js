@@ -34,9 +34,9 @@ function awaitShutdown() {
 
 const server = http.createServer((request, response) => {
   if (requests++ === 0) delays.enable();
-  if (requests % 250 === 0) rotateKeys();
+  if (requests % 200 === 0) rotateKeys();
   if (PLANT === 'block' && requests % 100 === 50) auditRequest();
-  response.end(render(PLANT === 'cost' ? 45 : 30));
+  response.end(render(PLANT === 'cost' ? 36 : 24));
 });
 server.listen(0, '127.0.0.1');
 if (PLANT === 'spin') awaitShutdown();

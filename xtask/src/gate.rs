@@ -11,8 +11,7 @@ use serde_json::Value;
 use crate::fetch::{apt, node};
 use crate::{command, workspace};
 
-const LOAD: &str =
-    "wrk --threads 1 --connections 4 --duration 1s --script paced.lua http://127.0.0.1:$PORT/";
+const LOAD: &str = "curl --silent --fail --rate 500/s \"http://127.0.0.1:$PORT/[1-400]\" >/dev/null";
 /// Between the histogram's resolution of 10 ms, which every value includes, and the planted 30 ms.
 const DELAY_LIMIT_MS: f64 = 25.0;
 
@@ -66,7 +65,7 @@ struct Trial {
 
 impl Gate {
     pub fn run(self) -> Result<()> {
-        apt::install(&["wrk"])?;
+        apt::install(&["curl"])?;
         let binary = self.binary.map_or_else(workspace::release_build, Ok)?.canonicalize()?;
         let trial = Trial {
             binary,
@@ -149,7 +148,6 @@ impl Trial {
         let (from, folder) =
             (workspace::root().join("xtask/gate"), self.folder.path().join(checkout));
         fs::create_dir_all(&folder)?;
-        fs::copy(from.join("paced.lua"), folder.join("paced.lua"))?;
         fs::write(
             folder.join("server.js"),
             "\n".repeat(checkout.len()) + &fs::read_to_string(from.join("server.js"))?,

@@ -9,7 +9,7 @@ use super::verdict::{Amount, Compared, FindingKind};
 /// The chance of any false support in one check, shared among its figures.
 const SIGNIFICANCE: f64 = 0.05;
 /// With this many events in each run, they measure how much work was asked for.
-const MANY_EVENTS: f64 = 200.0;
+pub const MANY_EVENTS: f64 = 200.0;
 
 /// How a figure is compared: the floor, in its own unit, and the least ratio that counts.
 struct Scale(&'static str, fn(f64) -> Amount, f64, f64);

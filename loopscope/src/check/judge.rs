@@ -8,6 +8,7 @@ use super::checkout::Checkout;
 use super::findings::Findings;
 use super::rules::Rules;
 use super::run::{Run, Tally};
+use super::statistics::median;
 use super::verdict::{Apart, FindingKind, Outcome, Problem, ProblemKind, SetApart, Verdict};
 use super::{budgets, compare};
 
@@ -45,6 +46,13 @@ impl Judge<'_> {
             problems.extend(mismatch(before, &after));
             if problems.is_empty() {
                 verdict.comparisons = compare::compare(before, &after, &findings, self.checkout);
+            }
+            let (then, now) = (median(&before.events), median(&after.events));
+            if then.max(now) >= compare::MANY_EVENTS && then.max(now) > 1.5 * then.min(now) {
+                verdict.notes.push(format!(
+                    "A run served {now:.0} events and one of the baseline {then:.0}, so warm-up weighs \
+                     differently; send a fixed number of requests, or add --warmup."
+                ));
             }
             if before.events.len() + runs.len() < 6 {
                 verdict.notes.push(
