@@ -11,7 +11,8 @@ use serde_json::Value;
 use crate::fetch::{apt, node};
 use crate::{command, workspace};
 
-const LOAD: &str = "curl --silent --fail --rate 500/s \"http://127.0.0.1:$PORT/[1-400]\" >/dev/null";
+const LOAD: &str =
+    "curl --silent --fail --rate 500/s \"http://127.0.0.1:$PORT/[1-400]\" >/dev/null";
 /// Between the histogram's resolution of 10 ms, which every value includes, and the planted 30 ms.
 const DELAY_LIMIT_MS: f64 = 25.0;
 

@@ -121,6 +121,17 @@ pub fn split(stall: &Stall, is_tool: bool, rules: &Rules) -> Split {
     Split { classes, own_ns, judged }
 }
 
+/// A stall with its code blamed, even if it was held for most of the time.
+pub fn whole(stall: &Stall) -> Stall {
+    let stacks = stall.stacks.iter().flatten().filter(|it| !it.stack.is_empty());
+    let weighted: Vec<_> =
+        stacks.map(|it| (it.stack.iter().collect(), it.weight_ns.min(stall.duration_ns))).collect();
+    let causes = stall.causes_ns.iter().map(|(&cause, &ns)| (cause, ns));
+    let own = heaviest(causes.filter(|&(cause, _)| !is_held(cause) || cause == Cause::Stopped));
+    let culprit = stall.culprit.clone().or_else(|| blame::culprit(&weighted));
+    Stall { culprit, cause: own.or(stall.cause), ..stall.clone() }
+}
+
 /// A Record lists the heaviest stacks. Those that did not fit are taken to be like its lighter half.
 fn weigh(classed: &[(Class, &WeightedStack)], overflow_ns: u64) -> BTreeMap<Class, u64> {
     let sum = |part: &[(Class, &WeightedStack)], mut sums: BTreeMap<Class, u64>| {

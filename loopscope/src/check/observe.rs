@@ -194,7 +194,11 @@ impl<'a> Observer<'a> {
     fn note_stall(&mut self, TimedStall { offset_ns, stall, .. }: &TimedStall) {
         let (of, threshold_ns) = (stall.of, self.rules.threshold().as_nanos() as u64);
         if stall.ongoing && stall.duration_ns >= threshold_ns {
-            let hang = findings::of_stall(stall, stall.duration_ns, self.name(of.pid));
+            let hang = findings::of_stall(
+                &attribution::whole(stall),
+                stall.duration_ns,
+                self.name(of.pid),
+            );
             self.run.hangs.push(Finding { kind: FindingKind::Hang, ..hang });
         }
         if self.is_ignored(of.pid) {

@@ -20,7 +20,7 @@ use crate::check::drive::{self, Plan, Subject};
 use crate::check::judge::{Judge, NO_BUDGET};
 use crate::check::rules::Rules;
 use crate::check::run::Run;
-use crate::check::verdict::Verdict;
+use crate::check::verdict::{Problem, ProblemKind, Verdict};
 use crate::config::{self, duration};
 use crate::failure::Failure;
 use crate::output::gate;
@@ -126,6 +126,23 @@ struct Reports {
 
 impl Check {
     pub fn execute(mut self) -> Result<ExitCode, Failure> {
+        let verdict = self.judge().inspect_err(|failure| {
+            // A report of an earlier check must not stand for this one. The failure itself matters
+            // more than one to write it down.
+            let problem = Problem {
+                kind: ProblemKind::NotMeasured,
+                message: failure.to_string(),
+                findings: Vec::new(),
+            };
+            let _ = self
+                .reports
+                .write_files(&Verdict { problems: vec![problem], ..Verdict::default() });
+        })?;
+        self.reports.print(&verdict).and(self.reports.write_files(&verdict))?;
+        Ok(verdict.exit_status().into())
+    }
+
+    fn judge(&mut self) -> Result<Verdict, Failure> {
         let default = Some(Path::new(CONFIG)).filter(|path| path.exists());
         if let Some(path) = self.config.as_deref().or(default) {
             self.rules.fill_from(&config::read(path)?)?;
@@ -153,11 +170,10 @@ impl Check {
             }
         };
         let mut verdict = judge.verdict(subject, &runs);
-        let saved = self.save_baseline.as_deref().map_or(Ok(()), |path| {
-            save(&Baseline::of(&runs, &self.rules, &checkout), path, &mut verdict)
-        });
-        self.reports.write(&verdict).and(saved)?;
-        Ok(verdict.exit_status().into())
+        if let Some(path) = &self.save_baseline {
+            save(&Baseline::of(&runs, &self.rules, &checkout), path, &mut verdict)?;
+        }
+        Ok(verdict)
     }
 
     /// Later arguments may hold secrets.
@@ -275,7 +291,7 @@ fn write(mut file: File, path: &Path, text: &str) -> Result<(), Failure> {
 }
 
 impl Reports {
-    fn write(&self, verdict: &Verdict) -> Result<(), Failure> {
+    fn print(&self, verdict: &Verdict) -> Result<(), Failure> {
         let on_github = self.github || std::env::var("GITHUB_ACTIONS").is_ok_and(|it| it == "true");
         let annotations = if on_github { gate::annotations(verdict) } else { String::new() };
         if self.json {
@@ -284,7 +300,14 @@ impl Reports {
         } else {
             print::lines(annotations.lines().chain(gate::table(verdict).lines()).map(Into::into))?;
         }
-        verdict.problems.iter().for_each(|problem| print::diagnostic(&problem.message));
+        for problem in &verdict.problems {
+            // GitHub obeys this anywhere in a line, and a process chooses its own name.
+            print::diagnostic(&problem.message.replace("##[", "## ["));
+        }
+        Ok(())
+    }
+
+    fn write_files(&self, verdict: &Verdict) -> Result<(), Failure> {
         if let Some(path) = &self.junit {
             write(writer::create_output(path, true)?, path, &gate::junit(verdict)?)?;
         }

@@ -31,7 +31,7 @@ fn only_the_server_is_judged_and_only_under_its_load() {
 
 #[test]
 fn a_running_process_is_judged_for_a_time_and_left_running() {
-    let mut workload = Workload::start(default_node().command("service.js"));
+    let mut workload = Workload::start(default_node().command("waste.js"));
     let pid = workload.pid.to_string();
     let flags = ["--max-stall", "100ms", "--pid", &pid, "--duration", "300ms"];
     let found = check_in(Path::new("/"), &flags, None);
