@@ -11,8 +11,9 @@ use crate::record::{Cause, Frame, Language, Stall, WeightedStack};
 /// A stall is saturated if it has at least this many callbacks, none of which is a stall itself or
 /// a third of the whole.
 const MANY_CALLBACKS: u32 = 5;
-/// How many stacks a Record holds, if it is a stall's last and if it is not.
-const MOST_STACKS: [usize; 2] = [64, 8];
+/// How many stacks a stall's last Record holds, and how many the ones before it.
+pub const MOST_STACKS: usize = 64;
+pub const MOST_STACKS_SO_FAR: usize = 8;
 /// A lone sample names a culprit only for up to this many times the time that it stands for.
 const LONE_SAMPLE_REACH: u64 = 4;
 
@@ -22,7 +23,7 @@ pub fn describe(
     duration_ns: u64,
     evidence: &Evidence,
     threshold_ns: u64,
-    is_last: bool,
+    most_stacks: usize,
 ) -> Stall {
     let mut stretch = *stretch;
     causes::count_helpers_as_gc(&mut stretch, evidence);
@@ -39,7 +40,7 @@ pub fn describe(
         && !matches!(cause, Some(Cause::Preempted | Cause::Throttled | Cause::Stopped));
 
     let profile = Profile::new(evidence, &times);
-    let stacks = profile.stacks(MOST_STACKS[usize::from(!is_last)]);
+    let stacks = profile.stacks(most_stacks);
     let details = evidence.details.iter().filter(|((of, _), _)| Some(*of) == cause);
     let trigger =
         stretch.callbacks.longest_fd.checked_sub(1).and_then(|fd| evidence.reads.get(&fd));
@@ -214,7 +215,7 @@ mod tests {
         let (mut stretch, mut evidence) = (Stretch::zeroed(), Evidence::default());
         off_ms.iter().for_each(|&(off, ms)| stretch.off_ns[off as usize] = ms * MS);
         samples.into_iter().for_each(|sample| evidence.add(sample));
-        describe(&stretch, ms * MS, &evidence, 50 * MS, true)
+        describe(&stretch, ms * MS, &evidence, 50 * MS, MOST_STACKS)
     }
 
     #[test]

@@ -3,12 +3,18 @@
 
 use std::collections::BTreeMap;
 
+use loopscope_common::wire::sample_gap;
+
 use super::rules::{Included, Rules};
 use super::tooling;
 use super::verdict::Apart;
 use crate::analysis::blame;
 use crate::analysis::evidence::{heaviest, share};
 use crate::record::{Cause, Frame, Language, Phase, Stall, WeightedStack};
+
+/// Samples lie further apart as a stall goes on. One that stands for more than this is too coarse to
+/// be held in full against the code that it happened to hit.
+const COARSE_NS: u64 = 20_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
@@ -91,6 +97,7 @@ pub fn split(stall: &Stall, is_tool: bool, rules: &Rules) -> Split {
     if classes.is_empty() {
         classes.insert(classify(&[], setting, rules), own_ns);
     }
+    spare_one_sample(&mut classes, share(sample_gap(stall.duration_ns), own_ns, stall.duration_ns));
 
     let judged: Vec<_> =
         classed.iter().filter(|(class, _)| *class == Class::Judged).map(|(_, it)| *it).collect();
@@ -130,6 +137,16 @@ pub fn whole(stall: &Stall) -> Stall {
     let own = heaviest(causes.filter(|&(cause, _)| !is_held(cause) || cause == Cause::Stopped));
     let culprit = stall.culprit.clone().or_else(|| blame::culprit(&weighted));
     Stall { culprit, cause: own.or(stall.cause), ..stall.clone() }
+}
+
+/// Seconds of loading may end in a few milliseconds of tests, and one late sample there would stand
+/// for a stall. What it has beyond `COARSE_NS` goes to the class with the most time, if not judged.
+fn spare_one_sample(classes: &mut BTreeMap<Class, u64>, sample_ns: u64) {
+    let Some(most) = heaviest(classes.iter().map(|(&class, &ns)| (class, ns))) else { return };
+    let Some(judged) = classes.get_mut(&Class::Judged) else { return };
+    let spared = sample_ns.saturating_sub(COARSE_NS).min(*judged);
+    *judged -= spared;
+    *classes.entry(most).or_default() += spared;
 }
 
 /// A Record lists the heaviest stacks. Those that did not fit are taken to be like its lighter half.

@@ -83,6 +83,7 @@ impl Plan<'_> {
         let mut launch = None;
         let targets = match &self.subject {
             Subject::Command(words) => {
+                super::priority::raise();
                 Targets::Launched(launch.insert(Launch::prepare_with(words, self.extras(None))?))
             }
             Subject::Running(pids) => Targets::Running(

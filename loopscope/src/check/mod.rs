@@ -10,6 +10,7 @@ mod findings;
 mod gaps;
 pub mod judge;
 pub mod observe;
+mod priority;
 pub mod rules;
 pub mod run;
 mod statistics;

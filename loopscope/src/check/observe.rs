@@ -169,6 +169,13 @@ impl<'a> Observer<'a> {
             || (tooling::is_tool(self.name(pid)) && !self.rules.includes(Included::Tooling))
     }
 
+    /// Whether a loop is a tool's own. A runner may have the tests in its worker threads.
+    fn is_tools(&self, of: LoopRef) -> bool {
+        let is_worker = self.loops.get(&of.id).is_some_and(|watched| watched.name == "worker");
+        let has_tests = is_worker && tooling::has_tests_in_threads(self.name(of.pid));
+        self.is_ignored(of.pid) || (self.is_tool(of.pid) && !has_tests)
+    }
+
     fn judged_from(&self, began: u64) -> u64 {
         began.max(self.from).saturating_add(self.rules.warmup_ns())
     }
@@ -177,7 +184,7 @@ impl<'a> Observer<'a> {
     fn is_judged(&mut self, of: LoopRef, at: u64, duration_ns: u64) -> bool {
         let began = self.watched(of, at).began;
         let is_whole = self.from == 0 && self.rules.warmup_ns() == 0;
-        !self.is_tool(of.pid)
+        !self.is_tools(of)
             && (is_whole || at.saturating_add(duration_ns / 2) >= self.judged_from(began))
     }
 
@@ -204,7 +211,7 @@ impl<'a> Observer<'a> {
         if self.is_ignored(of.pid) {
             return;
         }
-        let mut split = attribution::split(stall, self.is_tool(of.pid), self.rules);
+        let mut split = attribution::split(stall, self.is_tools(of), self.rules);
         let began = self.watched(of, *offset_ns).began;
         let ended = offset_ns.saturating_add(stall.duration_ns);
         let late_ns = ended.saturating_sub(self.judged_from(began)).min(stall.duration_ns);
@@ -218,7 +225,7 @@ impl<'a> Observer<'a> {
         split.classes.into_iter().for_each(|(class, ns)| self.set_apart(class, ns));
         self.set_apart(Class::Apart(Apart::Warmup), own_ns.unwrap_or(0) - judged);
         self.set_apart(Class::Apart(Apart::Held), wall.saturating_sub(judged));
-        if late_ns == 0 || self.is_tool(of.pid) {
+        if late_ns == 0 || self.is_tools(of) {
             return;
         }
         let (whole, part) =
@@ -249,7 +256,7 @@ impl<'a> Observer<'a> {
     pub fn finish(mut self) -> Run {
         self.standing.rest().into_iter().for_each(|it| self.note_stall(&it));
         let judged =
-            self.loops.values().filter(|it| it.usage.was_watched() && !self.is_tool(it.of.pid));
+            self.loops.values().filter(|it| it.usage.was_watched() && !self.is_tools(it.of));
         let judged: Vec<_> = judged
             .filter(|it| it.has_polled || !it.usage.has_stretches)
             .map(|it| it.of.id)
@@ -355,7 +362,7 @@ impl<'a> Observer<'a> {
     }
 
     fn why_no_loop(&self) -> &'static str {
-        let mut own = self.loops.values().filter(|it| !self.is_tool(it.of.pid));
+        let mut own = self.loops.values().filter(|it| !self.is_tools(it.of));
         if self.loops.is_empty() {
             "no event loop was seen; check a command that runs one itself, not through Docker or a service manager"
         } else if own.clone().next().is_none() {

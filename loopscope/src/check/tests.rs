@@ -143,6 +143,12 @@ fn a_block_is_found_inside_a_stretch_that_mostly_loads_modules() {
 }
 
 #[test]
+fn one_late_sample_in_seconds_of_loading_is_no_stall() {
+    let ending_in = |ms| stall(&[(LOADING, 7000), ("route@/app/src/r.js", ms)], 0);
+    assert_eq!([longest_ms("", ending_in(110)), longest_ms("", ending_in(220))], [30, 140]);
+}
+
+#[test]
 fn time_is_set_apart_by_whose_it_is() {
     let allow = "[[allow]]\nfunction = \"login\"\nreason = \"known\"";
     for (stack, config, expected) in [
@@ -151,6 +157,8 @@ fn time_is_set_apart_by_whose_it_is() {
         ("equals@/app/node_modules/expect/a.js test@/app/a.test.js", "", 1),
         ("test@/app/a.test.js call@/app/node_modules/jest-circus/a.js", "", 200),
         ("parse@/app/node_modules/body-parser/a.js", "", 200),
+        ("parse@/app/node_modules/jsdom/a.js clean@/app/a.js", "", 200),
+        ("atob@node:internal/bootstrap/web/exposed-wildcard decode@/app/a.js", "", 200),
         (
             "hash@/app/node_modules/bcryptjs/a.js spy@/app/node_modules/jest-mock/a.js t@/app/a.js",
             "",

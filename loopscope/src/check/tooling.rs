@@ -3,7 +3,7 @@
 use crate::record::Frame;
 
 /// Programs that start tests and never run them.
-const TOOLS: [&str; 11] = [
+const TOOLS: [&str; 12] = [
     "npm",
     "npm-cli",
     "npx",
@@ -14,6 +14,7 @@ const TOOLS: [&str; 11] = [
     "corepack",
     "esbuild",
     "vitest",
+    "vitest-watchdog",
     "cross-env",
 ];
 /// Packages that are on the stack only while a module is loaded or transformed.
@@ -33,12 +34,12 @@ const LOADERS: [&str; 12] = [
 ];
 const LOADER_FILES: [&str; 5] = [
     "node:internal/modules/",
-    "node:internal/bootstrap/",
+    "node:internal/bootstrap/realm",
     "<frozen importlib",
     "/module-runner.js",
     "/module-evaluator.js",
 ];
-const RUNNERS: [&str; 19] = [
+const RUNNERS: [&str; 18] = [
     "jest",
     "expect",
     "pretty-format",
@@ -57,7 +58,6 @@ const RUNNERS: [&str; 19] = [
     "_pytest",
     "pluggy",
     "coverage",
-    "jsdom",
 ];
 const RUNNER_FAMILIES: [&str; 5] = ["jest-", "@jest/", "@vitest/", "istanbul-", "@tapjs/"];
 /// A spy calls through to the code under test.
@@ -73,6 +73,11 @@ pub fn is_tool(process: &str) -> bool {
         path.contains(".yarn/releases/")
             || (TOOLS.contains(&stem) && ["js", "cjs", "mjs"].contains(&extension))
     })
+}
+
+/// Vitest's `threads` pool runs the tests in the process that started them.
+pub fn has_tests_in_threads(process: &str) -> bool {
+    process.contains("vitest")
 }
 
 pub fn is_loader(frame: &Frame) -> bool {
@@ -110,6 +115,7 @@ mod tests {
             ("node .yarn/releases/yarn-4.1.0.cjs", true),
             ("node …/node_modules/.bin/vitest", true),
             ("node …/node_modules/vitest/dist/workers/forks.js", false),
+            ("vitest-watchdog (node)", true),
             ("node …/node_modules/.bin/jest", false),
             ("node test/npm.test.js", false),
             ("node /srv/npm/server.js", false),

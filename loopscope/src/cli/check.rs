@@ -224,6 +224,7 @@ impl Check {
                 interval: INTERVAL,
                 threshold: rules.kept_from(),
                 slow_callback: rules.slow_callback(),
+                all_stacks: true,
                 children: true,
                 level: Level::Full,
                 sync_io: rules.no_sync_io,

@@ -97,6 +97,7 @@ impl Tracing {
             duration,
             iterations,
             sync_io: self.sync_io,
+            all_stacks: false,
             children,
             level,
             overhead,

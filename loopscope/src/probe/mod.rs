@@ -55,6 +55,8 @@ pub struct Options {
     pub sync_io: bool,
     pub children: bool,
     pub is_light: bool,
+    /// Many processes may stall at once, and none of their samples is to be lost.
+    pub all_stacks: bool,
 }
 
 pub struct Probes {
@@ -131,7 +133,7 @@ impl Probes {
             .map_max_entries("FREE_ACCOUNTS", MOST_LOOPS)
             .map_max_entries("WAITED_ON", MOST_LOOPS)
             .map_max_entries("EVENTS", if options.iterations { 4 << 20 } else { 256 << 10 })
-            .map_max_entries("SAMPLES", 2 << 20)
+            .map_max_entries("SAMPLES", if options.all_stacks { 16 << 20 } else { 2 << 20 })
             .map_max_entries("OWN_STRETCHES", if options.own_stretches { MOST_LOOPS } else { 1 })
             .map_max_entries("SYNC_CALLS", sync_stacks)
             .map_max_entries("SYNC_KIN", sync_stacks)

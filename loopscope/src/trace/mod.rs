@@ -51,6 +51,8 @@ pub struct Settings {
     pub iterations: bool,
     /// Report each file-system call and wait for a child that a loop's thread makes.
     pub sync_io: bool,
+    /// Keep every stack of a stall, and not only the heaviest.
+    pub all_stacks: bool,
     pub children: bool,
     pub level: Level,
     /// The share of a CPU that tracing may take from any one program.
@@ -118,6 +120,7 @@ fn trace_with(
             sync_io: settings.sync_io,
             children: settings.children,
             is_light: settings.level == Level::Light,
+            all_stacks: settings.all_stacks,
         })?;
         let binaries = binaries.join().unwrap_or_default();
         let journal = Journal::begin(Outputs::open(outputs)?, settings, probes.now());

@@ -12,7 +12,7 @@ use super::target::Target;
 use super::tracer::Tracer;
 use super::watch::{Watch, rules_of};
 use crate::analysis::evidence::Evidence;
-use crate::analysis::stall::describe;
+use crate::analysis::stall::{MOST_STACKS, MOST_STACKS_SO_FAR, describe};
 use crate::probe::CLOCK_PERIOD;
 use crate::probe::slots::field;
 use crate::record::{Body, Cause, Model};
@@ -244,8 +244,12 @@ impl Tracer {
         }
         let duration_ns = until.saturating_sub(stretch.began);
         let slow_ns = self.settings.slow_callback.as_nanos() as u64;
-        let mut stall =
-            describe(&stretch, duration_ns, &open.evidence, slow_ns, kind != Report::SoFar);
+        let most_stacks = match kind {
+            Report::SoFar => MOST_STACKS_SO_FAR,
+            _ if self.settings.all_stacks => usize::MAX,
+            _ => MOST_STACKS,
+        };
+        let mut stall = describe(&stretch, duration_ns, &open.evidence, slow_ns, most_stacks);
         // Fewer samples are read in time than are taken, which may be too few to show saturation.
         if target.must_read_at_once() && open.evidence.runs.show_no_slow_callback(threshold_ns) {
             stall.culprit = None;

@@ -4,6 +4,7 @@ mod baselines;
 mod budgets;
 mod outputs;
 mod subjects;
+mod suites;
 
 use std::path::Path;
 use std::process::Command;

@@ -1,0 +1,117 @@
+//! `check --max-stall 100ms -- npm test` on the suites of an Express app, under each test runner.
+
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use loopscope_tests::{Value, loopscope, program, workload_path};
+use serde_json::json;
+use tempfile::TempDir;
+
+const MARK: &str = "// A call is planted here.";
+/// It takes 200 ms of the thread's own time, however busy the machine is.
+const BLOCK: &str = "Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 200);";
+
+/// A checkout of the shop with one runner's suite, and with caches of its own.
+struct Project(TempDir);
+
+impl Project {
+    fn new(runner: &str) -> Self {
+        let project = Self(tempfile::tempdir().unwrap());
+        let entries = |folder: &Path| fs::read_dir(folder).unwrap().map(Result::unwrap);
+        for part in ["shop", runner] {
+            for file in entries(&workload_path("suites").join(part)) {
+                fs::copy(file.path(), project.0.path().join(file.file_name())).unwrap();
+            }
+        }
+        // Runners write into `node_modules`, so it cannot be the fetched one itself.
+        let modules = project.0.path().join("node_modules");
+        fs::create_dir(&modules).unwrap();
+        for package in entries(&fetched("suite_modules")) {
+            symlink(package.path(), modules.join(package.file_name())).unwrap();
+        }
+        project
+    }
+
+    /// Puts code into the function that prices an order, and gives its line.
+    fn plant(&self, code: &str) -> usize {
+        let path = self.0.path().join("prices.js");
+        let text = fs::read_to_string(&path).unwrap();
+        fs::write(path, text.replace(MARK, code)).unwrap();
+        text.lines().position(|line| line.contains(MARK)).unwrap() + 1
+    }
+
+    #[track_caller]
+    fn check(&self, runner_flags: &[&str], status: i32) -> Value {
+        let folder = self.0.path();
+        let node = fetched("suite_node").parent().unwrap().to_owned();
+        let path = env::var_os("PATH").unwrap_or_default();
+        // A suite may take longer than the harness waits, so `--timeout` is what bounds it.
+        let output = loopscope(&["check", "--json", "--timeout", "60s", "--max-stall", "100ms"])
+            .args(["--", "npm", "test", "--"])
+            .args(runner_flags)
+            .current_dir(folder)
+            .env(
+                "PATH",
+                env::join_paths([node].into_iter().chain(env::split_paths(&path))).unwrap(),
+            )
+            .env("TMPDIR", folder.join("node_modules"))
+            .env("npm_config_cache", folder.join("node_modules/.npm"))
+            .env("npm_config_update_notifier", "false")
+            .env_remove("GITHUB_ACTIONS")
+            .env_remove("GITHUB_WORKSPACE")
+            .output()
+            .unwrap();
+        let verdict: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(output.status.code(), Some(status), "{verdict:#}\n{stderr}");
+        assert_eq!(verdict["problems"], json!([]), "{stderr}");
+        verdict
+    }
+
+    #[track_caller]
+    fn assert_block_is_found(&self, runner_flags: &[&str]) {
+        let line = self.plant(BLOCK);
+        let verdict = self.check(runner_flags, 1);
+        let finding = &verdict["budgets"][0]["findings"][0];
+        let culprit = &finding["culprit"];
+        assert_eq!(
+            json!([culprit["function"], finding["path"], culprit["line"]]),
+            json!(["quote", "prices.js", line]),
+            "{verdict:#}"
+        );
+    }
+}
+
+fn fetched(name: &str) -> PathBuf {
+    let path = PathBuf::from(program(name).get_program());
+    assert!(path.is_absolute(), "{name} is missing; run `cargo xtask fetch`");
+    path
+}
+
+/// The healthy run has cold caches, and so the most loading to set apart.
+fn passes_until_a_block_is_planted(runner: &str) {
+    let project = Project::new(runner);
+    project.check(&[], 0);
+    project.assert_block_is_found(&[]);
+}
+
+#[test]
+fn a_jest_suite_passes_until_a_block_is_planted() {
+    passes_until_a_block_is_planted("jest");
+}
+
+#[test]
+fn a_vitest_suite_passes_until_a_block_is_planted() {
+    passes_until_a_block_is_planted("vitest");
+}
+
+#[test]
+fn a_node_test_suite_passes_until_a_block_is_planted() {
+    passes_until_a_block_is_planted("node");
+}
+
+#[test]
+fn tests_in_the_threads_of_vitest_itself_are_judged() {
+    Project::new("vitest").assert_block_is_found(&["--pool=threads", "orders"]);
+}
