@@ -127,8 +127,10 @@ impl Activity {
 
     /// Whether a stack taken now would show where the waste comes from.
     #[inline(always)]
-    pub fn may_be_wasting(&self) -> bool {
-        self.is_spinning() || self.was_futile != 0 || self.scan_began != 0
+    pub fn may_be_wasting(&self, now: u64) -> bool {
+        // The pass that ends a spin does real work, and is far likelier to be sampled.
+        let is_idle = self.pass_is_idle != 0 && now.saturating_sub(self.pass_began) < 4 * IDLE_NS;
+        (self.is_spinning() && is_idle) || self.was_futile != 0 || self.scan_began != 0
     }
 
     /// `fds` is how many were passed to `select` or `poll`.

@@ -148,6 +148,8 @@ pub struct SampleHead {
     pub time: u64,
     /// When the stretch began, which names it; 0 for a sample of waste.
     pub stretch: u64,
+    /// Whether it may show where waste comes from.
+    pub is_wasting: u64,
     pub frames_len: u32,
     pub stack_len: u32,
     pub registers: Registers,

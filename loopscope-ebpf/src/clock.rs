@@ -42,13 +42,14 @@ fn tick() -> Option<()> {
         step(thread, Edge::Stolen(gap_ns - CLOCK_PERIOD_NS), now);
     }
     look_at_call(thread, &registers, now);
+    let is_wasting = thread.rules.wants_stacks != 0 && may_be_wasting(thread, &registers, now);
     let stretch = match long_stretch(thread, now) {
         Some(began) if now >= thread.sample_due => {
             thread.sample_due = now.wrapping_add(sample_gap(now.saturating_sub(began)));
             began
         }
         // A thread that retries and never waits is in one endless stretch.
-        _ if thread.rules.wants_stacks != 0 && may_be_wasting(thread, &registers) => 0,
+        _ if is_wasting => 0,
         _ => return None,
     };
 
@@ -56,6 +57,7 @@ fn tick() -> Option<()> {
     (sample.head.thread, sample.head.account) = (thread.slot, thread.account);
     (sample.head.time, sample.head.stretch) = (now, stretch);
     sample.head.registers = registers;
+    sample.head.is_wasting = is_wasting.into();
     thread.activity.counts.samples = thread.activity.counts.samples.wrapping_add(1);
     sample.head.frames_len = 0;
     if thread.rules.v8_shared != 0 {
@@ -111,9 +113,9 @@ fn look_at_call(thread: &mut Thread, registers: &Registers, now: u64) -> Option<
 /// Between bursts only the call that it is in can tell. A spin in JavaScript is named by the samples
 /// that have the user's code, which are outside any call.
 #[inline(always)]
-fn may_be_wasting(thread: &Thread, registers: &Registers) -> bool {
+fn may_be_wasting(thread: &Thread, registers: &Registers, now: u64) -> bool {
     let is_asking = matches!(family(registers.call), Family::Wait | Family::Receive);
-    thread.activity.may_be_wasting()
+    thread.activity.may_be_wasting(now)
         || (!maps::sees_calls() && (is_asking || thread.rules.v8_shared != 0))
 }
 

@@ -13,6 +13,10 @@ serve({
     reschedule();
   },
 
+  work() {
+    setInterval(() => spin(2), 4);
+  },
+
   async slices(ms) {
     for (const end = now() + ms * 1e6; now() < end; ) {
       spin(5);

@@ -23,9 +23,13 @@ function rotateKeys() {
   Atomics.wait(never, 0, 0, 12);
 }
 
+/** Takes 30 ms of CPU time, however long that is by the wall clock. */
 function auditRequest() {
-  const end = performance.now() + 30;
-  while (performance.now() < end);
+  const start = process.cpuUsage();
+  for (let used = 0; used < 30_000; ) {
+    const { user, system } = process.cpuUsage(start);
+    used = user + system;
+  }
 }
 
 function awaitShutdown() {
@@ -34,9 +38,9 @@ function awaitShutdown() {
 
 const server = http.createServer((request, response) => {
   if (requests++ === 0) delays.enable();
-  if (requests % 200 === 0) rotateKeys();
+  if (requests % 150 === 0) rotateKeys();
   if (PLANT === 'block' && requests % 100 === 50) auditRequest();
-  response.end(render(PLANT === 'cost' ? 36 : 24));
+  response.end(render(PLANT === 'cost' ? 60 : 40));
 });
 server.listen(0, '127.0.0.1');
 if (PLANT === 'spin') awaitShutdown();

@@ -12,7 +12,7 @@ use crate::fetch::{apt, node};
 use crate::{command, workspace};
 
 const LOAD: &str =
-    "curl --silent --fail --rate 500/s \"http://127.0.0.1:$PORT/[1-400]\" >/dev/null";
+    "curl --silent --fail --rate 400/s \"http://127.0.0.1:$PORT/[1-300]\" >/dev/null";
 /// Between the histogram's resolution of 10 ms, which every value includes, and the planted 30 ms.
 const DELAY_LIMIT_MS: f64 = 25.0;
 

@@ -14,7 +14,7 @@ pub const MANY_EVENTS: f64 = 200.0;
 /// How a figure is compared: the floor, in its own unit, and the least ratio that counts.
 struct Scale(&'static str, fn(f64) -> Amount, f64, f64);
 
-const BUSY_PER_EVENT: Scale = Scale("busy-per-event", from_ms, 0.005, 1.2);
+const BUSY_PER_EVENT: Scale = Scale("busy-per-event", from_ms, 0.005, 1.15);
 const BUSY: Scale = Scale("busy", from_ms, 20.0, 1.2);
 const LAG: Scale = Scale("lag-p99", from_ms, 10.0, 1.5);
 const WASTE: Scale = Scale("waste", |percent| Amount::Share(percent / 100.0), 2.0, 1.5);

@@ -118,7 +118,7 @@ impl Tracer {
     }
 
     pub fn take_waste_sample(&mut self, sample: &Sample) -> Option<()> {
-        let slot = sample.head.thread;
+        let slot = Some(sample.head.thread).filter(|_| sample.head.is_wasting != 0)?;
         let pid = self.members.get(&slot).filter(|_| self.hunts.contains_key(&slot))?.pid;
         let age = Duration::from_nanos(self.probes.now().saturating_sub(sample.head.time));
         if self.targets.get(&pid)?.must_read_at_once() && age > 2 * AT_ONCE {

@@ -272,3 +272,15 @@ fn node_is_healthy_when_idle_when_slicing_work_and_under_load() {
         assert_healthy(&records);
     });
 }
+
+#[test]
+fn a_spin_is_not_blamed_on_the_work_that_interrupts_it() {
+    let mut node = default_node().start("waste.js");
+    node.ask("work");
+    node.ask("chain");
+    let mut trace = Trace::attach_with(&node, &["--level", "full"]);
+    let names_a_script =
+        |r: &Value| r["culprit"]["file"].as_str().is_some_and(|it| it.contains("workloads"));
+    let waste = trace.wait_for("the spin's culprit", |r| r.is("waste") && names_a_script(r));
+    assert_eq!(waste["culprit"]["function"], "reschedule", "{waste}");
+}
