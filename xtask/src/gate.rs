@@ -15,6 +15,8 @@ const LOAD: &str =
     "curl --silent --fail --rate 400/s \"http://127.0.0.1:$PORT/[1-300]\" >/dev/null";
 /// Between the histogram's resolution of 10 ms, which every value includes, and the planted 30 ms.
 const DELAY_LIMIT_MS: f64 = 25.0;
+/// Every check is held against the one baseline, so its luck would be theirs too.
+const BASELINE_RUNS: u16 = 15;
 
 struct Case {
     plant: &'static str,
@@ -40,7 +42,7 @@ pub struct Gate {
     /// The loopscope to try; by default a release build is made
     #[arg(long)]
     binary: Option<PathBuf>,
-    /// The runs of each check, and of the baseline
+    /// The runs of each check
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     runs: u16,
     /// Make at most this many checks of each case
@@ -61,20 +63,14 @@ struct Trial {
     binary: PathBuf,
     node: PathBuf,
     folder: tempfile::TempDir,
-    runs: u16,
 }
 
 impl Gate {
     pub fn run(self) -> Result<()> {
         apt::install(&["curl"])?;
         let binary = self.binary.map_or_else(workspace::release_build, Ok)?.canonicalize()?;
-        let trial = Trial {
-            binary,
-            node: node::at_least(18)?,
-            folder: tempfile::tempdir()?,
-            runs: self.runs,
-        };
-        let (saved, _) = trial.check("before", "none", "--save-baseline")?;
+        let trial = Trial { binary, node: node::at_least(18)?, folder: tempfile::tempdir()? };
+        let (saved, _) = trial.check("before", "none", "--save-baseline", BASELINE_RUNS)?;
         ensure!(saved["outcome"] == "passed", "no baseline could be saved: {saved}");
 
         println!(
@@ -86,8 +82,9 @@ impl Gate {
             let mut halves = [Counts::default(); 2];
             for number in 0..self.checks.unwrap_or(case.checks).min(case.checks) {
                 let has_hogs = number % 2 == 1;
-                let (verdict, delay_ms) =
-                    beside_hogs(has_hogs, || trial.check("after", case.plant, "--baseline"))?;
+                let (verdict, delay_ms) = beside_hogs(has_hogs, || {
+                    trial.check("after", case.plant, "--baseline", self.runs)
+                })?;
                 eprintln!("{} {number}: {}, delay {delay_ms:.0} ms", case.plant, brief(&verdict));
                 halves[usize::from(has_hogs)].add(&case, &verdict, delay_ms);
             }
@@ -145,7 +142,7 @@ impl Counts {
 impl Trial {
     /// The verdict, and the median over the runs of the server's own longest delay. Each checkout has
     /// the server at other lines.
-    fn check(&self, checkout: &str, plant: &str, flag: &str) -> Result<(Value, f64)> {
+    fn check(&self, checkout: &str, plant: &str, flag: &str, runs: u16) -> Result<(Value, f64)> {
         let (from, folder) =
             (workspace::root().join("xtask/gate"), self.folder.path().join(checkout));
         fs::create_dir_all(&folder)?;
@@ -165,7 +162,7 @@ impl Trial {
                 "--load",
                 LOAD,
                 "--runs",
-                &self.runs.to_string(),
+                &runs.to_string(),
             ])
             .args([flag, "../baseline.json", "--"])
             .args([&self.node, Path::new("server.js")])

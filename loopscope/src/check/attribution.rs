@@ -10,7 +10,7 @@ use super::tooling;
 use super::verdict::Apart;
 use crate::analysis::blame;
 use crate::analysis::evidence::{heaviest, share};
-use crate::record::{Cause, Frame, Language, Phase, Stall, WeightedStack};
+use crate::record::{Cause, Frame, Language, Phase, Stall, SyncIo, WeightedStack};
 
 /// Samples lie further apart as a stall goes on. One that stands for more than this is too coarse to
 /// be held in full against the code that it happened to hit.
@@ -63,6 +63,23 @@ pub fn classify(stack: &[Frame], setting: Setting, rules: &Rules) -> Class {
         let allowed = rules.allow.iter().position(|it| stack.iter().any(|frame| it.covers(frame)));
         allowed.map_or(Class::Judged, Class::Allowed)
     }
+}
+
+/// A process may end before the stacks of its last calls are read, and CPython's are never read in
+/// time. Such a call is classed by its path; one on an fd goes with the process's other calls.
+pub fn classify_call(io: &SyncIo, loads_unseen: &mut bool, rules: &Rules) -> Class {
+    let (stack, path) = (
+        io.stack.as_deref().unwrap_or_default(),
+        io.detail.as_ref().and_then(|it| it.path.as_deref()),
+    );
+    let is_on_fd = io.detail.as_ref().is_some_and(|it| it.fd.is_some());
+    let is_module =
+        stack.is_empty() && path.map_or(is_on_fd && *loads_unseen, tooling::is_modules_file);
+    *loads_unseen |= is_module;
+    if (is_module || tooling::is_runtimes_file(stack, path)) && !rules.includes(Included::Loading) {
+        return Class::Apart(Apart::Loading);
+    }
+    classify(stack, Setting { is_startup: io.startup, ..Setting::default() }, rules)
 }
 
 fn is_held(cause: Cause) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::attribution::{self, Class, Setting};
+use super::attribution::{self, Class};
 use super::gaps::Gaps;
 use super::rules::{Included, Rules};
 use super::run::{Measured, Run, Tally, Worst};
@@ -34,6 +34,8 @@ struct Watched {
 struct Member {
     process: Process,
     exit: Option<Exit>,
+    /// It has looked for modules in calls that have no stack.
+    loads_unseen: bool,
     pool_waits: Vec<Bucket>,
     pool_wait: Option<Percentiles>,
 }
@@ -102,12 +104,8 @@ impl<'a> Observer<'a> {
                 self.run.findings.add(findings::of_waste(waste, self.name(waste.of.pid)));
             }
             Body::SyncIo(io) if self.is_judged(io.of, at, 0) => {
-                let setting = Setting { is_startup: io.startup, ..Setting::default() };
-                match attribution::classify(
-                    io.stack.as_deref().unwrap_or_default(),
-                    setting,
-                    self.rules,
-                ) {
+                let loads_unseen = &mut self.members.entry(io.of.pid).or_default().loads_unseen;
+                match attribution::classify_call(io, loads_unseen, self.rules) {
                     Class::Judged => {
                         self.run.sync_calls =
                             self.run.sync_calls.map(|calls| calls.saturating_add(io.calls));

@@ -1,6 +1,6 @@
 //! Knows package managers, test runners and module loaders by their names.
 
-use crate::record::Frame;
+use crate::record::{Frame, Language};
 
 /// Programs that start tests and never run them.
 const TOOLS: [&str; 12] = [
@@ -62,6 +62,12 @@ const RUNNERS: [&str; 18] = [
 const RUNNER_FAMILIES: [&str; 5] = ["jest-", "@jest/", "@vitest/", "istanbul-", "@tapjs/"];
 /// A spy calls through to the code under test.
 const SPIES: [&str; 2] = ["jest-mock", "@vitest/spy"];
+const MODULE_EXTENSIONS: [&str; 13] =
+    ["js", "cjs", "mjs", "jsx", "ts", "cts", "mts", "tsx", "map", "node", "py", "pyc", "so"];
+const MODULE_SETTINGS: [&str; 6] =
+    ["package.json", "tsconfig.", "babel.config.", ".babel", ".browserslist", "browserslist"];
+const MODULE_FOLDERS: [&str; 6] =
+    ["node_modules", "-packages", "/lib/python3", "__pycache__", "/jest_", "compile-cache"];
 const NODES_RUNNER: &str = "node:internal/test_runner/";
 
 /// `process` is a name as in a `process` Record: a program, and its script if it has one.
@@ -95,6 +101,30 @@ pub fn is_runner(frame: &Frame) -> bool {
     };
     frame.package.as_deref().is_some_and(|package| is_runners(package) && !SPIES.contains(&package))
         || frame.file.as_deref().is_some_and(|file| file.starts_with(NODES_RUNNER))
+}
+
+/// Files that the runtime reads by itself, once, under whichever code first needs a date or a name.
+pub fn is_runtimes_file(stack: &[Frame], path: Option<&str>) -> bool {
+    let mut functions = stack
+        .iter()
+        .filter(|it| it.language == Language::Native)
+        .filter_map(|it| it.function.as_deref());
+    functions.any(|name| {
+        ["tzset", "tzfile", "tzname", "TimeZone", "ares_init"]
+            .iter()
+            .any(|part| name.contains(part))
+    }) || path.is_some_and(|path| {
+        ["/etc/localtime", "/usr/share/zoneinfo/"].iter().any(|start| path.starts_with(start))
+    })
+}
+
+/// What loaders and transformers look for, where no stack says who did.
+pub fn is_modules_file(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
+    MODULE_EXTENSIONS.contains(&extension)
+        || MODULE_SETTINGS.iter().any(|start| name.starts_with(start))
+        || MODULE_FOLDERS.iter().any(|part| path.contains(part))
 }
 
 /// `node --test` runs a file's first tests before its loop has polled.

@@ -183,6 +183,9 @@ impl CallSites {
                 merged.entry(alike).or_insert((0, site)).0 += calls;
             }
         }
+        // In the order in which they began, so that a file is opened before it is read.
+        let mut merged: Vec<_> = merged.into_iter().collect();
+        merged.sort_by_key(|(_, (_, site))| site.first_at);
         for ((startup, stack, ..), (calls, site)) in merged {
             let frames: Vec<_> = stack.iter().filter_map(|&at| self.frames.get(at)).collect();
             let stack = (!frames.is_empty()).then(|| frames.iter().copied().cloned().collect());

@@ -112,6 +112,21 @@ fn a_node_test_suite_passes_until_a_block_is_planted() {
 }
 
 #[test]
+fn a_read_too_short_for_a_stall_is_synchronous_io_and_loading_is_not() {
+    let project = Project::new("node");
+    fs::write(project.0.path().join("loopscope.toml"), "no-sync-io = true").unwrap();
+    let line = project.plant("process.getBuiltinModule('fs').readFileSync('loopscope.toml');");
+    let verdict = project.check(&[], 1);
+    let findings = verdict["budgets"][1]["findings"].as_array().unwrap();
+    let named: Vec<_> = findings.iter().filter(|it| it["culprit"].is_object()).collect();
+    assert!(
+        named.iter().all(|it| it["path"] == "prices.js" && it["culprit"]["line"] == line),
+        "{verdict:#}"
+    );
+    assert!(!named.is_empty(), "{verdict:#}");
+}
+
+#[test]
 fn tests_in_the_threads_of_vitest_itself_are_judged() {
     Project::new("vitest").assert_block_is_found(&["--pool=threads", "orders"]);
 }
