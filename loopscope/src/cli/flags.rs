@@ -99,6 +99,7 @@ impl Tracing {
             sync_io: self.sync_io,
             all_stacks: false,
             children,
+            is_daemon: false,
             level,
             overhead,
             pulse,

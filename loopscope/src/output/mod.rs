@@ -7,6 +7,7 @@ mod folded;
 pub mod gate;
 mod html;
 mod markdown;
+pub mod metrics;
 mod pool;
 mod queue;
 pub mod report;

@@ -92,6 +92,23 @@ pub struct Process {
     pub layers: Vec<String>,
     /// What cannot be seen here, and why: one sentence each.
     pub limits: Vec<String>,
+    /// Given by the daemon.
+    pub identity: Option<Identity>,
+}
+
+/// What a process is known by from one start to the next.
+#[skip_serializing_none]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+pub struct Identity {
+    pub service: String,
+    pub pm2_app: Option<String>,
+    /// Of systemd.
+    pub unit: Option<String>,
+    /// All 64 digits.
+    pub container_id: Option<String>,
+    pub pod_uid: Option<String>,
 }
 
 #[derive(

@@ -54,6 +54,8 @@ pub struct Settings {
     /// Keep every stack of a stall, and not only the heaviest.
     pub all_stacks: bool,
     pub children: bool,
+    /// Many processes come and go, as the pilot finds them. The level is never `full` for long.
+    pub is_daemon: bool,
     pub level: Level,
     /// The share of a CPU that tracing may take from any one program.
     pub overhead: f64,

@@ -66,6 +66,7 @@ pub struct Target {
     /// The user named it, so it is shown even if it has no loop.
     pub is_named: bool,
     pub name: String,
+    pub identity: Option<record::Identity>,
     pub image: Option<Image>,
     pub libuv: Option<Libuv>,
     pub gear: Gear,
@@ -90,6 +91,7 @@ impl Target {
             handle,
             is_named,
             name: String::new(),
+            identity: None,
             image: None,
             libuv: None,
             gear: Gear::default(),
@@ -285,6 +287,7 @@ impl Target {
             runtime_version: self.image.as_ref().and_then(|image| image.profile.version.clone()),
             layers,
             limits,
+            identity: self.identity.clone(),
         }
     }
 }

@@ -1,0 +1,3 @@
+//! Counters and histograms over all traced processes, from their Records.
+
+pub mod model;
