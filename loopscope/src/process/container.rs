@@ -1,4 +1,4 @@
-//! Which container a process is in, read from its cgroup paths (v1 and v2).
+//! Which container and pod a process is in, read from its cgroup paths (v1 and v2).
 
 use std::fs;
 
@@ -9,21 +9,45 @@ const SHORT_ID: usize = 12;
 
 /// The short id of the process's container.
 pub fn container_id(pid: Pid) -> Option<String> {
-    let cgroups = fs::read(format!("/proc/{pid}/cgroup")).ok()?;
-    id_in(&String::from_utf8_lossy(&cgroups)).map(str::to_owned)
+    id_in(&cgroups_of(pid)).map(|id| id[..SHORT_ID].to_owned())
+}
+
+/// A line for each hierarchy, or none if the process has ended.
+pub(super) fn cgroups_of(pid: Pid) -> String {
+    String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/cgroup")).unwrap_or_default()).into()
 }
 
 /// The innermost id wins: a container may run containers of its own.
-fn id_in(cgroups: &str) -> Option<&str> {
+pub(super) fn id_in(cgroups: &str) -> Option<&str> {
     cgroups.lines().find_map(|line| line.rsplit('/').find_map(id_of_group))
 }
 
 /// Docker, containerd, CRI-O and Podman all end a group's name with 64 hex digits.
-fn id_of_group(group: &str) -> Option<&str> {
+pub(super) fn id_of_group(group: &str) -> Option<&str> {
     let id = group.trim_end_matches(".scope").rsplit(['-', ':']).next()?;
     // conmon watches a container from outside it, in a group named after it.
-    let is_id = id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-    (is_id && !group.contains("conmon")).then(|| &id[..SHORT_ID])
+    (is_hex(id, 64) && !group.contains("conmon")).then_some(id)
+}
+
+/// The uid of the innermost Kubernetes pod.
+pub(super) fn pod_uid_in(cgroups: &str) -> Option<String> {
+    cgroups.lines().find_map(|line| line.rsplit('/').find_map(pod_uid_of_group))
+}
+
+/// The cgroupfs driver writes `pod<uid>`, and the systemd driver `kubepods-…-pod<uid>.slice` with
+/// underscores for dashes. A static pod has a hash for a uid.
+fn pod_uid_of_group(group: &str) -> Option<String> {
+    let uid = match group.split_once(".slice") {
+        Some((slice, _)) => slice.rsplit_once("-pod")?.1.replace('_', "-"),
+        None => group.strip_prefix("pod")?.to_owned(),
+    };
+    let parts: Vec<&str> = uid.split('-').collect();
+    let is_uuid = parts.len() == 5 && parts.iter().zip([8, 4, 4, 4, 12]).all(|(p, n)| is_hex(p, n));
+    (is_uuid || is_hex(&uid, 32)).then_some(uid)
+}
+
+pub(super) fn is_hex(text: &str, digits: usize) -> bool {
+    text.len() == digits && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 #[cfg(test)]
@@ -46,14 +70,38 @@ mod tests {
             "0::/kubepods.slice/crio-ID.scope",
             "0::/user.slice/libpod-ID.scope/container",
             "0::/docker/OUTER/docker/ID",
+            "0::/../../kubepods-pod12_34.slice/cri-containerd-ID.scope",
         ] {
-            assert_eq!(found(cgroups).as_deref(), Some("0123456789ab"), "{cgroups}");
+            assert_eq!(found(cgroups), Some("0123456789abcdef".repeat(4)), "{cgroups}");
         }
     }
 
     #[test]
     fn a_process_of_the_host_has_no_id() {
         for cgroups in ["", "0::/system.slice/docker.service", "0::/libpod-conmon-ID.scope"] {
+            assert_eq!(found(cgroups), None, "{cgroups}");
+        }
+    }
+
+    #[test]
+    fn each_cgroup_driver_s_path_gives_the_pod_s_uid() {
+        const UID: &str = "5f0c1a2e-77b1-4c3d-9e8f-0a1b2c3d4e5f";
+        let found = |cgroups: &str| {
+            pod_uid_in(&cgroups.replace("U_ID", &UID.replace('-', "_")).replace("UID", UID))
+        };
+        for cgroups in [
+            "4:memory:/kubepods/burstable/podUID/c\n0::/",
+            "0::/kubepods.slice/kubepods-podU_ID.slice/crio-c.scope",
+            "0::/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-podU_ID.slice/c.scope",
+            "0::/system.slice/containerd.service/kubepods-podU_ID.slice:cri-containerd:c",
+            "0::/../../../kubepods-besteffort.slice/kubepods-besteffort-podU_ID.slice/c.scope",
+            "0::/../../podUID/c",
+        ] {
+            assert_eq!(found(cgroups).as_deref(), Some(UID), "{cgroups}");
+        }
+        let hash = "0123456789abcdef".repeat(2);
+        assert_eq!(found(&format!("0::/kubepods/pod{hash}/c")), Some(hash));
+        for cgroups in ["0::/podman", "0::/kubepods.slice", "0::/my-podcast.slice", "0::/../c"] {
             assert_eq!(found(cgroups), None, "{cgroups}");
         }
     }

@@ -1,7 +1,8 @@
 //! Reads a file as a target could. The target chooses the path and we are root, so the path is
 //! resolved inside its root, by a thread that has its user and groups and no capabilities.
 
-use std::fs::File;
+use std::ffi::OsString;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
@@ -107,7 +108,7 @@ impl Files {
         }
         let user = self.target.as_ref().map(|(_, user)| user.clone());
         let (root, path) = (self.root.clone(), path.to_owned());
-        in_time(&self.readers, TIME_LIMIT, move || {
+        in_time(&self.readers, MOST_READERS, TIME_LIMIT, move || {
             user.map_or(Ok(()), |user| user.assume()).map_err(|error| {
                 Unread::Failed(format!(
                     "acting as its user needs CAP_SETUID and CAP_SETGID: {error}"
@@ -115,6 +116,37 @@ impl Files {
             })?;
             read_regular(&root, &path, limit)
         })
+    }
+}
+
+/// Many reads on one thread, for code that [`in_time`] runs.
+pub(super) struct Reader {
+    root: Arc<OwnedFd>,
+}
+
+impl Reader {
+    /// Leaves the calling thread with the process's rights to files and no others, for good.
+    pub fn become_user_of(pid: Pid) -> io::Result<Self> {
+        let (root, user) = root_and_user(&open(format!("/proc/{pid}"), DIRECTORY, Mode::empty())?)?;
+        user.assume()?;
+        Ok(Self { root })
+    }
+
+    pub fn read(&self, path: &Path, limit: u64) -> Result<Vec<u8>, Unread> {
+        read_regular(&self.root, path, limit)
+    }
+
+    /// In seconds and nanoseconds since 1970.
+    pub fn modified(&self, path: &Path) -> Option<(i64, u64)> {
+        let stat = fstat(find(&self.root, path).ok()?).ok()?;
+        Some((stat.st_mtime, stat.st_mtime_nsec))
+    }
+
+    /// At most `limit` of the names in a directory.
+    pub fn names(&self, directory: &Path, limit: usize) -> Vec<OsString> {
+        let Ok(found) = find(&self.root, directory) else { return Vec::new() };
+        let entries = fs::read_dir(format!("/proc/self/fd/{}", found.as_raw_fd()));
+        entries.into_iter().flatten().take(limit).flatten().map(|it| it.file_name()).collect()
     }
 }
 
@@ -160,12 +192,13 @@ impl User {
 }
 
 /// Runs `read` on a thread of its own, which is left behind if it takes too long.
-fn in_time(
+pub(super) fn in_time<T: Send + 'static>(
     readers: &Arc<AtomicUsize>,
+    most_readers: usize,
     limit: Duration,
-    read: impl FnOnce() -> Result<Vec<u8>, Unread> + Send + 'static,
-) -> Result<Vec<u8>, Unread> {
-    if readers.load(Ordering::SeqCst) >= MOST_READERS {
+    read: impl FnOnce() -> Result<T, Unread> + Send + 'static,
+) -> Result<T, Unread> {
+    if readers.load(Ordering::SeqCst) >= most_readers {
         return Err(Unread::TooSlow);
     }
     readers.fetch_add(1, Ordering::SeqCst);
@@ -182,13 +215,17 @@ fn in_time(
     receiver.recv_timeout(limit).unwrap_or(Err(Unread::TooSlow))
 }
 
-fn read_regular(root: &OwnedFd, path: &Path, limit: u64) -> Result<Vec<u8>, Unread> {
+fn find(root: &OwnedFd, path: &Path) -> Result<OwnedFd, Errno> {
     // O_PATH opens nothing: no driver runs, and the writer of a FIFO is not woken.
     let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
     let find = || openat2(root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve);
     // A rename or a mount anywhere on the host makes the kernel give up on a path with `..`.
     let found = (0..16).map(|_| find()).find(|it| !matches!(it, Err(Errno::AGAIN)));
-    let found = found.unwrap_or(Err(Errno::AGAIN))?;
+    found.unwrap_or(Err(Errno::AGAIN))
+}
+
+fn read_regular(root: &OwnedFd, path: &Path, limit: u64) -> Result<Vec<u8>, Unread> {
+    let found = find(root, path)?;
     let stat = fstat(&found)?;
     if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile
         || KERNEL_INTERFACES.contains(&(fstatfs(&found)?.f_type as u32))
@@ -209,7 +246,7 @@ fn read_regular(root: &OwnedFd, path: &Path, limit: u64) -> Result<Vec<u8>, Unre
 
 #[cfg(test)]
 mod tests {
-    use std::fs::{self, Permissions};
+    use std::fs::Permissions;
     use std::os::unix::fs::{PermissionsExt, chown, symlink};
     use std::process::Command;
 
@@ -310,7 +347,9 @@ mod tests {
             let (hold, held) = mpsc::channel();
             holds.push(hold);
             let hang = move || held.recv().map_err(|_| Unread::Missing);
-            assert_eq!(in_time(&readers, Duration::from_millis(5), hang), Err(Unread::TooSlow));
+            let read: Result<(), _> =
+                in_time(&readers, MOST_READERS, Duration::from_millis(5), hang);
+            assert_eq!(read, Err(Unread::TooSlow));
         }
         assert_eq!(readers.load(Ordering::SeqCst), MOST_READERS);
     }

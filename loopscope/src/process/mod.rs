@@ -11,6 +11,7 @@ pub mod files;
 #[cfg(test)]
 pub mod fixtures;
 pub mod handle;
+pub mod identity;
 mod ids;
 pub mod launch;
 mod libraries;
@@ -18,8 +19,10 @@ mod mappings;
 mod memory;
 mod modules;
 pub mod offspring;
+mod pm2;
 mod ports;
 pub mod status;
+mod unit;
 
 pub use elf::Elf;
 pub use handle::Handle;
