@@ -14,6 +14,8 @@ const OVERDRAFT_NS: f64 = SECOND as f64;
 const BURST_SHARE: f64 = 0.1;
 const ROUTINE_NS: u64 = 40 * MS;
 const LOOK_NS: u64 = 100 * MS;
+/// Each window ends with a look at every thread, and the daemon has thousands.
+const DAEMON_WINDOW_NS: u64 = 250 * MS;
 const FOLLOW_NS: u64 = 250 * MS;
 const GAP_NS: std::ops::Range<u64> = SECOND..60 * SECOND;
 /// Bursts in a row that must fit half of the budget before `full` is tried again. The number doubles
@@ -60,6 +62,10 @@ pub struct Ticks {
 }
 
 impl Ticks {
+    pub fn is_suspect(&self) -> bool {
+        self.is_suspect
+    }
+
     pub fn add(&mut self, counts: &Counts, window_ns: u64) -> Suspicion {
         let kept = (-(window_ns as f64) / (3 * SECOND) as f64).exp();
         self.polling = self.polling * kept + counts.polling_ticks as f64;
@@ -78,6 +84,9 @@ impl Ticks {
 pub struct Governor {
     level: Level,
     pub budget: f64,
+    /// What it costs to attach and detach the next routine burst, or the one that is on.
+    pub burst_price_ns: u64,
+    is_daemon: bool,
     mode: Mode,
     now: u64,
     /// When the mode began, and what it has cost.
@@ -100,6 +109,8 @@ impl Governor {
         Self {
             level,
             budget,
+            burst_price_ns: prices::burst(0),
+            is_daemon: false,
             mode: if level == Level::Light { Mode::Light } else { Mode::Full },
             now: 0,
             since: 0,
@@ -116,6 +127,12 @@ impl Governor {
         }
     }
 
+    /// One that never goes to `full`, however little that would cost.
+    pub fn for_daemon(level: Level, budget: f64) -> Self {
+        let routine_due = GAP_NS.start;
+        Self { is_daemon: true, mode: Mode::Light, routine_due, ..Self::new(level, budget) }
+    }
+
     pub fn mode(&self) -> Mode {
         self.mode
     }
@@ -127,6 +144,7 @@ impl Governor {
                 (self.since + self.burst_ns).saturating_sub(self.now).min(LOOK_NS)
             }
             _ if self.wants_to_follow => 0,
+            _ if self.is_daemon => DAEMON_WINDOW_NS,
             _ => LOOK_NS,
         }
     }
@@ -167,10 +185,12 @@ impl Governor {
             Mode::Burst { has_phases } if age_ns >= self.burst_ns => {
                 let overhead = self.spent_ns / age_ns.max(1) as f64;
                 if has_phases {
-                    self.calm = if overhead < self.budget / 2.0 { self.calm + 1 } else { 0 };
+                    self.calm =
+                        if overhead < self.budget / 2.0 { self.calm.saturating_add(1) } else { 0 };
                     self.plan_routine(overhead);
                 }
-                self.enter(if self.calm >= self.calm_needed { Mode::Full } else { Mode::Light }, 0);
+                let is_calm = self.calm >= self.calm_needed && !self.is_daemon;
+                self.enter(if is_calm { Mode::Full } else { Mode::Light }, 0);
             }
             Mode::Burst { .. } => {}
             Mode::Light => self.consider_burst(suspicion),
@@ -196,7 +216,7 @@ impl Governor {
     }
 
     fn plan_routine(&mut self, full_overhead: f64) {
-        let cost_ns = full_overhead.min(1.0) * ROUTINE_NS as f64 + prices::BURST as f64;
+        let cost_ns = full_overhead.min(1.0) * ROUTINE_NS as f64 + self.burst_price_ns as f64;
         self.routine_due = self.now
             + ((cost_ns / (self.budget * BURST_SHARE)) as u64).clamp(GAP_NS.start, GAP_NS.end);
     }
@@ -219,7 +239,16 @@ mod tests {
         suspicion: Suspicion,
         full: impl Fn(u64) -> f64,
     ) -> Vec<(Mode, u64, f64)> {
-        let (mut governor, mut windows) = (Governor::new(level, 0.01), Vec::new());
+        drive(Governor::new(level, 0.01), seconds, suspicion, full)
+    }
+
+    fn drive(
+        mut governor: Governor,
+        seconds: u64,
+        suspicion: Suspicion,
+        full: impl Fn(u64) -> f64,
+    ) -> Vec<(Mode, u64, f64)> {
+        let mut windows = Vec::new();
         while governor.now < seconds * SECOND {
             let (mode, window_ns) = (governor.mode(), governor.window_ns());
             let overhead = if mode.sees_calls() { full(governor.now) } else { 0.0 };
@@ -263,6 +292,18 @@ mod tests {
         let windows =
             run(Level::Auto, 30, Suspicion::None, |now| if now < 5 * SECOND { 0.1 } else { 0.001 });
         assert_eq!((returns_to_full(&windows), windows.last().unwrap().0), (1, Mode::Full));
+    }
+
+    #[test]
+    fn the_daemon_stays_light_and_spaces_its_bursts_by_their_price() {
+        let bursts = |burst_price_ns| {
+            let governor = Governor { burst_price_ns, ..Governor::for_daemon(Level::Auto, 0.01) };
+            let windows = drive(governor, 100, Suspicion::None, |_| 0.0);
+            assert!(windows.iter().all(|window| window.0 != Mode::Full));
+            windows.iter().filter(|window| window.0.has_phases()).count()
+        };
+        // A tenth of the budget is 100 ms in all.
+        assert_eq!([bursts(10 * MS), bursts(20 * MS)], [10, 5]);
     }
 
     proptest! {

@@ -24,6 +24,7 @@ use aya::maps::{HashMap, MapData, PerCpuArray, RingBuf};
 use aya::programs::{Program, ProgramError, UProbe};
 use aya::{Ebpf, EbpfLoader};
 use loopscope_common::account::{Account, OwnStretches};
+use loopscope_common::pool::MOST_POOLS;
 use loopscope_common::thread::Thread;
 use loopscope_common::wire::{CLOCK_PERIOD_NS, Config, Shared};
 use rustix::time::{ClockId, clock_gettime};
@@ -42,8 +43,6 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.bpf.o");
 /// How the lines begin with which the verifier ends its log.
 const STATISTICS: [&str; 4] = ["verification time", "stack depth", "subprog ", "processed "];
 
-pub const MOST_THREADS: u32 = 4096;
-pub const MOST_LOOPS: u32 = 2048;
 pub const CLOCK_PERIOD: Duration = Duration::from_nanos(CLOCK_PERIOD_NS);
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -57,6 +56,21 @@ pub struct Options {
     pub is_light: bool,
     /// Many processes may stall at once, and none of their samples is to be lost.
     pub all_stacks: bool,
+    /// They are for a whole host's processes.
+    pub is_daemon: bool,
+}
+
+/// How many of each the maps hold. Setting up a slot takes time, so only the daemon has many.
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    pub threads: u32,
+    pub loops: u32,
+    pub pools: u32,
+}
+
+impl Room {
+    const TRACE: Self = Self { threads: 4096, loops: 2048, pools: MOST_POOLS };
+    const DAEMON: Self = Self { threads: 8192, loops: 4096, pools: 512 };
 }
 
 pub struct Probes {
@@ -68,6 +82,8 @@ pub struct Probes {
     pub pools: pool::Pools,
     /// What a process that is found now should get.
     pub mode: Mode,
+    pub is_daemon: bool,
+    pub room: Room,
     host_wide: host_wide::HostWide,
     hits: PerCpuArray<MapData, [u64; 2]>,
     ebpf: Ebpf,
@@ -121,20 +137,22 @@ impl Probes {
             own_stretches: options.own_stretches.into(),
             offsets: layout.probes,
         };
+        let room = if options.is_daemon { Room::DAEMON } else { Room::TRACE };
         let sync_stacks = if options.sync_io { sync_io::MOST_STACKS } else { 1 };
         let mut ebpf = loader
             .btf(None)
             .override_global("CONFIG", bytemuck::bytes_of(&config), true)
-            .map_max_entries("TRACED", MOST_THREADS)
-            .map_max_entries("THREADS", MOST_THREADS)
-            .map_max_entries("FREE_THREADS", MOST_THREADS)
-            .map_max_entries("WORKERS", MOST_THREADS)
-            .map_max_entries("ACCOUNTS", MOST_LOOPS)
-            .map_max_entries("FREE_ACCOUNTS", MOST_LOOPS)
-            .map_max_entries("WAITED_ON", MOST_LOOPS)
+            .map_max_entries("TRACED", room.threads)
+            .map_max_entries("THREADS", room.threads)
+            .map_max_entries("FREE_THREADS", room.threads)
+            .map_max_entries("WORKERS", room.threads)
+            .map_max_entries("POOLS", room.pools)
+            .map_max_entries("ACCOUNTS", room.loops)
+            .map_max_entries("FREE_ACCOUNTS", room.loops)
+            .map_max_entries("WAITED_ON", room.loops)
             .map_max_entries("EVENTS", if options.iterations { 4 << 20 } else { 256 << 10 })
             .map_max_entries("SAMPLES", if options.all_stacks { 16 << 20 } else { 2 << 20 })
-            .map_max_entries("OWN_STRETCHES", if options.own_stretches { MOST_LOOPS } else { 1 })
+            .map_max_entries("OWN_STRETCHES", if options.own_stretches { room.loops } else { 1 })
             .map_max_entries("SYNC_CALLS", sync_stacks)
             .map_max_entries("SYNC_KIN", sync_stacks)
             .map_max_entries("FIRST_CALLS", if options.sync_io { sync_io::RING_SIZE } else { 4096 })
@@ -165,18 +183,20 @@ impl Probes {
             traced: take("TRACED")?.try_into()?,
             waited_on: take("WAITED_ON")?.try_into()?,
             hits: take("HITS")?.try_into()?,
-            mode: if options.is_light { Mode::Light } else { Mode::Full },
+            mode: if options.is_light || options.is_daemon { Mode::Light } else { Mode::Full },
+            is_daemon: options.is_daemon,
+            room,
             host_wide: host_wide::HostWide::new(options.sync_io),
             events: take("EVENTS")?.try_into()?,
             samples: take("SAMPLES")?.try_into()?,
             shared: Mapped::take(&mut ebpf, "SHARED", 1)?,
-            threads: Pool::take(&mut ebpf, "THREADS", MOST_THREADS)?,
-            accounts: Pool::take(&mut ebpf, "ACCOUNTS", MOST_LOOPS)?,
+            threads: Pool::take(&mut ebpf, "THREADS", room.threads)?,
+            accounts: Pool::take(&mut ebpf, "ACCOUNTS", room.loops)?,
             own_stretches: (options.own_stretches)
-                .then(|| Mapped::take(&mut ebpf, "OWN_STRETCHES", MOST_LOOPS))
+                .then(|| Mapped::take(&mut ebpf, "OWN_STRETCHES", room.loops))
                 .transpose()?,
             sync_calls: sync_io::SyncCalls::take(&mut ebpf)?,
-            pools: pool::Pools::take(&mut ebpf)?,
+            pools: pool::Pools::take(&mut ebpf, room)?,
             ebpf,
             layout,
             vantage: kernel::Vantage::default(),
@@ -235,6 +255,12 @@ impl Probes {
     }
 
     pub fn release_account(&mut self, slot: u32) {
+        let head = self.accounts.slots.get(slot, field!(Account, head));
+        let key = [head.pid, head.site.fd];
+        if self.waited_on.get(&key, 0).is_ok_and(|account| account == slot) {
+            // The kernel may have dropped it for a newer one.
+            let _ = self.waited_on.remove(&key);
+        }
         if let Some(own) = &self.own_stretches {
             own.write(slot, bytemuck::Zeroable::zeroed());
         }

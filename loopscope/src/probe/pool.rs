@@ -5,11 +5,11 @@ use std::sync::{Arc, Weak};
 use anyhow::Result;
 use aya::Ebpf;
 use bytemuck::Zeroable;
-use loopscope_common::pool::{KINDS, MOST_POOLS, Pool, Tally, Worker};
+use loopscope_common::pool::{KINDS, Pool, Tally, Worker};
 use loopscope_common::thread::{Life, Thread};
 
 use super::slots::{Field, Mapped, field};
-use super::{MOST_THREADS, Probes};
+use super::{Probes, Room};
 use crate::process::Pid;
 
 pub struct Pools {
@@ -32,11 +32,11 @@ impl PoolSlot {
 }
 
 impl Pools {
-    pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
+    pub(super) fn take(ebpf: &mut Ebpf, room: Room) -> Result<Self> {
         Ok(Self {
-            pools: Mapped::take(ebpf, "POOLS", MOST_POOLS)?,
-            workers: Mapped::take(ebpf, "WORKERS", MOST_THREADS)?,
-            owners: (0..MOST_POOLS).map(|_| Weak::new()).collect(),
+            pools: Mapped::take(ebpf, "POOLS", room.pools)?,
+            workers: Mapped::take(ebpf, "WORKERS", room.threads)?,
+            owners: (0..room.pools).map(|_| Weak::new()).collect(),
         })
     }
 
@@ -75,8 +75,9 @@ impl Pools {
 }
 
 impl Probes {
-    /// The living threads that have hit a pool's uprobes since they were switched on.
-    pub fn workers(&self, watched_since: u64) -> Vec<Worker> {
+    /// Of the threads in `slots`, the living ones that have hit a pool's uprobes since those were
+    /// switched on.
+    pub fn workers(&self, slots: impl Iterator<Item = u32>, watched_since: u64) -> Vec<Worker> {
         let (workers, threads) = (&self.pools.workers, &self.threads.slots);
         let worker = |slot| {
             let is_ours = workers.get(slot, field!(Worker, watched_since)) == watched_since
@@ -84,6 +85,6 @@ impl Probes {
             let worker = is_ours.then(|| workers.read(slot))?;
             (worker.tid == u64::from(threads.get(slot, field!(Thread, tid)))).then_some(worker)
         };
-        (1..MOST_THREADS).filter_map(worker).collect()
+        slots.filter_map(worker).collect()
     }
 }

@@ -10,6 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use rustix::fs::{FileType, MemfdFlags, Mode, OFlags};
 
@@ -20,6 +21,8 @@ use super::{Elf, LiveMemory, Memory, Pid};
 const MAX_MODULES: usize = 512;
 /// Short-lived processes come one after another, and indexing Node anew takes longer than they live.
 const MOST_RECENT: usize = 64;
+/// How long `ElfCache::close_unused` lets a binary stay open for the next process.
+const KEPT_UNUSED: Duration = Duration::from_secs(20);
 const DELETED: &[u8] = b" (deleted)";
 
 #[derive(Clone, Debug)]
@@ -41,10 +44,30 @@ pub struct ElfCache {
     /// The size and the modification time tell when a file was rewritten in place.
     files: HashMap<(FileId, u64, i64, i64), Weak<Elf>>,
     vdso: Weak<Elf>,
-    recent: VecDeque<Arc<Elf>>,
+    /// Each with when it was last seen in use.
+    recent: VecDeque<(Arc<Elf>, Instant)>,
+    shares_among_copies: bool,
 }
 
 impl ElfCache {
+    /// From now on copies of one build, as containers have them, share indexes and layouts. Each
+    /// file is then hashed, which a short trace is better off without.
+    pub fn share_among_copies(&mut self) {
+        self.shares_among_copies = true;
+    }
+
+    /// Closes the binaries that no process uses, if they were deleted or have been unused for a
+    /// while. An open file keeps its disk space, and its mount.
+    pub fn close_unused(&mut self, now: Instant) {
+        self.recent.retain_mut(|(elf, used)| {
+            if Arc::strong_count(elf) > 1 {
+                *used = now;
+                return true;
+            }
+            now < *used + KEPT_UNUSED && !elf.is_deleted()
+        });
+    }
+
     /// Opens a binary by its path. Processes that load it later share the result while it is held.
     pub fn open(&mut self, path: &Path) -> io::Result<Arc<Elf>> {
         self.share(open_regular(path)?)
@@ -56,14 +79,15 @@ impl ElfCache {
         let elf = match self.files.get(&key).and_then(Weak::upgrade) {
             Some(elf) => elf,
             None => {
-                let elf = Arc::new(Elf::open(file)?);
+                let elf = Elf::open(file)?;
+                let elf = Arc::new(if self.shares_among_copies { elf.among_copies() } else { elf });
                 self.files.retain(|_, elf| elf.strong_count() > 0);
                 self.files.insert(key, Arc::downgrade(&elf));
                 elf
             }
         };
-        self.recent.retain(|known| !Arc::ptr_eq(known, &elf));
-        self.recent.push_front(elf.clone());
+        self.recent.retain(|(known, _)| !Arc::ptr_eq(known, &elf));
+        self.recent.push_front((elf.clone(), Instant::now()));
         self.recent.truncate(MOST_RECENT);
         Ok(elf)
     }
@@ -314,6 +338,24 @@ mod tests {
         assert_eq!(elf.strong_count(), 1, "a binary that was just used is kept");
         cache.recent.clear();
         assert_eq!(elf.strong_count(), 0);
+    }
+
+    #[test]
+    fn an_unused_binary_is_closed_once_it_is_deleted_or_after_a_while() {
+        let (directory, program) = compile("int main(void) { return 0; }", &[]);
+        let mut cache = ElfCache::default();
+        let [used, idle, deleted] = ["used", "idle", "deleted"].map(|name| {
+            fs::copy(&program, directory.path().join(name)).unwrap();
+            Arc::downgrade(&cache.open(&directory.path().join(name)).unwrap())
+        });
+        let (user, now) = (used.upgrade(), Instant::now());
+        let open = || [&used, &idle, &deleted].map(|elf| elf.strong_count() > 0);
+        fs::remove_file(directory.path().join("deleted")).unwrap();
+        cache.close_unused(now);
+        assert_eq!(open(), [true, true, false]);
+        cache.close_unused(now + KEPT_UNUSED);
+        drop(user);
+        assert_eq!(open(), [true, false, false]);
     }
 
     #[test]

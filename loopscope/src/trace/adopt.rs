@@ -16,7 +16,7 @@ use super::target::Target;
 use super::tracer::Tracer;
 use crate::failure::Failure;
 use crate::probe::slots::field;
-use crate::probe::{MOST_THREADS, Probes, Task};
+use crate::probe::{Probes, Task};
 use crate::process::epoll::own_epoll_fd;
 use crate::process::{Handle, Launch, Memory, Tid, libraries_of};
 use crate::record::Runtime;
@@ -97,7 +97,8 @@ fn adopt_threads(probes: &mut Probes, target: &mut Target) -> bool {
                 any |= adopt_thread(probes, target, tid, slot, &mut shared);
             } else {
                 target.limit(format!(
-                    "Some threads are not traced: there is room for {MOST_THREADS}."
+                    "Some threads are not traced: there is room for {}.",
+                    probes.room.threads
                 ));
             }
         }

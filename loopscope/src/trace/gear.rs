@@ -29,6 +29,12 @@ const MISSES: u64 = 8;
 pub struct Gear {
     /// What the process's threads have done in the governor's current window.
     pub usage: Counts,
+    /// The passes of its loops in that window.
+    pub passes: u64,
+    /// The CPU time that it has used since its last turn at the phase uprobes.
+    pub unsampled_ns: u64,
+    /// In the daemon, how many other traced processes have their uprobes in the same file.
+    pub others: u64,
     phases: Option<Links>,
     marker: Option<Marker>,
     /// When the marker was last found too dear, for as long as it is off for that.
@@ -79,11 +85,17 @@ impl Gear {
     pub fn marks(&self, is_libuv: bool, wait: WaitKind) -> bool {
         self.marker.as_ref().is_some_and(|marker| match is_libuv {
             true => marker.in_libuv,
-            false => {
-                marker.waits.contains(&(wait, true))
-                    && (self.has_marker_hit || self.marker_misses < MISSES)
-            }
+            false => marker.waits.contains(&(wait, true)) && !self.is_marker_astray(),
         })
+    }
+
+    fn is_marker_astray(&self) -> bool {
+        !self.has_marker_hit && self.marker_misses >= MISSES
+    }
+
+    /// What `Target::settle_costs` has decided that bears on the marker.
+    pub fn verdicts(&self) -> [bool; 2] {
+        [self.dear_at.is_some(), self.is_marker_astray()]
     }
 
     /// A long stretch needs the marker, whatever it costs. Returns whether it was off.
@@ -98,6 +110,13 @@ impl Target {
         self.libuv
             .as_ref()
             .is_some_and(|libuv| libuv.layout.version.is_some_and(|version| version >= (1, 45, 0)))
+    }
+
+    /// Names the file that has its uprobes. Processes that run one program have one libc as well.
+    pub fn probed_file(&self) -> Option<usize> {
+        let program = || Some(&self.image.as_ref()?.modules.executable()?.elf);
+        let elf = self.libuv.as_ref().map(|libuv| &libuv.elf).or_else(program)?;
+        Some(std::sync::Arc::as_ptr(elf).addr())
     }
 
     /// Attaches and detaches to suit the level. `waits` are those of the loops that libuv does not
@@ -163,18 +182,19 @@ impl Target {
         self.gear.flags() != before
     }
 
-    /// Ends a window of the governor's, in which the process's loops made `passes`, and returns the
-    /// share of its time that tracing took. Given a budget, it gives up what does not fit.
+    /// Ends a window of the governor's, and returns the share of the process's time that tracing
+    /// took. Given a budget, it gives up what does not fit.
     pub fn settle_costs(
         &mut self,
         probes: &mut Probes,
         journal: &mut Journal,
-        passes: u64,
         window_ns: u64,
         budget: Option<f64>,
     ) -> f64 {
         let (now, usage) = (probes.now(), std::mem::take(&mut self.gear.usage));
-        let share = |hits: u64| prices::share(hits * prices::UPROBE, &usage, window_ns);
+        let (passes, others) = (std::mem::take(&mut self.gear.passes), self.gear.others);
+        self.gear.unsampled_ns += usage.cpu_ns;
+        let share = |hits: u64| prices::share(hits * prices::uprobe(others), &usage, window_ns);
         let pool = self.libuv.as_ref().and_then(|libuv| libuv.pool.as_ref().ok());
         let all_pool_hits = pool.map_or(0, |pool| pool.hits(probes));
         let pool_hits = all_pool_hits
@@ -209,6 +229,6 @@ impl Target {
                 None => {}
             }
         }
-        prices::share(prices::target_ns(&usage, pool_hits), &usage, window_ns)
+        prices::share(prices::target_ns(&usage, pool_hits, others), &usage, window_ns)
     }
 }

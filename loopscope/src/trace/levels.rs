@@ -1,6 +1,6 @@
 //! Carries out the governor's decisions, and keeps track of what was attached when.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 use loopscope_common::account::{Account, Head, Off, Stretch};
@@ -12,6 +12,7 @@ use super::detail;
 use super::sampling::holder;
 use super::stalls::OpenStretch;
 use super::tracer::Tracer;
+use super::turns::{self, Turns};
 use crate::analysis::gaps::Gaps;
 use crate::analysis::ledger::Coverage;
 use crate::probe::governor::{Governor, Mode, Suspicion};
@@ -30,6 +31,14 @@ pub struct Levels {
     pub suspicion: Suspicion,
     /// Stretches that began before this were not followed throughout.
     pub resumed_at: u64,
+    /// Something has changed that bears on what should be attached.
+    pub is_stale: bool,
+    /// Whether some loop may make passes that nothing sees.
+    pub has_unseen: bool,
+    /// Only in the daemon. Elsewhere all processes have their phase uprobes together.
+    turns: Option<Turns>,
+    /// The process that the last routine burst was for.
+    chosen: Option<Pid>,
     calls: Gaps,
     phases: Gaps,
     window_began: u64,
@@ -40,11 +49,16 @@ pub struct Levels {
 
 impl Levels {
     pub fn new(settings: &Settings, now: u64) -> Self {
-        let governor = Governor::new(settings.level, settings.overhead);
+        let new = if settings.is_daemon { Governor::for_daemon } else { Governor::new };
+        let governor = new(settings.level, settings.overhead);
         let mut levels = Self {
             governor,
             suspicion: Suspicion::None,
             resumed_at: 0,
+            is_stale: true,
+            has_unseen: false,
+            turns: settings.is_daemon.then(Turns::default),
+            chosen: None,
             calls: Gaps::default(),
             phases: Gaps::default(),
             window_began: now,
@@ -58,6 +72,13 @@ impl Levels {
     fn note(&mut self, now: u64) {
         self.calls.set(self.governor.mode().sees_calls(), now);
         self.phases.set(self.governor.mode().has_phases(), now);
+        if let Some(turns) = &mut self.turns {
+            turns.set(self.chosen.filter(|_| self.governor.mode().has_phases()), now);
+        }
+    }
+
+    fn gives_phases(&self, pid: Pid) -> bool {
+        self.governor.mode().has_phases() && (self.turns.is_none() || self.chosen == Some(pid))
     }
 
     pub fn window_due(&self) -> u64 {
@@ -74,6 +95,15 @@ impl Levels {
         (window_ns > 0).then(|| cost_ns / window_ns as f64).or(self.overhead)
     }
 
+    pub fn coverage_of(&self, pid: Pid, span: Range<u64>, passes: &Gaps) -> Coverage {
+        let mut coverage = self.coverage(span.clone(), passes);
+        if let Some(turns) = &self.turns {
+            coverage.no_phases_ns = coverage.span_ns.saturating_sub(turns.within(pid, &span));
+        }
+        coverage
+    }
+
+    /// Its phases count as covered while any process has their uprobes.
     pub fn coverage(&self, span: Range<u64>, passes: &Gaps) -> Coverage {
         Coverage {
             span_ns: span.end.saturating_sub(span.start),
@@ -90,40 +120,83 @@ impl Tracer {
     pub fn govern(&mut self) {
         let now = self.probes.now();
         let window_ns = now - std::mem::replace(&mut self.levels.window_began, now);
-        let mut passes = BTreeMap::<Pid, u64>::new();
         for watch in self.watches.values_mut() {
             let iterations =
                 self.probes.accounts.slots.get(watch.slot, field!(Account, head.totals.iterations));
-            *passes.entry(watch.pid).or_default() += iterations
-                .saturating_sub(std::mem::replace(&mut watch.governed_iterations, iterations));
+            let before = std::mem::replace(&mut watch.governed_iterations, iterations);
+            if let Some(target) = self.targets.get_mut(&watch.pid) {
+                target.gear.passes += iterations.saturating_sub(before);
+            }
         }
         let (governor, hits) = (&self.levels.governor, self.probes.take_hits());
         let budget = (self.settings.level != crate::record::Level::Full).then_some(governor.budget);
         let host = hits.into_iter().map(|hits| prices::host(hits, window_ns)).fold(0.0, f64::max);
         let targets = self.targets.values_mut().map(|target| {
-            let passes = passes.get(&target.pid).copied().unwrap_or(0);
-            target.settle_costs(&mut self.probes, &mut self.journal, passes, window_ns, budget)
+            let before = target.gear.verdicts();
+            let share = target.settle_costs(&mut self.probes, &mut self.journal, window_ns, budget);
+            self.levels.is_stale |= target.gear.verdicts() != before;
+            share
         });
         let overhead = (host + targets.fold(0.0, f64::max)).min(1.0);
         let levels = &mut self.levels;
         let before = levels.governor.mode();
         levels.governor.observe(window_ns, overhead, std::mem::take(&mut levels.suspicion));
-        let is_bursting = before == Mode::Light && levels.governor.mode() != Mode::Light;
-        let cost_ns =
-            overhead * window_ns as f64 + if is_bursting { prices::BURST as f64 } else { 0.0 };
+        let mode = levels.governor.mode();
+        let burst_ns = match (before, mode) {
+            (Mode::Light, Mode::Burst { has_phases: true }) => self.give_turn(),
+            (Mode::Light, Mode::Burst { has_phases: false }) => prices::burst(0),
+            _ => 0,
+        };
+        let levels = &mut self.levels;
+        let cost_ns = overhead * window_ns as f64 + burst_ns as f64;
         levels.spent = (levels.spent.0 + window_ns, levels.spent.1 + cost_ns);
-        self.equip();
+        // A probe that the kernel refused is tried again in each window.
+        if levels.is_stale || mode != before || mode.sees_calls() {
+            self.equip();
+        }
+    }
+
+    /// Chooses the process for the routine burst that begins, and returns that burst's price.
+    fn give_turn(&mut self) -> u64 {
+        if self.settings.is_daemon {
+            let candidates = self.targets.values().filter(|target| target.has_phases());
+            self.levels.chosen = turns::next(candidates.map(|it| (it.pid, it.gear.unsampled_ns)));
+        }
+        let others = self.levels.chosen.and_then(|pid| self.targets.get_mut(&pid)).map(|target| {
+            target.gear.unsampled_ns = 0;
+            target.gear.others
+        });
+        self.levels.governor.burst_price_ns = prices::burst(others.unwrap_or(0));
+        self.levels.governor.burst_price_ns
+    }
+
+    /// Tells each process how many others make its uprobes dearer.
+    fn count_others(&mut self) {
+        let mut counts = HashMap::<usize, u64>::new();
+        for file in self.targets.values().filter_map(|target| target.probed_file()) {
+            *counts.entry(file).or_default() += 1;
+        }
+        for target in self.targets.values_mut() {
+            target.gear.others = target.probed_file().map_or(0, |file| counts[&file] - 1);
+        }
     }
 
     /// Makes what is attached fit the mode. New probes come before old ones go, so no pass is missed.
     pub fn equip(&mut self) {
         let mode = self.levels.governor.mode();
         self.probes.mode = mode;
+        if std::mem::take(&mut self.levels.is_stale) && self.settings.is_daemon {
+            self.count_others();
+        }
+        // The processes with a loop whose count of passes has not been found.
+        let mut uncounted = BTreeSet::new();
         let heads: Vec<_> = (self.watches.values().filter(|watch| watch.row.shown.is_some()))
             .map(|watch| {
                 let slots = &self.probes.accounts.slots;
                 let kind = slots.get(watch.slot, field!(Account, head.site.kind));
-                let is_libuv = slots.get(watch.slot, field!(Account, head.uv_loop)) != 0
+                let is_found = slots.get(watch.slot, field!(Account, head.uv_loop)) != 0;
+                uncounted.extend((!is_found).then_some(watch.pid));
+                let is_libuv = is_found
                     || self.targets.get(&watch.pid).is_some_and(|target| {
                         target.runtime() == Runtime::Node && target.has_phases()
                     });
@@ -142,18 +215,21 @@ impl Tracer {
         let refusal = mode.sees_calls().then(|| self.probes.see_calls(true).err()).flatten();
         let mut changed = Vec::new();
         for target in self.targets.values_mut() {
-            let waits =
-                (mode != Mode::Full).then(|| waits.get(&target.pid).map_or(&[][..], Vec::as_slice));
-            changed.extend(
-                target.equip(&mut self.probes, mode.has_phases(), waits).then_some(target.pid),
-            );
+            // Each marker on a file makes every other one dearer, so the daemon does without if it can.
+            let is_counted = self.settings.is_daemon
+                && target.counts_passes()
+                && !uncounted.contains(&target.pid);
+            let waits = (mode != Mode::Full && !is_counted)
+                .then(|| waits.get(&target.pid).map_or(&[][..], Vec::as_slice));
+            let has_phases = self.levels.gives_phases(target.pid);
+            changed.extend(target.equip(&mut self.probes, has_phases, waits).then_some(target.pid));
             if let Some(error) = &refusal {
                 target.limit(format!(
                     "System calls were missed: the kernel refused their probes ({error:#})."
                 ));
             }
         }
-        for (&slot, _) in self.members.iter().filter(|(_, member)| changed.contains(&member.pid)) {
+        for &slot in changed.iter().flat_map(|pid| self.targets[pid].threads.slots()) {
             self.apply_rules(slot);
         }
         if !mode.sees_calls() {
@@ -162,6 +238,7 @@ impl Tracer {
         }
         let now = self.probes.now();
         self.levels.note(now);
+        self.levels.has_unseen = false;
         for (slot, pid, is_libuv, kind) in heads {
             let Some((watch, target)) = self.watches.get_mut(&slot).zip(self.targets.get(&pid))
             else {
@@ -170,6 +247,7 @@ impl Tracer {
             let is_marked = mode.sees_calls() || target.gear.marks(is_libuv, kind);
             watch.unmarked.set(is_marked, now);
             watch.unseen.set(is_marked || (is_libuv && target.counts_passes()), now);
+            self.levels.has_unseen |= watch.unseen.is_open();
         }
     }
 
@@ -218,7 +296,7 @@ impl Tracer {
 
     /// Detaches all that costs anything. The benchmark compares such slices with their neighbours.
     pub fn suspend(&mut self) {
-        self.survey(|_| true);
+        self.survey();
         self.govern();
         self.probes.detach_base();
         for target in self.targets.values_mut() {
@@ -229,7 +307,8 @@ impl Tracer {
     pub fn resume(&mut self) -> anyhow::Result<()> {
         self.probes.attach_base()?;
         self.equip();
-        for &slot in self.members.keys() {
+        // For the daemon's many threads that would take longer than a slice.
+        for &slot in self.members.keys().filter(|_| !self.settings.is_daemon) {
             self.apply_rules(slot);
         }
         self.levels.window_began = self.probes.now();

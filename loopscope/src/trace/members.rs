@@ -1,5 +1,7 @@
 //! The traced threads: which row each one counts in, and what each has done.
 
+use std::collections::BTreeSet;
+
 use loopscope_common::activity::{Activity, Counts};
 use loopscope_common::own_wait::Standing;
 use loopscope_common::thread::Thread;
@@ -17,6 +19,32 @@ use crate::record::{Model, Runtime};
 /// A thread's model follows what it did in about this long.
 const MODEL_WINDOW_NS: u64 = 2_000_000_000;
 
+/// The slots of one process's threads.
+#[derive(Default)]
+pub struct Threads {
+    slots: BTreeSet<u32>,
+    /// One has come, gone or execed since the process's pool was last read.
+    pub have_changed: bool,
+}
+
+impl Threads {
+    pub fn slots(&self) -> impl Iterator<Item = &u32> {
+        self.slots.iter()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+
+    pub fn add(&mut self, slot: u32) {
+        self.have_changed |= self.slots.insert(slot);
+    }
+
+    pub fn remove(&mut self, slot: u32) {
+        self.have_changed |= self.slots.remove(&slot);
+    }
+}
+
 /// The agent's note of a thread's slot.
 pub struct Member {
     pub pid: Pid,
@@ -24,6 +52,8 @@ pub struct Member {
     pub execs: u32,
     pub account: u32,
     pub is_gone: bool,
+    /// Its count of switches, if surveys have nothing to do until it runs again.
+    pub asleep_at: Option<u64>,
     group: Option<GroupKey>,
     ticks: Ticks,
     /// Its counts at the last survey, and when that was.
@@ -42,6 +72,7 @@ impl Member {
             execs: 0,
             account: 0,
             is_gone: false,
+            asleep_at: None,
             group: None,
             ticks: Ticks::default(),
             surveyed: start,
@@ -49,18 +80,47 @@ impl Member {
             booked: start,
         }
     }
+
+    /// Moves its times on as if it had been in the surveys that it slept through, up to `last`.
+    fn wake(&mut self, last: u64) {
+        if self.asleep_at.take().is_none() || last <= self.surveyed.1 {
+            return;
+        }
+        self.ticks.add(&Counts::default(), last - self.surveyed.1);
+        if self.booked.1 == self.surveyed.1 {
+            self.booked.1 = last;
+        }
+        self.surveyed.1 = last;
+        let age_ns = last.saturating_sub(self.window.1);
+        if age_ns >= MODEL_WINDOW_NS {
+            self.window = (self.surveyed.0, last - age_ns % MODEL_WINDOW_NS);
+        }
+    }
 }
 
 impl Tracer {
     /// Adds what threads have done to their rows, and looks into any waste.
-    pub fn survey(&mut self, wanted: impl Fn(&Member) -> bool) {
-        let slots: Vec<_> = self
-            .members
-            .iter()
-            .filter(|(_, member)| wanted(member))
-            .map(|(&slot, _)| slot)
-            .collect();
-        for slot in slots {
+    pub fn survey(&mut self) {
+        let (threads, now) = (&self.probes.threads.slots, self.probes.now());
+        let has_run = |&(&slot, member): &(&u32, &Member)| {
+            member.asleep_at != Some(threads.get(slot, field!(Thread, activity.counts.switches)))
+                || threads.get(slot, field!(Thread, activity.running_since)) != 0
+        };
+        let slots: Vec<_> = self.members.iter().filter(has_run).map(|(&slot, _)| slot).collect();
+        self.survey_these(&slots);
+        self.surveyed_at = now;
+    }
+
+    /// Has the next survey take in all threads of a process, whether or not they have run.
+    pub fn wake_threads(&mut self, pid: Pid) -> Option<()> {
+        for slot in self.targets.get(&pid)?.threads.slots() {
+            self.members.get_mut(slot)?.wake(self.surveyed_at);
+        }
+        Some(())
+    }
+
+    pub fn survey_these(&mut self, slots: &[u32]) {
+        for &slot in slots {
             self.survey_one(slot);
         }
         for group in self.groups.values_mut() {
@@ -74,12 +134,21 @@ impl Tracer {
         let now = if exited_at == 0 { self.probes.now() } else { exited_at };
         self.end_old_hunt(slot, now);
         let member = self.members.get_mut(&slot)?;
+        member.wake(self.surveyed_at);
         let counts = Counts { cpu_ns: activity.cpu_ns(now), ..activity.counts }
             .zip(member.surveyed.0, u64::max);
         let (before, then) = std::mem::replace(&mut member.surveyed, (counts, now));
         let recent = counts.since(before);
         self.levels.suspicion =
             self.levels.suspicion.max(member.ticks.add(&recent, now.saturating_sub(then)));
+        let (opening, opened) = member.window;
+        if recent == Counts::default()
+            && !member.ticks.is_suspect()
+            && !self.hunts.contains_key(&slot)
+            && waste::model(&counts.since(opening), now.saturating_sub(opened)).is_none()
+        {
+            member.asleep_at = Some(counts.switches);
+        }
         if let Some(target) = self.targets.get_mut(&member.pid) {
             target.gear.usage = target.gear.usage.plus(recent);
         }
@@ -92,6 +161,10 @@ impl Tracer {
         let row = self.row_of(slot)?;
         row.counts = row.counts.plus(counts.since(booked));
         self.members.get_mut(&slot)?.booked = (counts, now);
+        // All waste is in calls.
+        if recent.waits + recent.receives + recent.sends + recent.scan_ns == 0 {
+            return Some(());
+        }
         let found = waste::findings(&recent, now.saturating_sub(then));
         self.look_into(slot, &found, &activity.clue, now)
     }

@@ -8,6 +8,7 @@ mod group;
 mod journal;
 mod levels;
 mod members;
+mod pace;
 mod pool;
 mod python;
 mod row;
@@ -16,6 +17,7 @@ mod stalls;
 mod sync_io;
 mod target;
 mod tracer;
+mod turns;
 mod waste;
 mod watch;
 
@@ -123,11 +125,14 @@ fn trace_with(
             children: settings.children,
             is_light: settings.level == Level::Light,
             all_stacks: settings.all_stacks,
+            is_daemon: settings.is_daemon,
         })?;
         let binaries = binaries.join().unwrap_or_default();
         let journal = Journal::begin(Outputs::open(outputs)?, settings, probes.now());
         let mut tracer = Tracer::new(probes, journal, settings.clone());
-        tracer.binaries = binaries;
+        if !settings.is_daemon {
+            tracer.binaries = binaries;
+        }
         let command = match targets {
             Targets::Running(handles) => {
                 tracer.adopt_all(handles)?;

@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use loopscope_common::pool::{Cookie, Kind, MOST_POOLS};
+use loopscope_common::pool::{Cookie, Kind};
 
 use super::journal::Journal;
+use super::members::Threads;
 use super::target::{Image, Target};
 use crate::analysis::pool::{PoolLedger, Queue, Reading};
 use crate::probe::{Links, Point, PoolSlot, Probes};
 use crate::process::{Elf, ElfCache, Handle, Modules, Pid, Tid};
-use crate::record::Body;
+use crate::record::{Body, Threadpool};
 use crate::runtime::libuv::{PoolLayout, is_size};
 
 /// libuv does file work through io_uring only with a kernel thread of this name to poll the ring.
@@ -36,6 +37,16 @@ struct Attached {
     since: u64,
     /// The threads whose work began before the uprobes; `None` until their stacks are read.
     already_running: Option<BTreeMap<Tid, Kind>>,
+    /// The hits as of the last interval.
+    hits: u64,
+    rest: Rest,
+}
+
+/// What each interval would find for as long as no uprobe fires.
+enum Rest {
+    Unknown,
+    NotStarted,
+    Idle(Box<Threadpool>),
 }
 
 impl PoolWatch {
@@ -44,7 +55,10 @@ impl PoolWatch {
         let layout = PoolLayout::of(elf)
             .ok_or("No thread pool figures: its code cannot be found in this libuv.")?;
         let slot = probes.pools.claim(pid, layout.size_offset).ok_or_else(|| {
-            format!("No thread pool figures: only {MOST_POOLS} pools can be watched at once.")
+            format!(
+                "No thread pool figures: only {} pools can be watched at once.",
+                probes.room.pools
+            )
         })?;
         let mut watch = Self {
             pid,
@@ -77,7 +91,8 @@ impl PoolWatch {
         let since = probes.now();
         probes.pools.watch(&self.slot, Some(since));
         self.ledger.resume(since);
-        self.attached = Some(Attached { _uprobes, since, already_running: None });
+        self.attached =
+            Some(Attached { _uprobes, since, already_running: None, hits: 0, rest: Rest::Unknown });
         Ok(())
     }
 
@@ -93,8 +108,51 @@ impl PoolWatch {
         probes.pools.hits(&self.slot)
     }
 
+    /// The Record of the interval that ends now. Most pools are idle, and are then not read again.
+    fn interval(
+        &mut self,
+        probes: &Probes,
+        threads: &Threads,
+        live: Option<(&Handle, &Image)>,
+    ) -> Option<Box<Threadpool>> {
+        let (at, hits) = (probes.now(), self.hits(probes));
+        let attached = self.attached.as_mut()?;
+        let is_still = std::mem::replace(&mut attached.hits, hits) == hits && !threads.have_changed;
+        match &attached.rest {
+            Rest::NotStarted if is_still => {
+                self.ledger.since = at;
+                return None;
+            }
+            Rest::Idle(record) if is_still => {
+                let duration_ns = at.saturating_sub(self.ledger.since).max(1);
+                self.ledger.since = at;
+                return Some(Box::new(Threadpool { duration_ns, ..Threadpool::clone(record) }));
+            }
+            _ => {}
+        }
+        let reading = self.read(probes, threads, live);
+        let record = reading.map(|reading| Box::new(self.ledger.interval(self.pid, &reading)));
+        let is_idle = |Threadpool { work, .. }: &Threadpool| {
+            (work.busy_now, work.queued, work.completed) == (Some(0), Some(0), 0)
+                && work.busy == 0.0
+        };
+        self.attached.as_mut()?.rest = match &record {
+            None => Rest::NotStarted,
+            Some(record) if is_still && is_idle(record) && !record.queued_estimated => {
+                Rest::Idle(record.clone())
+            }
+            Some(_) => Rest::Unknown,
+        };
+        record
+    }
+
     /// `None` while the uprobes are off, or the pool has never started.
-    fn read(&mut self, probes: &Probes, live: Option<(&Handle, &Image)>) -> Option<Reading> {
+    fn read(
+        &mut self,
+        probes: &Probes,
+        threads: &Threads,
+        live: Option<(&Handle, &Image)>,
+    ) -> Option<Reading> {
         let attached = self.attached.as_mut()?;
         let live = live.and_then(|(handle, image)| {
             let module = image.modules.iter().find(|it| Arc::ptr_eq(&it.elf, &self.elf))?;
@@ -121,7 +179,7 @@ impl PoolWatch {
 
         // In this order, work that ends in between is counted late and not twice.
         let pool = probes.pools.drain(&self.slot);
-        let workers = probes.workers(attached.since);
+        let workers = probes.workers(threads.slots().copied(), attached.since);
         let at = probes.now();
         let running = workers.iter().filter(|it| it.started != 0);
         let mut running: Vec<_> = running.map(|it| (it.kind, it.started)).collect();
@@ -155,11 +213,12 @@ impl Target {
         self.announced.as_ref()?;
         let watch = self.libuv.as_mut()?.pool.as_mut().ok()?;
         let began = watch.ledger.since;
-        if let Some(reading) = watch.read(probes, self.handle.as_ref().zip(self.image.as_ref())) {
-            let record = watch.ledger.interval(self.pid, &reading);
-            journal.write(began, Body::Threadpool(Box::new(record)));
+        let live = self.handle.as_ref().zip(self.image.as_ref());
+        if let Some(record) = watch.interval(probes, &self.threads, live) {
+            journal.write(began, Body::Threadpool(record));
         }
-        if watch.finds_ring(self.handle.as_ref()?) {
+        let has_changed = std::mem::take(&mut self.threads.have_changed);
+        if (has_changed || watch.named.is_empty()) && watch.finds_ring(self.handle.as_ref()?) {
             self.limit(RING_LIMIT.into());
             self.announce(journal, probes.now());
         }

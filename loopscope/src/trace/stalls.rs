@@ -64,6 +64,7 @@ impl OpenStretch {
 
 impl Watch {
     fn stretch(&mut self, began: u64) -> &mut OpenStretch {
+        self.rest = None;
         self.open.entry(began).or_default()
     }
 }
@@ -76,6 +77,7 @@ impl Tracer {
     /// Adds a sample to the stretch that began at `began`.
     fn keep(&mut self, slot: u32, began: u64, mut sample: Unread) -> Option<()> {
         let watch = self.watches.get_mut(&slot).filter(|watch| watch.row.shown.is_some())?;
+        watch.rest = None;
         let open = watch.open.entry(began).or_default();
         let image = self.targets.get_mut(&watch.pid).and_then(|target| target.image.as_mut());
         if let Some(image) = image.filter(|image| image.reader.must_read_at_once()) {

@@ -63,6 +63,9 @@ struct Site {
 
 impl Tracer {
     pub fn take_first_calls(&mut self, firsts: &[FirstCall]) {
+        if !self.settings.sync_io {
+            return;
+        }
         for first in firsts {
             match self.watches.get_mut(&first.sample.head.account) {
                 Some(watch) => watch.call_sites.add(first),

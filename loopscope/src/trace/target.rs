@@ -8,6 +8,7 @@ use loopscope_common::thread::Rules;
 
 use super::gear::{Gear, anchors};
 use super::journal::Journal;
+use super::members::Threads;
 use super::pool::PoolWatch;
 use crate::probe::governor::Mode;
 use crate::probe::{Links, Probes};
@@ -70,6 +71,7 @@ pub struct Target {
     pub image: Option<Image>,
     pub libuv: Option<Libuv>,
     pub gear: Gear,
+    pub threads: Threads,
     /// Since when the probes have been telling this runtime's loops from its other waits.
     pub ruled_since: Option<u64>,
     pub limits: Vec<String>,
@@ -95,6 +97,7 @@ impl Target {
             image: None,
             libuv: None,
             gear: Gear::default(),
+            threads: Threads::default(),
             ruled_since: None,
             limits: Vec::new(),
             announced: None,
@@ -111,6 +114,7 @@ impl Target {
     pub fn execed(&mut self, now: u64) {
         (self.image, self.ruled_since) = (None, None);
         self.limits.clear();
+        self.threads.have_changed = true;
         if self.libuv.is_none() {
             self.gear.reset();
         }
@@ -175,8 +179,11 @@ impl Target {
             Libuv { elf: elf.clone(), layout, uprobes, pool }
         });
         self.gear.reset();
-        let mode = probes.mode;
-        self.equip(probes, mode.has_phases(), (mode != Mode::Full).then_some(&[]));
+        // In the daemon it gets no more until its loop is known, or its turn has come.
+        if !probes.is_daemon {
+            let mode = probes.mode;
+            self.equip(probes, mode.has_phases(), (mode != Mode::Full).then_some(&[]));
+        }
     }
 
     /// Applies source maps, and says whose code each frame is. False if a map was not ready.

@@ -1,7 +1,7 @@
 //! The agent's loop: from what the probes gathered to Records, one tick at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use loopscope_common::account::{Account, State};
 use loopscope_common::own_wait::Standing;
@@ -11,6 +11,7 @@ use super::group::{Group, GroupKey};
 use super::journal::Journal;
 use super::levels::Levels;
 use super::members::Member;
+use super::pace::Pace;
 use super::sampling::AT_ONCE;
 use super::target::Target;
 use super::waste::Hunt;
@@ -39,25 +40,34 @@ pub struct Tracer {
     pub levels: Levels,
     /// How long the last tick spent on stalls and their samples.
     pub last_work: Duration,
+    /// When the last survey of all threads began.
+    pub surveyed_at: u64,
+    pub pace: Pace,
     interval_due: Option<u64>,
     deadline: Option<u64>,
 }
 
 impl Tracer {
     pub fn new(probes: Probes, journal: Journal, settings: Settings) -> Self {
+        let mut binaries = ElfCache::default();
+        if settings.is_daemon {
+            binaries.share_among_copies();
+        }
         Self {
             levels: Levels::new(&settings, probes.now()),
             probes,
             journal,
             sample_after_ns: SAMPLE_AFTER.min(settings.threshold / 2).as_nanos() as u64,
             settings,
-            binaries: ElfCache::default(),
+            binaries,
             targets: BTreeMap::new(),
             watches: BTreeMap::new(),
             members: BTreeMap::new(),
             hunts: BTreeMap::new(),
             groups: BTreeMap::new(),
             last_work: Duration::ZERO,
+            surveyed_at: 0,
+            pace: Pace::default(),
             interval_due: None,
             deadline: None,
         }
@@ -66,7 +76,9 @@ impl Tracer {
     /// Does what is due, and says how long until there is more; `None` once the time is up.
     pub fn tick(&mut self) -> Option<Duration> {
         self.catch_up(false);
-        self.reap();
+        if self.pace.is_thorough {
+            self.reap();
+        }
 
         let now = self.probes.now();
         let interval = self.settings.interval.as_nanos() as u64;
@@ -81,7 +93,7 @@ impl Tracer {
         }
         let mut due = *self.interval_due.get_or_insert(now.saturating_add(interval));
         if now >= due.min(self.levels.window_due()) {
-            self.survey(|_| true);
+            self.survey();
             self.govern();
         } else if !self.probes.mode.sees_calls() {
             // Detaching cannot fail.
@@ -90,21 +102,32 @@ impl Tracer {
         if now >= due {
             self.write_intervals();
             self.levels.end_interval();
+            if self.settings.is_daemon {
+                self.binaries.close_unused(Instant::now());
+            }
             due += ((now - due) / interval + 1) * interval;
             self.interval_due = Some(due);
         }
+        if self.pace.is_thorough {
+            self.pace.must_read_at_once = self.targets.values().any(Target::must_read_at_once);
+            self.pace.next_look = self.targets.values().filter_map(Target::next_look).min();
+        }
         // Often enough to take a stack of a thread that sleeps through the shortest stall. Waking up
         // is most of what the agent costs, so it comes by more often only while that matters.
+        let mut awake = self.pace.awake.iter().filter_map(|slot| self.watches.get(slot));
         let is_urgent = self.settings.iterations
             || !self.hunts.is_empty()
-            || self.watches.values().any(|watch| !watch.open.is_empty() || watch.unseen.is_open())
-            || self.targets.values().any(Target::must_read_at_once);
+            || awake.any(|watch| !watch.open.is_empty())
+            || self.levels.has_unseen
+            || self.pace.must_read_at_once;
         let scan = (self.settings.threshold / if is_urgent { 4 } else { 2 })
             .clamp(Duration::from_millis(2), Duration::from_millis(25));
-        let scan = if self.is_reading_at_once() { scan.min(AT_ONCE) } else { scan };
-        let has_unread = self.watches.values().any(|watch| watch.call_sites.has_unread());
+        let is_at_once = self.pace.must_read_at_once && self.is_reading_at_once();
+        let scan = if is_at_once { scan.min(AT_ONCE) } else { scan };
+        let has_unread = self.settings.sync_io
+            && self.watches.values().any(|watch| watch.call_sites.has_unread());
         let scan = if has_unread { Duration::ZERO } else { scan };
-        let looks = self.targets.values().filter_map(Target::next_look);
+        let looks = self.pace.next_look.into_iter();
         let next = looks.chain(self.deadline).fold(due.min(self.levels.window_due()), u64::min);
         Some(scan.min(Duration::from_nanos(next.saturating_sub(self.probes.now()))))
     }
@@ -115,8 +138,10 @@ impl Tracer {
         let events = self.probes.drain_events();
         let samples = self.probes.drain_samples();
         let first_calls = self.probes.sync_calls.drain();
-        self.find_new();
-        self.look_at_targets();
+        self.find_new(is_last);
+        if self.pace.is_thorough {
+            self.look_at_targets();
+        }
         let now = self.probes.now();
         let head_of = |&slot: &u32| {
             let mut head = self.probes.consistent(slot, || field!(Account, head));
@@ -125,17 +150,28 @@ impl Tracer {
             }
             head
         };
-        let heads: Vec<_> = self.watches.keys().map(head_of).collect();
-        let mut has_new_loop = false;
-        for (watch, head) in self.watches.values_mut().zip(&heads) {
-            if let Some(target) = self.targets.get_mut(&watch.pid) {
+        let awake = self.watches.values().filter(|watch| !watch.is_at_rest(&self.probes));
+        self.pace.awake = awake.map(|watch| watch.slot).collect();
+        let heads: Vec<_> = self.pace.awake.iter().map(head_of).collect();
+        let mut with_new_loop = Vec::new();
+        for (slot, head) in self.pace.awake.clone().iter().zip(&heads) {
+            if let Some(watch) = self.watches.get_mut(slot)
+                && let Some(target) = self.targets.get_mut(&watch.pid)
+            {
                 watch.driver.look(&self.probes, target, head, now);
                 let was_shown = watch.row.shown.is_some();
-                watch.update(head, target, &mut self.journal, now);
-                has_new_loop |= watch.row.shown.is_some() != was_shown;
+                if watch.update(head, target, &mut self.journal, now) {
+                    self.levels.is_stale = true;
+                    self.pace.unsettle(now);
+                }
+                watch.note_rest(head, target);
+                with_new_loop.extend((watch.row.shown.is_some() != was_shown).then_some(watch.pid));
             }
         }
-        if has_new_loop {
+        for &pid in &with_new_loop {
+            self.wake_threads(pid);
+        }
+        if !with_new_loop.is_empty() {
             self.equip();
         }
         self.take_first_calls(&first_calls);
@@ -166,8 +202,8 @@ impl Tracer {
         self.last_work = Duration::from_nanos(self.probes.now().saturating_sub(read_at));
     }
 
-    fn find_new(&mut self) {
-        let mut accounts = Vec::new();
+    fn find_new(&mut self, is_last: bool) {
+        let (mut accounts, members) = (Vec::new(), self.members.len());
         while let Some(slot) = self
             .probes
             .accounts
@@ -192,11 +228,20 @@ impl Tracer {
                     .insert(pid, Target::new(pid, handle, false, &self.settings.source_maps));
             }
             self.members.insert(slot, Member::new(pid, tid, self.probes.now()));
+            self.targets.entry(pid).and_modify(|target| target.threads.add(slot));
             if self.targets[&pid].image.is_some() {
                 self.apply_rules(slot);
             }
         }
         let now = self.probes.now();
+        if !accounts.is_empty() || self.members.len() != members {
+            self.pace.unsettle(now);
+        }
+        let survey_due = self.interval_due.unwrap_or(0).min(self.levels.window_due());
+        self.pace.begin_tick(!self.settings.is_daemon || is_last || now >= survey_due, now);
+        if !self.pace.is_thorough {
+            return;
+        }
         for (&slot, member) in &mut self.members {
             let slots = &self.probes.threads.slots;
             member.account = slots.get(slot, field!(Thread, account));
@@ -206,6 +251,7 @@ impl Tracer {
             {
                 member.tid = member.pid.main_thread();
                 target.execed(now);
+                self.levels.is_stale = true;
             }
         }
         for slot in accounts {
@@ -245,10 +291,15 @@ impl Tracer {
                 target.announce(&mut self.journal, now);
             }
         }
-        for (&slot, member) in &self.members {
-            if looked.contains(&member.pid) {
-                self.apply_rules(slot);
-            }
+        if looked.is_empty() {
+            return;
+        }
+        self.levels.is_stale = true;
+        for &slot in looked.iter().flat_map(|pid| self.targets[pid].threads.slots()) {
+            self.apply_rules(slot);
+        }
+        for watch in self.watches.values_mut().filter(|watch| looked.contains(&watch.pid)) {
+            watch.rest = None;
         }
         let now = self.probes.now();
         for target in self.targets.values_mut().filter(|target| looked.contains(&target.pid)) {
@@ -308,17 +359,19 @@ impl Tracer {
     /// Gives back the slots of threads and loops that have ended. Each is marked in one tick and
     /// removed in the next, by when its last messages have been read.
     fn reap(&mut self) {
-        self.survey(|member| member.is_gone);
         let exited: Vec<_> = self
             .members
             .iter()
             .filter(|(_, member)| member.is_gone)
             .map(|(&slot, _)| slot)
             .collect();
+        self.survey_these(&exited);
         for slot in exited {
             self.end_hunt(slot);
             self.leave_group(slot);
-            self.members.remove(&slot);
+            if let Some(member) = self.members.remove(&slot) {
+                self.targets.entry(member.pid).and_modify(|target| target.threads.remove(slot));
+            }
             let thread = self.probes.threads.slots.read(slot);
             if let Some(target) = self.targets.get_mut(&Pid(thread.pid))
                 && target.exit.is_none_or(|(_, at)| at < thread.exited_at)
@@ -328,10 +381,9 @@ impl Tracer {
             self.probes.threads.release(slot);
         }
         let mut ended: Vec<_> = self.watches.extract_if(.., |_, watch| watch.is_orphan).collect();
-        let running: BTreeSet<_> = self.members.values().map(|member| member.pid).collect();
-        let mut disbanded: Vec<_> =
-            self.groups.extract_if(.., |key, _| !running.contains(&key.pid)).collect();
-        if running.is_empty() {
+        let is_gone = |pid| self.targets.get(&pid).is_none_or(|target| target.threads.is_empty());
+        let mut disbanded: Vec<_> = self.groups.extract_if(.., |key, _| is_gone(key.pid)).collect();
+        if self.members.is_empty() {
             self.journal.begin_ending();
         }
         for (_, watch) in &mut ended {
@@ -354,7 +406,8 @@ impl Tracer {
                 &mut self.journal,
             );
         }
-        let gone: Vec<_> = self.targets.extract_if(.., |pid, _| !running.contains(pid)).collect();
+        let gone: Vec<_> = self.targets.extract_if(.., |_, it| it.threads.is_empty()).collect();
+        self.levels.is_stale |= !gone.is_empty() || !ended.is_empty();
         for (pid, mut target) in gone {
             let (code, at) = target.exit.unwrap_or_default();
             if target.is_named {
@@ -376,14 +429,18 @@ impl Tracer {
             group.row.write_summary(&mut self.journal);
         }
 
-        let mut served = BTreeSet::new();
+        let now = self.probes.now();
+        self.watches.values_mut().for_each(|watch| watch.is_orphan = true);
         for (&slot, member) in &mut self.members {
             member.is_gone =
                 self.probes.threads.slots.get(slot, field!(Thread, life)) == Life::Exited;
-            served.extend((!member.is_gone).then_some(member.account));
-        }
-        for watch in self.watches.values_mut() {
-            watch.is_orphan = !served.contains(&watch.slot);
+            if member.is_gone {
+                self.pace.unsettle(now);
+            } else if member.account != 0
+                && let Some(watch) = self.watches.get_mut(&member.account)
+            {
+                watch.is_orphan = false;
+            }
         }
     }
 
@@ -394,7 +451,7 @@ impl Tracer {
         for watch in self.watches.values_mut() {
             watch.call_sites.read_rest(self.targets.get_mut(&watch.pid), &mut self.binaries);
         }
-        self.survey(|_| true);
+        self.survey();
         self.write_intervals();
         let groups = self.groups.values().map(|group| &group.row);
         for row in self.watches.values().map(|watch| &watch.row).chain(groups) {

@@ -49,6 +49,8 @@ pub struct Watch {
     /// Whether it is one of Node's own loops, once that has been looked into.
     is_nodes: Option<bool>,
     seen: Option<(LoopState, WaitKind, Standing, u64, bool)>,
+    /// The wait in which a tick has nothing to do for it.
+    pub rest: Option<(WaitKind, u32, Standing, u64)>,
 }
 
 impl Watch {
@@ -70,7 +72,33 @@ impl Watch {
             driver: Driver::default(),
             is_nodes: None,
             seen: None,
+            rest: None,
         }
+    }
+
+    /// Whether it sleeps in the same wait as when a tick last had nothing to do for it.
+    pub fn is_at_rest(&self, probes: &Probes) -> bool {
+        let (slots, slot) = (&probes.accounts.slots, self.slot);
+        self.rest.is_some_and(|rest| {
+            let site = slots.get(slot, field!(Account, head.site));
+            let standing = slots.get(slot, field!(Account, head.standing));
+            rest == (site.kind, site.fd, standing, slots.get(slot, field!(Account, head.uv_loop)))
+                && slots.get(slot, field!(Account, head.state)) == State::Waiting
+                && slots.get(slot, field!(Account, head.stretch.began)) == 0
+        })
+    }
+
+    /// Notes whether later ticks can pass it over while it sleeps in this wait.
+    pub fn note_rest(&mut self, head: &Head, target: &Target) {
+        let is_driver_known = target.runtime() != Runtime::Python
+            || self.driver.library.is_some()
+            || self.driver.is_programs();
+        let can_rest = self.row.shown.is_some()
+            && self.has_waited
+            && self.open.is_empty()
+            && head.state == State::Waiting
+            && is_driver_known;
+        self.rest = can_rest.then_some((head.site.kind, head.site.fd, head.standing, head.uv_loop));
     }
 
     fn is_a_loop(&mut self, head: &Head, target: &Target, now: u64) -> bool {
@@ -108,8 +136,14 @@ impl Watch {
         }
     }
 
-    /// Writes a `loop` Record if the loop is new or has changed.
-    pub fn update(&mut self, head: &Head, target: &mut Target, journal: &mut Journal, now: u64) {
+    /// Writes a `loop` Record if the loop is new or has changed, and returns whether it is or has.
+    pub fn update(
+        &mut self,
+        head: &Head,
+        target: &mut Target,
+        journal: &mut Journal,
+        now: u64,
+    ) -> bool {
         let state = match head.state {
             State::Free | State::Ended => LoopState::Ended,
             _ if head.stretch.has(Stretch::STARTUP) => LoopState::Starting,
@@ -123,7 +157,7 @@ impl Watch {
             self.driver.library.is_some(),
         ));
         if seen == self.seen || (self.row.shown.is_none() && !self.is_a_loop(head, target, now)) {
-            return;
+            return false;
         }
         self.seen = seen;
         let earlier = self.row.shown.as_ref();
@@ -169,6 +203,7 @@ impl Watch {
             target.announce(journal, if earlier.is_some() { now } else { head.created });
         }
         self.row.show(next, head.created, now, journal);
+        true
     }
 
     fn name(&self, target: &Target) -> String {
@@ -213,7 +248,7 @@ impl Watch {
         self.row.write_interval(
             reading,
             head.booked,
-            |span| levels.coverage(span, &self.unseen),
+            |span| levels.coverage_of(self.pid, span, &self.unseen),
             target.as_deref_mut(),
             journal,
         );

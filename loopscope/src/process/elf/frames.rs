@@ -18,6 +18,7 @@ const MAX_RECORD: u32 = 1 << 16;
 const TABLE_HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
 
 /// Pairs of a function's address and its entry's address, sorted.
+#[derive(Hash)]
 pub(super) enum Index {
     /// The linker's own table, searched in the file.
     Linked { header: u64, count: u32 },
@@ -68,12 +69,15 @@ impl Elf {
         entry.description()?.contains(address).then_some(entry)
     }
 
-    fn last_entry_up_to(&self, address: u64) -> Option<u64> {
-        let index = || {
+    pub(super) fn frame_index(&self) -> &Index {
+        self.frame_index.get_or_init(|| {
             self.linked_index()
                 .unwrap_or_else(|| Index::Built(self.build_index().unwrap_or_default()))
-        };
-        match self.frame_index.get_or_init(index) {
+        })
+    }
+
+    fn last_entry_up_to(&self, address: u64) -> Option<u64> {
+        match self.frame_index() {
             Index::Built(pairs) => {
                 Some(pairs[..pairs.partition_point(|pair| pair.0 <= address)].last()?.1)
             }

@@ -6,6 +6,7 @@
 mod constants;
 mod dynamic;
 mod frames;
+mod sharing;
 mod symbols;
 #[cfg(test)]
 mod tests;
@@ -14,7 +15,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
@@ -29,7 +30,7 @@ const MAX_SEGMENTS: usize = 256;
 const MAX_SECTIONS: usize = 4096;
 
 /// A part of the file that has an address.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub(super) struct Segment {
     kind: u32,
     pub address: u64,
@@ -50,6 +51,9 @@ pub struct Elf {
     /// `.dynsym`, then `.symtab`.
     tables: Vec<SymbolTable>,
     frame_index: OnceLock<frames::Index>,
+    layouts: sharing::Layouts,
+    /// The hash of its headers, if it shares with its copies.
+    basis: Option<u64>,
 }
 
 impl Elf {
@@ -108,6 +112,8 @@ impl Elf {
                 .filter_map(|kind| SymbolTable::find(&sections, kind))
                 .collect(),
             frame_index: OnceLock::new(),
+            layouts: sharing::Layouts::default(),
+            basis: None,
             file,
         };
         parsed.build_id = parsed.read_build_id();
@@ -163,6 +169,10 @@ impl Elf {
         format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
     }
 
+    pub(super) fn is_deleted(&self) -> bool {
+        self.file.metadata().is_ok_and(|status| status.nlink() == 0)
+    }
+
     pub(super) fn address_of(&self, offset: u64) -> Option<u64> {
         self.loads().find_map(|segment| {
             let within =
@@ -196,8 +206,9 @@ impl std::fmt::Debug for Elf {
 
 fn read_at(file: &File, offset: u64, len: usize) -> Option<Vec<u8>> {
     let mut bytes = (len <= MAX_READ).then(|| vec![0; len])?;
-    file.read_exact_at(&mut bytes, offset).ok()?;
-    Some(bytes)
+    let bytes = file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes);
+    sharing::note_read(offset, len, bytes.as_deref());
+    bytes
 }
 
 fn read_array<T: Pod>(file: &File, offset: u64, count: usize) -> Option<Vec<T>> {

@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 use object::LittleEndian as LE;
 use object::elf::{self, SectionHeader64, Sym64};
 
+use super::sharing::{Worked, digest_of, share};
 use super::{Elf, read_array, read_at, until_nul};
 
 const MAX_SYMBOLS: u64 = 1 << 20;
@@ -86,8 +87,10 @@ pub(super) struct SymbolTable {
     strings_offset: u64,
     strings_size: u64,
     /// Sorted pairs of a name's hash and an entry's index.
-    by_name: OnceLock<Vec<(u32, u32)>>,
-    by_address: OnceLock<Vec<Extent>>,
+    by_name: OnceLock<Worked<Vec<(u32, u32)>>>,
+    by_address: OnceLock<Worked<Vec<Extent>>>,
+    /// The hash of the file's headers and of this table's, if it shares with its copies.
+    basis: Option<u64>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -109,7 +112,50 @@ impl SymbolTable {
             strings_size: strings.sh_size.get(LE).min(MAX_STRINGS),
             by_name: OnceLock::new(),
             by_address: OnceLock::new(),
+            basis: None,
         })
+    }
+
+    pub fn share_on(&mut self, headers: u64) {
+        let own = (self.kind, self.offset, self.count, self.strings_offset, self.strings_size);
+        self.basis = Some(digest_of((headers, own)));
+    }
+
+    /// The hashes of what its indexes were built from.
+    pub fn digests(&self, file: &File) -> [u64; 2] {
+        [self.by_name(file).digest, self.by_address(file).digest]
+    }
+
+    /// Where its indexes are in memory.
+    #[cfg(test)]
+    pub fn indexes(&self, file: &File) -> [usize; 2] {
+        [self.by_name(file).value.as_ptr().addr(), self.by_address(file).value.as_ptr().addr()]
+    }
+
+    fn by_name(&self, file: &File) -> &Worked<Vec<(u32, u32)>> {
+        let build = || {
+            let mut index = Vec::new();
+            self.for_each_name(file, |entry, name| index.push((hash(name), entry)));
+            index.sort_unstable();
+            index.shrink_to_fit();
+            index
+        };
+        self.by_name.get_or_init(|| share(file, self.basis, build))
+    }
+
+    fn by_address(&self, file: &File) -> &Worked<Vec<Extent>> {
+        let build = || {
+            let extent = |(index, entry)| {
+                let symbol = defined(&entry).filter(|symbol| symbol.size > 0)?;
+                Some(Extent { address: symbol.address, size: symbol.size.try_into().ok()?, index })
+            };
+            let mut extents: Vec<_> = self.entries(file).filter_map(extent).collect();
+            extents.sort_unstable();
+            extents.dedup_by_key(|extent| (extent.address, extent.size));
+            extents.shrink_to_fit();
+            extents
+        };
+        self.by_address.get_or_init(|| share(file, self.basis, build))
     }
 
     fn named(&self, file: &File, name: &str) -> impl Iterator<Item = Sym64<LE>> {
@@ -120,13 +166,7 @@ impl SymbolTable {
     }
 
     fn hashed(&self, file: &File, hashes: RangeInclusive<u32>) -> impl Iterator<Item = Sym64<LE>> {
-        let index = self.by_name.get_or_init(|| {
-            let mut index = Vec::new();
-            self.for_each_name(file, |entry, name| index.push((hash(name), entry)));
-            index.sort_unstable();
-            index.shrink_to_fit();
-            index
-        });
+        let index = &self.by_name(file).value;
         index[index.partition_point(|(hash, _)| hash < hashes.start())..]
             .iter()
             .take_while(move |(hash, _)| hashes.contains(hash))
@@ -134,17 +174,7 @@ impl SymbolTable {
     }
 
     fn containing(&self, file: &File, address: u64) -> Option<(String, Symbol)> {
-        let extents = self.by_address.get_or_init(|| {
-            let extent = |(index, entry)| {
-                let symbol = defined(&entry).filter(|symbol| symbol.size > 0)?;
-                Some(Extent { address: symbol.address, size: symbol.size.try_into().ok()?, index })
-            };
-            let mut extents: Vec<_> = self.entries(file).filter_map(extent).collect();
-            extents.sort_unstable();
-            extents.dedup_by_key(|extent| (extent.address, extent.size));
-            extents.shrink_to_fit();
-            extents
-        });
+        let extents = &self.by_address(file).value;
         let before = &extents[..extents.partition_point(|extent| extent.address <= address)];
         let extent = before
             .iter()

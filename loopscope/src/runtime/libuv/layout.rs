@@ -63,12 +63,13 @@ pub struct Layout {
 impl Layout {
     /// `None` if the file does not define `uv_run`.
     pub fn of(elf: &Elf) -> Option<Self> {
-        Self::identifying(elf, |address, callee, passes_loop| {
+        let identify = |address, callee: &Function, passes_loop: bool| {
             let named = elf.symbol_at(address).filter(|(_, symbol)| symbol.address == address);
             named
                 .and_then(|(name, _)| phases::by_name(&name))
                 .or_else(|| phases::by_behaviour(callee).filter(|_| passes_loop))
-        })
+        };
+        elf.decoded(|| Self::identifying(elf, identify))
     }
 
     /// The phase that is running while this link-time return address in `uv_run` is on the stack.

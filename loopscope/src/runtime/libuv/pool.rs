@@ -48,6 +48,10 @@ pub struct PoolLayout {
 
 impl PoolLayout {
     pub fn of(elf: &Elf) -> Option<Self> {
+        elf.decoded(|| Self::find(elf))
+    }
+
+    fn find(elf: &Elf) -> Option<Self> {
         let exported = |name| decode(elf, elf.symbol(name)?.address);
         let shared = &exported("uv_fs_stat")?.callees() & &exported("uv_getaddrinfo")?.callees();
         let (address, submit, (size, call)) =

@@ -1,9 +1,9 @@
 //! Where one build of V8 keeps what. Most of it comes from the build's own `v8dbg_*` constants; the
 //! rest is known by version.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::Arc;
 
 use crate::process::Elf;
 
@@ -120,20 +120,8 @@ pub struct Layout {
 
 impl Layout {
     /// Processes that run the same build share one layout.
-    pub fn shared(elf: &Elf, version: Version) -> Option<Arc<Self>> {
-        type Build = (Vec<u8>, Version, bool);
-        static BUILDS: Mutex<BTreeMap<Build, Weak<Layout>>> = Mutex::new(BTreeMap::new());
-
-        let Some(id) = elf.build_id() else { return Self::read(elf, version).map(Arc::new) };
-        // Stripping keeps the build id.
-        let build = (id.to_vec(), version, elf.symbol(BYTECODE_SIZES).is_some());
-        let mut builds = BUILDS.lock().unwrap_or_else(PoisonError::into_inner);
-        builds.get(&build).and_then(Weak::upgrade).or_else(|| {
-            let layout = Arc::new(Self::read(elf, version)?);
-            builds.retain(|_, layout| layout.strong_count() > 0);
-            builds.insert(build, Arc::downgrade(&layout));
-            Some(layout)
-        })
+    pub fn shared(elf: &Elf) -> Option<Arc<Self>> {
+        elf.decoded(|| Self::read(elf, Version::of(elf)?).map(Arc::new))
     }
 
     fn read(elf: &Elf, Version { major, .. }: Version) -> Option<Self> {

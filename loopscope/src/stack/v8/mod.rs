@@ -70,7 +70,7 @@ impl V8 {
         let file = elf.clone();
         Some(Self {
             shared_offset: layout::shared_offset(&elf).filter(|_| version.is_known()),
-            layout: LazyCell::new(Box::new(move || Layout::shared(&file, version))),
+            layout: LazyCell::new(Box::new(move || Layout::shared(&file))),
             scripts: Scripts::default(),
             elf,
             version,
