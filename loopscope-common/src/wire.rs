@@ -25,6 +25,9 @@ pub struct Config {
 #[repr(C)]
 pub struct Offsets {
     pub task_pid: u32,
+    pub task_tgid: u32,
+    /// Keeps the size a multiple of 8.
+    pub unused: u32,
     pub task_state: u32,
     pub task_jobctl: u32,
     pub task_exit_code: u32,
@@ -57,6 +60,7 @@ pub struct Shared {
     pub lost_iterations: u64,
     pub lost_samples: u64,
     pub lost_sync_calls: u64,
+    pub lost_notices: u64,
     /// Threads and loops left untraced for want of a slot.
     pub lost_slots: u64,
     /// The answer to the agent's last question about kernel memory.

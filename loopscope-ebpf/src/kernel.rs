@@ -10,7 +10,7 @@ use aya_ebpf::programs::RawTracePointContext;
 use loopscope_common::wire::ANSWER_SIZE;
 use loopscope_common::x86_64::Registers;
 
-use crate::maps;
+use crate::maps::{self, config};
 
 #[inline(always)]
 pub fn now() -> u64 {
@@ -22,6 +22,14 @@ pub fn now() -> u64 {
 pub fn current_task() -> u64 {
     // SAFETY: the helper takes no arguments.
     unsafe { bpf_get_current_task() }
+}
+
+/// A task's id in its PID namespace at this depth.
+#[inline(always)]
+pub fn local_id(task: u64, level: u64) -> u32 {
+    let number = (level as u32).wrapping_mul(config!(offsets.upid_size));
+    let pid: u64 = read(task, config!(offsets.task_thread_pid));
+    read(pid, config!(offsets.pid_numbers).wrapping_add(number))
 }
 
 /// The address of the current thread's saved user registers.

@@ -8,7 +8,7 @@ use loopscope_common::account::State;
 use loopscope_common::edge::Edge;
 use loopscope_common::thread::{Life, Rules, Thread};
 
-use crate::kernel::{current_task, now, read};
+use crate::kernel::{current_task, local_id, now, read};
 use crate::maps::{self, TRACED, config};
 use crate::passes::end_if_void;
 use crate::report::{Ring, ring_doorbell, step};
@@ -41,10 +41,9 @@ fn born(task: u64, is_thread: bool) -> Option<()> {
         return None;
     }
     // A descendant of a task in the agent's PID namespace has a number there too.
-    let number = (maps::shared()?.namespace_level as u32).wrapping_mul(config!(offsets.upid_size));
-    let pid: u64 = read(task, config!(offsets.task_thread_pid));
+    let tid = local_id(task, maps::shared()?.namespace_level);
     let thread = maps::new_thread()?;
-    thread.tid = read(pid, config!(offsets.pid_numbers).wrapping_add(number));
+    thread.tid = tid;
     thread.pid = if is_thread { parent.pid } else { thread.tid };
     thread.host_tid = read(task, config!(offsets.task_pid));
     thread.rules = parent.rules.inherited();

@@ -12,6 +12,7 @@ mod kernel;
 mod libuv;
 mod lifecycle;
 mod maps;
+mod notices;
 mod passes;
 mod pool;
 mod report;

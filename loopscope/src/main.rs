@@ -4,6 +4,7 @@ mod analysis;
 mod check;
 mod cli;
 mod config;
+mod daemon;
 mod doctor;
 mod failure;
 mod output;

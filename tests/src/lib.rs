@@ -6,9 +6,11 @@
 //! another level than `full`. Every instant is in nanoseconds on `CLOCK_MONOTONIC`, which the
 //! tests and the workloads share.
 
+mod cgroup;
 mod chatter;
 mod clock;
 mod contention;
+mod daemon;
 mod namespace;
 mod node;
 mod programs;
@@ -19,9 +21,11 @@ mod terminal;
 mod trace;
 mod workload;
 
+pub use cgroup::Cgroup;
 pub use chatter::Chatter;
 pub use clock::{MS, assert_near, despite_hiccups, now, wait_until};
 pub use contention::{Quota, SharedCore};
+pub use daemon::Daemon;
 pub use namespace::{Namespace, pids_of};
 pub use node::{Node, default_node, for_each_node};
 pub use programs::{compile, loopscope, npm_modules, program, under, workload_path};

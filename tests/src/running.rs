@@ -101,6 +101,21 @@ impl Running {
         })
     }
 
+    /// The next line of stderr that holds `text`. Those before it are dropped.
+    #[track_caller]
+    pub fn wait_for_diagnostic(&self, text: &str) -> String {
+        let (deadline, mut seen) = (Instant::now() + PATIENCE, String::new());
+        while let Ok(line) =
+            self.stderr.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+        {
+            if line.contains(text) {
+                return line;
+            }
+            seen += &(line + "\n");
+        }
+        panic!("{} never said {text:?}, but:\n{seen}", self.command)
+    }
+
     /// Leaves the process a zombie until it is dropped, so that its id cannot be reused before then.
     fn status(&self) -> Option<WaitIdStatus> {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;

@@ -9,6 +9,7 @@ pub mod evidence;
 pub mod gaps;
 pub mod lag;
 pub mod ledger;
+pub mod merge;
 pub mod pool;
 pub mod stall;
 pub mod tally;

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
@@ -14,12 +15,12 @@ use super::rules::Rules;
 use super::run::Run;
 use super::verdict::{Problem, ProblemKind};
 use crate::failure::Failure;
-use crate::output::{self, View, wording};
+use crate::output::{self, wording};
 use crate::process::launch::Extras;
 use crate::process::{Handle, Launch, Pid, discovery, ending};
 use crate::record::reader::Reader;
 use crate::record::{Exit, Record};
-use crate::trace::{Pilot, Settings, Targets, trace_piloted};
+use crate::trace::{Helm, Pilot, Settings, Targets, trace_piloted};
 
 /// How long a server may take to listen, if no `--timeout` says otherwise.
 const PORT_PATIENCE: Duration = Duration::from_secs(60);
@@ -61,7 +62,7 @@ enum Stop {
 struct Driver<'a> {
     plan: &'a Plan<'a>,
     observer: Observer<'a>,
-    records: Receiver<Record>,
+    records: Receiver<Arc<Record>>,
     command: Option<Handle>,
     load: Option<Launch>,
     stage: Stage,
@@ -103,11 +104,10 @@ impl Plan<'_> {
             Driver { plan: self, observer, records, command, load: None, stage, stop: None };
         let (record, force) = record.unzip();
         let outputs = output::Options {
-            view: View::None,
             record,
             force: force == Some(true),
-            summary_to_stderr: false,
             tap: Some(tap),
+..output::Options::default()
         };
         let traced = trace_piloted(targets, &self.settings, outputs, &mut driver);
         driver.conclude(traced, launch)
@@ -115,9 +115,9 @@ impl Plan<'_> {
 }
 
 impl Pilot for Driver<'_> {
-    fn goes_on(&mut self, now: u64, traced: &mut dyn Iterator<Item = Pid>) -> bool {
+    fn goes_on(&mut self, helm: &mut Helm<'_>) -> bool {
         self.records.try_iter().for_each(|record| self.observer.note(&record));
-        self.stop = self.steer(now, traced).unwrap_or_else(|failure| Some(Stop::Failed(failure)));
+        self.stop = self.steer(helm.now(), &mut helm.traced()).unwrap_or_else(|failure| Some(Stop::Failed(failure)));
         self.stop.is_none() && !self.plan.is_interrupted.load(Relaxed)
     }
 }

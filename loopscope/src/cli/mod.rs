@@ -2,6 +2,7 @@
 
 mod attach;
 mod check;
+mod daemon;
 mod doctor;
 mod flags;
 mod list;
@@ -38,6 +39,8 @@ enum Command {
     Run(run::Run),
     /// Hold a command, a process or a recording to budgets or a baseline, as a CI gate
     Check(Box<check::Check>),
+    /// Watch the loops of many processes, and feed Prometheus, OpenTelemetry and a flight recorder
+    Daemon(Box<daemon::Daemon>),
     /// Turn a recording into text, Markdown or a format for another tool
     Report(report::Report),
     /// Open a recording in the TUI
@@ -55,6 +58,7 @@ pub fn execute() -> ExitCode {
         Command::Attach(attach) => attach.execute(),
         Command::Run(run) => run.execute(),
         Command::Check(check) => check.execute(),
+        Command::Daemon(daemon) => daemon.execute(),
         Command::Report(report) => report.execute(),
         Command::Replay(replay) => replay.execute(),
         Command::List(list) => list.execute(),

@@ -3,6 +3,7 @@
 
 pub mod duration;
 pub mod share;
+pub mod size;
 
 use std::fs::File;
 use std::io::Read;

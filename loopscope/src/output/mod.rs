@@ -8,8 +8,9 @@ pub mod gate;
 mod html;
 mod markdown;
 pub mod metrics;
-mod pool;
+pub mod pool;
 mod queue;
+pub mod recorder;
 pub mod report;
 #[cfg(test)]
 mod samples;
@@ -29,6 +30,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
 use tokio::sync::watch;
@@ -38,13 +40,14 @@ use crate::record::compression::Compressor;
 use crate::record::{Record, writer};
 pub use clean::clean;
 use queue::{Ending, Parcel, Queue};
+use recorder::Recorder;
 use stream::{Json, Stream};
 use summary::Digest;
 use text::Text;
 use tui::Tui;
 pub use tui::{Picker, replay};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Default)]
 pub struct Options {
     pub view: View,
     /// Also write the Records to this file.
@@ -54,11 +57,12 @@ pub struct Options {
     /// Print the summary to stderr beside `View::Json`. The other views have their own.
     pub summary_to_stderr: bool,
     /// Gets every Record. It has no bound, so its reader has to keep up with the tracer.
-    pub tap: Option<Sender<Record>>,
+    pub tap: Option<Sender<Arc<Record>>>,
+    pub recorder: Option<recorder::Options>,
 }
 
 /// What goes to stdout.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum View {
     /// Falls back to `Text` where there is no terminal that can show it.
     Tui,
@@ -66,6 +70,7 @@ pub enum View {
     Json,
     /// Nothing: stdout is the traced command's.
     SummaryToStderr,
+    #[default]
     None,
 }
 
@@ -89,6 +94,7 @@ impl Stop {
 enum Output {
     Stream(Stream),
     Tui(Tui),
+    Recorder(Recorder),
 }
 
 impl Output {
@@ -96,6 +102,7 @@ impl Output {
         match self {
             Self::Stream(stream) => &stream.queue,
             Self::Tui(tui) => &tui.queue,
+            Self::Recorder(recorder) => &recorder.queue,
         }
     }
 
@@ -103,6 +110,10 @@ impl Output {
         match self {
             Self::Stream(stream) => stream.finish(last, ending),
             Self::Tui(tui) => tui.finish(last, ending),
+            Self::Recorder(recorder) => {
+ recorder.finish(last, ending);
+ Ok(())
+ }
         }
     }
 }
@@ -112,7 +123,7 @@ pub struct Outputs {
     /// In the order in which they finish: the recording is safe before the TUI waits for a key,
     /// and the summary comes once the TUI has left the screen.
     outputs: Vec<Output>,
-    tap: Option<Sender<Record>>,
+    tap: Option<Sender<Arc<Record>>>,
     stop: Stop,
     lost: u64,
 }
@@ -126,6 +137,9 @@ impl Outputs {
             let file = writer::create(path, options.force)?;
             let json = Json(Compressor::for_name(path).map_err(cannot_start)?);
             outputs.add(&format!("{path:?}"), file, json).map_err(cannot_start)?;
+        }
+        if let Some(recorder) = &options.recorder {
+            outputs.outputs.push(Output::Recorder(Recorder::spawn(recorder.clone())?));
         }
         outputs.add_view(&options).map_err(cannot_start)?;
         Ok(outputs)
@@ -168,7 +182,7 @@ impl Outputs {
 
     /// Hands a Record to every output, without waiting for any.
     pub fn send(&mut self, record: Record) {
-        self.tap(&record);
+        let record = self.tapped(record);
         if self.outputs.is_empty() {
             return;
         }
@@ -177,11 +191,13 @@ impl Outputs {
         self.lost += u64::from(refusals > 0);
     }
 
-    fn tap(&self, record: &Record) {
+    fn tapped(&self, record: Record) -> Arc<Record> {
+        let record = Arc::new(record);
         if let Some(tap) = &self.tap {
             // A reader that has gone wants no more.
             let _ = tap.send(record.clone());
         }
+        record
     }
 
     /// How many Records so far were dropped by at least one output.
@@ -199,8 +215,7 @@ impl Outputs {
     /// Writes `last` wherever output is still open, and returns the first write error. If the
     /// target ended, the TUI stays until the user leaves it.
     pub fn finish(mut self, last: Vec<Record>, target_ended: bool) -> Result<(), Failure> {
-        last.iter().for_each(|record| self.tap(record));
-        let last: Vec<_> = last.into_iter().map(Parcel::new).collect();
+        let last: Vec<_> = last.into_iter().map(|it| Parcel::new(self.tapped(it))).collect();
         self.close(&last, if target_ended { Ending::TargetEnded } else { Ending::Stopped })
     }
 

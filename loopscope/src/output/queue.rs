@@ -5,7 +5,7 @@ use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::record::{Body, PhaseSpan, Record};
+use crate::record::{Body, Bucket, PhaseSpan, Record};
 
 /// Iterations are refused once a queue holds this many bytes: over 50,000 of them.
 const ITERATION_LIMIT: usize = 20 << 20;
@@ -20,18 +20,20 @@ pub struct Parcel {
 }
 
 impl Parcel {
-    pub fn new(record: Record) -> Self {
+    pub fn new(record: impl Into<Arc<Record>>) -> Self {
+        let record: Arc<Record> = record.into();
         let heap = match &record.body {
             Body::Iteration(it) => {
                 it.phases.as_ref().map_or(0, |spans| spans.capacity() * size_of::<PhaseSpan>())
             }
+            Body::Interval(it) => 1024 + it.figures.stretches.len() * 2 * size_of::<Bucket>(),
             // These are rare, and the length of their JSON follows whatever fields they have.
             _ => {
                 let mut length = Length(0);
-                serde_json::to_writer(&mut length, &record).map_or(0, |()| 2 * length.0)
+                serde_json::to_writer(&mut length, &*record).map_or(0, |()| 2 * length.0)
             }
         };
-        Self { bytes: size_of::<Self>() + size_of::<Record>() + heap, record: Arc::new(record) }
+        Self { bytes: size_of::<Self>() + size_of::<Record>() + heap, record }
     }
 }
 

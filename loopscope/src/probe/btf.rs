@@ -66,6 +66,8 @@ impl Layout {
         Ok(Self {
             probes: Offsets {
                 task_pid: needed("task_struct.pid")?,
+                task_tgid: needed("task_struct.tgid")?,
+                unused: 0,
                 task_state: needed("task_struct.__state")?,
                 task_jobctl: needed("task_struct.jobctl")?,
                 task_exit_code: needed("task_struct.exit_code")?,

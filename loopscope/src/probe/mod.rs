@@ -8,6 +8,7 @@ mod host_wide;
 mod kernel;
 mod links;
 mod multi;
+mod notices;
 mod pool;
 pub mod prices;
 mod rings;
@@ -94,13 +95,14 @@ pub struct Probes {
     waited_on: HashMap<MapData, [u32; 2], u32>,
     events: RingBuf<MapData>,
     samples: RingBuf<MapData>,
+    notices: notices::Notices,
     /// `None` where each uprobe has to be a perf event.
     multi: Option<multi::MultiUprobes>,
 }
 
 /// Whether the probes load and attach on this host.
 pub fn self_test() -> Result<(), Failure> {
-    Probes::start(Options { own_stretches: true, sync_io: true, ..Options::default() }).map(drop)
+    Probes::start(Options { own_stretches: true, sync_io: true, is_daemon: true, ..Options::default() }).map(drop)
 }
 
 impl Probes {
@@ -109,6 +111,9 @@ impl Probes {
     pub fn start(options: Options) -> Result<Self, Failure> {
         let started = Self::load(options).and_then(|mut probes| {
             probes.attach_base()?;
+            if options.is_daemon {
+                probes.attach_notices()?;
+            }
             probes.see_calls(probes.mode.sees_calls())?;
             Ok(probes)
         });
@@ -152,6 +157,7 @@ impl Probes {
             .map_max_entries("WAITED_ON", room.loops)
             .map_max_entries("EVENTS", if options.iterations { 4 << 20 } else { 256 << 10 })
             .map_max_entries("SAMPLES", if options.all_stacks { 16 << 20 } else { 2 << 20 })
+            .map_max_entries("NOTICES", if options.is_daemon { 256 << 10 } else { 4096 })
             .map_max_entries("OWN_STRETCHES", if options.own_stretches { room.loops } else { 1 })
             .map_max_entries("SYNC_CALLS", sync_stacks)
             .map_max_entries("SYNC_KIN", sync_stacks)
@@ -163,6 +169,7 @@ impl Probes {
             let load = |name: &str, program: &mut Program| {
                 match program {
                     _ if name == "sync_io" && !options.sync_io => Ok(()),
+                    _ if name.starts_with("notice_") && !options.is_daemon => Ok(()),
                     Program::RawTracePoint(program) => program.load(),
                     Program::PerfEvent(program) => program.load(),
                     Program::UProbe(program) if multi.is_none() => UProbe::load(program),
@@ -189,6 +196,7 @@ impl Probes {
             host_wide: host_wide::HostWide::new(options.sync_io),
             events: take("EVENTS")?.try_into()?,
             samples: take("SAMPLES")?.try_into()?,
+            notices: notices::Notices::new(take("NOTICES")?.try_into()?),
             shared: Mapped::take(&mut ebpf, "SHARED", 1)?,
             threads: Pool::take(&mut ebpf, "THREADS", room.threads)?,
             accounts: Pool::take(&mut ebpf, "ACCOUNTS", room.loops)?,

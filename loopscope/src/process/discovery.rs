@@ -16,6 +16,8 @@ const SELECT_AND_POLL: &[libc::c_long] = &[
     libc::SYS_ppoll,
 ];
 
+const FIRST_FDS: usize = 4096;
+
 pub struct Found {
     pub pid: Pid,
     /// The TCP ports that it listens on.
@@ -37,6 +39,17 @@ pub fn with_loops() -> Survey {
 /// Every process that holds a socket listening on `port`, in any network namespace.
 pub fn listening_on(port: u16) -> Survey {
     survey(|found, _| found.ports.contains(&port))
+}
+
+/// The same test for one process. A loop's own fd is among the first, however many there are.
+pub fn has_loop(pid: Pid) -> bool {
+    let fds = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    let mut files = fds.take(FIRST_FDS).flat_map(|fd| fs::read_link(fd.path()));
+    files.any(|file| is_wait_fd(&file.to_string_lossy())) || sleeps_in_select_or_poll(pid)
+}
+
+fn is_wait_fd(target: &str) -> bool {
+    matches!(target, "anon_inode:[eventpoll]" | "anon_inode:[io_uring]")
 }
 
 /// The TCP ports that one process listens on.
@@ -84,7 +97,7 @@ impl OpenFiles {
     }
 
     fn add(&mut self, target: &str) {
-        self.has_wait_fd |= matches!(target, "anon_inode:[eventpoll]" | "anon_inode:[io_uring]");
+        self.has_wait_fd |= is_wait_fd(target);
         let inode = target.strip_prefix("socket:[").and_then(|rest| rest.strip_suffix(']'));
         self.sockets.extend(inode.and_then(|inode| inode.parse::<u64>().ok()));
     }

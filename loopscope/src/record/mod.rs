@@ -60,6 +60,32 @@ pub enum Body {
     Summary(Box<Summary>),
 }
 
+impl Body {
+    /// The loop that it is about.
+    pub fn of(&self) -> Option<LoopRef> {
+        match self {
+            Self::Header(_) | Self::Process(_) | Self::Threadpool(_) | Self::Exit(_) => None,
+            Self::Loop(it) => Some(it.of),
+            Self::Interval(it) => Some(it.of),
+            Self::Iteration(it) => Some(it.of),
+            Self::Stall(it) => Some(it.of),
+            Self::Waste(it) => Some(it.of),
+            Self::SyncIo(it) => Some(it.of),
+            Self::Summary(it) => Some(it.of),
+        }
+    }
+
+    /// The process that it is about.
+    pub fn pid(&self) -> Option<Pid> {
+        match self {
+            Self::Process(it) => Some(it.pid),
+            Self::Threadpool(it) => Some(it.pid),
+            Self::Exit(it) => Some(it.pid),
+            _ => self.of().map(|of| of.pid),
+        }
+    }
+}
+
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Header {

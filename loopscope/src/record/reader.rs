@@ -114,23 +114,13 @@ impl Reader {
 
     /// Checks what a Record means for the recording as a whole.
     fn admit(&mut self, record: &Record) -> Result<(), String> {
-        let (of, pid) = match &record.body {
-            Body::Header(_) => {
-                return Err("a second header begins another recording; split the file there".into());
-            }
-            Body::Process(it) => (None, Some(it.pid)),
-            Body::Threadpool(it) => (None, Some(it.pid)),
-            Body::Exit(it) => (None, Some(it.pid)),
-            Body::Loop(it) => (Some(it.of), None),
-            Body::Interval(it) => (Some(it.of), None),
-            Body::Iteration(it) => (Some(it.of), None),
-            Body::Stall(it) => (Some(it.of), None),
-            Body::Waste(it) => (Some(it.of), None),
-            Body::SyncIo(it) => (Some(it.of), None),
-            Body::Summary(it) => (Some(it.of), None),
-        };
-        self.loops.extend(of.map(|of| of.id));
-        self.pids.extend(pid);
+        if matches!(record.body, Body::Header(_)) {
+            return Err("a second header begins another recording; split the file there".into());
+        }
+        match record.body.of() {
+            Some(of) => _ = self.loops.insert(of.id),
+            None => self.pids.extend(record.body.pid()),
+        }
         if self.loops.len().max(self.pids.len()) > limits::SUBJECTS {
             let most = limits::SUBJECTS;
             return Err(format!("it passes the limit of {most} loops or processes; cut it there"));

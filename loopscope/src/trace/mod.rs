@@ -5,6 +5,7 @@ mod adopt;
 mod detail;
 mod gear;
 mod group;
+mod helm;
 mod journal;
 mod levels;
 mod members;
@@ -37,6 +38,7 @@ use crate::output::{self, Outputs};
 use crate::probe::{self, Probes};
 use crate::process::{ElfCache, Handle, Launch, Modules, Pid, launch, libraries_of};
 use crate::record::Level;
+pub use helm::{Gauges, Helm};
 use journal::Journal;
 use tracer::Tracer;
 
@@ -76,8 +78,7 @@ pub enum Targets<'a> {
 
 /// Decides when a trace ends. It is asked at every tick, and must not block.
 pub trait Pilot {
-    /// `now` counts from the header.
-    fn goes_on(&mut self, now: u64, traced: &mut dyn Iterator<Item = Pid>) -> bool;
+    fn goes_on(&mut self, helm: &mut Helm<'_>) -> bool;
 }
 
 /// Traces until the end, and writes the summaries. A launched command has ended when this returns.
@@ -201,11 +202,11 @@ async fn follow(
             return Ok(false);
         };
         let pause = pause.min(until_next);
-        if command.map_or(tracer.targets.is_empty(), |pid| !tracer.targets.contains_key(&pid)) {
+        let is_daemon = tracer.settings.is_daemon;
+        if command.map_or(tracer.targets.is_empty() && !is_daemon, |pid| !tracer.targets.contains_key(&pid)) {
             return Ok(true);
         }
-        let now = tracer.probes.now().saturating_sub(tracer.journal.began);
-        if pilot.as_mut().is_some_and(|it| !it.goes_on(now, &mut tracer.targets.keys().copied())) {
+        if pilot.as_mut().is_some_and(|it| !it.goes_on(&mut Helm(tracer))) {
             return Ok(false);
         }
         tokio::select! {
@@ -214,6 +215,7 @@ async fn follow(
             () = tracer.journal.outputs.closed() => return Ok(false),
             signal = signals.next() => match command {
                 Some(pid) => pass_on(signal, pid),
+                None if is_daemon && signal == Signal::HUP => {}
                 None => return Ok(false),
             },
         }

@@ -66,6 +66,8 @@ pub struct Target {
     pub handle: Option<Handle>,
     /// The user named it, so it is shown even if it has no loop.
     pub is_named: bool,
+    /// The daemon has let go of it, and it lives on.
+    pub is_released: bool,
     pub name: String,
     pub identity: Option<record::Identity>,
     pub image: Option<Image>,
@@ -94,6 +96,7 @@ impl Target {
             is_named,
             name: String::new(),
             identity: None,
+            is_released: false,
             image: None,
             libuv: None,
             gear: Gear::default(),

@@ -140,6 +140,7 @@ impl Tracer {
         let first_calls = self.probes.sync_calls.drain();
         self.find_new(is_last);
         if self.pace.is_thorough {
+            self.let_go_of_released();
             self.look_at_targets();
         }
         let now = self.probes.now();
@@ -251,6 +252,7 @@ impl Tracer {
             {
                 member.tid = member.pid.main_thread();
                 target.execed(now);
+                target.is_released |= self.settings.is_daemon;
                 self.levels.is_stale = true;
             }
         }
@@ -383,7 +385,7 @@ impl Tracer {
         let mut ended: Vec<_> = self.watches.extract_if(.., |_, watch| watch.is_orphan).collect();
         let is_gone = |pid| self.targets.get(&pid).is_none_or(|target| target.threads.is_empty());
         let mut disbanded: Vec<_> = self.groups.extract_if(.., |key, _| is_gone(key.pid)).collect();
-        if self.members.is_empty() {
+        if self.members.is_empty() && !self.settings.is_daemon {
             self.journal.begin_ending();
         }
         for (_, watch) in &mut ended {
@@ -414,7 +416,7 @@ impl Tracer {
                 target.announce(&mut self.journal, at);
             }
             target.write_pool(&self.probes, &mut self.journal);
-            if target.announced.is_some() {
+            if target.announced.is_some() && !target.is_released {
                 let signal = Some(code & 0x7f).filter(|&signal| signal != 0);
                 let status = signal.is_none().then_some(code >> 8 & 0xff);
                 self.journal.write(at, Body::Exit(Exit { pid, status, signal }));

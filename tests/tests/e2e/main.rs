@@ -5,6 +5,7 @@ mod bad_input;
 mod calls;
 mod check;
 mod culprits;
+mod daemon;
 mod doctor;
 mod endings;
 mod figures;

@@ -1,0 +1,215 @@
+//! The always-on form: finds processes, keeps them traced, and hands their Records to the metrics.
+
+mod discovery;
+mod http;
+pub mod log;
+mod own_metrics;
+mod selection;
+pub mod settings;
+
+use std::net::TcpListener;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::failure::Failure;
+use crate::output::metrics::model::Family;
+use crate::output::metrics::{Registry, prometheus};
+use crate::output::{self, View, recorder};
+use crate::probe::host;
+use crate::record::{Body, Record};
+use crate::trace::{self, Helm, Pilot, Targets, trace_piloted};
+use discovery::Discovery;
+use log::Log;
+use own_metrics::Status;
+use settings::{Flags, Settings};
+
+/// The daemon is unhealthy if its tracing thread has not come by for this long.
+const HEALTHY_FOR: Duration = Duration::from_secs(10);
+const HOUSEKEEPING_NS: u64 = 250_000_000;
+const WARNING_GAP_NS: u64 = 60_000_000_000;
+
+/// What the tracing thread shares with the exporters.
+#[derive(Default)]
+struct Shared {
+    registry: Registry,
+    status: Status,
+    ticked_at: Option<Instant>,
+}
+
+#[derive(Clone, Default)]
+struct Board {
+    shared: Arc<Mutex<Shared>>,
+    counters: Arc<own_metrics::Counters>,
+}
+
+impl Board {
+    fn lock(&self) -> MutexGuard<'_, Shared> {
+        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn snapshot(&self) -> Vec<Family> {
+        let (mut families, status) = {
+            let shared = self.lock();
+            (shared.registry.snapshot(Instant::now()), shared.status.clone())
+        };
+        families.extend(own_metrics::families(&status, &self.counters));
+        families
+    }
+}
+
+impl http::Site for Board {
+    fn metrics(&self) -> String {
+        prometheus::encode(&self.snapshot())
+    }
+
+    fn is_healthy(&self) -> bool {
+        self.lock().ticked_at.is_some_and(|at| at.elapsed() < HEALTHY_FOR)
+    }
+
+    fn count_dropped(&self) {
+        self.counters.http_dropped.fetch_add(1, Relaxed);
+    }
+}
+
+struct Daemon<'a> {
+    flags: &'a Flags,
+    /// As it started, and as the file last said.
+    first: Settings,
+    settings: Settings,
+    wants_reload: Arc<AtomicBool>,
+    log: Log,
+    board: Board,
+    records: Receiver<Arc<Record>>,
+    discovery: Discovery,
+    status: Status,
+    housekeeping_due: u64,
+    /// The losses that were last warned of, and when the next warning may come.
+    warned: (u64, u64),
+}
+
+/// Runs until SIGINT or SIGTERM, or for `duration`.
+pub fn run(flags: &Flags, json: bool, duration: Option<Duration>) -> Result<(), Failure> {
+    let settings = Settings::read(flags)?;
+    let listener = TcpListener::bind(settings.fixed.listen.as_str()).map_err(|error| {
+        let address = &settings.fixed.listen;
+        Failure::Usage(format!("cannot listen on {address}: {error}; give another --listen, such as 127.0.0.1:9465"))
+    })?;
+    host::require()?;
+    raise_open_file_limit();
+    let wants_reload = Arc::<AtomicBool>::default();
+    signal_hook::flag::register(libc::SIGHUP, wants_reload.clone()).map_err(anyhow::Error::from)?;
+
+    let (log, board) = (Log::start()?, Board::default());
+    let address = http::serve(listener, board.clone()).map_err(anyhow::Error::from)?;
+    log.say(format!("listening on http://{address}/metrics"));
+    let (tap, records) = mpsc::channel();
+    let recorder = settings.fixed.record_dir.clone().map(|folder| {
+        let (log, counters) = (log.clone(), board.counters.clone());
+        let on_error = Arc::new(move |message| {
+            counters.recorder_errors.fetch_add(1, Relaxed);
+            log.say(message);
+        });
+        recorder::Options { folder, most_bytes: settings.fixed.record_size, on_error }
+    });
+    let view = if json { View::Json } else { View::None };
+    let outputs = output::Options { view, tap: Some(tap), recorder, ..output::Options::default() };
+    let tracing = trace::Settings { duration, ..settings.fixed.tracing() };
+    let mut daemon = Daemon {
+        flags,
+        first: settings.clone(),
+        settings,
+        wants_reload,
+        discovery: Discovery::new(log.clone()),
+        log,
+        board,
+        records,
+        status: Status::default(),
+        housekeeping_due: 0,
+        warned: (0, 0),
+    };
+    let traced = trace_piloted(Targets::Running(Vec::new()), &tracing, outputs, &mut daemon);
+    let board = daemon.board.clone();
+    daemon.take_records(&mut board.lock().registry);
+    daemon.log.flush();
+    traced.map(drop)
+}
+
+/// Each traced process takes about six.
+fn raise_open_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // Past the old limit, processes are left untraced and counted.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+impl Pilot for Daemon<'_> {
+    fn goes_on(&mut self, helm: &mut Helm<'_>) -> bool {
+        if self.wants_reload.swap(false, Relaxed) {
+            self.reload();
+        }
+        self.discovery.step(helm, &self.settings);
+        // A scrape is never waited for: the Records keep until the next tick.
+        let board = self.board.clone();
+        if let Ok(mut shared) = board.shared.try_lock() {
+            self.take_records(&mut shared.registry);
+            if helm.now() >= self.housekeeping_due {
+                self.keep_house(helm, &mut shared);
+            }
+        }
+        true
+    }
+}
+
+impl Daemon<'_> {
+    fn take_records(&mut self, registry: &mut Registry) {
+        let now = Instant::now();
+        for record in self.records.try_iter() {
+            if let Body::Interval(interval) = &record.body {
+                self.status.overhead = interval.figures.overhead;
+            }
+            registry.note(&record, now);
+        }
+    }
+
+    fn keep_house(&mut self, helm: &mut Helm<'_>, shared: &mut Shared) {
+        let (now, gauges) = (helm.now(), helm.gauges());
+        self.housekeeping_due = now + HOUSEKEEPING_NS;
+        self.discovery.reconcile(helm, &self.settings);
+        shared.registry.expire(|pid| helm.holds(pid), self.settings.expire, Instant::now());
+        let lost = gauges.lost_in_probes + gauges.lost_records;
+        if lost > self.warned.0 && now >= self.warned.1 {
+            self.log.say(format!(
+                "{} events, threads or loops were lost for lack of room; if that goes on, narrow the selection",
+                lost - self.warned.0
+            ));
+            self.warned = (lost, now + WARNING_GAP_NS);
+        }
+        self.status.gauges = gauges;
+        (self.status.traced, self.status.untraced) = self.discovery.counts();
+        self.status.unmatched = self.discovery.unmatched(&self.settings).len();
+        self.status.overhead.take_if(|_| self.status.traced == 0);
+        (shared.status, shared.ticked_at) = (self.status.clone(), Some(Instant::now()));
+    }
+
+    fn reload(&mut self) {
+        let read = Settings::read(self.flags);
+        self.status.is_config_bad = read.is_err();
+        match read {
+            Ok(settings) => {
+                self.status.reloads += 1;
+                self.log.say("the settings were reloaded".into());
+                if settings.fixed != self.first.fixed {
+                    self.log.say("only the selection, services, max-processes and expire are reloaded; restart for the rest".into());
+                }
+                self.settings = settings;
+                self.discovery.start_over();
+            }
+            Err(failure) => {
+                self.status.failed_reloads += 1;
+                self.log.say(format!("the old settings are kept: {failure}"));
+            }
+        }
+    }
+}

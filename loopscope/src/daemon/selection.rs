@@ -1,0 +1,190 @@
+//! Which processes are wanted. A process must match one value of each kind that is given.
+
+use std::fs;
+use std::path::Path;
+
+use clap::Args;
+
+use crate::config::Entry;
+use crate::failure::Failure;
+use crate::process::Pid;
+use crate::record::Runtime;
+
+const RUNTIMES: [Runtime; 6] = [Runtime::Node, Runtime::Python, Runtime::Nginx, Runtime::Redis, Runtime::Jvm, Runtime::Native];
+const CGROUP_ROOT: &str = "/sys/fs/cgroup";
+/// The kernel cuts a process's name there.
+const COMM_BYTES: usize = 15;
+
+#[derive(Args, Clone, Debug, Default, PartialEq)]
+pub struct Selection {
+    /// Processes in this cgroup or below it, as in /proc/PID/cgroup or under /sys/fs/cgroup
+    #[arg(long, value_name = "PATH", value_parser = Cgroup::parse)]
+    cgroup: Vec<Cgroup>,
+
+    /// Processes with this name, or whose executable has it
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    comm: Vec<String>,
+
+    /// Processes of this runtime: node, python, nginx, redis, jvm or native
+    #[arg(long, value_name = "NAME", value_parser = runtime)]
+    runtime: Vec<Runtime>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Cgroup {
+    /// As it was given.
+    text: String,
+    /// With cgroup v1, as the folders under the root name them; `unified` is that of v2.
+    hierarchy: Option<String>,
+    path: String,
+}
+
+/// What selectors ask of a process.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    cgroups: String,
+    comm: String,
+    executable: String,
+    /// `None` until its binaries have been read.
+    pub runtime: Option<Runtime>,
+}
+
+fn runtime(text: &str) -> Result<Runtime, String> {
+    let known = RUNTIMES.into_iter().find(|it| it.to_string().eq_ignore_ascii_case(text.trim()));
+    known.ok_or_else(|| format!("{text:?} is not a runtime; use node, python, nginx, redis, jvm or native"))
+}
+
+impl Cgroup {
+    fn parse(text: &str) -> Result<Self, String> {
+        let has_hierarchies = !Path::new(CGROUP_ROOT).join("cgroup.controllers").exists();
+        Self::parse_for(text, has_hierarchies)
+    }
+
+    fn parse_for(text: &str, has_hierarchies: bool) -> Result<Self, String> {
+        let text = text.trim();
+        if text.is_empty() {
+            return Err("the cgroup is empty; give a path such as /system.slice".into());
+        }
+        let below = Path::new(text).strip_prefix(CGROUP_ROOT).ok().and_then(Path::to_str);
+        let mut parts = below.unwrap_or(text).split('/').filter(|part| !part.is_empty());
+        let hierarchy = (below.is_some() && has_hierarchies).then(|| parts.next()).flatten();
+        let path = parts.flat_map(|part| ["/", part]).collect();
+        Ok(Self { text: text.into(), hierarchy: hierarchy.map(Into::into), path })
+    }
+
+    fn holds(&self, facts: &Facts) -> bool {
+        facts.cgroups.lines().any(|line| {
+            let mut fields = line.splitn(3, ':').skip(1);
+            let (controllers, path) = (fields.next().unwrap_or_default(), fields.next().unwrap_or_default());
+            let controllers = if controllers.is_empty() { "unified" } else { controllers.trim_start_matches("name=") };
+            let is_hierarchy = |wanted: &str| controllers.split(',').any(|it| wanted.split(',').any(|name| name == it));
+            // From inside a cgroup namespace, the paths of others lead up out of it first.
+            let mut path = path;
+            while let Some(rest) = path.strip_prefix("/..").filter(|rest| rest.is_empty() || rest.starts_with('/')) {
+                path = rest;
+            }
+            self.hierarchy.as_deref().is_none_or(is_hierarchy)
+                && path.strip_prefix(&self.path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        })
+    }
+}
+
+impl Facts {
+    fn is_named(&self, name: &str) -> bool {
+        self.comm.as_bytes() == &name.as_bytes()[..name.len().min(COMM_BYTES)] || self.executable == name
+    }
+}
+
+fn read(pid: Pid, file: &str) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).ok()?).into())
+}
+
+impl Selection {
+    /// False if the key is not a selector.
+    pub fn add(&mut self, entry: &Entry) -> Result<bool, Failure> {
+        match entry.key.as_str() {
+            "cgroup" => self.cgroup.extend(entry.each(|it| it.parse(Cgroup::parse))?),
+            "comm" => self.comm.extend(entry.each(Entry::text)?),
+            "runtime" => self.runtime.extend(entry.each(|it| it.parse(runtime))?),
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn needs_runtime(&self) -> bool {
+        !self.runtime.is_empty()
+    }
+
+    /// `None` if the process is gone or cannot match. Of one in another cgroup nothing more is read.
+    pub fn look_at(&self, pid: Pid) -> Option<Facts> {
+        let mut facts = Facts { cgroups: read(pid, "cgroup")?, ..Facts::default() };
+        any_or_none(&self.cgroup, |it| it.holds(&facts)).then_some(())?;
+        facts.comm = read(pid, "comm")?.trim_end_matches('\n').into();
+        let executable = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+        facts.executable = executable.file_name().unwrap_or_default().to_string_lossy().trim_end_matches(" (deleted)").into();
+        any_or_none(&self.comm, |name| facts.is_named(name)).then_some(facts)
+    }
+
+    pub fn matches(&self, facts: &Facts) -> bool {
+        any_or_none(&self.cgroup, |it| it.holds(facts))
+            && any_or_none(&self.comm, |name| facts.is_named(name))
+            && any_or_none(&self.runtime, |&runtime| facts.runtime == Some(runtime))
+    }
+
+    /// The selectors that none of `selected` matches, as flags.
+    pub fn unmatched<'a>(&self, selected: impl Iterator<Item = &'a Facts> + Clone) -> Vec<String> {
+        let lacks = |matches: &dyn Fn(&Facts) -> bool| !selected.clone().any(matches);
+        let cgroups = self.cgroup.iter().filter(|it| lacks(&|facts| it.holds(facts)));
+        let names = self.comm.iter().filter(|name| lacks(&|facts| facts.is_named(name)));
+        let runtimes = self.runtime.iter().filter(|&&it| lacks(&|facts| facts.runtime == Some(it)));
+        (cgroups.map(|it| format!("--cgroup {}", it.text)))
+            .chain(names.map(|name| format!("--comm {name}")))
+            .chain(runtimes.map(|runtime| format!("--runtime {runtime}")))
+            .chain((self.is_empty() && lacks(&|_| true)).then(|| "--all".into()))
+            .collect()
+    }
+}
+
+fn any_or_none<T>(values: &[T], matches: impl FnMut(&T) -> bool) -> bool {
+    values.is_empty() || values.iter().any(matches)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cgroup_holds_what_is_below_it_however_it_is_written() {
+        let (v1, v2) = ("4:cpu,cpuacct:/shop/web\n1:name=systemd:/other\n0::/", "0::/shop/web");
+        for (given, cgroups, expected) in [
+            ("/shop", v2, true),
+            ("shop/web/", v2, true),
+            ("/sys/fs/cgroup/shop", v2, true),
+            ("/sys/fs/cgroup", v2, true),
+            ("/shop", "0::/../../shop/web", true),
+            ("/shop", "0::/shopping", false),
+            ("/web", v2, false),
+            ("/shop", v1, true),
+            ("/sys/fs/cgroup/cpu/shop", v1, true),
+            ("/sys/fs/cgroup/systemd/other", v1, true),
+            ("/sys/fs/cgroup/unified/shop", v1, false),
+        ] {
+            let facts = Facts { cgroups: cgroups.into(), ..Facts::default() };
+            assert_eq!(Cgroup::parse_for(given, cgroups == v1).unwrap().holds(&facts), expected, "{given} {cgroups}");
+        }
+    }
+
+    #[test]
+    fn kinds_narrow_each_other_and_values_widen() {
+        let selection = Selection { comm: vec!["node".into(), "a-name-that-is-cut-short".into()], runtime: vec![Runtime::Node], ..Selection::default() };
+        let facts = |comm: &str, executable: &str, runtime| Facts { comm: comm.into(), executable: executable.into(), runtime: Some(runtime), ..Facts::default() };
+        let node = facts("MainThread", "node", Runtime::Node);
+        assert!(selection.matches(&node) && selection.matches(&facts("a-name-that-is-", "x", Runtime::Node)));
+        assert!(!selection.matches(&facts("node", "node", Runtime::Native)));
+        assert_eq!(selection.unmatched([&node].into_iter()), ["--comm a-name-that-is-cut-short"]);
+    }
+}

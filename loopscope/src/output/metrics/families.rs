@@ -1,0 +1,107 @@
+//! The name, the help and the series of each metric of the targets.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Registry;
+use super::model::Kind::{Counter, Gauge, Histogram};
+use super::model::{Family, Kind, Series, Value};
+use super::sums::{Loops, Sums, seconds};
+use crate::process::Pid;
+
+/// A stall that goes on is reported every second. Later than that, nothing says that it still does.
+const MOST_EXTRAPOLATED: Duration = Duration::from_millis(1500);
+
+/// What the processes of a source are doing now.
+#[derive(Default)]
+struct Present {
+    pids: Vec<Pid>,
+    utilization: Option<f64>,
+    /// By whether they are in start-up.
+    stalled: [f64; 2],
+}
+
+type Labels = Vec<(&'static str, String)>;
+type Points = Vec<(Labels, Value)>;
+type Read = fn(&Sums, &Present) -> Points;
+
+fn plain(value: Option<Value>) -> Points {
+    value.map(|value| (Vec::new(), value)).into_iter().collect()
+}
+
+fn by<K: ToString>(label: &'static str, values: impl IntoIterator<Item = (K, f64)>) -> Points {
+    values.into_iter().map(|(key, value)| (vec![(label, key.to_string())], Value::Number(value))).collect()
+}
+
+fn by_loop(sums: &Sums, read: fn(&Loops) -> Option<Value>) -> Points {
+    let name = |is_main| if is_main { "main" } else { "other" };
+    sums.loops.iter().filter_map(|(&is_main, loops)| Some((vec![("loop", name(is_main).into())], read(loops)?))).collect()
+}
+
+fn time(ns: u64) -> Option<Value> {
+    Some(Value::Number(seconds(ns)))
+}
+
+const FAMILIES: [(&str, Kind, &str, Read); 16] = [
+    ("loopscope_poll_wait_seconds_total", Counter, "Time that loops spent in their own wait.",
+        |sums, _| by_loop(sums, |it| time(it.wait_ns))),
+    ("loopscope_busy_seconds_total", Counter, "Time that loops spent outside their own wait.",
+        |sums, _| by_loop(sums, |it| time(it.busy_ns))),
+    ("loopscope_iterations_total", Counter, "Passes of the loops; too low where nothing sees those that do not sleep.",
+        |sums, _| by_loop(sums, |it| Some(Value::Number(it.iterations? as f64)))),
+    ("loopscope_phase_seconds_total", Counter, "Busy time by libuv's phase, estimated from bursts and from the stacks of stalls.",
+        |sums, _| by("phase", sums.phases_ns.iter().map(|(phase, &ns)| (phase, seconds(ns))))),
+    ("loopscope_lag_seconds", Histogram, "How long an event would wait for the next poll, if one arrived every millisecond.",
+        |sums, _| by_loop(sums, |it| Some(it.lag.as_ref()?.value()))),
+    ("loopscope_stalls_total", Counter, "Stalls that have ended, by their largest cause; without those of start-up.",
+        |sums, _| by("cause", sums.stalls.iter().map(|(cause, it)| (cause, it.0 as f64)))),
+    ("loopscope_stall_seconds_total", Counter, "The time of those stalls, split among their causes.",
+        |sums, _| by("cause", sums.stalls.iter().map(|(cause, it)| (cause, seconds(it.1))))),
+    ("loopscope_stall_duration_seconds", Histogram, "The lengths of those stalls.",
+        |sums, _| plain(Some(sums.stall_lengths.value()))),
+    ("loopscope_startup_stalls_total", Counter, "Stalls before a loop's first poll.",
+        |sums, _| plain(Some(Value::Number(sums.startup_stalls as f64)))),
+    ("loopscope_culprit_seconds_total", Counter, "The time of stalls by their culprit.", |sums, _| {
+        let labels = |(function, file): &(String, String)| vec![("function", function.clone()), ("file", file.clone())];
+        sums.culprits_ns.iter().map(|(key, &ns)| (labels(key), Value::Number(seconds(ns)))).collect()
+    }),
+    ("loopscope_stall_in_progress_seconds", Gauge, "The age of the longest stall that goes on now, or 0.",
+        |_, present| by("startup", [false, true].into_iter().zip(present.stalled))),
+    ("loopscope_waste_seconds_total", Counter, "CPU time spent asking for I/O that is not there, estimated from bursts.",
+        |sums, _| by("kind", sums.waste_ns.iter().map(|(kind, &ns)| (kind, seconds(ns))))),
+    ("loopscope_threadpool_wait_seconds", Histogram, "How long work waited for a thread of libuv's pool, while that could be watched.",
+        |sums, _| plain(sums.pool_waits.as_ref().map(|it| it.value()))),
+    ("loopscope_utilization_max_ratio", Gauge, "The utilization of the busiest loop in its last interval.",
+        |_, present| plain(present.utilization.map(Value::Number))),
+    ("loopscope_processes", Gauge, "Processes that are traced.",
+        |_, present| plain(Some(Value::Number(present.pids.len() as f64)))),
+    ("loopscope_process_info", Gauge, "1 for each of them, with the pid to attach to.",
+        |_, present| by("pid", present.pids.iter().map(|pid| (pid, 1.0)))),
+];
+
+pub fn of(registry: &Registry, now: Instant) -> Vec<Family> {
+    let mut presents = HashMap::<_, Present>::new();
+    for (&pid, member) in registry.processes.iter().filter(|(_, it)| !it.has_exited) {
+        presents.entry(Arc::as_ptr(&member.source)).or_default().pids.push(pid);
+    }
+    for live in registry.loops.values() {
+        let member = registry.processes.get(&live.pid);
+        let Some(present) = member.and_then(|it| presents.get_mut(&Arc::as_ptr(&it.source))) else { continue };
+        present.utilization = present.utilization.into_iter().chain(live.utilization).reduce(f64::max);
+        if let Some((stall, heard_at)) = &live.stall {
+            let since = now.saturating_duration_since(*heard_at).min(MOST_EXTRAPOLATED);
+            let longest = &mut present.stalled[usize::from(stall.startup)];
+            *longest = longest.max(seconds(stall.duration_ns) + since.as_secs_f64());
+        }
+    }
+    let nobody = Present::default();
+    let family = |(name, kind, help, read): (_, _, _, Read)| {
+        let series = registry.sources.iter().flat_map(|(source, sums)| {
+            let points = read(sums, presents.get(&Arc::as_ptr(source)).unwrap_or(&nobody));
+            points.into_iter().map(|(labels, value)| Series { source: Some(source.clone()), labels, since: sums.since, value })
+        });
+        Family { name, help, kind, series: series.collect() }
+    };
+    FAMILIES.map(family).into()
+}

@@ -1,0 +1,12 @@
+//! `loopscope daemon`, always on a cgroup or in a PID namespace of the test's own.
+
+mod discovery;
+mod metrics;
+mod recorder;
+
+use loopscope_tests::{Cgroup, Workload, default_node};
+
+/// `watched.js`, in the cgroup from its start.
+fn watched(cgroup: &Cgroup) -> Workload {
+    Workload::start(cgroup.around(&default_node().command("watched.js")))
+}
