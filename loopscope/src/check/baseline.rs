@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::checkout::Checkout;
 use super::rules::{Included, Rules};
 use super::run::Run;
+use super::statistics::median;
 use super::verdict::{Finding, FindingKind};
 
 const VERSION: u64 = 1;
@@ -22,6 +23,9 @@ pub struct Baseline {
     pub include: Vec<Included>,
     /// Each list has a value for each run.
     pub events: Vec<f64>,
+    pub iterations: Vec<f64>,
+    /// How fast the CPU was; empty if that was not measured.
+    pub pace_ns: Vec<f64>,
     pub busy_ms: Vec<f64>,
     pub lag_p99_ms: Vec<f64>,
     /// Empty if it was not measured.
@@ -91,6 +95,7 @@ impl Baseline {
             total_ms: runs.iter().map(|it| ms(it.1)).collect(),
         };
         let waste = runs.iter().map(|run| Some((run.waste.as_ref()?.value * 1e4).round() / 100.0));
+        let pace = runs.iter().map(|run| Some(median(&run.paces_ns).round()).filter(|&ns| ns > 0.0));
         let mut include = rules.include.clone();
         include.sort();
         include.dedup();
@@ -100,6 +105,8 @@ impl Baseline {
             warmup_ms: ms(rules.warmup_ns()),
             include,
             events: each(|run| run.events as f64),
+            iterations: each(|run| run.iterations as f64),
+            pace_ns: pace.collect::<Option<_>>().unwrap_or_default(),
             busy_ms: each(|run| ms(run.busy_ns)),
             lag_p99_ms: each(|run| ms(run.lag_p99.value.judged)),
             waste_percent: waste.collect::<Option<_>>().unwrap_or_default(),
@@ -126,10 +133,10 @@ impl Baseline {
         let baseline: Self = serde_json::from_str(text).map_err(invalid)?;
         let runs = baseline.events.len();
         let culprits = baseline.culprits.iter().flat_map(|it| [&it.stalls, &it.total_ms]);
-        let waste = Some(&baseline.waste_percent).filter(|it| !it.is_empty());
-        let lists: Vec<_> = [&baseline.events, &baseline.busy_ms, &baseline.lag_p99_ms]
+        let optional = [&baseline.waste_percent, &baseline.pace_ns].into_iter().filter(|it| !it.is_empty());
+        let lists: Vec<_> = [&baseline.events, &baseline.iterations, &baseline.busy_ms, &baseline.lag_p99_ms]
             .into_iter()
-            .chain(waste)
+            .chain(optional)
             .chain(culprits)
             .collect();
         let is_sound = |value: &f64| (0.0..1e15).contains(value);

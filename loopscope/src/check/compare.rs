@@ -10,6 +10,8 @@ use super::verdict::{Amount, Compared, FindingKind};
 const SIGNIFICANCE: f64 = 0.05;
 /// With this many events in each run, they measure how much work was asked for.
 pub const MANY_EVENTS: f64 = 200.0;
+/// How far a run's time is corrected for the speed of its CPU, at most.
+const MOST_CORRECTION: f64 = 1.5;
 
 /// How a figure is compared: the floor, in its own unit, and the least ratio that counts.
 struct Scale(&'static str, fn(f64) -> Amount, f64, f64);
@@ -50,8 +52,14 @@ pub fn compare(
     checkout: &Checkout,
 ) -> Vec<Compared> {
     let by_event = before.events.iter().chain(&after.events).all(|&events| events >= MANY_EVENTS);
+    let (usual_pace, is_paced) = (median(&before.pace_ns), have_like_paces(before, after));
     let per_event = |of: &Baseline| -> Vec<f64> {
-        of.busy_ms.iter().zip(&of.events).map(|(ms, events)| ms / events).collect()
+        let slowness = |at: usize| match of.pace_ns.get(at).filter(|_| is_paced) {
+            Some(ns) => (ns / usual_pace).clamp(1.0 / MOST_CORRECTION, MOST_CORRECTION),
+            None => 1.0,
+        };
+        let runs = of.busy_ms.iter().zip(&of.events).enumerate();
+        runs.map(|(at, (ms, events))| ms / events / slowness(at)).collect()
     };
     let mut all = vec![
         match by_event {
@@ -99,6 +107,15 @@ pub fn compare(
         figure.regressed &= figure.p_value < SIGNIFICANCE;
     }
     all
+}
+
+/// Passes that follow each other closely find the caches warm, so paces tell of the CPU only if both
+/// sides make about as many passes for each event.
+fn have_like_paces(before: &Baseline, after: &Baseline) -> bool {
+    let passes = |of: &Baseline| median(&of.iterations) / median(&of.events);
+    median(&before.pace_ns) > 0.0
+        && !after.pace_ns.is_empty()
+        && (0.8..1.25).contains(&(passes(after) / passes(before)))
 }
 
 /// Compares the time of culprits. Stretches under `kept_from_ms` have none, so a stall that one

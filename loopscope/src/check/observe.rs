@@ -14,7 +14,7 @@ use crate::analysis::pool::merge_timings;
 use crate::output::standing::{Standing, TimedStall};
 use crate::process::Pid;
 use crate::record::{
-    Body, Bucket, Exit, Header, LoopId, LoopRef, LoopState, Percentiles, Process, Record, Runtime,
+    Body, Bucket, Exit, Header, LoopId, LoopRef, LoopState, Percentiles, Phase, Process, Record, Runtime,
     Stall,
 };
 
@@ -27,6 +27,8 @@ struct Watched {
     name: String,
     began: u64,
     has_polled: bool,
+    /// No other phase counts as its prepare phase.
+    has_plain_prepare: bool,
     usage: Usage,
 }
 
@@ -84,6 +86,7 @@ impl<'a> Observer<'a> {
             Body::Exit(exit) => self.members.entry(exit.pid).or_default().exit = Some(exit.clone()),
             Body::Loop(found) => {
                 let watched = self.watched(found.of, at);
+                watched.has_plain_prepare = !found.merged_phases.values().flatten().any(|&it| it == Phase::Prepare);
                 watched.name.clone_from(&found.name);
                 watched.has_polled |= found.state == LoopState::Running;
             }
@@ -145,6 +148,7 @@ impl<'a> Observer<'a> {
             name: String::new(),
             began,
             has_polled: false,
+            has_plain_prepare: false,
             usage,
         })
     }
@@ -308,6 +312,10 @@ impl<'a> Observer<'a> {
         let (busy, lag) = (usage.busy_ns(), usage.lag(window_ns));
         run.loops += 1;
         run.busy_ns = run.busy_ns.saturating_add(busy.judged);
+        run.iterations = run.iterations.saturating_add(usage.iterations);
+        if is_node && self.loops[&id].has_plain_prepare {
+            run.paces_ns.extend(&usage.paces_ns);
+        }
         run.events = run.events.saturating_add(usage.events);
         run.longest_short_ns = run.longest_short_ns.max(longest.judged);
         run.utilization

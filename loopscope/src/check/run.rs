@@ -58,6 +58,10 @@ pub struct Run {
     /// Over all judged loops.
     pub busy_ns: u64,
     pub events: u64,
+    pub iterations: u64,
+    /// libuv's prepare phase is the same few instructions and one uprobe in any Node program, so its
+    /// length says how fast the loop's CPU was at the time.
+    pub paces_ns: Vec<f64>,
     pub findings: Findings,
     pub set_apart: BTreeMap<Class, Tally>,
     /// The stalls that were under way at the end, judged or not; and the processes that were left.

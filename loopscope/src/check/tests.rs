@@ -264,6 +264,21 @@ fn a_regression_needs_an_effect_and_is_named() {
 }
 
 #[test]
+fn a_slower_cpu_is_no_regression_and_a_faster_one_hides_none() {
+    let runs = |request_us, prepare_ns: u64| {
+        let mut records = records(request_us, Vec::new());
+        let Body::Interval(interval) = &mut records[2].body else { panic!() };
+        interval.figures.iterations = Some(1000);
+        interval.figures.phases_ns = Some([(Phase::Prepare, prepare_ns * 1000)].into());
+        records.insert(2, Record { body: Body::Loop(Loop::default()), ..records[0].clone() });
+        vec![records; 3]
+    };
+    let baseline = judged("", &runs(1000, 2000), None).1;
+    let outcome = |us, ns| judged("", &runs(us, ns), Some(&baseline)).0.outcome;
+    assert_eq!([outcome(1400, 2800), outcome(1100, 1500)], [Outcome::Passed, Outcome::Failed]);
+}
+
+#[test]
 fn a_baseline_has_a_figure_a_line_and_refuses_a_later_version() {
     let runs = [1000, 1500].map(|us| records(us, vec![stall(&[("known@/app/src/a.js", 40)], 0)]));
     let baseline = judged("", &runs, None).1;

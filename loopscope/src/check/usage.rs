@@ -6,7 +6,10 @@ use std::collections::BTreeMap;
 use loopscope_common::histogram::{index, lower_bound};
 
 use crate::analysis::lag;
-use crate::record::{Bucket, Figures, Percentiles};
+use crate::record::{Bucket, Figures, Percentiles, Phase};
+
+const LEAST_PASSES: u64 = 10;
+const MOST_PACES: usize = 1000;
 
 /// A figure as it is judged, and by the wall clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
@@ -47,6 +50,9 @@ pub struct Usage {
     /// False for threads that have no wait to loop on.
     pub has_stretches: bool,
     pub events: u64,
+    pub iterations: u64,
+    /// For some intervals, the mean length of the prepare phase.
+    pub paces_ns: Vec<f64>,
     pub waste_ns: Option<u64>,
     /// The longest stretch that has no Record.
     pub longest_short: Both<u64>,
@@ -85,6 +91,12 @@ impl Usage {
         self.balance_ns += i128::from(figures.busy_ns) - stretched_ns;
         self.watched_ns = self.watched_ns.saturating_add(figures.duration_ns);
         self.events = self.events.saturating_add(figures.calls.map_or(0, |calls| calls.events));
+        let iterations = figures.iterations.unwrap_or(0);
+        self.iterations = self.iterations.saturating_add(iterations);
+        let prepare_ns = figures.phases_ns.as_ref().and_then(|phases| phases.get(&Phase::Prepare));
+        if iterations >= LEAST_PASSES && figures.sampled.is_empty() && self.paces_ns.len() < MOST_PACES {
+            self.paces_ns.extend(prepare_ns.map(|&ns| ns as f64 / iterations as f64));
+        }
         if let Some(ns) = figures.waste_ns {
             self.waste_ns = Some(self.waste_ns.unwrap_or(0).saturating_add(ns));
         }

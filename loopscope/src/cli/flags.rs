@@ -115,7 +115,7 @@ impl Tracing {
             record: self.record.clone(),
             force: self.force,
             summary_to_stderr,
-            ..Options::default(),
+            ..Options::default()
         }
     }
 }

@@ -112,7 +112,7 @@ proptest! {
         let text = it.text();
         let lines: HashSet<_> = text.lines().filter(|line| line.starts_with("loopscope_processes{")).collect();
         prop_assert_eq!(lines.len(), if a == b { 1 } else { 2 });
-        prop_assert!(!text.contains('\u{1b}'));
+        prop_assert!(!text.contains('\x1b'));
         prop_assert!(text.lines().all(|line| line.starts_with("# ") || line.starts_with("loopscope_")));
         prop_assert!(lines.iter().all(|line| line.replace("\\\\", "").replace("\\\"", "").matches('"').count() == 4));
     }
