@@ -9,7 +9,11 @@ fn plus(a: Option<u64>, b: Option<u64>) -> Option<u64> {
     a.into_iter().chain(b).reduce(u64::saturating_add)
 }
 
-fn add_phases(into: &mut Option<BTreeMap<Phase, u64>>, more: Option<&BTreeMap<Phase, u64>>, busy_ns: [u64; 2]) {
+fn add_phases(
+    into: &mut Option<BTreeMap<Phase, u64>>,
+    more: Option<&BTreeMap<Phase, u64>>,
+    busy_ns: [u64; 2],
+) {
     // Phases add up to the busy time, so that of a span without any is unknown.
     let unknown = |ns| BTreeMap::from_iter((ns > 0).then_some((Phase::Unknown, ns)));
     if into.is_some() || more.is_some() {
@@ -29,7 +33,9 @@ fn coverage(of: &Figures) -> [(&'static str, Option<f64>); 5] {
         ("iterations", of.iterations.is_some()),
         ("lag_ns", of.lag_ns.is_some()),
     ]
-    .map(|(field, is_there)| (field, is_there.then(|| of.sampled.get(field).copied().unwrap_or(1.0))))
+    .map(|(field, is_there)| {
+        (field, is_there.then(|| of.sampled.get(field).copied().unwrap_or(1.0)))
+    })
 }
 
 /// `more` follows `into`, and no stall is under way at the end of either. A loop's own lag is not kept.
@@ -37,15 +43,23 @@ pub fn figures(into: &mut Figures, more: &Figures) {
     let duration_ns = into.duration_ns + more.duration_ns;
     let (first_ns, second_ns) = (into.duration_ns as f64, more.duration_ns as f64);
     let mean = |a: Option<f64>, b: Option<f64>| {
-        a.or(b).map(|_| (a.unwrap_or(0.0) * first_ns + b.unwrap_or(0.0) * second_ns) / (first_ns + second_ns).max(1.0))
+        a.or(b).map(|_| {
+            (a.unwrap_or(0.0) * first_ns + b.unwrap_or(0.0) * second_ns)
+                / (first_ns + second_ns).max(1.0)
+        })
     };
     let shares = coverage(into).into_iter().zip(coverage(more));
-    into.sampled = shares.filter_map(|((field, a), (_, b))| Some((field.into(), mean(a, b).filter(|&it| it < 1.0)?))).collect();
+    into.sampled = shares
+        .filter_map(|((field, a), (_, b))| Some((field.into(), mean(a, b).filter(|&it| it < 1.0)?)))
+        .collect();
     into.overhead = mean(into.overhead, more.overhead);
     add_phases(&mut into.phases_ns, more.phases_ns.as_ref(), [into.busy_ns, more.busy_ns]);
     for &Bucket(bound, count, sum_ns) in &more.stretches {
         match into.stretches.binary_search_by_key(&bound, |bucket| bucket.0) {
-            Ok(at) => into.stretches[at] = Bucket(bound, into.stretches[at].1 + count, into.stretches[at].2 + sum_ns),
+            Ok(at) => {
+                into.stretches[at] =
+                    Bucket(bound, into.stretches[at].1 + count, into.stretches[at].2 + sum_ns)
+            }
             Err(at) => into.stretches.insert(at, Bucket(bound, count, sum_ns)),
         }
     }
@@ -91,7 +105,12 @@ mod tests {
 
     #[test]
     fn what_only_one_part_measured_is_marked_as_sampled() {
-        let part = |duration_ns, phases_ns| Figures { duration_ns, busy_ns: 10, phases_ns, ..Figures::default() };
+        let part = |duration_ns, phases_ns| Figures {
+            duration_ns,
+            busy_ns: 10,
+            phases_ns,
+            ..Figures::default()
+        };
         let mut whole = part(300, None);
         figures(&mut whole, &part(100, Some([(Phase::Poll, 10)].into())));
         assert_eq!(whole.phases_ns, Some([(Phase::Poll, 10), (Phase::Unknown, 10)].into()));

@@ -95,7 +95,8 @@ impl Baseline {
             total_ms: runs.iter().map(|it| ms(it.1)).collect(),
         };
         let waste = runs.iter().map(|run| Some((run.waste.as_ref()?.value * 1e4).round() / 100.0));
-        let pace = runs.iter().map(|run| Some(median(&run.paces_ns).round()).filter(|&ns| ns > 0.0));
+        let pace =
+            runs.iter().map(|run| Some(median(&run.paces_ns).round()).filter(|&ns| ns > 0.0));
         let mut include = rules.include.clone();
         include.sort();
         include.dedup();
@@ -133,12 +134,14 @@ impl Baseline {
         let baseline: Self = serde_json::from_str(text).map_err(invalid)?;
         let runs = baseline.events.len();
         let culprits = baseline.culprits.iter().flat_map(|it| [&it.stalls, &it.total_ms]);
-        let optional = [&baseline.waste_percent, &baseline.pace_ns].into_iter().filter(|it| !it.is_empty());
-        let lists: Vec<_> = [&baseline.events, &baseline.iterations, &baseline.busy_ms, &baseline.lag_p99_ms]
-            .into_iter()
-            .chain(optional)
-            .chain(culprits)
-            .collect();
+        let optional =
+            [&baseline.waste_percent, &baseline.pace_ns].into_iter().filter(|it| !it.is_empty());
+        let lists: Vec<_> =
+            [&baseline.events, &baseline.iterations, &baseline.busy_ms, &baseline.lag_p99_ms]
+                .into_iter()
+                .chain(optional)
+                .chain(culprits)
+                .collect();
         let is_sound = |value: &f64| (0.0..1e15).contains(value);
         if runs == 0
             || baseline.culprits.len() > MOST_CULPRITS

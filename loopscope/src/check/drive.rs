@@ -107,7 +107,7 @@ impl Plan<'_> {
             record,
             force: force == Some(true),
             tap: Some(tap),
-..output::Options::default()
+            ..output::Options::default()
         };
         let traced = trace_piloted(targets, &self.settings, outputs, &mut driver);
         driver.conclude(traced, launch)
@@ -117,7 +117,9 @@ impl Plan<'_> {
 impl Pilot for Driver<'_> {
     fn goes_on(&mut self, helm: &mut Helm<'_>) -> bool {
         self.records.try_iter().for_each(|record| self.observer.note(&record));
-        self.stop = self.steer(helm.now(), &mut helm.traced()).unwrap_or_else(|failure| Some(Stop::Failed(failure)));
+        self.stop = self
+            .steer(helm.now(), &mut helm.traced())
+            .unwrap_or_else(|failure| Some(Stop::Failed(failure)));
         self.stop.is_none() && !self.plan.is_interrupted.load(Relaxed)
     }
 }

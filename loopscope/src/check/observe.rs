@@ -14,8 +14,8 @@ use crate::analysis::pool::merge_timings;
 use crate::output::standing::{Standing, TimedStall};
 use crate::process::Pid;
 use crate::record::{
-    Body, Bucket, Exit, Header, LoopId, LoopRef, LoopState, Percentiles, Phase, Process, Record, Runtime,
-    Stall,
+    Body, Bucket, Exit, Header, LoopId, LoopRef, LoopState, Percentiles, Phase, Process, Record,
+    Runtime, Stall,
 };
 
 /// A loop that is judged for less, while another is judged for longer, counts as idle for the rest.
@@ -86,7 +86,8 @@ impl<'a> Observer<'a> {
             Body::Exit(exit) => self.members.entry(exit.pid).or_default().exit = Some(exit.clone()),
             Body::Loop(found) => {
                 let watched = self.watched(found.of, at);
-                watched.has_plain_prepare = !found.merged_phases.values().flatten().any(|&it| it == Phase::Prepare);
+                watched.has_plain_prepare =
+                    !found.merged_phases.values().flatten().any(|&it| it == Phase::Prepare);
                 watched.name.clone_from(&found.name);
                 watched.has_polled |= found.state == LoopState::Running;
             }

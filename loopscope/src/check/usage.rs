@@ -94,7 +94,10 @@ impl Usage {
         let iterations = figures.iterations.unwrap_or(0);
         self.iterations = self.iterations.saturating_add(iterations);
         let prepare_ns = figures.phases_ns.as_ref().and_then(|phases| phases.get(&Phase::Prepare));
-        if iterations >= LEAST_PASSES && figures.sampled.is_empty() && self.paces_ns.len() < MOST_PACES {
+        if iterations >= LEAST_PASSES
+            && figures.sampled.is_empty()
+            && self.paces_ns.len() < MOST_PACES
+        {
             self.paces_ns.extend(prepare_ns.map(|&ns| ns as f64 / iterations as f64));
         }
         if let Some(ns) = figures.waste_ns {

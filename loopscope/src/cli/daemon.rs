@@ -8,7 +8,9 @@ use crate::daemon::{self, settings::Flags};
 use crate::failure::Failure;
 
 #[derive(clap::Args)]
-#[command(after_help = "Selectors may be repeated. A process must match one of each kind that is given. The standard OTEL_* variables turn on OTLP export.")]
+#[command(
+    after_help = "Selectors may be repeated. A process must match one of each kind that is given. The standard OTEL_* variables turn on OTLP export."
+)]
 pub struct Daemon {
     #[command(flatten)]
     flags: Flags,

@@ -12,7 +12,8 @@ use crate::trace::Helm;
 
 const MS: u64 = 1_000_000;
 /// The pauses before each look at a process that has no loop yet. Most are gone before the first.
-const PAUSES_NS: [u64; 8] = [150 * MS, 150 * MS, 200 * MS, 250 * MS, 500 * MS, 1000 * MS, 3000 * MS, 10_000 * MS];
+const PAUSES_NS: [u64; 8] =
+    [150 * MS, 150 * MS, 200 * MS, 250 * MS, 500 * MS, 1000 * MS, 3000 * MS, 10_000 * MS];
 const SWEEP_GAP_NS: u64 = 60_000 * MS;
 const LEAST_SWEEP_GAP_NS: u64 = 1000 * MS;
 /// How long one tick may look at processes, as stalls are waiting to be followed.
@@ -86,7 +87,8 @@ impl Discovery {
             self.schedule(pid, now + PAUSES_NS[0], 1);
         }
         let lost_notices = helm.gauges().lost_notices;
-        let gap_ns = if lost_notices > self.lost_notices { LEAST_SWEEP_GAP_NS } else { SWEEP_GAP_NS };
+        let gap_ns =
+            if lost_notices > self.lost_notices { LEAST_SWEEP_GAP_NS } else { SWEEP_GAP_NS };
         if self.swept_at.is_none_or(|at| now >= at + gap_ns) {
             // After a start or a loss, a process may be only just starting.
             let is_routine = self.swept_at.is_some() && gap_ns == SWEEP_GAP_NS;
@@ -101,7 +103,9 @@ impl Discovery {
             }
             self.queue.remove(&(due, pid));
             let pauses = self.waiting.remove(&pid).map_or(0, |(_, pauses)| pauses);
-            if let (Look::Again, Some(pause_ns)) = (self.look(pid, helm, settings), PAUSES_NS.get(pauses)) {
+            if let (Look::Again, Some(pause_ns)) =
+                (self.look(pid, helm, settings), PAUSES_NS.get(pauses))
+            {
                 self.schedule(pid, now + pause_ns, pauses + 1);
             }
         }
@@ -131,13 +135,17 @@ impl Discovery {
         if !helm.traces(pid) {
             self.traced.remove(&pid);
             if self.traced.len() >= settings.max_processes {
-                let why = format!("{} processes are traced already; raise --max-processes", self.traced.len());
+                let why = format!(
+                    "{} processes are traced already; raise --max-processes",
+                    self.traced.len()
+                );
                 self.leave_untraced(pid, facts, (!was_untraced).then_some(why));
                 return Look::Done;
             }
             if !helm.adopt(handle) {
                 if !helm.holds(pid) && Handle::open(pid).is_ok() {
-                    let why = "the probes have no room for its threads; narrow the selection".into();
+                    let why =
+                        "the probes have no room for its threads; narrow the selection".into();
                     self.leave_untraced(pid, facts, (!was_untraced).then_some(why));
                 }
                 return Look::Again;
@@ -147,14 +155,17 @@ impl Discovery {
         if let Some(name) = settings.service_of(&facts) {
             identity.service = name.into();
         }
+        let next = if identity::may_yet_change(pid, &identity) { Look::Again } else { Look::Done };
         helm.identify(pid, identity);
         self.traced.insert(pid, facts);
-        Look::Done
+        next
     }
 
     /// A process that is on its way out is left to end, so that its exit is recorded.
     fn let_go(&mut self, pid: Pid, helm: &mut Helm<'_>) -> Look {
-        if helm.traces(pid) && status::Status::read(pid).is_ok_and(|it| it.field("VmSize").is_some()) {
+        if helm.traces(pid)
+            && status::Status::read(pid).is_ok_and(|it| it.field("VmSize").is_some())
+        {
             self.traced.remove(&pid);
             helm.release(pid);
         }
@@ -181,7 +192,10 @@ impl Discovery {
         strays.into_iter().for_each(|pid| helm.release(pid));
         self.untraced.retain(|pid, _| std::path::Path::new(&format!("/proc/{pid}")).exists());
         let room = settings.max_processes.saturating_sub(self.traced.len());
-        let next = self.untraced.keys().filter(|pid| self.traced.len() < before || !self.waiting.contains_key(pid));
+        let next = self
+            .untraced
+            .keys()
+            .filter(|pid| self.traced.len() < before || !self.waiting.contains_key(pid));
         for pid in next.take(room).copied().collect::<Vec<_>>() {
             self.schedule(pid, helm.now(), 0);
         }

@@ -45,7 +45,9 @@ pub fn serve(listener: std::net::TcpListener, site: impl Site) -> io::Result<Soc
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
     let server = Arc::new(Server { site, last: Mutex::new(None) });
-    std::thread::Builder::new().name("http".into()).spawn(move || runtime.block_on(server.accept(listener)))?;
+    std::thread::Builder::new()
+        .name("http".into())
+        .spawn(move || runtime.block_on(server.accept(listener)))?;
     Ok(address)
 }
 
@@ -59,7 +61,9 @@ impl<S: Site> Server<S> {
                 continue;
             };
             open.retain(|task| !task.is_finished());
-            if open.len() >= MOST_CONNECTIONS && let Some(oldest) = open.pop_front() {
+            if open.len() >= MOST_CONNECTIONS
+                && let Some(oldest) = open.pop_front()
+            {
                 oldest.abort();
                 self.site.count_dropped();
             }
@@ -70,7 +74,8 @@ impl<S: Site> Server<S> {
     }
 
     async fn converse(self: Arc<Self>, stream: TcpStream) {
-        let service = service_fn(|request| std::future::ready(Ok::<_, Infallible>(self.answer(&request))));
+        let service =
+            service_fn(|request| std::future::ready(Ok::<_, Infallible>(self.answer(&request))));
         let mut builder = http1::Builder::new();
         builder.keep_alive(false).half_close(true).max_buf_size(MOST_REQUEST_BYTES);
         let connection = builder.serve_connection(TokioIo::new(stream), service);
@@ -85,7 +90,11 @@ impl<S: Site> Server<S> {
             _ if !is_read => (StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n".into()),
             "/metrics" => (StatusCode::OK, METRICS, self.metrics()),
             "/healthz" if self.site.is_healthy() => (StatusCode::OK, TEXT, "ok\n".into()),
-            "/healthz" => (StatusCode::SERVICE_UNAVAILABLE, TEXT, "tracing has not begun, or is held up\n".into()),
+            "/healthz" => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                TEXT,
+                "tracing has not begun, or is held up\n".into(),
+            ),
             _ => (StatusCode::NOT_FOUND, TEXT, "try /metrics or /healthz\n".into()),
         };
         let mut response = Response::new(Full::new(body));
@@ -96,7 +105,8 @@ impl<S: Site> Server<S> {
     }
 
     fn metrics(&self) -> Bytes {
-        let (mut last, began) = (self.last.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
+        let (mut last, began) =
+            (self.last.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
         last.take_if(|(_, until)| began >= *until);
         let fresh = || (self.site.metrics().into(), Instant::now() + began.elapsed() * REUSE);
         last.get_or_insert_with(fresh).0.clone()

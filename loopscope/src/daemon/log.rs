@@ -24,7 +24,10 @@ impl Log {
         std::thread::Builder::new().name("log".into()).spawn(move || {
             for message in messages {
                 match message {
-                    Message::Line(line) => _ = io::stderr().write_all(format!("loopscope: {}\n", clean(&line)).as_bytes()),
+                    Message::Line(line) => {
+                        _ = io::stderr()
+                            .write_all(format!("loopscope: {}\n", clean(&line)).as_bytes())
+                    }
                     Message::Flush(done) => _ = done.send(()),
                 }
             }

@@ -94,7 +94,9 @@ pub fn run(flags: &Flags, json: bool, duration: Option<Duration>) -> Result<(), 
     let settings = Settings::read(flags)?;
     let listener = TcpListener::bind(settings.fixed.listen.as_str()).map_err(|error| {
         let address = &settings.fixed.listen;
-        Failure::Usage(format!("cannot listen on {address}: {error}; give another --listen, such as 127.0.0.1:9465"))
+        Failure::Usage(format!(
+            "cannot listen on {address}: {error}; give another --listen, such as 127.0.0.1:9465"
+        ))
     })?;
     host::require()?;
     raise_open_file_limit();

@@ -10,7 +10,8 @@ use crate::failure::Failure;
 use crate::process::Pid;
 use crate::record::Runtime;
 
-const RUNTIMES: [Runtime; 6] = [Runtime::Node, Runtime::Python, Runtime::Nginx, Runtime::Redis, Runtime::Jvm, Runtime::Native];
+const RUNTIMES: [Runtime; 6] =
+    [Runtime::Node, Runtime::Python, Runtime::Nginx, Runtime::Redis, Runtime::Jvm, Runtime::Native];
 const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 /// The kernel cuts a process's name there.
 const COMM_BYTES: usize = 15;
@@ -51,7 +52,9 @@ pub struct Facts {
 
 fn runtime(text: &str) -> Result<Runtime, String> {
     let known = RUNTIMES.into_iter().find(|it| it.to_string().eq_ignore_ascii_case(text.trim()));
-    known.ok_or_else(|| format!("{text:?} is not a runtime; use node, python, nginx, redis, jvm or native"))
+    known.ok_or_else(|| {
+        format!("{text:?} is not a runtime; use node, python, nginx, redis, jvm or native")
+    })
 }
 
 impl Cgroup {
@@ -75,23 +78,35 @@ impl Cgroup {
     fn holds(&self, facts: &Facts) -> bool {
         facts.cgroups.lines().any(|line| {
             let mut fields = line.splitn(3, ':').skip(1);
-            let (controllers, path) = (fields.next().unwrap_or_default(), fields.next().unwrap_or_default());
-            let controllers = if controllers.is_empty() { "unified" } else { controllers.trim_start_matches("name=") };
-            let is_hierarchy = |wanted: &str| controllers.split(',').any(|it| wanted.split(',').any(|name| name == it));
+            let (controllers, path) =
+                (fields.next().unwrap_or_default(), fields.next().unwrap_or_default());
+            let controllers = if controllers.is_empty() {
+                "unified"
+            } else {
+                controllers.trim_start_matches("name=")
+            };
+            let is_hierarchy = |wanted: &str| {
+                controllers.split(',').any(|it| wanted.split(',').any(|name| name == it))
+            };
             // From inside a cgroup namespace, the paths of others lead up out of it first.
             let mut path = path;
-            while let Some(rest) = path.strip_prefix("/..").filter(|rest| rest.is_empty() || rest.starts_with('/')) {
+            while let Some(rest) =
+                path.strip_prefix("/..").filter(|rest| rest.is_empty() || rest.starts_with('/'))
+            {
                 path = rest;
             }
             self.hierarchy.as_deref().is_none_or(is_hierarchy)
-                && path.strip_prefix(&self.path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+                && path
+                    .strip_prefix(&self.path)
+                    .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         })
     }
 }
 
 impl Facts {
     fn is_named(&self, name: &str) -> bool {
-        self.comm.as_bytes() == &name.as_bytes()[..name.len().min(COMM_BYTES)] || self.executable == name
+        self.comm.as_bytes() == &name.as_bytes()[..name.len().min(COMM_BYTES)]
+            || self.executable == name
     }
 }
 
@@ -125,7 +140,12 @@ impl Selection {
         any_or_none(&self.cgroup, |it| it.holds(&facts)).then_some(())?;
         facts.comm = read(pid, "comm")?.trim_end_matches('\n').into();
         let executable = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
-        facts.executable = executable.file_name().unwrap_or_default().to_string_lossy().trim_end_matches(" (deleted)").into();
+        facts.executable = executable
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .trim_end_matches(" (deleted)")
+            .into();
         any_or_none(&self.comm, |name| facts.is_named(name)).then_some(facts)
     }
 
@@ -174,16 +194,32 @@ mod tests {
             ("/sys/fs/cgroup/unified/shop", v1, false),
         ] {
             let facts = Facts { cgroups: cgroups.into(), ..Facts::default() };
-            assert_eq!(Cgroup::parse_for(given, cgroups == v1).unwrap().holds(&facts), expected, "{given} {cgroups}");
+            assert_eq!(
+                Cgroup::parse_for(given, cgroups == v1).unwrap().holds(&facts),
+                expected,
+                "{given} {cgroups}"
+            );
         }
     }
 
     #[test]
     fn kinds_narrow_each_other_and_values_widen() {
-        let selection = Selection { comm: vec!["node".into(), "a-name-that-is-cut-short".into()], runtime: vec![Runtime::Node], ..Selection::default() };
-        let facts = |comm: &str, executable: &str, runtime| Facts { comm: comm.into(), executable: executable.into(), runtime: Some(runtime), ..Facts::default() };
+        let selection = Selection {
+            comm: vec!["node".into(), "a-name-that-is-cut-short".into()],
+            runtime: vec![Runtime::Node],
+            ..Selection::default()
+        };
+        let facts = |comm: &str, executable: &str, runtime| Facts {
+            comm: comm.into(),
+            executable: executable.into(),
+            runtime: Some(runtime),
+            ..Facts::default()
+        };
         let node = facts("MainThread", "node", Runtime::Node);
-        assert!(selection.matches(&node) && selection.matches(&facts("a-name-that-is-", "x", Runtime::Node)));
+        assert!(
+            selection.matches(&node)
+                && selection.matches(&facts("a-name-that-is-", "x", Runtime::Node))
+        );
         assert!(!selection.matches(&facts("node", "node", Runtime::Native)));
         assert_eq!(selection.unmatched([&node].into_iter()), ["--comm a-name-that-is-cut-short"]);
     }

@@ -12,8 +12,22 @@ use crate::record::Level;
 use crate::trace;
 
 const KEYS: [&str; 16] = [
-    "cgroup", "comm", "runtime", "all", "service", "listen", "record-dir", "record-size", "max-processes",
-    "expire", "interval", "threshold", "level", "overhead", "source-maps", "no-source",
+    "cgroup",
+    "comm",
+    "runtime",
+    "all",
+    "service",
+    "listen",
+    "record-dir",
+    "record-size",
+    "max-processes",
+    "expire",
+    "interval",
+    "threshold",
+    "level",
+    "overhead",
+    "source-maps",
+    "no-source",
 ];
 const PORT: u16 = 9464;
 /// The probes have room for this many Node processes.
@@ -109,17 +123,23 @@ fn address(text: &str) -> Result<String, String> {
         None if text.parse::<u16>().is_ok() => Ok(format!("127.0.0.1:{text}")),
         Some(("", port)) if port.parse::<u16>().is_ok() => Ok(format!("0.0.0.0:{port}")),
         Some((_, port)) if port.parse::<u16>().is_ok() => Ok(text.into()),
-        _ => Err(format!("{text:?} is not an address; write a host and a port, such as 127.0.0.1:{PORT}")),
+        _ => Err(format!(
+            "{text:?} is not an address; write a host and a port, such as 127.0.0.1:{PORT}"
+        )),
     }
 }
 
 fn processes(text: &str) -> Result<usize, String> {
     let count = text.trim().parse().ok().filter(|&count| count > 0);
-    count.ok_or_else(|| format!("{text:?} is not a number of processes; give a whole number, such as 200"))
+    count.ok_or_else(|| {
+        format!("{text:?} is not a number of processes; give a whole number, such as 200")
+    })
 }
 
 fn level(text: &str) -> Result<Level, String> {
-    let known = [Level::Auto, Level::Light, Level::Full].into_iter().find(|it| it.to_string() == text.trim());
+    let known = [Level::Auto, Level::Light, Level::Full]
+        .into_iter()
+        .find(|it| it.to_string() == text.trim());
     known.ok_or_else(|| format!("{text:?} is not a level; use auto, light or full"))
 }
 
@@ -130,7 +150,8 @@ fn service(table: &Entry) -> Result<(String, Selection), Failure> {
             "name" => name = Some(entry.text()?.chars().take(MOST_NAME_CHARS).collect()),
             _ if selection.add(entry)? => {}
             key if KEYS.contains(&key) => {
-                return Err(entry.refuse("it stands inside [[service]]; move it above the first [[service]]"));
+                return Err(entry
+                    .refuse("it stands inside [[service]]; move it above the first [[service]]"));
             }
             _ => return Err(entry.unknown(&["name", "cgroup", "comm", "runtime"])),
         }
@@ -160,11 +181,15 @@ impl Settings {
                 "record-size" => _ = flags.record_size.get_or_insert(entry.parse(size::parse)?),
                 "max-processes" => _ = flags.max_processes.get_or_insert(entry.parse(processes)?),
                 "expire" => _ = flags.expire.get_or_insert(time()?),
-                "interval" => _ = flags.interval.get_or_insert(entry.parse(duration::parse_interval)?),
+                "interval" => {
+                    _ = flags.interval.get_or_insert(entry.parse(duration::parse_interval)?)
+                }
                 "threshold" => _ = flags.threshold.get_or_insert(time()?),
                 "level" => _ = flags.level.get_or_insert(entry.parse(level)?),
                 "overhead" => _ = flags.overhead.get_or_insert(entry.parse(share::parse_positive)?),
-                "source-maps" => flags.source_maps.extend(entry.each(|it| it.text().map(PathBuf::from))?),
+                "source-maps" => {
+                    flags.source_maps.extend(entry.each(|it| it.text().map(PathBuf::from))?)
+                }
                 "no-source" => flags.no_source |= entry.switch()?,
                 _ => return Err(entry.unknown(&KEYS)),
             }
@@ -221,19 +246,29 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Result<Settings, String> {
-        config::parse(text, "daemon.toml").and_then(|it| Settings::of(Flags::default(), &it)).map_err(|it| it.to_string())
+        config::parse(text, "daemon.toml")
+            .and_then(|it| Settings::of(Flags::default(), &it))
+            .map_err(|it| it.to_string())
     }
 
     #[test]
     fn it_listens_on_loopback_unless_told_otherwise() {
-        for (line, address) in [("", "127.0.0.1:9464"), ("listen = 9000", "127.0.0.1:9000"), ("listen = \":9000\"", "0.0.0.0:9000"), ("listen = \"[::1]:1\"", "[::1]:1")] {
+        for (line, address) in [
+            ("", "127.0.0.1:9464"),
+            ("listen = 9000", "127.0.0.1:9000"),
+            ("listen = \":9000\"", "0.0.0.0:9000"),
+            ("listen = \"[::1]:1\"", "[::1]:1"),
+        ] {
             assert_eq!(read(&format!("all = true\n{line}")).unwrap().fixed.listen, address);
         }
     }
 
     #[test]
     fn a_mistake_gets_its_line_and_its_fix() {
-        assert_eq!(read("all = true\r\nrecord_size = 1.5 GB").unwrap().fixed.record_size, 1_500_000_000);
+        assert_eq!(
+            read("all = true\r\nrecord_size = 1.5 GB").unwrap().fixed.record_size,
+            1_500_000_000
+        );
         for (text, fix) in [
             ("listen = 1", "nothing is selected"),
             ("all = true\nrecord-size = 512", "line 2: record-size: \"512\" has no unit"),

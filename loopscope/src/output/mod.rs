@@ -111,9 +111,9 @@ impl Output {
             Self::Stream(stream) => stream.finish(last, ending),
             Self::Tui(tui) => tui.finish(last, ending),
             Self::Recorder(recorder) => {
- recorder.finish(last, ending);
- Ok(())
- }
+                recorder.finish(last, ending);
+                Ok(())
+            }
         }
     }
 }

@@ -102,7 +102,13 @@ pub struct Probes {
 
 /// Whether the probes load and attach on this host.
 pub fn self_test() -> Result<(), Failure> {
-    Probes::start(Options { own_stretches: true, sync_io: true, is_daemon: true, ..Options::default() }).map(drop)
+    Probes::start(Options {
+        own_stretches: true,
+        sync_io: true,
+        is_daemon: true,
+        ..Options::default()
+    })
+    .map(drop)
 }
 
 impl Probes {

@@ -88,8 +88,8 @@ impl Tracer {
         for target in self.targets.values_mut().filter(|target| target.is_released) {
             (target.handle, target.is_named) = (None, false);
             target.libuv = None;
- target.gear.reset();
- for &slot in target.threads.slots() {
+            target.gear.reset();
+            for &slot in target.threads.slots() {
                 let thread = self.probes.threads.slots.read(slot);
                 if thread.life == Life::Traced {
                     self.probes.unfollow(thread.host_tid);

@@ -203,7 +203,9 @@ async fn follow(
         };
         let pause = pause.min(until_next);
         let is_daemon = tracer.settings.is_daemon;
-        if command.map_or(tracer.targets.is_empty() && !is_daemon, |pid| !tracer.targets.contains_key(&pid)) {
+        if command.map_or(tracer.targets.is_empty() && !is_daemon, |pid| {
+            !tracer.targets.contains_key(&pid)
+        }) {
             return Ok(true);
         }
         if pilot.as_mut().is_some_and(|it| !it.goes_on(&mut Helm(tracer))) {

@@ -31,12 +31,18 @@ fn plain(value: Option<Value>) -> Points {
 }
 
 fn by<K: ToString>(label: &'static str, values: impl IntoIterator<Item = (K, f64)>) -> Points {
-    values.into_iter().map(|(key, value)| (vec![(label, key.to_string())], Value::Number(value))).collect()
+    values
+        .into_iter()
+        .map(|(key, value)| (vec![(label, key.to_string())], Value::Number(value)))
+        .collect()
 }
 
 fn by_loop(sums: &Sums, read: fn(&Loops) -> Option<Value>) -> Points {
     let name = |is_main| if is_main { "main" } else { "other" };
-    sums.loops.iter().filter_map(|(&is_main, loops)| Some((vec![("loop", name(is_main).into())], read(loops)?))).collect()
+    sums.loops
+        .iter()
+        .filter_map(|(&is_main, loops)| Some((vec![("loop", name(is_main).into())], read(loops)?)))
+        .collect()
 }
 
 fn time(ns: u64) -> Option<Value> {
@@ -44,40 +50,101 @@ fn time(ns: u64) -> Option<Value> {
 }
 
 const FAMILIES: [(&str, Kind, &str, Read); 16] = [
-    ("loopscope_poll_wait_seconds_total", Counter, "Time that loops spent in their own wait.",
-        |sums, _| by_loop(sums, |it| time(it.wait_ns))),
-    ("loopscope_busy_seconds_total", Counter, "Time that loops spent outside their own wait.",
-        |sums, _| by_loop(sums, |it| time(it.busy_ns))),
-    ("loopscope_iterations_total", Counter, "Passes of the loops; too low where nothing sees those that do not sleep.",
-        |sums, _| by_loop(sums, |it| Some(Value::Number(it.iterations? as f64)))),
-    ("loopscope_phase_seconds_total", Counter, "Busy time by libuv's phase, estimated from bursts and from the stacks of stalls.",
-        |sums, _| by("phase", sums.phases_ns.iter().map(|(phase, &ns)| (phase, seconds(ns))))),
-    ("loopscope_lag_seconds", Histogram, "How long an event would wait for the next poll, if one arrived every millisecond.",
-        |sums, _| by_loop(sums, |it| Some(it.lag.as_ref()?.value()))),
-    ("loopscope_stalls_total", Counter, "Stalls that have ended, by their largest cause; without those of start-up.",
-        |sums, _| by("cause", sums.stalls.iter().map(|(cause, it)| (cause, it.0 as f64)))),
-    ("loopscope_stall_seconds_total", Counter, "The time of those stalls, split among their causes.",
-        |sums, _| by("cause", sums.stalls.iter().map(|(cause, it)| (cause, seconds(it.1))))),
-    ("loopscope_stall_duration_seconds", Histogram, "The lengths of those stalls.",
-        |sums, _| plain(Some(sums.stall_lengths.value()))),
-    ("loopscope_startup_stalls_total", Counter, "Stalls before a loop's first poll.",
-        |sums, _| plain(Some(Value::Number(sums.startup_stalls as f64)))),
-    ("loopscope_culprit_seconds_total", Counter, "The time of stalls by their culprit.", |sums, _| {
-        let labels = |(function, file): &(String, String)| vec![("function", function.clone()), ("file", file.clone())];
-        sums.culprits_ns.iter().map(|(key, &ns)| (labels(key), Value::Number(seconds(ns)))).collect()
+    (
+        "loopscope_poll_wait_seconds_total",
+        Counter,
+        "Time that loops spent in their own wait.",
+        |sums, _| by_loop(sums, |it| time(it.wait_ns)),
+    ),
+    (
+        "loopscope_busy_seconds_total",
+        Counter,
+        "Time that loops spent outside their own wait.",
+        |sums, _| by_loop(sums, |it| time(it.busy_ns)),
+    ),
+    (
+        "loopscope_iterations_total",
+        Counter,
+        "Passes of the loops; too low where nothing sees those that do not sleep.",
+        |sums, _| by_loop(sums, |it| Some(Value::Number(it.iterations? as f64))),
+    ),
+    (
+        "loopscope_phase_seconds_total",
+        Counter,
+        "Busy time by libuv's phase, estimated from bursts and from the stacks of stalls.",
+        |sums, _| by("phase", sums.phases_ns.iter().map(|(phase, &ns)| (phase, seconds(ns)))),
+    ),
+    (
+        "loopscope_lag_seconds",
+        Histogram,
+        "How long an event would wait for the next poll, if one arrived every millisecond.",
+        |sums, _| by_loop(sums, |it| Some(it.lag.as_ref()?.value())),
+    ),
+    (
+        "loopscope_stalls_total",
+        Counter,
+        "Stalls that have ended, by their largest cause; without those of start-up.",
+        |sums, _| by("cause", sums.stalls.iter().map(|(cause, it)| (cause, it.0 as f64))),
+    ),
+    (
+        "loopscope_stall_seconds_total",
+        Counter,
+        "The time of those stalls, split among their causes.",
+        |sums, _| by("cause", sums.stalls.iter().map(|(cause, it)| (cause, seconds(it.1)))),
+    ),
+    ("loopscope_stall_duration_seconds", Histogram, "The lengths of those stalls.", |sums, _| {
+        plain(Some(sums.stall_lengths.value()))
     }),
-    ("loopscope_stall_in_progress_seconds", Gauge, "The age of the longest stall that goes on now, or 0.",
-        |_, present| by("startup", [false, true].into_iter().zip(present.stalled))),
-    ("loopscope_waste_seconds_total", Counter, "CPU time spent asking for I/O that is not there, estimated from bursts.",
-        |sums, _| by("kind", sums.waste_ns.iter().map(|(kind, &ns)| (kind, seconds(ns))))),
-    ("loopscope_threadpool_wait_seconds", Histogram, "How long work waited for a thread of libuv's pool, while that could be watched.",
-        |sums, _| plain(sums.pool_waits.as_ref().map(|it| it.value()))),
-    ("loopscope_utilization_max_ratio", Gauge, "The utilization of the busiest loop in its last interval.",
-        |_, present| plain(present.utilization.map(Value::Number))),
-    ("loopscope_processes", Gauge, "Processes that are traced.",
-        |_, present| plain(Some(Value::Number(present.pids.len() as f64)))),
-    ("loopscope_process_info", Gauge, "1 for each of them, with the pid to attach to.",
-        |_, present| by("pid", present.pids.iter().map(|pid| (pid, 1.0)))),
+    ("loopscope_startup_stalls_total", Counter, "Stalls before a loop's first poll.", |sums, _| {
+        plain(Some(Value::Number(sums.startup_stalls as f64)))
+    }),
+    (
+        "loopscope_culprit_seconds_total",
+        Counter,
+        "The time of stalls by their culprit.",
+        |sums, _| {
+            let labels = |(function, file): &(String, String)| {
+                vec![("function", function.clone()), ("file", file.clone())]
+            };
+            sums.culprits_ns
+                .iter()
+                .map(|(key, &ns)| (labels(key), Value::Number(seconds(ns))))
+                .collect()
+        },
+    ),
+    (
+        "loopscope_stall_in_progress_seconds",
+        Gauge,
+        "The age of the longest stall that goes on now, or 0.",
+        |_, present| by("startup", [false, true].into_iter().zip(present.stalled)),
+    ),
+    (
+        "loopscope_waste_seconds_total",
+        Counter,
+        "CPU time spent asking for I/O that is not there, estimated from bursts.",
+        |sums, _| by("kind", sums.waste_ns.iter().map(|(kind, &ns)| (kind, seconds(ns)))),
+    ),
+    (
+        "loopscope_threadpool_wait_seconds",
+        Histogram,
+        "How long work waited for a thread of libuv's pool, while that could be watched.",
+        |sums, _| plain(sums.pool_waits.as_ref().map(|it| it.value())),
+    ),
+    (
+        "loopscope_utilization_max_ratio",
+        Gauge,
+        "The utilization of the busiest loop in its last interval.",
+        |_, present| plain(present.utilization.map(Value::Number)),
+    ),
+    ("loopscope_processes", Gauge, "Processes that are traced.", |_, present| {
+        plain(Some(Value::Number(present.pids.len() as f64)))
+    }),
+    (
+        "loopscope_process_info",
+        Gauge,
+        "1 for each of them, with the pid to attach to.",
+        |_, present| by("pid", present.pids.iter().map(|pid| (pid, 1.0))),
+    ),
 ];
 
 pub fn of(registry: &Registry, now: Instant) -> Vec<Family> {
@@ -87,8 +154,11 @@ pub fn of(registry: &Registry, now: Instant) -> Vec<Family> {
     }
     for live in registry.loops.values() {
         let member = registry.processes.get(&live.pid);
-        let Some(present) = member.and_then(|it| presents.get_mut(&Arc::as_ptr(&it.source))) else { continue };
-        present.utilization = present.utilization.into_iter().chain(live.utilization).reduce(f64::max);
+        let Some(present) = member.and_then(|it| presents.get_mut(&Arc::as_ptr(&it.source))) else {
+            continue;
+        };
+        present.utilization =
+            present.utilization.into_iter().chain(live.utilization).reduce(f64::max);
         if let Some((stall, heard_at)) = &live.stall {
             let since = now.saturating_duration_since(*heard_at).min(MOST_EXTRAPOLATED);
             let longest = &mut present.stalled[usize::from(stall.startup)];
@@ -99,7 +169,12 @@ pub fn of(registry: &Registry, now: Instant) -> Vec<Family> {
     let family = |(name, kind, help, read): (_, _, _, Read)| {
         let series = registry.sources.iter().flat_map(|(source, sums)| {
             let points = read(sums, presents.get(&Arc::as_ptr(source)).unwrap_or(&nobody));
-            points.into_iter().map(|(labels, value)| Series { source: Some(source.clone()), labels, since: sums.since, value })
+            points.into_iter().map(|(labels, value)| Series {
+                source: Some(source.clone()),
+                labels,
+                since: sums.since,
+                value,
+            })
         });
         Family { name, help, kind, series: series.collect() }
     };

@@ -55,17 +55,24 @@ impl Registry {
         }
         let member = self.processes.get_mut(&record.body.pid()?)?;
         let sums = self.sources.get_mut(&member.source)?;
-        let mut live = |of: LoopRef| self.loops.remove(&of.id).unwrap_or(Live { pid: of.pid, ..Live::default() });
+        let mut live = |of: LoopRef| {
+            self.loops.remove(&of.id).unwrap_or(Live { pid: of.pid, ..Live::default() })
+        };
         let changed = match &record.body {
             Body::Interval(interval) => {
                 let (of, mut live) = (interval.of, live(interval.of));
-                sums.add_interval(&interval.figures, of.tid == of.pid.main_thread(), &mut live.surplus_ns);
+                sums.add_interval(
+                    &interval.figures,
+                    of.tid == of.pid.main_thread(),
+                    &mut live.surplus_ns,
+                );
                 Some((of.id, Live { utilization: Some(interval.figures.utilization), ..live }))
             }
             Body::Stall(stall) => {
                 let mut live = live(stall.of);
                 if stall.ongoing {
-                    let brief = Stall { stack: None, stacks: None, source: None, ..(**stall).clone() };
+                    let brief =
+                        Stall { stack: None, stacks: None, source: None, ..(**stall).clone() };
                     live.stall = Some((brief, now));
                 } else {
                     live.stall.take_if(|(open, _)| open.id <= stall.id);
@@ -103,16 +110,21 @@ impl Registry {
         let mut source = Source { identity, runtime: process.runtime };
         // Two ids that begin alike would be one series twice, which fails a whole scrape.
         let short = |it: &Source| {
-            let container_id = it.identity.container_id.as_ref().map(|id| id.chars().take(SHORT_ID).collect());
+            let container_id =
+                it.identity.container_id.as_ref().map(|id| id.chars().take(SHORT_ID).collect());
             (Identity { container_id, ..it.identity.clone() }, it.runtime)
         };
-        let mut alike = self.sources.keys().filter(|it| it.identity.service == source.identity.service);
+        let mut alike =
+            self.sources.keys().filter(|it| it.identity.service == source.identity.service);
         if let Some(known) = alike.find(|known| short(known) == short(&source)) {
             source = Source::clone(known);
         }
         if self.sources.len() >= MOST_SOURCES && !self.sources.contains_key(&source) {
             // A service that runs matters more than one that is waiting to expire.
-            let dead = self.sources.iter().filter_map(|(source, sums)| Some((sums.empty_since?, source.clone())));
+            let dead = self
+                .sources
+                .iter()
+                .filter_map(|(source, sums)| Some((sums.empty_since?, source.clone())));
             match dead.min() {
                 Some((_, oldest)) => _ = self.sources.remove(&oldest),
                 None => source.identity = named("other"),
@@ -133,7 +145,8 @@ impl Registry {
         }
         let used: HashSet<_> = self.processes.values().map(|it| Arc::as_ptr(&it.source)).collect();
         self.sources.retain(|source, sums| {
-            used.contains(&Arc::as_ptr(source)) || now < *sums.empty_since.get_or_insert(now) + after
+            used.contains(&Arc::as_ptr(source))
+                || now < *sums.empty_since.get_or_insert(now) + after
         });
     }
 

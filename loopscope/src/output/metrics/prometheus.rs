@@ -21,7 +21,9 @@ pub fn encode(families: &[Family]) -> String {
         for series in series {
             labels.clear();
             if let Some(source) = &series.source {
-                labels.push_str(sources.entry(Arc::as_ptr(source)).or_insert_with(|| labels_of(source)));
+                labels.push_str(
+                    sources.entry(Arc::as_ptr(source)).or_insert_with(|| labels_of(source)),
+                );
             }
             series.labels.iter().for_each(|(name, value)| add_label(&mut labels, name, value));
             match &series.value {
@@ -36,7 +38,12 @@ pub fn encode(families: &[Family]) -> String {
                         add_sample(&mut text, [name, "_bucket"], [&labels, limit], count);
                     }
                     add_sample(&mut text, [name, "_sum"], [&labels, ""], sum);
-                    add_sample(&mut text, [name, "_count"], [&labels, ""], counts.last().unwrap_or(&0));
+                    add_sample(
+                        &mut text,
+                        [name, "_count"],
+                        [&labels, ""],
+                        counts.last().unwrap_or(&0),
+                    );
                 }
             }
         }
@@ -44,7 +51,12 @@ pub fn encode(families: &[Family]) -> String {
     text
 }
 
-fn add_sample(text: &mut String, name: [&str; 2], labels: [&str; 2], value: &dyn std::fmt::Display) {
+fn add_sample(
+    text: &mut String,
+    name: [&str; 2],
+    labels: [&str; 2],
+    value: &dyn std::fmt::Display,
+) {
     text.extend(name);
     if labels != ["", ""] {
         text.extend(["{", labels[0], labels[1], "}"]);
@@ -59,7 +71,9 @@ fn add_label(labels: &mut String, name: &str, value: &str) {
     if value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-./ ".contains(&byte)) {
         labels.push_str(value);
     } else {
-        labels.push_str(&clean(&value.replace('\\', "\\\\")).replace('\\', "\\\\").replace('"', "\\\""));
+        labels.push_str(
+            &clean(&value.replace('\\', "\\\\")).replace('\\', "\\\\").replace('"', "\\\""),
+        );
     }
     labels.push('"');
 }
@@ -71,7 +85,10 @@ fn labels_of(Source { identity, runtime }: &Source) -> String {
         ("runtime", Some(&runtime)),
         ("pm2_app", identity.pm2_app.as_deref()),
         ("unit", identity.unit.as_deref()),
-        ("container_id", identity.container_id.as_deref().map(|id| id.get(..SHORT_ID).unwrap_or(id))),
+        (
+            "container_id",
+            identity.container_id.as_deref().map(|id| id.get(..SHORT_ID).unwrap_or(id)),
+        ),
         ("pod_uid", identity.pod_uid.as_deref()),
     ];
     let mut labels = String::new();

@@ -56,7 +56,8 @@ impl Sums {
     /// A series that starts at 0 lets `increase` see its first event.
     pub fn new(since: Timestamp) -> Self {
         use {Cause::*, WasteKind::*};
-        let causes = [Cpu, Gc, Io, ChildProcess, Lock, Sleep, PageFault, Preempted, Throttled, Stopped];
+        let causes =
+            [Cpu, Gc, Io, ChildProcess, Lock, Sleep, PageFault, Preempted, Throttled, Stopped];
         Self {
             since,
             empty_since: None,
@@ -66,7 +67,9 @@ impl Sums {
             stall_lengths: Histogram::new(histogram::STALL),
             startup_stalls: 0,
             culprits_ns: BTreeMap::new(),
-            waste_ns: [ZeroTimeout, Eagain, SleepPoll, ReadyUnserved, Scan].map(|kind| (kind, 0)).into(),
+            waste_ns: [ZeroTimeout, Eagain, SleepPoll, ReadyUnserved, Scan]
+                .map(|kind| (kind, 0))
+                .into(),
             pool_waits: None,
         }
     }
@@ -74,7 +77,12 @@ impl Sums {
     /// A thread that is woken and gets no CPU is in poll wait and in a stretch at once. That time
     /// builds up in `surplus_ns`, and is taken off the wait so that lag counts it once.
     pub fn add_interval(&mut self, figures: &Figures, is_main: bool, surplus_ns: &mut i64) {
-        let loops = self.loops.entry(is_main).or_insert(Loops { wait_ns: 0, busy_ns: 0, iterations: None, lag: None });
+        let loops = self.loops.entry(is_main).or_insert(Loops {
+            wait_ns: 0,
+            busy_ns: 0,
+            iterations: None,
+            lag: None,
+        });
         loops.wait_ns += figures.poll_wait_ns;
         loops.busy_ns += figures.busy_ns;
         if let Some(iterations) = figures.iterations {
@@ -104,7 +112,10 @@ impl Sums {
         }
         self.stall_lengths.add(seconds(stall.duration_ns), 1.0);
         if let Some(frame) = stall.blamed() {
-            let mut key = (label(frame.function.as_deref()), label(frame.file.as_deref().or(frame.module.as_deref())));
+            let mut key = (
+                label(frame.function.as_deref()),
+                label(frame.file.as_deref().or(frame.module.as_deref())),
+            );
             if self.culprits_ns.len() >= MOST_CULPRITS && !self.culprits_ns.contains_key(&key) {
                 key = ("other".into(), String::new());
             }

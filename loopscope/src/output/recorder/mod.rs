@@ -43,14 +43,22 @@ struct Writer {
 impl Recorder {
     pub(super) fn spawn(options: Options) -> Result<Self, Failure> {
         let folder = Folder::open(&options.folder, options.most_bytes)?;
-        let mut writer = Writer { options, folder, reel: Reel::default(), lines: Vec::new(), paused_until: None };
+        let mut writer = Writer {
+            options,
+            folder,
+            reel: Reel::default(),
+            lines: Vec::new(),
+            paused_until: None,
+        };
         let (queue, (finished, done)) = (Arc::<Queue>::default(), mpsc::channel());
         let recorder = Self { queue: queue.clone(), done };
         let thread = std::thread::Builder::new().name("recorder".into()).spawn(move || {
             writer.pump(&queue);
             let _ = finished.send(());
         });
-        thread.map(|_| recorder).map_err(|error| Failure::Trace(format!("cannot start the recorder: {error}")))
+        thread
+            .map(|_| recorder)
+            .map_err(|error| Failure::Trace(format!("cannot start the recorder: {error}")))
     }
 
     pub(super) fn finish(self, last: &[Parcel], ending: Ending) {
@@ -62,7 +70,11 @@ impl Recorder {
 impl Writer {
     fn pump(&mut self, queue: &Queue) {
         loop {
-            match queue.pop(if self.lines.is_empty() { Duration::from_secs(60) } else { Duration::ZERO }) {
+            match queue.pop(if self.lines.is_empty() {
+                Duration::from_secs(60)
+            } else {
+                Duration::ZERO
+            }) {
                 Next::Record(record) => {
                     let records = self.reel.note(&record);
                     self.add(&records);
@@ -103,8 +115,14 @@ impl Writer {
     }
 
     fn write(&mut self) {
-        if self.paused_until.is_none() && !self.lines.is_empty() && let Err(message) = self.folder.write(&self.lines) {
-            (self.options.on_error)(format!("{message}; the recorder tries again in {} s", PAUSE.as_secs()));
+        if self.paused_until.is_none()
+            && !self.lines.is_empty()
+            && let Err(message) = self.folder.write(&self.lines)
+        {
+            (self.options.on_error)(format!(
+                "{message}; the recorder tries again in {} s",
+                PAUSE.as_secs()
+            ));
             self.folder.close_file();
             self.paused_until = Some(Instant::now() + PAUSE);
         }

@@ -69,10 +69,14 @@ impl Reel {
             Body::Interval(interval) => {
                 self.introduce(record);
                 self.add_interval(record, interval);
-                self.reached.insert(interval.of.id, record.offset_ns + interval.figures.duration_ns);
+                self.reached
+                    .insert(interval.of.id, record.offset_ns + interval.figures.duration_ns);
             }
             Body::Threadpool(it) => {
-                let is_due = self.pools.get(&it.pid).is_none_or(|at| record.offset_ns >= at + self.joined_ns());
+                let is_due = self
+                    .pools
+                    .get(&it.pid)
+                    .is_none_or(|at| record.offset_ns >= at + self.joined_ns());
                 if it.full || (is_due && pool::is_active(it)) {
                     self.pools.insert(it.pid, record.offset_ns);
                     self.introduce(record);
@@ -86,7 +90,11 @@ impl Reel {
             }
             Body::Exit(exit) => {
                 self.introduce(record);
-                let own = self.loops.values().filter_map(|it| it.body.of()).filter(|of| of.pid == exit.pid);
+                let own = self
+                    .loops
+                    .values()
+                    .filter_map(|it| it.body.of())
+                    .filter(|of| of.pid == exit.pid);
                 own.for_each(|of| self.file.flush(of.id));
                 self.file.write(record.clone());
                 self.processes.remove(&exit.pid);
@@ -110,14 +118,18 @@ impl Reel {
     }
 
     fn joined_ns(&self) -> u64 {
-        (self.header.interval_ns * self.loops.len() as u64 / LINES_AN_INTERVAL).min(LONGEST_JOINED_NS)
+        (self.header.interval_ns * self.loops.len() as u64 / LINES_AN_INTERVAL)
+            .min(LONGEST_JOINED_NS)
     }
 
     /// Writes what a reader must have seen before this Record.
     fn introduce(&mut self, record: &Record) {
         if self.file.origin.is_none() {
             // A loop that has ended has no next interval, however long its process lives on.
-            let recent = self.reached.values().filter(|&&at| at + 2 * self.header.interval_ns >= record.offset_ns);
+            let recent = self
+                .reached
+                .values()
+                .filter(|&&at| at + 2 * self.header.interval_ns >= record.offset_ns);
             let offset_ns = recent.fold(record.offset_ns, |first, &at| first.min(at));
             self.file.origin = Some(offset_ns);
             let header = Body::Header(self.header.clone());
@@ -161,7 +173,8 @@ impl Reel {
 
     fn forget_processes(&mut self, newest: Pid) {
         if self.processes.len() > MOST_PROCESSES {
-            let live: BTreeSet<_> = self.loops.values().filter_map(|it| it.body.pid()).chain([newest]).collect();
+            let live: BTreeSet<_> =
+                self.loops.values().filter_map(|it| it.body.pid()).chain([newest]).collect();
             self.processes.retain(|pid, _| live.contains(pid));
             self.pools.retain(|pid, _| live.contains(pid));
         }
@@ -218,19 +231,46 @@ mod tests {
 
     /// Each of 20 loops has one interval a second, and the first has a stall in the given seconds.
     fn stream(stalled: &[bool]) -> Vec<Record> {
-        let at = |second: u64, body| Record { body, time: Timestamp::from_second(second as i64).unwrap(), offset_ns: second * SECOND };
+        let at = |second: u64, body| Record {
+            body,
+            time: Timestamp::from_second(second as i64).unwrap(),
+            offset_ns: second * SECOND,
+        };
         let of = |n| LoopRef { id: LoopId(n), pid: Pid(n), ..LoopRef::default() };
-        let mut all = vec![at(0, Body::Header(Header { interval_ns: SECOND, threshold_ns: 50, ..Header::default() }))];
+        let mut all = vec![at(
+            0,
+            Body::Header(Header { interval_ns: SECOND, threshold_ns: 50, ..Header::default() }),
+        )];
         for n in 0..20 {
             all.push(at(0, Body::Process(Process { pid: Pid(n), ..Process::default() })));
             all.push(at(0, Body::Loop(Loop { of: of(n), ..Loop::default() })));
         }
         for (second, &has_stall) in (0..).zip(stalled) {
-            all.extend(has_stall.then(|| at(second, Body::Stall(Box::new(Stall { of: of(0), id: second, ..Stall::default() })))));
+            all.extend(has_stall.then(|| {
+                at(
+                    second,
+                    Body::Stall(Box::new(Stall { of: of(0), id: second, ..Stall::default() })),
+                )
+            }));
             all.extend((0..20).map(|n| {
-                let lag_ns = Some(Percentiles { max: if has_stall && n == 0 { 60 } else { 1 }, ..Percentiles::default() });
-                let figures = Figures { duration_ns: SECOND, poll_wait_ns: SECOND, lag_ns, ..Figures::default() };
-                at(second, Body::Interval(Box::new(Interval { of: of(n), figures, ..Interval::default() })))
+                let lag_ns = Some(Percentiles {
+                    max: if has_stall && n == 0 { 60 } else { 1 },
+                    ..Percentiles::default()
+                });
+                let figures = Figures {
+                    duration_ns: SECOND,
+                    poll_wait_ns: SECOND,
+                    lag_ns,
+                    ..Figures::default()
+                };
+                at(
+                    second,
+                    Body::Interval(Box::new(Interval {
+                        of: of(n),
+                        figures,
+                        ..Interval::default()
+                    })),
+                )
             }));
         }
         all
