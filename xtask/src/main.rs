@@ -1,6 +1,7 @@
 //! `cargo xtask`: the tasks that build, check and show loopscope.
 
 mod bench;
+mod bench_daemon;
 mod bench_report;
 mod cache;
 mod command;
@@ -48,6 +49,8 @@ enum Task {
         #[arg(value_parser = PossibleValuesParser::new(lint::names()))]
         linters: Vec<String>,
     },
+    /// Measure what `loopscope daemon` costs with 200 servers, and whether it leaks
+    BenchDaemon(bench_daemon::BenchDaemon),
     /// Time `loopscope report` on a day's recording of 20 loops
     BenchReport(bench_report::BenchReport),
     /// Rebuild the committed eBPF object from loopscope-ebpf
@@ -68,6 +71,7 @@ fn main() -> ExitCode {
         Task::Bench(options) => bench::run(&options),
         Task::Gate(gate) => gate.run(),
         Task::Lint { linters } => lint::run(&linters),
+        Task::BenchDaemon(bench) => bench.run(),
         Task::BenchReport(bench) => bench.run(),
         Task::BuildEbpf { check } => ebpf::build(check),
         Task::Fetch => fetch::test_programs().map(|programs| programs.report_left_out()),

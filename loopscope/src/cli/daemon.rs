@@ -22,10 +22,14 @@ pub struct Daemon {
     /// Stop after this long, such as 10s or 2m
     #[arg(long, value_name = "TIME", value_parser = duration::parse, allow_hyphen_values = true)]
     duration: Option<Duration>,
+
+    /// Trace only in every other slice of this length; for `cargo xtask bench-daemon`
+    #[arg(long, hide = true, value_parser = duration::parse_interval)]
+    pulse: Option<Duration>,
 }
 
 impl Daemon {
     pub fn execute(self) -> Result<ExitCode, Failure> {
-        daemon::run(&self.flags, self.json, self.duration).map(|()| ExitCode::SUCCESS)
+        daemon::run(&self.flags, self.json, self.duration, self.pulse).map(|()| ExitCode::SUCCESS)
     }
 }

@@ -90,7 +90,12 @@ struct Daemon<'a> {
 }
 
 /// Runs until SIGINT or SIGTERM, or for `duration`.
-pub fn run(flags: &Flags, json: bool, duration: Option<Duration>) -> Result<(), Failure> {
+pub fn run(
+    flags: &Flags,
+    json: bool,
+    duration: Option<Duration>,
+    pulse: Option<Duration>,
+) -> Result<(), Failure> {
     let settings = Settings::read(flags)?;
     let listener = TcpListener::bind(settings.fixed.listen.as_str()).map_err(|error| {
         let address = &settings.fixed.listen;
@@ -117,7 +122,7 @@ pub fn run(flags: &Flags, json: bool, duration: Option<Duration>) -> Result<(), 
     });
     let view = if json { View::Json } else { View::None };
     let outputs = output::Options { view, tap: Some(tap), recorder, ..output::Options::default() };
-    let tracing = trace::Settings { duration, ..settings.fixed.tracing() };
+    let tracing = trace::Settings { duration, pulse, ..settings.fixed.tracing() };
     let mut daemon = Daemon {
         flags,
         first: settings.clone(),

@@ -83,7 +83,7 @@ pub struct Probes {
     pub pools: pool::Pools,
     /// What a process that is found now should get.
     pub mode: Mode,
-    pub is_daemon: bool,
+    is_daemon: bool,
     pub room: Room,
     host_wide: host_wide::HostWide,
     hits: PerCpuArray<MapData, [u64; 2]>,
@@ -196,7 +196,7 @@ impl Probes {
             traced: take("TRACED")?.try_into()?,
             waited_on: take("WAITED_ON")?.try_into()?,
             hits: take("HITS")?.try_into()?,
-            mode: if options.is_light || options.is_daemon { Mode::Light } else { Mode::Full },
+            mode: if options.is_light { Mode::Light } else { Mode::Full },
             is_daemon: options.is_daemon,
             room,
             host_wide: host_wide::HostWide::new(options.sync_io),
@@ -225,6 +225,11 @@ impl Probes {
         &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
     {
         Ok(self.ebpf.program_mut(name).context("the probes lack a program")?.try_into()?)
+    }
+
+    /// Whether only one process at a time has the phase uprobes.
+    pub fn takes_turns(&self) -> bool {
+        self.is_daemon && self.mode != Mode::Full
     }
 
     /// The time on the probes' clock.

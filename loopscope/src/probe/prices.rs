@@ -18,11 +18,11 @@ const TRACED_SWITCH: u64 = 900;
 const SAMPLE: u64 = 10_000;
 const UPROBE: u64 = 1_800;
 /// A hit is offered to every process that has a uprobe at that place in that file.
-const SHARED_UPROBE: u64 = 15;
+const SHARED_UPROBE: u64 = 50;
 /// Attaching and detaching, once: the kernel patches code and interrupts every CPU.
 const BURST: u64 = 2_000_000;
 /// For each phase uprobe, the kernel also visits every process that has the file mapped.
-const SHARED_BURST: u64 = 10_000;
+const SHARED_BURST: u64 = 30_000;
 
 /// One hit, where so many other traced processes run the same file.
 pub fn uprobe(others: u64) -> u64 {
@@ -45,11 +45,12 @@ pub fn share(cost_ns: u64, counts: &Counts, window_ns: u64) -> f64 {
     cost_ns as f64 / window_ns.max(counts.cpu_ns).max(1) as f64
 }
 
-/// What a process paid for being traced. The `others` have no phase uprobes while it has.
-pub fn target_ns(counts: &Counts, pool_hits: u64, others: u64) -> u64 {
+/// What a process paid for being traced. `others` is as for `uprobe`: for its phase uprobes, and
+/// for the rest.
+pub fn target_ns(counts: &Counts, pool_hits: u64, others: [u64; 2]) -> u64 {
     (counts.waits + counts.receives + counts.sends) * TRACED_CALL
         + counts.switches * TRACED_SWITCH
         + counts.samples * SAMPLE
-        + counts.phase_hits * UPROBE
-        + (counts.marker_hits + pool_hits) * uprobe(others)
+        + counts.phase_hits * uprobe(others[0])
+        + (counts.marker_hits + pool_hits) * uprobe(others[1])
 }

@@ -33,7 +33,7 @@ pub struct Gear {
     pub passes: u64,
     /// The CPU time that it has used since its last turn at the phase uprobes.
     pub unsampled_ns: u64,
-    /// In the daemon, how many other traced processes have their uprobes in the same file.
+    /// How many other traced processes have their uprobes in the same file.
     pub others: u64,
     phases: Option<Links>,
     marker: Option<Marker>,
@@ -229,6 +229,8 @@ impl Target {
                 None => {}
             }
         }
+        // In the daemon no other process has phase uprobes while this one has.
+        let others = [if probes.takes_turns() { 0 } else { others }, others];
         prices::share(prices::target_ns(&usage, pool_hits, others), &usage, window_ns)
     }
 }

@@ -35,7 +35,7 @@ pub struct Levels {
     pub is_stale: bool,
     /// Whether some loop may make passes that nothing sees.
     pub has_unseen: bool,
-    /// Only in the daemon. Elsewhere all processes have their phase uprobes together.
+    /// `None` where all processes have their phase uprobes together.
     turns: Option<Turns>,
     /// The process that the last routine burst was for.
     chosen: Option<Pid>,
@@ -49,7 +49,8 @@ pub struct Levels {
 
 impl Levels {
     pub fn new(settings: &Settings, now: u64) -> Self {
-        let new = if settings.is_daemon { Governor::for_daemon } else { Governor::new };
+        let takes_turns = settings.takes_turns();
+        let new = if takes_turns { Governor::for_daemon } else { Governor::new };
         let governor = new(settings.level, settings.overhead);
         let mut levels = Self {
             governor,
@@ -57,7 +58,7 @@ impl Levels {
             resumed_at: 0,
             is_stale: true,
             has_unseen: false,
-            turns: settings.is_daemon.then(Turns::default),
+            turns: takes_turns.then(Turns::default),
             chosen: None,
             calls: Gaps::default(),
             phases: Gaps::default(),
@@ -185,7 +186,7 @@ impl Tracer {
     pub fn equip(&mut self) {
         let mode = self.levels.governor.mode();
         self.probes.mode = mode;
-        if std::mem::take(&mut self.levels.is_stale) && self.settings.is_daemon {
+        if std::mem::take(&mut self.levels.is_stale) {
             self.count_others();
         }
         // The processes with a loop whose count of passes has not been found.

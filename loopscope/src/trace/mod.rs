@@ -71,6 +71,13 @@ pub struct Settings {
     pub source: bool,
 }
 
+impl Settings {
+    /// The daemon stays at `light` and gives one process its phases at a time, unless told `full`.
+    fn takes_turns(&self) -> bool {
+        self.is_daemon && self.level != Level::Full
+    }
+}
+
 pub enum Targets<'a> {
     Running(Vec<Handle>),
     Launched(&'a mut Launch),
@@ -124,7 +131,7 @@ fn trace_with(
             own_stretches: settings.level == Level::Full,
             sync_io: settings.sync_io,
             children: settings.children,
-            is_light: settings.level == Level::Light,
+            is_light: settings.level == Level::Light || settings.takes_turns(),
             all_stacks: settings.all_stacks,
             is_daemon: settings.is_daemon,
         })?;

@@ -183,7 +183,7 @@ impl Target {
         });
         self.gear.reset();
         // In the daemon it gets no more until its loop is known, or its turn has come.
-        if !probes.is_daemon {
+        if !probes.takes_turns() {
             let mode = probes.mode;
             self.equip(probes, mode.has_phases(), (mode != Mode::Full).then_some(&[]));
         }

@@ -3,13 +3,13 @@
 
 mod agent;
 mod alternative;
-mod process;
+pub mod process;
 mod results;
-mod slices;
-mod stats;
-mod tables;
+pub mod slices;
+pub mod stats;
+pub mod tables;
 mod targets;
-mod workload;
+pub mod workload;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -49,19 +49,19 @@ pub struct Options {
 }
 
 /// What every cell needs.
-struct Setup {
-    binary: PathBuf,
-    node: PathBuf,
+pub struct Setup {
+    pub binary: PathBuf,
+    pub node: PathBuf,
     /// Where Node finds the alternatives' packages.
     node_path: OsString,
-    cell: Duration,
+    pub cell: Duration,
     server_core: usize,
     load_core: usize,
 }
 
 /// What a cell measures.
 #[derive(Clone, Copy)]
-enum Measure {
+pub enum Measure {
     Overhead(&'static str),
     Agent,
     Latency,
@@ -83,9 +83,9 @@ pub fn run(options: &Options) -> Result<()> {
     let plan = Workload::ALL.map(|workload| (workload, cells(workload, options.only.as_ref())));
     let chosen = || plan.iter().flat_map(|(_, cells)| cells.iter().copied());
     ensure!(chosen().next().is_some(), "--only matches no cell: they are named like node-50/auto");
-    let setup = prepare(options, chosen())?;
+    let setup = prepare(options.binary.as_deref(), options.seconds, chosen())?;
     if command::sudo()?.is_some() {
-        return rerun_as_root(options, &setup.binary);
+        return rerun_as_root(options.binary.is_some(), &setup.binary);
     }
 
     let mut results =
@@ -166,13 +166,17 @@ fn measure(
 }
 
 /// Builds and fetches. What cannot be fetched fails only the cells that need it.
-fn prepare(options: &Options, cells: impl Iterator<Item = Measure>) -> Result<Setup> {
+pub fn prepare(
+    binary: Option<&Path>,
+    seconds: u64,
+    cells: impl Iterator<Item = Measure>,
+) -> Result<Setup> {
     let allowed = sched_getaffinity(None)?;
     let cores: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
     let [load_core, .., server_core] = cores[..] else {
         bail!("the benchmark needs two cores, one for the server and one for its load");
     };
-    let binary = match &options.binary {
+    let binary = match binary {
         Some(binary) => path::absolute(binary)?,
         None => workspace::release_build()?,
     };
@@ -188,24 +192,24 @@ fn prepare(options: &Options, cells: impl Iterator<Item = Measure>) -> Result<Se
         _ => None,
     });
     let node_path = env::join_paths(modules)?;
-    let cell = Duration::from_secs(options.seconds);
+    let cell = Duration::from_secs(seconds);
     Ok(Setup { binary, node, node_path, cell, server_core, load_core })
 }
 
 /// Runs this task again under sudo, with the caller's binary, Node and cache.
-fn rerun_as_root(options: &Options, binary: &Path) -> Result<()> {
+pub fn rerun_as_root(was_binary_given: bool, binary: &Path) -> Result<()> {
     let mut command = command::as_root("env")?;
     for name in ["PATH", "HOME", "XDG_CACHE_HOME", "CARGO_MANIFEST_DIR"] {
         command.args(env::var(name).map(|value| format!("{name}={value}")));
     }
     command.arg(env::current_exe()?).args(env::args_os().skip(1));
-    if options.binary.is_none() {
+    if !was_binary_given {
         command.arg("--binary").arg(binary);
     }
     command.run()
 }
 
-fn machine(setup: &Setup) -> Result<String> {
+pub fn machine(setup: &Setup) -> Result<String> {
     Ok(format!(
         "Linux {}, {} cores, Node {}",
         rustix::system::uname().release().to_string_lossy(),

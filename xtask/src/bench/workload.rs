@@ -197,7 +197,7 @@ fn listening(command: &mut Command, port: u16) -> Result<Process> {
     Ok(server)
 }
 
-fn free_port() -> Result<u16> {
+pub fn free_port() -> Result<u16> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
 }
 
