@@ -111,6 +111,8 @@ fn bpf_linker() -> Result<PathBuf> {
             .args(["bpf-linker", "--locked", "--version", BPF_LINKER, "--root"])
             .arg(root)
             .env("CARGO_TARGET_DIR", build.path())
+            // LLVM does its work, so optimising the rest would only make it slow to install.
+            .envs([("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0"), ("CARGO_PROFILE_RELEASE_LTO", "off")])
             .run()
     })?;
     Ok(root.join("bin/bpf-linker"))

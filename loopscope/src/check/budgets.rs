@@ -71,10 +71,8 @@ fn all(rules: &Rules) -> [Budget; 8] {
             |run, _| both(&run.utilization, Amount::Share),
         ),
         budget("max-waste", rules.max_waste.map(Amount::Share), &[Waste], |run, _| {
-            let waste = run
-                .waste
-                .as_ref()
-                .ok_or("the recording saw no system calls; record with --level full")?;
+            let waste =
+                run.waste.as_ref().ok_or("no system calls were seen; trace with --level full")?;
             Ok((Amount::Share(waste.value), None, waste.on.clone()))
         }),
         budget("max-pool-wait", time(rules.max_pool_wait), &[], |run, _| {

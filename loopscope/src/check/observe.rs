@@ -281,7 +281,7 @@ impl<'a> Observer<'a> {
             self.run.fault(ProblemKind::LostData, gap);
         } else if self.gaps.is_sampled() {
             let message = "at times the light level lost sight of a loop's passes, which could hide \
-                           a breach; record with --level full";
+                           a breach; trace with --level full";
             self.run.fault(ProblemKind::LostData, message.into());
         }
         self.run
@@ -325,8 +325,8 @@ impl<'a> Observer<'a> {
         run.lag_p99.raise(Both { judged: lag.judged.p99, wall: lag.wall.p99 }, || place.clone());
         if !usage.is_net && !self.rules.includes(Included::Held) {
             run.note(
-                "Stretches under the recording's threshold count with the time for which they were \
-                 preempted; a recording at --level full leaves that out."
+                "Stretches under the tracer's threshold count with the time for which they were \
+                 preempted; tracing at --level full leaves that out."
                     .into(),
             );
         }

@@ -281,6 +281,7 @@ pub mod tests {
         for text in [
             "max-stall = \"100ms\"\nmax-utilization = \"80%\"\n",
             "max_stall = '100 ms'\r\nmax_utilization = '80 %'\r\n",
+            "max-stall\u{a0}= 100\u{a0}ms\nmax-utilization = \"80\u{202f}%\"",
             "max-stall=0.1s # why\n\n  max-utilization = 80%",
             "[check]\nMax-Stall = 100 ms\nmax-utilization = \" 80.0% \"",
         ] {

@@ -21,17 +21,15 @@ use crate::check::judge::{Judge, NO_BUDGET};
 use crate::check::rules::Rules;
 use crate::check::run::Run;
 use crate::check::verdict::{Problem, ProblemKind, Verdict};
-use crate::config::{self, duration};
+use crate::config::{self, duration, share};
 use crate::failure::Failure;
 use crate::output::gate;
 use crate::process::Pid;
-use crate::record::{Level, writer};
+use crate::record::writer;
 use crate::trace::Settings;
 
 const CONFIG: &str = "loopscope.toml";
 const RUNS_FOR_A_BASELINE: u64 = 5;
-/// Short, so that a warm-up ends close to where it should.
-const INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
 #[command(
@@ -87,6 +85,18 @@ struct Source {
     #[arg(long, value_name = "TIME", value_parser = duration::parse, allow_hyphen_values = true)]
     duration: Option<Duration>,
 
+    /// Which probes to attach; below full, waste and synchronous I/O cannot be judged
+    #[arg(long, default_value = "full")]
+    level: flags::LevelFlag,
+
+    /// The most that tracing may slow any program down by, at levels auto and light
+    #[arg(long, value_name = "PERCENT", default_value = "1%", value_parser = share::parse_positive)]
+    overhead: f64,
+
+    /// How often each loop is reported; a warm-up ends to within this
+    #[arg(long, value_name = "TIME", default_value = "200ms", value_parser = duration::parse_interval)]
+    interval: Duration,
+
     /// Also look for source maps in this directory; may be repeated
     #[arg(long, value_name = "DIR", value_parser = flags::directory)]
     source_maps: Vec<PathBuf>,
@@ -114,6 +124,10 @@ struct Reports {
     /// Also write the Records of the first run to a file
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
+
+    /// Put each iteration in that recording too
+    #[arg(long, requires = "record")]
+    iterations: bool,
 
     /// Overwrite the recording if it exists
     #[arg(long, requires = "record")]
@@ -221,12 +235,14 @@ impl Check {
             port: source.port,
             duration: source.duration,
             settings: Settings {
-                interval: INTERVAL,
+                interval: source.interval,
+                overhead: source.overhead,
+                iterations: self.reports.iterations,
                 threshold: rules.kept_from(),
                 slow_callback: rules.slow_callback(),
                 all_stacks: true,
                 children: true,
-                level: Level::Full,
+                level: source.level.into(),
                 sync_io: rules.no_sync_io,
                 source_maps: source.source_maps.clone(),
                 source: !self.reports.no_source,

@@ -69,7 +69,7 @@ pub struct Tracing {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum LevelFlag {
+pub enum LevelFlag {
     /// Every probe, and exact figures. Slows a busy server by up to about 10%, a spin by far
     /// more, and every system call on the host
     Full,
@@ -79,12 +79,20 @@ enum LevelFlag {
     Auto,
 }
 
+impl From<LevelFlag> for Level {
+    fn from(flag: LevelFlag) -> Self {
+        match flag {
+            LevelFlag::Full => Self::Full,
+            LevelFlag::Light => Self::Light,
+            LevelFlag::Auto => Self::Auto,
+        }
+    }
+}
+
 impl Tracing {
     pub fn settings(&self, default_level: Level, children: bool) -> Settings {
         let level = match self.level {
-            Some(LevelFlag::Full) => Level::Full,
-            Some(LevelFlag::Light) => Level::Light,
-            Some(LevelFlag::Auto) => Level::Auto,
+            Some(flag) => flag.into(),
             None if self.iterations || self.sync_io => Level::Full,
             None => default_level,
         };

@@ -54,6 +54,8 @@ pub fn read(path: &Path) -> Result<Vec<Entry>, Failure> {
 
 /// The entries in the order of their lines. `name` is for error messages.
 pub fn parse(text: &str, name: &str) -> Result<Vec<Entry>, Failure> {
+    // Text that is pasted from a web page has spaces that do not break.
+    let text = text.replace(['\u{a0}', '\u{202f}'], " ");
     let text: String = text.lines().map(|line| with_quantity_quoted(line) + "\n").collect();
     let starts: Vec<_> = text.match_indices('\n').map(|(at, _)| at + 1).collect();
     let place = |at: usize| {

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use crate::failure::Failure;
 use crate::output::metrics::model::Family;
 use crate::output::metrics::{Registry, prometheus};
-use crate::output::{self, View, recorder};
+use crate::output::{self, recorder};
 use crate::probe::host;
 use crate::record::{Body, Record};
 use crate::trace::{self, Helm, Pilot, Targets, trace_piloted};
@@ -92,7 +92,7 @@ struct Daemon<'a> {
 /// Runs until SIGINT or SIGTERM, or for `duration`.
 pub fn run(
     flags: &Flags,
-    json: bool,
+    outputs: output::Options,
     duration: Option<Duration>,
     pulse: Option<Duration>,
 ) -> Result<(), Failure> {
@@ -120,8 +120,7 @@ pub fn run(
         });
         recorder::Options { folder, most_bytes: settings.fixed.record_size, on_error }
     });
-    let view = if json { View::Json } else { View::None };
-    let outputs = output::Options { view, tap: Some(tap), recorder, ..output::Options::default() };
+    let outputs = output::Options { tap: Some(tap), recorder, ..outputs };
     let tracing = trace::Settings { duration, pulse, ..settings.fixed.tracing() };
     let mut daemon = Daemon {
         flags,
