@@ -12,7 +12,7 @@ use super::describe::describe;
 use super::files::{Reader, in_time};
 use super::pm2::Managed;
 use super::status::Status;
-use super::{Pid, container, unit};
+use super::{Pid, container, pm2, unit};
 use crate::record::Identity;
 
 const MAX_CHARACTERS: usize = 100;
@@ -62,7 +62,12 @@ impl Names {
     /// The calling thread loses its rights.
     fn read(pid: Pid, managed: Option<Managed>) -> Self {
         let executable = executable(pid);
-        let own_pid = Status::read(pid).ok().and_then(|it| it.inner_pid()).unwrap_or(pid.0);
+        let status = Status::read(pid).ok();
+        // It stays in the folder of whichever app was started first.
+        if status.as_ref().is_some_and(pm2::is_daemon) {
+            return Self { program: Some("PM2".into()), ..Self::default() };
+        }
+        let own_pid = status.and_then(|it| it.inner_pid()).unwrap_or(pid.0);
         let program = Some(program_and_script(&describe(pid), &executable, own_pid));
         let pm2 = managed.and_then(|managed| Some((managed.home()?, managed)));
         let folder = is_node(&executable).then(|| working_directory(pid)).flatten();
@@ -198,6 +203,8 @@ mod tests {
         assert_eq!(identity.service, long[..100]);
         assert!(!may_yet_change(pid, &identity));
         assert_eq!(of(daemon.pid()).pm2_app, None);
+        let names = std::thread::spawn(move || Names::read(daemon.pid(), None)).join().unwrap();
+        assert_eq!((names.package, names.program.as_deref()), (None, Some("PM2")));
     }
 
     proptest! {

@@ -28,7 +28,7 @@ impl Managed {
         for _ in 0..MOST_ANCESTORS {
             let parent = Pid(status.number("PPid")?);
             let of_parent = Status::read(parent).ok()?;
-            if of_parent.field("Name")?.starts_with("PM2 v") {
+            if is_daemon(&of_parent) {
                 return Some(Self { daemon: parent, pid: status.inner_pid().unwrap_or(pid.0) });
             }
             (pid, status) = (parent, of_parent);
@@ -60,6 +60,10 @@ impl Managed {
         // A daemon that was killed leaves files behind, and pids come round again.
         holders.max().map(|(_, app)| app.to_owned())
     }
+}
+
+pub fn is_daemon(status: &Status) -> bool {
+    status.field("Name").is_some_and(|name| name.starts_with("PM2 v"))
 }
 
 fn app_of_file(name: &str) -> Option<&str> {
