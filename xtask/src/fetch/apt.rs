@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use crate::command::{self, Run};
 
 /// The packages that start a service of the same name when they are installed.
-const SERVICES: [&str; 3] = ["memcached", "nginx", "redis-server"];
+const SERVICES: [&str; 4] = ["memcached", "nginx", "prometheus", "redis-server"];
 
 /// Installs those of `packages` that are missing. Only then does it need root.
 pub fn install(packages: &[&str]) -> Result<()> {
@@ -32,6 +32,8 @@ pub fn install(packages: &[&str]) -> Result<()> {
     }
     let absent: Vec<_> = SERVICES.into_iter().filter(|name| !is_installed(name)).collect();
     let installed = command::as_root("env")?
+        // Offline, systemd starts none of the services that the packages bring.
+        .arg("SYSTEMD_OFFLINE=1")
         .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-qq", "--yes"])
         .args(["--no-install-recommends", "--no-remove"])
         .args(&missing)

@@ -1,7 +1,10 @@
 //! `loopscope daemon`, always on a cgroup or in a PID namespace of the test's own.
 
+mod deploy;
 mod discovery;
+mod identity;
 mod metrics;
+mod prometheus;
 mod recorder;
 
 use loopscope_tests::{Cgroup, Workload, default_node};

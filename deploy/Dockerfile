@@ -1,0 +1,14 @@
+# From the top of the checkout:
+#   docker build -f deploy/Dockerfile -t REGISTRY/loopscope:VERSION .
+
+FROM rust:1.95-bookworm AS build
+WORKDIR /source
+COPY . .
+RUN cargo build --release --locked -p loopscope
+
+# It runs as root, as a container engine gives capabilities to no other user.
+FROM debian:bookworm-slim
+COPY --from=build /source/target/release/loopscope /usr/bin/loopscope
+EXPOSE 9464
+ENTRYPOINT ["/usr/bin/loopscope"]
+CMD ["daemon", "--runtime", "node"]
