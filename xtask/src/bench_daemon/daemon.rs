@@ -81,7 +81,7 @@ impl Daemon {
         self.wait_for(&format!("{count} traced processes"), is_reached)
     }
 
-    /// `VmRSS` or `VmHWM`. Both take in the kernel's arrays that the daemon has mapped.
+    /// `VmRSS` or `VmHWM`. Of the kernel's maps, they count the pages that the daemon has touched.
     pub fn memory_mb(&self, name: &str) -> Result<f64> {
         Ok(process::counter(self.process.pid(), "status", name)? as f64 * 1024.0 / 1e6)
     }

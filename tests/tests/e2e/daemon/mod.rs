@@ -6,6 +6,7 @@ mod identity;
 mod metrics;
 mod prometheus;
 mod recorder;
+mod turns;
 
 use loopscope_tests::{Cgroup, Workload, default_node};
 
