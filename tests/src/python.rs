@@ -23,7 +23,7 @@ pub fn for_each_python(mut scenario: impl FnMut(&dyn Fn() -> Command)) {
     }
 }
 
-/// The Python that has FastAPI, uvicorn and uvloop.
+/// The Python that has FastAPI, uvicorn, uvloop and `opentelemetry-proto`.
 pub fn web_python() -> Command {
     let path = fetched()["python"][WEB].as_str();
     Command::new(

@@ -10,12 +10,13 @@ pub mod settings;
 use std::net::TcpListener;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::failure::Failure;
 use crate::output::metrics::model::Family;
 use crate::output::metrics::{Registry, prometheus};
+use crate::output::otlp::{self, Otlp};
 use crate::output::{self, recorder};
 use crate::probe::host;
 use crate::record::{Body, Record};
@@ -42,6 +43,7 @@ struct Shared {
 struct Board {
     shared: Arc<Mutex<Shared>>,
     counters: Arc<own_metrics::Counters>,
+    exports: Arc<OnceLock<otlp::Counters>>,
 }
 
 impl Board {
@@ -55,6 +57,7 @@ impl Board {
             (shared.registry.snapshot(Instant::now()), shared.status.clone())
         };
         families.extend(own_metrics::families(&status, &self.counters));
+        families.extend(self.exports.get().into_iter().flat_map(otlp::Counters::families));
         families
     }
 }
@@ -81,6 +84,7 @@ struct Daemon<'a> {
     wants_reload: Arc<AtomicBool>,
     log: Log,
     board: Board,
+    otlp: Option<Otlp>,
     records: Receiver<Arc<Record>>,
     discovery: Discovery,
     status: Status,
@@ -109,6 +113,7 @@ pub fn run(
     signal_hook::flag::register(libc::SIGHUP, wants_reload.clone()).map_err(anyhow::Error::from)?;
 
     let (log, board) = (Log::start()?, Board::default());
+    let otlp = start_otlp(&board, &log)?;
     let address = http::serve(listener, board.clone()).map_err(anyhow::Error::from)?;
     log.say(format!("listening on http://{address}/metrics"));
     let (tap, records) = mpsc::channel();
@@ -130,6 +135,7 @@ pub fn run(
         discovery: Discovery::new(log.clone()),
         log,
         board,
+        otlp,
         records,
         status: Status::default(),
         housekeeping_due: 0,
@@ -138,8 +144,17 @@ pub fn run(
     let traced = trace_piloted(Targets::Running(Vec::new()), &tracing, outputs, &mut daemon);
     let board = daemon.board.clone();
     daemon.take_records(&mut board.lock().registry);
+    if let Some(otlp) = daemon.otlp {
+        otlp.finish();
+    }
     daemon.log.flush();
     traced.map(drop)
+}
+
+fn start_otlp(board: &Board, log: &Log) -> Result<Option<Otlp>, Failure> {
+    let (read, log) = (board.clone(), log.clone());
+    let otlp = Otlp::from_env(move || read.snapshot(), move |message| log.say(message))?;
+    Ok(otlp.inspect(|otlp| _ = board.exports.set(otlp.counters())))
 }
 
 /// Each traced process takes about six.
@@ -175,7 +190,9 @@ impl Daemon<'_> {
             if let Body::Interval(interval) = &record.body {
                 self.status.overhead = interval.figures.overhead;
             }
-            registry.note(&record, now);
+            if let (Some(source), Some(otlp)) = (registry.note(&record, now), &mut self.otlp) {
+                otlp.note(&record, &source);
+            }
         }
     }
 

@@ -8,6 +8,7 @@ pub mod gate;
 mod html;
 mod markdown;
 pub mod metrics;
+pub mod otlp;
 pub mod pool;
 mod queue;
 pub mod recorder;

@@ -32,6 +32,7 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("mount", &["mount"]),
     ("musl-tools", &["musl-gcc"]),
     ("nginx-light", &["nginx"]),
+    ("openssl", &["openssl"]),
     ("prometheus", &["prometheus", "promtool"]),
     ("python3", &["python3"]),
     ("python3-jsonschema", &[]),

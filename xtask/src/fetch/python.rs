@@ -12,7 +12,13 @@ use crate::command::Run;
 pub const SERIES: [&str; 6] = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"];
 /// The series that gets [`PACKAGES`].
 const WEB_SERIES: &str = "3.13";
-const PACKAGES: [&str; 3] = ["fastapi==0.168.4", "uvicorn==0.58.0", "uvloop==0.24.0"];
+const PACKAGES: [&str; 5] = [
+    "fastapi==0.168.4",
+    "uvicorn==0.58.0",
+    "uvloop==0.24.0",
+    "opentelemetry-proto==1.46.2",
+    "protobuf==7.37.1",
+];
 
 /// conda-forge's build of a series.
 pub fn build(series: &str) -> Result<PathBuf> {
@@ -22,7 +28,8 @@ pub fn build(series: &str) -> Result<PathBuf> {
     Ok(prefix.join("bin/python"))
 }
 
-/// A Python that has a web framework, its server and uvloop. Only wheels are installed.
+/// A Python that has a web framework, its server, uvloop and OTLP's messages. Only wheels are
+/// installed.
 pub fn with_packages() -> Result<PathBuf> {
     let python = build(WEB_SERIES)?;
     let name = format!("python-{WEB_SERIES}_{}", PACKAGES.join("_").replace("==", "-"));

@@ -4,6 +4,7 @@ mod deploy;
 mod discovery;
 mod identity;
 mod metrics;
+mod otlp;
 mod prometheus;
 mod recorder;
 mod turns;
