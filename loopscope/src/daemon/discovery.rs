@@ -152,6 +152,11 @@ impl Discovery {
             }
         }
         let mut identity = identity::of(pid);
+        // At a reload of an app, a new worker takes over the old one's pid file.
+        let app = helm.identity(pid).and_then(|known| known.pm2_app.clone());
+        if let Some(app) = app.filter(|_| identity.pm2_app.is_none()) {
+            (identity.service, identity.pm2_app) = (app.clone(), Some(app));
+        }
         if let Some(name) = settings.service_of(&facts) {
             identity.service = name.into();
         }

@@ -116,6 +116,9 @@ pub fn run(
     let otlp = start_otlp(&board, &log)?;
     let address = http::serve(listener, board.clone()).map_err(anyhow::Error::from)?;
     log.say(format!("listening on http://{address}/metrics"));
+    if !host::can_read_any_process() {
+        log.say("warning: other users' processes cannot be read; add CAP_DAC_READ_SEARCH".into());
+    }
     let (tap, records) = mpsc::channel();
     let recorder = settings.fixed.record_dir.clone().map(|folder| {
         let (log, counters) = (log.clone(), board.counters.clone());

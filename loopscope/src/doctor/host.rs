@@ -35,10 +35,9 @@ pub fn checks() -> Vec<Check> {
 fn capabilities() -> Check {
     const NAME: &str = "capabilities";
     let held = host::held_capabilities();
-    let reads_any_file = CapabilitySet::DAC_READ_SEARCH | CapabilitySet::DAC_OVERRIDE;
     match host::privileges() {
         Err(failure) => Check::failed(NAME, failure.to_string()),
-        Ok(()) if !held.intersects(reads_any_file) => Check::limited(
+        Ok(()) if !host::can_read_any_process() => Check::limited(
             NAME,
             "other users' processes cannot be read; use sudo, or add CAP_DAC_READ_SEARCH",
         ),

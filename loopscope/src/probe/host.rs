@@ -30,6 +30,10 @@ pub fn held_capabilities() -> CapabilitySet {
     capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective)
 }
 
+pub fn can_read_any_process() -> bool {
+    held_capabilities().intersects(CapabilitySet::DAC_READ_SEARCH | CapabilitySet::DAC_OVERRIDE)
+}
+
 pub fn privileges() -> Result<(), Failure> {
     let missing = missing_capabilities(held_capabilities());
     if !missing.is_empty() {

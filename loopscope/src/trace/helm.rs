@@ -64,6 +64,10 @@ impl Helm<'_> {
         !self.holds(pid) && self.0.adopt_all(vec![handle]).is_ok()
     }
 
+    pub fn identity(&self, pid: Pid) -> Option<&Identity> {
+        self.0.targets.get(&pid)?.identity.as_ref()
+    }
+
     pub fn identify(&mut self, pid: Pid, identity: Identity) {
         let now = self.0.probes.now();
         if let Some(target) = self.0.targets.get_mut(&pid) {
