@@ -8,10 +8,10 @@ pub fn parse(text: &str) -> Result<f64, String> {
     match (text.strip_suffix('%').and_then(number), number(text)) {
         (Some(percent), _) => Ok(percent / 100.0),
         (_, Some(_)) => {
-            Err(format!("{text:?} has no unit; write it with a percent sign, such as 80% or 0.5%"))
+            Err(format!("{text:?} has no unit; write it with a percent sign, such as 1% or 80%"))
         }
         _ => Err(format!(
-            "{text:?} is not a share; give 0% to 100% with a percent sign, such as 80% or 0.5%"
+            "{text:?} is not a share; give 0% to 100% with a percent sign, such as 1% or 80%"
         )),
     }
 }

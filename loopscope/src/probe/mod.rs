@@ -217,6 +217,11 @@ impl Probes {
             multi,
         };
         probes.locate_self()?;
+        if options.is_daemon {
+            probes.threads.slots.map_all();
+            probes.accounts.slots.map_all();
+            probes.pools.map_all();
+        }
         Ok(probes)
     }
 

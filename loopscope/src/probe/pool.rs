@@ -40,6 +40,11 @@ impl Pools {
         })
     }
 
+    pub(super) fn map_all(&self) {
+        self.pools.map_all();
+        self.workers.map_all();
+    }
+
     pub fn claim(&mut self, pid: Pid, size_offset: u64) -> Option<PoolSlot> {
         let free = self.owners.iter().position(|owner| owner.strong_count() == 0)?;
         let slot = PoolSlot(Arc::new(free as u16));

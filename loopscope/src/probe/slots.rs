@@ -53,6 +53,12 @@ impl<T: Copy + Zeroable> Mapped<T> {
         Ok(Self { memory, len, _map: map, slots: PhantomData })
     }
 
+    /// The kernel holds all of the pages anyway. Once they are mapped, the agent's resident memory
+    /// shows them, and does not creep up as slots take turns.
+    pub fn map_all(&self) {
+        (0..self.len).for_each(|slot| _ = std::hint::black_box(self.read(slot)));
+    }
+
     fn pointer<F>(&self, slot: u32, field: Field<T, F>) -> Option<*mut F> {
         let offset = slot as usize * size_of::<T>() + field.offset;
         (slot < self.len).then(|| self.memory.as_mut_ptr().wrapping_add(offset).cast())

@@ -52,6 +52,7 @@ struct Footprint {
 struct Bench {
     setup: Setup,
     cgroup: Cgroup,
+    services: tempfile::TempDir,
 }
 
 impl BenchDaemon {
@@ -61,7 +62,7 @@ impl BenchDaemon {
             return bench::rerun_as_root(self.binary.is_some(), &setup.binary);
         }
         println!("{}.\n", bench::machine(&setup)?);
-        Bench { setup, cgroup: Cgroup::new()? }.run()
+        Bench { setup, cgroup: Cgroup::new()?, services: tempfile::tempdir()? }.run()
     }
 }
 
@@ -118,7 +119,7 @@ impl Bench {
     fn servers(&self, count: usize) -> Result<Vec<Process>> {
         let mut servers: Vec<Process> = Vec::new();
         while servers.len() < count {
-            let start = |_| self.start_server();
+            let start = |number| self.start_server(number);
             let more: Vec<_> = (servers.len()..count).take(4).map(start).collect::<Result<_>>()?;
             more.iter().try_for_each(|it| it.expect(|_| Some(())).context("a server failed"))?;
             servers.extend(more);
@@ -126,8 +127,13 @@ impl Bench {
         Ok(servers)
     }
 
-    fn start_server(&self) -> Result<Process> {
-        Process::start(self.cgroup.command(&self.setup.node).arg(file("ticker.js")))
+    /// Each number is a service of its own, with all of its series.
+    fn start_server(&self, number: usize) -> Result<Process> {
+        let folder = self.services.path().join(number.to_string());
+        std::fs::create_dir_all(&folder)?;
+        std::fs::write(folder.join("package.json"), format!(r#"{{"name": "service-{number}"}}"#))?;
+        let mut command = self.cgroup.command(&self.setup.node);
+        Process::start(command.arg(file("ticker.js")).current_dir(folder))
     }
 
     /// What a saturated server outside the cgroup loses, in slices with and without the daemon's
@@ -146,7 +152,7 @@ impl Bench {
     /// The milliseconds from starting each of some servers to its showing in a scrape.
     fn newcomers(&self, daemon: &Daemon) -> Result<Vec<f64>> {
         let delay = |_| {
-            let (started, server) = (Instant::now(), self.start_server()?);
+            let (started, server) = (Instant::now(), self.start_server(0)?);
             daemon.wait_for("a new process", |scrape| scrape.has_process(server.pid()))?;
             Ok(started.elapsed().as_secs_f64() * 1e3)
         };

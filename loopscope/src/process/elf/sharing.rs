@@ -17,11 +17,12 @@ use super::{Elf, read_at};
 const MOST_VARIANTS: usize = 4;
 
 type Value = dyn Any + Send + Sync;
+/// By the type of the result, and the hash of all that it rests on beside its reads.
+type Offers = HashMap<(TypeId, u64), Vec<Offer>>;
 
 /// Random, and never shown, so that no file can be made to match another's hash.
 static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-/// By the type of the result, and the hash of all that it rests on beside its reads.
-static OFFERS: LazyLock<Mutex<HashMap<(TypeId, u64), Vec<Offer>>>> = LazyLock::new(Mutex::default);
+static OFFERS: LazyLock<Mutex<Offers>> = LazyLock::new(Mutex::default);
 
 thread_local! {
     static TRAIL: RefCell<Option<Trail>> = const { RefCell::new(None) };
