@@ -8,6 +8,8 @@ use super::Check;
 use crate::probe::{self, host};
 
 const UPROBE_PMU: &str = "/sys/bus/event_source/devices/uprobe";
+const WITHOUT_PROBES: &str = "Fargate, gVisor and unprivileged containers deny BPF, and no flag changes \
+    that; `list` works there, as do `report`, `replay` and `check --recording` on a recording from elsewhere";
 
 pub fn checks() -> Vec<Check> {
     let lockdown = host::lockdown_mode();
@@ -29,6 +31,9 @@ pub fn checks() -> Vec<Check> {
     } else {
         Check::required("probes", probe::self_test(), "the kernel accepts them")
     });
+    if checks.iter().any(Check::has_failed) {
+        checks.push(Check::limited("without probes", WITHOUT_PROBES));
+    }
     checks
 }
 

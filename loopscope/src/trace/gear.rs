@@ -9,6 +9,7 @@ use loopscope_common::wire::cookie;
 use super::journal::Journal;
 use super::target::Target;
 use crate::probe::{Links, Point, Probes, prices};
+use crate::process::Handle;
 use crate::record;
 use crate::runtime::libuv::{Layout, PointKind};
 use crate::runtime::markers;
@@ -129,8 +130,10 @@ impl Target {
     ) -> bool {
         let before = self.gear.flags();
         let libuv = self.libuv.as_ref().filter(|libuv| libuv.uprobes.is_ok());
+        // Uprobes are scoped by pid, which may have gone to another process.
+        let is_alive = || self.handle.as_ref().is_some_and(Handle::is_alive);
         let mut attach = |cookie: fn(PointKind) -> Option<u64>| {
-            let points = points(&libuv?.layout, cookie);
+            let points = points(&libuv.filter(|_| is_alive())?.layout, cookie);
             probes
                 .attach_uprobes(self.pid, &libuv?.elf, &points)
                 .ok()
@@ -164,6 +167,7 @@ impl Target {
         for &wait in waits {
             if let Some(image) =
                 self.image.as_ref().filter(|_| marker.waits.iter().all(|&(known, _)| known != wait))
+ && is_alive()
             {
                 let places = markers::find(&image.modules, wait);
                 let count = marker._links.len();
@@ -225,6 +229,7 @@ impl Target {
         if let Some(pool) = self.libuv.as_mut().and_then(|libuv| libuv.pool.as_mut().ok()) {
             match self.gear.pool_paused_at {
                 Some(at) if now < at + POOL_PAUSE_NS => pool.detach(probes),
+                Some(_) if !self.handle.as_ref().is_some_and(Handle::is_alive) => {}
                 Some(_) => self.gear.pool_paused_at = pool.attach(probes).err().map(|_| now),
                 None => {}
             }

@@ -29,6 +29,7 @@ fn missing_privileges_come_with_the_fix() {
     let ended = run_unprivileged(&loopscope(&["doctor"]));
     ended.assert_status(3);
     assert!(ended.stdout.contains("sudo"), "{ended:?}");
+    assert!(ended.stdout.contains("`report`, `replay`"), "{ended:?}");
 }
 
 #[test]

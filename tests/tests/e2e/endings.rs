@@ -1,8 +1,5 @@
 //! However a trace ends, the summary is written where it can be and the target is left as it was.
 
-use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
 use std::process::Command;
 
 use loopscope_tests::*;
@@ -71,52 +68,20 @@ fn a_closed_pipe_ends_the_trace_and_the_recording_gets_the_summary() {
     Records::read(path).summary(service.pid);
 }
 
-/// The machine code that a process has mapped from files, in which a uprobe is a changed byte.
-fn code_of(pid: u32) -> Vec<Vec<u8>> {
-    let memory = File::open(format!("/proc/{pid}/mem")).unwrap();
-    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
-    let read = |line: &str| {
-        let (start, end) = line.split(' ').next().unwrap().split_once('-').unwrap();
-        let [start, end] = [start, end].map(|hex| u64::from_str_radix(hex, 16).unwrap());
-        let mut code = vec![0; (end - start) as usize];
-        memory.read_exact_at(&mut code, start).unwrap();
-        code
-    };
-    maps.lines().filter(|line| line.contains(" r-xp ") && line.contains(" /")).map(read).collect()
-}
-
-/// The ids of the BPF programs that a process holds, itself or through links.
-fn programs_of(pid: u32) -> BTreeSet<u32> {
-    let fds = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap().flatten();
-    let infos: String = fds.filter_map(|fd| fs::read_to_string(fd.path()).ok()).collect();
-    infos.lines().filter_map(|line| line.strip_prefix("prog_id:")?.trim().parse().ok()).collect()
-}
-
-fn is_loaded(program: u32) -> bool {
-    const BPF_PROG_GET_NEXT_ID: libc::c_int = 11;
-    let mut ids = [program - 1, 0];
-    // SAFETY: the call reads the first id and writes the next, both within the size that it is given.
-    let result = unsafe {
-        libc::syscall(libc::SYS_bpf, BPF_PROG_GET_NEXT_ID, ids.as_mut_ptr(), size_of_val(&ids))
-    };
-    result == 0 && ids[1] == program
-}
-
 #[test]
 fn after_sigkill_nothing_stays_attached() {
     let node = default_node();
     let (mut service, bystander) = (node.start("service.js"), node.start("service.js"));
-    let (code, bystanders_code) = (code_of(service.pid), code_of(bystander.pid));
     let mut trace = Trace::attach(&service);
     service.ask("churn 100");
-    let programs = programs_of(trace.process.pid());
-    assert!(!programs.is_empty() && programs.iter().all(|id| is_loaded(*id)), "{programs:?}");
-    assert!(code_of(service.pid) != code, "the uprobes should show in the target's code");
-    assert!(code_of(bystander.pid) == bystanders_code, "a bystander has uprobes");
+    let held = BpfObject::held_by(trace.process.pid());
+    assert!(!held.is_empty() && held.iter().all(BpfObject::exists), "{held:?}");
+    assert!(has_breakpoints(service.pid), "the uprobes should show in the target's code");
+    assert!(!has_breakpoints(bystander.pid), "a bystander has uprobes");
 
     trace.process.signal(Signal::KILL);
     trace.process.wait();
-    wait_until("the programs are unloaded", || !programs.iter().any(|id| is_loaded(*id)));
-    wait_until("the target's code is as it was", || code_of(service.pid) == code);
+    wait_until("all that it held is gone", || !held.iter().any(BpfObject::exists));
+    wait_until("the target's code is as it was", || !has_breakpoints(service.pid));
     service.ask("churn 100");
 }

@@ -9,6 +9,7 @@ mod daemon;
 mod doctor;
 mod endings;
 mod figures;
+mod harmless;
 mod iterations;
 mod levels;
 mod list;

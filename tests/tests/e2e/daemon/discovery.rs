@@ -1,29 +1,11 @@
 //! Which processes the daemon takes on, and which it lets go.
 
 use std::fs;
-use std::os::unix::fs::FileExt;
 use std::process::Command;
 
 use loopscope_tests::*;
 
 use super::watched;
-
-/// Whether the code of a process's binaries differs from their files, as it does under a uprobe.
-fn has_breakpoints(pid: u32) -> bool {
-    let memory = fs::File::open(format!("/proc/{pid}/mem")).unwrap();
-    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
-    let is_code =
-        |line: &&str| line.contains(" r-xp ") && (line.contains("node") || line.contains("libuv"));
-    maps.lines().filter(is_code).any(|line| {
-        let words: Vec<_> = line.split([' ', '-']).collect();
-        let [start, end, offset] = [0, 1, 4].map(|at| u64::from_str_radix(words[at], 16).unwrap());
-        let file = fs::File::open(format!("/proc/{pid}/map_files/{start:x}-{end:x}")).unwrap();
-        let [mut loaded, mut stored] = [(); 2].map(|()| vec![0; (end - start) as usize]);
-        memory.read_exact_at(&mut loaded, start).unwrap();
-        let length = file.read_at(&mut stored, offset).unwrap();
-        loaded[..length] != stored[..length]
-    })
-}
 
 #[test]
 fn a_new_process_is_traced_within_a_second_and_an_outsider_never() {
