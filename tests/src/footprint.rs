@@ -29,7 +29,9 @@ impl BpfObject {
     pub fn exists(&self) -> bool {
         let mut ids = [self.id - 1, 0];
         // SAFETY: the call reads the first id and writes the next, both within the size that it is given.
-        let result = unsafe { libc::syscall(libc::SYS_bpf, self.next_id, ids.as_mut_ptr(), size_of_val(&ids)) };
+        let result = unsafe {
+            libc::syscall(libc::SYS_bpf, self.next_id, ids.as_mut_ptr(), size_of_val(&ids))
+        };
         result == 0 && ids[1] == self.id
     }
 }

@@ -11,8 +11,9 @@ use crate::process::Pid;
 use crate::record::Level;
 use crate::trace::Settings;
 
+/// Where the Records go, and for how long.
 #[derive(Args)]
-pub struct Tracing {
+pub struct Stream {
     /// Write Records to stdout, one JSON object a line
     #[arg(long)]
     json: bool,
@@ -27,7 +28,13 @@ pub struct Tracing {
 
     /// Stop tracing after this long, such as 10s or 2m
     #[arg(long, value_name = "TIME", value_parser = duration::parse, allow_hyphen_values = true)]
-    duration: Option<Duration>,
+    pub duration: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct Tracing {
+    #[command(flatten)]
+    stream: Stream,
 
     /// How often to report on each loop
     #[arg(long, value_name = "TIME", default_value = "1s")]
@@ -96,13 +103,13 @@ impl Tracing {
             None if self.iterations || self.sync_io => Level::Full,
             None => default_level,
         };
-        let Self { interval, threshold, duration, iterations, overhead, pulse, .. } = *self;
+        let Self { interval, threshold, iterations, overhead, pulse, .. } = *self;
         let source_maps = self.source_maps.clone();
         Settings {
             interval,
             threshold,
             slow_callback: threshold,
-            duration,
+            duration: self.stream.duration,
             iterations,
             sync_io: self.sync_io,
             all_stacks: false,
@@ -116,6 +123,12 @@ impl Tracing {
         }
     }
 
+    pub fn outputs(&self, default_view: View, summary_to_stderr: bool) -> Options {
+        self.stream.outputs(default_view, summary_to_stderr)
+    }
+}
+
+impl Stream {
     pub fn outputs(&self, default_view: View, summary_to_stderr: bool) -> Options {
         let view = if self.json { View::Json } else { default_view };
         Options {

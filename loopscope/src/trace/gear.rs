@@ -167,7 +167,7 @@ impl Target {
         for &wait in waits {
             if let Some(image) =
                 self.image.as_ref().filter(|_| marker.waits.iter().all(|&(known, _)| known != wait))
- && is_alive()
+                && is_alive()
             {
                 let places = markers::find(&image.modules, wait);
                 let count = marker._links.len();

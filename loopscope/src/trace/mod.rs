@@ -2,6 +2,8 @@
 //! the user has seen enough.
 
 mod adopt;
+mod arrivals;
+mod departures;
 mod detail;
 mod gear;
 mod group;

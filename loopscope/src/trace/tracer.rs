@@ -1,11 +1,9 @@
 //! The agent's loop: from what the probes gathered to Records, one tick at a time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use loopscope_common::account::{Account, State};
-use loopscope_common::own_wait::Standing;
-use loopscope_common::thread::{Life, Thread};
+use loopscope_common::account::Account;
 
 use super::group::{Group, GroupKey};
 use super::journal::Journal;
@@ -21,8 +19,8 @@ use crate::analysis;
 use crate::failure::Failure;
 use crate::probe::slots::field;
 use crate::probe::{Event, Probes};
-use crate::process::{ElfCache, Handle, Pid, Tid};
-use crate::record::{Body, Exit};
+use crate::process::{ElfCache, Handle, Pid};
+use crate::record::Body;
 
 pub struct Tracer {
     pub probes: Probes,
@@ -43,7 +41,7 @@ pub struct Tracer {
     /// When the last survey of all threads began.
     pub surveyed_at: u64,
     pub pace: Pace,
-    interval_due: Option<u64>,
+    pub interval_due: Option<u64>,
     deadline: Option<u64>,
 }
 
@@ -203,137 +201,6 @@ impl Tracer {
         self.last_work = Duration::from_nanos(self.probes.now().saturating_sub(read_at));
     }
 
-    fn find_new(&mut self, is_last: bool) {
-        let (mut accounts, members) = (Vec::new(), self.members.len());
-        while let Some(slot) = self
-            .probes
-            .accounts
-            .next_taken(|slots, slot| slots.get(slot, field!(Account, head.state)) != State::Free)
-        {
-            accounts.push(slot);
-        }
-        while let Some(slot) = self
-            .probes
-            .threads
-            .next_taken(|slots, slot| slots.get(slot, field!(Thread, life)) != Life::Free)
-        {
-            let thread = self.probes.threads.slots.read(slot);
-            let (pid, tid) = (Pid(thread.pid), Tid(thread.tid));
-            if !self.targets.contains_key(&pid) {
-                let handle = Handle::open(pid).ok();
-                // If it is still traced, the handle is not on a later owner of its pid.
-                let is_ours =
-                    self.probes.threads.slots.get(slot, field!(Thread, life)) == Life::Traced;
-                let handle = handle.filter(|_| is_ours);
-                self.targets
-                    .insert(pid, Target::new(pid, handle, false, &self.settings.source_maps));
-            }
-            self.members.insert(slot, Member::new(pid, tid, self.probes.now()));
-            self.targets.entry(pid).and_modify(|target| target.threads.add(slot));
-            if self.targets[&pid].image.is_some() {
-                self.apply_rules(slot);
-            }
-        }
-        let now = self.probes.now();
-        if !accounts.is_empty() || self.members.len() != members {
-            self.pace.unsettle(now);
-        }
-        let survey_due = self.interval_due.unwrap_or(0).min(self.levels.window_due());
-        self.pace.begin_tick(!self.settings.is_daemon || is_last || now >= survey_due, now);
-        if !self.pace.is_thorough {
-            return;
-        }
-        for (&slot, member) in &mut self.members {
-            let slots = &self.probes.threads.slots;
-            member.account = slots.get(slot, field!(Thread, account));
-            let execs = slots.get(slot, field!(Thread, execs));
-            if execs != std::mem::replace(&mut member.execs, execs)
-                && let Some(target) = self.targets.get_mut(&member.pid)
-            {
-                member.tid = member.pid.main_thread();
-                target.execed(now);
-                target.is_released |= self.settings.is_daemon;
-                self.levels.is_stale = true;
-            }
-        }
-        for slot in accounts {
-            let head = self.probes.consistent(slot, || field!(Account, head));
-            let member = self
-                .members
-                .get(&head.holder)
-                .or_else(|| self.members.values().find(|member| member.account == slot));
-            self.watches
-                .insert(slot, Watch::new(&head, member.map_or(Tid(head.pid), |member| member.tid)));
-        }
-    }
-
-    fn look_at_targets(&mut self) {
-        let now = self.probes.now();
-        for watch in self.watches.values_mut().filter(|watch| !watch.has_waited) {
-            let standing =
-                self.probes.accounts.slots.get(watch.slot, field!(Account, head.standing));
-            watch.has_waited = standing != Standing::None;
-            // A new loop's process may have forked without an exec, or loaded its library late.
-            if watch.has_waited
-                && let Some(target) = self.targets.get_mut(&watch.pid)
-            {
-                target.look_again(now);
-            }
-        }
-        let mut looked = BTreeSet::new();
-        for target in self.targets.values_mut() {
-            if target.next_look().is_some_and(|due| due <= now) {
-                target.look(&mut self.probes, &mut self.binaries, now);
-                looked.insert(target.pid);
-            }
-            if target.is_named
-                && target.is_settled()
-                && (target.announced.is_none() || looked.contains(&target.pid))
-            {
-                target.announce(&mut self.journal, now);
-            }
-        }
-        if looked.is_empty() {
-            return;
-        }
-        self.levels.is_stale = true;
-        for &slot in looked.iter().flat_map(|pid| self.targets[pid].threads.slots()) {
-            self.apply_rules(slot);
-        }
-        for watch in self.watches.values_mut().filter(|watch| looked.contains(&watch.pid)) {
-            watch.rest = None;
-        }
-        let now = self.probes.now();
-        for target in self.targets.values_mut().filter(|target| looked.contains(&target.pid)) {
-            if target.has_phases() && target.is_settled() {
-                target.ruled_since.get_or_insert(now);
-            }
-        }
-    }
-
-    pub fn apply_rules(&self, slot: u32) -> Option<()> {
-        let member = self.members.get(&slot)?;
-        let target = self.targets.get(&member.pid)?;
-        let (slots, rules) = (&self.probes.threads.slots, target.rules());
-        if slots.get(slot, field!(Thread, execs)) != member.execs {
-            return None;
-        }
-        // The main loop may have passed the uprobes that would name it before they were there.
-        if member.tid == member.pid.main_thread()
-            && let Some(found) = target.node_loop(member.tid, 0)
-        {
-            slots.set(
-                slot,
-                field!(Thread, rules.own_fd),
-                (found.backend_fd as u32).wrapping_add(1),
-            );
-        }
-        slots.set(slot, field!(Thread, rules.slack), rules.slack);
-        slots.set(slot, field!(Thread, rules.v8_shared), rules.v8_shared);
-        slots.set(slot, field!(Thread, rules.flags), rules.flags);
-        Some(())
-    }
-
     fn write_intervals(&mut self) {
         for target in self.targets.values_mut() {
             target.write_pool(&self.probes, &mut self.journal);
@@ -355,94 +222,6 @@ impl Tracer {
                 self.targets.get_mut(&key.pid),
                 &mut self.journal,
             );
-        }
-    }
-
-    /// Gives back the slots of threads and loops that have ended. Each is marked in one tick and
-    /// removed in the next, by when its last messages have been read.
-    fn reap(&mut self) {
-        let exited: Vec<_> = self
-            .members
-            .iter()
-            .filter(|(_, member)| member.is_gone)
-            .map(|(&slot, _)| slot)
-            .collect();
-        self.survey_these(&exited);
-        for slot in exited {
-            self.end_hunt(slot);
-            self.leave_group(slot);
-            if let Some(member) = self.members.remove(&slot) {
-                self.targets.entry(member.pid).and_modify(|target| target.threads.remove(slot));
-            }
-            let thread = self.probes.threads.slots.read(slot);
-            if let Some(target) = self.targets.get_mut(&Pid(thread.pid))
-                && target.exit.is_none_or(|(_, at)| at < thread.exited_at)
-            {
-                target.exit = Some((thread.exit_code, thread.exited_at));
-            }
-            self.probes.threads.release(slot);
-        }
-        let mut ended: Vec<_> = self.watches.extract_if(.., |_, watch| watch.is_orphan).collect();
-        let is_gone = |pid| self.targets.get(&pid).is_none_or(|target| target.threads.is_empty());
-        let mut disbanded: Vec<_> = self.groups.extract_if(.., |key, _| is_gone(key.pid)).collect();
-        if self.members.is_empty() && !self.settings.is_daemon {
-            self.journal.begin_ending();
-        }
-        for (_, watch) in &mut ended {
-            watch.call_sites.read_rest(self.targets.get_mut(&watch.pid), &mut self.binaries);
-            watch.write_interval(
-                &self.probes,
-                &self.levels,
-                self.targets.get_mut(&watch.pid),
-                &mut self.journal,
-            );
-        }
-        for (key, group) in &mut disbanded {
-            let target = self.targets.get_mut(&key.pid);
-            let until = target.as_ref().and_then(|target| target.exit).map_or(0, |(_, at)| at);
-            group.write_interval(
-                until,
-                self.probes.lost() + self.journal.outputs.lost(),
-                &self.levels,
-                target,
-                &mut self.journal,
-            );
-        }
-        let gone: Vec<_> = self.targets.extract_if(.., |_, it| it.threads.is_empty()).collect();
-        self.levels.is_stale |= !gone.is_empty() || !ended.is_empty();
-        for (pid, mut target) in gone {
-            let (code, at) = target.exit.unwrap_or_default();
-            if target.is_named {
-                target.announce(&mut self.journal, at);
-            }
-            target.write_pool(&self.probes, &mut self.journal);
-            if target.announced.is_some() && !target.is_released {
-                let signal = Some(code & 0x7f).filter(|&signal| signal != 0);
-                let status = signal.is_none().then_some(code >> 8 & 0xff);
-                self.journal.write(at, Body::Exit(Exit { pid, status, signal }));
-            }
-        }
-        for (slot, watch) in ended {
-            watch.row.write_summary(&mut self.journal);
-            watch.call_sites.release(&mut self.probes);
-            self.probes.release_account(slot);
-        }
-        for (_, group) in disbanded {
-            group.row.write_summary(&mut self.journal);
-        }
-
-        let now = self.probes.now();
-        self.watches.values_mut().for_each(|watch| watch.is_orphan = true);
-        for (&slot, member) in &mut self.members {
-            member.is_gone =
-                self.probes.threads.slots.get(slot, field!(Thread, life)) == Life::Exited;
-            if member.is_gone {
-                self.pace.unsettle(now);
-            } else if member.account != 0
-                && let Some(watch) = self.watches.get_mut(&member.account)
-            {
-                watch.is_orphan = false;
-            }
         }
     }
 

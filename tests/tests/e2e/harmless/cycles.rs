@@ -22,12 +22,14 @@ fn listening(mut server: Workload) -> (Workload, u32) {
 /// Gives how many requests were answered.
 fn cycle_on_one_set(cycles: std::ops::Range<u64>) -> u64 {
     let node = default_node();
-    let strict = Workload::start(under(compile("strict.c", "gcc", &[]), &node.command("restless.js")));
+    let strict =
+        Workload::start(under(compile("strict.c", "gcc", &[]), &node.command("restless.js")));
     let mut servers = [strict, node.start("restless.js"), node.start("restless.js")].map(listening);
     servers[1].0.ask("repeat fork 20");
     servers[2].0.ask("repeat worker 100");
     // `process.execve` came with Node 23.
-    let mut execer = Node { name: "new".into(), path: program("suite_node").get_program().into() }.start("restless.js");
+    let mut execer = Node { name: "new".into(), path: program("suite_node").get_program().into() }
+        .start("restless.js");
     let pids: Vec<_> = servers.iter().map(|(server, _)| server.pid).chain([execer.pid]).collect();
 
     let (is_over, mut held) = (AtomicBool::new(false), BTreeSet::new());
@@ -45,13 +47,21 @@ fn cycle_on_one_set(cycles: std::ops::Range<u64>) -> u64 {
         };
         let loads: Vec<_> = servers.iter().map(|(_, port)| load(*port)).collect();
         for cycle in cycles {
-            let mut command = Trace::command(&["--children", "--threshold", "10ms", "--level", ["full", "auto", "light"][cycle as usize % 3]]);
+            let mut command = Trace::command(&[
+                "--children",
+                "--threshold",
+                "10ms",
+                "--level",
+                ["full", "auto", "light"][cycle as usize % 3],
+            ]);
             command.args(pids.iter().map(u32::to_string));
             let mut trace = Trace::spawn(command);
             let is_killed = cycle % 2 == 0;
             if is_killed {
                 // Multiples of the golden ratio spread evenly, and are the same on every run.
-                thread::sleep(Duration::from_millis((cycle as f64 * 0.309_017 % 1.0 * LATEST_KILL_MS as f64) as u64));
+                thread::sleep(Duration::from_millis(
+                    (cycle as f64 * 0.309_017 % 1.0 * LATEST_KILL_MS as f64) as u64,
+                ));
             } else {
                 trace.wait_for("an interval", |record| record.is("interval"));
             }
@@ -87,7 +97,8 @@ fn cycle_on_one_set(cycles: std::ops::Range<u64>) -> u64 {
 fn attaching_and_being_killed_over_and_over_harms_no_target() {
     let cycles = env::var("LOOPSCOPE_CYCLES").map_or(10, |count| count.parse::<u64>().unwrap());
     let sets = (0..cycles).step_by(CYCLES_A_SET as usize);
-    let requests: u64 = sets.map(|first| cycle_on_one_set(first..cycles.min(first + CYCLES_A_SET))).sum();
+    let requests: u64 =
+        sets.map(|first| cycle_on_one_set(first..cycles.min(first + CYCLES_A_SET))).sum();
     assert!(requests > 10 * cycles, "only {requests} requests");
     eprintln!("{cycles} cycles, and {requests} requests of which none failed");
 }

@@ -14,7 +14,9 @@ fn two_tools_on_one_target_are_both_right_and_either_may_leave() {
         let first = first.finish();
         let later = service.ask("block timer 100");
         let second = second.finish();
-        for (records, block, phase) in [(&first, &shared, "check"), (&second, &shared, "check"), (&second, &later, "timers")] {
+        for (records, block, phase) in
+            [(&first, &shared, "check"), (&second, &shared, "check"), (&second, &later, "timers")]
+        {
             let stall = records.stall_matching(service.pid, block);
             assert_eq!(stall["phase"], phase);
             assert_near("the stall", stall.int("duration_ns"), block.int("duration_ns"), 5 * MS);
@@ -40,7 +42,10 @@ fn a_stopped_agent_loses_only_what_it_counts() {
     let (counted, lost) = (summary.int("iterations"), summary.int("lost"));
     let shown = records.of_thread("iteration", service.pid).count() as i64;
     assert!((counted - made).abs() <= 3, "{counted} iterations for {made}");
-    assert!(lost > 0 && (shown + lost - counted).abs() <= 3, "{shown} shown and {lost} lost of {counted}");
+    assert!(
+        lost > 0 && (shown + lost - counted).abs() <= 3,
+        "{shown} shown and {lost} lost of {counted}"
+    );
 }
 
 #[test]

@@ -21,7 +21,10 @@ impl Client {
     fn request(&mut self) {
         self.1 += 1;
         let path = format!("/{}", self.1);
-        self.0.get_mut().write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes()).unwrap();
+        self.0
+            .get_mut()
+            .write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes())
+            .unwrap();
         let mut lines = (&mut self.0).lines().map(Result::unwrap);
         assert_eq!(lines.next().as_deref(), Some("HTTP/1.1 200 OK"));
         assert_eq!(lines.skip_while(|line| !line.is_empty()).nth(1), Some(path));

@@ -1,0 +1,147 @@
+//! Takes note of the threads, loops and programs that have come since the last tick.
+
+use std::collections::BTreeSet;
+
+use loopscope_common::account::{Account, State};
+use loopscope_common::own_wait::Standing;
+use loopscope_common::thread::{Life, Thread};
+
+use super::members::Member;
+use super::target::Target;
+use super::tracer::Tracer;
+use super::watch::Watch;
+use crate::probe::slots::field;
+use crate::process::{Handle, Pid, Tid};
+
+impl Tracer {
+    pub fn find_new(&mut self, is_last: bool) {
+        let (mut accounts, members) = (Vec::new(), self.members.len());
+        while let Some(slot) = self
+            .probes
+            .accounts
+            .next_taken(|slots, slot| slots.get(slot, field!(Account, head.state)) != State::Free)
+        {
+            accounts.push(slot);
+        }
+        while let Some(slot) = self
+            .probes
+            .threads
+            .next_taken(|slots, slot| slots.get(slot, field!(Thread, life)) != Life::Free)
+        {
+            let thread = self.probes.threads.slots.read(slot);
+            let (pid, tid) = (Pid(thread.pid), Tid(thread.tid));
+            if !self.targets.contains_key(&pid) {
+                let handle = Handle::open(pid).ok();
+                // If it is still traced, the handle is not on a later owner of its pid.
+                let is_ours =
+                    self.probes.threads.slots.get(slot, field!(Thread, life)) == Life::Traced;
+                let handle = handle.filter(|_| is_ours);
+                self.targets
+                    .insert(pid, Target::new(pid, handle, false, &self.settings.source_maps));
+            }
+            self.members.insert(slot, Member::new(pid, tid, self.probes.now()));
+            self.targets.entry(pid).and_modify(|target| target.threads.add(slot));
+            if self.targets[&pid].image.is_some() {
+                self.apply_rules(slot);
+            }
+        }
+        let now = self.probes.now();
+        if !accounts.is_empty() || self.members.len() != members {
+            self.pace.unsettle(now);
+        }
+        let survey_due = self.interval_due.unwrap_or(0).min(self.levels.window_due());
+        self.pace.begin_tick(!self.settings.is_daemon || is_last || now >= survey_due, now);
+        if !self.pace.is_thorough {
+            return;
+        }
+        for (&slot, member) in &mut self.members {
+            let slots = &self.probes.threads.slots;
+            member.account = slots.get(slot, field!(Thread, account));
+            let execs = slots.get(slot, field!(Thread, execs));
+            if execs != std::mem::replace(&mut member.execs, execs)
+                && let Some(target) = self.targets.get_mut(&member.pid)
+            {
+                member.tid = member.pid.main_thread();
+                target.execed(now);
+                target.is_released |= self.settings.is_daemon;
+                self.levels.is_stale = true;
+            }
+        }
+        for slot in accounts {
+            let head = self.probes.consistent(slot, || field!(Account, head));
+            let member = self
+                .members
+                .get(&head.holder)
+                .or_else(|| self.members.values().find(|member| member.account == slot));
+            self.watches
+                .insert(slot, Watch::new(&head, member.map_or(Tid(head.pid), |member| member.tid)));
+        }
+    }
+
+    pub fn look_at_targets(&mut self) {
+        let now = self.probes.now();
+        for watch in self.watches.values_mut().filter(|watch| !watch.has_waited) {
+            let standing =
+                self.probes.accounts.slots.get(watch.slot, field!(Account, head.standing));
+            watch.has_waited = standing != Standing::None;
+            // A new loop's process may have forked without an exec, or loaded its library late.
+            if watch.has_waited
+                && let Some(target) = self.targets.get_mut(&watch.pid)
+            {
+                target.look_again(now);
+            }
+        }
+        let mut looked = BTreeSet::new();
+        for target in self.targets.values_mut() {
+            if target.next_look().is_some_and(|due| due <= now) {
+                target.look(&mut self.probes, &mut self.binaries, now);
+                looked.insert(target.pid);
+            }
+            if target.is_named
+                && target.is_settled()
+                && (target.announced.is_none() || looked.contains(&target.pid))
+            {
+                target.announce(&mut self.journal, now);
+            }
+        }
+        if looked.is_empty() {
+            return;
+        }
+        self.levels.is_stale = true;
+        for &slot in looked.iter().flat_map(|pid| self.targets[pid].threads.slots()) {
+            self.apply_rules(slot);
+        }
+        for watch in self.watches.values_mut().filter(|watch| looked.contains(&watch.pid)) {
+            watch.rest = None;
+        }
+        let now = self.probes.now();
+        for target in self.targets.values_mut().filter(|target| looked.contains(&target.pid)) {
+            if target.has_phases() && target.is_settled() {
+                target.ruled_since.get_or_insert(now);
+            }
+        }
+    }
+
+    pub fn apply_rules(&self, slot: u32) -> Option<()> {
+        let member = self.members.get(&slot)?;
+        let target = self.targets.get(&member.pid)?;
+        let (slots, rules) = (&self.probes.threads.slots, target.rules());
+        if slots.get(slot, field!(Thread, execs)) != member.execs {
+            return None;
+        }
+        // The main loop may have passed the uprobes that would name it before they were there.
+        if member.tid == member.pid.main_thread()
+            && let Some(found) = target.node_loop(member.tid, 0)
+        {
+            slots.set(
+                slot,
+                field!(Thread, rules.own_fd),
+                (found.backend_fd as u32).wrapping_add(1),
+            );
+        }
+        slots.set(slot, field!(Thread, rules.slack), rules.slack);
+        slots.set(slot, field!(Thread, rules.v8_shared), rules.v8_shared);
+        slots.set(slot, field!(Thread, rules.flags), rules.flags);
+        Some(())
+    }
+}
