@@ -1,7 +1,7 @@
 //! The harness of the end-to-end tests. It treats `loopscope` as a black box: start a [`Workload`],
 //! [`Trace`] it, and compare the [`Records`] with what the workload measured about itself.
 //!
-//! The tests need root, and must run one at a time: `cargo xtask test` sees to both.
+//! The tests need root, and most must run one at a time: `cargo xtask test` sees to both.
 //! `LOOPSCOPE_NODE=name` narrows them to one Node build, and `LOOPSCOPE_LEVEL=light` traces at
 //! another level than `full`. Every instant is in nanoseconds on `CLOCK_MONOTONIC`, which the
 //! tests and the workloads share.

@@ -45,6 +45,9 @@ pub struct Gate {
     /// The runs of each check
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     runs: u16,
+    /// Try only these cases
+    #[arg(long, value_delimiter = ',', value_parser = CASES.map(|case| case.plant))]
+    only: Vec<String>,
     /// Make at most this many checks of each case
     #[arg(long)]
     checks: Option<usize>,
@@ -78,7 +81,10 @@ impl Gate {
         );
         println!("|---|---|---|---|---|---|");
         let mut is_met = true;
-        for case in CASES {
+        for case in CASES
+            .into_iter()
+            .filter(|it| self.only.is_empty() || self.only.iter().any(|plant| plant == it.plant))
+        {
             let mut halves = [Counts::default(); 2];
             for number in 0..self.checks.unwrap_or(case.checks).min(case.checks) {
                 let has_hogs = number % 2 == 1;

@@ -1,4 +1,4 @@
-//! `cargo xtask test`: builds the tests as the user, and runs them as root, one at a time.
+//! `cargo xtask test`: builds the tests as the user, and runs them as root.
 
 use std::env;
 use std::io::{BufRead, BufReader};
@@ -26,6 +26,30 @@ const CASES: [&str; 8] = [
     "--skip=::applications::",
 ];
 
+/// The end-to-end tests that mostly wait and compare no times closely. They run two at a time, as
+/// the unit tests do. The others must not compete for the CPU.
+const PAIRED: [&str; 17] = [
+    "bad_input::",
+    "check::baselines::",
+    "check::outputs::",
+    "check::subjects::",
+    "daemon::deploy::",
+    "daemon::discovery::",
+    "daemon::identity::",
+    "daemon::otlp::",
+    "daemon::prometheus::",
+    "daemon::recorder::",
+    "doctor::",
+    "list::",
+    "loops::",
+    "recordings::",
+    "reports::",
+    "source_maps::",
+    "tui::",
+];
+const UNITS: [&str; 2] = ["--lib", "--bins"];
+const END_TO_END: [&str; 2] = ["--test", "e2e"];
+
 /// A virtual machine stands still for 100 ms now and then, which is a stall to any test that is
 /// running. A few failures may be that; more are not.
 const MOST_REPEATED: usize = 4;
@@ -39,34 +63,44 @@ pub fn run(filter: Option<&str>, target: Option<&str>) -> Result<()> {
     let tests = target.map_or(vec!["--tests"], |target| vec!["--test", target]);
     workspace::cargo("build").args(["--bin", "loopscope"]).args(tests).run()?;
 
-    let attempt = |target: Option<&str>, filters: &[&str], settings: &[(&str, &str)]| {
+    let attempt = |targets: &[&str], threads: u8, filters: &[&str], settings: &[(&str, &str)]| {
         let mut cargo = workspace::cargo("test");
         if let Some(sudo) = &sudo {
             cargo.arg("--config").arg(runner(sudo, settings)?);
         }
-        cargo
-            .envs(settings.iter().copied())
-            .args(target.iter().flat_map(|target| ["--test", target]));
-        // The end-to-end tests measure time, so they must not compete for the CPU.
-        failures(cargo.args(["--no-fail-fast", "--", "--test-threads=1"]).args(filters))
+        cargo.envs(settings.iter().copied()).args(targets).args(["--no-fail-fast", "--"]);
+        failures(cargo.arg(format!("--test-threads={threads}")).args(filters))
     };
-    let test = |target: Option<&str>, filters: &[&str], settings: &[(&str, &str)]| {
-        let failed = attempt(target, filters, settings)?;
+    let test = |targets: &[&str], threads: u8, filters: &[&str], settings: &[(&str, &str)]| {
+        let failed = attempt(targets, threads, filters, settings)?;
         if failed.is_empty() {
             return Ok(());
         }
         ensure!(failed.len() <= MOST_REPEATED, "{} tests failed", failed.len());
         eprintln!("xtask: running once more, in case the machine paused: {}", failed.join(", "));
         let names: Vec<_> = failed.iter().map(String::as_str).chain(["--exact"]).collect();
-        let failed = attempt(target, &names, settings)?;
+        let failed = attempt(targets, 1, &names, settings)?;
         ensure!(failed.is_empty(), "failed twice: {}", failed.join(", "));
         Ok(())
     };
-    let mut outcome = test(target, filter.as_slice(), &[]);
+    let mut outcome = match (target, filter) {
+        (None, None) => {
+            let skips = PAIRED.map(|module| format!("--skip={module}"));
+            let skips = skips.each_ref().map(String::as_str);
+            let outcomes = [
+                test(&UNITS, 2, &[], &[]),
+                test(&END_TO_END, 2, &PAIRED, &[]),
+                test(&END_TO_END, 1, &skips, &[]),
+            ];
+            outcomes.into_iter().collect()
+        }
+        (Some(target), _) => test(&["--test", target], 1, filter.as_slice(), &[]),
+        (None, Some(filter)) => test(&[], 1, &[filter], &[]),
+    };
     if filter.is_none() && target.is_none() && env::var_os("LOOPSCOPE_LEVEL").is_none() {
         for level in ["light", "auto"] {
             let settings = [("LOOPSCOPE_LEVEL", level), ("LOOPSCOPE_NODE", "default")];
-            outcome = outcome.and(test(Some("e2e"), &CASES, &settings));
+            outcome = outcome.and(test(&END_TO_END, 1, &CASES, &settings));
         }
     }
     programs.report_left_out();
