@@ -215,7 +215,9 @@ impl Tracer {
             watch.unseen.within(span.clone()).min(ran_ns)
         };
         let is_counted = watch.unmarked.within(span.clone()) > watch.unseen.within(span);
-        let uncertain_ns = unseen_ns + if is_counted { CLOCK_PERIOD.as_nanos() as u64 } else { 0 };
+        // The count places each end only to within a tick, and both errors shorten the stall.
+        let uncertain_ns =
+            unseen_ns + if is_counted { 2 * CLOCK_PERIOD.as_nanos() as u64 } else { 0 };
         if duration_ns - unseen_ns < threshold_ns / 2 {
             if kind == Report::Ended {
                 let target = self.targets.get_mut(&of.pid)?;
