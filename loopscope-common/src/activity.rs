@@ -11,6 +11,8 @@ use crate::call::{EAGAIN, Family, Wait, WaitKind};
 pub const SPIN_PASSES: u32 = 16;
 /// Also the most that one futile call is charged with: a longer run-up to it is real work.
 pub const IDLE_NS: u64 = 50_000;
+/// A pass this long has done work, even if it was sampled.
+const WORKING_NS: u64 = 4 * IDLE_NS;
 
 /// Counters that only grow.
 #[derive(Clone, Copy, Debug, Default, PartialEq, bytemuck::Pod, Zeroable)]
@@ -101,6 +103,9 @@ pub struct Activity {
     scan_began: u64,
     /// The time of the idle passes that have not been booked yet.
     streak_ns: u64,
+    /// When the last passes began that ended a spin with real work, and how many there have been.
+    working_passes: [u64; 16],
+    working_count: u64,
     pub streak: u32,
     pass_is_idle: u32,
     was_ready: u32,
@@ -128,9 +133,28 @@ impl Activity {
     /// Whether a stack taken now would show where the waste comes from.
     #[inline(always)]
     pub fn may_be_wasting(&self, now: u64) -> bool {
-        // The pass that ends a spin does real work, and is far likelier to be sampled.
-        let is_idle = self.pass_is_idle != 0 && now.saturating_sub(self.pass_began) < 4 * IDLE_NS;
-        (self.is_spinning() && is_idle) || self.was_futile != 0 || self.scan_began != 0
+        (self.is_spinning() && !self.is_working(now))
+            || self.was_futile != 0
+            || self.scan_began != 0
+    }
+
+    #[inline(always)]
+    fn is_working(&self, now: u64) -> bool {
+        self.pass_is_idle == 0 || now.saturating_sub(self.pass_began) >= WORKING_NS
+    }
+
+    /// When the current pass began, if it is one of a spin so far; else 0.
+    #[inline(always)]
+    pub fn spin_pass(&self, now: u64) -> u64 {
+        if self.is_spinning() && !self.is_working(now) { self.pass_began } else { 0 }
+    }
+
+    /// Whether such a pass went on to do real work. That is far likelier to be sampled than the
+    /// spin's own callback, and would take the blame.
+    pub fn did_work_in(&self, pass: u64, now: u64) -> bool {
+        pass != 0
+            && (self.working_passes.contains(&pass)
+                || (pass == self.pass_began && self.is_working(now)))
     }
 
     /// `fds` is how many were passed to `select` or `poll`.
@@ -139,6 +163,14 @@ impl Activity {
         add(&mut self.counts.waits, 1);
         (self.clue.wait_kind, self.clue.wait_fd) = (wait.site.kind, wait.site.fd);
         let pass_ns = now.saturating_sub(self.pass_began);
+        if self.is_spinning()
+            && self.is_working(now)
+            && let Some(pass) =
+                crate::cell(&mut self.working_passes, self.working_count as usize % 16)
+        {
+            *pass = self.pass_began;
+            add(&mut self.working_count, 1);
+        }
         if self.pass_is_idle == 0 || pass_ns >= IDLE_NS {
             (self.streak, self.streak_ns) = (0, 0);
         } else {

@@ -154,6 +154,8 @@ pub struct SampleHead {
     pub stretch: u64,
     /// Whether it may show where waste comes from.
     pub is_wasting: u64,
+    /// See `Activity::spin_pass`.
+    pub spin_pass: u64,
     pub frames_len: u32,
     pub stack_len: u32,
     pub registers: Registers,

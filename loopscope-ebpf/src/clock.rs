@@ -58,6 +58,7 @@ fn tick() -> Option<()> {
     (sample.head.time, sample.head.stretch) = (now, stretch);
     sample.head.registers = registers;
     sample.head.is_wasting = is_wasting.into();
+    sample.head.spin_pass = if maps::sees_calls() { thread.activity.spin_pass(now) } else { 0 };
     thread.activity.counts.samples = thread.activity.counts.samples.wrapping_add(1);
     sample.head.frames_len = 0;
     if thread.rules.v8_shared != 0 {

@@ -120,6 +120,10 @@ impl Tracer {
     pub fn take_waste_sample(&mut self, sample: &Sample) -> Option<()> {
         let slot = Some(sample.head.thread).filter(|_| sample.head.is_wasting != 0)?;
         let pid = self.members.get(&slot).filter(|_| self.hunts.contains_key(&slot))?.pid;
+        let activity = self.probes.threads.slots.get(slot, field!(Thread, activity));
+        if activity.did_work_in(sample.head.spin_pass, self.probes.now()) {
+            return None;
+        }
         let age = Duration::from_nanos(self.probes.now().saturating_sub(sample.head.time));
         if self.targets.get(&pid)?.must_read_at_once() && age > 2 * AT_ONCE {
             return None;
