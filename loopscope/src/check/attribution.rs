@@ -76,6 +76,9 @@ pub fn classify_call(io: &SyncIo, loads_unseen: &mut bool, rules: &Rules) -> Cla
     let is_module =
         stack.is_empty() && path.map_or(is_on_fd && *loads_unseen, tooling::is_modules_file);
     *loads_unseen |= is_module;
+    // A loader resolves a path one folder at a time, so these name no module.
+    let syscall = io.detail.as_ref().and_then(|it| it.syscall.as_deref());
+    let is_module = is_module || (stack.is_empty() && syscall == Some("readlink"));
     if (is_module || tooling::is_runtimes_file(stack, path)) && !rules.includes(Included::Loading) {
         return Class::Apart(Apart::Loading);
     }

@@ -68,6 +68,8 @@ const MODULE_SETTINGS: [&str; 6] =
     ["package.json", "tsconfig.", "babel.config.", ".babel", ".browserslist", "browserslist"];
 const MODULE_FOLDERS: [&str; 6] =
     ["node_modules", "-packages", "/lib/python3", "__pycache__", "/jest_", "compile-cache"];
+const RUNTIME_FILES: [&str; 4] =
+    ["/etc/localtime", "/usr/share/zoneinfo/", "/etc/resolv.conf", "/etc/nsswitch.conf"];
 const NODES_RUNNER: &str = "node:internal/test_runner/";
 
 /// `process` is a name as in a `process` Record: a program, and its script if it has one.
@@ -113,9 +115,7 @@ pub fn is_runtimes_file(stack: &[Frame], path: Option<&str>) -> bool {
         ["tzset", "tzfile", "tzname", "TimeZone", "ares_init"]
             .iter()
             .any(|part| name.contains(part))
-    }) || path.is_some_and(|path| {
-        ["/etc/localtime", "/usr/share/zoneinfo/"].iter().any(|start| path.starts_with(start))
-    })
+    }) || path.is_some_and(|path| RUNTIME_FILES.iter().any(|start| path.starts_with(start)))
 }
 
 /// What loaders and transformers look for, where no stack says who did.
