@@ -1,27 +1,5 @@
-//! loopscope shows what an event loop is doing, from outside the process.
-
-mod analysis;
-mod check;
-mod cli;
-mod config;
-mod daemon;
-mod doctor;
-mod failure;
-mod output;
-mod probe;
-mod process;
-mod record;
-mod runtime;
-mod stack;
-mod trace;
+//! The `loopscope` command.
 
 fn main() -> std::process::ExitCode {
-    cli::execute()
-}
-
-/// Property tests draw the same cases on every run, and leave no files.
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+    loopscope::main()
 }
