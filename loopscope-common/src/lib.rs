@@ -30,6 +30,28 @@ pub fn barrier() {
     unsafe { core::arch::asm!("") }
 }
 
+/// `value`, of which neither the compiler nor the verifier then knows anything. A verifier walks the
+/// code after a branch once for each thing that the branch taught it, and gives up at a million
+/// instructions. A test of this copy teaches it nothing about the original.
+#[inline(always)]
+pub fn opaque(value: u64) -> u64 {
+    #[cfg(target_arch = "bpf")]
+    let value = {
+        let mut copy = value;
+        // SAFETY: the second swap of the bytes undoes the first.
+        unsafe {
+            core::arch::asm!(
+                "{0} = be64 {0}",
+                "{0} = be64 {0}",
+                inout(reg) copy,
+                options(nomem, nostack)
+            )
+        };
+        copy
+    };
+    value
+}
+
 /// `array.get_mut(index)`, with a bounds check that the optimiser cannot remove. The verifier
 /// needs the check even where the index comes from an enum and cannot be out of range.
 #[inline(always)]

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::call::{Family, Site, Wait, WaitKind};
+use crate::opaque;
 use crate::sync_io::Access;
 
 /// The kernel's `struct pt_regs`.
@@ -48,7 +49,7 @@ macro_rules! calls {
     ($($family:ident: $($name:ident $number:literal)*;)*) => {
         #[inline(always)]
         pub fn family(call: i64) -> Family {
-            match call {
+            match opaque(call as u64) as i64 {
                 $($($number)|* => Family::$family,)*
                 _ => Family::Other,
             }
@@ -113,7 +114,7 @@ impl Registers {
     #[inline(always)]
     pub fn is_mid_call(&self) -> bool {
         const ENOSYS: i64 = 38;
-        self.call >= 0 && self.ax as i64 == -ENOSYS
+        opaque(self.call as u64) as i64 >= 0 && opaque(self.ax) as i64 == -ENOSYS
     }
 
     /// How the call may be synchronous I/O. `fstat` is not, under any of its names: runtimes ask it
@@ -123,7 +124,7 @@ impl Registers {
         const AT_EMPTY_PATH: u64 = 0x1000;
         const WNOHANG: u64 = 1;
         let fd = self.di as u32;
-        match self.call {
+        match opaque(self.call as u64) as i64 {
             262 if self.r10 & AT_EMPTY_PATH != 0 => Access::None,
             332 if self.dx & AT_EMPTY_PATH != 0 => Access::None,
             // Reads and writes, plain, positioned and vectored.
@@ -160,7 +161,7 @@ impl Registers {
     pub fn wait(&self, is_zero: impl FnOnce(u64) -> bool) -> Option<Wait> {
         let (first, second) = (self.di as u32, self.si as u32);
         // A timeout is either a count of which 0 means "do not block", or a pointer.
-        let (kind, fd, nfds, count, pointer) = match self.call {
+        let (kind, fd, nfds, count, pointer) = match opaque(self.call as u64) as i64 {
             232 | 281 => (WaitKind::Epoll, first, 0, self.r10 as u32, 0),
             441 => (WaitKind::Epoll, first, 0, 1, self.r10),
             POLL => (WaitKind::Poll, 0, second, self.dx as u32, 0),

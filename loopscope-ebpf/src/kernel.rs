@@ -7,6 +7,7 @@ use aya_ebpf::helpers::generated::{
 };
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
+use loopscope_common::opaque;
 use loopscope_common::wire::ANSWER_SIZE;
 use loopscope_common::x86_64::Registers;
 
@@ -76,9 +77,9 @@ pub fn registers(address: u64) -> Registers {
 #[raw_tracepoint]
 fn locate_self(_: RawTracePointContext) -> u32 {
     let Some(shared) = maps::shared() else { return 1 };
-    shared.answer[..8].copy_from_slice(&current_task().to_ne_bytes());
-    shared.answer[8..16].copy_from_slice(&user_registers().to_ne_bytes());
-    shared.answer[16..24].copy_from_slice(&now().to_ne_bytes());
+    // Older verifiers let a pointer be stored, but not be taken apart into bytes.
+    let words = [current_task(), opaque(user_registers()), now()];
+    shared.answer[..24].copy_from_slice(bytemuck::bytes_of(&words));
     0
 }
 

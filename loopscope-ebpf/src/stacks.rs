@@ -90,7 +90,7 @@ pub fn place(words: &Words, shared_offset: u64) -> (u64, u64) {
 /// Hides how a value came about, so that a test of it stays one branch. The verifier keeps only so
 /// many branches pending.
 #[inline(always)]
-fn opaque(mut value: u64) -> u64 {
+fn unbranched(mut value: u64) -> u64 {
     // SAFETY: the instruction changes nothing.
     unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nomem, nostack)) };
     value
@@ -101,14 +101,14 @@ fn opaque(mut value: u64) -> u64 {
 fn unlike_script(words: &Words) -> u64 {
     let unlike_object = |word: u64| (word & 7 ^ 1) | word.wrapping_sub(1 << 16) >> 47;
     let objects = unlike_object(words[MARKER_WORD]) | unlike_object(words[FUNCTION_WORD]);
-    opaque(objects | words[ARGUMENTS_WORD] >> 8)
+    unbranched(objects | words[ARGUMENTS_WORD] >> 8)
 }
 
 /// 0 if the frame at `fp` names a caller's frame a little further up.
 #[inline(always)]
 fn unlinked(words: &Words, fp: u64) -> u64 {
     let caller = words[CALLER_FP_WORD];
-    opaque(caller & 7 | caller.wrapping_sub(fp).wrapping_sub(16) >> 16)
+    unbranched(caller & 7 | caller.wrapping_sub(fp).wrapping_sub(16) >> 16)
 }
 
 /// The frame pointer of the script that made a system call, and its pc; each 0 if not found.
@@ -139,7 +139,7 @@ fn script_above(mut fp: u64, sp: u64, words: &mut Words) -> (u64, u64) {
 /// All ones if `value` is 0, else 0.
 #[inline(always)]
 fn if_zero(value: u64) -> u64 {
-    opaque((opaque(value.wrapping_neg()) | value) >> 63).wrapping_sub(1)
+    unbranched((unbranched(value.wrapping_neg()) | value) >> 63).wrapping_sub(1)
 }
 
 /// Where native code keeps no frame pointers, the exit frame through which V8 called it is known by
@@ -160,7 +160,7 @@ fn find_exit(sp: u64, words: &mut Words) -> u64 {
         let is_exit = is_marked & if_zero(fp.wrapping_sub(words[EXIT_SP_WORD]) >> 9);
         let is_caller = (is_marked & !is_exit) | if_zero(unlike_script(words));
         let is_first = if_zero(depth);
-        if opaque((is_entry & !if_zero(depth >> 1)) | depth >> CHECKED_CALLERS.ilog2()) != 0 {
+        if unbranched((is_entry & !if_zero(depth >> 1)) | depth >> CHECKED_CALLERS.ilog2()) != 0 {
             return candidate;
         }
         let fits = if_zero(unlinked(words, fp)) & ((is_first & is_exit) | (!is_first & is_caller));

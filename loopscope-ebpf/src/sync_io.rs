@@ -6,6 +6,7 @@ use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::{HashMap, RingBuf};
 use aya_ebpf::programs::RawTracePointContext;
 use loopscope_common::account::{State, Stretch};
+use loopscope_common::opaque;
 use loopscope_common::sync_io::{
     Access, FirstCall, HASHED_FRAMES, KIN_FRAMES, Kin, MOST_KIN, is_kernels_path, is_stored, mix,
 };
@@ -71,18 +72,20 @@ fn returned(saved: u64) -> Option<()> {
         mix(head.created, head.slot.into()),
         (registers.call as u64) << 1 | u64::from(is_startup),
     );
+    // The verifier has room to walk the search for a script only once.
+    let (path, needs_script) = (opaque(path), opaque(needs_script.into()));
     let mut origin = Origin { kin: seed, key: seed, path, script: 0, is_startup };
     if thread.rules.v8_shared != 0 {
         // libuv's array of events is on the stack, and has room for whole chains of old frames.
         let from =
-            if needs_script { registers.events_end().max(registers.sp) } else { registers.sp };
+            if opaque(needs_script) != 0 { registers.events_end().max(registers.sp) } else { registers.sp };
         let pc;
         (origin.script, pc) = stacks::innermost_script(registers.fp, from);
         origin.kin = mix(seed, pc);
     }
     if origin.script != 0 {
         hash_frames(&mut origin, thread.rules.v8_shared.into());
-    } else if needs_script {
+    } else if needs_script != 0 {
         return None;
     } else {
         // Native code may keep no frame pointers, but its depth tells most callers apart.

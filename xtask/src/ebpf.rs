@@ -68,6 +68,9 @@ fn rustflags(library: &Path) -> Result<Vec<String>> {
     Ok(vec![
         "-Ctarget-cpu=v3".into(),
         "--cfg=bpf_target_arch=\"x86_64\"".into(),
+        // Otherwise each struct is cleared by a loop over its bytes. That is slow to run, and older
+        // verifiers walk every pass of it.
+        "-Clink-arg=--disable-expand-memcpy-in-order".into(),
         // Panic locations name files, and a dependency's path includes its registry's name.
         "-Zlocation-detail=none".into(),
         remap(&cargo_home, "/cargo"),
