@@ -151,17 +151,7 @@ impl Discovery {
                 return Look::Again;
             }
         }
-        let mut identity = identity::of(pid);
-        // At a reload of an app, a new worker takes over the old one's pid file.
-        let app = helm.identity(pid).and_then(|known| known.pm2_app.clone());
-        if let Some(app) = app.filter(|_| identity.pm2_app.is_none()) {
-            (identity.service, identity.pm2_app) = (app.clone(), Some(app));
-        }
-        if let Some(name) = settings.service_of(&facts) {
-            identity.service = name.into();
-        }
-        let next = if identity::may_yet_change(pid, &identity) { Look::Again } else { Look::Done };
-        helm.identify(pid, identity);
+        let next = identify(pid, settings.service_of(&facts), helm);
         self.traced.insert(pid, facts);
         next
     }
@@ -205,6 +195,22 @@ impl Discovery {
             self.schedule(pid, helm.now(), 0);
         }
     }
+}
+
+/// Names a traced process. A `service` from the settings wins over what the process shows.
+fn identify(pid: Pid, service: Option<&str>, helm: &mut Helm<'_>) -> Look {
+    let mut identity = identity::of(pid);
+    // At a reload of an app, a new worker takes over the old one's pid file.
+    let app = helm.identity(pid).and_then(|known| known.pm2_app.clone());
+    if let Some(app) = app.filter(|_| identity.pm2_app.is_none()) {
+        (identity.service, identity.pm2_app) = (app.clone(), Some(app));
+    }
+    if let Some(service) = service {
+        identity.service = service.into();
+    }
+    let next = if identity::may_yet_change(pid, &identity) { Look::Again } else { Look::Done };
+    helm.identify(pid, identity);
+    next
 }
 
 /// The facts are read again once the pid is held, as it may have gone to another process.

@@ -3,14 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
-use loopscope_common::account::{Account, Head, Off, Stretch};
+use loopscope_common::account::Account;
 use loopscope_common::call::WaitKind;
-use loopscope_common::thread::Thread;
 
 use super::Settings;
-use super::detail;
-use super::sampling::holder;
-use super::stalls::OpenStretch;
 use super::tracer::Tracer;
 use super::turns::{self, Turns};
 use crate::analysis::gaps::Gaps;
@@ -21,10 +17,15 @@ use crate::probe::slots::field;
 use crate::process::Pid;
 use crate::record::Runtime;
 
-/// A stretch that sleeps this long on a lock or a clock may be retrying a send, if it has done so
-/// before or if its stack speaks of writing.
-const RETRY_NS: u64 = 5_000_000;
-const FD_CHECK_GAP_NS: u64 = 25_000_000;
+/// A loop that is shown, as far as it bears on its process's marker.
+struct Wait {
+    slot: u32,
+    pid: Pid,
+    kind: WaitKind,
+    is_libuv: bool,
+    /// libuv's count of its passes has been found.
+    is_counted: bool,
+}
 
 pub struct Levels {
     pub governor: Governor,
@@ -182,6 +183,26 @@ impl Tracer {
         }
     }
 
+    fn waits(&self) -> Vec<Wait> {
+        let slots = &self.probes.accounts.slots;
+        let shown = self.watches.values().filter(|watch| watch.row.shown.is_some());
+        shown
+            .map(|watch| {
+                let (slot, pid) = (watch.slot, watch.pid);
+                let kind = match slots.get(slot, field!(Account, head.site.kind)) {
+                    WaitKind::None => WaitKind::Epoll,
+                    kind => kind,
+                };
+                let is_counted = slots.get(slot, field!(Account, head.uv_loop)) != 0;
+                let is_libuv = is_counted
+                    || self.targets.get(&pid).is_some_and(|target| {
+                        target.runtime() == Runtime::Node && target.has_phases()
+                    });
+                Wait { slot, pid, kind, is_libuv, is_counted }
+            })
+            .collect()
+    }
+
     /// Makes what is attached fit the mode. New probes come before old ones go, so no pass is missed.
     pub fn equip(&mut self) {
         let mode = self.levels.governor.mode();
@@ -189,58 +210,53 @@ impl Tracer {
         if std::mem::take(&mut self.levels.is_stale) {
             self.count_others();
         }
-        // The processes with a loop whose count of passes has not been found.
-        let mut uncounted = BTreeSet::new();
-        let heads: Vec<_> = (self.watches.values().filter(|watch| watch.row.shown.is_some()))
-            .map(|watch| {
-                let slots = &self.probes.accounts.slots;
-                let kind = slots.get(watch.slot, field!(Account, head.site.kind));
-                let is_found = slots.get(watch.slot, field!(Account, head.uv_loop)) != 0;
-                uncounted.extend((!is_found).then_some(watch.pid));
-                let is_libuv = is_found
-                    || self.targets.get(&watch.pid).is_some_and(|target| {
-                        target.runtime() == Runtime::Node && target.has_phases()
-                    });
-                (
-                    watch.slot,
-                    watch.pid,
-                    is_libuv,
-                    if kind == WaitKind::None { WaitKind::Epoll } else { kind },
-                )
-            })
-            .collect();
-        let mut waits = BTreeMap::<Pid, Vec<WaitKind>>::new();
-        for &(_, pid, _, kind) in heads.iter().filter(|&&(_, _, is_libuv, _)| !is_libuv) {
-            waits.entry(pid).or_default().push(kind);
+        let waits = self.waits();
+        if mode.sees_calls()
+            && let Err(error) = self.probes.see_calls(true)
+        {
+            for target in self.targets.values_mut() {
+                target.limit(format!(
+                    "System calls were missed: the kernel refused their probes ({error:#})."
+                ));
+            }
         }
-        let refusal = mode.sees_calls().then(|| self.probes.see_calls(true).err()).flatten();
+        self.equip_targets(mode, &waits);
+        if !mode.sees_calls() {
+            // Detaching cannot fail.
+            let _ = self.probes.see_calls(false);
+        }
+        self.note_coverage(mode, &waits);
+    }
+
+    fn equip_targets(&mut self, mode: Mode, waits: &[Wait]) {
+        let uncounted: BTreeSet<_> =
+            waits.iter().filter(|wait| !wait.is_counted).map(|wait| wait.pid).collect();
+        let mut kinds = BTreeMap::<Pid, Vec<WaitKind>>::new();
+        for wait in waits.iter().filter(|wait| !wait.is_libuv) {
+            kinds.entry(wait.pid).or_default().push(wait.kind);
+        }
         let mut changed = Vec::new();
         for target in self.targets.values_mut() {
             // Each marker on a file makes every other one dearer, so the daemon does without if it can.
             let is_counted = self.settings.is_daemon
                 && target.counts_passes()
                 && !uncounted.contains(&target.pid);
-            let waits = (mode != Mode::Full && !is_counted)
-                .then(|| waits.get(&target.pid).map_or(&[][..], Vec::as_slice));
+            let kinds = (mode != Mode::Full && !is_counted)
+                .then(|| kinds.get(&target.pid).map_or(&[][..], Vec::as_slice));
             let has_phases = self.levels.gives_phases(target.pid);
-            changed.extend(target.equip(&mut self.probes, has_phases, waits).then_some(target.pid));
-            if let Some(error) = &refusal {
-                target.limit(format!(
-                    "System calls were missed: the kernel refused their probes ({error:#})."
-                ));
-            }
+            changed.extend(target.equip(&mut self.probes, has_phases, kinds).then_some(target.pid));
         }
         for &slot in changed.iter().flat_map(|pid| self.targets[pid].threads.slots()) {
             self.apply_rules(slot);
         }
-        if !mode.sees_calls() {
-            // Detaching cannot fail.
-            let _ = self.probes.see_calls(false);
-        }
+    }
+
+    /// Notes what the probes that are now attached can see of each loop.
+    fn note_coverage(&mut self, mode: Mode, waits: &[Wait]) {
         let now = self.probes.now();
         self.levels.note(now);
         self.levels.has_unseen = false;
-        for (slot, pid, is_libuv, kind) in heads {
+        for &Wait { slot, pid, kind, is_libuv, .. } in waits {
             let Some((watch, target)) = self.watches.get_mut(&slot).zip(self.targets.get(&pid))
             else {
                 continue;
@@ -250,49 +266,6 @@ impl Tracer {
             watch.unseen.set(is_marked || (is_libuv && target.counts_passes()), now);
             self.levels.has_unseen |= watch.unseen.is_open();
         }
-    }
-
-    /// Finds out what it takes to trust a long stretch: that its loop is still there, and that it
-    /// hides no passes.
-    pub fn verify(&mut self, head: &Head, age_ns: u64, now: u64) -> Option<()> {
-        let stretch = &head.stretch;
-        let (watch, tid) = (self.watches.get_mut(&head.slot)?, holder(&self.probes, head));
-        // Even the system call probes miss a close by another thread.
-        if head.site.kind.has_fd() && head.holder != 0 && now >= watch.fd_check_due {
-            let fd_type = detail::of_fd(&self.probes, tid, head.site.fd).fd_type;
-            // A process that cannot be read, or is gone, has no fds to show at all.
-            let is_open = matches!(fd_type.as_deref(), Some("eventpoll" | "io_uring"))
-                || head.site.kind == WaitKind::IoUring;
-            if !is_open && std::fs::read_link(format!("/proc/{tid}/exe")).is_ok() {
-                self.probes.threads.slots.set(
-                    head.holder,
-                    field!(Thread, rules.void_stretch),
-                    stretch.began,
-                );
-                return None;
-            }
-            watch.fd_check_due = now + (age_ns / 8).min(FD_CHECK_GAP_NS);
-        }
-        if self.levels.governor.mode().sees_calls() {
-            return None;
-        }
-        let is_doubtful = watch.unseen.is_open()
-            && stretch.off == Off::No
-            && !stretch.has(Stretch::STARTUP)
-            && age_ns >= self.settings.threshold.as_nanos() as u64 / 4;
-        let is_writing = || watch.open.get(&stretch.began).is_some_and(OpenStretch::seems_to_write);
-        let is_retrying = matches!(stretch.off, Off::Lock | Off::Sleep)
-            && now >= stretch.off_since + RETRY_NS
-            && (stretch.off_ns[stretch.off as usize] >= RETRY_NS || is_writing());
-        if is_doubtful && self.targets.get_mut(&watch.pid)?.gear.demand_marker(now) {
-            self.equip();
-        } else if (is_doubtful || is_retrying)
-            && watch.followed_stretch != stretch.began
-            && self.levels.governor.follow()
-        {
-            watch.followed_stretch = stretch.began;
-        }
-        Some(())
     }
 
     /// Detaches all that costs anything. The benchmark compares such slices with their neighbours.

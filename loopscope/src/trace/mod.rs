@@ -5,6 +5,7 @@ mod adopt;
 mod arrivals;
 mod departures;
 mod detail;
+mod doubts;
 mod gear;
 mod group;
 mod helm;

@@ -132,7 +132,9 @@ impl Tracer {
         {
             return None;
         }
-        self.verify(&head, age, now);
+        if self.confirm_loop(&head, age, now).is_some() {
+            self.look_for_passes(&head, age, now);
+        }
         if head.is_void(&rules_of(&self.probes, &head)) {
             return None;
         }
