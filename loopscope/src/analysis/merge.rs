@@ -9,6 +9,20 @@ fn plus(a: Option<u64>, b: Option<u64>) -> Option<u64> {
     a.into_iter().chain(b).reduce(u64::saturating_add)
 }
 
+/// Adds one sparse histogram to another.
+pub fn buckets(into: &mut Vec<Bucket>, more: &[Bucket]) {
+    for &Bucket(bound, count, sum_ns) in more {
+        match into.binary_search_by_key(&bound, |bucket| bucket.0) {
+            Ok(at) => {
+                let Bucket(_, known, known_ns) = into[at];
+                into[at] =
+                    Bucket(bound, known.saturating_add(count), known_ns.saturating_add(sum_ns));
+            }
+            Err(at) => into.insert(at, Bucket(bound, count, sum_ns)),
+        }
+    }
+}
+
 fn add_phases(
     into: &mut Option<BTreeMap<Phase, u64>>,
     more: Option<&BTreeMap<Phase, u64>>,
@@ -54,15 +68,7 @@ pub fn figures(into: &mut Figures, more: &Figures) {
         .collect();
     into.overhead = mean(into.overhead, more.overhead);
     add_phases(&mut into.phases_ns, more.phases_ns.as_ref(), [into.busy_ns, more.busy_ns]);
-    for &Bucket(bound, count, sum_ns) in &more.stretches {
-        match into.stretches.binary_search_by_key(&bound, |bucket| bucket.0) {
-            Ok(at) => {
-                into.stretches[at] =
-                    Bucket(bound, into.stretches[at].1 + count, into.stretches[at].2 + sum_ns)
-            }
-            Err(at) => into.stretches.insert(at, Bucket(bound, count, sum_ns)),
-        }
-    }
+    buckets(&mut into.stretches, &more.stretches);
     let longest_ns = into.lag_ns.into_iter().chain(more.lag_ns).map(|lag| lag.max).max();
     into.lag_ns = longest_ns.map(|max| lag::percentiles(&into.stretches, max, duration_ns));
     into.calls = into.calls.into_iter().chain(more.calls).reduce(|a, b| Calls {

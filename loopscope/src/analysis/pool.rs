@@ -6,6 +6,7 @@ use bytemuck::Zeroable;
 use loopscope_common::histogram::{index, lower_bound};
 use loopscope_common::pool::{KINDS, Kind, Tally, Timings};
 
+use super::merge;
 use crate::process::Pid;
 use crate::record::{Bucket, Percentiles, Threadpool, Work, WorkKind, WorkTotals};
 
@@ -167,16 +168,7 @@ pub fn merge_timings(
     (into, known): (&mut Vec<Bucket>, Option<Percentiles>),
     (more, added): (&[Bucket], Option<Percentiles>),
 ) -> Option<Percentiles> {
-    for &Bucket(bound, count, sum) in more {
-        match into.binary_search_by_key(&bound, |bucket| bucket.0) {
-            Ok(at) => {
-                let Bucket(_, known_count, known_sum) = into[at];
-                into[at] =
-                    Bucket(bound, known_count.saturating_add(count), known_sum.saturating_add(sum));
-            }
-            Err(at) => into.insert(at, Bucket(bound, count, sum)),
-        }
-    }
+    merge::buckets(into, more);
     percentiles(into, known.into_iter().chain(added).map(|it| it.max).max().unwrap_or(0))
 }
 

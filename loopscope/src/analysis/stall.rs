@@ -35,9 +35,7 @@ pub fn describe(
     let phase = Some(stretch.phase).filter(|&phase| phase != Phase::Unknown).or(evidence.phase());
     let saturated = is_saturated(&stretch, duration_ns, events, evidence, threshold_ns);
     let own_ns = duration_ns.saturating_sub(stretch.kept_waiting_ns());
-    let is_guilty = !saturated
-        && own_ns * 2 > duration_ns
-        && !matches!(cause, Some(Cause::Preempted | Cause::Throttled | Cause::Stopped));
+    let is_guilty = !saturated && own_ns * 2 > duration_ns && !cause.is_some_and(Cause::is_held);
 
     let profile = Profile::new(evidence, &times);
     let stacks = profile.stacks(most_stacks);

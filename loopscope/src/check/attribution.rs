@@ -85,12 +85,8 @@ pub fn classify_call(io: &SyncIo, loads_unseen: &mut bool, rules: &Rules) -> Cla
     classify(stack, Setting { is_startup: io.startup, ..Setting::default() }, rules)
 }
 
-fn is_held(cause: Cause) -> bool {
-    matches!(cause, Cause::Preempted | Cause::Throttled | Cause::Stopped)
-}
-
 pub fn split(stall: &Stall, is_tool: bool, rules: &Rules) -> Split {
-    let is_left_out = |cause| is_held(cause) && !rules.includes(Included::Held);
+    let is_left_out = |cause: Cause| cause.is_held() && !rules.includes(Included::Held);
     let causes = stall.causes_ns.iter().map(|(&cause, &ns)| (cause, ns));
     let held = causes.clone().filter(|&(cause, _)| is_left_out(cause));
     let own_ns = held.fold(stall.duration_ns, |left, (_, ns)| left.saturating_sub(ns));
@@ -127,7 +123,7 @@ pub fn split(stall: &Stall, is_tool: bool, rules: &Rules) -> Split {
         Some(culprit) if judged.len() == classed.len() => Some(culprit.clone()),
         // The tracer had its reasons to blame nothing, unless it was for the time that is left out.
         None if own_ns > stall.duration_ns / 2
-            && !stall.cause.is_some_and(is_held)
+            && !stall.cause.is_some_and(Cause::is_held)
             && judged.len() == classed.len() =>
         {
             None
@@ -154,7 +150,7 @@ pub fn whole(stall: &Stall) -> Stall {
     let weighted: Vec<_> =
         stacks.map(|it| (it.stack.iter().collect(), it.weight_ns.min(stall.duration_ns))).collect();
     let causes = stall.causes_ns.iter().map(|(&cause, &ns)| (cause, ns));
-    let own = heaviest(causes.filter(|&(cause, _)| !is_held(cause) || cause == Cause::Stopped));
+    let own = heaviest(causes.filter(|&(cause, _)| !cause.is_held() || cause == Cause::Stopped));
     let culprit = stall.culprit.clone().or_else(|| blame::culprit(&weighted));
     Stall { culprit, cause: own.or(stall.cause), ..stall.clone() }
 }

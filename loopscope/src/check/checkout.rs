@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 
+use crate::process::describe::file_name;
+
 pub struct Checkout(pub PathBuf);
 
 impl Checkout {
@@ -29,10 +31,6 @@ impl Checkout {
         let folder = &name[..name.len() - file_name(&name).len()];
         folder.to_owned() + &without_hash(file_name(&name))
     }
-}
-
-pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 fn path_of(file: &str) -> String {

@@ -1,10 +1,11 @@
 //! Compares runs with a baseline. A regression needs both an effect size and statistical support.
 
 use super::baseline::{ANONYMOUS, Baseline, Culprit, Name};
-use super::checkout::{Checkout, file_name};
+use super::checkout::Checkout;
 use super::findings::Findings;
 use super::statistics::{change, median};
 use super::verdict::{Amount, Compared, FindingKind};
+use crate::process::describe::file_name;
 
 /// The chance of any false support in one check, shared among its figures.
 const SIGNIFICANCE: f64 = 0.05;

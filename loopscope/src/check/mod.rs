@@ -1,5 +1,6 @@
 //! The CI gate. `drive` runs what is to be checked; the rest goes from its Records to a verdict.
 
+mod allowance;
 mod attribution;
 pub mod baseline;
 mod budgets;

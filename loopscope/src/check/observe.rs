@@ -71,7 +71,7 @@ impl<'a> Observer<'a> {
     }
 
     pub fn note(&mut self, record: &Record) {
-        self.gaps.note(&record.body);
+        self.gaps.note(record);
         let at = record.offset_ns;
         match &record.body {
             Body::Header(header) => {
@@ -279,10 +279,6 @@ impl<'a> Observer<'a> {
         }
         if let Some(gap) = self.gaps.worst() {
             self.run.fault(ProblemKind::LostData, gap);
-        } else if self.gaps.is_sampled() {
-            let message = "at times the light level lost sight of a loop's passes, which could hide \
-                           a breach; trace with --level full";
-            self.run.fault(ProblemKind::LostData, message.into());
         }
         self.run
     }

@@ -1,5 +1,6 @@
 //! Knows package managers, test runners and module loaders by their names.
 
+use crate::process::describe::file_name;
 use crate::record::{Frame, Language};
 
 /// Programs that start tests and never run them.
@@ -75,7 +76,7 @@ const NODES_RUNNER: &str = "node:internal/test_runner/";
 /// `process` is a name as in a `process` Record: a program, and its script if it has one.
 pub fn is_tool(process: &str) -> bool {
     process.split(' ').any(|path| {
-        let file = path.rsplit('/').next().unwrap_or(path);
+        let file = file_name(path);
         let (stem, extension) = file.split_once('.').unwrap_or((file, "js"));
         // Yarn is checked in as `yarn-4.1.0.cjs`.
         path.contains(".yarn/releases/")
@@ -120,7 +121,7 @@ pub fn is_runtimes_file(stack: &[Frame], path: Option<&str>) -> bool {
 
 /// What loaders and transformers look for, where no stack says who did.
 pub fn is_modules_file(path: &str) -> bool {
-    let name = path.rsplit('/').next().unwrap_or(path);
+    let name = file_name(path);
     let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
     MODULE_EXTENSIONS.contains(&extension)
         || MODULE_SETTINGS.iter().any(|start| name.starts_with(start))

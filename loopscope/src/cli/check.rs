@@ -15,7 +15,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::{flags, print};
 use crate::check::baseline::Baseline;
-use crate::check::checkout::{Checkout, file_name};
+use crate::check::checkout::Checkout;
 use crate::check::drive::{self, Plan, Subject};
 use crate::check::judge::{Judge, NO_BUDGET};
 use crate::check::rules::Rules;
@@ -23,9 +23,9 @@ use crate::check::run::Run;
 use crate::check::verdict::{Problem, ProblemKind, Verdict};
 use crate::config::{self, duration, share};
 use crate::failure::Failure;
-use crate::output::gate;
+use crate::output::{destination, gate};
 use crate::process::Pid;
-use crate::record::writer;
+use crate::process::describe::file_name;
 use crate::trace::Settings;
 
 const CONFIG: &str = "loopscope.toml";
@@ -292,7 +292,7 @@ fn save(baseline: &Baseline, path: &Path, verdict: &mut Verdict) -> Result<(), F
         verdict.notes.push("No baseline was saved, as the runs are not whole.".into());
         return Ok(());
     }
-    let file = writer::create_output(path, true)?;
+    let file = destination::create_output(path, true)?;
     // It is meant to be committed, and holds no source lines.
     if file.metadata().is_ok_and(|it| it.is_file()) {
         let _ = file.set_permissions(Permissions::from_mode(0o644));
@@ -304,7 +304,7 @@ fn save(baseline: &Baseline, path: &Path, verdict: &mut Verdict) -> Result<(), F
 
 fn write(mut file: File, path: &Path, text: &str) -> Result<(), Failure> {
     file.write_all(text.as_bytes())
-        .map_err(|error| Failure::Usage(writer::incomplete(&format!("{path:?}"), &error)))
+        .map_err(|error| Failure::Usage(destination::incomplete(&format!("{path:?}"), &error)))
 }
 
 impl Reports {
@@ -326,10 +326,10 @@ impl Reports {
 
     fn write_files(&self, verdict: &Verdict) -> Result<(), Failure> {
         if let Some(path) = &self.junit {
-            write(writer::create_output(path, true)?, path, &gate::junit(verdict)?)?;
+            write(destination::create_output(path, true)?, path, &gate::junit(verdict)?)?;
         }
         if let Some(path) = &self.markdown {
-            write(writer::append_output(path)?, path, &gate::markdown(verdict))?;
+            write(destination::append_output(path)?, path, &gate::markdown(verdict))?;
         }
         Ok(())
     }

@@ -12,9 +12,9 @@ use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 
 use super::print;
 use crate::failure::Failure;
+use crate::output::destination;
 use crate::output::report::{ReportFormat, feed};
 use crate::record::reader::{self, Reader};
-use crate::record::writer;
 
 #[derive(clap::Args)]
 pub struct Report {
@@ -47,7 +47,7 @@ impl Report {
         // Only now, so that a damaged recording does not cost the report that was there.
         let (name, file) = match output {
             Some(path) => {
-                let file = writer::create_output(path, self.force)?;
+                let file = destination::create_output(path, self.force)?;
                 let _ = fcntl_getfl(&file).and_then(|it| fcntl_setfl(&file, it - OFlags::NONBLOCK));
                 (format!("{path:?}"), Ok(file))
             }
@@ -59,7 +59,7 @@ impl Report {
         });
         match written {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-                Err(Failure::Usage(writer::incomplete(&name, &error)))
+                Err(Failure::Usage(destination::incomplete(&name, &error)))
             }
             _ => Ok(ExitCode::SUCCESS),
         }
@@ -74,7 +74,7 @@ impl Report {
         let why = if recording.metadata().is_ok_and(is_same) {
             "it is the recording itself; choose another name"
         } else if !self.force && !path.is_symlink() {
-            writer::EXISTS
+            destination::EXISTS
         } else {
             return Ok(());
         };

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 
 use super::clean;
 use super::wording::{count, duration, percent, share};
+use crate::process::describe::file_name;
 use crate::record::{Cause, CulpritGroup, Detail, Frame, Queue, Stall};
 use crate::stack::package::is_runtime;
 
@@ -27,7 +28,7 @@ fn path(untrusted: &str) -> String {
 }
 
 fn base_name(file: &str) -> String {
-    path(if file.starts_with("node:") { file } else { file.rsplit('/').next().unwrap_or(file) })
+    path(if file.starts_with("node:") { file } else { file_name(file) })
 }
 
 fn function(frame: &Frame) -> String {

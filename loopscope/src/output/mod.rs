@@ -2,6 +2,7 @@
 //! holds up the tracer; what it has no room for is counted as lost.
 
 mod clean;
+pub mod destination;
 mod explain;
 mod folded;
 pub mod gate;
@@ -37,8 +38,8 @@ use std::sync::mpsc::Sender;
 use tokio::sync::watch;
 
 use crate::failure::Failure;
+use crate::record::Record;
 use crate::record::compression::Compressor;
-use crate::record::{Record, writer};
 pub use clean::clean;
 use queue::{Ending, Parcel, Queue};
 use recorder::Recorder;
@@ -135,7 +136,7 @@ impl Outputs {
         outputs.tap.clone_from(&options.tap);
         let cannot_start = |error| Failure::Trace(format!("cannot start the output: {error}"));
         if let Some(path) = &options.record {
-            let file = writer::create(path, options.force)?;
+            let file = destination::create(path, options.force)?;
             let json = Json(Compressor::for_name(path).map_err(cannot_start)?);
             outputs.add(&format!("{path:?}"), file, json).map_err(cannot_start)?;
         }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Stop;
+use super::destination;
 use super::queue::{Ending, Next, Parcel, Queue};
 use crate::failure::Failure;
 use crate::record::compression::Compressor;
@@ -97,7 +98,7 @@ impl Stream {
         };
         match error.kind() {
             ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Ok(()),
-            _ => Err(Failure::Trace(writer::incomplete(&self.name, &error))),
+            _ => Err(Failure::Trace(destination::incomplete(&self.name, &error))),
         }
     }
 }

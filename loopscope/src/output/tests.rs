@@ -74,7 +74,7 @@ async fn a_closed_pipe_stops_a_silent_trace_and_is_no_error() {
 async fn a_full_disk_stops_the_trace_and_other_outputs_get_the_summary() {
     let (mut outputs, reader) = json_to_a_pipe();
     outputs
-        .add("the file", writer::create("/dev/full".as_ref(), false).unwrap(), Json::default())
+        .add("the file", destination::create("/dev/full".as_ref(), false).unwrap(), Json::default())
         .unwrap();
     outputs.outputs.reverse();
     outputs.send(samples::exit());

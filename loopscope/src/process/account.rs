@@ -46,20 +46,24 @@ pub struct Caller {
 impl Caller {
     /// `None` unless sudo made this process root on behalf of another user.
     pub fn of_sudo() -> Result<Option<Self>, Failure> {
-        if !rustix::process::geteuid().is_root() || env::var_os("SUDO_UID").is_none() {
-            return Ok(None);
-        }
-        let uid = id_from("SUDO_UID")?;
-        if uid == 0 {
-            return Ok(None);
-        }
-        let gid = id_from("SUDO_GID")?;
+        let Some((uid, gid)) = sudo_ids()? else { return Ok(None) };
         let account = Account::of(uid).unwrap_or_else(|| Account {
             name: env::var_os("SUDO_USER").unwrap_or_else(|| uid.to_string().into()),
             home: env::var_os("SUDO_HOME").unwrap_or_else(|| "/".into()),
         });
         let groups = groups_of(&account.name, gid).unwrap_or_else(|| vec![gid]);
         Ok(Some(Self { uid, gid, groups, account }))
+    }
+}
+
+/// The uid and gid of a `Caller`, without a look at the user database.
+pub fn sudo_ids() -> Result<Option<(u32, u32)>, Failure> {
+    if !rustix::process::geteuid().is_root() || env::var_os("SUDO_UID").is_none() {
+        return Ok(None);
+    }
+    match id_from("SUDO_UID")? {
+        0 => Ok(None),
+        uid => Ok(Some((uid, id_from("SUDO_GID")?))),
     }
 }
 

@@ -158,7 +158,7 @@ fn java_script<'a>(arguments: &[&'a str]) -> Option<&'a str> {
     None
 }
 
-fn file_name(path: &str) -> &str {
+pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 

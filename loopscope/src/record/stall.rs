@@ -140,7 +140,7 @@ pub struct Source {
 impl Stall {
     /// The culprit, unless the loop was overloaded or its thread was kept off the CPU.
     pub fn blamed(&self) -> Option<&Frame> {
-        let held = matches!(self.cause, Some(Cause::Preempted | Cause::Throttled | Cause::Stopped));
+        let held = self.cause.is_some_and(Cause::is_held);
         self.culprit.as_ref().filter(|_| !held && !self.saturated)
     }
 }

@@ -59,6 +59,20 @@ terms! {
     }
 }
 
+impl Phase {
+    /// Those that name a place in the loop, in the order in which they are shown.
+    pub const NAMED: [Self; 8] = [
+        Self::Timers,
+        Self::Pending,
+        Self::Idle,
+        Self::Prepare,
+        Self::Poll,
+        Self::Check,
+        Self::Closing,
+        Self::Outside,
+    ];
+}
+
 terms! {
     /// What a thread pool is asked to do.
     WorkKind { Fs, Dns, Crypto, Zlib, }
@@ -76,6 +90,13 @@ terms! {
 terms! {
     /// What a stalled thread was doing.
     Cause { Cpu, Gc, Io, ChildProcess, Lock, Sleep, PageFault, Preempted, Throttled, Stopped, }
+}
+
+impl Cause {
+    /// The thread was kept off the CPU, which says nothing of its code.
+    pub fn is_held(self) -> bool {
+        matches!(self, Self::Preempted | Self::Throttled | Self::Stopped)
+    }
 }
 
 terms! {

@@ -10,18 +10,6 @@ use super::markup::ms;
 use crate::output::wording::share;
 use crate::record::{Figures, Phase};
 
-/// The phases that a chart tells apart. All other busy time is drawn as `busy`.
-const PHASES: [Phase; 8] = [
-    Phase::Timers,
-    Phase::Pending,
-    Phase::Idle,
-    Phase::Prepare,
-    Phase::Poll,
-    Phase::Check,
-    Phase::Closing,
-    Phase::Outside,
-];
-
 /// The charted fields that may be sampled, each with its word.
 const SAMPLED: [(&str, &str); 4] = [
     ("utilization", "utilization"),
@@ -79,7 +67,8 @@ pub struct Point {
     /// Less than the span if Records are missing from it.
     duration_ns: u64,
     busy_ns: u64,
-    phases_ns: [u64; PHASES.len()],
+    /// All other busy time is drawn as `busy`.
+    phases_ns: [u64; Phase::NAMED.len()],
     peak: f64,
     p99_ns: Option<u64>,
     max_ns: Option<u64>,
@@ -95,7 +84,7 @@ impl Point {
             end_ns: offset_ns.saturating_add(figures.duration_ns),
             duration_ns: figures.duration_ns,
             busy_ns: figures.busy_ns,
-            phases_ns: PHASES.map(|phase| phase_ns(phase).unwrap_or(0)),
+            phases_ns: Phase::NAMED.map(|phase| phase_ns(phase).unwrap_or(0)),
             peak: share(figures.busy_ns, figures.duration_ns),
             p99_ns: figures.lag_ns.map(|lag| lag.p99),
             max_ns: figures.lag_ns.map(|lag| lag.max),
@@ -109,7 +98,7 @@ impl Point {
         let rounded = |share: f64| (share * 1e4).round() / 1e4;
         let of_wall = |ns| rounded(share(ns, self.duration_ns));
         let unnamed_ns = self.phases_ns.into_iter().fold(self.busy_ns, u64::saturating_sub);
-        let named = PHASES.iter().map(Phase::to_string).zip(self.phases_ns.map(of_wall));
+        let named = Phase::NAMED.iter().map(Phase::to_string).zip(self.phases_ns.map(of_wall));
         let all = named.chain([("busy".into(), of_wall(unnamed_ns))]);
         let span_ns = self.end_ns - self.start_ns;
         let mut data = json!({

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 
 use crate::failure::Failure;
-use crate::record::writer;
+use crate::output::destination;
 
 const FILES: u64 = 8;
 /// Larger ones are slow to open, and may have more processes than a reader takes.
@@ -63,14 +63,16 @@ impl Folder {
             Some(file) => file,
             None => {
                 let path = self.path.join(Timestamp::now().strftime(NAME).to_string());
-                let file = writer::create(&path, false).map_err(|failure| failure.to_string())?;
+                let file =
+                    destination::create(&path, false).map_err(|failure| failure.to_string())?;
                 self.files.push_back((path, 0));
                 self.open.insert(file)
             }
         };
         let Some((path, size)) = self.files.back_mut() else { return Ok(()) };
-        let written =
-            file.write_all(lines).map_err(|error| writer::incomplete(&format!("{path:?}"), &error));
+        let written = file
+            .write_all(lines)
+            .map_err(|error| destination::incomplete(&format!("{path:?}"), &error));
         *size = if written.is_ok() {
             *size + more
         } else {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 
 use super::history::History;
+use crate::output::destination;
 use crate::output::wording;
 use crate::record::writer;
 
@@ -28,7 +29,7 @@ fn save_in(directory: &Path, stem: &str, history: &History) -> io::Result<PathBu
     });
     let path = names.find(|path| path.symlink_metadata().is_err());
     let path = path.ok_or(io::ErrorKind::AlreadyExists)?;
-    let mut file = BufWriter::new(writer::create(&path, false).map_err(io::Error::other)?);
+    let mut file = BufWriter::new(destination::create(&path, false).map_err(io::Error::other)?);
     let mut line = Vec::new();
     let written = history.recording().try_for_each(|record| {
         line.clear();

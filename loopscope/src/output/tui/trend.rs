@@ -8,17 +8,12 @@ use crate::record::{Bucket, Figures, Iteration, Phase};
 
 const MOMENTS_KEPT: usize = 256;
 pub const ITERATIONS_KEPT: usize = 32;
-pub const PHASES: [Phase; 9] = [
-    Phase::Timers,
-    Phase::Pending,
-    Phase::Idle,
-    Phase::Prepare,
-    Phase::Poll,
-    Phase::Check,
-    Phase::Closing,
-    Phase::Outside,
-    Phase::Unknown,
-];
+/// The named phases, and then the time that belongs to none.
+pub const PHASES: [Phase; Phase::NAMED.len() + 1] = {
+    let mut all = [Phase::Unknown; _];
+    all.split_at_mut(Phase::NAMED.len()).0.copy_from_slice(&Phase::NAMED);
+    all
+};
 /// Where each bar of the lag histogram begins.
 pub const LAG_BOUNDS_NS: [u64; 6] = [0, 100_000, 1_000_000, 10_000_000, 100_000_000, 1_000_000_000];
 
