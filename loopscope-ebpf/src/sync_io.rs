@@ -77,8 +77,11 @@ fn returned(saved: u64) -> Option<()> {
     let mut origin = Origin { kin: seed, key: seed, path, script: 0, is_startup };
     if thread.rules.v8_shared != 0 {
         // libuv's array of events is on the stack, and has room for whole chains of old frames.
-        let from =
-            if opaque(needs_script) != 0 { registers.events_end().max(registers.sp) } else { registers.sp };
+        let from = if opaque(needs_script) != 0 {
+            registers.events_end().max(registers.sp)
+        } else {
+            registers.sp
+        };
         let pc;
         (origin.script, pc) = stacks::innermost_script(registers.fp, from);
         origin.kin = mix(seed, pc);

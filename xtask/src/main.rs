@@ -11,7 +11,9 @@ mod fetch;
 mod gate;
 mod lint;
 mod screenshot;
+mod soak;
 mod test;
+mod vm;
 mod workspace;
 
 use std::process::ExitCode;
@@ -39,6 +41,10 @@ enum Task {
         #[arg(long = "test", value_name = "NAME")]
         target: Option<String>,
     },
+    /// Run the core of the end-to-end tests on Debian's kernel, under qemu
+    Vm(vm::Vm),
+    /// Leave loopscope on for half an hour, and fail if its memory or its fds grow
+    Soak(soak::Soak),
     /// Measure what loopscope costs, beside the alternatives
     Bench(bench::Options),
     /// Measure how often `loopscope check` is right, beside monitorEventLoopDelay
@@ -68,6 +74,8 @@ fn main() -> ExitCode {
         Task::Demo { flags } => demo::run(&flags),
         Task::Screenshot => screenshot::run(),
         Task::Test { filter, target } => test::run(filter.as_deref(), target.as_deref()),
+        Task::Vm(vm) => vm.run(),
+        Task::Soak(soak) => soak.run(),
         Task::Bench(options) => bench::run(&options),
         Task::Gate(gate) => gate.run(),
         Task::Lint { linters } => lint::run(&linters),

@@ -23,7 +23,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{HashMap, MapData, PerCpuArray, RingBuf};
 use aya::programs::{Program, ProgramError, UProbe};
-use aya::{Ebpf, EbpfLoader};
+use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use loopscope_common::account::{Account, OwnStretches};
 use loopscope_common::pool::MOST_POOLS;
 use loopscope_common::thread::Thread;
@@ -152,6 +152,8 @@ impl Probes {
         let sync_stacks = if options.sync_io { sync_io::MOST_STACKS } else { 1 };
         let mut ebpf = loader
             .btf(None)
+            // The reason for a refusal is in any log. The whole walk can take minutes to print.
+            .verifier_log_level(VerifierLogLevel::STATS)
             .override_global("CONFIG", bytemuck::bytes_of(&config), true)
             .map_max_entries("TRACED", room.threads)
             .map_max_entries("THREADS", room.threads)

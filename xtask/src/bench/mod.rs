@@ -3,6 +3,7 @@
 
 mod agent;
 mod alternative;
+mod backlog;
 pub mod process;
 mod results;
 pub mod slices;
@@ -23,6 +24,7 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 
 use self::agent::{FLOOR, LEVELS};
 use self::alternative::Alternative;
+use self::backlog::Backlog;
 use self::results::{Cell, Results};
 use self::workload::{Running, Workload};
 use crate::command::{self, Run};
@@ -66,6 +68,7 @@ pub enum Measure {
     Agent,
     Latency,
     Alternative(&'static Alternative),
+    Backlog(Backlog),
 }
 
 impl Measure {
@@ -75,6 +78,7 @@ impl Measure {
             Self::Agent => "agent",
             Self::Latency => "latency",
             Self::Alternative(tool) => tool.name,
+            Self::Backlog(backlog) => backlog.name(),
         }
     }
 }
@@ -126,6 +130,9 @@ fn cells(workload: Workload, only: Option<&Regex>) -> Vec<Measure> {
         cells.push(Measure::Agent);
         cells.extend(alternative::ALL.iter().map(Measure::Alternative));
     }
+    if workload == Workload::Immediate {
+        cells.extend(Backlog::ALL.map(Measure::Backlog));
+    }
     let name = |cell: &Measure| format!("{}/{}", workload.name(), cell.name());
     cells.retain(|cell| only.is_none_or(|only| only.is_match(&name(cell))));
     cells
@@ -160,6 +167,11 @@ fn measure(
             let result = tool.measure(setup, running)?;
             running.check()?;
             results.alternatives.push(Cell { workload, name, result });
+        }
+        Measure::Backlog(backlog) => {
+            let result = backlog.measure(setup, running)?;
+            running.check()?;
+            results.backlog.push(Cell { workload, name, result });
         }
     }
     Ok(())

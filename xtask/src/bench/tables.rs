@@ -58,6 +58,13 @@ pub fn print(results: &Results, targets: &[Target]) {
         }),
     );
     table(
+        "An agent that falls behind, against one that keeps up, with `--iterations`",
+        &format!("Workload | Cell | {COSTS}"),
+        results.backlog.iter().map(|Cell { workload, name, result }| {
+            format!("`{workload}` | `{name}` | {}", costs(result))
+        }),
+    );
+    table(
         "Not measured",
         "Cell | Reason",
         results.failed.iter().map(|Cell { workload, name, result }| {

@@ -1,8 +1,8 @@
 //! `cargo xtask bench-daemon`: what the daemon costs with many processes, and whether it leaks.
 //! The method is in `docs/overhead.md`.
 
-mod cgroup;
-mod daemon;
+pub mod cgroup;
+pub mod daemon;
 mod maps;
 
 use std::path::PathBuf;

@@ -68,17 +68,21 @@ pub fn missing_dependencies(package: &str, provided: &str) -> Result<BTreeSet<St
     let mut missing = BTreeSet::new();
     let mut unread = vec![package.to_owned()];
     while let Some(package) = unread.pop() {
-        let listing = Command::new("apt-cache")
-            .args(["depends", "--important", "-o", "APT::Cache::ShowOnlyFirstOr=true", &package])
-            .env("LC_ALL", "C")
-            .read()?;
-        for name in dependencies(&listing) {
-            if name != provided && !is_installed(name) && missing.insert(name.to_owned()) {
-                unread.push(name.to_owned());
+        for name in direct_dependencies(&package)? {
+            if name != provided && !is_installed(&name) && missing.insert(name.clone()) {
+                unread.push(name);
             }
         }
     }
     Ok(missing)
+}
+
+pub fn direct_dependencies(package: &str) -> Result<Vec<String>> {
+    let listing = Command::new("apt-cache")
+        .args(["depends", "--important", "-o", "APT::Cache::ShowOnlyFirstOr=true", package])
+        .env("LC_ALL", "C")
+        .read()?;
+    Ok(dependencies(&listing).map(str::to_owned).collect())
 }
 
 /// The real packages in a listing of `apt-cache depends`, which puts virtual ones in `<>`.

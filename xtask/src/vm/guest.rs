@@ -1,0 +1,70 @@
+//! A virtual machine that sees the host's files, keeps its changes in memory and has no network.
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::Stdio;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+use super::kernel::Kernel;
+use crate::command::{self, Run};
+use crate::fetch::apt;
+
+/// qemu is ended after this long.
+const PATIENCE: &str = "60m";
+
+#[derive(clap::Args)]
+pub struct Guest {
+    /// The Debian package of the kernel to boot, such as linux-image-6.12-amd64
+    #[arg(long, value_name = "PACKAGE", default_value = "linux-image-amd64")]
+    kernel: String,
+}
+
+impl Guest {
+    /// Runs a shell script as the guest's root, and fails if it does.
+    pub fn run(&self, script: &str) -> Result<()> {
+        self.boot(script, "sh")
+    }
+
+    /// The same under systemd, which starts nothing else.
+    pub fn run_under_systemd(&self, script: &str) -> Result<()> {
+        apt::install(&["systemd"])?;
+        self.boot(script, "systemd")
+    }
+
+    fn boot(&self, script: &str, init: &str) -> Result<()> {
+        apt::install(&["busybox-static", "qemu-system-x86", "xz-utils"])?;
+        let (kernel, job) = (Kernel::fetch(&self.kernel)?, tempfile::tempdir()?);
+        let (initrd, path) = (job.path().join("initrd"), env::var_os("PATH").unwrap_or_default());
+        kernel.write_initrd(&initrd)?;
+        let start = format!("export PATH={}:/usr/sbin HOME=/root\nuname -sr", quote(path));
+        fs::write(job.path().join("run"), format!("{start}\n{script}\n"))?;
+
+        // As root, because the guest's root must be able to read what the host's can.
+        let mut qemu = command::as_root("timeout")?;
+        qemu.args(["--foreground", PATIENCE, "qemu-system-x86_64", "-nodefaults", "-no-reboot"]);
+        qemu.args(["-display", "none", "-serial", "stdio", "-m", "4G", "-smp", "2"]);
+        // The guest's clock counts its instructions, so a slow or busy host is no stall to it.
+        qemu.args(["-accel", "tcg", "-icount", "shift=0,sleep=off"]);
+        qemu.arg("-kernel").arg(kernel.image()).arg("-initrd").arg(initrd);
+        qemu.arg("-append").arg(format!("console=ttyS0 quiet panic=-1 mitigations=off -- {init}"));
+        qemu.args(["-virtfs", &share("host", "/".as_ref(), ",readonly=on,multidevs=remap")]);
+        qemu.args(["-virtfs", &share("job", job.path(), "")]).stdin(Stdio::null()).run()?;
+
+        let status = fs::read_to_string(job.path().join("status"));
+        let status = status.context("the guest ended before its job did")?;
+        ensure!(status.trim() == "0", "the guest's job failed (status {})", status.trim());
+        Ok(())
+    }
+}
+
+fn share(tag: &str, folder: &Path, options: &str) -> String {
+    let folder = folder.to_string_lossy().replace(',', ",,");
+    format!("local,mount_tag={tag},path={folder},security_model=none{options}")
+}
+
+/// One word for a shell.
+pub fn quote(word: impl AsRef<OsStr>) -> String {
+    format!("'{}'", word.as_ref().to_string_lossy().replace('\'', r"'\''"))
+}

@@ -1,0 +1,83 @@
+//! `cargo xtask vm`: runs the core of the end-to-end tests on another kernel.
+
+pub mod guest;
+mod kernel;
+
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use self::guest::{Guest, quote};
+use crate::{fetch, workspace};
+
+/// Between them they attach every probe, and meet each thing that differs between kernels.
+const CORE: &[&str] = &[
+    "doctor::",
+    "already_there::",
+    "calls::",
+    "stalls::",
+    "targets::",
+    "run::",
+    "endings::",
+    "sync_io::",
+    "culprits::denied::",
+    "culprits::hung::",
+    "culprits::causes::a_blocking_call",
+    "figures::the_iteration_count",
+    "figures::poll_wait_and_phases",
+    "loops::",
+    "levels::a_program_with_nothing",
+    "pool::completed_work",
+    "waste::retrying_one_socket",
+    "waste::an_empty_set_immediate",
+    "harmless::mishaps::",
+    "daemon::deploy::",
+    "daemon::discovery::processes_are_followed",
+];
+
+/// These are run again at `light`, where the scheduler's probes do the work of the others.
+const AT_LIGHT: &[&str] = &["already_there::", "stalls::", "culprits::denied::"];
+
+#[derive(clap::Args)]
+pub struct Vm {
+    /// Run the tests whose names contain one of these, instead of the core set
+    filters: Vec<String>,
+    #[command(flatten)]
+    guest: Guest,
+}
+
+impl Vm {
+    pub fn run(&self) -> Result<()> {
+        fetch::test_programs()?;
+        let tests = quote(build_tests()?);
+        let pass = |level: &str, filters: &[&str]| {
+            let filters: Vec<_> = filters.iter().map(quote).collect();
+            format!(
+                "LOOPSCOPE_LEVEL={level} LOOPSCOPE_NODE=default {tests} --test-threads=1 {} \
+                 | tee /run/{level}.log\n\
+                 grep -q '^test result: ok. [1-9]' /run/{level}.log || status=1\n",
+                filters.join(" ")
+            )
+        };
+        let passes = match &self.filters[..] {
+            [] => pass("full", CORE) + &pass("light", AT_LIGHT),
+            filters => pass("full", &filters.iter().map(String::as_str).collect::<Vec<_>>()),
+        };
+        let folder = quote(workspace::root().join("tests"));
+        self.guest.run(&format!("cd {folder}\nstatus=0\n{passes}exit $status"))
+    }
+}
+
+/// Builds the tool and the end-to-end tests, and gives the path of those.
+fn build_tests() -> Result<String> {
+    let mut cargo = workspace::cargo("build");
+    cargo.args(["--bin", "loopscope", "--test", "e2e", "--message-format=json-render-diagnostics"]);
+    let output = cargo.stderr(Stdio::inherit()).output().context("cannot start cargo")?;
+    ensure!(output.status.success(), "the tests do not build");
+    let mut messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
+    let is_tests = |message: &Value| message["target"]["name"] == "e2e";
+    messages
+        .find_map(|message| Some(message.ok().filter(is_tests)?["executable"].as_str()?.to_owned()))
+        .context("cargo built no end-to-end tests")
+}
