@@ -20,7 +20,24 @@ mod trace;
 
 #[doc(hidden)]
 pub fn main() -> std::process::ExitCode {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    use_only_built_in_name_services();
     cli::execute()
+}
+
+/// A static glibc would load the modules that the host's `nsswitch.conf` names. They are built for
+/// the host's own glibc, and crash with another.
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+fn use_only_built_in_name_services() {
+    use std::ffi::{c_char, c_int};
+    unsafe extern "C" {
+        fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
+    }
+    let files = [c"passwd", c"group", c"initgroups", c"services"].map(|name| (name, c"files"));
+    for (database, services) in files.into_iter().chain([(c"hosts", c"files dns")]) {
+        // SAFETY: both are C strings, and no other thread has started.
+        unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+    }
 }
 
 /// Property tests draw the same cases on every run, and leave no files.

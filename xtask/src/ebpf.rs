@@ -1,6 +1,5 @@
 //! `cargo xtask build-ebpf`: builds the probes so that any checkout yields the same bytes.
 
-use std::env;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -60,10 +59,7 @@ pub fn cargo(subcommand: &str) -> Result<Command> {
 }
 
 fn rustflags(library: &Path) -> Result<Vec<String>> {
-    let cargo_home = env::var_os("CARGO_HOME")
-        .map(PathBuf::from)
-        .or_else(|| env::home_dir().map(|home| home.join(".cargo")))
-        .context("cannot find cargo's directory: set CARGO_HOME")?;
+    let cargo_home = workspace::cargo_home()?;
     let remap = |from: &Path, to| format!("--remap-path-prefix={}={to}", from.display());
     Ok(vec![
         "-Ctarget-cpu=v3".into(),

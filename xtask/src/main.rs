@@ -6,9 +6,11 @@ mod bench_report;
 mod cache;
 mod command;
 mod demo;
+mod dist;
 mod ebpf;
 mod fetch;
 mod gate;
+mod install;
 mod lint;
 mod screenshot;
 mod soak;
@@ -43,6 +45,10 @@ enum Task {
     },
     /// Run the core of the end-to-end tests on Debian's kernel, under qemu
     Vm(vm::Vm),
+    /// Make a tarball and a Debian package of a static binary, in target/dist
+    Dist(dist::Dist),
+    /// Install loopscope in each documented way, under qemu, and use it there
+    TestInstall(install::TestInstall),
     /// Leave loopscope on for half an hour, and fail if its memory or its fds grow
     Soak(soak::Soak),
     /// Measure what loopscope costs, beside the alternatives
@@ -75,6 +81,8 @@ fn main() -> ExitCode {
         Task::Screenshot => screenshot::run(),
         Task::Test { filter, target } => test::run(filter.as_deref(), target.as_deref()),
         Task::Vm(vm) => vm.run(),
+        Task::Dist(dist) => dist.run().map(drop),
+        Task::TestInstall(test) => test.run(),
         Task::Soak(soak) => soak.run(),
         Task::Bench(options) => bench::run(&options),
         Task::Gate(gate) => gate.run(),

@@ -4,6 +4,8 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use anyhow::{Context, Result};
+
 /// The root of the checkout.
 pub fn root() -> PathBuf {
     // `cargo run` names the checkout in use; the compiled-in one is stale if `target` was copied.
@@ -15,6 +17,12 @@ pub fn root() -> PathBuf {
 /// The build directory. It is always `target`, since the tests look for the tool there.
 pub fn target() -> PathBuf {
     root().join("target")
+}
+
+pub fn cargo_home() -> Result<PathBuf> {
+    let home = env::var_os("CARGO_HOME").map(PathBuf::from);
+    home.or_else(|| env::home_dir().map(|home| home.join(".cargo")))
+        .context("cannot find cargo's directory: set CARGO_HOME")
 }
 
 /// A cargo command that runs in the root and builds into [`target`].
@@ -32,7 +40,7 @@ pub fn cargo(subcommand: &str) -> Command {
 }
 
 /// Builds the tool as users get it.
-pub fn release_build() -> anyhow::Result<PathBuf> {
+pub fn release_build() -> Result<PathBuf> {
     crate::command::Run::run(cargo("build").args(["--release", "--package", "loopscope"]))?;
     Ok(target().join("release/loopscope"))
 }

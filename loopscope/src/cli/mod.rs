@@ -2,10 +2,12 @@
 
 mod attach;
 mod check;
+mod completions;
 mod daemon;
 mod doctor;
 mod flags;
 mod list;
+mod manual;
 mod print;
 mod replay;
 mod report;
@@ -51,6 +53,10 @@ enum Command {
     Doctor(doctor::Doctor),
     /// Print the JSON Schema of a Record
     Schema,
+    /// Print the script with which a shell completes commands and flags
+    Completions(completions::Completions),
+    /// Write the man pages
+    Manual(manual::Manual),
 }
 
 pub fn execute() -> ExitCode {
@@ -64,6 +70,8 @@ pub fn execute() -> ExitCode {
         Command::List(list) => list.execute(),
         Command::Doctor(doctor) => doctor.execute(),
         Command::Schema => schema::execute(),
+        Command::Completions(completions) => completions.execute(),
+        Command::Manual(manual) => manual.execute(),
     });
     outcome.unwrap_or_else(|failure| report(&failure))
 }

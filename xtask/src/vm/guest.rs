@@ -44,8 +44,9 @@ impl Guest {
         // As root, because the guest's root must be able to read what the host's can.
         let mut qemu = command::as_root("timeout")?;
         qemu.args(["--foreground", PATIENCE, "qemu-system-x86_64", "-nodefaults", "-no-reboot"]);
-        qemu.args(["-display", "none", "-serial", "stdio", "-m", "4G", "-smp", "2"]);
-        // The guest's clock counts its instructions, so a slow or busy host is no stall to it.
+        qemu.args(["-display", "none", "-serial", "stdio", "-m", "4G"]);
+        // The guest's clock counts its instructions, so a slow or busy host is no stall to it. It
+        // has one CPU, as qemu 7.2 cannot start a second one on such a clock.
         qemu.args(["-accel", "tcg", "-icount", "shift=0,sleep=off"]);
         qemu.arg("-kernel").arg(kernel.image()).arg("-initrd").arg(initrd);
         qemu.arg("-append").arg(format!("console=ttyS0 quiet panic=-1 mitigations=off -- {init}"));
