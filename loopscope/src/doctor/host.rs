@@ -5,11 +5,12 @@ use std::path::Path;
 use rustix::thread::CapabilitySet;
 
 use super::Check;
-use crate::probe::{self, host};
+use crate::probe::host;
+use crate::probe::trial::{self, Uprobes};
 
 const UPROBE_PMU: &str = "/sys/bus/event_source/devices/uprobe";
-const WITHOUT_PROBES: &str = "Fargate, gVisor and unprivileged containers deny BPF, and no flag changes \
-    that; `list` works there, as do `report`, `replay` and `check --recording` on a recording from elsewhere";
+const WITHOUT_PROBES: &str = "`list` works, as do `report`, `replay` and `check --recording` on a \
+    recording from elsewhere; Fargate, gVisor and unprivileged containers allow no more than that";
 
 pub fn checks() -> Vec<Check> {
     let lockdown = host::lockdown_mode();
@@ -24,12 +25,18 @@ pub fn checks() -> Vec<Check> {
             lockdown.as_deref().unwrap_or("not reported"),
         ),
         Check::required("procfs", host::procfs(), "shows loopscope's PID namespace"),
-        uprobes(),
     ];
-    checks.push(if checks.iter().any(Check::has_failed) {
-        Check::failed("probes", "not tried; fix what failed above first")
-    } else {
-        Check::required("probes", probe::self_test(), "the kernel accepts them")
+    if host::privileges().is_ok() {
+        checks.push(Check::required("bpf", trial::bpf(), "is allowed, and has the helpers needed"));
+    }
+    let tried = match checks.iter().any(Check::has_failed) {
+        true => Err("not tried; fix what failed above first".to_owned()),
+        false => trial::probes().map_err(|failure| failure.to_string()),
+    };
+    checks.push(uprobes(tried.as_ref().ok()));
+    checks.push(match tried {
+        Ok(_) => Check::ok("probes", "the kernel accepts them"),
+        Err(reason) => Check::failed("probes", reason),
     });
     if checks.iter().any(Check::has_failed) {
         checks.push(Check::limited("without probes", WITHOUT_PROBES));
@@ -48,20 +55,30 @@ fn capabilities() -> Check {
         ),
         Ok(()) if !held.contains(CapabilitySet::SYS_ADMIN) => Check::limited(
             NAME,
-            "some kernels refuse uprobes, and so phases, without CAP_SYS_ADMIN; add it, or use sudo",
+            "a library that was replaced on disk cannot be read without CAP_SYS_ADMIN; add it, or use sudo",
         ),
         Ok(()) => Check::ok(NAME, "all that tracing needs"),
     }
 }
 
-fn uprobes() -> Check {
-    if Path::new(UPROBE_PMU).exists() {
-        return Check::ok("uprobes", UPROBE_PMU);
-    }
-    Check::limited(
-        "uprobes",
-        format!(
-            "{UPROBE_PMU} is missing, so phases cannot be seen; boot a kernel built with CONFIG_UPROBE_EVENTS=y"
+fn uprobes(tried: Option<&Uprobes>) -> Check {
+    const NAME: &str = "uprobes";
+    const LOSS: &str = "phases and the thread pool cannot be seen";
+    match tried {
+        Some(Uprobes::SharedLinks) => Check::ok(NAME, "attach as shared links"),
+        Some(Uprobes::PerfEvents) => {
+            Check::ok(NAME, "attach as perf events, which are slower to remove than links")
+        }
+        _ if !Path::new(UPROBE_PMU).exists() => Check::limited(
+            NAME,
+            format!(
+                "{UPROBE_PMU} is missing, so {LOSS}; boot a kernel built with CONFIG_UPROBE_EVENTS=y"
+            ),
         ),
-    )
+        Some(Uprobes::Refused(reason)) => Check::limited(
+            NAME,
+            format!("refused ({reason}), so {LOSS}; use sudo, or add CAP_SYS_ADMIN"),
+        ),
+        None => Check::ok(NAME, "are in the kernel, but were not tried"),
+    }
 }

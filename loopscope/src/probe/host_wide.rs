@@ -8,6 +8,7 @@ use loopscope_common::wire::{Hits, Shared};
 use super::links::Link;
 use super::slots::field;
 use super::{CLOCK_PERIOD, Links, Probes};
+use crate::failure::Failure;
 use crate::process::Tid;
 
 /// A call that was seen to begin has this long to be seen to end, before its probe goes.
@@ -45,7 +46,14 @@ impl Probes {
     fn clock(&mut self, event: SoftwareEvent, scope: PerfEventScope, faster: u64) -> Result<Link> {
         let program = self.program::<PerfEvent>("clock")?;
         let period = SamplePolicy::Period(CLOCK_PERIOD.as_nanos() as u64 / faster);
-        let id = program.attach(PerfEventConfig::Software(event), scope, period, false)?;
+        let attached = program.attach(PerfEventConfig::Software(event), scope, period, false);
+        let id = attached.map_err(|error| {
+            Failure::Trace(format!(
+                "the sampling clock was refused ({}); allow perf_event_open in the seccomp profile, \
+                 or add CAP_SYS_ADMIN if kernel.perf_event_paranoid is over 2",
+                anyhow::Error::from(error).root_cause()
+            ))
+        })?;
         Ok(Box::new(program.take_link(id)?))
     }
 

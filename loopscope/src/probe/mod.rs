@@ -15,6 +15,7 @@ mod rings;
 pub mod slots;
 mod socket;
 mod sync_io;
+pub mod trial;
 mod uprobes;
 
 use std::thread;
@@ -40,9 +41,6 @@ use slots::{Field, Mapped, Pool, field};
 pub use uprobes::Point;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.bpf.o");
-
-/// How the lines begin with which the verifier ends its log.
-const STATISTICS: [&str; 4] = ["verification time", "stack depth", "subprog ", "processed "];
 
 pub const CLOCK_PERIOD: Duration = Duration::from_nanos(CLOCK_PERIOD_NS);
 
@@ -100,17 +98,6 @@ pub struct Probes {
     multi: Option<multi::MultiUprobes>,
 }
 
-/// Whether the probes load and attach on this host.
-pub fn self_test() -> Result<(), Failure> {
-    Probes::start(Options {
-        own_stretches: true,
-        sync_io: true,
-        is_daemon: true,
-        ..Options::default()
-    })
-    .map(drop)
-}
-
 impl Probes {
     /// Loads the probes and attaches those that are not tied to a process. They keep nothing until
     /// a thread is handed to them.
@@ -123,16 +110,7 @@ impl Probes {
             probes.see_calls(probes.mode.sees_calls())?;
             Ok(probes)
         });
-        started.map_err(|error| {
-            // The verifier's log is long; its last lines hold the reason.
-            let text = format!("{error:#}");
-            let is_statistic = |line: &&str| STATISTICS.iter().any(|word| line.starts_with(word));
-            let lines: Vec<_> = text.lines().filter(|line| !is_statistic(line)).collect();
-            let reason = lines[lines.len().saturating_sub(3)..].join("; ");
-            Failure::Trace(format!(
-                "the kernel refused the probes ({reason}); run `loopscope doctor` to see what this host allows"
-            ))
-        })
+        started.map_err(trial::explain)
     }
 
     fn load(options: Options) -> Result<Self> {

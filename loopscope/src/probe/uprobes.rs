@@ -1,6 +1,7 @@
 //! Uprobes, each scoped to one process.
 
 use std::num::NonZeroU32;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use aya::programs::UProbe;
@@ -29,17 +30,35 @@ impl Probes {
                 points.iter().map(|point| elf.file_offset(point.address)).collect();
             let offsets = offsets.context("the address is not in the file")?;
             let cookies: Vec<_> = points.iter().map(|point| point.cookie).collect();
-            let (name, path) = (points[0].program, elf.probe_path());
-            if let Some(multi) = &self.multi {
-                links.0.push(Box::new(multi.attach(name, &path, pid.get(), &offsets, &cookies)?));
-                continue;
-            }
-            let program: &mut UProbe = self.program(name)?;
-            for (offset, cookie) in offsets.into_iter().zip(cookies) {
-                let at = UProbeAttachPoint { location: offset.into(), cookie: Some(cookie) };
-                let id = program.attach(at, &path, UProbeScope::OneProcess(pid))?;
-                links.0.push(Box::new(program.take_link(id)?));
-            }
+            let path = elf.probe_path();
+            let mut more = self.link_uprobes(points[0].program, pid, &path, &offsets, &cookies)?;
+            links.0.append(&mut more.0);
+        }
+        Ok(links)
+    }
+
+    pub(super) fn link_uprobes(
+        &mut self,
+        name: &str,
+        pid: NonZeroU32,
+        path: &Path,
+        offsets: &[u64],
+        cookies: &[u64],
+    ) -> Result<Links> {
+        if let Some(multi) = &self.multi {
+            return Ok(Links(vec![Box::new(multi.attach(
+                name,
+                path,
+                pid.get(),
+                offsets,
+                cookies,
+            )?)]));
+        }
+        let (program, mut links) = (self.program::<UProbe>(name)?, Links::default());
+        for (&offset, &cookie) in offsets.iter().zip(cookies) {
+            let at = UProbeAttachPoint { location: offset.into(), cookie: Some(cookie) };
+            let id = program.attach(at, path, UProbeScope::OneProcess(pid))?;
+            links.0.push(Box::new(program.take_link(id)?));
         }
         Ok(links)
     }

@@ -47,7 +47,7 @@ impl Guest {
         qemu.args(["-display", "none", "-serial", "stdio", "-m", "4G"]);
         // The guest's clock counts its instructions, so a slow or busy host is no stall to it. It
         // has one CPU, as qemu 7.2 cannot start a second one on such a clock.
-        qemu.args(["-accel", "tcg", "-icount", "shift=0,sleep=off"]);
+        qemu.args(["-accel", "tcg", "-icount", "shift=0"]);
         qemu.arg("-kernel").arg(kernel.image()).arg("-initrd").arg(initrd);
         qemu.arg("-append").arg(format!("console=ttyS0 quiet panic=-1 mitigations=off -- {init}"));
         qemu.args(["-virtfs", &share("host", "/".as_ref(), ",readonly=on,multidevs=remap")]);

@@ -22,7 +22,6 @@ const CORE: &[&str] = &[
     "endings::",
     "sync_io::",
     "culprits::denied::",
-    "culprits::hung::",
     "culprits::causes::a_blocking_call",
     "figures::the_iteration_count",
     "figures::poll_wait_and_phases",
