@@ -26,7 +26,5 @@ pub fn for_each_python(mut scenario: impl FnMut(&dyn Fn() -> Command)) {
 /// The Python that has FastAPI, uvicorn, uvloop and `opentelemetry-proto`.
 pub fn web_python() -> Command {
     let path = fetched()["python"][WEB].as_str();
-    Command::new(
-        path.expect("no Python has FastAPI; install micromamba, and run `cargo xtask fetch`"),
-    )
+    Command::new(path.expect("no Python has FastAPI; run `cargo xtask fetch`"))
 }

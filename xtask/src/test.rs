@@ -69,6 +69,10 @@ pub fn run(filter: Option<&str>, target: Option<&str>) -> Result<()> {
             cargo.arg("--config").arg(runner(sudo, settings)?);
         }
         cargo.envs(settings.iter().copied()).args(targets).args(["--no-fail-fast", "--"]);
+        // One that is asked for by name is run, and fails with the reason.
+        if filter.is_none() {
+            cargo.args(programs.left_out_tests.keys().map(|tests| format!("--skip={tests}")));
+        }
         failures(cargo.arg(format!("--test-threads={threads}")).args(filters))
     };
     let test = |targets: &[&str], threads: u8, filters: &[&str], settings: &[(&str, &str)]| {

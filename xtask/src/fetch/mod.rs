@@ -47,16 +47,35 @@ const PACKAGES: &[(&str, &[&str])] = &[
 const NPM_PACKAGES: &[&str] =
     &["bcryptjs@3.0.3", "esbuild@0.28.2", "express@4.21.2", "pino@9.9.0", "typescript@5.9.3"];
 
-/// Drives Chromium. It takes a later Node than the other packages do.
-const PLAYWRIGHT: &str = "playwright-core@1.64.1";
+/// npm packages that take a later Node than a distribution may have.
+struct Extra {
+    /// The names by which the tests know that Node, and its `node_modules`.
+    programs: [&'static str; 2],
+    major: u32,
+    packages: &'static [&'static str],
+    /// What cannot run without that Node.
+    tests: &'static [&'static str],
+}
 
-/// What the test suites under `check` are made of. Vitest takes Node 22.
-const SUITE_PACKAGES: &[&str] = &[
-    "jest@30.5.2",
-    "vitest@5.1.2",
-    "supertest@7.3.2",
-    "express@5.3.0",
-    "@babel/plugin-transform-modules-commonjs@7.29.17",
+const EXTRAS: [Extra; 2] = [
+    Extra {
+        programs: ["playwright_node", "playwright_modules"],
+        major: 20,
+        packages: &["playwright-core@1.64.1"],
+        tests: &["reports::the_page_works_offline"],
+    },
+    Extra {
+        programs: ["suite_node", "suite_modules"],
+        major: 22,
+        packages: &[
+            "jest@30.5.2",
+            "vitest@5.1.2",
+            "supertest@7.3.2",
+            "express@5.3.0",
+            "@babel/plugin-transform-modules-commonjs@7.29.17",
+        ],
+        tests: &["check::suites::", "harmless::cycles::attaching"],
+    },
 ];
 
 /// The content of `target/test-programs.json`.
@@ -67,6 +86,9 @@ pub struct TestPrograms {
     /// The builds that could not be had, and why.
     left_out: BTreeMap<String, String>,
     programs: BTreeMap<&'static str, PathBuf>,
+    /// The tests that a whole run goes without, and why.
+    #[serde(skip)]
+    pub left_out_tests: BTreeMap<&'static str, String>,
 }
 
 /// Fetches what is missing, and writes `target/test-programs.json`.
@@ -93,12 +115,17 @@ pub fn test_programs() -> Result<TestPrograms> {
         }
     }
     found.programs.insert("npm_modules", npm::install(&node::at_least(18)?, NPM_PACKAGES)?);
-    let node = node::at_least(20)?;
-    found.programs.insert("playwright_modules", npm::install(&node, &[PLAYWRIGHT])?);
-    found.programs.insert("playwright_node", node);
-    let node = node::at_least(22)?;
-    found.programs.insert("suite_modules", npm::install(&node, SUITE_PACKAGES)?);
-    found.programs.insert("suite_node", node);
+    for Extra { programs: [node_name, modules], major, packages, tests } in EXTRAS {
+        match node::at_least(major) {
+            Ok(node) => {
+                found.programs.insert(modules, npm::install(&node, packages)?);
+                found.programs.insert(node_name, node);
+            }
+            Err(error) => {
+                found.left_out_tests.extend(tests.iter().map(|&name| (name, error.to_string())));
+            }
+        }
+    }
 
     fs::create_dir_all(workspace::target())?;
     fs::write(workspace::target().join("test-programs.json"), serde_json::to_vec_pretty(&found)?)?;
@@ -107,7 +134,8 @@ pub fn test_programs() -> Result<TestPrograms> {
     if in_ci {
         found.report_left_out();
     }
-    ensure!(!in_ci || found.left_out.is_empty(), "CI=true requires every build");
+    let is_whole = found.left_out.is_empty() && found.left_out_tests.is_empty();
+    ensure!(!in_ci || is_whole, "CI=true requires every build");
     Ok(found)
 }
 
@@ -121,10 +149,13 @@ fn locate(program: &str) -> Option<PathBuf> {
 }
 
 impl TestPrograms {
-    /// Lists the builds that the tests go without.
+    /// Lists the builds that the tests go without, and the tests that cannot run.
     pub fn report_left_out(&self) {
         for (build, reason) in &self.left_out {
             eprintln!("xtask: left out build {build}: {reason}");
+        }
+        for (tests, reason) in &self.left_out_tests {
+            eprintln!("xtask: left out the tests {tests}*: {reason}");
         }
     }
 }

@@ -17,7 +17,7 @@ const DEBIAN_LIBNODE: &str = "libnode108";
 
 #[derive(Clone, Copy)]
 pub enum Build {
-    /// The `node` on `PATH`.
+    /// The `node` on `PATH`; if there is none, the distribution's is installed.
     System,
     /// A major version from conda-forge, with a shared libuv.
     Conda(u32),
@@ -38,7 +38,7 @@ impl Build {
     /// A program that runs this build, fetched if need be and seen to start.
     pub fn fetch(self) -> Result<PathBuf> {
         let program = match self {
-            Self::System => command::find("node").context("there is no `node` on PATH")?,
+            Self::System => system()?,
             Self::Conda(major) => Entry::named(&format!("node-{self}"))?
                 .or_fetch(|prefix| conda::create(prefix, &[&format!("nodejs={major}")]))?
                 .join("bin/node"),
@@ -72,6 +72,13 @@ pub fn at_least(major: u32) -> Result<PathBuf> {
         .filter_map(|build| build.fetch().ok())
         .find(is_recent)
         .with_context(|| format!("install Node {major} or later, or micromamba to fetch it"))
+}
+
+fn system() -> Result<PathBuf> {
+    if command::find("node").is_none() {
+        apt::install(&["nodejs"])?;
+    }
+    command::find("node").context("there is no `node` on PATH")
 }
 
 /// Unpacks Debian's Node, as installing it would replace the machine's own.

@@ -5,12 +5,12 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::conda;
+use super::{apt, conda};
 use crate::cache::Entry;
 use crate::command::Run;
 
 pub const SERIES: [&str; 6] = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"];
-/// The series that gets [`PACKAGES`].
+/// The series that gets [`PACKAGES`], if it can be had.
 const WEB_SERIES: &str = "3.13";
 const PACKAGES: [&str; 5] = [
     "fastapi==0.168.4",
@@ -31,8 +31,11 @@ pub fn build(series: &str) -> Result<PathBuf> {
 /// A Python that has a web framework, its server, uvloop and OTLP's messages. Only wheels are
 /// installed.
 pub fn with_packages() -> Result<PathBuf> {
-    let python = build(WEB_SERIES)?;
-    let name = format!("python-{WEB_SERIES}_{}", PACKAGES.join("_").replace("==", "-"));
+    let (series, python) = match build(WEB_SERIES) {
+        Ok(python) => (WEB_SERIES, python),
+        Err(_) => apt::install(&["python3-venv"]).map(|()| ("system", "python3".into()))?,
+    };
+    let name = format!("python-{series}_{}", PACKAGES.join("_").replace("==", "-"));
     let prefix = Entry::named(&name)?.or_fetch(|prefix| {
         Command::new(python).args(["-m", "venv"]).arg(prefix).run()?;
         Command::new(prefix.join("bin/python"))
