@@ -44,10 +44,15 @@ impl Tracer {
             return None;
         }
         let (watch, stretch) = (self.watches.get_mut(&head.slot)?, &head.stretch);
+        let running_ns = match stretch.off {
+            Off::No => Some(age_ns),
+            // A thread that shares the agent's CPU is preempted whenever the agent looks.
+            Off::Preempted | Off::Throttled => Some(stretch.own_ns(stretch.off_since)),
+            _ => None,
+        };
         let is_doubtful = watch.unseen.is_open()
-            && stretch.off == Off::No
             && !stretch.has(Stretch::STARTUP)
-            && age_ns >= self.settings.threshold.as_nanos() as u64 / 4;
+            && running_ns.is_some_and(|ns| ns >= self.settings.threshold.as_nanos() as u64 / 4);
         let is_writing = || watch.open.get(&stretch.began).is_some_and(OpenStretch::seems_to_write);
         let is_retrying = matches!(stretch.off, Off::Lock | Off::Sleep)
             && now >= stretch.off_since + RETRY_NS

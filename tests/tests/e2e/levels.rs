@@ -131,15 +131,20 @@ fn utilization_at_light_is_within_two_hundredths_of_full() {
 
 #[test]
 fn a_program_with_nothing_to_put_a_uprobe_on_gets_its_stalls_at_light() {
-    despite_hiccups(|| {
-        let mut program = Workload::start(compile("plain_epoll.c", "musl-gcc", &["-static", "-s"]));
-        let trace = Trace::attach_with(&program, &["--level", "light"]);
-        program.ask("10 5");
-        let block = program.ask("1 200");
-        let records = trace.finish();
-        assert!(records.stall_matching(program.pid, &block).int("uncertain_ns") <= 30 * MS);
-        assert_eq!(records.stalls(program.pid).len(), 1);
-    });
+    for shares_a_core in [false, true] {
+        despite_hiccups(|| {
+            let command = compile("plain_epoll.c", "musl-gcc", &["-static", "-s"]);
+            let mut program = Workload::start(command);
+            let trace = Trace::attach_with(&program, &["--level", "light"]);
+            let _core =
+                shares_a_core.then(|| [program.pid, trace.process.pid()].map(SharedCore::with));
+            program.ask("10 5");
+            let block = program.ask("1 200");
+            let records = trace.finish();
+            assert!(records.stall_matching(program.pid, &block).int("uncertain_ns") <= 30 * MS);
+            assert_eq!(records.stalls(program.pid).len(), 1);
+        });
+    }
 }
 
 #[test]
