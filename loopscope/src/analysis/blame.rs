@@ -1,6 +1,6 @@
 //! Picks the culprit of a set of weighted stacks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::evidence::{Evidence, heaviest};
 use crate::record::{Frame, Language};
@@ -49,7 +49,7 @@ fn is_programs(frame: &Frame) -> bool {
 /// The user's own code if most of the time had some on the stack; failing that a package, the
 /// runtime's scripts. Native code is blamed only where there is no script at all.
 pub fn culprit(stacks: &[(Vec<&Frame>, u64)]) -> Option<Frame> {
-    let whole: u64 = stacks.iter().map(|(_, weight)| weight).sum();
+    let whole = weight_of(stacks);
     let has_script = stacks.iter().flat_map(|(frames, _)| frames).any(|frame| is_script(frame));
     let suspects: &[fn(&Frame) -> bool] =
         if has_script { &[is_users, is_packages, is_script] } else { &[is_programs] };
@@ -63,40 +63,44 @@ pub fn culprit(stacks: &[(Vec<&Frame>, u64)]) -> Option<Frame> {
             })
             .filter(|(frames, _)| !frames.is_empty())
             .collect();
-        let covered: u64 = narrowed.iter().map(|(_, weight)| weight).sum();
+        let covered = weight_of(&narrowed);
         (covered * 2 >= whole).then(|| innermost(&narrowed, covered))?
     })
 }
 
+/// Sums are wide, as the weights in a recording may be anything.
+fn weight_of(stacks: &[(Vec<&Frame>, u64)]) -> u128 {
+    stacks.iter().map(|&(_, weight)| u128::from(weight)).sum()
+}
+
 /// The innermost function that most of the time ran under, at its heaviest line. If there is none,
 /// the function that was innermost for longest.
-fn innermost(stacks: &[(Vec<&Frame>, u64)], whole: u64) -> Option<Frame> {
+fn innermost(stacks: &[(Vec<&Frame>, u64)], whole: u128) -> Option<Frame> {
     #[derive(Default)]
     struct Tally<'a> {
-        under: u64,
-        on_top: u64,
+        under: u128,
+        on_top: u128,
         depth: u128,
         lines: BTreeMap<&'a Frame, u64>,
     }
     let mut functions = BTreeMap::<_, Tally>::new();
     for (frames, weight) in stacks {
-        let mut seen = Vec::new();
+        let (mut seen, wide) = (BTreeSet::new(), u128::from(*weight));
         for (depth, &frame) in frames.iter().enumerate() {
             let function = (&frame.function, &frame.file, frame.defined_at);
-            if !seen.contains(&function) {
-                seen.push(function);
+            if seen.insert(function) {
                 let tally = functions.entry(function).or_default();
-                tally.under += weight;
-                tally.on_top += if depth == 0 { *weight } else { 0 };
-                tally.depth += depth as u128 * u128::from(*weight);
+                tally.under += wide;
+                tally.on_top += if depth == 0 { wide } else { 0 };
+                tally.depth += depth as u128 * wide;
                 // A place is worth more than none.
-                *tally.lines.entry(frame).or_default() +=
-                    if frame.line.is_some() { *weight } else { 1 };
+                let line = tally.lines.entry(frame).or_default();
+                *line = line.saturating_add(if frame.line.is_some() { *weight } else { 1 });
             }
         }
     }
     let majority = functions.values().filter(|tally| tally.under * 2 > whole);
-    let found = majority.min_by_key(|tally| tally.depth * 1000 / u128::from(tally.under));
+    let found = majority.min_by_key(|tally| tally.depth * 1000 / tally.under);
     let found = found.or_else(|| functions.values().max_by_key(|tally| tally.on_top))?;
     heaviest(found.lines.iter().map(|(&frame, &weight)| (frame, weight))).cloned()
 }
@@ -140,6 +144,14 @@ mod tests {
             blamed(&[("nanosleep@libc.so.6 debugCommand@redis main@redis", 1)]).unwrap(),
             "debugCommand"
         );
+    }
+
+    #[test]
+    fn the_largest_weights_blame_the_same_as_small_ones() {
+        for weight in [1, 1 << 63, u64::MAX] {
+            let stacks = ["a@app.js main@app.js", "b@app.js main@app.js", "b@app.js main@app.js"];
+            assert_eq!(blamed(&stacks.map(|stack| (stack, weight))).unwrap(), "b");
+        }
     }
 
     #[test]
