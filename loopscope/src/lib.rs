@@ -10,6 +10,8 @@ mod config;
 mod daemon;
 mod doctor;
 mod failure;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
 mod output;
 mod probe;
 mod process;

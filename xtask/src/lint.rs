@@ -95,8 +95,12 @@ fn rustfmt(_: &[&Path]) -> Result<()> {
     workspace::cargo("fmt").args(["--all", "--check"]).run()
 }
 
+/// With `fuzzing` set, one pass covers the fuzzer too.
 fn clippy(_: &[&Path]) -> Result<()> {
-    workspace::cargo("clippy").args(["--all-targets", "--keep-going", "--", "-Dwarnings"]).run()
+    workspace::cargo("clippy")
+        .args(["--workspace", "--exclude=loopscope-ebpf", "--all-targets", "--keep-going"])
+        .args(["--", "-Dwarnings", "--cfg=fuzzing"])
+        .run()
 }
 
 fn clippy_ebpf(_: &[&Path]) -> Result<()> {

@@ -9,6 +9,7 @@ mod demo;
 mod dist;
 mod ebpf;
 mod fetch;
+mod fuzz;
 mod gate;
 mod install;
 mod lint;
@@ -55,6 +56,8 @@ enum Task {
     Bench(bench::Options),
     /// Measure how often `loopscope check` is right, beside monitorEventLoopDelay
     Gate(gate::Gate),
+    /// Run libFuzzer on the parsers
+    Fuzz(fuzz::Fuzz),
     /// Check the format and the lints of every language
     Lint {
         /// Run only these
@@ -86,6 +89,7 @@ fn main() -> ExitCode {
         Task::Soak(soak) => soak.run(),
         Task::Bench(options) => bench::run(&options),
         Task::Gate(gate) => gate.run(),
+        Task::Fuzz(fuzz) => fuzz.run(),
         Task::Lint { linters } => lint::run(&linters),
         Task::BenchDaemon(bench) => bench.run(),
         Task::BenchReport(bench) => bench.run(),

@@ -168,7 +168,7 @@ impl Settings {
         Self::of(flags.clone(), &entries.unwrap_or_default())
     }
 
-    fn of(mut flags: Flags, entries: &[Entry]) -> Result<Self, Failure> {
+    pub fn of(mut flags: Flags, entries: &[Entry]) -> Result<Self, Failure> {
         let mut services = Vec::new();
         for entry in entries {
             let time = || entry.parse(duration::parse);

@@ -34,6 +34,8 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
+#[cfg(any(fuzzing, test))]
+pub use tui::fuzz;
 
 use tokio::sync::watch;
 

@@ -54,7 +54,7 @@ pub fn describe(pid: Pid) -> String {
     name(&String::from_utf8_lossy(&line), executable.trim_end_matches(" (deleted)"))
 }
 
-fn name(command_line: &str, executable: &str) -> String {
+pub(super) fn name(command_line: &str, executable: &str) -> String {
     let mut words: Vec<&str> = command_line.split('\0').collect();
     // A process that sets its title writes one string, which may repeat its arguments.
     if words[0].contains(char::is_whitespace) && words[0] != executable {

@@ -13,10 +13,15 @@ use super::Pid;
 /// Some are scripts that become Node.
 pub fn node_builds() -> Vec<PathBuf> {
     let on_path = output_of("node", &["-p", "process.execPath"]).trim().into();
+    [on_path].into_iter().chain(fetched(&["bin/node", "node"])).collect()
+}
+
+/// The files with one of these paths in any folder of `cargo xtask`'s cache.
+pub fn fetched(paths: &[&str]) -> Vec<PathBuf> {
     let cache = env::home_dir().unwrap_or_default().join(".cache/loopscope");
-    let fetched = fs::read_dir(cache).into_iter().flatten().flatten().map(|build| build.path());
-    let fetched = fetched.flat_map(|build| [build.join("bin/node"), build.join("node")]);
-    [on_path].into_iter().chain(fetched.filter(|node| node.is_file())).collect()
+    let folders = fs::read_dir(cache).into_iter().flatten().flatten().map(|folder| folder.path());
+    let files = folders.flat_map(|folder| paths.iter().map(move |path| folder.join(path)));
+    files.filter(|file| file.is_file()).collect()
 }
 
 pub fn output_of(program: &str, arguments: &[&str]) -> String {

@@ -111,7 +111,7 @@ fn package_name(folder: &Path, reader: &Reader) -> Option<String> {
 
 /// Leaves out of a description what may differ at the next start: the script's folder, which may
 /// be that of a release, and a title with a number in it.
-fn program_and_script(description: &str, executable: &str, own_pid: u32) -> String {
+pub(super) fn program_and_script(description: &str, executable: &str, own_pid: u32) -> String {
     let (program, detail) = description.split_once(' ').unwrap_or((description, ""));
     let is_numbered = program.contains(|c: char| c.is_ascii_digit());
     if is_numbered && !executable.starts_with(program) {

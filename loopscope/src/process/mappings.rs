@@ -47,7 +47,7 @@ pub(super) fn containing(mappings: &[Mapping], address: u64) -> Option<&Mapping>
     mappings[..after].last().filter(|mapping| mapping.range.contains(&address))
 }
 
-fn parse(line: &[u8]) -> Option<Mapping> {
+pub(super) fn parse(line: &[u8]) -> Option<Mapping> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
     let hex = |text| u64::from_str_radix(text, 16).ok();

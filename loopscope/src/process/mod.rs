@@ -10,6 +10,8 @@ pub mod epoll;
 pub mod files;
 #[cfg(test)]
 pub mod fixtures;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
 pub mod handle;
 pub mod identity;
 mod ids;

@@ -37,7 +37,7 @@ impl Ports {
 }
 
 /// The kernel lists listeners first, so the connections of a busy server are never read.
-fn listeners(table: impl BufRead) -> impl Iterator<Item = (u64, u16)> {
+pub(super) fn listeners(table: impl BufRead) -> impl Iterator<Item = (u64, u16)> {
     table.lines().skip(1).map_while(|row| listener(&row.ok()?))
 }
 

@@ -7,6 +7,8 @@ use crate::process::Memory;
 
 const MAX_KEPT_BYTES: usize = 1 << 20;
 const MAX_READS: u32 = 16 << 10;
+/// Reads of any kind. Objects that point to each other can hold a reader within the kept blocks.
+const MAX_LOOKUPS: u32 = 1 << 20;
 /// Enough to count the lines of the largest script once.
 const MAX_READ_BYTES: usize = 160 << 20;
 
@@ -25,6 +27,7 @@ pub struct Blocks<'a> {
     kept: RefCell<Vec<Option<Block>>>,
     reads_left: Cell<u32>,
     bytes_left: Cell<usize>,
+    lookups_left: Cell<u32>,
 }
 
 impl<'a> Blocks<'a> {
@@ -36,10 +39,16 @@ impl<'a> Blocks<'a> {
         Self::new(live, 4096)
     }
 
-    fn new(live: &'a dyn Memory, size: usize) -> Self {
+    pub(super) fn new(live: &'a dyn Memory, size: usize) -> Self {
         let (reads_left, bytes_left) = (MAX_READS.into(), MAX_READ_BYTES.into());
         let kept = RefCell::new(vec![None; MAX_KEPT_BYTES / size]);
-        Self { live, size, kept, reads_left, bytes_left }
+        Self { live, size, kept, reads_left, bytes_left, lookups_left: MAX_LOOKUPS.into() }
+    }
+
+    /// Starts another try, on memory as it is now. All tries share the bounds on bytes and lookups.
+    pub fn forget(&self) {
+        self.kept.borrow_mut().fill(None);
+        self.reads_left.set(MAX_READS);
     }
 
     fn fetch(&self, address: u64, into: &mut [u8]) -> Option<()> {
@@ -51,6 +60,7 @@ impl<'a> Blocks<'a> {
 
 impl Memory for Blocks<'_> {
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        self.lookups_left.set(self.lookups_left.get().checked_sub(1)?);
         let within = address as usize & (self.size - 1);
         if within + into.len() > self.size {
             return self.fetch(address, into);
@@ -68,5 +78,48 @@ impl Memory for Blocks<'_> {
         };
         into.copy_from_slice(&block.bytes.as_ref()?[within..][..into.len()]);
         Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each byte holds the number of reads so far.
+    #[derive(Default)]
+    struct Counter(Cell<u8>);
+
+    impl Memory for Counter {
+        fn read(&self, _: u64, into: &mut [u8]) -> Option<()> {
+            self.0.set(self.0.get().wrapping_add(1));
+            into.fill(self.0.get());
+            Some(())
+        }
+    }
+
+    #[test]
+    fn a_reader_that_circles_in_one_block_is_stopped() {
+        let live = Counter::default();
+        let blocks = Blocks::of_heap(&live);
+        let answered = (0..2 * MAX_LOOKUPS).take_while(|_| blocks.word(64).is_some()).count();
+        assert_eq!((answered, live.0.get()), (MAX_LOOKUPS as usize, 1));
+        blocks.forget();
+        assert_eq!(blocks.word(64), None);
+    }
+
+    #[test]
+    fn another_try_sees_new_memory_and_gets_no_more_bytes() {
+        let live = Counter::default();
+        let blocks = Blocks::of_heap(&live);
+        assert_eq!([blocks.u32(0), blocks.u32(4)], [Some(0x0101_0101); 2]);
+        blocks.forget();
+        assert_eq!(blocks.u32(0), Some(0x0202_0202));
+
+        let mut table = vec![0; 1 << 20];
+        let tries = (0..200).take_while(|_| {
+            blocks.forget();
+            blocks.read(0, &mut table).is_some()
+        });
+        assert_eq!(tries.count(), (MAX_READ_BYTES >> 20) - 1);
     }
 }

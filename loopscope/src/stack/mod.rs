@@ -5,6 +5,8 @@ pub mod capture;
 pub mod cpython;
 pub mod excerpt;
 mod frame_rule;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
 mod interpreter;
 pub mod native;
 pub mod package;

@@ -138,7 +138,7 @@ pub fn name(modules: &Modules, pc: u64, is_return_address: bool) -> NativeName {
     }
 }
 
-fn demangle(raw: &str) -> String {
+pub(super) fn demangle(raw: &str) -> String {
     let mut name = Bounded::default();
     // The older Rust names are valid C++ names too, but end in a hash.
     let may_be_rust = raw.starts_with("_R") || raw.contains("17h");

@@ -33,11 +33,11 @@ const PLATFORM: [&str; 10] = [
     "[vdso]",
 ];
 
-struct Entry {
-    start: u64,
-    size: u64,
+pub struct Entry {
+    pub start: u64,
+    pub size: u64,
     /// Without its types, if it is a Java method.
-    name: Box<str>,
+    pub name: Box<str>,
     is_method: bool,
 }
 
@@ -135,12 +135,12 @@ fn is_platform(frame: &Frame) -> bool {
     }
 }
 
-fn containing(entries: &[Entry], pc: u64) -> Option<&Entry> {
+pub fn containing(entries: &[Entry], pc: u64) -> Option<&Entry> {
     let before = &entries[..entries.partition_point(|entry| entry.start <= pc)];
     before.last().filter(|entry| pc - entry.start < entry.size)
 }
 
-fn parse(bytes: &[u8]) -> Vec<Entry> {
+pub fn parse(bytes: &[u8]) -> Vec<Entry> {
     let lines = bytes.split(|&byte| byte == b'\n');
     let mut entries: Vec<_> = lines.filter_map(entry).take(MAX_ENTRIES).collect();
     // Stable, so that of two entries for one address the later one is found.

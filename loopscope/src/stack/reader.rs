@@ -88,12 +88,7 @@ impl Reader {
 
     pub fn read(&mut self, modules: &Modules, capture: &Capture, memory: &dyn Memory) -> Stack {
         let mut native = self.unwind_capture(modules, capture);
-        let frames = native.iter().take(NATIVE_ENDS).enumerate().map(|(depth, &at)| MachineFrame {
-            at,
-            name: self.names.get(modules, at.pc, depth > 0),
-            is_generated: !self.unwinder.has_rule(modules, at.pc, depth > 0),
-        });
-        let frames: Vec<_> = frames.collect();
+        let frames = self.name(modules, &native);
 
         self.unwinder.resume(modules, &mut native, &capture.over(&Blocks::of_stack(memory)));
         if native.len() > 2 * NATIVE_ENDS {
@@ -110,9 +105,22 @@ impl Reader {
         stack
     }
 
+    pub(super) fn name(&mut self, modules: &Modules, native: &[NativeFrame]) -> Vec<MachineFrame> {
+        let frames = native.iter().take(NATIVE_ENDS).enumerate().map(|(depth, &at)| MachineFrame {
+            at,
+            name: self.names.get(modules, at.pc, depth > 0),
+            is_generated: !self.unwinder.has_rule(modules, at.pc, depth > 0),
+        });
+        frames.collect()
+    }
+
     /// Unwinds by captured memory alone. Where native frames outgrow the copy of the stack, it goes
     /// on from the next frame that the probe saved.
-    fn unwind_capture(&mut self, modules: &Modules, capture: &Capture) -> Vec<NativeFrame> {
+    pub(super) fn unwind_capture(
+        &mut self,
+        modules: &Modules,
+        capture: &Capture,
+    ) -> Vec<NativeFrame> {
         let mut frames = self.unwinder.unwind(modules, capture.registers(), capture);
         // A frame pointer may be any number in code that keeps none. Compiled JavaScript is in no
         // binary, so there it must have led the probe to a further frame.

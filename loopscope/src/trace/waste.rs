@@ -1,7 +1,7 @@
 //! Finds where waste comes from: the fd, and the calling stack.
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufReader, Read};
 use std::time::Duration;
 
 use loopscope_common::activity::Clue;
@@ -19,6 +19,7 @@ use crate::analysis::stall::Profile;
 use crate::probe::slots::field;
 use crate::probe::{Links, Probes};
 use crate::process::Tid;
+use crate::process::epoll::registered_with;
 use crate::record::{Detail, Runtime, Waste, WasteKind};
 
 /// A hunt for stacks ends with this many samples, or at this age. In a spin of empty callbacks few
@@ -170,38 +171,4 @@ fn ready_fd(tid: Tid, clue: &Clue) -> Option<u32> {
     }
     let info = std::fs::File::open(format!("/proc/{tid}/fdinfo/{}", clue.wait_fd)).ok()?;
     registered_with(BufReader::new(info.take(MOST_FDINFO)), clue.ready_key)
-}
-
-/// epoll reports the data that an fd was registered with, which is often a pointer.
-fn registered_with(fdinfo: impl BufRead, data: u64) -> Option<u32> {
-    let mut fds = fdinfo.lines().map_while(Result::ok).filter_map(|line| {
-        let words: Vec<_> = line.split_whitespace().collect();
-        let ["tfd:", fd, "events:", _, "data:", found, ..] = words[..] else { return None };
-        fd.parse().ok().filter(|_| u64::from_str_radix(found, 16) == Ok(data))
-    });
-    fds.next().filter(|_| fds.next().is_none())
-}
-
-#[cfg(test)]
-mod tests {
-    use std::os::fd::AsRawFd;
-
-    use rustix::event::epoll;
-
-    #[test]
-    fn an_fd_is_found_by_its_data_unless_others_share_that() {
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).unwrap();
-        let pipes = [0xdead_beef_0000, 7, 7].map(|data| {
-            let pipe = rustix::pipe::pipe().unwrap();
-            epoll::add(&epoll, &pipe.0, epoll::EventData::new_u64(data), epoll::EventFlags::IN)
-                .unwrap();
-            pipe
-        });
-        let info = std::fs::read(format!("/proc/self/fdinfo/{}", epoll.as_raw_fd())).unwrap();
-        assert_eq!(
-            super::registered_with(&info[..], 0xdead_beef_0000),
-            Some(pipes[0].0.as_raw_fd() as u32)
-        );
-        assert_eq!(super::registered_with(&info[..], 7), None);
-    }
 }

@@ -8,7 +8,7 @@ mod logs;
 mod metrics;
 mod proto;
 mod resource;
-mod settings;
+pub mod settings;
 mod stalls;
 mod tls;
 
@@ -32,7 +32,7 @@ const LAST_FLUSH: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 #[strum(serialize_all = "snake_case")]
-enum Signal {
+pub enum Signal {
     Metrics,
     Logs,
 }

@@ -4,6 +4,8 @@
 
 mod filter;
 mod focus;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
 mod history;
 mod order;
 mod picker;

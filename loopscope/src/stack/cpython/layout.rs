@@ -109,8 +109,9 @@ struct Listing {
 }
 
 impl Layout {
-    /// The layout, or what is wrong with the build. `runtime` is the link-time `_PyRuntime`.
-    pub fn of(elf: &Elf, version: Version, runtime: u64) -> Result<Self, &'static str> {
+    /// The layout, or what is wrong with the build. `runtime` is where `file` has `_PyRuntime`,
+    /// which begins with `_Py_DebugOffsets` even before the program has started.
+    pub fn of(file: &dyn Memory, version: Version, runtime: u64) -> Result<Self, &'static str> {
         if !version.is_frozen() {
             return Err("is an alpha or beta release");
         }
@@ -123,16 +124,16 @@ impl Layout {
             (3, 15) => Listing { next_thread: 192, previous: 320, file: 384, ascii_text: 736 },
             _ => return Err("is not one of 3.10 to 3.15"),
         };
-        let table = Table { elf, runtime };
-        if table.word(FREE_THREADED) == Some(1) {
+        let word = |offset| file.word(runtime.checked_add(offset)?);
+        if word(FREE_THREADED) == Some(1) {
             return Err("is a free-threaded build");
         }
-        Self::listed(&table, &listing).ok_or("does not describe its objects in a known way")
+        Self::listed(word, &listing).ok_or("does not describe its objects in a known way")
     }
 
-    fn listed(table: &Table, at: &Listing) -> Option<Self> {
-        let offset = |at| table.word(at).filter(|&offset| offset < MAX_OFFSET);
-        table.word(0).filter(|&cookie| cookie == COOKIE)?;
+    fn listed(word: impl Fn(u64) -> Option<u64>, at: &Listing) -> Option<Self> {
+        let offset = |at| word(at).filter(|&offset| offset < MAX_OFFSET);
+        word(0).filter(|&cookie| cookie == COOKIE)?;
         Some(Self {
             calls: Calls::Shimmed,
             first_interpreter: offset(40)?,
@@ -173,16 +174,12 @@ impl Layout {
     pub const TABLES: [Self; 3] = [V3_10, V3_11, V3_12];
 }
 
-/// `_Py_DebugOffsets` as it is in the file, so that it can be read before the program has started.
-struct Table<'a> {
-    elf: &'a Elf,
-    runtime: u64,
-}
+/// A binary as it is in its file, by link-time address.
+pub struct InFile<'a>(pub &'a Elf);
 
-impl Memory for Table<'_> {
-    fn read(&self, offset: u64, into: &mut [u8]) -> Option<()> {
-        let bytes = self.elf.read(self.runtime.checked_add(offset)?, into.len())?;
-        into.copy_from_slice(bytes.get(..into.len())?);
+impl Memory for InFile<'_> {
+    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        into.copy_from_slice(self.0.read(address, into.len())?.get(..into.len())?);
         Some(())
     }
 }

@@ -19,6 +19,8 @@
 //! - The callers that an `await` in another task has left behind are not shown.
 
 mod chain;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
 mod heap;
 mod layout;
 mod lines;
@@ -32,7 +34,7 @@ use std::sync::Arc;
 
 use self::chain::Link;
 use self::heap::{Heap, Roots};
-use self::layout::Layout;
+use self::layout::{InFile, Layout};
 use self::version::Version;
 use super::NativeFrame;
 use super::blocks::Blocks;
@@ -84,7 +86,7 @@ impl CPython {
                 bytes_type: address("PyBytes_Type")?,
             })
         };
-        let build = Layout::of(&module.elf, version, runtime.wrapping_sub(module.bias))
+        let build = Layout::of(&InFile(&module.elf), version, runtime.wrapping_sub(module.bias))
             .and_then(|layout| Ok((layout, roots().ok_or("hides its symbols")?)));
         let parts = [EVALUATE, "_PyEval_EvalFrameDefault.cold"];
         let evaluate = parts.iter().filter_map(|name| code_of(module, name)).collect();
@@ -116,9 +118,10 @@ impl CPython {
 
     fn frames_on(&mut self, memory: &dyn Memory, stack: &Range<u64>) -> Option<Vec<Link>> {
         let (layout, roots) = self.build.as_ref().ok()?;
-        let mut thread = None;
+        let (mut thread, blocks) = (None, Blocks::of_heap(memory));
+        let heap = Heap { layout, roots: *roots, memory: &blocks };
         let links = (0..TRIES).find_map(|tries| {
-            let heap = Heap { layout, roots: *roots, memory: &Blocks::of_heap(memory) };
+            blocks.forget();
             if thread.is_none() && tries < SEARCHES {
                 thread = chain::thread_on(&heap, stack, &self.recent);
             }

@@ -136,7 +136,7 @@ impl Search<'_> {
     }
 }
 
-fn inline(url: &str) -> Result<Vec<u8>, Unread> {
+pub fn inline(url: &str) -> Result<Vec<u8>, Unread> {
     let bytes = url.split_once(',').and_then(|(kind, data)| match kind.ends_with(";base64") {
         true => BASE64_NOPAD.decode(data.trim_end_matches('=').as_bytes()).ok(),
         false => Some(percent_decode_str(data).collect()),

@@ -4,6 +4,8 @@
 mod align;
 mod decode;
 mod find;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
 mod map;
 pub mod paths;
 mod script;

@@ -35,6 +35,26 @@ pub fn shared_offset(elf: &Elf) -> Option<u32> {
     constant(elf, symbol.address).filter(|offset| [24, 32].contains(offset))
 }
 
+/// Looks up the `v8dbg_*` constants, without the last part of a field's or a type's name, which
+/// changes between versions.
+pub fn constants(elf: &Elf) -> impl Fn(&str) -> Option<u32> {
+    let symbols = elf.symbols_with_prefix("v8dbg_");
+    let addresses: HashMap<_, _> = symbols
+        .iter()
+        .filter_map(|(name, symbol)| {
+            let name = name.strip_prefix("v8dbg_")?;
+            let stem = name.rsplit_once("__").map_or(name, |(stem, _)| stem);
+            Some((stem.to_owned(), symbol.address))
+        })
+        .collect();
+    move |name| constant(elf, *addresses.get(name)?)
+}
+
+pub fn bytecode_sizes(elf: &Elf) -> Vec<u8> {
+    let sizes = elf.symbol(BYTECODE_SIZES).filter(|symbol| symbol.size <= 3 * 256);
+    sizes.and_then(|symbol| elf.read(symbol.address, symbol.size as usize)).unwrap_or_default()
+}
+
 /// A constant of 0 has no bytes in the file.
 fn constant(elf: &Elf, address: u64) -> Option<u32> {
     match elf.read(address, 4) {
@@ -121,23 +141,18 @@ pub struct Layout {
 impl Layout {
     /// Processes that run the same build share one layout.
     pub fn shared(elf: &Elf) -> Option<Arc<Self>> {
-        elf.decoded(|| Self::read(elf, Version::of(elf)?).map(Arc::new))
+        let read = || Self::of(Version::of(elf)?.major, constants(elf), bytecode_sizes(elf));
+        elf.decoded(|| read().map(Arc::new))
     }
 
-    fn read(elf: &Elf, Version { major, .. }: Version) -> Option<Self> {
-        // The last part of a field's or a type's name changes between versions.
-        let symbols = elf.symbols_with_prefix("v8dbg_");
-        let addresses: HashMap<_, _> = symbols
-            .iter()
-            .filter_map(|(name, symbol)| {
-                let name = name.strip_prefix("v8dbg_")?;
-                Some((name.rsplit_once("__").map_or(name, |(stem, _)| stem), symbol.address))
-            })
-            .collect();
-        let get = |name: &str| constant(elf, *addresses.get(name)?).map(u64::from);
+    pub fn of(
+        major: u32,
+        constant: impl Fn(&str) -> Option<u32>,
+        bytecode_sizes: Vec<u8>,
+    ) -> Option<Self> {
+        let get = |name: &str| constant(name).map(u64::from);
         let kind = |&(name, kind)| Some((get(&format!("type_{name}"))?, kind));
         let first_function = get("type_JSFunction")?;
-        let sizes = elf.symbol(BYTECODE_SIZES).filter(|symbol| symbol.size <= 3 * 256);
         Some(Self {
             major,
             kinds: KINDS.iter().filter_map(kind).collect(),
@@ -151,9 +166,7 @@ impl Layout {
             scope_first_variable: get("scopeinfo_idx_first_vars")?,
             bytecode_data: get("class_BytecodeArray__data")?,
             bytecode_positions: if major < 12 { 32 } else { 24 },
-            bytecode_sizes: sizes
-                .and_then(|symbol| elf.read(symbol.address, symbol.size as usize))
-                .unwrap_or_default(),
+            bytecode_sizes,
             code_header: get("class_InstructionStream__instruction_start")
                 .or_else(|| get("class_Code__instruction_start"))?,
             code_size: get("class_Code__instruction_size").unwrap_or(56),

@@ -28,6 +28,8 @@ mod callback;
 mod code;
 mod frames;
 mod function;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
 mod heap;
 mod layout;
 mod loaded;
@@ -37,7 +39,7 @@ mod script;
 mod signs;
 mod strings;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 
 use std::cell::LazyCell;
 use std::sync::Arc;

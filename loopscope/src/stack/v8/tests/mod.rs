@@ -1,6 +1,6 @@
 //! Reads real Node processes. Expected frames come from V8's own `Error().stack`, or the source.
 
-mod target;
+pub mod target;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
@@ -19,8 +19,8 @@ use crate::stack::interpreter::MAX_FRAMES;
 use crate::stack::native;
 use crate::stack::reader::Reader;
 
-const EXACT: &str = include_str!("exact.js");
-const NATIVES: &[&str] = &["--allow-natives-syntax"];
+pub const EXACT: &str = include_str!("exact.js");
+pub const NATIVES: &[&str] = &["--allow-natives-syntax"];
 
 fn javascript(stack: &Stack) -> impl Iterator<Item = &Frame> {
     stack.frames.iter().filter(|frame| frame.language == Language::Javascript)

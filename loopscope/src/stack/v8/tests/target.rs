@@ -50,13 +50,8 @@ impl Target {
         self.first_line.take().unwrap_or_else(|| self.process.line())
     }
 
-    /// Waits until it reads its input.
     pub fn asleep(&self) -> Capture {
-        let call = format!("/proc/{}/syscall", self.thread);
-        while !fs::read_to_string(&call).unwrap().starts_with("0 0x0 ") {
-            sleep(Duration::from_micros(200));
-        }
-        capture(self.thread, &self.memory, 0)
+        asleep(self.thread, &self.memory)
     }
 
     pub fn wake(&self) {
@@ -93,6 +88,14 @@ fn modules_of(pid: Pid) -> Modules {
     let modules = Modules::read(pid, cache).unwrap();
     kept.extend(modules.iter().map(|module| module.elf.clone()));
     modules
+}
+
+/// Waits until the thread reads its input.
+pub fn asleep(thread: u32, memory: &LiveMemory) -> Capture {
+    while !fs::read_to_string(format!("/proc/{thread}/syscall")).unwrap().starts_with("0 0x0 ") {
+        sleep(Duration::from_micros(200));
+    }
+    capture(thread, memory, 0)
 }
 
 /// With a `v8_shared`, it saves what the clock's probe does.
