@@ -19,8 +19,10 @@ use crate::command;
 /// Each step has a scrape and a reading of each tool. Every other one replaces a server.
 const STEP: Duration = Duration::from_secs(5);
 /// The run is cut into this many parts. Caches fill in the first, so the last is held to the second.
-const PARTS: usize = 6;
+const PARTS: u32 = 6;
 const MOST_GROWTH_MB: f64 = 1.0;
+/// After each part the servers rest for this long, so that fds are always counted in the same state.
+const REST: Duration = Duration::from_secs(4);
 
 #[derive(clap::Args)]
 pub struct Soak {
@@ -32,9 +34,10 @@ pub struct Soak {
     binary: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy)]
-struct Reading {
-    /// Without the kernel's maps, whose size is fixed but whose pages count only once touched.
+/// What a tool held in one part of the run.
+struct Part {
+    /// The median. It leaves out the kernel's maps, whose size is fixed but whose pages count only
+    /// once they are touched.
     memory_mb: f64,
     fds: usize,
 }
@@ -48,14 +51,12 @@ impl Soak {
         println!("{}; {} minutes.\n", bench::machine(&setup)?, self.minutes);
         let tools = soak(&setup, Duration::from_secs(60 * self.minutes))?;
 
-        println!("\n| Tool | Heap and stacks in each sixth, MB | Fewest fds | Result |");
+        println!("\n| Tool | Heap and stacks in each sixth, MB | fds after each | Result |");
         println!("|---|---|---|---|");
         let mut is_all_flat = true;
-        for (name, readings) in tools {
-            let parts = parts(&readings);
-            let list = |show: fn(&Reading) -> String| {
-                parts.iter().map(show).collect::<Vec<_>>().join(", ")
-            };
+        for (name, parts) in ["attach", "daemon"].into_iter().zip(tools) {
+            let list =
+                |show: fn(&Part) -> String| parts.iter().map(show).collect::<Vec<_>>().join(", ");
             println!(
                 "| `{name}` | {} | {} | {} |",
                 list(|part| format!("{:.1}", part.memory_mb)),
@@ -69,36 +70,47 @@ impl Soak {
     }
 }
 
-fn soak(setup: &Setup, length: Duration) -> Result<[(&'static str, Vec<Reading>); 2]> {
+fn soak(setup: &Setup, length: Duration) -> Result<[Vec<Part>; 2]> {
     let (cgroup, recordings) = (Cgroup::new()?, tempfile::tempdir()?);
     let start_server = || {
         let server = Process::start(cgroup.command(&setup.node).arg(file("soak.js")))?;
         server.expect(|_| Some(())).context("a server failed").map(|()| server)
     };
-    let (mut lasting, mut passing) = (start_server()?, start_server()?);
+    let mut lasting = start_server()?;
     let folder = recordings.path().to_string_lossy();
     let flags = ["--record-dir", &folder, "--record-size", "4MB"];
     let mut daemon = Daemon::start(&setup.binary, &cgroup, &flags)?;
     let mut attach = process::command(&setup.binary, None);
-    attach.args(["attach", "--json", "--children"]).arg(lasting.pid().to_string());
+    attach
+        .args(["attach", "--json", "--children", "--level", "full"])
+        .arg(lasting.pid().to_string());
     let mut attach = Process::start(&mut attach)?;
 
-    let mut readings = [("attach", Vec::new()), ("daemon", Vec::new())];
-    let (began, mut servers, mut named) = (Instant::now(), 2, 0);
-    for step in (0..).take_while(|_| began.elapsed() < length) {
-        sleep(STEP);
-        daemon.scrape()?;
-        named += attach.printed().filter(|line| is_named_stall(line)).count() as u64;
-        for (tool, (_, readings)) in
-            [&mut attach, &mut daemon.process].iter_mut().zip(&mut readings)
-        {
-            tool.check_running()?;
-            readings.push(Reading::of(tool.pid())?);
+    let (pids, mut parts) = ([attach.pid(), daemon.process.pid()], [Vec::new(), Vec::new()]);
+    let (mut servers, mut named) = (1, 0);
+    for _ in 0..PARTS {
+        let (began, mut passing, mut memory) = (Instant::now(), None, [Vec::new(), Vec::new()]);
+        for step in (0..).take_while(|_| began.elapsed() < length / PARTS) {
+            if step % 2 == 0 {
+                (passing, servers) = (Some(start_server()?), servers + 1);
+            }
+            sleep(STEP);
+            let all = [&mut attach, &mut daemon.process, &mut lasting].into_iter();
+            all.chain(&mut passing).try_for_each(Process::check_running)?;
+            daemon.scrape()?;
+            named += attach.printed().filter(|line| is_named_stall(line)).count() as u64;
+            for (pid, memory) in pids.into_iter().zip(&mut memory) {
+                memory.push(process::counter(pid, "status", "RssAnon")? as f64 * 1024.0 / 1e6);
+            }
         }
-        lasting.check_running().and(passing.check_running()).context("a server failed")?;
-        if step % 2 == 1 {
-            (passing, servers) = (start_server()?, servers + 1);
+        drop(passing);
+        lasting.tell("rest")?;
+        sleep(REST);
+        for ((pid, memory), parts) in pids.into_iter().zip(memory).zip(&mut parts) {
+            let memory_mb = stats::median(&memory).context("a part had no readings")?;
+            parts.push(Part { memory_mb, fds: fewest_fds(pid)? });
         }
+        lasting.tell("go on")?;
     }
 
     let scrape = daemon.scrape()?;
@@ -110,7 +122,7 @@ fn soak(setup: &Setup, length: Duration) -> Result<[(&'static str, Vec<Reading>)
     // A tool that has stopped working is flat too. Each server stalls every 1.5 s.
     let fewest = length.as_secs() / 3;
     ensure!(named >= fewest && stalls >= fewest as f64, "a tool missed most of the stalls");
-    attach.interrupt().and(daemon.process.interrupt()).map(|()| readings)
+    attach.interrupt().and(daemon.process.interrupt()).map(|()| parts)
 }
 
 fn is_named_stall(line: &str) -> bool {
@@ -119,30 +131,15 @@ fn is_named_stall(line: &str) -> bool {
     })
 }
 
-impl Reading {
-    fn of(pid: u32) -> Result<Self> {
-        Ok(Self {
-            memory_mb: process::counter(pid, "status", "RssAnon")? as f64 * 1024.0 / 1e6,
-            fds: fs::read_dir(format!("/proc/{pid}/fd"))?.count(),
-        })
-    }
+/// Over a second, as a burst takes some for a moment.
+fn fewest_fds(pid: u32) -> Result<usize> {
+    (0..10).try_fold(usize::MAX, |fewest, _| {
+        sleep(Duration::from_millis(100));
+        Ok(fewest.min(fs::read_dir(format!("/proc/{pid}/fd"))?.count()))
+    })
 }
 
-/// The median memory of each part, and its fewest fds, as bursts and children take some for a while.
-fn parts(readings: &[Reading]) -> Vec<Reading> {
-    let part = |number: usize| {
-        let part =
-            &readings[readings.len() * number / PARTS..readings.len() * (number + 1) / PARTS];
-        let memory: Vec<_> = part.iter().map(|it| it.memory_mb).collect();
-        Some(Reading {
-            memory_mb: stats::median(&memory)?,
-            fds: part.iter().map(|it| it.fds).min()?,
-        })
-    };
-    (0..PARTS).filter_map(part).collect()
-}
-
-fn is_flat(parts: &[Reading]) -> bool {
+fn is_flat(parts: &[Part]) -> bool {
     matches!(parts, [_, warm, .., last]
         if last.memory_mb <= warm.memory_mb + MOST_GROWTH_MB && last.fds <= warm.fds)
 }
@@ -152,14 +149,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_slow_leak_is_growth_and_warming_up_or_a_spike_is_not() {
-        let judge = |reading: fn(usize) -> (f64, usize)| {
-            let readings = (0..360).map(reading).map(|(memory_mb, fds)| Reading { memory_mb, fds });
-            is_flat(&parts(&readings.collect::<Vec<_>>()))
-        };
-        assert!(judge(|step| (step.min(50) as f64, 40 + step.min(50))));
-        assert!(judge(|step| if step % 7 == 0 { (step as f64, step + 40) } else { (20.0, 40) }));
-        assert!(!judge(|step| (20.0 + step as f64 * 0.005, 40)));
-        assert!(!judge(|step| (20.0, 40 + step / 200)));
+    fn a_slow_leak_is_growth_and_warming_up_is_not() {
+        let judge = |parts: [_; 4]| is_flat(&parts.map(|(memory_mb, fds)| Part { memory_mb, fds }));
+        assert!(judge([(5.0, 30), (20.0, 40), (20.4, 40), (20.3, 40)]));
+        assert!(!judge([(20.0, 40), (20.0, 40), (20.6, 40), (21.2, 40)]));
+        assert!(!judge([(20.0, 40), (20.0, 40), (20.0, 40), (20.0, 41)]));
     }
 }
