@@ -10,7 +10,7 @@ use super::tooling;
 use super::verdict::Apart;
 use crate::analysis::blame;
 use crate::analysis::evidence::{heaviest, share};
-use crate::record::{Cause, Frame, Language, Phase, Stall, SyncIo, WeightedStack};
+use crate::record::{Cause, Detail, Frame, Language, Phase, Stall, SyncIo, WeightedStack};
 
 /// Samples lie further apart as a stall goes on. One that stands for more than this is too coarse to
 /// be held in full against the code that it happened to hit.
@@ -65,21 +65,31 @@ pub fn classify(stack: &[Frame], setting: Setting, rules: &Rules) -> Class {
     }
 }
 
-/// A process may end before the stacks of its last calls are read, and CPython's are never read in
-/// time. Such a call is classed by its path; one on an fd goes with the process's other calls.
-pub fn classify_call(io: &SyncIo, loads_unseen: &mut bool, rules: &Rules) -> Class {
-    let (stack, path) = (
-        io.stack.as_deref().unwrap_or_default(),
-        io.detail.as_ref().and_then(|it| it.path.as_deref()),
-    );
-    let is_on_fd = io.detail.as_ref().is_some_and(|it| it.fd.is_some());
-    let is_module =
-        stack.is_empty() && path.map_or(is_on_fd && *loads_unseen, tooling::is_modules_file);
-    *loads_unseen |= is_module;
-    // A loader resolves a path one folder at a time, so these name no module.
-    let syscall = io.detail.as_ref().and_then(|it| it.syscall.as_deref());
-    let is_module = is_module || (stack.is_empty() && syscall == Some("readlink"));
-    if (is_module || tooling::is_runtimes_file(stack, path)) && !rules.includes(Included::Loading) {
+/// `None` for a call with no known owner: its process ended before its stack was read, or the part
+/// that was read names nobody.
+pub fn classify_call(io: &SyncIo, rules: &Rules) -> Option<Class> {
+    let class = class_by_stack(io, rules);
+    (class != Class::Judged || io.culprit.is_some()).then_some(class)
+}
+
+/// CPython's calls never have a stack, so an import is known by its path. A call on an fd goes with
+/// the process's other calls.
+pub fn classify_python_call(io: &SyncIo, has_imported: &mut bool, rules: &Rules) -> Class {
+    let Detail { syscall, path, fd, .. } = io.detail.clone().unwrap_or_default();
+    let is_import = path.as_deref().map_or(fd.is_some() && *has_imported, tooling::is_pythons_file);
+    *has_imported |= is_import;
+    // A path is resolved one folder at a time, so these name no module.
+    let is_loading = is_import || syscall.as_deref() == Some("readlink");
+    if is_loading && !rules.includes(Included::Loading) {
+        return Class::Apart(Apart::Loading);
+    }
+    class_by_stack(io, rules)
+}
+
+fn class_by_stack(io: &SyncIo, rules: &Rules) -> Class {
+    let stack = io.stack.as_deref().unwrap_or_default();
+    let path = io.detail.as_ref().and_then(|it| it.path.as_deref());
+    if tooling::is_runtimes_file(stack, path) && !rules.includes(Included::Loading) {
         return Class::Apart(Apart::Loading);
     }
     classify(stack, Setting { is_startup: io.startup, ..Setting::default() }, rules)

@@ -100,6 +100,7 @@ pub fn judge(
             measured: None,
             wall: None,
             broken: false,
+            unattributed: None,
             on: None,
             findings: Vec::new(),
         };
@@ -127,6 +128,9 @@ pub fn judge(
             judged
                 .findings
                 .extend(findings.top(kind, |it| it.worst_ns.is_none_or(|ns| ns >= least_ns)));
+        }
+        if culprits.contains(&FindingKind::SyncIo) && judged.measured.is_some() {
+            judged.unattributed = runs.iter().map(|run| run.unattributed_calls).max();
         }
         if name == "max-stall" {
             judged.findings.sort_by_key(|it| std::cmp::Reverse(it.worst_ns));

@@ -11,6 +11,7 @@ use super::run::{Run, Tally};
 use super::statistics::median;
 use super::verdict::{Apart, FindingKind, Outcome, Problem, ProblemKind, SetApart, Verdict};
 use super::{budgets, compare};
+use crate::output::wording::count;
 
 pub const NO_BUDGET: &str = "no budget was given, so nothing can be judged; add one such as \
                              --max-stall 100ms, a loopscope.toml, --baseline or --save-baseline";
@@ -41,6 +42,13 @@ impl Judge<'_> {
             ..Verdict::default()
         };
         self.set_apart(runs, &mut verdict);
+        if let Some(calls) = verdict.unattributed() {
+            verdict.notes.push(format!(
+                "Nothing says who made {}, as the stacks could not be read before the process \
+                 ended. They were not judged; --record keeps them with their paths.",
+                count(calls, "synchronous call")
+            ));
+        }
         if let Some(before) = self.baseline.filter(|_| is_whole) {
             let after = Baseline::of(runs, self.rules, self.checkout);
             problems.extend(mismatch(before, &after));

@@ -15,7 +15,7 @@ use crate::output::standing::{Standing, TimedStall};
 use crate::process::Pid;
 use crate::record::{
     Body, Bucket, Exit, Header, LoopId, LoopRef, LoopState, Percentiles, Phase, Process, Record,
-    Runtime, Stall,
+    Runtime, Stall, SyncIo,
 };
 
 /// A loop that is judged for less, while another is judged for longer, counts as idle for the rest.
@@ -36,8 +36,8 @@ struct Watched {
 struct Member {
     process: Process,
     exit: Option<Exit>,
-    /// It has looked for modules in calls that have no stack.
-    loads_unseen: bool,
+    /// It is Python, and has looked for modules.
+    has_imported: bool,
     pool_waits: Vec<Bucket>,
     pool_wait: Option<Percentiles>,
 }
@@ -107,20 +107,7 @@ impl<'a> Observer<'a> {
             Body::Waste(waste) if self.is_judged(waste.of, at, waste.duration_ns) => {
                 self.run.findings.add(findings::of_waste(waste, self.name(waste.of.pid)));
             }
-            Body::SyncIo(io) if self.is_judged(io.of, at, 0) => {
-                let loads_unseen = &mut self.members.entry(io.of.pid).or_default().loads_unseen;
-                match attribution::classify_call(io, loads_unseen, self.rules) {
-                    Class::Judged => {
-                        self.run.sync_calls =
-                            self.run.sync_calls.map(|calls| calls.saturating_add(io.calls));
-                        self.run.findings.add(findings::of_sync_io(io, self.name(io.of.pid)));
-                    }
-                    allowed @ Class::Allowed(_) => {
-                        _ = self.run.set_apart.entry(allowed).or_default()
-                    }
-                    Class::Apart(_) => {}
-                }
-            }
+            Body::SyncIo(io) if self.is_judged(io.of, at, 0) => self.note_call(io),
             Body::Threadpool(pool) if !self.is_tool(pool.pid) => {
                 let loops = self.loops.values().filter(|it| it.of.pid == pool.pid);
                 let began = loops.map(|it| it.began).min().unwrap_or(0);
@@ -198,6 +185,26 @@ impl<'a> Observer<'a> {
                 total_ns: ns,
                 worst_ns: ns,
             });
+        }
+    }
+
+    fn note_call(&mut self, io: &SyncIo) {
+        let member = self.members.entry(io.of.pid).or_default();
+        let class = match member.process.runtime {
+            Runtime::Python => {
+                Some(attribution::classify_python_call(io, &mut member.has_imported, self.rules))
+            }
+            _ => attribution::classify_call(io, self.rules),
+        };
+        let run = &mut self.run;
+        match class {
+            Some(Class::Judged) => {
+                run.sync_calls = run.sync_calls.map(|calls| calls.saturating_add(io.calls));
+                run.findings.add(findings::of_sync_io(io, &member.process.name));
+            }
+            Some(allowed @ Class::Allowed(_)) => _ = run.set_apart.entry(allowed).or_default(),
+            Some(Class::Apart(_)) => {}
+            None => run.unattributed_calls = run.unattributed_calls.saturating_add(io.calls),
         }
     }
 

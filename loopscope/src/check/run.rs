@@ -55,6 +55,8 @@ pub struct Run {
     pub waste: Option<Worst<f64>>,
     pub pool_wait: Option<Measured<Worst<u64>>>,
     pub sync_calls: Option<u64>,
+    /// Synchronous calls with no known owner, which are not among those.
+    pub unattributed_calls: u64,
     /// Over all judged loops.
     pub busy_ns: u64,
     pub events: u64,

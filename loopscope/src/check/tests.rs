@@ -216,6 +216,52 @@ fn a_missing_record_or_figure_never_passes() {
     assert_eq!(problem("max-stall = 1s\nignore = \"a.js\"", whole), (3, Some(ProblemKind::NoLoop)));
 }
 
+/// A run of this runtime that opens `path` three times, from a stack that names a culprit or not.
+fn with_call(runtime: Runtime, path: &str, stack: &str, has_culprit: bool) -> Verdict {
+    let stack = stall(&[(stack, 1)], 0).stacks.unwrap().remove(0).stack;
+    let io = SyncIo {
+        calls: 3,
+        detail: Some(Detail { path: Some(path.into()), ..Detail::default() }),
+        culprit: stack.last().filter(|_| has_culprit).cloned(),
+        stack: (!stack.is_empty()).then_some(stack),
+        ..SyncIo::default()
+    };
+    let mut records = records(1000, Vec::new());
+    for record in &mut records {
+        match &mut record.body {
+            Body::Header(header) => header.sync_io = true,
+            Body::Process(process) => process.runtime = runtime,
+            _ => {}
+        }
+    }
+    records.insert(3, Record { body: Body::SyncIo(Box::new(io)), ..records[0].clone() });
+    judged("no-sync-io = true", &[records], None).0
+}
+
+#[test]
+fn a_call_with_no_known_owner_is_counted_and_told_but_not_blamed() {
+    for (path, stack) in [("a.snap", ""), ("node_modules/a.js", ""), ("a.txt", "openSync@node:fs")]
+    {
+        let found = with_call(Runtime::Node, path, stack, false);
+        assert_eq!((found.exit_status(), found.unattributed()), (0, Some(3)), "{path}");
+        let table = crate::output::gate::table(&found);
+        assert!(table.contains("1 budget kept; 3 synchronous calls not attributed"), "{table}");
+    }
+}
+
+#[test]
+fn a_call_is_judged_by_its_stack_and_in_python_by_its_path() {
+    for (runtime, path, stack, status) in [
+        (Runtime::Node, "node_modules/a.js", "openSync@node:fs quote@/app/a.js", 1),
+        (Runtime::Node, "a.txt", LOADING, 0),
+        (Runtime::Python, "a.txt", "", 1),
+        (Runtime::Python, "a.py", "", 0),
+    ] {
+        let found = with_call(runtime, path, stack, true);
+        assert_eq!((found.exit_status(), found.unattributed()), (status, None), "{path} {stack}");
+    }
+}
+
 /// The figures that regress from one set of three runs to another, with their culprits.
 fn regressions(before: (u64, &[(&str, u64)]), after: (u64, &[(&str, u64)])) -> Vec<String> {
     let runs = |(request_us, stalls): (u64, &[(&str, u64)])| {

@@ -63,12 +63,8 @@ const RUNNERS: [&str; 18] = [
 const RUNNER_FAMILIES: [&str; 5] = ["jest-", "@jest/", "@vitest/", "istanbul-", "@tapjs/"];
 /// A spy calls through to the code under test.
 const SPIES: [&str; 2] = ["jest-mock", "@vitest/spy"];
-const MODULE_EXTENSIONS: [&str; 13] =
-    ["js", "cjs", "mjs", "jsx", "ts", "cts", "mts", "tsx", "map", "node", "py", "pyc", "so"];
-const MODULE_SETTINGS: [&str; 6] =
-    ["package.json", "tsconfig.", "babel.config.", ".babel", ".browserslist", "browserslist"];
-const MODULE_FOLDERS: [&str; 6] =
-    ["node_modules", "-packages", "/lib/python3", "__pycache__", "/jest_", "compile-cache"];
+const PYTHONS_EXTENSIONS: [&str; 3] = [".py", ".pyc", ".so"];
+const PYTHONS_FOLDERS: [&str; 3] = ["-packages", "/lib/python3", "__pycache__"];
 const RUNTIME_FILES: [&str; 4] =
     ["/etc/localtime", "/usr/share/zoneinfo/", "/etc/resolv.conf", "/etc/nsswitch.conf"];
 const NODES_RUNNER: &str = "node:internal/test_runner/";
@@ -119,13 +115,10 @@ pub fn is_runtimes_file(stack: &[Frame], path: Option<&str>) -> bool {
     }) || path.is_some_and(|path| RUNTIME_FILES.iter().any(|start| path.starts_with(start)))
 }
 
-/// What loaders and transformers look for, where no stack says who did.
-pub fn is_modules_file(path: &str) -> bool {
-    let name = file_name(path);
-    let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
-    MODULE_EXTENSIONS.contains(&extension)
-        || MODULE_SETTINGS.iter().any(|start| name.starts_with(start))
-        || MODULE_FOLDERS.iter().any(|part| path.contains(part))
+/// What Python's `import` looks for.
+pub fn is_pythons_file(path: &str) -> bool {
+    PYTHONS_EXTENSIONS.iter().any(|end| path.ends_with(end))
+        || PYTHONS_FOLDERS.iter().any(|part| path.contains(part))
 }
 
 /// `node --test` runs a file's first tests before its loop has polled.

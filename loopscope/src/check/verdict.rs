@@ -61,6 +61,8 @@ pub struct Judged {
     /// The same by the wall clock, with the time for which the thread was kept off its CPU.
     pub wall: Option<Amount>,
     pub broken: bool,
+    /// For `no-sync-io`, the most calls in a run that were not judged, as nothing says who made them.
+    pub unattributed: Option<u64>,
     /// Such as `node server.js (pid 812), main`.
     pub on: Option<String>,
     /// What broke it, the worst first.
@@ -177,6 +179,11 @@ pub enum Apart {
 }
 
 impl Verdict {
+    /// How many synchronous calls have no known owner, if any.
+    pub fn unattributed(&self) -> Option<u64> {
+        self.budgets.iter().find_map(|it| it.unattributed).filter(|&calls| calls > 0)
+    }
+
     pub fn exit_status(&self) -> u8 {
         match (self.outcome, self.problems.iter().map(|problem| problem.kind).min()) {
             (Outcome::Passed, _) => 0,

@@ -1,5 +1,6 @@
 //! Names the stacks from which a loop's thread does synchronous I/O, and reports their calls.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use super::target::Target;
 use super::tracer::Tracer;
 use crate::analysis::blame;
 use crate::probe::Probes;
-use crate::process::ElfCache;
+use crate::process::{ElfCache, Memory};
 use crate::record::{Body, Detail, Frame, Language, LoopRef, SyncIo};
 use crate::stack::NativeFrame;
 use crate::stack::capture::Capture;
@@ -19,15 +20,18 @@ use crate::stack::capture::Capture;
 /// A tick reads stacks for as long as the last one worked, within these bounds. Stalls have samples
 /// to be read too.
 const READING_TIME: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(100));
+/// The same between two stalls, for the stacks that cannot wait for the next tick.
+const URGENT_TIME: Duration = Duration::from_millis(20);
 /// For one loop. Calls from a stack beyond these are reported without it.
 const MOST_UNREAD: usize = 2048;
+/// With this many calls of loops that have yet to be found, later ones stay in the ring.
+const MOST_EARLY: usize = 256;
 const MOST_FRAMES: usize = 65_536;
 
 /// The places from which one loop has done synchronous I/O.
 #[derive(Default)]
 pub struct CallSites {
     sites: Vec<Site>,
-    /// By `Turn`, so that a loader's many alike stacks do not hold up one that is new.
     unread: BTreeMap<Turn, Unread>,
     frames: Vec<Frame>,
     index: HashMap<Frame, usize>,
@@ -35,11 +39,22 @@ pub struct CallSites {
     placed: usize,
 }
 
+/// The order of reading. A loader sends stacks faster than they can be read, and they are lost when
+/// the process ends. So the first of each kin goes before any repeat, and the newest first, as tests
+/// run after what they load.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Turn {
+    is_repeat: bool,
     is_startup: bool,
     rank: u64,
+    at: Reverse<u64>,
     site: usize,
+}
+
+impl Turn {
+    fn is_urgent(&self) -> bool {
+        !self.is_repeat && !self.is_startup
+    }
 }
 
 struct Unread {
@@ -62,27 +77,54 @@ struct Site {
 }
 
 impl Tracer {
+    /// The first calls that have been sent and that no loop has taken.
+    pub fn drain_first_calls(&mut self) -> Vec<FirstCall> {
+        let mut firsts = std::mem::take(&mut self.early_calls);
+        firsts.extend(self.probes.sync_calls.drain());
+        firsts
+    }
+
+    /// New loops have been looked for since `firsts` were drained.
     pub fn take_first_calls(&mut self, firsts: &[FirstCall]) {
-        if !self.settings.sync_io {
-            return;
-        }
         for first in firsts {
             match self.watches.get_mut(&first.sample.head.account) {
                 Some(watch) => watch.call_sites.add(first),
                 None => self.probes.sync_calls.forget(first.key, first.kin),
             }
         }
-        let until = Instant::now() + self.last_work.clamp(READING_TIME.0, READING_TIME.1);
-        while Instant::now() < until && self.read_next_call_site().is_some() {}
+        self.read_call_sites(self.last_work.clamp(READING_TIME.0, READING_TIME.1), |_| true);
     }
 
-    fn read_next_call_site(&mut self) -> Option<()> {
-        let turns = self
-            .watches
-            .values_mut()
-            .filter_map(|watch| Some((*watch.call_sites.unread.first_key_value()?.0, watch)));
-        let (_, watch) = turns.min_by_key(|&(turn, _)| turn)?;
-        watch.call_sites.read_next(self.targets.get_mut(&watch.pid), &mut self.binaries)
+    /// For the pauses in other long work.
+    pub fn read_urgent_calls(&mut self) {
+        self.read_call_sites(URGENT_TIME, Turn::is_urgent);
+    }
+
+    fn read_call_sites(&mut self, time: Duration, is_wanted: fn(&Turn) -> bool) -> Option<()> {
+        let until = self.settings.sync_io.then(|| Instant::now() + time)?;
+        while Instant::now() < until {
+            self.take_calls_of_known_loops();
+            let turns = self
+                .watches
+                .values_mut()
+                .filter_map(|watch| Some((*watch.call_sites.unread.first_key_value()?.0, watch)));
+            let (_, watch) = turns.min_by_key(|&(turn, _)| turn).filter(|(it, _)| is_wanted(it))?;
+            watch.call_sites.read_next(self.targets.get_mut(&watch.pid), &mut self.binaries);
+        }
+        Some(())
+    }
+
+    /// A call that came meanwhile may have an earlier turn than all that are waiting.
+    fn take_calls_of_known_loops(&mut self) {
+        if self.early_calls.len() >= MOST_EARLY {
+            return;
+        }
+        for first in self.probes.sync_calls.drain() {
+            match self.watches.get_mut(&first.sample.head.account) {
+                Some(watch) => watch.call_sites.add(&first),
+                None => self.early_calls.push(first),
+            }
+        }
     }
 }
 
@@ -96,8 +138,9 @@ impl CallSites {
         let has_room = self.unread.len() < MOST_UNREAD;
         if has_room {
             let capture = Capture::from_sample(&first.sample);
+            let (rank, at) = (first.rank, Reverse(first.sample.head.time));
             self.unread.insert(
-                Turn { is_startup, rank: first.rank, site: self.sites.len() },
+                Turn { is_repeat: rank > 0, is_startup, rank, at, site: self.sites.len() },
                 Unread { capture, has_script: first.has_script != 0 },
             );
         }
@@ -116,7 +159,11 @@ impl CallSites {
 
     fn read_next(&mut self, target: Option<&mut Target>, binaries: &mut ElfCache) -> Option<()> {
         let (turn, Unread { capture, has_script }) = self.unread.pop_first()?;
-        let image = target.and_then(|target| target.image.as_mut());
+        let is_doubtful = self.sites.get(turn.site)?.is_doubtful;
+        // The names of scripts go with the thread's memory, and other processes' stacks are waiting.
+        let image = target.and_then(|target| target.image.as_mut()).filter(|image| {
+            !has_script || is_doubtful || image.memory.word(capture.saved.sp).is_some()
+        });
         let stack = image.filter(|image| !image.reader.must_read_at_once()).map(|image| {
             let stack = image.reader.read(&image.modules, &capture, &image.memory);
             let is_unmapped = |frame: &NativeFrame| image.modules.at(frame.pc).is_none();

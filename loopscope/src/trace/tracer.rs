@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use loopscope_common::account::Account;
+use loopscope_common::sync_io::FirstCall;
 
 use super::group::{Group, GroupKey};
 use super::journal::Journal;
@@ -36,6 +37,8 @@ pub struct Tracer {
     pub hunts: BTreeMap<u32, Hunt>,
     pub groups: BTreeMap<GroupKey, Group>,
     pub levels: Levels,
+    /// Drained in the middle of a tick, before their loops were found.
+    pub early_calls: Vec<FirstCall>,
     /// How long the last tick spent on stalls and their samples.
     pub last_work: Duration,
     /// When the last survey of all threads began.
@@ -63,6 +66,7 @@ impl Tracer {
             members: BTreeMap::new(),
             hunts: BTreeMap::new(),
             groups: BTreeMap::new(),
+            early_calls: Vec::new(),
             last_work: Duration::ZERO,
             surveyed_at: 0,
             pace: Pace::default(),
@@ -99,6 +103,7 @@ impl Tracer {
         }
         if now >= due {
             self.write_intervals();
+            self.read_urgent_calls();
             self.levels.end_interval();
             if self.settings.is_daemon {
                 self.binaries.close_unused(Instant::now());
@@ -135,7 +140,7 @@ impl Tracer {
     fn catch_up(&mut self, is_last: bool) {
         let events = self.probes.drain_events();
         let samples = self.probes.drain_samples();
-        let first_calls = self.probes.sync_calls.drain();
+        let first_calls = self.drain_first_calls();
         self.find_new(is_last);
         if self.pace.is_thorough {
             self.let_go_of_released();
@@ -184,7 +189,10 @@ impl Tracer {
         }
         for event in &events {
             match event {
-                Event::Stall(stall) => self.stall_ended(stall),
+                Event::Stall(stall) => {
+                    self.stall_ended(stall);
+                    self.read_urgent_calls();
+                }
                 Event::Iteration(iteration) => {
                     if let Some(of) =
                         self.watches.get(&iteration.account).and_then(|watch| watch.row.of())
@@ -197,6 +205,7 @@ impl Tracer {
         }
         for head in heads {
             self.scan(head, now, is_last);
+            self.read_urgent_calls();
         }
         self.last_work = Duration::from_nanos(self.probes.now().saturating_sub(read_at));
     }

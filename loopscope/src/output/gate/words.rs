@@ -34,6 +34,8 @@ pub fn headline(verdict: &Verdict) -> String {
             let kept = verdict.budgets.len() as u64;
             reasons.extend((kept > 0).then(|| format!("{} kept", count(kept, "budget"))));
             reasons.extend((!verdict.comparisons.is_empty()).then(|| "no regression".into()));
+            let unattributed = verdict.unattributed().map(|it| count(it, "synchronous call"));
+            reasons.extend(unattributed.map(|calls| format!("{calls} not attributed")));
             "Passed"
         }
         Outcome::Failed => "Failed",

@@ -118,12 +118,11 @@ fn a_read_too_short_for_a_stall_is_synchronous_io_and_loading_is_not() {
     let line = project.plant("process.getBuiltinModule('fs').readFileSync('loopscope.toml');");
     let verdict = project.check(&[], 1);
     let findings = verdict["budgets"][1]["findings"].as_array().unwrap();
-    let named: Vec<_> = findings.iter().filter(|it| it["culprit"].is_object()).collect();
     assert!(
-        named.iter().all(|it| it["path"] == "prices.js" && it["culprit"]["line"] == line),
+        findings.iter().all(|it| it["path"] == "prices.js" && it["culprit"]["line"] == line),
         "{verdict:#}"
     );
-    assert!(!named.is_empty(), "{verdict:#}");
+    assert!(!findings.is_empty(), "{verdict:#}");
 }
 
 #[test]
