@@ -65,11 +65,17 @@ pub fn classify(stack: &[Frame], setting: Setting, rules: &Rules) -> Class {
     }
 }
 
-/// `None` for a call with no known owner: its process ended before its stack was read, or the part
-/// that was read names nobody.
-pub fn classify_call(io: &SyncIo, rules: &Rules) -> Option<Class> {
+/// `None` for a call with no known owner. Its process ended before its stack was read, or the part
+/// that was read names nobody; and a test runner or a module loader may as well have made it.
+pub fn classify_call(io: &SyncIo, has_runner: bool, rules: &Rules) -> Option<Class> {
     let class = class_by_stack(io, rules);
-    (class != Class::Judged || io.culprit.is_some()).then_some(class)
+    let Detail { syscall, path, fd, .. } = io.detail.clone().unwrap_or_default();
+    // A call on an fd follows one that opened it, and a path is resolved one folder at a time.
+    let may_be_loading = fd.is_some()
+        || syscall.as_deref() == Some("readlink")
+        || path.as_deref().is_some_and(tooling::is_nodes_file);
+    let is_in_doubt = io.culprit.is_none() && (has_runner || may_be_loading);
+    (class != Class::Judged || !is_in_doubt).then_some(class)
 }
 
 /// CPython's calls never have a stack, so an import is known by its path. A call on an fd goes with

@@ -52,6 +52,8 @@ pub struct Observer<'a> {
     loops: BTreeMap<LoopId, Watched>,
     standing: Standing,
     gaps: Gaps,
+    /// A test runner has been seen, which makes synchronous calls of its own on any path.
+    has_runner: bool,
     run: Run,
 }
 
@@ -66,12 +68,18 @@ impl<'a> Observer<'a> {
             loops: BTreeMap::new(),
             standing: Standing::default(),
             gaps: Gaps::default(),
+            has_runner: false,
             run: Run::default(),
         }
     }
 
     pub fn note(&mut self, record: &Record) {
         self.gaps.note(record);
+        self.has_runner |= match &record.body {
+            Body::Process(process) => tooling::has_tests_in_threads(&process.name),
+            Body::SyncIo(io) => io.stack.iter().flatten().any(tooling::is_runner),
+            _ => false,
+        };
         let at = record.offset_ns;
         match &record.body {
             Body::Header(header) => {
@@ -194,7 +202,7 @@ impl<'a> Observer<'a> {
             Runtime::Python => {
                 Some(attribution::classify_python_call(io, &mut member.has_imported, self.rules))
             }
-            _ => attribution::classify_call(io, self.rules),
+            _ => attribution::classify_call(io, self.has_runner, self.rules),
         };
         let run = &mut self.run;
         match class {

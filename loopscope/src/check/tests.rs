@@ -216,16 +216,23 @@ fn a_missing_record_or_figure_never_passes() {
     assert_eq!(problem("max-stall = 1s\nignore = \"a.js\"", whole), (3, Some(ProblemKind::NoLoop)));
 }
 
-/// A run of this runtime that opens `path` three times, from a stack that names a culprit or not.
-fn with_call(runtime: Runtime, path: &str, stack: &str, has_culprit: bool) -> Verdict {
+/// Opens `path` three times, from a stack that names a culprit or not.
+fn call(path: &str, stack: &str, has_culprit: bool) -> SyncIo {
     let stack = stall(&[(stack, 1)], 0).stacks.unwrap().remove(0).stack;
-    let io = SyncIo {
+    SyncIo {
         calls: 3,
         detail: Some(Detail { path: Some(path.into()), ..Detail::default() }),
         culprit: stack.last().filter(|_| has_culprit).cloned(),
         stack: (!stack.is_empty()).then_some(stack),
         ..SyncIo::default()
-    };
+    }
+}
+
+fn with_call(runtime: Runtime, path: &str, stack: &str, has_culprit: bool) -> Verdict {
+    with_calls(runtime, vec![call(path, stack, has_culprit)])
+}
+
+fn with_calls(runtime: Runtime, calls: Vec<SyncIo>) -> Verdict {
     let mut records = records(1000, Vec::new());
     for record in &mut records {
         match &mut record.body {
@@ -234,19 +241,29 @@ fn with_call(runtime: Runtime, path: &str, stack: &str, has_culprit: bool) -> Ve
             _ => {}
         }
     }
-    records.insert(3, Record { body: Body::SyncIo(Box::new(io)), ..records[0].clone() });
+    for io in calls.into_iter().rev() {
+        records.insert(3, Record { body: Body::SyncIo(Box::new(io)), ..records[0].clone() });
+    }
     judged("no-sync-io = true", &[records], None).0
 }
 
 #[test]
 fn a_call_with_no_known_owner_is_counted_and_told_but_not_blamed() {
-    for (path, stack) in [("a.snap", ""), ("node_modules/a.js", ""), ("a.txt", "openSync@node:fs")]
-    {
+    for (path, stack) in [("node_modules/a", ""), ("a.js", "openSync@node:fs")] {
         let found = with_call(Runtime::Node, path, stack, false);
         assert_eq!((found.exit_status(), found.unattributed()), (0, Some(3)), "{path}");
         let table = crate::output::gate::table(&found);
         assert!(table.contains("1 budget kept; 3 synchronous calls not attributed"), "{table}");
     }
+}
+
+#[test]
+fn a_call_with_no_stack_breaks_the_budget_unless_a_test_runner_may_have_made_it() {
+    let alone = with_call(Runtime::Node, "a.snap", "", false);
+    assert_eq!((alone.exit_status(), alone.unattributed()), (1, None));
+    let runner = call("a.snap", "openSync@node:fs write@node:internal/test_runner/snapshot", true);
+    let beside = with_calls(Runtime::Node, vec![runner, call("a.snap", "", false)]);
+    assert_eq!((beside.exit_status(), beside.unattributed()), (0, Some(3)));
 }
 
 #[test]

@@ -63,6 +63,7 @@ const RUNNERS: [&str; 18] = [
 const RUNNER_FAMILIES: [&str; 5] = ["jest-", "@jest/", "@vitest/", "istanbul-", "@tapjs/"];
 /// A spy calls through to the code under test.
 const SPIES: [&str; 2] = ["jest-mock", "@vitest/spy"];
+const NODES_ENDINGS: [&str; 6] = [".js", ".cjs", ".mjs", ".ts", ".node", "package.json"];
 const PYTHONS_EXTENSIONS: [&str; 3] = [".py", ".pyc", ".so"];
 const PYTHONS_FOLDERS: [&str; 3] = ["-packages", "/lib/python3", "__pycache__"];
 const RUNTIME_FILES: [&str; 4] =
@@ -113,6 +114,11 @@ pub fn is_runtimes_file(stack: &[Frame], path: Option<&str>) -> bool {
             .iter()
             .any(|part| name.contains(part))
     }) || path.is_some_and(|path| RUNTIME_FILES.iter().any(|start| path.starts_with(start)))
+}
+
+/// What Node's own loaders look for.
+pub fn is_nodes_file(path: &str) -> bool {
+    NODES_ENDINGS.iter().any(|end| path.ends_with(end)) || path.contains("node_modules")
 }
 
 /// What Python's `import` looks for.
