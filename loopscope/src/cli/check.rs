@@ -26,6 +26,7 @@ use crate::failure::Failure;
 use crate::output::{destination, gate};
 use crate::process::Pid;
 use crate::process::describe::file_name;
+use crate::process::files::as_caller;
 use crate::trace::Settings;
 
 const CONFIG: &str = "loopscope.toml";
@@ -157,11 +158,12 @@ impl Check {
     }
 
     fn judge(&mut self) -> Result<Verdict, Failure> {
-        let default = Some(Path::new(CONFIG)).filter(|path| path.exists());
+        let default = Some(Path::new(CONFIG)).filter(|path| path.is_file());
         if let Some(path) = self.config.as_deref().or(default) {
-            self.rules.fill_from(&config::read(path)?)?;
+            self.rules.fill_from(&read_as_caller(path, config::read)?)?;
         }
-        let baseline = self.baseline.as_deref().map(read_baseline).transpose()?;
+        let baseline =
+            self.baseline.as_deref().map(|path| read_as_caller(path, read_baseline)).transpose()?;
         let checkout = Checkout::here();
         let judge = Judge {
             rules: &self.rules,
@@ -265,6 +267,16 @@ impl Check {
         }
         Ok(runs)
     }
+}
+
+/// A checkout may hold a link to any file, and a message may quote what is in it.
+fn read_as_caller<T: Send + 'static>(
+    path: &Path,
+    read: fn(&Path) -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let owned = path.to_owned();
+    as_caller(move || read(&owned))
+        .map_err(|why| Failure::Usage(format!("{path:?} {why}; check the path")))?
 }
 
 fn read_baseline(path: &Path) -> Result<Baseline, Failure> {

@@ -13,9 +13,9 @@ use crate::process::container::container_id;
 use crate::process::describe::describe;
 use crate::process::discovery::{self, Found};
 use crate::process::status::Status;
-use crate::process::{ElfCache, Modules, Pid};
+use crate::process::{ElfCache, Modules, Pid, errand};
 use crate::record::Runtime;
-use crate::runtime::recognise::recognise;
+use crate::runtime::recognise::runtime_of;
 
 #[derive(Args)]
 pub struct List {
@@ -52,13 +52,14 @@ impl List {
 }
 
 pub fn rows(processes: Vec<Found>) -> Vec<Row> {
+    errand::be_impatient();
     let mut binaries = ElfCache::default();
     let mut rows = Vec::new();
     // Neighbours often run the same binary, which stays cached while the last one's are held.
     let mut modules;
     for found in processes {
         modules = Modules::read(found.pid, &mut binaries).ok();
-        rows.extend(Row::read(found, modules.as_ref().map(recognise)));
+        rows.extend(Row::read(found, modules.clone().and_then(runtime_of)));
     }
     rows
 }

@@ -24,6 +24,10 @@ pub fn checks(handle: &Handle) -> Vec<Check> {
             checks.push(Check::ok("namespaces", namespaces(pid)));
             checks.extend(libuv(&modules));
         }
+        Err(error) if error.kind() == std::io::ErrorKind::TimedOut => checks.push(Check::limited(
+            "runtime",
+            format!("process {pid} cannot be read: {error}; stalls are seen, but no stacks"),
+        )),
         Err(error) => checks.push(Check::failed(
             "runtime",
             format!("cannot read the mappings of process {pid}: {error}; run loopscope with sudo"),

@@ -8,6 +8,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use super::place::Place;
 use crate::failure::Failure;
 use crate::process::account;
 
@@ -46,7 +47,7 @@ pub fn create_output(path: &Path, force: bool) -> Result<File, Failure> {
 /// The same, to add to a file of the user's that may exist.
 pub fn append_output(path: &Path) -> Result<File, Failure> {
     let owner = Owner::of_this_run();
-    let entry = pin(path, libc::O_NOFOLLOW).ok();
+    let entry = Place::of(path).and_then(|place| pin(&place.path, libc::O_NOFOLLOW)).ok();
     let is_own = |it: Metadata| it.is_file() && it.uid() == owner.uid && it.nlink() == 1;
     match entry.filter(|entry| entry.metadata().is_ok_and(is_own)) {
         Some(entry) => reopen(&entry).and_then(|file| {
@@ -112,6 +113,8 @@ impl From<io::Error> for Refusal {
 }
 
 fn create_for(path: &Path, force: bool, owner: Owner) -> Result<File, Refusal> {
+    let place = Place::of(path)?;
+    let path = &place.path;
     match create_new(path, owner) {
         Err(Refusal::Exists) => {}
         created => return created,

@@ -10,6 +10,7 @@ mod html;
 mod markdown;
 pub mod metrics;
 pub mod otlp;
+mod place;
 pub mod pool;
 mod queue;
 pub mod recorder;

@@ -3,12 +3,12 @@
 use std::num::NonZeroU32;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::programs::UProbe;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
 
 use super::{Links, Probes};
-use crate::process::{Elf, Pid};
+use crate::process::{Elf, Pid, answers};
 
 /// One place to probe.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +22,10 @@ pub struct Point {
 impl Probes {
     /// Attaches all of the points or none.
     pub fn attach_uprobes(&mut self, pid: Pid, elf: &Elf, points: &[Point]) -> Result<Links> {
+        // The kernel takes the process's mmap lock and reads each page, and no fork on the host goes
+        // on meanwhile. So both are tried first, where they can be given up on.
+        let is_read = |point: &Point| elf.read(point.address, 1).is_some();
+        ensure!(answers(pid) && points.iter().all(is_read), "its code cannot be read at present");
         // To the kernel, pid 0 means every process.
         let pid = NonZeroU32::new(pid.0).context("pid 0")?;
         let mut links = Links::default();

@@ -1,10 +1,10 @@
 //! A short name for a process: its program, and its script if it has one. Other arguments may
 //! hold secrets, so a word is shown only when it is known to be the script.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 
 use super::Pid;
+use super::memory::command_line;
 
 /// Room for a long Java class path ahead of the main class.
 const MAX_COMMAND_LINE: u64 = 256 << 10;
@@ -42,10 +42,8 @@ const JAVA_FLAGS_WITH_VALUE: &[&str] = &["-cp", "-classpath", "-p"];
 
 /// The text is the target's own: clean it before it reaches a terminal.
 pub fn describe(pid: Pid) -> String {
-    let mut line = Vec::new();
-    // Whatever could not be read is left out; `comm` stands in for an empty line.
-    let _ = File::open(format!("/proc/{pid}/cmdline"))
-        .and_then(|file| file.take(MAX_COMMAND_LINE).read_to_end(&mut line));
+    // `comm` stands in for a line that is empty or cannot be read.
+    let mut line = command_line(pid, MAX_COMMAND_LINE).unwrap_or_default();
     if line.iter().all(|&byte| byte == 0) {
         line = fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
     }

@@ -4,10 +4,10 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 use std::{fmt, thread};
 
@@ -17,6 +17,8 @@ use rustix::process::{Gid, getgroups};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_thread_groups};
 
 use super::Pid;
+use super::account::Caller;
+use super::errand::{self, Subject};
 use super::status::Status;
 
 const TIME_LIMIT: Duration = Duration::from_secs(5);
@@ -77,45 +79,55 @@ impl From<Errno> for Unread {
 }
 
 /// The files under one root.
+#[derive(Clone)]
 pub struct Files {
-    root: Arc<OwnedFd>,
-    /// The target's procfs directory, which a reused pid cannot take over, and its last known user.
-    target: Option<(OwnedFd, User)>,
+    /// The target's procfs directory, which a reused pid cannot take over.
+    process: Option<Arc<OwnedFd>>,
+    /// As last seen. There is no user for a directory of our own.
+    view: Arc<Mutex<(Arc<OwnedFd>, Option<User>)>>,
     readers: Arc<AtomicUsize>,
 }
 
 impl Files {
     /// What a process can read. This keeps working once it has ended.
     pub fn of(pid: Pid) -> io::Result<Self> {
-        let process = open(format!("/proc/{pid}"), DIRECTORY, Mode::empty())?;
-        let (root, user) = root_and_user(&process)?;
-        Ok(Self { root, target: Some((process, user)), readers: Arc::default() })
+        // NFS may ask its server about a root.
+        errand::run_io(Subject::Process(pid), move || {
+            let process = open(format!("/proc/{pid}"), DIRECTORY, Mode::empty())?;
+            let (root, user) = root_and_user(&process)?;
+            let view = Arc::new(Mutex::new((root, Some(user))));
+            Ok(Self { process: Some(Arc::new(process)), view, readers: Arc::default() })
+        })
     }
 
     /// What we can read in a directory that our own user named. No path leads out of it.
     pub fn under(directory: &Path) -> io::Result<Self> {
         let root = Arc::new(open(directory, DIRECTORY, Mode::empty())?);
-        Ok(Self { root, target: None, readers: Arc::default() })
+        Ok(Self {
+            process: None,
+            view: Arc::new(Mutex::new((root, None))),
+            readers: Arc::default(),
+        })
     }
 
     /// Reads a regular file of at most `limit` bytes, and gives up after a few seconds.
-    pub fn read(&mut self, path: &Path, limit: u64) -> Result<Vec<u8>, Unread> {
-        // A server may change its root and drop its privileges after it has started.
-        if let Some((process, user)) = &mut self.target
-            && let Ok(now) = root_and_user(process)
-        {
-            (self.root, *user) = now;
-        }
-        let user = self.target.as_ref().map(|(_, user)| user.clone());
-        let (root, path) = (self.root.clone(), path.to_owned());
+    pub fn read(&self, path: &Path, limit: u64) -> Result<Vec<u8>, Unread> {
+        let (files, path) = (self.clone(), path.to_owned());
         in_time(&self.readers, MOST_READERS, TIME_LIMIT, move || {
-            user.map_or(Ok(()), |user| user.assume()).map_err(|error| {
-                Unread::Failed(format!(
-                    "acting as its user needs CAP_SETUID and CAP_SETGID: {error}"
-                ))
-            })?;
+            let (root, user) = files.view();
+            user.map_or(Ok(()), |user| user.assume()).map_err(cannot_assume)?;
             read_regular(&root, &path, limit)
         })
+    }
+
+    /// A server may change its root and drop its privileges after it has started.
+    fn view(&self) -> (Arc<OwnedFd>, Option<User>) {
+        let now = self.process.as_ref().and_then(|process| root_and_user(process).ok());
+        let mut view = self.view.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((root, user)) = now {
+            *view = (root, Some(user));
+        }
+        view.clone()
     }
 }
 
@@ -191,6 +203,24 @@ impl User {
     }
 }
 
+/// Runs `read` with the rights that a launched command has to files, and gives up after a few seconds.
+pub fn as_caller<T: Send + 'static>(
+    read: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Unread> {
+    let caller = Caller::of_sudo().map_err(|failure| Unread::Failed(failure.to_string()))?;
+    in_time(&Arc::default(), 1, TIME_LIMIT, move || {
+        if let Some(Caller { uid, gid, groups, .. }) = caller {
+            let groups = groups.into_iter().map(Gid::from_raw_unchecked).collect();
+            User { uid, gid, groups }.assume().map_err(cannot_assume)?;
+        }
+        Ok(read())
+    })
+}
+
+fn cannot_assume(error: io::Error) -> Unread {
+    Unread::Failed(format!("acting as its user needs CAP_SETUID and CAP_SETGID: {error}"))
+}
+
 /// Runs `read` on a thread of its own, which is left behind if it takes too long.
 pub(super) fn in_time<T: Send + 'static>(
     readers: &Arc<AtomicUsize>,
@@ -224,11 +254,14 @@ fn find(root: &OwnedFd, path: &Path) -> Result<OwnedFd, Errno> {
     found.unwrap_or(Err(Errno::AGAIN))
 }
 
+pub(super) fn is_kernel_interface(file: impl AsFd) -> bool {
+    fstatfs(file).is_ok_and(|system| KERNEL_INTERFACES.contains(&(system.f_type as u32)))
+}
+
 fn read_regular(root: &OwnedFd, path: &Path, limit: u64) -> Result<Vec<u8>, Unread> {
     let found = find(root, path)?;
     let stat = fstat(&found)?;
-    if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile
-        || KERNEL_INTERFACES.contains(&(fstatfs(&found)?.f_type as u32))
+    if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile || is_kernel_interface(&found)
     {
         return Err(Unread::NotRegular);
     }
@@ -291,7 +324,7 @@ mod tests {
         let (shared, private) = (make("shared", GROUP, 0o640), make("private", 0, 0o640));
         let behind = make("closed/open", 0, 0o644);
 
-        let mut files = Files::of(unprivileged().pid()).unwrap();
+        let files = Files::of(unprivileged().pid()).unwrap();
         assert_eq!(files.read(&shared, 100), Ok(b"shared".to_vec()));
         assert_eq!(files.read(&private, 100), Err(Unread::Forbidden));
         assert_eq!(files.read(&behind, 100), Err(Unread::Forbidden));
@@ -305,7 +338,7 @@ mod tests {
         fs::write(&path, "text").unwrap();
         chown(&path, Some(USER), Some(USER)).unwrap();
         fs::set_permissions(&path, Permissions::from_mode(0o600)).unwrap();
-        let mut files = Files::of(Pid(std::process::id())).unwrap();
+        let files = Files::of(Pid(std::process::id())).unwrap();
         assert_eq!(files.read(&path, 100), Err(Unread::Forbidden));
     }
 
@@ -315,7 +348,7 @@ mod tests {
         let (fifo, file) = (folder.path().join("fifo"), folder.path().join("file"));
         mknodat(CWD, &fifo, FileType::Fifo, Mode::from_raw_mode(0o666), 0).unwrap();
         fs::write(&file, "12345").unwrap();
-        let mut files = Files::of(Pid(std::process::id())).unwrap();
+        let files = Files::of(Pid(std::process::id())).unwrap();
         for path in [&fifo, folder.path(), "/dev/zero".as_ref(), "/proc/self/status".as_ref()] {
             assert_eq!(files.read(path, 100), Err(Unread::NotRegular), "{path:?}");
         }
@@ -334,7 +367,7 @@ mod tests {
         fs::write(root.join("inside"), "inside").unwrap();
         symlink(&outside, root.join("out")).unwrap();
         symlink("/inside", root.join("in")).unwrap();
-        let mut files = Files::under(&root).unwrap();
+        let files = Files::under(&root).unwrap();
         assert_eq!(files.read("in".as_ref(), 100), Ok(b"inside".to_vec()));
         assert_eq!(files.read("out".as_ref(), 100), Err(Unread::Missing));
         assert_eq!(files.read("../outside".as_ref(), 100), Err(Unread::Missing));

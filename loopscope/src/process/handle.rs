@@ -9,6 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{PidfdFlags, pidfd_open};
 
+use super::errand::{self, Subject};
 use super::status::{Status, all_pids, numbered_entries};
 use super::{Pid, Tid};
 use crate::failure::Failure;
@@ -48,8 +49,7 @@ impl Handle {
 
     /// False once every thread has exited, reaped or not.
     pub fn is_alive(&self) -> bool {
-        let mut fds = [PollFd::new(&self.pidfd, PollFlags::IN)];
-        retry_on_intr(|| poll(&mut fds, Some(&Timespec::default()))) != Ok(1)
+        is_alive(&self.pidfd)
     }
 
     pub fn threads(&self) -> Vec<Tid> {
@@ -101,6 +101,25 @@ impl AsFd for Handle {
     }
 }
 
+/// Tells when a process has ended, and reads nothing of it.
+pub(super) struct Lifetime(OwnedFd);
+
+impl Lifetime {
+    /// `None` if it has ended already.
+    pub fn of(pid: Pid) -> Option<Self> {
+        open_pidfd(pid).ok().filter(is_alive).map(Self)
+    }
+
+    pub fn lasts(&self) -> bool {
+        is_alive(&self.0)
+    }
+}
+
+fn is_alive(pidfd: &OwnedFd) -> bool {
+    let mut fds = [PollFd::new(pidfd, PollFlags::IN)];
+    retry_on_intr(|| poll(&mut fds, Some(&Timespec::default()))) != Ok(1)
+}
+
 fn open_pidfd(pid: Pid) -> Result<OwnedFd, Failure> {
     let missing = || choose_another(format!("there is no process with pid {pid}"));
     let raw = i32::try_from(pid.0).ok().and_then(rustix::process::Pid::from_raw);
@@ -134,9 +153,11 @@ fn is_kernel_thread(pid: Pid) -> bool {
 
 /// False if the executable cannot be read: the check of privileges has the better message.
 fn is_32_bit(pid: Pid) -> bool {
-    let mut ident = [0; 5];
-    let read = File::open(format!("/proc/{pid}/exe")).and_then(|mut f| f.read_exact(&mut ident));
-    read.is_ok() && ident == *b"\x7fELF\x01"
+    let ident = errand::run_io(Subject::Process(pid), move || {
+        let mut ident = [0; 5];
+        File::open(format!("/proc/{pid}/exe"))?.read_exact(&mut ident).map(|()| ident)
+    });
+    ident.is_ok_and(|ident| ident == *b"\x7fELF\x01")
 }
 
 #[cfg(test)]

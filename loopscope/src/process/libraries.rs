@@ -7,16 +7,29 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use super::Elf;
-use super::modules::open_regular;
+use super::files::as_caller;
+use super::pinned::Pinned;
 
 const MAX_LIBRARIES: usize = 512;
+const MAX_DIRECTORIES: usize = 64;
 const LINKER_CONFIG: &str = "/etc/ld.so.conf.d";
 const DEFAULT_DIRECTORIES: [&str; 5] =
     ["/lib64", "/usr/lib64", "/lib", "/usr/local/lib", "/usr/lib"];
 
+/// A program that is about to be launched, and then its libraries. The program chooses their paths,
+/// so they are opened with the rights that it will have.
+pub fn binaries_of(program: &Path) -> Vec<Pinned> {
+    let program = program.to_owned();
+    let pin_all = move || {
+        let paths = [program.clone()].into_iter().chain(libraries_of(&program));
+        paths.flat_map(|path| Pinned::at(&path)).filter(|file| file.open().is_ok()).collect()
+    };
+    as_caller(pin_all).unwrap_or_default()
+}
+
 /// The libraries that `program` needs, directly or not, in load order. Those not found are left
 /// out. The running process has the last word: it may be given another environment, or `dlopen` more.
-pub fn libraries_of(program: &Path) -> Vec<PathBuf> {
+fn libraries_of(program: &Path) -> Vec<PathBuf> {
     let Ok(program) = program.canonicalize() else { return Vec::new() };
     let Some(elf) = open(&program) else { return Vec::new() };
     let machine = elf.machine();
@@ -29,7 +42,9 @@ pub fn libraries_of(program: &Path) -> Vec<PathBuf> {
         let Some(needs) = needs else { continue };
         // RPATH also serves a library's own needs. RUNPATH does not, and it overrides RPATH.
         let has_runpath = needs.runpath.is_some();
-        let rpath = [directories(needs.rpath.filter(|_| !has_runpath), &path), inherited].concat();
+        let mut rpath =
+            [directories(needs.rpath.filter(|_| !has_runpath), &path), inherited].concat();
+        rpath.truncate(MAX_DIRECTORIES);
         let runpath = directories(needs.runpath, &path);
         let search =
             [if has_runpath { &[] } else { &rpath[..] }, &from_environment, &runpath, &system]
@@ -53,7 +68,7 @@ pub fn libraries_of(program: &Path) -> Vec<PathBuf> {
 }
 
 fn open(path: &Path) -> Option<Elf> {
-    Elf::open(open_regular(path).ok()?).ok()
+    Pinned::at(path).ok()?.open().ok()
 }
 
 /// Splits a search path, in which `$ORIGIN` is the directory of `owner`.
@@ -69,7 +84,7 @@ fn directories(list: Option<OsString>, owner: &Path) -> Vec<PathBuf> {
     list.iter()
         .filter(|list| !list.is_empty())
         .flat_map(env::split_paths)
-        .take(64)
+        .take(MAX_DIRECTORIES)
         .map(expand)
         .collect()
 }

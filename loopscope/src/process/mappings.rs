@@ -6,6 +6,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
 
 use super::Pid;
+use super::errand::{self, Subject};
 
 const MAX_MAP_BYTES: u64 = 32 << 20;
 
@@ -31,15 +32,16 @@ pub(super) enum Backing {
     Vdso,
 }
 
-/// The mappings in order of address.
-pub(super) fn read(pid: Pid) -> io::Result<Vec<Mapping>> {
-    let mut mappings = Vec::new();
-    for line in
-        BufReader::new(File::open(format!("/proc/{pid}/maps"))?.take(MAX_MAP_BYTES)).split(b'\n')
-    {
-        mappings.extend(parse(&line?));
-    }
-    Ok(mappings)
+/// The mappings in order of address, and whether there are more than were read.
+pub(super) fn read(pid: Pid) -> io::Result<(Vec<Mapping>, bool)> {
+    errand::run_io(Subject::Process(pid), move || {
+        let mut text = BufReader::new(File::open(format!("/proc/{pid}/maps"))?.take(MAX_MAP_BYTES));
+        let mut mappings = Vec::new();
+        for line in (&mut text).split(b'\n') {
+            mappings.extend(parse(&line?));
+        }
+        Ok((mappings, text.get_ref().limit() == 0))
+    })
 }
 
 pub(super) fn containing(mappings: &[Mapping], address: u64) -> Option<&Mapping> {

@@ -1,14 +1,18 @@
 //! Reads a target's memory without stopping it or writing to it.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use super::Pid;
+use super::errand::{self, Subject};
 
 /// Lengths often come from the target, so none may size an allocation unchecked.
 const MAX_BYTES: usize = 64 << 20;
+/// No other program can be up and running under a pid this soon after the last one was seen.
+const STILL_THE_SAME: Duration = Duration::from_micros(200);
 
 /// An address space, live or copied. Any read may fail, and a live one may change between reads.
 pub trait Memory {
@@ -38,23 +42,76 @@ pub trait Memory {
 /// The address space that a process had when this was opened. Reads fail once the process has
 /// exited or called `exec`, so a reused pid is never read by mistake.
 #[derive(Clone, Debug)]
-pub struct LiveMemory(Arc<File>);
+pub struct LiveMemory {
+    pid: Pid,
+    file: Arc<File>,
+    /// When `file` last gave a byte.
+    seen: Arc<Mutex<Option<Instant>>>,
+}
 
 impl LiveMemory {
     pub fn open(pid: Pid) -> io::Result<Self> {
-        Ok(Self(Arc::new(File::open(format!("/proc/{pid}/mem"))?)))
+        let open = move || File::open(format!("/proc/{pid}/mem"));
+        let file = Arc::new(errand::run_io(Subject::Process(pid), open)?);
+        Ok(Self { pid, file, seen: Arc::default() })
+    }
+
+    /// While a read of `mem` waits for a page, some kernels keep the process's mmap lock, and not even
+    /// SIGKILL ends it. `process_vm_readv` lets go, but it goes by pid. So now and then one byte of the
+    /// page that it has brought in is read again, to see that this is still the same address space.
+    fn read_here(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        let len = into.len();
+        let ours = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: len };
+        let theirs = libc::iovec { iov_base: address as *mut _, iov_len: len };
+        // SAFETY: the kernel writes at most `len` bytes to `into`, and checks the other address.
+        let read = unsafe { libc::process_vm_readv(self.pid.0 as i32, &ours, 1, &theirs, 1, 0) };
+        let is_unmapped = io::Error::last_os_error().raw_os_error() == Some(libc::EFAULT);
+        let (now, seen) =
+            (Instant::now(), || self.seen.lock().unwrap_or_else(PoisonError::into_inner));
+        let is_same = seen().is_some_and(|seen| now < seen + STILL_THE_SAME);
+        let again = match usize::try_from(read) {
+            Ok(read) if read == len && (is_same || len == 0) => return Some(()),
+            Ok(read) if read == len => 1,
+            // A filter may deny the call, and it fails once the main thread has left.
+            Err(_) if !is_unmapped => len,
+            _ => return None,
+        };
+        self.file.read_exact_at(&mut into[..again], address).ok()?;
+        *seen() = Some(now);
+        Some(())
     }
 }
 
 impl Memory for LiveMemory {
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
-        self.0.read_exact_at(into, address).ok()
+        if errand::is_inside() {
+            return self.read_here(address, into);
+        }
+        let (memory, mut bytes) = (self.clone(), vec![0; into.len()]);
+        let read = move || memory.read_here(address, &mut bytes).map(|()| bytes);
+        into.copy_from_slice(&errand::run(Subject::Process(self.pid), read)??);
+        Some(())
     }
+}
+
+/// The first bytes of a process's arguments, which lie in its memory.
+pub(super) fn command_line(pid: Pid, most: u64) -> io::Result<Vec<u8>> {
+    errand::run_io(Subject::Process(pid), move || {
+        let mut line = Vec::new();
+        File::open(format!("/proc/{pid}/cmdline"))?.take(most).read_to_end(&mut line)?;
+        Ok(line)
+    })
+}
+
+/// False while nobody can take the process's mmap lock, or it is given up on.
+pub fn answers(pid: Pid) -> bool {
+    !command_line(pid, 1).is_err_and(|error| error.kind() == io::ErrorKind::TimedOut)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::process::fixtures::{Running, compile};
 
     #[test]
     fn reads_what_is_mapped_and_nothing_else() {
@@ -65,5 +122,30 @@ mod tests {
         assert_eq!(memory.bytes(address, usize::MAX), None);
         assert_eq!(memory.word(0), None);
         assert_eq!(memory.word(u64::MAX), None);
+    }
+
+    #[test]
+    fn the_next_program_of_a_process_is_not_read() {
+        let source = r#"#include <stdio.h>
+            #include <unistd.h>
+            int marker = 7;
+            int main(int count, char **words) {
+                printf("%lu\n", (unsigned long)&marker);
+                fflush(stdout);
+                if (count > 1) return getchar();
+                char path[4200];
+                sprintf(path, "%s.go", words[0]);
+                while (access(path, F_OK)) usleep(1000);
+                execl(words[0], words[0], "again", NULL);
+            }"#;
+        let (_directory, program) = compile(source, &["-no-pie"]);
+        let mut process = Running::start(&mut std::process::Command::new(&program));
+        let address: u64 = process.line().parse().unwrap();
+        let before = LiveMemory::open(process.pid()).unwrap();
+        assert_eq!(before.u32(address), Some(7));
+        File::create(format!("{}.go", program.display())).unwrap();
+        process.line();
+        assert_eq!(LiveMemory::open(process.pid()).unwrap().u32(address), Some(7));
+        assert_eq!(before.u32(address), None);
     }
 }

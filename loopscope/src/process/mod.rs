@@ -1,12 +1,14 @@
 //! A process as seen from outside: its identity, memory, files and binaries.
 
 pub mod account;
+mod cache;
 pub mod container;
 pub mod describe;
 pub mod discovery;
 mod elf;
 pub mod ending;
 pub mod epoll;
+pub mod errand;
 pub mod files;
 #[cfg(test)]
 pub mod fixtures;
@@ -21,15 +23,17 @@ mod mappings;
 mod memory;
 mod modules;
 pub mod offspring;
+mod pinned;
 mod pm2;
 mod ports;
 pub mod status;
 mod unit;
 
+pub use cache::ElfCache;
 pub use elf::Elf;
 pub use handle::Handle;
 pub use ids::{Pid, Tid};
 pub use launch::Launch;
-pub use libraries::libraries_of;
-pub use memory::{LiveMemory, Memory};
-pub use modules::{ElfCache, Module, Modules};
+pub use libraries::binaries_of;
+pub use memory::{LiveMemory, Memory, answers};
+pub use modules::{Module, Modules};

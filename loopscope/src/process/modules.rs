@@ -1,28 +1,27 @@
 //! The binaries that a process has loaded, and the way from its addresses to theirs.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::ops::Range;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+use std::{fs, io};
 
-use rustix::fs::{FileType, MemfdFlags, Mode, OFlags};
-
+use super::cache::MOST_WEIGHT;
+use super::errand::{self, Subject};
 use super::mappings::{self, Backing, FileId, Mapping};
-use super::{Elf, LiveMemory, Memory, Pid};
+use super::pinned::Pinned;
+use super::{Elf, ElfCache, Pid};
 
 /// Each module holds a file descriptor.
 const MAX_MODULES: usize = 512;
-/// Short-lived processes come one after another, and indexing Node anew takes longer than they live.
-const MOST_RECENT: usize = 64;
-/// How long `ElfCache::close_unused` lets a binary stay open for the next process.
-const KEPT_UNUSED: Duration = Duration::from_secs(20);
+/// How many mappings of one file are tried as the place where it was loaded.
+const MAX_PLACES: usize = 64;
+/// A map longer than this is read again only after `REST` times as long as the last read took.
+const LONG_MAP: usize = 4096;
+const REST: u32 = 20;
 const DELETED: &[u8] = b" (deleted)";
 
 #[derive(Clone, Debug)]
@@ -37,115 +36,71 @@ pub struct Module {
     backing: Backing,
 }
 
-/// Shares each binary, and so its indexes, among the processes that have loaded it. A binary is
-/// closed once no [`Module`] uses it and it is not among those that were asked for last.
-#[derive(Debug, Default)]
-pub struct ElfCache {
-    /// The size and the modification time tell when a file was rewritten in place.
-    files: HashMap<(FileId, u64, i64, i64), Weak<Elf>>,
-    vdso: Weak<Elf>,
-    /// Each with when it was last seen in use.
-    recent: VecDeque<(Arc<Elf>, Instant)>,
-    shares_among_copies: bool,
-}
-
-impl ElfCache {
-    /// From now on copies of one build, as containers have them, share indexes and layouts. Each
-    /// file is then hashed, which a short trace is better off without.
-    pub fn share_among_copies(&mut self) {
-        self.shares_among_copies = true;
-    }
-
-    /// Closes the binaries that no process uses, if they were deleted or have been unused for a
-    /// while. An open file keeps its disk space, and its mount.
-    pub fn close_unused(&mut self, now: Instant) {
-        self.recent.retain_mut(|(elf, used)| {
-            if Arc::strong_count(elf) > 1 {
-                *used = now;
-                return true;
-            }
-            now < *used + KEPT_UNUSED && !elf.is_deleted()
-        });
-    }
-
-    /// Opens a binary by its path. Processes that load it later share the result while it is held.
-    pub fn open(&mut self, path: &Path) -> io::Result<Arc<Elf>> {
-        self.share(open_regular(path)?)
-    }
-
-    fn share(&mut self, file: File) -> io::Result<Arc<Elf>> {
-        let status = file.metadata()?;
-        let key = (id_of(&status), status.size(), status.mtime(), status.mtime_nsec());
-        let elf = match self.files.get(&key).and_then(Weak::upgrade) {
-            Some(elf) => elf,
-            None => {
-                let elf = Elf::open(file)?;
-                let elf = Arc::new(if self.shares_among_copies { elf.among_copies() } else { elf });
-                self.files.retain(|_, elf| elf.strong_count() > 0);
-                self.files.insert(key, Arc::downgrade(&elf));
-                elf
-            }
-        };
-        self.recent.retain(|(known, _)| !Arc::ptr_eq(known, &elf));
-        self.recent.push_front((elf.clone(), Instant::now()));
-        self.recent.truncate(MOST_RECENT);
-        Ok(elf)
-    }
-
-    /// The kernel's own library has no file, but every 64-bit process has the same one as this.
-    fn vdso(&mut self) -> Option<Arc<Elf>> {
-        self.vdso.upgrade().or_else(|| {
-            let own = Pid(fs::read_link("/proc/self").ok()?.to_str()?.parse().ok()?);
-            let range = mappings::read(own)
-                .ok()?
-                .into_iter()
-                .find(|mapping| mapping.backing == Backing::Vdso)?
-                .range;
-            let image = LiveMemory::open(own)
-                .ok()?
-                .bytes(range.start, (range.end - range.start) as usize)?;
-            let mut file = File::from(rustix::fs::memfd_create("vdso", MemfdFlags::CLOEXEC).ok()?);
-            file.write_all(&image).ok()?;
-            let elf = Arc::new(Elf::open(file).ok()?);
-            self.vdso = Arc::downgrade(&elf);
-            Some(elf)
-        })
-    }
-}
-
 /// A process's binaries as of the last [`Modules::read`] or [`Modules::refresh`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Modules {
     pid: Pid,
-    mappings: Vec<Mapping>,
+    mappings: Arc<[Mapping]>,
     /// The executable first, then by address, and the vDSO last.
-    modules: Vec<Module>,
+    modules: Arc<[Module]>,
     executable: Option<Backing>,
+    /// Those of its binaries, even if they could not be read.
+    devices: BTreeSet<u64>,
+    /// Binaries or mappings were left out for their number or size.
+    is_cut: bool,
+    rests_until: Option<Instant>,
 }
 
 impl Modules {
     pub fn read(pid: Pid, cache: &mut ElfCache) -> io::Result<Self> {
-        let mut modules =
-            Self { pid, mappings: mappings::read(pid)?, modules: Vec::new(), executable: None };
-        modules.load(cache);
-        Ok(modules)
+        let none = Self {
+            pid,
+            mappings: Arc::new([]),
+            modules: Arc::new([]),
+            executable: None,
+            devices: BTreeSet::new(),
+            is_cut: false,
+            rests_until: None,
+        };
+        none.loaded(mappings::read(pid)?, cache).ok_or_else(errand::unanswered)
     }
 
     /// Reads the map again, and tells whether a module came, went or moved. A process that has
     /// ended keeps its last map, so that its last stacks can still be named.
     pub fn refresh(&mut self, cache: &mut ElfCache) -> bool {
-        match mappings::read(self.pid) {
-            Ok(mappings) if !mappings.is_empty() && mappings != self.mappings => {
-                self.mappings = mappings
-            }
-            _ => return false,
+        let began = Instant::now();
+        if self.rests_until.is_some_and(|end| began < end) {
+            return false;
         }
         let places = |modules: &[Module]| {
             modules.iter().map(|module| (module.backing, module.bias)).collect::<Vec<_>>()
         };
         let before = places(&self.modules);
-        self.load(cache);
+        if let Ok(map) = mappings::read(self.pid)
+            && !map.0.is_empty()
+            && map.0 != *self.mappings
+            && let Some(loaded) = self.loaded(map, cache)
+        {
+            *self = loaded;
+        }
+        self.rests_until = (self.mappings.len() > LONG_MAP).then(|| began + began.elapsed() * REST);
         before != places(&self.modules)
+    }
+
+    /// Whether the mount of one of its binaries is given up on.
+    pub fn has_hung_mount(&self) -> bool {
+        self.devices.iter().any(|&device| errand::is_given_up(Subject::Device(device)))
+    }
+
+    /// What was left out, in one sentence.
+    pub fn limit(&self) -> Option<String> {
+        let cut = self.iter().find(|module| module.elf.is_cut());
+        let why = match cut {
+            _ if self.is_cut => "it has more binaries, symbols or mappings than are read".into(),
+            Some(module) => format!("{} is too large to be read in full", module.name),
+            None => return None,
+        };
+        Some(format!("Some native frames may lack names or callers: {why}."))
     }
 
     pub fn pid(&self) -> Pid {
@@ -199,60 +154,67 @@ impl Modules {
         mappings::containing(&self.mappings, address).map(|mapping| mapping.range.clone())
     }
 
-    fn load(&mut self, cache: &mut ElfCache) {
+    /// The modules of a new map; `None` if the process does not answer.
+    fn loaded(
+        &self,
+        (mappings, is_cut): (Vec<Mapping>, bool),
+        cache: &mut ElfCache,
+    ) -> Option<Self> {
+        let mut next = Self { mappings: mappings.into(), is_cut, ..self.clone() };
         let program = fs::read_link(format!("/proc/{}/exe", self.pid)).unwrap_or_default();
+        let mut places: HashMap<_, Vec<_>> = HashMap::new();
+        for mapping in next.mappings.iter() {
+            places.entry(mapping.backing).or_default().push(mapping);
+        }
         let (mut modules, mut seen) = (Vec::new(), HashSet::new());
-        for mapping in &self.mappings {
+        for mapping in next.mappings.iter() {
             let Some(path) = mapping.code_path.as_deref() else { continue };
-            if seen.len() >= MAX_MODULES || !seen.insert(mapping.backing) {
+            let backing = mapping.backing;
+            if !seen.insert(backing) {
+                continue;
+            } else if path == program.as_os_str().as_bytes() {
+                next.executable = Some(backing);
+            } else if seen.len() > MAX_MODULES {
+                next.is_cut = true;
                 continue;
             }
-            if path == program.as_os_str().as_bytes() {
-                self.executable = Some(mapping.backing);
-            }
-            modules.extend(self.module(mapping, path.strip_suffix(DELETED).unwrap_or(path), cache));
+            let path = path.strip_suffix(DELETED).unwrap_or(path);
+            let elf = match (self.iter().find(|known| known.backing == backing), backing) {
+                (Some(known), _) => Some(known.elf.clone()),
+                (None, Backing::File(id)) => {
+                    let (pid, range, path) = (self.pid, mapping.range.clone(), path.to_vec());
+                    let pin = move || pin_mapped(pid, range, id, &path);
+                    let file = errand::run(Subject::Process(pid), pin)?;
+                    next.devices.extend(file.as_ref().map(|file| file.id().device));
+                    file.and_then(|file| cache.open(&file).ok())
+                }
+                (None, _) => cache.vdso(),
+            };
+            modules.extend(elf.and_then(|elf| {
+                let path = String::from_utf8_lossy(path).into_owned();
+                let name = path.rsplit('/').next()?.to_owned();
+                Some(Module { bias: next.bias(&places[&backing], &elf)?, path, name, elf, backing })
+            }));
         }
         modules.sort_by_key(|module| {
-            (Some(module.backing) != self.executable, module.backing == Backing::Vdso)
+            (Some(module.backing) != next.executable, module.backing == Backing::Vdso)
         });
-        self.modules = modules;
-    }
-
-    fn module(&self, mapping: &Mapping, path: &[u8], cache: &mut ElfCache) -> Option<Module> {
-        let backing = mapping.backing;
-        let elf = match (self.iter().find(|known| known.backing == backing), backing) {
-            (Some(known), _) => known.elf.clone(),
-            (None, Backing::File(id)) => {
-                cache.share(self.open_mapped(&mapping.range, id, path)?).ok()?
-            }
-            (None, _) => cache.vdso()?,
-        };
-        let path = String::from_utf8_lossy(path).into_owned();
-        let name = path.rsplit('/').next()?.to_owned();
-        Some(Module { bias: self.bias(backing, &elf)?, path, name, elf, backing })
-    }
-
-    /// `map_files` gives the very file that is mapped, but takes `CAP_SYS_ADMIN`. The other ways go
-    /// by name, and the name may since have been given to another file.
-    fn open_mapped(&self, range: &Range<u64>, id: FileId, path: &[u8]) -> Option<File> {
-        let process = PathBuf::from(format!("/proc/{}", self.pid));
-        open_regular(&process.join(format!("map_files/{:x}-{:x}", range.start, range.end)))
-            .ok()
-            .or_else(|| {
-                let in_root =
-                    process.join("root").join(OsStr::from_bytes(path.strip_prefix(b"/")?));
-                [in_root, process.join("exe"), OsStr::from_bytes(path).into()]
-                    .iter()
-                    .filter(|path| fs::metadata(path).is_ok_and(|status| id_of(&status) == id))
-                    .filter_map(|path| open_regular(path).ok())
-                    .find(|file| file.metadata().is_ok_and(|status| id_of(&status) == id))
-            })
+        let libraries = usize::from(modules.first().map(|it| it.backing) == next.executable);
+        // The heaviest libraries are left out, and never the executable.
+        while modules.iter().map(|module| module.elf.weight()).sum::<u64>() > MOST_WEIGHT
+            && let Some(at) = (libraries..modules.len()).max_by_key(|&at| modules[at].elf.weight())
+        {
+            modules.remove(at);
+            next.is_cut = true;
+        }
+        next.modules = modules.into();
+        Some(next)
     }
 
     /// A file may be mapped more than once, in part or as plain data. The loaded image is the place
     /// where most of its segments lie as they were linked.
-    fn bias(&self, backing: Backing, elf: &Elf) -> Option<u64> {
-        let first = elf.loads().next()?;
+    fn bias(&self, places: &[&Mapping], elf: &Elf) -> Option<u64> {
+        let (first, backing) = (elf.loads().next()?, places.first()?.backing);
         let segments_in_place = |bias: &u64| {
             let in_place = elf.loads().filter(|segment| {
                 let address = segment.address.wrapping_add(*bias);
@@ -263,35 +225,30 @@ impl Modules {
             });
             in_place.count()
         };
-        let biases = self.mappings.iter().filter(|mapping| mapping.backing == backing).filter_map(
-            |mapping| {
-                let address =
-                    mapping.range.start.checked_add(first.offset.checked_sub(mapping.offset)?)?;
-                mapping.range.contains(&address).then(|| address.wrapping_sub(first.address))
-            },
-        );
-        biases.take(64).max_by_key(segments_in_place)
+        let biases = places.iter().filter_map(|mapping| {
+            let address =
+                mapping.range.start.checked_add(first.offset.checked_sub(mapping.offset)?)?;
+            mapping.range.contains(&address).then(|| address.wrapping_sub(first.address))
+        });
+        biases.take(MAX_PLACES).max_by_key(segments_in_place)
     }
 }
 
-fn id_of(status: &fs::Metadata) -> FileId {
-    FileId { device: status.dev(), inode: status.ino() }
-}
-
-/// Opens a file for reading only if it is a regular one: opening a device can act on it, and
-/// opening a FIFO or a leased file can block.
-pub(super) fn open_regular(path: &Path) -> io::Result<File> {
-    let handle = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-    if FileType::from_raw_mode(rustix::fs::fstat(&handle)?.st_mode) != FileType::RegularFile {
-        return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
-    }
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    Ok(rustix::fs::open(format!("/proc/self/fd/{}", handle.as_raw_fd()), flags, Mode::empty())?
-        .into())
+/// `map_files` gives the very file that is mapped, but takes `CAP_SYS_ADMIN`. The other ways go by
+/// name, and the name may since have been given to another file.
+fn pin_mapped(pid: Pid, range: Range<u64>, id: FileId, path: &[u8]) -> Option<Pinned> {
+    let process = PathBuf::from(format!("/proc/{pid}"));
+    let mapped = process.join(format!("map_files/{:x}-{:x}", range.start, range.end));
+    Pinned::at(&mapped).ok().or_else(|| {
+        let in_root = process.join("root").join(OsStr::from_bytes(path.strip_prefix(b"/")?));
+        let places = [in_root, process.join("exe"), OsStr::from_bytes(path).into()];
+        places.iter().flat_map(|path| Pinned::at(path)).find(|file| file.id() == id)
+    })
 }
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
     use std::process::Command;
 
     use super::*;
@@ -336,33 +293,7 @@ mod tests {
         assert!(Arc::ptr_eq(&one.executable().unwrap().elf, &other.executable().unwrap().elf));
         drop((one, other));
         assert_eq!(elf.strong_count(), 1, "a binary that was just used is kept");
-        cache.recent.clear();
+        drop(cache);
         assert_eq!(elf.strong_count(), 0);
-    }
-
-    #[test]
-    fn an_unused_binary_is_closed_once_it_is_deleted_or_after_a_while() {
-        let (directory, program) = compile("int main(void) { return 0; }", &[]);
-        let mut cache = ElfCache::default();
-        let [used, idle, deleted] = ["used", "idle", "deleted"].map(|name| {
-            fs::copy(&program, directory.path().join(name)).unwrap();
-            Arc::downgrade(&cache.open(&directory.path().join(name)).unwrap())
-        });
-        let (user, now) = (used.upgrade(), Instant::now());
-        let open = || [&used, &idle, &deleted].map(|elf| elf.strong_count() > 0);
-        fs::remove_file(directory.path().join("deleted")).unwrap();
-        cache.close_unused(now);
-        assert_eq!(open(), [true, true, false]);
-        cache.close_unused(now + KEPT_UNUSED);
-        drop(user);
-        assert_eq!(open(), [true, false, false]);
-    }
-
-    #[test]
-    fn a_fifo_is_not_opened() {
-        let directory = tempfile::tempdir().unwrap();
-        let fifo = directory.path().join("fifo");
-        rustix::fs::mkfifoat(rustix::fs::CWD, &fifo, Mode::RUSR).unwrap();
-        assert_eq!(open_regular(&fifo).unwrap_err().kind(), io::ErrorKind::InvalidInput);
     }
 }

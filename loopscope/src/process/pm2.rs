@@ -1,12 +1,12 @@
 //! Which PM2 app a process belongs to. PM2 puts the name in the environment, which we never read,
 //! and in the name of the file that holds the app's pid: `<home>/pids/<name>-<id>.pid`.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::Pid;
 use super::files::Reader;
+use super::memory::command_line;
 use super::status::Status;
 
 /// Enough for `npm start`, its shell, a server and the server's worker.
@@ -38,9 +38,7 @@ impl Managed {
 
     /// The daemon's title is `PM2 v<version>: God Daemon (<home>)`.
     pub fn home(&self) -> Option<PathBuf> {
-        let mut title = Vec::new();
-        let line = File::open(format!("/proc/{}/cmdline", self.daemon)).ok()?;
-        line.take(MAX_TITLE).read_to_end(&mut title).ok()?;
+        let title = command_line(self.daemon, MAX_TITLE).ok()?;
         let title = String::from_utf8_lossy(&title);
         let rest = title.split('\0').next()?.split_once(": God Daemon (")?.1;
         // A title is cut to the length of the command line. The daemon prints to `<home>/pm2.log`.

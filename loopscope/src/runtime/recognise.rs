@@ -2,6 +2,7 @@
 //! binaries are renamed and processes retitle themselves.
 
 use crate::process::Modules;
+use crate::process::errand::{self, Subject};
 use crate::record::Runtime;
 
 /// Each runtime exports these symbols for its addons or modules, so they survive stripping. The
@@ -14,6 +15,12 @@ const MARKS: &[(&str, Runtime)] = &[
     ("gHotSpotVMStructs", Runtime::Jvm),
     ("_PyRuntime", Runtime::Python),
 ];
+
+/// `None` if its binaries do not answer.
+pub fn runtime_of(modules: Modules) -> Option<Runtime> {
+    let modules = Some(modules).filter(|modules| !modules.has_hung_mount())?;
+    errand::run(Subject::Process(modules.pid()), move || recognise(&modules))
+}
 
 pub fn recognise(modules: &Modules) -> Runtime {
     let marked = MARKS.iter().find(|(symbol, _)| modules.find_symbol(symbol).is_some());

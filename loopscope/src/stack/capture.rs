@@ -9,6 +9,7 @@ use crate::process::Memory;
 /// How much of a sleeping thread's stack is copied.
 const ASLEEP_PAGES: usize = 4 * STACK_PAGES;
 
+#[derive(Clone)]
 pub struct Capture {
     pub saved: x86_64::Registers,
     /// The frames that the probe walked by their frame pointers, innermost first.

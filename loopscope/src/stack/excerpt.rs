@@ -72,7 +72,7 @@ impl Excerpts {
 }
 
 fn start(pid: Pid) -> Option<Loader> {
-    let mut files = Files::of(pid).ok()?;
+    let files = Files::of(pid).ok()?;
     let (requests, asked) = mpsc::sync_channel::<Place>(MOST_PENDING);
     let (answer, answers) = mpsc::channel();
     let serve = move || {

@@ -2,6 +2,7 @@
 //! it keeps no frame pointer; code without an entry, such as V8's, by the frame pointer.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::fmt::{self, Write};
 use std::sync::{Arc, Weak};
 
@@ -13,6 +14,8 @@ use crate::process::{Elf, Memory, Modules};
 const MAX_FRAMES: usize = 32 << 10;
 const MAX_CACHED_NAMES: usize = 1024;
 const MAX_CACHED_RULES: usize = 4096;
+/// For one stack. A rule may take 128 KB of instructions to work out.
+const MAX_NEW_RULES: usize = 1024;
 pub(super) const MAX_NAME: usize = 256;
 /// Nothing is mapped in the first page, and the upper half is the kernel's.
 const USER_ADDRESSES: std::ops::Range<u64> = 4096..1 << 56;
@@ -22,6 +25,7 @@ const USER_ADDRESSES: std::ops::Range<u64> = 4096..1 << 56;
 pub struct Unwinder {
     /// By file and link-time address. The `Weak` keeps another file from taking the key's address.
     rules: HashMap<(usize, u64), (Weak<Elf>, Option<FrameRule>)>,
+    new_rules: usize,
 }
 
 impl Unwinder {
@@ -33,6 +37,7 @@ impl Unwinder {
         registers: Registers,
         stack: &dyn Memory,
     ) -> Vec<NativeFrame> {
+        self.new_rules = 0;
         let mut frames = Vec::new();
         if USER_ADDRESSES.contains(&registers.pc) {
             frames.push(NativeFrame { pc: registers.pc, sp: registers.sp, fp: registers.fp });
@@ -74,6 +79,10 @@ impl Unwinder {
             self.rules.clear();
         }
         let entry = self.rules.entry((Arc::as_ptr(&module.elf).addr(), address));
+        if matches!(entry, Entry::Vacant(_)) {
+            self.new_rules += 1;
+            (self.new_rules <= MAX_NEW_RULES).then_some(())?;
+        }
         entry
             .or_insert_with(|| (Arc::downgrade(&module.elf), FrameRule::at(&module.elf, address)))
             .1

@@ -70,7 +70,7 @@ impl PerfMap {
     fn refresh(&mut self) {
         let mut patience = Duration::ZERO;
         let is_due = self.read_at.is_none_or(|at| at.elapsed() > READ_GAP);
-        if let Some(mut files) = self.files.take_if(|_| is_due) {
+        if let Some(files) = self.files.take_if(|_| is_due) {
             let ((sender, receiver), path) = (mpsc::channel(), self.path.clone());
             let started = std::thread::Builder::new().name("perf-map".into()).spawn(move || {
                 let entries = files.read(path.as_ref(), MAX_BYTES).map(|bytes| parse(&bytes));

@@ -18,7 +18,7 @@ use crate::failure::Failure;
 use crate::probe::slots::field;
 use crate::probe::{Probes, Task};
 use crate::process::epoll::own_epoll_fd;
-use crate::process::{Handle, Launch, Memory, Tid, libraries_of};
+use crate::process::{Handle, Launch, Memory, Tid, binaries_of};
 use crate::record::Runtime;
 use crate::runtime::{MainLoop, redis};
 
@@ -66,9 +66,8 @@ impl Tracer {
                 "the command was ended before it could start; try again".into(),
             ));
         }
-        let files =
-            std::iter::once(launch.program().to_owned()).chain(libraries_of(launch.program()));
-        let mut binaries = files.filter_map(|path| self.binaries.open(&path).ok());
+        let files = binaries_of(launch.program());
+        let mut binaries = files.iter().filter_map(|file| self.binaries.open(file).ok());
         if let Some(elf) = binaries.find(|elf| elf.symbol("uv_run").is_some()) {
             target.probe_libuv(&mut self.probes, &elf);
         }
@@ -259,5 +258,5 @@ fn main_loop(target: &Target) -> MainLoop {
 /// The depth at and below which the main thread's waits are inside a callback.
 fn floor(target: &Target, sp: u64) -> Option<u64> {
     let image = target.image.as_ref().filter(|image| image.profile.runtime == Runtime::Redis)?;
-    redis::command_depth(&image.modules, &image.memory, sp)
+    image.ask(move |modules, memory| redis::command_depth(modules, memory, sp))?
 }

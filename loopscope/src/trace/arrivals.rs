@@ -11,7 +11,7 @@ use super::target::Target;
 use super::tracer::Tracer;
 use super::watch::Watch;
 use crate::probe::slots::field;
-use crate::process::{Handle, Pid, Tid};
+use crate::process::{Handle, Pid, Tid, errand};
 
 impl Tracer {
     pub fn find_new(&mut self, is_last: bool) {
@@ -75,6 +75,15 @@ impl Tracer {
                 .or_else(|| self.members.values().find(|member| member.account == slot));
             self.watches
                 .insert(slot, Watch::new(&head, member.map_or(Tid(head.pid), |member| member.tid)));
+        }
+    }
+
+    pub fn note_silence(&mut self) {
+        let now = self.probes.now();
+        for target in self.targets.values_mut().take_while(|_| errand::has_given_up()) {
+            if target.note_silence(&mut self.journal, now) {
+                self.pace.unsettle(now);
+            }
         }
     }
 

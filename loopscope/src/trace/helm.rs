@@ -6,7 +6,7 @@ use super::tracer::Tracer;
 use crate::probe::slots::field;
 use crate::process::{Handle, Modules, Pid};
 use crate::record::{Identity, Runtime};
-use crate::runtime::recognise::recognise;
+use crate::runtime::recognise::runtime_of;
 
 pub struct Helm<'a>(pub(super) &'a mut Tracer);
 
@@ -55,7 +55,7 @@ impl Helm<'_> {
 
     /// Reads the binaries of a process, and does nothing to it.
     pub fn runtime_of(&mut self, pid: Pid) -> Option<Runtime> {
-        Some(recognise(&Modules::read(pid, &mut self.0.binaries).ok()?))
+        runtime_of(Modules::read(pid, &mut self.0.binaries).ok()?)
     }
 
     /// False if it has ended, has no room, or is still being let go.

@@ -9,6 +9,7 @@ mod doubts;
 mod gear;
 mod group;
 mod helm;
+mod image;
 mod journal;
 mod levels;
 mod members;
@@ -39,7 +40,7 @@ use tokio::signal::unix::{self, SignalKind};
 use crate::failure::Failure;
 use crate::output::{self, Outputs};
 use crate::probe::{self, Probes};
-use crate::process::{ElfCache, Handle, Launch, Modules, Pid, launch, libraries_of};
+use crate::process::{ElfCache, Handle, Launch, Modules, Pid, binaries_of, errand, launch};
 use crate::record::Level;
 pub use helm::{Gauges, Helm};
 use journal::Journal;
@@ -123,6 +124,9 @@ fn trace_with(
         )));
     }
     probe::host::require()?;
+    if settings.is_daemon {
+        errand::be_impatient();
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.context("cannot start the agent")?.block_on(async {
         let mut signals = Signals::listen()?;
@@ -183,8 +187,8 @@ fn read_ahead(targets: &Targets<'_>) -> JoinHandle<ElfCache> {
                 modules.find_symbol("uv_run").and_then(|_| modules.find_symbol("uv__io_poll"));
             }
         }
-        let files = programs.into_iter().flat_map(|it| libraries_of(&it).into_iter().chain([it]));
-        files.flat_map(|path| cache.open(&path)).for_each(|elf| elf.index());
+        let files = programs.iter().flat_map(|it| binaries_of(it).into_iter().rev());
+        files.flat_map(|file| cache.open(&file)).for_each(|elf| elf.index());
         cache
     })
 }

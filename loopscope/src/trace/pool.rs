@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use loopscope_common::pool::{Cookie, Kind};
 
+use super::image::Image;
 use super::journal::Journal;
 use super::members::Threads;
-use super::target::{Image, Target};
+use super::target::Target;
 use crate::analysis::pool::{PoolLedger, Queue, Reading};
 use crate::probe::{Links, Point, PoolSlot, Probes};
 use crate::process::{Elf, ElfCache, Handle, Modules, Pid, Tid};
@@ -156,11 +157,14 @@ impl PoolWatch {
         let attached = self.attached.as_mut()?;
         let live = live.and_then(|(handle, image)| {
             let module = image.modules.iter().find(|it| Arc::ptr_eq(&it.elf, &self.elf))?;
-            let size = self.layout.size(&image.memory, module.bias)?;
-            Some((handle, image, module.bias, size))
+            let (layout, bias) = (self.layout.clone(), module.bias);
+            let read = image.ask(move |_, memory| {
+                Some((layout.size(memory, bias)?, layout.queued(memory, bias)))
+            });
+            Some((handle, image, bias, read??))
         });
-        let mut queue = None;
-        if let Some((handle, image, bias, size)) = live {
+        let (mut queue, is_live) = (None, live.is_some());
+        if let Some((handle, image, bias, (size, queued))) = live {
             self.size = Some(size);
             // Threads may have started since the process was last looked at.
             if attached.already_running.is_none()
@@ -174,7 +178,7 @@ impl PoolWatch {
                 let threads = handle.threads().into_iter();
                 attached.already_running = Some(threads.filter_map(running).collect());
             }
-            queue = Some(self.layout.queued(&image.memory, bias));
+            queue = Some(queued);
         }
 
         // In this order, work that ends in between is counted late and not twice.
@@ -196,7 +200,7 @@ impl PoolWatch {
             Some(Err(seen)) => Queue::Estimated((pool.queued as i64).max(seen as i64) as u64),
             None => Queue::Gone,
         };
-        Some(Reading { at, size, kinds: pool.kinds, running: live.map(|_| running), queue })
+        Some(Reading { at, size, kinds: pool.kinds, running: is_live.then_some(running), queue })
     }
 
     /// Whether a thread has appeared that serves file work past the pool.

@@ -75,7 +75,7 @@ impl Driver {
 
 fn thread_inside(target: &Target, sp: u64) -> Option<Inside> {
     let image = target.image.as_ref().filter(|image| image.profile.runtime == Runtime::Python)?;
-    inside(&image.modules, &image.memory, sp)
+    image.ask(move |modules, memory| inside(modules, memory, sp))?
 }
 
 /// Whether a thread that is found at attach is in a loop. If it is, any wait but the loop's own is

@@ -8,7 +8,8 @@ use loopscope_common::thread::Thread;
 use loopscope_common::wire::{Sample, sample_gap};
 
 use super::detail;
-use super::target::{Image, Target};
+use super::image::Image;
+use super::target::Target;
 use crate::analysis::evidence::{Evidence, Observation};
 use crate::probe::slots::field;
 use crate::probe::{CLOCK_PERIOD, Probes, Task};
@@ -57,8 +58,9 @@ impl Unread {
     ) -> Option<Self> {
         let tid = holder(probes, head);
         let task = probes.task(tid).filter(|task| task.off.is_voluntary())?;
-        let memory = &target.image.as_ref()?.memory;
-        let capture = Capture::from_memory(task.registers, memory)?;
+        let (image, registers) = (target.image.as_ref()?, task.registers);
+        let capture = image.ask(move |_, memory| Capture::from_memory(registers, memory))??;
+        let memory = &image.memory;
         let mut observation = Observation { weight, ..Observation::of(task.off) };
         let mut about = detail::of_call(probes, memory, tid, &task.registers).unwrap_or_default();
         if let Some(fd) = head.stretch.callbacks.full_fd.checked_sub(1)
@@ -100,10 +102,9 @@ impl Unread {
                     probes.task(holder(probes, &head)).is_some_and(|now| sleeper.slept_until(&now))
                 })
         };
-        let Image { reader, modules, memory, .. } = image;
-        let stack = is_current().then(|| reader.read(modules, &self.capture, memory));
+        let stack = is_current().then(|| image.stack(&self.capture));
         let stack = stack.filter(|_| is_current());
-        self.observation.stack = stack.unwrap_or_else(|| reader.read_late(modules, &self.capture));
+        self.observation.stack = stack.unwrap_or_else(|| image.late_stack(&self.capture));
         self.has_stack = true;
         &mut self.observation.stack
     }
@@ -111,8 +112,7 @@ impl Unread {
     pub fn read(mut self, target: &mut Target, is_startup: bool, evidence: &mut Evidence) {
         let Some(image) = &mut target.image else { return };
         if !self.has_stack {
-            self.observation.stack =
-                image.reader.read(&image.modules, &self.capture, &image.memory);
+            self.observation.stack = image.stack(&self.capture);
         }
         self.observation.phase = phase_of(target, &self.observation.stack.native, is_startup);
         evidence.add(self.observation);

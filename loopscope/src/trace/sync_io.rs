@@ -165,14 +165,14 @@ impl CallSites {
             !has_script || is_doubtful || image.memory.word(capture.saved.sp).is_some()
         });
         let stack = image.filter(|image| !image.reader.must_read_at_once()).map(|image| {
-            let stack = image.reader.read(&image.modules, &capture, &image.memory);
+            let stack = image.stack(&capture);
             let is_unmapped = |frame: &NativeFrame| image.modules.at(frame.pc).is_none();
             if stack.frames.iter().any(is_script) || !stack.native.last().is_some_and(is_unmapped) {
                 return stack;
             }
             // The call may come from a library that was loaded since the map was read.
             image.modules.refresh(binaries);
-            image.reader.read(&image.modules, &capture, &image.memory)
+            image.stack(&capture)
         });
         let mut stack = stack.unwrap_or_default();
         let is_spawn = stack.in_spawn

@@ -7,50 +7,26 @@ use bytemuck::Zeroable;
 use loopscope_common::thread::Rules;
 
 use super::gear::{Gear, anchors};
+use super::image::Image;
 use super::journal::Journal;
 use super::members::Threads;
 use super::pool::PoolWatch;
 use crate::probe::governor::Mode;
 use crate::probe::{Links, Probes};
 use crate::process::describe::describe;
-use crate::process::{Elf, ElfCache, Handle, LiveMemory, Modules, Pid, Tid};
+use crate::process::errand::{self, Subject};
+use crate::process::{Elf, ElfCache, Handle, Pid, Tid};
 use crate::record::{self, Runtime};
-use crate::runtime::libuv;
-use crate::runtime::{self, Profile};
+use crate::runtime::{self, libuv};
 use crate::stack::excerpt::Excerpts;
 use crate::stack::package::package_of;
-use crate::stack::reader::Reader;
 use crate::stack::source_map::SourceMaps;
 
 /// A new program is looked at again and again, ever less often, while its libraries are mapped.
 const FIRST_PAUSE_NS: u64 = 1_000_000;
 const SETTLED_NS: u64 = 250_000_000;
-
-/// The program that a process is running now.
-pub struct Image {
-    pub modules: Modules,
-    pub memory: LiveMemory,
-    pub profile: Profile,
-    pub reader: Reader,
-}
-
-impl Image {
-    fn open(pid: Pid, cache: &mut ElfCache) -> std::io::Result<Self> {
-        Ok(Self::of(Modules::read(pid, cache)?, LiveMemory::open(pid)?))
-    }
-
-    fn of(modules: Modules, memory: LiveMemory) -> Self {
-        let (profile, reader) =
-            (runtime::profile(&modules, &memory), Reader::new(&modules, &memory));
-        Self { modules, memory, profile, reader }
-    }
-
-    /// A runtime shows itself bit by bit, as its libraries are mapped and set up.
-    fn refreshed(mut self, cache: &mut ElfCache) -> Self {
-        self.modules.refresh(cache);
-        if self.profile.version.is_some() { self } else { Self::of(self.modules, self.memory) }
-    }
-}
+const SILENT: &str = "Stacks, phases and thread pool figures may have gaps: its memory or its \
+                      binaries did not answer in time, as on a hung mount.";
 
 pub struct Libuv {
     pub elf: Arc<Elf>,
@@ -86,6 +62,8 @@ pub struct Target {
     execed_at: u64,
     looked_at: u64,
     next_look: Option<u64>,
+    /// It was given up on, and has not been looked at since.
+    is_silent: bool,
 }
 
 impl Target {
@@ -110,6 +88,7 @@ impl Target {
             execed_at: 0,
             looked_at: 0,
             next_look: None,
+            is_silent: false,
         }
     }
 
@@ -145,6 +124,9 @@ impl Target {
         self.looked_at = now;
         let Some(handle) = &self.handle else { return };
         let name = describe(self.pid);
+        if self.name.is_empty() {
+            self.name.clone_from(&name);
+        }
         let image = match self.image.take() {
             Some(image) => Ok(image.refreshed(cache)),
             None => Image::open(self.pid, cache).inspect(|_| self.name = name),
@@ -153,12 +135,15 @@ impl Target {
         let is_alive = handle.is_alive();
         match image {
             Ok(image) if is_alive || self.announced.is_some() => self.image = Some(image),
+            Err(error) if error.kind() == std::io::ErrorKind::TimedOut => self.limit(SILENT.into()),
             Err(error) if is_alive => self.limit(format!(
                 "No phases or stacks: its memory cannot be read ({error}); that needs CAP_SYS_PTRACE."
             )),
             _ => {}
         }
-        let Some(image) = self.image.as_ref().filter(|_| is_alive) else { return };
+        let Some(image) = self.image.as_ref().filter(|_| is_alive && self.answers()) else {
+            return;
+        };
         let is_known = image.profile.runtime == Runtime::Node && image.profile.version.is_some();
         match image.modules.find_symbol("uv_run").map(|(module, _)| module.elf.clone()) {
             Some(elf) => {
@@ -167,6 +152,33 @@ impl Target {
             }
             None if self.next_look.is_none() && self.libuv.take().is_some() => self.gear.reset(),
             None => {}
+        }
+    }
+
+    fn answers(&self) -> bool {
+        !errand::is_given_up(Subject::Process(self.pid))
+    }
+
+    /// States that the process or one of its mounts was given up on, and starts over once they
+    /// answer again. Returns whether a look is due for that.
+    pub fn note_silence(&mut self, journal: &mut Journal, now: u64) -> bool {
+        let is_silent =
+            !self.answers() || self.image.as_ref().is_some_and(|it| it.modules.has_hung_mount());
+        match (std::mem::replace(&mut self.is_silent, is_silent), is_silent) {
+            (false, true) => {
+                self.limit(SILENT.into());
+                if self.announced.is_some() {
+                    self.announce(journal, now);
+                }
+                false
+            }
+            (true, false) if self.handle.as_ref().is_some_and(Handle::is_alive) => {
+                (self.image, self.next_look) = (None, Some(now));
+                self.libuv.take_if(|libuv| libuv.uprobes.is_err());
+                self.gear.reset();
+                true
+            }
+            _ => false,
         }
     }
 
@@ -247,11 +259,8 @@ impl Target {
     /// The loop that Node runs on a thread whose stack pointer is `sp`.
     pub fn node_loop(&self, tid: Tid, sp: u64) -> Option<libuv::UvLoop> {
         let image = self.image.as_ref().filter(|image| image.profile.runtime == Runtime::Node)?;
-        runtime::node::own_loop(
-            &image.modules,
-            &image.memory,
-            (tid != self.pid.main_thread()).then_some(sp),
-        )
+        let worker_sp = (tid != self.pid.main_thread()).then_some(sp);
+        image.ask(move |modules, memory| runtime::node::own_loop(modules, memory, worker_sp))?
     }
 
     /// Writes a `process` Record, if there is anything new to say.
@@ -267,6 +276,7 @@ impl Target {
         let mut limits = self.limits.clone();
         let mut layers = vec!["kernel".to_owned()];
         match &self.libuv {
+            None if limits.iter().any(|limit| limit == SILENT) => {}
             None => {
                 limits.push("No phases: it does not run on libuv, or hides its symbols.".into())
             }
@@ -287,6 +297,7 @@ impl Target {
         if let Some(image) = &self.image {
             layers.push("stacks".into());
             limits.extend(image.reader.limits());
+            limits.extend(image.modules.limit());
         }
         limits.extend(self.libuv.as_ref().and_then(|libuv| libuv.pool.as_ref().err().cloned()));
         limits.extend(self.source_maps.limits());

@@ -141,6 +141,7 @@ impl Tracer {
         let events = self.probes.drain_events();
         let samples = self.probes.drain_samples();
         let first_calls = self.drain_first_calls();
+        self.note_silence();
         self.find_new(is_last);
         if self.pace.is_thorough {
             self.let_go_of_released();

@@ -27,4 +27,5 @@ mod stalls;
 mod sync_io;
 mod targets;
 mod tui;
+mod untrusted;
 mod waste;

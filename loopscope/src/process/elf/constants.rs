@@ -8,6 +8,7 @@ use std::sync::Mutex;
 use memchr::memmem;
 
 use super::Elf;
+use crate::process::errand::is_whole;
 
 const MAX_SEARCHED: u64 = 16 << 20;
 const BYTES_PER_READ: u64 = 128 << 10;
@@ -48,9 +49,16 @@ impl Elf {
                 if needs_version { version } else { Some(String::new()) }
             })
         };
-        let mut answers = self.constants.answers.lock().ok()?;
-        let search = || (start..end).step_by(BYTES_PER_READ as usize).find_map(in_part);
-        answers.entry((marker, needs_version)).or_insert_with(search).clone()
+        let (answers, key) = (&self.constants.answers, (marker, needs_version));
+        let known = answers.lock().ok()?.get(&key).cloned();
+        known.unwrap_or_else(|| {
+            let (answer, is_whole) =
+                is_whole(|| (start..end).step_by(BYTES_PER_READ as usize).find_map(in_part));
+            if is_whole {
+                answers.lock().ok()?.insert(key, answer.clone());
+            }
+            answer
+        })
     }
 }
 

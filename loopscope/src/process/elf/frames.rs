@@ -13,6 +13,7 @@ use super::Elf;
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 const MAX_RECORD: u32 = 1 << 16;
+const MAX_COMMON_RECORD: u32 = 256;
 /// How linkers start `.eh_frame_hdr`: version 1, a 32-bit pointer and count, and a table of
 /// 32-bit offsets from the header.
 const TABLE_HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
@@ -69,15 +70,19 @@ impl Elf {
         entry.description()?.contains(address).then_some(entry)
     }
 
-    pub(super) fn frame_index(&self) -> &Index {
-        self.frame_index.get_or_init(|| {
-            self.linked_index()
-                .unwrap_or_else(|| Index::Built(self.build_index().unwrap_or_default()))
-        })
+    pub(super) fn frame_index(&self) -> Option<&Index> {
+        let build = || Index::Built(self.build_index().unwrap_or_default());
+        self.linked_frames.as_ref().or_else(|| self.file.kept(&self.built_frames, build))
+    }
+
+    /// The size of `.eh_frame`, if the linker gave it no table.
+    pub(super) fn unindexed_frame_bytes(&self) -> u64 {
+        let section = self.eh_frame.as_ref().filter(|_| self.linked_frames.is_none());
+        section.map_or(0, |section| section.end - section.start)
     }
 
     fn last_entry_up_to(&self, address: u64) -> Option<u64> {
-        match self.frame_index() {
+        match self.frame_index()? {
             Index::Built(pairs) => {
                 Some(pairs[..pairs.partition_point(|pair| pair.0 <= address)].last()?.1)
             }
@@ -97,7 +102,7 @@ impl Elf {
         }
     }
 
-    fn linked_index(&self) -> Option<Index> {
+    pub(super) fn linked_index(&self) -> Option<Index> {
         let header = self.segments_of(PT_GNU_EH_FRAME).next()?.address;
         let count = self.u32_at(header.checked_add(8)?)?;
         (self.read(header, 4)? == TABLE_HEADER).then_some(Index::Linked { header, count })
@@ -109,9 +114,18 @@ impl Elf {
         let (section, bases) =
             (EhFrame::new(&bytes, LittleEndian), BaseAddresses::default().set_eh_frame(start));
         let (mut entries, mut pairs) = (section.entries(&bases), Vec::new());
+        // A common entry is parsed again for each function.
+        let common = |section: &EhFrame<_>, bases: &BaseAddresses, at: EhFrameOffset| {
+            let len =
+                bytes.get(at.0..).and_then(<[u8]>::first_chunk).map(|it| u32::from_le_bytes(*it));
+            match len.is_some_and(|len| len <= MAX_COMMON_RECORD) {
+                true => section.cie_from_offset(bases, at),
+                false => Err(gimli::Error::UnsupportedOffset),
+            }
+        };
         while let Ok(Some(entry)) = entries.next() {
             if let CieOrFde::Fde(partial) = entry
-                && let Ok(description) = partial.parse(EhFrame::cie_from_offset)
+                && let Ok(description) = partial.parse(common)
             {
                 pairs.push((description.initial_address(), start + description.offset() as u64));
             }

@@ -7,6 +7,7 @@ mod constants;
 mod dynamic;
 mod frames;
 mod sharing;
+mod source;
 mod symbols;
 #[cfg(test)]
 mod tests;
@@ -14,8 +15,7 @@ mod tests;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
@@ -23,10 +23,11 @@ use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::read::elf::NoteIterator;
 use object::{LittleEndian as LE, Pod, pod};
 
+use source::Source;
 use symbols::SymbolTable;
 
 const MAX_READ: usize = 16 << 20;
-const MAX_SEGMENTS: usize = 256;
+const MAX_SEGMENTS: usize = 64;
 const MAX_SECTIONS: usize = 4096;
 
 /// A part of the file that has an address.
@@ -41,7 +42,7 @@ pub(super) struct Segment {
 
 /// A 64-bit little-endian ELF file.
 pub struct Elf {
-    file: File,
+    file: Source,
     machine: u16,
     segments: Vec<Segment>,
     bss: Option<Range<u64>>,
@@ -50,20 +51,23 @@ pub struct Elf {
     build_id: Option<Vec<u8>>,
     /// `.dynsym`, then `.symtab`.
     tables: Vec<SymbolTable>,
-    frame_index: OnceLock<frames::Index>,
+    linked_frames: Option<frames::Index>,
+    built_frames: OnceLock<frames::Index>,
     layouts: sharing::Layouts,
     /// The hash of its headers, if it shares with its copies.
     basis: Option<u64>,
+    has_more_headers: bool,
 }
 
 impl Elf {
-    /// Reads the headers only.
+    /// Reads the headers only. This may wait for the file's mount.
     pub fn open(file: File) -> io::Result<Self> {
-        Self::parse(file)
+        let device = file.metadata()?.dev();
+        Self::parse(Source::new(file, device))
             .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "not a 64-bit ELF file"))
     }
 
-    fn parse(file: File) -> Option<Self> {
+    fn parse(file: Source) -> Option<Self> {
         let header: FileHeader64<LE> = read_array(&file, 0, 1)?.pop()?;
         let ident = header.e_ident;
         if (ident.magic, ident.class, ident.data)
@@ -111,12 +115,18 @@ impl Elf {
                 .into_iter()
                 .filter_map(|kind| SymbolTable::find(&sections, kind))
                 .collect(),
-            frame_index: OnceLock::new(),
+            linked_frames: None,
+            built_frames: OnceLock::new(),
             layouts: sharing::Layouts::default(),
             basis: None,
+            // Beyond 65,279 sections their count is 0, and kept elsewhere.
+            has_more_headers: usize::from(header.e_phnum.get(LE)) > MAX_SEGMENTS
+                || header.e_shoff.get(LE) != 0
+                    && !(1..=MAX_SECTIONS).contains(&header.e_shnum.get(LE).into()),
             file,
         };
         parsed.build_id = parsed.read_build_id();
+        parsed.linked_frames = parsed.linked_index();
         Some(parsed)
     }
 
@@ -166,11 +176,24 @@ impl Elf {
 
     /// A path to this very file for as long as `self` lives, even if it was deleted or replaced.
     pub fn probe_path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
+        format!("/proc/self/fd/{}", self.file.fd()).into()
     }
 
     pub(super) fn is_deleted(&self) -> bool {
-        self.file.metadata().is_ok_and(|status| status.nlink() == 0)
+        self.file.is_deleted()
+    }
+
+    /// Whether it has more symbols, headers or unwind entries than are read.
+    pub(super) fn is_cut(&self) -> bool {
+        self.has_more_headers
+            || self.tables.iter().any(|table| table.is_cut)
+            || self.unindexed_frame_bytes() > MAX_READ as u64
+    }
+
+    /// What its indexes cost in time and memory, counted in symbols.
+    pub(super) fn weight(&self) -> u64 {
+        let of_frames = self.unindexed_frame_bytes().min(MAX_READ as u64) / 16;
+        self.tables.iter().map(SymbolTable::weight).sum::<u64>() + of_frames
     }
 
     pub(super) fn address_of(&self, offset: u64) -> Option<u64> {
@@ -204,14 +227,13 @@ impl std::fmt::Debug for Elf {
     }
 }
 
-fn read_at(file: &File, offset: u64, len: usize) -> Option<Vec<u8>> {
-    let mut bytes = (len <= MAX_READ).then(|| vec![0; len])?;
-    let bytes = file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes);
+fn read_at(file: &Source, offset: u64, len: usize) -> Option<Vec<u8>> {
+    let bytes = (len <= MAX_READ).then(|| file.read(offset, len))?;
     sharing::note_read(offset, len, bytes.as_deref());
     bytes
 }
 
-fn read_array<T: Pod>(file: &File, offset: u64, count: usize) -> Option<Vec<T>> {
+fn read_array<T: Pod>(file: &Source, offset: u64, count: usize) -> Option<Vec<T>> {
     let bytes = read_at(file, offset, count.checked_mul(size_of::<T>())?)?;
     Some(pod::slice_from_all_bytes(&bytes).ok()?.to_vec())
 }

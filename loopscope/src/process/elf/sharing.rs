@@ -7,11 +7,11 @@
 use std::any::{Any, TypeId};
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::fs::File;
 use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
 
-use super::{Elf, read_at};
+use super::{Elf, Source, read_at};
+use crate::process::errand::is_whole;
 
 /// Files with equal headers and other contents. Each costs a newcomer one more comparison.
 const MOST_VARIANTS: usize = 4;
@@ -59,13 +59,17 @@ impl Elf {
         if let Some(known) = known.as_ref().and_then(|known| known.downcast_ref::<T>()) {
             return known.clone();
         }
-        // The indexes answer without a read, so they have to be the same as well.
-        let basis = self.basis.map(|headers| {
-            let tables: Vec<_> = self.tables.iter().map(|it| it.digests(&self.file)).collect();
-            digest_of((headers, tables, self.frame_index()))
+        let (value, is_whole) = is_whole(|| {
+            // The indexes answer without a read, so they have to be the same as well.
+            let basis = self.basis.and_then(|headers| {
+                let tables = self.tables.iter().map(|it| it.digests(&self.file));
+                Some(digest_of((headers, tables.collect::<Option<Vec<_>>>()?, self.frame_index()?)))
+            });
+            share(&self.file, basis, decode).value
         });
-        let value = share(&self.file, basis, decode).value;
-        locked(&self.layouts.0).insert(TypeId::of::<T>(), value.clone());
+        if is_whole {
+            locked(&self.layouts.0).insert(TypeId::of::<T>(), value.clone());
+        }
         T::clone(&value)
     }
 
@@ -95,7 +99,7 @@ pub(super) fn note_read(offset: u64, len: usize, bytes: Option<&[u8]>) {
 /// Does `work` on a file, unless another file with this `basis` had the same bytes for it to read.
 /// Without a basis nothing is shared.
 pub(super) fn share<T: Send + Sync + 'static>(
-    file: &File,
+    file: &Source,
     basis: Option<u64>,
     work: impl FnOnce() -> T,
 ) -> Worked<T> {
@@ -231,7 +235,7 @@ mod tests {
         let bytes = library("0x5ca1e004");
         let forger = forged(&bytes, b"probe_one", b"other");
         forger.index();
-        forger.file.write_all_at(&bytes, 0).unwrap();
+        std::fs::write(forger.probe_path(), &bytes).unwrap();
         assert!(copy(&bytes).symbol("probe_one").is_some());
     }
 }

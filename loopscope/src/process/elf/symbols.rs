@@ -1,7 +1,6 @@
 //! Symbols by name and by address. Node has 180,000 of them with 17 MB of names, so only two
 //! compact indexes are kept, each built on first use; entries and names stay in the file.
 
-use std::fs::File;
 use std::ops::RangeInclusive;
 use std::sync::OnceLock;
 
@@ -9,7 +8,7 @@ use object::LittleEndian as LE;
 use object::elf::{self, SectionHeader64, Sym64};
 
 use super::sharing::{Worked, digest_of, share};
-use super::{Elf, read_array, read_at, until_nul};
+use super::{Elf, Source, read_array, read_at, until_nul};
 
 const MAX_SYMBOLS: u64 = 1 << 20;
 const MAX_NAME: usize = 8192;
@@ -86,6 +85,8 @@ pub(super) struct SymbolTable {
     count: u32,
     strings_offset: u64,
     strings_size: u64,
+    /// It has more entries or names than are read.
+    pub is_cut: bool,
     /// Sorted pairs of a name's hash and an entry's index.
     by_name: OnceLock<Worked<Vec<(u32, u32)>>>,
     by_address: OnceLock<Worked<Vec<Extent>>>,
@@ -110,10 +111,16 @@ impl SymbolTable {
             count: (table.sh_size.get(LE) / ENTRY_SIZE).min(MAX_SYMBOLS) as u32,
             strings_offset: strings.sh_offset.get(LE),
             strings_size: strings.sh_size.get(LE).min(MAX_STRINGS),
+            is_cut: table.sh_size.get(LE) / ENTRY_SIZE > MAX_SYMBOLS
+                || strings.sh_size.get(LE) > MAX_STRINGS,
             by_name: OnceLock::new(),
             by_address: OnceLock::new(),
             basis: None,
         })
+    }
+
+    pub fn weight(&self) -> u64 {
+        u64::from(self.count) + self.strings_size / SHORT_NAME as u64
     }
 
     pub fn share_on(&mut self, headers: u64) {
@@ -122,17 +129,18 @@ impl SymbolTable {
     }
 
     /// The hashes of what its indexes were built from.
-    pub fn digests(&self, file: &File) -> [u64; 2] {
-        [self.by_name(file).digest, self.by_address(file).digest]
+    pub fn digests(&self, file: &Source) -> Option<[u64; 2]> {
+        Some([self.by_name(file)?.digest, self.by_address(file)?.digest])
     }
 
     /// Where its indexes are in memory.
     #[cfg(test)]
-    pub fn indexes(&self, file: &File) -> [usize; 2] {
-        [self.by_name(file).value.as_ptr().addr(), self.by_address(file).value.as_ptr().addr()]
+    pub fn indexes(&self, file: &Source) -> [usize; 2] {
+        let (by_name, by_address) = (self.by_name(file).unwrap(), self.by_address(file).unwrap());
+        [by_name.value.as_ptr().addr(), by_address.value.as_ptr().addr()]
     }
 
-    fn by_name(&self, file: &File) -> &Worked<Vec<(u32, u32)>> {
+    fn by_name(&self, file: &Source) -> Option<&Worked<Vec<(u32, u32)>>> {
         let build = || {
             let mut index = Vec::new();
             self.for_each_name(file, |entry, name| index.push((hash(name), entry)));
@@ -140,10 +148,10 @@ impl SymbolTable {
             index.shrink_to_fit();
             index
         };
-        self.by_name.get_or_init(|| share(file, self.basis, build))
+        file.kept(&self.by_name, || share(file, self.basis, build))
     }
 
-    fn by_address(&self, file: &File) -> &Worked<Vec<Extent>> {
+    fn by_address(&self, file: &Source) -> Option<&Worked<Vec<Extent>>> {
         let build = || {
             let extent = |(index, entry)| {
                 let symbol = defined(&entry).filter(|symbol| symbol.size > 0)?;
@@ -155,26 +163,30 @@ impl SymbolTable {
             extents.shrink_to_fit();
             extents
         };
-        self.by_address.get_or_init(|| share(file, self.basis, build))
+        file.kept(&self.by_address, || share(file, self.basis, build))
     }
 
-    fn named(&self, file: &File, name: &str) -> impl Iterator<Item = Sym64<LE>> {
+    fn named(&self, file: &Source, name: &str) -> impl Iterator<Item = Sym64<LE>> {
         let wanted = hash(name.as_bytes());
         self.hashed(file, wanted..=wanted)
             .take(MAX_CANDIDATES)
             .filter(move |entry| self.name(file, entry).is_some_and(|found| found == name))
     }
 
-    fn hashed(&self, file: &File, hashes: RangeInclusive<u32>) -> impl Iterator<Item = Sym64<LE>> {
-        let index = &self.by_name(file).value;
+    fn hashed(
+        &self,
+        file: &Source,
+        hashes: RangeInclusive<u32>,
+    ) -> impl Iterator<Item = Sym64<LE>> {
+        let index = self.by_name(file).map_or(&[][..], |index| &index.value);
         index[index.partition_point(|(hash, _)| hash < hashes.start())..]
             .iter()
             .take_while(move |(hash, _)| hashes.contains(hash))
             .filter_map(move |&(_, index)| self.entry(file, index))
     }
 
-    fn containing(&self, file: &File, address: u64) -> Option<(String, Symbol)> {
-        let extents = &self.by_address(file).value;
+    fn containing(&self, file: &Source, address: u64) -> Option<(String, Symbol)> {
+        let extents = &self.by_address(file)?.value;
         let before = &extents[..extents.partition_point(|extent| extent.address <= address)];
         let extent = before
             .iter()
@@ -186,7 +198,7 @@ impl SymbolTable {
     }
 
     /// Visits the names in file order, so that one small window slides over the strings once.
-    fn for_each_name(&self, file: &File, mut visit: impl FnMut(u32, &[u8])) {
+    fn for_each_name(&self, file: &Source, mut visit: impl FnMut(u32, &[u8])) {
         let mut order: Vec<_> =
             self.entries(file).map(|(index, entry)| (entry.st_name.get(LE), index)).collect();
         order.sort_unstable();
@@ -207,30 +219,30 @@ impl SymbolTable {
         }
     }
 
-    fn entries(&self, file: &File) -> impl Iterator<Item = (u32, Sym64<LE>)> {
+    fn entries(&self, file: &Source) -> impl Iterator<Item = (u32, Sym64<LE>)> {
         let batches = (0..self.count).step_by(ENTRIES_PER_READ as usize);
         (0..).zip(
             batches.map_while(move |first| self.batch(file, first, ENTRIES_PER_READ)).flatten(),
         )
     }
 
-    fn entry(&self, file: &File, index: u32) -> Option<Sym64<LE>> {
+    fn entry(&self, file: &Source, index: u32) -> Option<Sym64<LE>> {
         self.batch(file, index, 1)?.pop()
     }
 
-    fn batch(&self, file: &File, first: u32, most: u32) -> Option<Vec<Sym64<LE>>> {
+    fn batch(&self, file: &Source, first: u32, most: u32) -> Option<Vec<Sym64<LE>>> {
         let offset = self.offset.checked_add(u64::from(first) * ENTRY_SIZE)?;
         read_array(file, offset, most.min(self.count.checked_sub(first)?) as usize)
     }
 
-    fn name(&self, file: &File, entry: &Sym64<LE>) -> Option<String> {
+    fn name(&self, file: &Source, entry: &Sym64<LE>) -> Option<String> {
         [SHORT_NAME, MAX_NAME].into_iter().find_map(|most| {
             let bytes = self.strings(file, entry.st_name.get(LE), most)?;
             Some(String::from_utf8_lossy(until_nul(&bytes)?).into_owned())
         })
     }
 
-    fn strings(&self, file: &File, at: u32, most: usize) -> Option<Vec<u8>> {
+    fn strings(&self, file: &Source, at: u32, most: usize) -> Option<Vec<u8>> {
         let left = self.strings_size.checked_sub(at.into())?;
         read_at(file, self.strings_offset.checked_add(at.into())?, most.min(left as usize))
     }

@@ -1,5 +1,7 @@
 //! Checks the reader against binutils, and against damaged files.
 
+use std::os::unix::fs::FileExt;
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 

@@ -10,6 +10,7 @@ use super::align::align;
 use super::map::Map;
 use super::{Outcome, decode, paths, script};
 use crate::process::Pid;
+use crate::process::errand::{self, Subject};
 use crate::process::files::{Files, Unread};
 
 /// For a map, and for a script, which may hold one.
@@ -17,7 +18,9 @@ const LARGEST_FILE: u64 = 64 << 20;
 /// For a file that a loaded text is compared with.
 const LARGEST_ORIGINAL: u64 = 2 << 20;
 
+#[derive(Clone)]
 pub struct Finder {
+    pid: Pid,
     target: Result<Files, String>,
     directories: Vec<Files>,
 }
@@ -25,13 +28,23 @@ pub struct Finder {
 impl Finder {
     pub fn new(pid: Pid, directories: &[PathBuf]) -> Self {
         Self {
+            pid,
             target: Files::of(pid).map_err(|error| error.to_string()),
             directories: directories.iter().flat_map(|it| Files::under(it)).collect(),
         }
     }
 
     /// The map for the text that a script was loaded with, which its file may not have.
-    pub fn map_of_loaded(&mut self, script: &str, text: Option<&str>) -> Outcome {
+    pub fn map_of_loaded(&self, script: &str, text: Option<&str>) -> Outcome {
+        // The caller is the tracing thread.
+        let (finder, path, text) = (self.clone(), script.to_owned(), text.map(str::to_owned));
+        errand::run(Subject::Process(self.pid), move || finder.compare(&path, text.as_deref()))
+            .unwrap_or_else(|| {
+                Err(format!("{script} is shown as it was loaded, for lack of time."))
+            })
+    }
+
+    fn compare(&self, script: &str, text: Option<&str>) -> Outcome {
         let unusable = |why: String| format!("{script} is shown as it was loaded, as {why}.");
         let text = text.ok_or_else(|| unusable("its text was not kept".into()))?;
         if let Some(url) =
@@ -99,7 +112,7 @@ impl Finder {
         }
         for place in &places {
             for tail in paths::tails(place) {
-                for directory in &mut self.directories {
+                for directory in &self.directories {
                     let bytes = directory.read(Path::new(&tail), LARGEST_FILE);
                     if let Some(map) = search.attempt(&tail, place, bytes) {
                         return Some(map);
@@ -110,8 +123,8 @@ impl Finder {
         None
     }
 
-    fn read(&mut self, path: &str, limit: u64) -> Result<Vec<u8>, Unread> {
-        let files = self.target.as_mut().map_err(|why| Unread::Failed(why.clone()))?;
+    fn read(&self, path: &str, limit: u64) -> Result<Vec<u8>, Unread> {
+        let files = self.target.as_ref().map_err(|why| Unread::Failed(why.clone()))?;
         files.read(Path::new(path), limit)
     }
 }

@@ -7,6 +7,6 @@ mod code;
 mod denied;
 mod expect;
 mod healthy;
-mod hostile;
+pub mod hostile;
 mod hung;
 mod session;

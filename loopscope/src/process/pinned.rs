@@ -1,0 +1,65 @@
+//! A regular file that is held but not yet opened. Opening a device can act on it, and opening a
+//! FIFO or a leased file can block.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::fs::{Mode, OFlags, open};
+
+use super::Elf;
+use super::errand::{self, Subject};
+use super::files::is_kernel_interface;
+use super::mappings::FileId;
+
+pub struct Pinned {
+    handle: File,
+    pub(super) status: Metadata,
+}
+
+impl Pinned {
+    /// This may wait for the file's mount.
+    pub(super) fn at(path: &Path) -> io::Result<Self> {
+        let handle = File::from(open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?);
+        let status = handle.metadata()?;
+        if status.is_file() { Ok(Self { handle, status }) } else { Err(not_regular()) }
+    }
+
+    pub(super) fn id(&self) -> FileId {
+        FileId { device: self.status.dev(), inode: self.status.ino() }
+    }
+
+    pub(super) fn open(&self) -> io::Result<Elf> {
+        let (handle, device) = (self.handle.try_clone()?, self.status.dev());
+        errand::run_io(Subject::Device(device), move || {
+            if is_kernel_interface(&handle) {
+                return Err(not_regular());
+            }
+            let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            let file = open(format!("/proc/self/fd/{}", handle.as_raw_fd()), flags, Mode::empty())?;
+            Elf::open(file.into())
+        })
+    }
+}
+
+fn not_regular() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, "not a regular file")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_fifo_device_or_interface_of_the_kernel_is_opened() {
+        let directory = tempfile::tempdir().unwrap();
+        let fifo = directory.path().join("fifo");
+        rustix::fs::mkfifoat(rustix::fs::CWD, &fifo, Mode::RUSR).unwrap();
+        for path in [&*fifo, "/dev/zero".as_ref(), "/proc/self/status".as_ref()] {
+            let error = Pinned::at(path).and_then(|it| it.open()).unwrap_err();
+            assert_eq!(error.kind(), io::ErrorKind::InvalidInput, "{path:?}");
+        }
+    }
+}
