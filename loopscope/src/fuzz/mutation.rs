@@ -115,10 +115,11 @@ fn change_text(text: &mut Vec<u8>, rng: &mut Rng) -> Option<()> {
             let separator = rng.choice(*b",\n")?;
             let parts = runs(text, |byte| byte != separator);
             let (part, other) = (rng.choice(&parts)?.clone(), rng.choice(&parts)?.clone());
-            match rng.bool() {
-                true => (vec![part.start.saturating_sub(1)..part.end], Vec::new()),
-                false => (vec![part.start..part.start], [&text[other], &[separator]].concat()),
-            }
+            let (place, new) = match rng.bool() {
+                true => (part.start.saturating_sub(1)..part.end, Vec::new()),
+                false => (part.start..part.start, [&text[other], &[separator]].concat()),
+            };
+            (vec![place], new)
         }
         // A number this long is 64 bits wide, so that any share of them can change at once.
         9 | 10 => {
