@@ -67,7 +67,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, SETUID, SETGID]
+              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, SETUID, SETGID, SYS_ADMIN]
             # The engines' profiles differ on bpf and perf_event_open, and keep a container from
             # reading the host's processes.
             seccompProfile:

@@ -127,10 +127,12 @@ static void *keep_mapping(void *unused) {
     return unused;
 }
 
+static int fds[2];
+
 // To map a direct file the kernel empties its cache, and waits with the mmap lock held for any page
 // that is being read.
-static void *hold_lock(void *files) {
-    const int *fds = files;
+static void *hold_lock(void *unused) {
+    (void)unused;
     rest(50);
     posix_fadvise(fds[CACHED], 0, PAGE, POSIX_FADV_WILLNEED);
     return map(fds[DIRECT], PROT_READ);
@@ -141,8 +143,7 @@ __attribute__((noinline)) static void block(void) {
 }
 
 static void obey(const char *line) {
-    static int fds[2];
-    static char *page;
+    static const char *page;
     pthread_t thread;
     if (strcmp(line, "mount") == 0) {
         mount_own();
@@ -153,11 +154,11 @@ static void obey(const char *line) {
         page = map(fds[CACHED], PROT_READ);
         need(access(page, F_OK) != 0, "the page holds no path");
     } else if (strcmp(line, "lock") == 0) {
-        pthread_create(&thread, NULL, hold_lock, fds);
+        pthread_create(&thread, NULL, hold_lock, NULL);
     } else if (strcmp(line, "library") == 0) {
         page = map(fds[CACHED], PROT_READ | PROT_EXEC);
     } else if (strcmp(line, "unload") == 0) {
-        munmap(page, PAGE);
+        munmap((void *)page, PAGE);
     } else if (strncmp(line, "map ", 4) == 0) {
         int fd = open(line + 4, O_RDONLY);
         page = map(fd, PROT_READ | PROT_EXEC);
