@@ -8,7 +8,8 @@ use crate::process::Memory;
 const MAX_KEPT_BYTES: usize = 1 << 20;
 const MAX_READS: u32 = 16 << 10;
 /// Reads of any kind. Objects that point to each other can hold a reader within the kept blocks.
-const MAX_LOOKUPS: u32 = 1 << 20;
+/// A full stack of the longest names takes about a third of this.
+const MAX_LOOKUPS: u32 = 1 << 22;
 /// Enough to count the lines of the largest script once.
 const MAX_READ_BYTES: usize = 160 << 20;
 

@@ -13,14 +13,16 @@ use crate::{fetch, workspace};
 
 /// Between them they attach every probe, and meet each thing that differs between kernels.
 const CORE: &[&str] = &[
-    "doctor::",
+    "doctor::a_host_that_can_trace",
     "already_there::",
-    "calls::",
+    "calls::each_receive_call",
     "stalls::",
-    "targets::",
-    "run::",
-    "endings::",
-    "sync_io::",
+    "targets::a_target_in_its_own",
+    "targets::a_target_whose_binary_was_deleted",
+    "run::descendants",
+    "endings::after_sigkill",
+    "endings::a_target_killed",
+    "sync_io::each_synchronous_call",
     "culprits::denied::",
     "culprits::causes::a_blocking_call",
     "figures::the_iteration_count",
@@ -30,13 +32,13 @@ const CORE: &[&str] = &[
     "pool::completed_work",
     "waste::retrying_one_socket",
     "waste::an_empty_set_immediate",
-    "harmless::mishaps::",
+    "harmless::mishaps::two_tools",
     "daemon::deploy::",
     "daemon::discovery::processes_are_followed",
 ];
 
 /// These are run again at `light`, where the scheduler's probes do the work of the others.
-const AT_LIGHT: &[&str] = &["already_there::", "stalls::", "culprits::denied::"];
+const AT_LIGHT: &[&str] = &["stalls::a_block_in_each", "culprits::denied::"];
 
 #[derive(clap::Args)]
 pub struct Vm {
