@@ -43,10 +43,20 @@ pub fn has_breakpoints(pid: u32) -> bool {
     maps.lines().filter(|line| line.contains(" r-xp ") && line.contains(" /")).any(|line| {
         let words: Vec<_> = line.split([' ', '-']).collect();
         let [start, end, offset] = [0, 1, 4].map(|at| u64::from_str_radix(words[at], 16).unwrap());
-        let file = File::open(format!("/proc/{pid}/map_files/{start:x}-{end:x}")).unwrap();
+        // Code comes and goes in a process that starts and ends workers.
+        let path = format!("/proc/{pid}/map_files/{start:x}-{end:x}");
         let [mut loaded, mut stored] = [(); 2].map(|()| vec![0; (end - start) as usize]);
-        memory.read_exact_at(&mut loaded, start).unwrap();
-        let length = file.read_at(&mut stored, offset).unwrap();
-        loaded[..length] != stored[..length]
+        let read = File::open(&path).and_then(|file| {
+            memory.read_exact_at(&mut loaded, start)?;
+            file.read_at(&mut stored, offset)
+        });
+        match read {
+            Ok(length) => loaded[..length] != stored[..length],
+            Err(error) => {
+                let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+                assert!(!maps.is_empty() && !maps.contains(line), "cannot read {path}: {error}");
+                false
+            }
+        }
     })
 }
