@@ -10,6 +10,10 @@ chown -R tester /home/operator
 printf '%s\n' 'Defaults secure_path="/sbin:/bin:/usr/sbin:/usr/bin"' 'tester ALL=NOPASSWD: ALL' >/etc/sudoers
 echo "127.0.0.1 $(uname -n)" >>/etc/hosts
 rm -f /usr/bin/loopscope
+# dpkg starts with no packages, so the .deb can depend on none, and sets off no trigger.
+mount -t tmpfs empty /var/lib/dpkg
+mkdir /var/lib/dpkg/info /var/lib/dpkg/updates
+touch /var/lib/dpkg/status
 mount -t tmpfs hidden "$checkout"
 cd /home/operator
 "$node" frozen.js &
