@@ -168,15 +168,6 @@ fn raise_open_file_limit() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
-/// glibc keeps what a burst of processes left free in the middle of its heap.
-fn return_free_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it takes the allocator's own locks, and touches only memory that is free.
-    unsafe {
-        libc::malloc_trim(0)
-    };
-}
-
 impl Pilot for Daemon<'_> {
     fn goes_on(&mut self, helm: &mut Helm<'_>) -> bool {
         if self.wants_reload.swap(false, Relaxed) {
@@ -222,7 +213,7 @@ impl Daemon<'_> {
             self.warned = (lost, now + WARNING_GAP_NS);
         }
         if gauges.threads < self.status.gauges.threads {
-            return_free_memory();
+            crate::trace::heap::return_free_memory();
         }
         self.status.gauges = gauges;
         (self.status.traced, self.status.untraced) = self.discovery.counts();

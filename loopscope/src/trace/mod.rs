@@ -8,6 +8,7 @@ mod detail;
 mod doubts;
 mod gear;
 mod group;
+pub mod heap;
 mod helm;
 mod image;
 mod journal;

@@ -7,6 +7,7 @@ use loopscope_common::account::Account;
 use loopscope_common::sync_io::FirstCall;
 
 use super::group::{Group, GroupKey};
+use super::heap;
 use super::journal::Journal;
 use super::levels::Levels;
 use super::members::Member;
@@ -46,6 +47,7 @@ pub struct Tracer {
     pub pace: Pace,
     pub interval_due: Option<u64>,
     deadline: Option<u64>,
+    trimmed_at: u64,
 }
 
 impl Tracer {
@@ -72,6 +74,7 @@ impl Tracer {
             pace: Pace::default(),
             interval_due: None,
             deadline: None,
+            trimmed_at: 0,
         }
     }
 
@@ -107,6 +110,10 @@ impl Tracer {
             self.levels.end_interval();
             if self.settings.is_daemon {
                 self.binaries.close_unused(Instant::now());
+            }
+            if now >= self.trimmed_at + heap::TRIM_GAP_NS {
+                heap::return_free_memory();
+                self.trimmed_at = now;
             }
             due += ((now - due) / interval + 1) * interval;
             self.interval_due = Some(due);
