@@ -10,7 +10,8 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs dev /dev
 depmod
 for module in virtio_pci 9pnet_virtio 9p overlay fuse; do
-    modprobe "$module"
+    # A kernel may have it built in.
+    modprobe -q "$module" || true
 done
 ip link set lo up
 
