@@ -49,7 +49,9 @@ const behaviours = {
       blocker(request.url === '/slow' ? 150 : 0);
       response.end();
     });
-    setTimeout(() => server.listen(0, '127.0.0.1', () => tell({})), 20);
+    // A load that fails at once may have it ended as soon as it listens.
+    tell({});
+    setTimeout(() => server.listen(0, '127.0.0.1'), 20);
     setTimeout(() => process.exit(1), LIFETIME_MS);
   },
   fetch() {
