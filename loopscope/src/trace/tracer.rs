@@ -47,7 +47,7 @@ pub struct Tracer {
     pub pace: Pace,
     pub interval_due: Option<u64>,
     deadline: Option<u64>,
-    trimmed_at: u64,
+    trimmed_at: Option<u64>,
 }
 
 impl Tracer {
@@ -74,7 +74,7 @@ impl Tracer {
             pace: Pace::default(),
             interval_due: None,
             deadline: None,
-            trimmed_at: 0,
+            trimmed_at: None,
         }
     }
 
@@ -111,9 +111,9 @@ impl Tracer {
             if self.settings.is_daemon {
                 self.binaries.close_unused(Instant::now());
             }
-            if now >= self.trimmed_at + heap::TRIM_GAP_NS {
+            if now >= *self.trimmed_at.get_or_insert(now) + heap::TRIM_GAP_NS {
                 heap::return_free_memory();
-                self.trimmed_at = now;
+                self.trimmed_at = Some(now);
             }
             due += ((now - due) / interval + 1) * interval;
             self.interval_due = Some(due);

@@ -74,7 +74,7 @@ const EXTRAS: [Extra; 2] = [
             "express@5.3.0",
             "@babel/plugin-transform-modules-commonjs@7.29.17",
         ],
-        tests: &["check::suites::", "harmless::cycles::attaching"],
+        tests: &["check::suites::", "harmless::cycles::attaching", "harmless::mishaps::a_stopped"],
     },
 ];
 
@@ -113,6 +113,10 @@ pub fn test_programs() -> Result<TestPrograms> {
             Ok(program) => _ = found.python.insert(name, program),
             Err(error) => _ = found.left_out.insert(name, error.root_cause().to_string()),
         }
+    }
+    if let Some(reason) = found.left_out.get(&format!("python-{}", python::WEB_SERIES)) {
+        // The distribution's Python is stripped of the names of its collector.
+        found.left_out_tests.insert("python::a_collection_is_gc", reason.clone());
     }
     found.programs.insert("npm_modules", npm::install(&node::at_least(18)?, NPM_PACKAGES)?);
     for Extra { programs: [node_name, modules], major, packages, tests } in EXTRAS {

@@ -11,7 +11,7 @@ use crate::command::Run;
 
 pub const SERIES: [&str; 6] = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"];
 /// The series that gets [`PACKAGES`], if it can be had.
-const WEB_SERIES: &str = "3.13";
+pub const WEB_SERIES: &str = "3.13";
 const PACKAGES: [&str; 5] = [
     "fastapi==0.168.4",
     "uvicorn==0.58.0",

@@ -7,7 +7,7 @@ use std::{env, thread};
 
 use loopscope_tests::*;
 
-use super::Client;
+use super::{Client, later_node};
 
 /// A workload ends by itself after two minutes, so each set of them gets this many cycles.
 const CYCLES_A_SET: u64 = 50;
@@ -28,8 +28,7 @@ fn cycle_on_one_set(cycles: std::ops::Range<u64>) -> u64 {
     servers[1].0.ask("repeat fork 20");
     servers[2].0.ask("repeat worker 100");
     // `process.execve` came with Node 23.
-    let mut execer = Node { name: "new".into(), path: program("suite_node").get_program().into() }
-        .start("restless.js");
+    let mut execer = later_node().start("restless.js");
     let pids: Vec<_> = servers.iter().map(|(server, _)| server.pid).chain([execer.pid]).collect();
 
     let (is_over, mut held) = (AtomicBool::new(false), BTreeSet::new());

@@ -5,6 +5,8 @@ use std::fs;
 use loopscope_tests::*;
 use rustix::process::{Pid, kill_process};
 
+use super::later_node;
+
 #[test]
 fn two_tools_on_one_target_are_both_right_and_either_may_leave() {
     despite_hiccups(|| {
@@ -26,7 +28,8 @@ fn two_tools_on_one_target_are_both_right_and_either_may_leave() {
 
 #[test]
 fn a_stopped_agent_loses_only_what_it_counts() {
-    let mut service = default_node().start("service.js");
+    // Node 18 does not tell its count of passes.
+    let mut service = later_node().start("service.js");
     let trace = Trace::attach_with(&service, &["--level", "full", "--iterations"]);
     let passes = |service: &mut Workload| service.ask("loopCount").int("count");
     let before = passes(&mut service);

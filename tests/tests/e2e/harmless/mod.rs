@@ -7,6 +7,13 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
+use loopscope_tests::{Node, program};
+
+/// Node 22 or later, which the machine's own may not be.
+fn later_node() -> Node {
+    Node { name: "later".into(), path: program("suite_node").get_program().into() }
+}
+
 /// One keep-alive connection to a server that answers with the path.
 struct Client(BufReader<TcpStream>, u64);
 
