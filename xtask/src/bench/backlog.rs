@@ -17,6 +17,8 @@ use super::{Setup, process};
 
 /// Enough for the ring to fill, or to be drained.
 const SETTLING: Duration = Duration::from_millis(400);
+/// The queue in front of an output holds more than the ring.
+const QUEUE_FILLING: Duration = Duration::from_millis(2500);
 const SLICE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
@@ -48,7 +50,8 @@ impl Backlog {
                 }
                 Self::UnreadPipe => is_unread.store(on, Relaxed),
             }
-            thread::sleep(SETTLING);
+            let fills_queue = on && matches!(self, Self::UnreadPipe);
+            thread::sleep(if fills_queue { QUEUE_FILLING } else { SETTLING });
             Ok(())
         };
         let (comparison, lost) = thread::scope(|scope| {
