@@ -3,8 +3,11 @@
 'use strict';
 
 const crypto = require('node:crypto');
+const fs = require('node:fs');
 const http = require('node:http');
 const { LIFETIME_MS, now, sleep } = require('./protocol.js');
+
+const ownFile = fs.openSync(__filename);
 
 function tell(facts) {
   console.error(JSON.stringify({ pid: process.pid, ...facts }));
@@ -23,6 +26,10 @@ function blocker(ms) {
 const behaviours = {
   healthy: () => sleep(150),
   block: () => tell({ line: blocker(Number(process.argv[3])) }),
+  read() {
+    fs.readSync(ownFile, Buffer.alloc(1));
+    process.reallyExit(0);
+  },
   fail: () => process.exit(7),
   hang() {
     process.on('SIGTERM', () => {});

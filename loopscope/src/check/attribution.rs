@@ -10,7 +10,7 @@ use super::tooling;
 use super::verdict::Apart;
 use crate::analysis::blame;
 use crate::analysis::evidence::{heaviest, share};
-use crate::record::{Cause, Detail, Frame, Language, Phase, Stall, SyncIo, WeightedStack};
+use crate::record::{Cause, Frame, Language, Phase, Stall, WeightedStack};
 
 /// Samples lie further apart as a stall goes on. One that stands for more than this is too coarse to
 /// be held in full against the code that it happened to hit.
@@ -63,42 +63,6 @@ pub fn classify(stack: &[Frame], setting: Setting, rules: &Rules) -> Class {
         let allowed = rules.allow.iter().position(|it| stack.iter().any(|frame| it.covers(frame)));
         allowed.map_or(Class::Judged, Class::Allowed)
     }
-}
-
-/// `None` for a call with no known owner. Its process ended before its stack was read, or the part
-/// that was read names nobody; and a test runner or a module loader may as well have made it.
-pub fn classify_call(io: &SyncIo, has_runner: bool, rules: &Rules) -> Option<Class> {
-    let class = class_by_stack(io, rules);
-    let Detail { syscall, path, fd, .. } = io.detail.clone().unwrap_or_default();
-    // A call on an fd follows one that opened it, and a path is resolved one folder at a time.
-    let may_be_loading = fd.is_some()
-        || syscall.as_deref() == Some("readlink")
-        || path.as_deref().is_some_and(tooling::is_nodes_file);
-    let is_in_doubt = io.culprit.is_none() && (has_runner || may_be_loading);
-    (class != Class::Judged || !is_in_doubt).then_some(class)
-}
-
-/// CPython's calls never have a stack, so an import is known by its path. A call on an fd goes with
-/// the process's other calls.
-pub fn classify_python_call(io: &SyncIo, has_imported: &mut bool, rules: &Rules) -> Class {
-    let Detail { syscall, path, fd, .. } = io.detail.clone().unwrap_or_default();
-    let is_import = path.as_deref().map_or(fd.is_some() && *has_imported, tooling::is_pythons_file);
-    *has_imported |= is_import;
-    // A path is resolved one folder at a time, so these name no module.
-    let is_loading = is_import || syscall.as_deref() == Some("readlink");
-    if is_loading && !rules.includes(Included::Loading) {
-        return Class::Apart(Apart::Loading);
-    }
-    class_by_stack(io, rules)
-}
-
-fn class_by_stack(io: &SyncIo, rules: &Rules) -> Class {
-    let stack = io.stack.as_deref().unwrap_or_default();
-    let path = io.detail.as_ref().and_then(|it| it.path.as_deref());
-    if tooling::is_runtimes_file(stack, path) && !rules.includes(Included::Loading) {
-        return Class::Apart(Apart::Loading);
-    }
-    classify(stack, Setting { is_startup: io.startup, ..Setting::default() }, rules)
 }
 
 pub fn split(stall: &Stall, is_tool: bool, rules: &Rules) -> Split {

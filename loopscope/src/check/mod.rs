@@ -4,6 +4,7 @@ mod allowance;
 mod attribution;
 pub mod baseline;
 mod budgets;
+mod callers;
 pub mod checkout;
 mod compare;
 pub mod drive;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::attribution::{self, Class};
+use super::callers::Caller;
 use super::gaps::Gaps;
 use super::rules::{Included, Rules};
 use super::run::{Measured, Run, Tally, Worst};
@@ -36,8 +37,7 @@ struct Watched {
 struct Member {
     process: Process,
     exit: Option<Exit>,
-    /// It is Python, and has looked for modules.
-    has_imported: bool,
+    caller: Caller,
     pool_waits: Vec<Bucket>,
     pool_wait: Option<Percentiles>,
 }
@@ -198,12 +198,7 @@ impl<'a> Observer<'a> {
 
     fn note_call(&mut self, io: &SyncIo) {
         let member = self.members.entry(io.of.pid).or_default();
-        let class = match member.process.runtime {
-            Runtime::Python => {
-                Some(attribution::classify_python_call(io, &mut member.has_imported, self.rules))
-            }
-            _ => attribution::classify_call(io, self.has_runner, self.rules),
-        };
+        let class = member.caller.classify(io, member.process.runtime, self.has_runner, self.rules);
         let run = &mut self.run;
         match class {
             Some(Class::Judged) => {

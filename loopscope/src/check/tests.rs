@@ -267,6 +267,30 @@ fn a_call_with_no_stack_breaks_the_budget_unless_a_test_runner_may_have_made_it(
 }
 
 #[test]
+fn a_call_that_names_no_file_is_in_doubt_only_after_a_module_was_loaded() {
+    let on_fd = Detail { fd: Some(20), ..Detail::default() };
+    let on_link =
+        Detail { syscall: Some("readlink".into()), path: Some("/a".into()), ..Detail::default() };
+    for detail in [on_fd, on_link] {
+        let last = SyncIo { detail: Some(detail), ..call("", "", false) };
+        for (runtime, load, unattributed) in [
+            (Runtime::Node, call("a.js", LOADING, true), 3),
+            (Runtime::Node, call("a.js", "", false), 6),
+            (Runtime::Python, call("a.py", "", false), 3),
+        ] {
+            let outcome = |calls| {
+                let found = with_calls(runtime, calls);
+                (found.exit_status(), found.unattributed())
+            };
+            let at_startup = SyncIo { startup: true, ..load.clone() };
+            assert_eq!(outcome(vec![last.clone()]), (1, None));
+            assert_eq!(outcome(vec![at_startup, last.clone()]), (1, None));
+            assert_eq!(outcome(vec![load, last.clone()]), (0, Some(unattributed)));
+        }
+    }
+}
+
+#[test]
 fn a_call_is_judged_by_its_stack_and_in_python_by_its_path() {
     for (runtime, path, stack, status) in [
         (Runtime::Node, "node_modules/a.js", "openSync@node:fs quote@/app/a.js", 1),

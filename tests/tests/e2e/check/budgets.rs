@@ -35,6 +35,13 @@ fn a_stopped_process_passes_unless_held_time_is_included() {
 }
 
 #[test]
+fn a_read_of_an_open_file_breaks_the_budget_even_as_the_last_act_of_its_process() {
+    let found = check(&["--no-sync-io"], &gated(&["read"]));
+    assert_status(&found, 1);
+    assert_eq!(found.1["budgets"][0]["measured"]["count"], 1, "{}", found.1);
+}
+
+#[test]
 fn a_spin_and_a_full_pool_break_their_own_budgets_only() {
     let flags = ["--max-utilization", "60%", "--max-waste", "10%", "--max-pool-wait", "20ms"];
     for (behaviour, expected) in
