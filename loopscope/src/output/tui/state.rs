@@ -307,9 +307,10 @@ impl State {
         })
     }
 
-    /// How the target ended, once it has.
+    /// How the target ended, once it has. The daemon gives an identity, and has no one target.
     pub fn ending(&self) -> Option<String> {
-        let exit = self.exits.get(&self.first_pid?).filter(|_| self.ended)?;
+        let target = self.process(None).filter(|it| it.identity.is_none())?;
+        let exit = self.exits.get(&target.pid).filter(|_| self.ended)?;
         Some(format!("Process {} {}", exit.pid, wording::exit(exit)))
     }
 
@@ -399,6 +400,17 @@ mod tests {
         assert!(state.loops()[0].findings().worst().is_none());
         state.apply(&full_pool());
         assert_eq!(state.verdict().words, "Thread pool full of crypto work");
+    }
+
+    #[test]
+    fn the_end_of_one_of_the_daemons_processes_is_not_the_end_of_the_trace() {
+        let ending = |first| State { ended: true, ..State::of(&[first, exit()]) }.ending();
+        let mut found = process("node");
+        assert!(ending(found.clone()).is_some_and(|words| words.starts_with("Process ")));
+        if let Body::Process(process) = &mut found.body {
+            process.identity = Some(crate::record::Identity::default());
+        }
+        assert_eq!(ending(found), None);
     }
 
     #[test]
