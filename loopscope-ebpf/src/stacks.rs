@@ -88,7 +88,7 @@ pub fn place(words: &Words, shared_offset: u64) -> (u64, u64) {
 }
 
 /// Hides how a value came about, so that a test of it stays one branch. The verifier keeps only so
-/// many branches pending.
+/// many branches pending. `opaque` would hide it from the verifier too, at twice the instructions.
 #[inline(always)]
 fn unbranched(mut value: u64) -> u64 {
     // SAFETY: the instruction changes nothing.

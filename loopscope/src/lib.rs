@@ -10,6 +10,7 @@ mod config;
 mod daemon;
 mod doctor;
 mod failure;
+mod fd;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;
 mod output;

@@ -1,7 +1,6 @@
 //! Recordings and baselines, through all that `report` and `check` make of them.
 
 use std::io::{self, Cursor, Write};
-use std::os::fd::AsRawFd;
 use std::sync::LazyLock;
 
 use clap::ValueEnum;
@@ -83,7 +82,7 @@ pub fn report(input: &[u8]) -> bool {
 
 fn run_of(recording: &[u8], rules: &Rules) -> Option<Run> {
     let file = super::file_of(recording);
-    drive::read(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref(), rules).ok()
+    drive::read(&crate::fd::path(&file), rules).ok()
 }
 
 fn checkout() -> Checkout {

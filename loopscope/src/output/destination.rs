@@ -3,7 +3,7 @@
 
 use std::fs::{self, File, Metadata, OpenOptions, Permissions};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -176,7 +176,7 @@ fn pin(path: &Path, flags: i32) -> io::Result<File> {
 }
 
 fn reopen(pinned: &File) -> Result<File, Refusal> {
-    let path = format!("/proc/self/fd/{}", pinned.as_raw_fd());
+    let path = crate::fd::path(pinned);
     let began = Instant::now();
     loop {
         let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
@@ -260,7 +260,7 @@ mod tests {
     #[test]
     fn a_pipe_named_by_its_fd_is_written_to() {
         let (mut reader, writer) = io::pipe().unwrap();
-        let path = format!("/dev/fd/{}", writer.as_raw_fd());
+        let path = format!("/dev/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&writer));
         create(Path::new(&path), false).unwrap().write_all(b"line").unwrap();
         let mut read = [0; 4];
         reader.read_exact(&mut read).unwrap();

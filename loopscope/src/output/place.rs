@@ -4,7 +4,6 @@
 use std::ffi::OsString;
 use std::fs::{File, Metadata};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -35,7 +34,7 @@ impl Place {
                 "a user's symbolic link on the way leads to a folder that is not that user's",
             ));
         }
-        let path = Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name);
+        let path = crate::fd::path(&folder).join(name);
         Ok(Self { path, _folder: Some(folder) })
     }
 }

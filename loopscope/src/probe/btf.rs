@@ -3,7 +3,6 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result};
 use btf_rs::{Backend, Btf, Struct, Type};
@@ -123,8 +122,7 @@ impl Types {
         // Parsing all of it takes ten times the memory, and before 6.16 sysfs cannot be mapped.
         let mut copy = File::from(memfd_create("btf", MemfdFlags::CLOEXEC)?);
         std::io::copy(&mut File::open(PATH)?, &mut copy)?;
-        let path = format!("/proc/self/fd/{}", copy.as_raw_fd());
-        let btf = Btf::from_file_with_backend(path, Backend::Mmap)?;
+        let btf = Btf::from_file_with_backend(crate::fd::path(&copy), Backend::Mmap)?;
         let mut structs = HashMap::new();
         for kind in (1..).map_while(|id| btf.resolve_type_by_id(id).ok()) {
             if let Type::Struct(found) = kind

@@ -4,7 +4,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
@@ -157,7 +157,7 @@ impl Reader {
     /// At most `limit` of the names in a directory.
     pub fn names(&self, directory: &Path, limit: usize) -> Vec<OsString> {
         let Ok(found) = find(&self.root, directory) else { return Vec::new() };
-        let entries = fs::read_dir(format!("/proc/self/fd/{}", found.as_raw_fd()));
+        let entries = fs::read_dir(crate::fd::path(&found));
         entries.into_iter().flatten().take(limit).flatten().map(|it| it.file_name()).collect()
     }
 }
@@ -271,7 +271,7 @@ fn read_regular(root: &OwnedFd, path: &Path, limit: u64) -> Result<Vec<u8>, Unre
     }
     // Going through the descriptor opens the very inode that was checked.
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let file = open(format!("/proc/self/fd/{}", found.as_raw_fd()), flags, Mode::empty())?;
+    let file = open(crate::fd::path(&found), flags, Mode::empty())?;
     let mut bytes = Vec::with_capacity(size as usize);
     let read = File::from(file).take(size).read_to_end(&mut bytes);
     read.map(|_| bytes).map_err(|error| Unread::Failed(error.to_string()))

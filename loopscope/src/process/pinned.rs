@@ -3,7 +3,6 @@
 
 use std::fs::{File, Metadata};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -38,7 +37,7 @@ impl Pinned {
                 return Err(not_regular());
             }
             let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-            let file = open(format!("/proc/self/fd/{}", handle.as_raw_fd()), flags, Mode::empty())?;
+            let file = open(crate::fd::path(&handle), flags, Mode::empty())?;
             Elf::open(file.into())
         })
     }

@@ -176,7 +176,7 @@ impl Elf {
 
     /// A path to this very file for as long as `self` lives, even if it was deleted or replaced.
     pub fn probe_path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.file.fd()).into()
+        self.file.path()
     }
 
     pub(super) fn is_deleted(&self) -> bool {

@@ -3,7 +3,6 @@
 
 use std::fs::File;
 use std::io::IoSliceMut;
-use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::{Arc, OnceLock};
 
@@ -51,8 +50,9 @@ impl Source {
         cell.get()
     }
 
-    pub fn fd(&self) -> RawFd {
-        self.file.as_ref().map_or(-1, |file| file.as_raw_fd())
+    /// Empty, which opens nothing, if there is no file.
+    pub fn path(&self) -> std::path::PathBuf {
+        self.file.as_ref().map(crate::fd::path).unwrap_or_default()
     }
 
     pub fn is_deleted(&self) -> bool {
