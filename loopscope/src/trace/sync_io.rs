@@ -17,11 +17,9 @@ use crate::record::{Body, Detail, Frame, Language, LoopRef, SyncIo};
 use crate::stack::NativeFrame;
 use crate::stack::capture::Capture;
 
-/// A tick reads stacks for as long as the last one worked, within these bounds. Stalls have samples
-/// to be read too.
-const READING_TIME: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(100));
-/// The same between two stalls, for the stacks that cannot wait for the next tick.
-const URGENT_TIME: Duration = Duration::from_millis(20);
+/// Stacks are read for this long at a time. The samples of stalls wait meanwhile, and they too are
+/// lost if their process ends.
+const READING_TIME: Duration = Duration::from_millis(5);
 /// For one loop. Calls from a stack beyond these are reported without it.
 const MOST_UNREAD: usize = 2048;
 /// With this many calls of loops that have yet to be found, later ones stay in the ring.
@@ -92,16 +90,16 @@ impl Tracer {
                 None => self.probes.sync_calls.forget(first.key, first.kin),
             }
         }
-        self.read_call_sites(self.last_work.clamp(READING_TIME.0, READING_TIME.1), |_| true);
+        self.read_call_sites(|_| true);
     }
 
     /// For the pauses in other long work.
     pub fn read_urgent_calls(&mut self) {
-        self.read_call_sites(URGENT_TIME, Turn::is_urgent);
+        self.read_call_sites(Turn::is_urgent);
     }
 
-    fn read_call_sites(&mut self, time: Duration, is_wanted: fn(&Turn) -> bool) -> Option<()> {
-        let until = self.settings.sync_io.then(|| Instant::now() + time)?;
+    fn read_call_sites(&mut self, is_wanted: fn(&Turn) -> bool) -> Option<()> {
+        let until = self.settings.sync_io.then(|| Instant::now() + READING_TIME)?;
         while Instant::now() < until {
             self.take_calls_of_known_loops();
             let turns = self

@@ -40,8 +40,6 @@ pub struct Tracer {
     pub levels: Levels,
     /// Drained in the middle of a tick, before their loops were found.
     pub early_calls: Vec<FirstCall>,
-    /// How long the last tick spent on stalls and their samples.
-    pub last_work: Duration,
     /// When the last survey of all threads began.
     pub surveyed_at: u64,
     pub pace: Pace,
@@ -69,7 +67,6 @@ impl Tracer {
             hunts: BTreeMap::new(),
             groups: BTreeMap::new(),
             early_calls: Vec::new(),
-            last_work: Duration::ZERO,
             surveyed_at: 0,
             pace: Pace::default(),
             interval_due: None,
@@ -187,7 +184,6 @@ impl Tracer {
             self.equip();
         }
         self.take_first_calls(&first_calls);
-        let read_at = self.probes.now();
         for sample in &samples {
             // A spin may be inside a callback, and so a stall as well.
             self.take_waste_sample(sample);
@@ -215,7 +211,6 @@ impl Tracer {
             self.scan(head, now, is_last);
             self.read_urgent_calls();
         }
-        self.last_work = Duration::from_nanos(self.probes.now().saturating_sub(read_at));
     }
 
     fn write_intervals(&mut self) {

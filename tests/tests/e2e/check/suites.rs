@@ -111,6 +111,16 @@ fn a_node_test_suite_passes_until_a_block_is_planted() {
     passes_until_a_block_is_planted("node");
 }
 
+/// Their loaders send thousands of stacks, which must not crowd out the samples of stalls.
+#[test]
+fn healthy_jest_and_vitest_suites_pass_with_no_sync_io_too() {
+    for runner in ["jest", "vitest"] {
+        let project = Project::new(runner);
+        fs::write(project.0.path().join("loopscope.toml"), "no-sync-io = true").unwrap();
+        assert_eq!(project.check(&[], 0)["budgets"][1]["budget"], "no-sync-io");
+    }
+}
+
 #[test]
 fn a_read_too_short_for_a_stall_is_synchronous_io_and_loading_is_not() {
     let project = Project::new("node");
