@@ -44,8 +44,8 @@ impl Judge<'_> {
         self.set_apart(runs, &mut verdict);
         if let Some(calls) = verdict.unattributed() {
             verdict.notes.push(format!(
-                "Nothing says who made {}, as the stacks could not be read before the process \
-                 ended. They were not judged; --record keeps them with their paths.",
+                "Nothing says who made {}, as the stacks could not be read in time. \
+                 They were not judged; --record keeps them with their paths.",
                 count(calls, "synchronous call")
             ));
         }

@@ -115,7 +115,7 @@ impl<'a> Observer<'a> {
             Body::Waste(waste) if self.is_judged(waste.of, at, waste.duration_ns) => {
                 self.run.findings.add(findings::of_waste(waste, self.name(waste.of.pid)));
             }
-            Body::SyncIo(io) if self.is_judged(io.of, at, 0) => self.note_call(io),
+            Body::SyncIo(io) if self.is_judged(io.of, at, 0) => self.note_call(io, at),
             Body::Threadpool(pool) if !self.is_tool(pool.pid) => {
                 let loops = self.loops.values().filter(|it| it.of.pid == pool.pid);
                 let began = loops.map(|it| it.began).min().unwrap_or(0);
@@ -196,14 +196,24 @@ impl<'a> Observer<'a> {
         }
     }
 
-    fn note_call(&mut self, io: &SyncIo) {
-        let member = self.members.entry(io.of.pid).or_default();
-        let class = member.caller.classify(io, member.process.runtime, self.has_runner, self.rules);
+    fn note_call(&mut self, io: &SyncIo, at: u64) {
+        let Member { process, caller, .. } = self.members.entry(io.of.pid).or_default();
+        if process.runtime == Runtime::Python {
+            let classed = caller.note_pythons(io, at, self.rules);
+            classed.iter().for_each(|(io, class)| self.count_call(io, *class));
+        } else {
+            let class = caller.note(io, self.has_runner, self.rules);
+            self.count_call(io, class);
+        }
+    }
+
+    fn count_call(&mut self, io: &SyncIo, class: Option<Class>) {
+        let name = self.members.get(&io.of.pid).map_or("", |member| &member.process.name);
         let run = &mut self.run;
         match class {
             Some(Class::Judged) => {
                 run.sync_calls = run.sync_calls.map(|calls| calls.saturating_add(io.calls));
-                run.findings.add(findings::of_sync_io(io, &member.process.name));
+                run.findings.add(findings::of_sync_io(io, name));
             }
             Some(allowed @ Class::Allowed(_)) => _ = run.set_apart.entry(allowed).or_default(),
             Some(Class::Apart(_)) => {}
@@ -268,6 +278,8 @@ impl<'a> Observer<'a> {
 
     pub fn finish(mut self) -> Run {
         self.standing.rest().into_iter().for_each(|it| self.note_stall(&it));
+        let calls: Vec<_> = self.members.values_mut().flat_map(|it| it.caller.rest()).collect();
+        calls.iter().for_each(|(io, class)| self.count_call(io, *class));
         let judged =
             self.loops.values().filter(|it| it.usage.was_watched() && !self.is_tools(it.of));
         let judged: Vec<_> = judged

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use loopscope_tests::{MS, program, under};
+use loopscope_tests::{MS, program, under, workload_path};
 
 use super::{assert_status, check, check_in, gated, told};
 
@@ -39,6 +39,15 @@ fn a_read_of_an_open_file_breaks_the_budget_even_as_the_last_act_of_its_process(
     let found = check(&["--no-sync-io"], &gated(&["read"]));
     assert_status(&found, 1);
     assert_eq!(found.1["budgets"][0]["measured"]["count"], 1, "{}", found.1);
+}
+
+#[test]
+fn a_late_import_in_python_is_loading_and_a_look_at_a_file_is_not() {
+    for (deed, status) in [("import", 0), ("look", 1)] {
+        let mut python = program("python3");
+        python.arg(workload_path("gated.py")).arg(deed);
+        assert_status(&check(&["--no-sync-io"], &python), status);
+    }
 }
 
 #[test]
