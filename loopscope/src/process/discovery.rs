@@ -1,11 +1,11 @@
 //! Finds processes from procfs alone: those that have a loop, and those that listen on a port.
 
 use std::collections::BTreeSet;
-use std::{fs, io};
+use std::{fs, io, iter};
 
 use super::Pid;
 use super::ports::Ports;
-use super::status::{all_pids, numbered_entries};
+use super::status::{Status, all_pids, numbered_entries};
 
 const SELECT_AND_POLL: &[libc::c_long] = &[
     #[cfg(target_arch = "x86_64")]
@@ -17,6 +17,7 @@ const SELECT_AND_POLL: &[libc::c_long] = &[
 ];
 
 const FIRST_FDS: usize = 4096;
+const NEAREST_ANCESTORS: usize = 64;
 
 pub struct Found {
     pub pid: Pid,
@@ -60,7 +61,8 @@ pub fn ports_of(pid: Pid) -> BTreeSet<u16> {
 fn survey(wanted: impl Fn(&Found, &OpenFiles) -> bool) -> Survey {
     let mut survey = Survey::default();
     let mut ports = Ports::default();
-    for pid in all_pids().filter(|pid| pid.0 != std::process::id()) {
+    let own = own_pids();
+    for pid in all_pids().filter(|pid| !own.contains(pid)) {
         match OpenFiles::read(pid) {
             Ok(files) => {
                 let found = Found { pid, ports: ports.of(pid, &files.sockets) };
@@ -74,6 +76,15 @@ fn survey(wanted: impl Fn(&Found, &OpenFiles) -> bool) -> Survey {
         }
     }
     survey
+}
+
+/// This process, and any sudo that waits in `poll` for it to end.
+fn own_pids() -> Vec<Pid> {
+    let own = Pid(std::process::id());
+    let read = |pid| Some((pid, Status::read(pid).ok()?));
+    let line = iter::successors(read(own), |(_, status)| read(Pid(status.number("PPid")?)));
+    let sudos = line.take(NEAREST_ANCESTORS).filter(|(_, it)| it.field("Name") == Some("sudo"));
+    sudos.map(|(pid, _)| pid).chain([own]).collect()
 }
 
 #[derive(Default)]

@@ -84,3 +84,20 @@ fn a_process_in_a_container_is_listed_with_the_container_and_its_pid_there() {
     assert!(row.contains(&CONTAINER[..12]), "{row}");
     assert!(has_number(row, service.greeting.id("pid")), "{row}");
 }
+
+#[test]
+fn the_sudo_that_started_the_tool_is_not_listed_and_another_is() {
+    let namespace = Namespace::create();
+    // With a terminal, each sudo would be two processes.
+    let sudo = |command: &Command| {
+        let mut setsid = program("setsid");
+        setsid.arg("--wait");
+        namespace.enter(&under(setsid, &under(program("sudo"), command)))
+    };
+    let _service = Workload::start(sudo(&default_node().command("service.js")));
+    let ended = run(sudo(&loopscope(&["list"])));
+    ended.assert_status(0);
+
+    let rows = |name| ended.stdout.lines().filter(|row| row.contains(name)).count();
+    assert_eq!((rows("service.js"), rows("sudo")), (1, 1), "{}", ended.stdout);
+}

@@ -37,8 +37,9 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("python3", &["python3"]),
     ("python3-jsonschema", &[]),
     ("redis-server", &["redis-benchmark", "redis-cli", "redis-server"]),
+    ("sudo", &["sudo"]),
     ("tmux", &["tmux"]),
-    ("util-linux", &["nsenter", "setpriv", "taskset", "unshare"]),
+    ("util-linux", &["nsenter", "setpriv", "setsid", "taskset", "unshare"]),
     ("wrk", &["wrk"]),
     ("zstd", &["zstd"]),
 ];
