@@ -48,8 +48,9 @@ pub struct SourceMaps {
     for_loaded: Finder,
     loader: Option<Loader>,
     pending: HashSet<String>,
-    /// Each script's map, and the turn in which it was last used.
-    known: HashMap<Script, (Option<Map>, u64)>,
+    /// Each script's map, and the turn in which it was last used. Most scripts have none, so a map
+    /// is boxed to keep their entries small.
+    known: HashMap<Script, (Option<Box<Map>>, u64)>,
     turn: u64,
     /// When the period began, and how much of it was spent waiting.
     waited: (Instant, Duration),
@@ -182,7 +183,8 @@ impl SourceMaps {
     }
 
     fn keep(&mut self, script: Script, map: Option<Map>) {
-        let bytes = |map: &Option<Map>| map.as_ref().map_or(0, Map::bytes);
+        let map = map.map(Box::new);
+        let bytes = |map: &Option<Box<Map>>| map.as_deref().map_or(0, Map::bytes);
         let mut total = bytes(&map) + self.known.values().map(|(it, _)| bytes(it)).sum::<usize>();
         while total > MOST_BYTES || self.known.len() >= MOST_SCRIPTS {
             let oldest = self.known.iter().min_by_key(|(_, (_, used))| used);
