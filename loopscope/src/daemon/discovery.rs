@@ -112,7 +112,7 @@ impl Discovery {
         if std::mem::take(&mut self.must_check) {
             for selector in self.unmatched(settings) {
                 self.log.say(format!(
-                    "warning: {selector} matches no process with a loop at present; `loopscope list` shows those that run"
+                    "warning: {selector} matches no process that is selected at present; a process needs a loop, and a match for each kind of selector. `loopscope list` shows those that run"
                 ));
             }
         }

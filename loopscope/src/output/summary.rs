@@ -239,7 +239,8 @@ impl Digest {
             self.summaries.values().map(|it| &it.figures).find(|it| it.level == Level::Light).map(
                 |it| {
                     let fields = it.sampled.iter().map(|(field, &share)| {
-                        format!("{} {}", clean(field), wording::percent(share))
+                        let name = field.trim_end_matches("_ns").replace('_', " ");
+                        format!("{} {}", clean(&name), wording::percent(share))
                     });
                     let fields: Vec<_> = fields.collect();
                     let coverage = if fields.is_empty() {
