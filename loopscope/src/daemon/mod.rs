@@ -212,6 +212,10 @@ impl Daemon<'_> {
             ));
             self.warned = (lost, now + WARNING_GAP_NS);
         }
+        // Not left to the next routine trim: many processes that end together free megabytes.
+        if gauges.threads < self.status.gauges.threads {
+            crate::trace::heap::return_free_memory();
+        }
         self.status.gauges = gauges;
         (self.status.traced, self.status.untraced) = self.discovery.counts();
         self.status.unmatched = self.discovery.unmatched(&self.settings).len();

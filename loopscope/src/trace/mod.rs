@@ -8,7 +8,7 @@ mod detail;
 mod doubts;
 mod gear;
 mod group;
-mod heap;
+pub mod heap;
 mod helm;
 mod image;
 mod journal;
