@@ -12,6 +12,8 @@ use anyhow::{Context, Result, ensure};
 pub trait Run {
     /// Runs it with our own output.
     fn run(&mut self) -> Result<()>;
+    /// Runs it with all that it prints on stderr, which keeps a task's stdout for its results.
+    fn run_aside(&mut self) -> Result<()>;
     /// Runs it and returns what it printed. Its diagnostics appear only in the error.
     fn read(&mut self) -> Result<String>;
 }
@@ -21,6 +23,10 @@ impl Run for Command {
         let status = self.status().with_context(|| format!("cannot start `{}`", title(self)))?;
         ensure!(status.success(), "`{}` failed ({status})", title(self));
         Ok(())
+    }
+
+    fn run_aside(&mut self) -> Result<()> {
+        self.stdout(std::io::stderr()).run()
     }
 
     fn read(&mut self) -> Result<String> {

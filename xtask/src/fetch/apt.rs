@@ -27,7 +27,7 @@ pub fn install(packages: &[&str]) -> Result<()> {
     }
     eprintln!("xtask: installing {}", missing.join(", "));
     // One broken source fails the update, yet the packages may well come from another.
-    if let Err(error) = command::as_root("apt-get")?.args(["update", "-qq"]).run() {
+    if let Err(error) = command::as_root("apt-get")?.args(["update", "-qq"]).run_aside() {
         eprintln!("xtask: {error:#}; trying the package lists as they are");
     }
     let absent: Vec<_> = SERVICES.into_iter().filter(|name| !is_installed(name)).collect();
@@ -37,12 +37,12 @@ pub fn install(packages: &[&str]) -> Result<()> {
         .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-qq", "--yes"])
         .args(["--no-install-recommends", "--no-remove"])
         .args(&missing)
-        .run()
+        .run_aside()
         .with_context(|| format!("cannot install {}", missing.join(", ")));
     // The tests start servers of their own. A service that was here before is left as it is.
     for service in absent.into_iter().filter(|name| is_installed(name)) {
-        command::as_root("invoke-rc.d")?.args([service, "stop"]).run()?;
-        command::as_root("update-rc.d")?.args([service, "disable"]).run()?;
+        command::as_root("invoke-rc.d")?.args([service, "stop"]).run_aside()?;
+        command::as_root("update-rc.d")?.args([service, "disable"]).run_aside()?;
     }
     installed
 }
@@ -98,7 +98,7 @@ pub fn unpack(packages: &[String], root: &Path) -> Result<()> {
     let downloads = tempfile::tempdir()?;
     Command::new("apt-get").arg("download").args(packages).current_dir(&downloads).read()?;
     for archive in fs::read_dir(&downloads)? {
-        Command::new("dpkg-deb").arg("--extract").arg(archive?.path()).arg(root).run()?;
+        Command::new("dpkg-deb").arg("--extract").arg(archive?.path()).arg(root).run_aside()?;
     }
     Ok(())
 }

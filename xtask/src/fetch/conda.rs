@@ -15,5 +15,5 @@ pub fn create(prefix: &Path, arguments: &[&str]) -> Result<()> {
         .arg("--prefix")
         .arg(prefix)
         .args(arguments)
-        .run()
+        .run_aside()
 }

@@ -33,7 +33,7 @@ pub fn install(node: &Path, packages: &[&str]) -> Result<PathBuf> {
                 .arg(prefix)
                 .args(packages)
                 .env("PATH", env::join_paths(path)?)
-                .run()
+                .run_aside()
         })?;
     Ok(prefix.join("node_modules"))
 }

@@ -37,11 +37,11 @@ pub fn with_packages() -> Result<PathBuf> {
     };
     let name = format!("python-{series}_{}", PACKAGES.join("_").replace("==", "-"));
     let prefix = Entry::named(&name)?.or_fetch(|prefix| {
-        Command::new(python).args(["-m", "venv"]).arg(prefix).run()?;
+        Command::new(python).args(["-m", "venv"]).arg(prefix).run_aside()?;
         Command::new(prefix.join("bin/python"))
             .args(["-m", "pip", "install", "--quiet", "--only-binary", ":all:"])
             .args(PACKAGES)
-            .run()
+            .run_aside()
     })?;
     Ok(prefix.join("bin/python"))
 }
