@@ -38,15 +38,15 @@ pub struct Footprint {
 }
 
 pub fn overhead(setup: &Setup, running: &Running, level: &str) -> Result<Overhead> {
-    let measure = || running.meter().fine(setup.cell, |_| Ok(()));
     if level == FLOOR {
-        return Ok(Overhead { measured: measure()?, estimate: None, levels: BTreeMap::new() });
+        let measured = running.meter().fine(setup.cell, |_| Ok(()))?;
+        return Ok(Overhead { measured, estimate: None, levels: BTreeMap::new() });
     }
     let pulse = format!("{}ms", SLICE.as_millis());
     // The governor gets one interval to choose a level.
     let ready = if level == "auto" { "interval" } else { "loop" };
     let agent = attach(setup, running, level, &["--pulse", &pulse], ready)?;
-    let measured = measure()?;
+    let measured = running.meter().pulsed(setup.cell, agent.pid())?;
     let intervals: Vec<_> = agent.printed().filter_map(|line| record(&line, "interval")).collect();
     agent.interrupt()?;
 

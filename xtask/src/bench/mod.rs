@@ -5,6 +5,7 @@ mod agent;
 mod alternative;
 mod backlog;
 pub mod process;
+mod pulse;
 mod results;
 pub mod slices;
 pub mod stats;

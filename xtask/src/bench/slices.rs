@@ -7,15 +7,17 @@ use anyhow::{Context, Result, anyhow};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::process;
 use super::stats::{self, Comparison, Slice};
+use super::{process, pulse};
 
 /// The length of a slice of the monotonic clock.
-pub const SLICE: Duration = Duration::from_millis(60);
-/// The time at the start of a slice in which a tool switches.
+pub const SLICE: Duration = Duration::from_millis(150);
+/// The time after a tool has switched that is not measured.
 const GUARD: Duration = Duration::from_millis(12);
 /// The time at the end of a slice that lets the reader wake late.
 const MARGIN: Duration = Duration::from_millis(5);
+/// A slice with less than this left to measure is discarded.
+const SHORTEST: Duration = Duration::from_millis(30);
 
 /// Where to read a server's progress.
 #[derive(Clone, Copy)]
@@ -32,11 +34,25 @@ struct Reading {
 }
 
 impl Meter {
-    /// Slices on the grid of `loopscope attach --pulse`. `switch` is called as each begins.
+    /// Slices on the grid of `agent`, a loopscope with `--pulse`.
+    pub fn pulsed(self, length: Duration, agent: u32) -> Result<Comparison> {
+        self.on_grid(length, |on| pulse::has_switched(agent, on))
+    }
+
+    /// Slices on the same grid. `switch` is called as each begins.
     pub fn fine(
         self,
         length: Duration,
         mut switch: impl FnMut(bool) -> Result<()> + Send,
+    ) -> Result<Comparison> {
+        self.on_grid(length, |on| switch(on).map(|()| true))
+    }
+
+    /// A slice is measured from when `has_switched` first says so.
+    fn on_grid(
+        self,
+        length: Duration,
+        mut has_switched: impl FnMut(bool) -> Result<bool> + Send,
     ) -> Result<Comparison> {
         self.on_core(|| {
             let slice_ns = SLICE.as_nanos() as u64;
@@ -47,12 +63,15 @@ impl Meter {
             for number in first..=last {
                 let start = Duration::from_nanos(number * slice_ns);
                 sleep_until(start);
-                switch(number.is_multiple_of(2))?;
-                sleep_until(start + GUARD);
+                let latest = start + SLICE - MARGIN - SHORTEST;
+                while !has_switched(number.is_multiple_of(2))? && now() < latest {
+                    thread::sleep(GUARD / 2);
+                }
+                thread::sleep(GUARD);
                 let before = self.read()?;
                 sleep_until(start + SLICE - MARGIN);
                 let after = self.read()?;
-                if before.at < start + SLICE / 2 && after.at < start + SLICE {
+                if before.at < latest && after.at < start + SLICE {
                     slices.push(self.between(number, &before, &after));
                 }
             }

@@ -144,7 +144,7 @@ impl Bench {
         daemon.wait_for_processes(MANY)?;
         let start_seconds = began.elapsed().as_secs_f64();
         let mut running = Running::start(&self.setup, Workload::Node50)?;
-        let comparison = running.meter().fine(self.setup.cell, |_| Ok(()))?;
+        let comparison = running.meter().pulsed(self.setup.cell, daemon.process.pid())?;
         running.check()?;
         daemon.process.interrupt().map(|()| (comparison, start_seconds))
     }
