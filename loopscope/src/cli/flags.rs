@@ -58,7 +58,7 @@ pub struct Tracing {
     #[arg(long)]
     level: Option<LevelFlag>,
 
-    /// The most that tracing may slow any program down by, at levels auto and light
+    /// The most that tracing may slow any program down by, as estimated, at levels auto and light
     #[arg(long, value_name = "PERCENT", default_value = "1%", value_parser = share::parse_positive, allow_hyphen_values = true)]
     overhead: f64,
 
@@ -80,7 +80,7 @@ pub enum LevelFlag {
     /// Every probe, and exact figures. Slows a busy server by up to about 10%, a spin by far
     /// more, and every system call on the host
     Full,
-    /// No system call probes, except for a moment to confirm a spin. Mostly costs under 1%
+    /// No system call probes, except for a moment to confirm a spin. Mostly costs a few percent or less
     Light,
     /// Full while that fits --overhead, else light with short bursts of full
     Auto,

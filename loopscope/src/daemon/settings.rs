@@ -79,7 +79,7 @@ pub struct Flags {
     #[arg(long, value_name = "auto|light|full", value_parser = level)]
     level: Option<Level>,
 
-    /// The most that tracing may slow any program down by [default: 1%]
+    /// The most that tracing may slow any program down by, as estimated [default: 1%]
     #[arg(long, value_name = "PERCENT", value_parser = share::parse_positive)]
     overhead: Option<f64>,
 
