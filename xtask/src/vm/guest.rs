@@ -34,7 +34,7 @@ impl Guest {
     }
 
     fn boot(&self, script: &str, init: &str) -> Result<()> {
-        apt::install(&["busybox-static", "qemu-system-x86", "xz-utils"])?;
+        apt::install(&["busybox-static", "xz-utils"])?;
         let (kernel, job) = (Kernel::fetch(&self.kernel)?, tempfile::tempdir()?);
         let (initrd, path) = (job.path().join("initrd"), env::var_os("PATH").unwrap_or_default());
         kernel.write_initrd(&initrd)?;
@@ -43,7 +43,8 @@ impl Guest {
 
         // As root, because the guest's root must be able to read what the host's can.
         let mut qemu = command::as_root("timeout")?;
-        qemu.args(["--foreground", PATIENCE, "qemu-system-x86_64", "-nodefaults", "-no-reboot"]);
+        qemu.args(["--foreground", PATIENCE]).args(super::qemu::words()?);
+        qemu.args(["-nodefaults", "-no-reboot"]);
         qemu.args(["-display", "none", "-serial", "stdio", "-m", "4G"]);
         // The guest's clock counts its instructions, so a slow or busy host is no stall to it. It
         // has one CPU, as qemu 7.2 cannot start a second one on such a clock.

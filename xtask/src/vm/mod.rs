@@ -2,6 +2,7 @@
 
 pub mod guest;
 mod kernel;
+mod qemu;
 
 use std::process::Stdio;
 
