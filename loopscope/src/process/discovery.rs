@@ -82,7 +82,7 @@ fn survey(wanted: impl Fn(&Found, &OpenFiles) -> bool) -> Survey {
 fn own_pids() -> Vec<Pid> {
     let own = Pid(std::process::id());
     let read = |pid| Some((pid, Status::read(pid).ok()?));
-    let line = iter::successors(read(own), |(_, status)| read(Pid(status.number("PPid")?)));
+    let line = iter::successors(read(own), |(_, status)| read(status.parent()?));
     let sudos = line.take(NEAREST_ANCESTORS).filter(|(_, it)| it.field("Name") == Some("sudo"));
     sudos.map(|(pid, _)| pid).chain([own]).collect()
 }

@@ -14,7 +14,7 @@ const FORKED_WITHOUT_EXEC: u64 = 0x40;
 /// The lowest epoll fd that watches anything, unless a fork merely left it here.
 pub fn own_epoll_fd(pid: Pid) -> Option<u32> {
     let fd = (0..FDS_SEARCHED).find(|&fd| is_epoll(pid, fd) && watches_any(pid, fd))?;
-    let parent = Pid(Status::read(pid).ok()?.number("PPid")?);
+    let parent = Status::read(pid).ok()?.parent()?;
     (!(is_a_fork(pid)? && is_epoll(parent, fd))).then_some(fd)
 }
 

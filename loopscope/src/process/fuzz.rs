@@ -31,7 +31,7 @@ fn cgroup(text: &str) -> bool {
 
 fn status(input: &[u8]) -> bool {
     let status = Status::read_from(input).unwrap();
-    pm2::is_daemon(&status) | status.inner_pid().is_some() | status.number("PPid").is_some()
+    pm2::is_daemon(&status) | status.inner_pid().is_some() | status.parent().is_some()
 }
 
 /// The first line is the executable's path.

@@ -89,7 +89,7 @@ impl Handle {
     }
 
     fn scanned_children(&self) -> Vec<Pid> {
-        let parent = |pid| Status::read(pid).ok()?.number("PPid").map(Pid);
+        let parent = |pid| Status::read(pid).ok()?.parent();
         all_pids().filter(|&pid| parent(pid) == Some(self.pid)).collect()
     }
 }

@@ -26,7 +26,7 @@ impl Managed {
     pub fn at_or_above(mut pid: Pid) -> Option<Self> {
         let mut status = Status::read(pid).ok()?;
         for _ in 0..MOST_ANCESTORS {
-            let parent = Pid(status.number("PPid")?);
+            let parent = status.parent()?;
             let of_parent = Status::read(parent).ok()?;
             if is_daemon(&of_parent) {
                 return Some(Self { daemon: parent, pid: status.inner_pid().unwrap_or(pid.0) });

@@ -27,6 +27,10 @@ impl Status {
         words.filter_map(|word| word.parse().ok()).collect()
     }
 
+    pub fn parent(&self) -> Option<Pid> {
+        self.number("PPid").map(Pid)
+    }
+
     pub fn number(&self, name: &str) -> Option<u32> {
         self.numbers(name).first().copied()
     }
