@@ -77,7 +77,7 @@ pub struct Tracing {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum LevelFlag {
-    /// Every probe, and exact figures. Slows a busy server by up to about 10%, a spin by far
+    /// Every probe, and exact figures. Slows a busy server by up to about 20%, a spin by far
     /// more, and every system call on the host
     Full,
     /// No system call probes, except for a moment to confirm a spin. Mostly costs a few percent or less
