@@ -1,11 +1,13 @@
-//! A loop's account: where its time went. The probes advance it edge by edge; the agent takes a
-//! copy and settles that up to the present.
+//! The account of one thread in its loop: where its time went. That thread's probes advance it edge
+//! by edge; the agent takes a copy and settles that up to the present. `listeners` says how the
+//! accounts of threads that share a loop add up.
 
 use bytemuck::Zeroable;
 
 use crate::call::{Family, Site};
 use crate::cell;
 use crate::histogram::Histogram;
+use crate::listeners;
 use crate::own_wait::Standing;
 use crate::thread::Rules;
 use crate::x86_64::{Registers, family};
@@ -109,6 +111,8 @@ pub enum State {
 pub struct Stretch {
     /// 0 while the thread sleeps in its wait.
     pub began: u64,
+    /// When the wait returned; 0 until it has.
+    pub returned: u64,
     /// What the wait returned: a count of events, or a negated errno.
     pub result: i32,
     pub flags: u32,
@@ -154,7 +158,23 @@ impl Stretch {
     #[inline(always)]
     pub fn restart(&mut self, began: u64) {
         *self = Self::zeroed();
-        self.began = began;
+        (self.began, self.returned) = (began, began);
+    }
+
+    /// Copies one word at a time, as a probe's stack has no room for a whole stretch.
+    #[inline(always)]
+    pub fn copy_from(&mut self, other: &Self) {
+        let (to, from) = ((&raw mut *self).cast::<u64>(), (&raw const *other).cast::<u64>());
+        for word in 0..size_of::<Self>() / size_of::<u64>() {
+            // SAFETY: both are whole, aligned words with no padding, and no field spans two words.
+            unsafe { to.add(word).write_volatile(from.add(word).read_volatile()) };
+        }
+    }
+
+    /// The part of it, up to `now`, that is not poll wait.
+    #[inline(always)]
+    pub fn busy_ns(&self, now: u64) -> u64 {
+        if self.began == 0 || self.returned == 0 { 0 } else { now.saturating_sub(self.returned) }
     }
 
     /// The time for which the thread wanted to run and was not let.
@@ -210,6 +230,8 @@ impl Stretch {
 pub struct Totals {
     pub wait_ns: u64,
     pub phase_ns: [u64; Phase::ALL.len()],
+    /// The busy time of the loop's stretches that this thread ended.
+    pub ended_busy_ns: u64,
     pub iterations: u64,
     pub waits: u64,
     pub blocking_waits: u64,
@@ -242,12 +264,13 @@ pub struct Iteration {
 pub struct Head {
     pub state: State,
     pub slot: u32,
+    /// The account that stands for the loop: this one, or that of the first thread on its fd.
+    pub loop_slot: u32,
     pub pid: u32,
-    /// The slot of the thread that is in the wait, or left it last.
+    /// The slot of its thread; 0 once that has left.
     pub holder: u32,
-    /// How many threads serve it beside the first, and how many are in the wait.
-    pub joined: u32,
-    pub waiters: u32,
+    /// It is counted among the loop's listeners.
+    pub is_listener: u32,
     pub standing: Standing,
     pub phase: Phase,
     /// Whether phase probes have been heard from, so that waits no longer count as iterations.
@@ -274,6 +297,7 @@ pub struct Account {
     /// The longest stretch since the agent last cleared this.
     pub longest_ns: u64,
     pub head: Head,
+    pub listeners: listeners::Words,
     pub iteration: Iteration,
     pub stretches: Histogram,
 }
@@ -342,6 +366,12 @@ impl Head {
     pub fn void(&mut self) {
         (self.state, self.has_phases, self.uv_loop) = (State::Ended, 0, 0);
         self.stretch.restart(0);
+    }
+
+    /// Whether the thread is in its wait, and has not been woken or kept from its CPU there.
+    #[inline(always)]
+    pub fn listens(&self) -> bool {
+        self.state == State::Waiting && self.stretch.began == 0
     }
 
     /// For how long the loop has been deaf, if it is.

@@ -78,3 +78,10 @@ pub struct Wait {
     /// The `nfds` of `select` or `poll`.
     pub nfds: u32,
 }
+
+impl Wait {
+    #[inline(always)]
+    pub fn is_lone_poll(&self) -> bool {
+        self.site.kind == WaitKind::Poll && self.nfds == 1
+    }
+}

@@ -2,8 +2,9 @@
 
 use bytemuck::Zeroable;
 
-use crate::account::{Account, Iteration, Off, Phase, Span, State, Stretch};
+use crate::account::{Account, Head, Iteration, Off, Phase, Span, State, Stretch};
 use crate::call::was_interrupted;
+use crate::listeners::Listeners;
 use crate::thread::{Rules, Thread};
 use crate::{barrier, cell};
 
@@ -46,8 +47,9 @@ pub enum Edge {
     Stolen(u64),
     Woken(Off),
     SwitchedOut(Off),
+    /// Another thread of the process had the CPU for this long, just before.
     SwitchedIn {
-        after_sibling: bool,
+        sibling_ns: u64,
     },
     /// The wait fd was closed, or the thread is gone.
     Ended,
@@ -55,22 +57,35 @@ pub enum Edge {
     Voided,
 }
 
-/// Where the rare things go.
+/// Where the rare things go, and how the other threads of a loop are reached.
 pub trait Sink {
+    fn listeners(&self, loop_slot: u32) -> Option<Listeners<'_>>;
+    /// Its thread may be changing it, so the times of a copy may be off by one edge.
+    fn stretch_of(&self, slot: u32) -> Option<&Stretch>;
     fn wants_iterations(&self) -> bool;
     fn stretch_ended(&mut self, account: &Account, now: u64);
     fn iteration_ended(&mut self, account: &Account, now: u64);
 }
 
 impl Account {
-    /// Takes one edge of `thread`, which serves this loop.
+    /// Takes one edge of `thread`, whose account this is.
     #[inline(always)]
     pub fn step(&mut self, thread: &Thread, edge: Edge, now: u64, sink: &mut impl Sink) {
-        let is_holder = self.head.holder == thread.slot;
-        // Not an increment: a probe that is preempted here must not leave the count odd for good.
+        // An interrupt or a context switch may come in the middle of another step, which then does
+        // the rest.
+        let is_nested = self.sequence & 1 != 0;
+        let is_ignored = match edge {
+            // A thread can be woken before it has left its CPU, where its own probes still run.
+            Edge::Woken(_) => self.head.stretch.off == Off::No,
+            Edge::Polled { .. } => is_nested,
+            _ => false,
+        };
+        if is_ignored {
+            return;
+        }
         self.set_sequence(self.sequence | 1);
         match edge {
-            Edge::Started => self.start(thread, now),
+            Edge::Started => self.start(now),
             Edge::Replaced => self.replace(thread, now, sink),
             Edge::WaitEntered { can_block } => {
                 self.enter_wait(thread, can_block, now, sink);
@@ -88,22 +103,60 @@ impl Account {
                 self.note_result(result);
             }
             Edge::PhaseEntered(phase) => self.enter_phase(thread, phase, now, sink),
-            Edge::Received if is_holder => self.receive(thread, now),
-            Edge::Sent { found_room } if is_holder => {
+            Edge::Received => self.receive(thread, now),
+            Edge::Sent { found_room } => {
                 self.head.stretch.callbacks.full_fd =
                     if found_room { 0 } else { thread.call.fd.wrapping_add(1) };
             }
-            Edge::Stolen(ns) if is_holder => self.head.stretch.steal(ns, now),
-            Edge::Woken(off) if is_holder => self.wake(off, now),
-            Edge::SwitchedOut(off) if is_holder => self.switch_out(thread, off, now, sink),
-            Edge::SwitchedIn { after_sibling } if is_holder => {
-                self.switch_in(thread, after_sibling, now, sink)
-            }
+            Edge::Stolen(ns) => self.head.stretch.steal(ns, now),
+            Edge::Woken(off) => self.wake(off, now),
+            Edge::SwitchedOut(off) => self.switch_out(thread, off, now, sink),
+            Edge::SwitchedIn { sibling_ns } => self.switch_in(thread, sibling_ns, now, sink),
             Edge::Ended => self.end(thread, now, sink),
-            // The loop is with another thread.
-            _ => {}
         }
-        self.set_sequence((self.sequence | 1).wrapping_add(1));
+        if !is_nested {
+            self.update_listeners(sink);
+            self.set_sequence((self.sequence | 1).wrapping_add(1));
+        }
+    }
+
+    /// Makes the thread a listener, and its stretch the loop's: none, if another thread listens.
+    #[inline(always)]
+    fn take_loops_stretch(&mut self, sink: &impl Sink) -> Option<()> {
+        let head = &mut self.head;
+        if head.is_listener != 0 {
+            return None;
+        }
+        let listeners = sink.listeners(head.loop_slot)?;
+        // The copy comes first. Once this thread listens, the holder may begin another stretch.
+        let before = listeners.listening();
+        let last = listeners.last();
+        if before.is_deaf()
+            && last != head.slot
+            && let Some(stretch) = sink.stretch_of(last)
+        {
+            head.stretch.copy_from(stretch);
+        }
+        head.is_listener = 1;
+        if listeners.begin() != before || !before.is_deaf() {
+            head.stretch.began = 0;
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn update_listeners(&mut self, sink: &impl Sink) -> Option<()> {
+        let (head, listens) = (&self.head, self.head.listens());
+        if listens != (head.is_listener != 0) {
+            let listeners = sink.listeners(head.loop_slot)?;
+            if listens {
+                _ = listeners.begin()
+            } else {
+                listeners.stop(head.slot)
+            }
+            self.head.is_listener = listens.into();
+        }
+        Some(())
     }
 
     #[inline(always)]
@@ -131,10 +184,9 @@ impl Account {
     }
 
     #[inline(always)]
-    fn start(&mut self, thread: &Thread, now: u64) {
+    fn start(&mut self, now: u64) {
         let head = &mut self.head;
         head.state = State::Busy;
-        head.holder = thread.slot;
         head.phase = Phase::Outside;
         head.booked = now;
         head.stretch.restart(now);
@@ -164,8 +216,11 @@ impl Account {
 
     #[inline(always)]
     fn end_stretch(&mut self, now: u64, sink: &mut impl Sink) {
+        self.take_loops_stretch(sink);
         if let Some(ns) = self.head.deaf_for(now) {
-            self.head.stretch.turn(Off::No, now);
+            let Head { stretch, totals, .. } = &mut self.head;
+            stretch.turn(Off::No, now);
+            totals.ended_busy_ns = totals.ended_busy_ns.wrapping_add(stretch.busy_ns(now));
             self.stretches.add(ns);
             self.longest_ns = self.longest_ns.max(ns);
             sink.stretch_ended(self, now);
@@ -188,14 +243,8 @@ impl Account {
         self.head.totals.blocking_waits =
             self.head.totals.blocking_waits.wrapping_add(can_block.into());
         self.head.phase = if self.head.has_phases == 0 { Phase::Unknown } else { Phase::Poll };
-        if self.head.state == State::Waiting && self.head.holder != thread.slot {
-            self.head.waiters = self.head.waiters.wrapping_add(can_block.into());
-            return;
-        }
         self.end_stretch(now, sink);
         let head = &mut self.head;
-        head.holder = thread.slot;
-        head.waiters = can_block.into();
         head.state = if can_block { State::Waiting } else { State::Busy };
         head.stretch.restart(if can_block { 0 } else { now });
     }
@@ -234,7 +283,7 @@ impl Account {
         self.end_stretch(first, sink);
         self.stretches.add_alike(passes.wrapping_sub(1), last.saturating_sub(first));
         let head = &mut self.head;
-        (head.state, head.holder, head.phase) = (State::Busy, thread.slot, Phase::Unknown);
+        (head.state, head.phase) = (State::Busy, Phase::Unknown);
         head.stretch.restart(last);
     }
 
@@ -254,21 +303,14 @@ impl Account {
 
     #[inline(always)]
     fn leave_wait(&mut self, thread: &Thread, now: u64, sink: &mut impl Sink) {
-        if self.head.state == State::Waiting && thread.call.is_peek == 0 {
-            self.head.waiters = self.head.waiters.saturating_sub(1);
-            if self.head.waiters != 0 {
-                // Another thread still listens.
-                self.head.holder = 0;
-                self.head.stretch.restart(0);
-                return;
-            }
+        if self.head.state == State::Waiting {
             self.book(thread, now, sink);
             let head = &mut self.head;
             head.state = State::Busy;
-            head.holder = thread.slot;
             if head.stretch.began == 0 {
                 head.stretch.restart(now);
             }
+            head.stretch.returned = now;
             head.stretch.turn(Off::No, now);
             head.stretch.phase = head.phase;
             head.stretch.phase_ns = now.saturating_sub(head.stretch.began);
@@ -282,7 +324,10 @@ impl Account {
         if self.head.state != State::Busy {
             // A loop that has not waited yet.
             self.head.state = State::Busy;
-            self.head.holder = thread.slot;
+            self.head.stretch.restart(now);
+        } else if phase == Phase::Timers && self.head.stretch.has(Stretch::STARTUP) {
+            // The first timers run before the first poll, and are no part of start-up.
+            self.end_stretch(now, sink);
             self.head.stretch.restart(now);
         }
         let before = self.head.phase;
@@ -336,8 +381,7 @@ impl Account {
     #[inline(always)]
     fn wake(&mut self, off: Off, now: u64) {
         let stretch = &mut self.head.stretch;
-        // A thread can be woken before it has left its CPU.
-        if stretch.off != Off::No && self.head.state != State::Ended {
+        if self.head.state != State::Ended {
             stretch.turn(off, now);
             if stretch.began == 0 {
                 stretch.began = now;
@@ -355,7 +399,7 @@ impl Account {
                 self.head.stretch.restart(0);
             } else if self.head.stretch.began == 0 {
                 self.head.stretch.restart(now);
-                self.head.stretch.phase = self.head.phase;
+                (self.head.stretch.returned, self.head.stretch.phase) = (0, self.head.phase);
             }
         } else if off == Off::Stopped
             && self.head.state == State::Busy
@@ -369,11 +413,11 @@ impl Account {
     }
 
     #[inline(always)]
-    fn switch_in(&mut self, thread: &Thread, after_sibling: bool, now: u64, sink: &mut impl Sink) {
+    fn switch_in(&mut self, thread: &Thread, sibling_ns: u64, now: u64, sink: &mut impl Sink) {
         let stretch = &mut self.head.stretch;
-        if after_sibling && stretch.off == Off::Preempted {
-            stretch.crowded_ns =
-                stretch.crowded_ns.wrapping_add(now.saturating_sub(stretch.off_since));
+        if stretch.off == Off::Preempted {
+            let ns = sibling_ns.min(now.saturating_sub(stretch.off_since));
+            stretch.crowded_ns = stretch.crowded_ns.wrapping_add(ns);
         }
         self.head.stretch.turn(Off::No, now);
         if self.head.state == State::Held {

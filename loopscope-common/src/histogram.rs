@@ -23,6 +23,13 @@ impl Histogram {
         self.add_alike(1, ns);
     }
 
+    pub fn merge(&mut self, more: &Self) {
+        for (bucket, more) in self.0.iter_mut().zip(&more.0) {
+            bucket.count = bucket.count.wrapping_add(more.count);
+            bucket.sum_ns = bucket.sum_ns.wrapping_add(more.sum_ns);
+        }
+    }
+
     /// Adds durations of which only the sum is known.
     #[inline(always)]
     pub fn add_alike(&mut self, count: u64, ns: u64) {

@@ -13,6 +13,7 @@ pub mod call;
 pub mod edge;
 pub mod histogram;
 pub mod libuv;
+pub mod listeners;
 pub mod own_wait;
 pub mod pool;
 pub mod sync_io;
@@ -20,6 +21,8 @@ pub mod thread;
 pub mod wire;
 pub mod x86_64;
 
+#[cfg(test)]
+mod interleavings;
 #[cfg(test)]
 mod scenarios;
 

@@ -12,7 +12,7 @@ const EPOLL_SLACK: u64 = 384;
 /// How often a deeper wait must recur, with no own wait between, to take a doubtful one's place.
 const TAKEOVER_CALLS: u32 = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Zeroable)]
 #[repr(u32)]
 pub enum Standing {
     None = 0,

@@ -1,4 +1,4 @@
-//! The state machine, driven by scripts of edges.
+//! The state machine, driven by scripts of one thread's edges.
 
 use bytemuck::Zeroable;
 use proptest::prelude::*;
@@ -8,6 +8,7 @@ use crate::account::{Account, Off, OwnStretches, Phase, Stretch};
 use crate::call::{EINTR, Site, Wait, WaitKind};
 use crate::edge::{Edge, Edge::*, Sink};
 use crate::histogram::{BUCKETS, index, lower_bound};
+use crate::listeners::Listeners;
 use crate::own_wait::{OwnWait, Verdict, Verdict::*};
 use crate::thread::{Rules, Thread};
 
@@ -15,7 +16,7 @@ const BLOCK: Edge = WaitEntered { can_block: true };
 const PEEK: Edge = WaitEntered { can_block: false };
 const EVENT: Edge = WaitLeft { result: 1 };
 const SLEEP: Edge = SwitchedOut(Off::Wait);
-const RUN: Edge = SwitchedIn { after_sibling: false };
+const RUN: Edge = SwitchedIn { sibling_ns: 0 };
 const WAKE: Edge = Woken(Off::Preempted);
 
 #[derive(Default)]
@@ -25,6 +26,14 @@ struct Seen {
 }
 
 impl Sink for Seen {
+    fn listeners(&self, _: u32) -> Option<Listeners<'_>> {
+        None
+    }
+
+    fn stretch_of(&self, _: u32) -> Option<&Stretch> {
+        None
+    }
+
     fn wants_iterations(&self) -> bool {
         true
     }
@@ -39,18 +48,18 @@ impl Sink for Seen {
     }
 }
 
-/// Each step is a thread, a time and an edge.
-fn play_threads(flags: u32, script: impl IntoIterator<Item = (u32, u64, Edge)>) -> (Account, Seen) {
+/// Each step is a time and an edge.
+fn play_with(flags: u32, script: impl IntoIterator<Item = (u64, Edge)>) -> (Account, Seen) {
     let (mut account, mut seen) = (Account::zeroed(), Seen::default());
-    for (slot, now, edge) in script {
-        let thread = Thread { slot, rules: Rules { flags, ..Rules::zeroed() }, ..Thread::zeroed() };
+    for (now, edge) in script {
+        let thread = Thread { rules: Rules { flags, ..Rules::zeroed() }, ..Thread::zeroed() };
         account.step(&thread, edge, now, &mut seen);
     }
     (account, seen)
 }
 
 fn play(script: &[(u64, Edge)]) -> (Account, Seen) {
-    play_threads(0, script.iter().map(|&(now, edge)| (1, now, edge)))
+    play_with(0, script.iter().copied())
 }
 
 fn lengths(seen: &Seen) -> Vec<u64> {
@@ -78,23 +87,6 @@ fn a_stop_in_the_wait_is_poll_wait_and_also_a_stretch() {
         play(&[(10, BLOCK), (20, broken), (21, SwitchedOut(Off::Stopped)), (90, RUN), (92, BLOCK)]);
     assert_eq!((account.head.totals.wait_ns, lengths(&seen)), (79, vec![72]));
     assert_eq!(seen.stretches[0].1.off_ns[Off::Stopped as usize], 69);
-}
-
-#[test]
-fn a_shared_loop_is_deaf_only_while_no_thread_waits() {
-    let turns = [(1, 10, BLOCK), (1, 20, EVENT), (2, 23, BLOCK), (1, 90, BLOCK), (2, 95, EVENT)];
-    let (account, seen) = play_threads(0, turns);
-    assert_eq!((lengths(&seen), account.head.deaf_for(200)), (vec![3], None));
-}
-
-#[test]
-fn a_poll_that_cannot_block_leaves_another_threads_wait_alone() {
-    let (mut account, mut seen) = play(&[(10, BLOCK)]);
-    let mut other = Thread { slot: 2, ..Thread::zeroed() };
-    other.call.is_peek = 1;
-    account.step(&other, PEEK, 20, &mut seen);
-    account.step(&other, WaitLeft { result: 0 }, 21, &mut seen);
-    assert_eq!((account.head.waiters, account.head.deaf_for(200)), (1, None));
 }
 
 #[test]
@@ -138,17 +130,25 @@ fn a_stretchs_own_length_keeps_its_sleeps_and_drops_the_time_it_was_kept_waiting
 
 #[test]
 fn start_up_is_a_stretch_only_where_a_loop_is_expected() {
-    let script = [(1, 10, Started), (1, 90, BLOCK)];
-    assert_eq!(lengths(&play_threads(Rules::EXPECTS_LOOP, script).1), [80]);
-    assert_eq!(lengths(&play_threads(0, script).1), []);
+    let script = [(10, Started), (90, BLOCK)];
+    assert_eq!(lengths(&play_with(Rules::EXPECTS_LOOP, script).1), [80]);
+    assert_eq!(lengths(&play_with(0, script).1), []);
+}
+
+#[test]
+fn start_up_ends_where_the_first_timers_run() {
+    let script = [(10, Started), (50, PhaseEntered(Phase::Timers)), (90, BLOCK)];
+    let stretches = play_with(Rules::EXPECTS_LOOP, script).1.stretches;
+    let found: Vec<_> = stretches.iter().map(|(ns, it)| (*ns, it.has(Stretch::STARTUP))).collect();
+    assert_eq!(found, [(40, true), (40, false)]);
 }
 
 #[test]
 fn iterations_are_cut_at_the_top_of_the_loop_in_both_orders() {
     use Phase::*;
     let cut = |flags, phases: &[Phase]| {
-        let script = (1..).zip(phases).map(|(now, &phase)| (1, now, PhaseEntered(phase)));
-        play_threads(flags, script).1.iterations
+        let script = (1..).zip(phases).map(|(now, &phase)| (now, PhaseEntered(phase)));
+        play_with(flags, script).1.iterations
     };
     let old = [Outside, Timers, Idle, Poll, Check, Closing, Timers, Poll, Check, Outside];
     assert_eq!(cut(Rules::TIMERS_FIRST, &old), [&old[1..6], &old[6..9]]);
@@ -237,13 +237,13 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn any_edges_account_for_all_of_the_time(steps in prop::collection::vec((1..3u32, 0..1000u64, any_edge()), 0..80)) {
+    fn any_edges_account_for_all_of_the_time(steps in prop::collection::vec((0..1000u64, any_edge()), 0..80)) {
         let mut now = 1;
-        let timed = steps.iter().map(|&(slot, gap, edge)| {
+        let timed = steps.iter().map(|&(gap, edge)| {
             now += gap;
-            (slot, now, edge)
+            (now, edge)
         });
-        let (mut account, seen) = play_threads(0, [(1, 1, BLOCK)].into_iter().chain(timed));
+        let (mut account, seen) = play_with(0, [(1, BLOCK)].into_iter().chain(timed));
         account.head.settle(now, &Rules::zeroed());
         let totals = account.head.totals;
         prop_assert_eq!(totals.wait_ns + totals.phase_ns.iter().sum::<u64>(), now - 1);

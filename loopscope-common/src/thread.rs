@@ -86,8 +86,6 @@ pub struct Call {
     pub number: u32,
     /// Whether it is the own wait.
     pub is_own: u32,
-    /// Whether that cannot block, and so does not count among the loop's waiters.
-    pub is_peek: u32,
     pub fd: u32,
     pub sp: u64,
 }
@@ -103,7 +101,7 @@ pub struct Thread {
     pub tid: u32,
     /// As the kernel does.
     pub host_tid: u32,
-    /// The account of the loop that it serves; 0 if none.
+    /// Its account; 0 if it serves no loop.
     pub account: u32,
     /// It was counted as lost for want of one.
     pub lacks_account: u32,
@@ -123,19 +121,19 @@ pub struct Thread {
 }
 
 impl Thread {
-    /// Whether a wait stands for a blocking receive, and so makes no loop.
+    /// Whether a wait stands for a blocking receive, and so makes no loop. `is_connection` tells
+    /// whether its one fd is a connected network socket.
     #[inline(always)]
-    pub fn is_socket_timeout(&self, wait: &Wait) -> bool {
-        wait.site.kind == WaitKind::Poll
-            && wait.nfds == 1
-            && (self.tid != self.pid || self.rules.has(Rules::LONE_POLL_BLOCKS))
+    pub fn is_socket_timeout(&self, wait: &Wait, is_connection: impl FnOnce() -> bool) -> bool {
+        wait.is_lone_poll()
+            && (self.rules.has(Rules::LONE_POLL_BLOCKS)
+                || (self.tid != self.pid && is_connection()))
     }
 
     #[inline(always)]
-    pub fn judge(&mut self, wait: &Wait) -> Verdict {
+    pub fn judge(&mut self, wait: &Wait, is_socket_timeout: bool) -> Verdict {
         // Neither can begin a loop, but both may be passes of one.
-        let is_weak = self.is_socket_timeout(wait)
-            || (wait.site.kind == WaitKind::IoUring && !wait.can_block);
+        let is_weak = is_socket_timeout || (wait.site.kind == WaitKind::IoUring && !wait.can_block);
         self.own.judge(wait, &self.rules, is_weak)
     }
 }

@@ -3,7 +3,6 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::account::{Iteration, Stretch};
-use crate::own_wait::Standing;
 use crate::x86_64::Registers;
 
 /// Set once, before the probes load.
@@ -16,7 +15,9 @@ pub struct Config {
     pub sample_after_ns: u64,
     pub iterations: u32,
     pub children: u32,
-    pub own_stretches: u64,
+    pub own_stretches: u32,
+    /// A tick that interrupted the kernel must read no user memory, as that can deadlock this kernel.
+    pub guards_ticks: u32,
     pub offsets: Offsets,
 }
 
@@ -26,8 +27,6 @@ pub struct Config {
 pub struct Offsets {
     pub task_pid: u32,
     pub task_tgid: u32,
-    /// Keeps the size a multiple of 8.
-    pub unused: u32,
     pub task_state: u32,
     pub task_jobctl: u32,
     pub task_exit_code: u32,
@@ -46,6 +45,10 @@ pub struct Offsets {
     pub inode_mode: u32,
     pub inode_system: u32,
     pub system_magic: u32,
+    /// From a file to what its kind keeps for it; from a `struct socket` to its peer's port.
+    pub file_private: u32,
+    pub socket_sock: u32,
+    pub sock_peer_port: u32,
 }
 
 /// Shared both ways while the probes run.
@@ -104,9 +107,7 @@ pub enum Tag {
 #[repr(C)]
 pub struct StallEnded {
     pub tag: Tag,
-    pub account: u32,
-    pub holder: u32,
-    pub standing: Standing,
+    pub loop_slot: u32,
     pub ended: u64,
     pub stretch: Stretch,
 }
@@ -115,7 +116,7 @@ pub struct StallEnded {
 #[repr(C)]
 pub struct IterationEnded {
     pub tag: Tag,
-    pub account: u32,
+    pub loop_slot: u32,
     pub ended: u64,
     pub iteration: Iteration,
 }
@@ -148,7 +149,7 @@ impl SavedFrame {
 #[repr(C)]
 pub struct SampleHead {
     pub thread: u32,
-    pub account: u32,
+    pub loop_slot: u32,
     pub time: u64,
     /// When the stretch began, which names it; 0 for a sample of waste.
     pub stretch: u64,
@@ -158,6 +159,8 @@ pub struct SampleHead {
     pub spin_pass: u64,
     pub frames_len: u32,
     pub stack_len: u32,
+    /// The address of the first byte of the stack's copy.
+    pub stack_base: u64,
     pub registers: Registers,
 }
 
@@ -167,7 +170,6 @@ pub struct SampleHead {
 pub struct Sample {
     pub head: SampleHead,
     pub frames: [SavedFrame; SAVED_FRAMES],
-    /// From the start of the page that holds the stack pointer.
     pub stack: [[u8; PAGE_SIZE]; STACK_PAGES],
 }
 

@@ -42,6 +42,8 @@ pub struct EpollEvent {
     pub data: u64,
 }
 
+/// A function may keep data this far below its stack pointer.
+pub const RED_ZONE: u64 = 128;
 /// What a call instruction pushes.
 pub const RETURN_ADDRESS_SIZE: u64 = 8;
 
@@ -108,6 +110,12 @@ impl Registers {
     #[inline(always)]
     pub fn second_argument(&self) -> u64 {
         self.si
+    }
+
+    /// Whether the CPU was in user mode, given the code segment that it had.
+    #[inline(always)]
+    pub fn is_user_mode(cs: u64) -> bool {
+        cs & 3 != 0
     }
 
     /// Whether a system call is under way and has no result yet.

@@ -1,17 +1,21 @@
 //! The clock on each CPU. It takes a stack only from a loop whose stretch is getting long, or from a
 //! thread that wastes CPU.
+//!
+//! Some kernels take a lock to copy user memory, which the code that a tick interrupted may hold.
+//! On those, each read of user memory here depends on `may_read`.
 
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use bytemuck::Zeroable;
 use loopscope_common::call::{Family, Site, Wait, WaitKind};
 use loopscope_common::edge::Edge;
+use loopscope_common::opaque;
 use loopscope_common::own_wait::Standing;
 use loopscope_common::thread::{Rules, Thread};
 use loopscope_common::wire::{CLOCK_PERIOD_NS, PAGE_SIZE, STACK_PAGES, Sample, sample_gap};
 use loopscope_common::x86_64::{Registers, family};
 
-use crate::kernel::{now, registers, user_registers};
+use crate::kernel::{now, registers, user_registers_address};
 use crate::maps::{self, SAMPLES, config, count};
 use crate::passes::look_at_count;
 use crate::report::{QUIETLY, step};
@@ -25,23 +29,25 @@ const MANY_FDS: u32 = 100;
 const MISSED_TICKS: u64 = 4;
 
 #[perf_event]
-fn clock(_: PerfEventContext) -> u32 {
-    tick();
+fn clock(ctx: PerfEventContext) -> u32 {
+    // SAFETY: the context begins with the registers that the tick interrupted.
+    let cs = unsafe { (&raw const (*ctx.ctx.cast::<Registers>()).cs).read_volatile() };
+    tick(opaque((config!(guards_ticks) == 0 || Registers::is_user_mode(cs)).into()));
     0
 }
 
 #[inline(always)]
-fn tick() -> Option<()> {
+fn tick(may_read: u64) -> Option<()> {
     let thread = maps::current()?;
     let now = now();
-    let registers = registers(user_registers());
+    let registers = registers(user_registers_address());
     let gap_ns = now.saturating_sub(
         core::mem::replace(&mut thread.ticked_at, now).max(thread.activity.running_since),
     );
     if gap_ns > MISSED_TICKS * CLOCK_PERIOD_NS && thread.activity.running_since != 0 {
         step(thread, Edge::Stolen(gap_ns - CLOCK_PERIOD_NS), now);
     }
-    look_at_call(thread, &registers, now);
+    look_at_call(thread, &registers, may_read, now);
     let is_wasting = thread.rules.wants_stacks != 0 && may_be_wasting(thread, &registers, now);
     let stretch = match long_stretch(thread, now) {
         Some(began) if now >= thread.sample_due => {
@@ -54,18 +60,21 @@ fn tick() -> Option<()> {
     };
 
     let sample = maps::scratch()?;
-    (sample.head.thread, sample.head.account) = (thread.slot, thread.account);
+    (sample.head.thread, sample.head.loop_slot) = (thread.slot, maps::loop_of(thread));
     (sample.head.time, sample.head.stretch) = (now, stretch);
     sample.head.registers = registers;
     sample.head.is_wasting = is_wasting.into();
     sample.head.spin_pass = if maps::sees_calls() { thread.activity.spin_pass(now) } else { 0 };
     thread.activity.counts.samples = thread.activity.counts.samples.wrapping_add(1);
-    sample.head.frames_len = 0;
-    if thread.rules.v8_shared != 0 {
-        save_frames(sample, registers.fp, thread.rules.v8_shared.into());
+    (sample.head.frames_len, sample.head.stack_len) = (0, 0);
+    let mut pages = 0;
+    // A sample without a stack still weighs against blaming the code of the others.
+    if opaque(may_read) != 0 {
+        if thread.rules.v8_shared != 0 {
+            save_frames(sample, registers.fp, thread.rules.v8_shared.into());
+        }
+        pages = copy_stack(sample);
     }
-    let pages = copy_stack(sample);
-    sample.head.stack_len = (pages * PAGE_SIZE) as u32;
 
     let bytes = bytemuck::bytes_of(sample);
     let len =
@@ -79,9 +88,10 @@ fn tick() -> Option<()> {
 /// Learns what it can from the system call that the thread is in, which matters where no probe sees
 /// those calls.
 #[inline(always)]
-fn look_at_call(thread: &mut Thread, registers: &Registers, now: u64) -> Option<()> {
+fn look_at_call(thread: &mut Thread, registers: &Registers, may_read: u64, now: u64) -> Option<()> {
     // Not an `Option`: the compiler would spill its undefined fields, which the verifier refuses.
     let no_wait = Wait { site: Site::zeroed(), can_block: false, nfds: 0 };
+    let is_zero = |timeout| opaque(may_read) != 0 && is_zero(timeout);
     let (family, wait) = (family(registers.call), registers.wait(is_zero).unwrap_or(no_wait));
     let is_wait = wait.site.kind != WaitKind::None;
     let has_run_on = now.saturating_sub(thread.activity.running_since) > SLEEPLESS_NS;
@@ -93,7 +103,7 @@ fn look_at_call(thread: &mut Thread, registers: &Registers, now: u64) -> Option<
 
     let is_own = is_wait && thread.own.is_at(&wait.site, &thread.rules);
     let is_counted = thread.rules.has_all(Rules::COUNTED);
-    if let Some(account) = maps::account(thread.account) {
+    if let Some(account) = maps::account(thread.account).filter(|_| opaque(may_read) != 0) {
         look_at_count(thread, account, false, now);
     }
     if !is_wait || maps::sees_calls() || thread.call.is_own != 0 {
@@ -106,7 +116,9 @@ fn look_at_call(thread: &mut Thread, registers: &Registers, now: u64) -> Option<
         || thread.own.standing == Standing::Provisional
         || (thread.rules.has(Rules::NO_MARKER) && !is_counted)
     {
-        enter_wait(thread, &wait, Edge::Polled { passes: 1, within_ns: 0 }, now);
+        // A `poll` on one fd shows whether it is a loop when it sleeps.
+        let is_timeout = thread.is_socket_timeout(&wait, || true);
+        enter_wait(thread, &wait, is_timeout, Edge::Polled { passes: 1, within_ns: 0 }, now);
     }
     Some(())
 }
@@ -123,9 +135,7 @@ fn may_be_wasting(thread: &Thread, registers: &Registers, now: u64) -> bool {
 /// When the thread's stretch began, if it is old enough for stacks.
 #[inline(always)]
 fn long_stretch(thread: &Thread, now: u64) -> Option<u64> {
-    let head = &maps::account(thread.account)?.head;
-    (head.holder == thread.slot
-        && !head.is_void(&thread.rules)
-        && head.deaf_for(now)? >= config!(sample_after_ns))
-    .then_some(head.stretch.began)
+    let head = &maps::account_of_holder(thread)?.head;
+    (!head.is_void(&thread.rules) && head.deaf_for(now)? >= config!(sample_after_ns))
+        .then_some(head.stretch.began)
 }

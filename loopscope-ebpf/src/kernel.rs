@@ -33,11 +33,18 @@ pub fn local_id(task: u64, level: u64) -> u32 {
     read(pid, config!(offsets.pid_numbers).wrapping_add(number))
 }
 
-/// The address of the current thread's saved user registers.
+/// The current thread's saved user registers, where the kernel keeps them. The verifier lets one
+/// field be read at a time, so a copy of them all takes `registers`.
 #[inline(always)]
-pub fn user_registers() -> u64 {
-    // SAFETY: the second helper is given the task that the first returned.
-    unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) as u64 }
+pub fn user_registers() -> &'static Registers {
+    // SAFETY: the second helper is given the task that the first returned, whose registers stay as
+    // they are while it is in the kernel.
+    unsafe { &*(bpf_task_pt_regs(bpf_get_current_task_btf()) as *const Registers) }
+}
+
+#[inline(always)]
+pub fn user_registers_address() -> u64 {
+    core::ptr::from_ref(user_registers()) as u64
 }
 
 /// A value from kernel memory, or zeros if the address is bad. `T` is made of integers.
@@ -78,7 +85,7 @@ pub fn registers(address: u64) -> Registers {
 fn locate_self(_: RawTracePointContext) -> u32 {
     let Some(shared) = maps::shared() else { return 1 };
     // Older verifiers let a pointer be stored, but not be taken apart into bytes.
-    let words = [current_task(), opaque(user_registers()), now()];
+    let words = [current_task(), opaque(user_registers_address()), now()];
     shared.answer[..24].copy_from_slice(bytemuck::bytes_of(&words));
     0
 }

@@ -93,7 +93,7 @@ fn adopt(thread: &mut Thread, uv_loop: u64) -> Option<()> {
     thread.own.set(site, Standing::Known);
     let account = match maps::account(thread.account) {
         Some(account) => account,
-        None => maps::new_account(thread, now())?,
+        None => maps::new_account(thread, None, now())?,
     };
     (account.head.site, account.head.standing) = (site, Standing::Known);
     (account.head.uv_loop, account.head.passes_seen) = (uv_loop, 0);

@@ -10,9 +10,9 @@ use loopscope_common::thread::{Life, Rules, Thread};
 
 use crate::kernel::{current_task, local_id, now, read};
 use crate::maps::{self, TRACED, config};
+use crate::membership::leave;
 use crate::passes::end_if_void;
 use crate::report::{Ring, ring_doorbell, step};
-use crate::syscalls::leave_to_others;
 
 const CLONE_THREAD: u64 = 0x10000;
 
@@ -70,7 +70,7 @@ fn execed(old_tid: u32) -> Option<()> {
     thread.account = 0;
     thread.execs = thread.execs.wrapping_add(1);
     let now = now();
-    if let Some(account) = maps::new_account(thread, now) {
+    if let Some(account) = maps::new_account(thread, None, now) {
         account.step(thread, Edge::Started, now, &mut Ring);
     }
     ring_doorbell();
@@ -92,13 +92,10 @@ fn exited() -> Option<()> {
 /// Ends the thread's loop, unless other threads serve it.
 #[inline(always)]
 fn leave_loop(thread: &mut Thread) -> Option<()> {
-    let (slot, now) = (thread.account, now());
-    let account = maps::account(slot)?;
+    let (account, now) = (maps::account(thread.account)?, now());
     end_if_void(thread, account, now);
-    if leave_to_others(thread, account).is_some_and(|account| account.head.state != State::Ended) {
+    if leave(account) && account.head.state != State::Ended {
         step(thread, Edge::Ended, now);
     }
-    // The agent has yet to add the thread's last calls to that loop's.
-    thread.account = slot;
     Some(())
 }

@@ -8,10 +8,12 @@
 
 mod clock;
 mod fd_sets;
+mod files;
 mod kernel;
 mod libuv;
 mod lifecycle;
 mod maps;
+mod membership;
 mod notices;
 mod passes;
 mod pool;

@@ -3,8 +3,9 @@
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, Queue, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, PerCpuArray, Queue, RingBuf};
 use loopscope_common::account::{Account, OwnStretches, State};
+use loopscope_common::listeners::Listeners;
 use loopscope_common::thread::Thread;
 use loopscope_common::wire::{Config, Hits, Sample, Shared};
 
@@ -47,9 +48,9 @@ static OWN_STRETCHES: Array<OwnStretches> = Array::with_max_entries(1, BPF_F_MMA
 static FREE_THREADS: Queue<u32> = Queue::with_max_entries(1, 0);
 #[map]
 static FREE_ACCOUNTS: Queue<u32> = Queue::with_max_entries(1, 0);
-/// A process and a wait fd to a slot in `ACCOUNTS`, for threads that take turns on one loop.
+/// A process and a wait fd to the account that stands for their loop.
 #[map]
-pub static WAITED_ON: LruHashMap<[u32; 2], u32> = LruHashMap::with_max_entries(1, 0);
+pub static WAITED_ON: HashMap<[u32; 2], u32> = HashMap::with_max_entries(1, 0);
 #[map]
 static SHARED: Array<Shared> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
@@ -65,7 +66,7 @@ static SCRATCH: PerCpuArray<Sample> = PerCpuArray::with_max_entries(1, 0);
 #[inline(always)]
 pub fn borrow<T>(value: Option<*mut T>) -> Option<&'static mut T> {
     // SAFETY: map values outlive the program and are aligned. Each has one writer at a time, but
-    // for counters and for loops that threads share, where any mix of whole words is valid.
+    // for counters and a loop's listeners, which are changed atomically.
     value.map(|value| unsafe { &mut *value })
 }
 
@@ -114,8 +115,28 @@ pub fn own_stretches(slot: u32) -> Option<&'static mut OwnStretches> {
 }
 
 #[inline(always)]
-pub fn waited_on(pid: u32, fd: u32) -> Option<&'static mut Account> {
-    account(*borrow(WAITED_ON.get_ptr_mut([pid, fd]))?)
+pub fn waited_on(key: [u32; 2]) -> Option<u32> {
+    borrow(WAITED_ON.get_ptr_mut(key)).copied()
+}
+
+#[inline(always)]
+pub fn listeners(loop_slot: u32) -> Option<Listeners<'static>> {
+    let account = ACCOUNTS.get_ptr_mut(loop_slot)?;
+    // SAFETY: map values outlive the program and are aligned, and no other code writes these words.
+    Some(unsafe { Listeners::at(&raw mut (*account).listeners) })
+}
+
+/// The account that stands for the thread's loop; 0 if it has none.
+#[inline(always)]
+pub fn loop_of(thread: &Thread) -> u32 {
+    account(thread.account).map_or(0, |account| account.head.loop_slot)
+}
+
+/// The thread's account, if its loop is deaf in this thread's stretch.
+#[inline(always)]
+pub fn account_of_holder(thread: &Thread) -> Option<&'static mut Account> {
+    let mine = account(thread.account)?;
+    (listeners(mine.head.loop_slot)?.holder()? == thread.account).then_some(mine)
 }
 
 /// `is_counted` if the want of a slot has been counted before.
@@ -136,15 +157,23 @@ pub fn new_thread() -> Option<&'static mut Thread> {
     Some(thread)
 }
 
+/// In a loop that the thread has joined, or else in a new one.
 #[inline(always)]
-pub fn new_account(thread: &mut Thread, now: u64) -> Option<&'static mut Account> {
+pub fn new_account(
+    thread: &mut Thread,
+    joined: Option<u32>,
+    now: u64,
+) -> Option<&'static mut Account> {
     let slot = take_slot(&FREE_ACCOUNTS, core::mem::replace(&mut thread.lacks_account, 1) != 0)?;
     thread.lacks_account = 0;
     let account = account(slot)?;
     thread.account = slot;
     let head = &mut account.head;
     (head.slot, head.pid, head.holder) = (slot, thread.pid, thread.slot);
-    (head.created, head.booked) = (now, now);
+    (head.loop_slot, head.created, head.booked) = (joined.unwrap_or(slot), now, now);
+    if joined.is_none() {
+        listeners(slot)?.open(slot);
+    }
     loopscope_common::barrier();
     head.state = State::Ended;
     Some(account)

@@ -14,6 +14,7 @@ use loopscope_common::x86_64::Registers;
 
 use crate::kernel::{now, read_user};
 use crate::maps;
+use crate::membership::unlist;
 use crate::report::Ring;
 
 /// In libuv's internal fields, since 1.45.
@@ -100,6 +101,7 @@ pub fn look_at_count(
 pub fn end_if_void(thread: &mut Thread, account: &mut Account, now: u64) {
     if account.head.is_void(&thread.rules) {
         account.step(thread, Edge::Voided, now, &mut Ring);
+        unlist(account);
         thread.own.forget();
         thread.run_frame = 0;
     }

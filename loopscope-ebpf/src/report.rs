@@ -3,8 +3,9 @@
 use aya_ebpf::bindings::{
     BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE,
 };
-use loopscope_common::account::Account;
+use loopscope_common::account::{Account, Stretch};
 use loopscope_common::edge::{Edge, Sink};
+use loopscope_common::listeners::Listeners;
 use loopscope_common::thread::Thread;
 use loopscope_common::wire::{IterationEnded, StallEnded, Tag};
 
@@ -16,6 +17,16 @@ pub const QUIETLY: u64 = BPF_RB_NO_WAKEUP as u64;
 pub struct Ring;
 
 impl Sink for Ring {
+    #[inline(always)]
+    fn listeners(&self, loop_slot: u32) -> Option<Listeners<'_>> {
+        maps::listeners(loop_slot)
+    }
+
+    #[inline(always)]
+    fn stretch_of(&self, slot: u32) -> Option<&Stretch> {
+        Some(&maps::account(slot)?.head.stretch)
+    }
+
     #[inline(always)]
     fn wants_iterations(&self) -> bool {
         config!(iterations) != 0
@@ -43,9 +54,7 @@ fn send_stall(account: &Account, ended: u64) {
     if let Some(mut entry) = EVENTS.reserve::<StallEnded>(0) {
         entry.write(StallEnded {
             tag: Tag::Stall,
-            account: head.slot,
-            holder: head.holder,
-            standing: head.standing,
+            loop_slot: head.loop_slot,
             ended,
             stretch: head.stretch,
         });
@@ -61,8 +70,8 @@ fn send_iteration(account: &Account, ended: u64) {
     let has_room =
         EVENTS.query(BPF_RB_AVAIL_DATA.into()) < EVENTS.query(BPF_RB_RING_SIZE.into()) / 4 * 3;
     if has_room && let Some(mut entry) = EVENTS.reserve::<IterationEnded>(0) {
-        let (account, iteration) = (account.head.slot, account.iteration);
-        entry.write(IterationEnded { tag: Tag::Iteration, account, ended, iteration });
+        let (loop_slot, iteration) = (account.head.loop_slot, account.iteration);
+        entry.write(IterationEnded { tag: Tag::Iteration, loop_slot, ended, iteration });
         entry.submit(QUIETLY);
     } else if let Some(shared) = maps::shared() {
         count(&mut shared.lost_iterations);

@@ -1,5 +1,8 @@
 //! The scheduler's tracepoints: when a loop's thread is off its CPU, and why. Both run under the
 //! lock of that thread's run queue, so they never race with each other.
+//!
+//! User memory is read only into the probe's own stack. For any other place, some kernels take a
+//! lock that must not be taken under the run queue's.
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
@@ -9,11 +12,11 @@ use loopscope_common::edge::Edge;
 use loopscope_common::thread::Thread;
 use loopscope_common::x86_64::family;
 
-use crate::kernel::{now, read, read_user, registers, user_registers};
+use crate::kernel::{now, read, read_user, user_registers};
 use crate::maps::{self, config};
 use crate::passes::look_at_count;
 use crate::report::step;
-use crate::syscalls::{enter_wait, resumed_wait};
+use crate::syscalls::{enter_wait, is_socket_timeout, resumed_wait};
 
 #[raw_tracepoint]
 fn sched_switch(ctx: RawTracePointContext) -> u32 {
@@ -21,13 +24,13 @@ fn sched_switch(ctx: RawTracePointContext) -> u32 {
     if let Some(hits) = maps::hits() {
         hits.switches = hits.switches.wrapping_add(1);
     }
-    let mut previous_pid = 0;
+    let (mut previous_pid, mut previous_since) = (0, 0);
     if let Some(thread) = maps::current() {
-        previous_pid = thread.pid;
+        (previous_pid, previous_since) = (thread.pid, thread.activity.running_since);
         switched_out(thread, previous, preempted as u8 != 0);
     }
     if let Some(thread) = thread_of(next) {
-        switched_in(thread, thread.pid == previous_pid);
+        switched_in(thread, if thread.pid == previous_pid { previous_since } else { u64::MAX });
     }
     0
 }
@@ -49,11 +52,12 @@ fn thread_of(task: u64) -> Option<&'static mut Thread> {
     maps::thread(read(task, config!(offsets.task_pid)))
 }
 
+/// Another thread of its process has had the CPU from `sibling_since` on, if that is in the past.
 #[inline(always)]
-fn switched_in(thread: &mut Thread, after_sibling: bool) {
+fn switched_in(thread: &mut Thread, sibling_since: u64) {
     let now = now();
     thread.activity.switched_in(now);
-    step(thread, Edge::SwitchedIn { after_sibling }, now);
+    step(thread, Edge::SwitchedIn { sibling_ns: now.saturating_sub(sibling_since) }, now);
     if !maps::sees_calls() {
         // The wait is about to return. If it sleeps again instead, that is seen as a new one.
         thread.call.family = Family::Other;
@@ -84,10 +88,10 @@ fn count_passes(thread: &Thread, is_polling: bool, now: u64) -> Option<()> {
 
 #[inline(always)]
 fn falls_asleep(thread: &mut Thread, task: u64, state: u32, now: u64) -> Off {
-    let registers = registers(user_registers());
+    let registers = user_registers();
     // The freezer takes a thread only on its way back to user mode.
     let jobctl = if registers.is_mid_call() { 0 } else { read(task, config!(offsets.task_jobctl)) };
-    let off = Off::asleep(state, jobctl, &registers);
+    let off = Off::asleep(state, jobctl, registers);
     let family = family(registers.call);
     let wait = if family == Family::Restart {
         resumed_wait(thread, registers.sp)
@@ -104,14 +108,15 @@ fn falls_asleep(thread: &mut Thread, task: u64, state: u32, now: u64) -> Off {
     } else if family == Family::Receive {
         thread.activity.slept_receiving(registers.call, registers.first_argument() as u32);
     } else if let Some(wait) = wait.filter(|_| thread.call.is_own == 0) {
+        let is_timeout = is_socket_timeout(thread, &wait, registers);
         // A wait whose entry no probe saw shows itself when the thread sleeps in it.
         if thread.call.family != Family::Wait
-            && enter_wait(thread, &wait, Edge::FellAsleep, now).is_some()
+            && enter_wait(thread, &wait, is_timeout, Edge::FellAsleep, now).is_some()
         {
-            (thread.call.family, thread.call.is_own, thread.call.is_peek) = (Family::Wait, 1, 0);
+            (thread.call.family, thread.call.is_own) = (Family::Wait, 1);
             let activity = &mut thread.activity;
             activity.counts.unseen_waits = activity.counts.unseen_waits.wrapping_add(1);
-        } else if thread.is_socket_timeout(&wait) {
+        } else if is_timeout {
             let fd = read_user(registers.first_argument()).unwrap_or(u32::MAX);
             thread.activity.slept_receiving(registers.call, fd);
         }

@@ -1,6 +1,8 @@
 //! Copies the current thread's stack, and walks V8's frames in it.
 
+use loopscope_common::opaque;
 use loopscope_common::wire::{PAGE_SIZE, SAVED_FRAMES, STACK_PAGES, Sample, SavedFrame};
+use loopscope_common::x86_64::RED_ZONE;
 
 use crate::kernel::{read_user, read_user_into};
 
@@ -22,14 +24,20 @@ const NATIVE_FRAMES: usize = 24;
 /// How many callers vouch for an exit frame, unless an entry frame comes first. A power of two.
 const CHECKED_CALLERS: u64 = 16;
 
-/// Copies page by page, as the stack may end before the buffer does.
+/// Copies page by page, as the stack may end before the buffer does. Gives the number of pages.
 #[inline(always)]
 pub fn copy_stack(sample: &mut Sample) -> usize {
-    let mut address = sample.head.registers.sp & !(PAGE_SIZE as u64 - 1);
+    let sp = sample.head.registers.sp;
+    // The page below is there only if the thread has used it.
+    let lowest = sp.wrapping_sub(RED_ZONE);
+    let mut address =
+        opaque(read_user::<u8>(lowest).map_or(sp, |_| lowest)) & !(PAGE_SIZE as u64 - 1);
+    (sample.head.stack_base, sample.head.stack_len) = (address, 0);
     for (index, page) in sample.stack.iter_mut().enumerate() {
         if read_user_into(page, address).is_none() {
             return index;
         }
+        sample.head.stack_len = ((index + 1) * PAGE_SIZE) as u32;
         address = address.wrapping_add(PAGE_SIZE as u64);
     }
     STACK_PAGES

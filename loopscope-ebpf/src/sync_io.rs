@@ -8,13 +8,13 @@ use aya_ebpf::programs::RawTracePointContext;
 use loopscope_common::account::{State, Stretch};
 use loopscope_common::opaque;
 use loopscope_common::sync_io::{
-    Access, FirstCall, HASHED_FRAMES, KIN_FRAMES, Kin, MOST_KIN, is_kernels_path, is_stored, mix,
+    Access, FirstCall, HASHED_FRAMES, KIN_FRAMES, Kin, MOST_KIN, is_kernels_path, mix,
 };
 use loopscope_common::thread::{Rules, Thread};
-use loopscope_common::wire::PAGE_SIZE;
 
-use crate::kernel::{current_task, now, read, registers};
-use crate::maps::{self, borrow, config, count};
+use crate::files::is_file;
+use crate::kernel::{now, registers};
+use crate::maps::{self, borrow, count};
 use crate::report::{QUIETLY, ring_doorbell};
 use crate::stacks::{self, Words, copy_stack, save_frames};
 
@@ -47,10 +47,9 @@ fn sync_io(ctx: RawTracePointContext) -> u32 {
 #[inline(always)]
 fn returned(saved: u64) -> Option<()> {
     let thread = maps::current()?;
-    let head = &maps::account(thread.account)?.head;
+    let head = &maps::account_of_holder(thread)?.head;
     let is_startup = head.stretch.has(Stretch::STARTUP);
     if head.state != State::Busy
-        || head.holder != thread.slot
         || head.is_void(&thread.rules)
         || (is_startup && !thread.rules.has(Rules::EXPECTS_LOOP))
     {
@@ -115,19 +114,6 @@ fn read_path(into: &mut [u8], address: u64) {
     unsafe { bpf_probe_read_user_str(into.as_mut_ptr().cast(), into.len() as u32, address as _) };
 }
 
-#[inline(always)]
-fn is_file(fd: u32) -> bool {
-    let files: u64 = read(current_task(), config!(offsets.task_files));
-    let table: u64 = read(files, config!(offsets.files_table));
-    if fd >= read(table, config!(offsets.table_len)) {
-        return false;
-    }
-    let file: u64 = read(read(table, config!(offsets.table_files)), fd.wrapping_mul(8));
-    let inode: u64 = read(file, config!(offsets.file_inode));
-    let system: u64 = read(inode, config!(offsets.inode_system));
-    is_stored(read(inode, config!(offsets.inode_mode)), read(system, config!(offsets.system_magic)))
-}
-
 /// What may be a bytecode offset may also be a variable of compiled code, with a new value each
 /// time. So it tells only kin apart, whose number is bounded.
 #[inline(always)]
@@ -173,13 +159,13 @@ fn tally(thread: &Thread, saved: u64, origin: &Origin) -> Option<()> {
     (first.is_startup, first.has_script) = (origin.is_startup.into(), (origin.script != 0).into());
     read_path(&mut first.path, origin.path);
     let sample = &mut first.sample;
-    (sample.head.thread, sample.head.account) = (thread.slot, thread.account);
+    (sample.head.thread, sample.head.loop_slot) = (thread.slot, maps::loop_of(thread));
     (sample.head.time, sample.head.stretch, sample.head.frames_len) = (now(), 0, 0);
     sample.head.registers = registers(saved);
     if origin.script != 0 {
         save_frames(sample, origin.script, thread.rules.v8_shared.into());
     }
-    sample.head.stack_len = (copy_stack(sample) * PAGE_SIZE) as u32;
+    copy_stack(sample);
     entry.submit(QUIETLY);
     // The names are in the target's heap, and it may be about to exit.
     ring_doorbell();

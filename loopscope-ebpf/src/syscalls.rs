@@ -2,19 +2,19 @@
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use loopscope_common::account::{Account, State};
 use loopscope_common::activity::SPIN_PASSES;
 use loopscope_common::call::{EAGAIN, Family, Site, Wait, WaitKind, was_interrupted};
 use loopscope_common::edge::Edge;
+use loopscope_common::opaque;
 use loopscope_common::own_wait::Verdict;
 use loopscope_common::thread::{Call, Thread};
-use loopscope_common::x86_64::{family, is_accept};
+use loopscope_common::x86_64::{Registers, family, is_accept};
 
-use crate::fd_sets;
 use crate::kernel::{now, read_user, registers};
-use crate::maps::{self, WAITED_ON};
+use crate::membership::{join, unlist};
 use crate::passes::end_if_void;
 use crate::report::{Ring, step};
+use crate::{fd_sets, files, maps};
 
 /// A spin's ready fd is looked up once in this many passes.
 const CLUE_PASSES: u32 = 4096;
@@ -43,14 +43,8 @@ fn enter(saved: u64, number: i64) -> Option<()> {
     let thread = maps::current().filter(|_| maps::sees_calls())?;
     let registers = registers(saved);
     let fd = registers.first_argument() as u32;
-    thread.call = Call {
-        family: Family::Other,
-        number: number as u32,
-        is_own: 0,
-        is_peek: 0,
-        fd,
-        sp: registers.sp,
-    };
+    thread.call =
+        Call { family: Family::Other, number: number as u32, is_own: 0, fd, sp: registers.sp };
     let wait = match family {
         Family::Wait => registers.wait(is_zero)?,
         Restart => resumed_wait(thread, registers.sp)?,
@@ -65,13 +59,12 @@ fn enter(saved: u64, number: i64) -> Option<()> {
         }
     };
     let now = now();
-    (thread.call.family, thread.call.is_peek) = (Family::Wait, (!wait.can_block).into());
+    thread.call.family = Family::Wait;
     thread.activity.clue.wait_call = number as u32;
     thread.activity.wait_entered(&wait, fd_sets::count(&wait, &registers), now);
-    thread.call.is_own =
-        enter_wait(thread, &wait, Edge::WaitEntered { can_block: wait.can_block }, now)
-            .is_some()
-            .into();
+    let is_timeout = is_socket_timeout(thread, &wait, &registers);
+    let edge = Edge::WaitEntered { can_block: wait.can_block };
+    thread.call.is_own = enter_wait(thread, &wait, is_timeout, edge, now).is_some().into();
     Some(())
 }
 
@@ -128,17 +121,24 @@ fn closed(thread: &mut Thread, fd: u32) -> Option<()> {
         step(thread, Edge::Ended, now());
         thread.own.forget();
         thread.run_frame = 0;
+        unlist(maps::account(thread.account)?);
     }
     None
 }
 
 /// Gives the thread's loop the edge, if the wait is its own.
 #[inline(always)]
-pub fn enter_wait(thread: &mut Thread, wait: &Wait, edge: Edge, now: u64) -> Option<()> {
+pub fn enter_wait(
+    thread: &mut Thread,
+    wait: &Wait,
+    is_socket_timeout: bool,
+    edge: Edge,
+    now: u64,
+) -> Option<()> {
     if let Some(account) = maps::account(thread.account) {
         end_if_void(thread, account, now);
     }
-    let verdict = thread.judge(wait);
+    let verdict = thread.judge(wait, is_socket_timeout);
     if verdict == Verdict::Nested {
         return None;
     }
@@ -151,49 +151,9 @@ pub fn enter_wait(thread: &mut Thread, wait: &Wait, edge: Edge, now: u64) -> Opt
     Some(())
 }
 
-/// Takes the thread off a loop that other threads serve too. Otherwise gives the account back.
+/// Looks at the fd of the current thread's wait, where that matters.
 #[inline(always)]
-pub fn leave_to_others<'a>(
-    thread: &mut Thread,
-    account: &'a mut Account,
-) -> Option<&'a mut Account> {
-    let head = &mut account.head;
-    let Some(others) = head.joined.checked_sub(1) else { return Some(account) };
-    (head.joined, thread.account) = (others, 0);
-    if head.holder == thread.slot {
-        head.holder = 0;
-    }
-    None
-}
-
-/// Finds the account for a new own wait: that of the threads which wait on the same fd, else the
-/// one that the thread had, else a new one.
-#[inline(always)]
-fn join(thread: &mut Thread, site: &Site, now: u64) -> Option<()> {
-    let is_live = |account: &&mut Account| {
-        let head = &account.head;
-        head.pid == thread.pid
-            && head.site.same_object(site)
-            && head.state as u32 > State::Ended as u32
-    };
-    let shared = if site.kind.has_fd() { maps::waited_on(thread.pid, site.fd) } else { None };
-    let shared = shared.filter(is_live).filter(|account| account.head.slot != thread.account);
-    let mine = maps::account(thread.account).and_then(|account| leave_to_others(thread, account));
-    if let Some(mine) = mine {
-        mine.step(thread, Edge::Replaced, now, &mut Ring);
-        if shared.is_some() {
-            mine.head.stretch.began = 0;
-            mine.head.state = State::Ended;
-        }
-    } else if shared.is_none() {
-        maps::new_account(thread, now)?;
-    }
-    if let Some(shared) = shared {
-        thread.account = shared.head.slot;
-        shared.head.joined = shared.head.joined.wrapping_add(1);
-    } else if site.kind.has_fd() {
-        // Without the entry, the next thread on this fd shows as a loop of its own.
-        let _ = WAITED_ON.insert([thread.pid, site.fd], thread.account, 0);
-    }
-    Some(())
+pub fn is_socket_timeout(thread: &Thread, wait: &Wait, registers: &Registers) -> bool {
+    let is_connection = || read_user(registers.first_argument()).is_none_or(files::is_connection);
+    opaque(thread.is_socket_timeout(wait, is_connection).into()) != 0
 }

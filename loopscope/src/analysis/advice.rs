@@ -44,10 +44,21 @@ const PACKAGES: [(&[&str], &str); 3] = [
 ];
 
 pub fn advice(stall: &Stall) -> String {
+    let advice = advice_on(stall, stall.own_cause());
+    let held = match stall.largest_cause(true).filter(|_| stall.own_ns.is_some()) {
+        Some(Cause::Throttled) => " The container's CPU limit made it longer.",
+        Some(Cause::Preempted) => " Other work on the same CPU made it longer.",
+        Some(Cause::Stopped) => " The process was also stopped for part of it.",
+        _ => "",
+    };
+    advice + held
+}
+
+fn advice_on(stall: &Stall, cause: Option<Cause>) -> String {
     let stack = stall.stack.as_deref().unwrap_or_default();
     let is_written = |frame: &Frame| frame.file.as_deref().is_some_and(|file| !is_runtime(file));
     let (top, below) = stack.split_at(stack.iter().position(is_written).unwrap_or(stack.len()));
-    let sentence = match stall.cause {
+    let sentence = match cause {
         Some(Cause::Preempted) => {
             "The thread was ready but other work had the CPU, so no code is to blame; give the \
              process more CPU, or move its neighbours."

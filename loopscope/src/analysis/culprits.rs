@@ -95,6 +95,7 @@ fn group_of(stall: &Stall) -> (Key, CulpritGroup) {
         count: 1,
         total_ns: stall.duration_ns,
         worst_ns: stall.duration_ns,
+        worst_own_ns: stall.own_ns,
         advice: advice(stall),
     };
     (key, group)

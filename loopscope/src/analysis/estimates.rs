@@ -10,8 +10,12 @@ use crate::probe::CLOCK_PERIOD;
 use crate::record::Waste;
 
 const SECOND_NS: u64 = 1_000_000_000;
-/// Waste is judged from this much of a burst.
+/// Waste and phases are judged from this much of a burst.
 const LEAST_COVERED_NS: u64 = 20_000_000;
+/// Phases are carried over to the time between bursts from this much busy time in one, at least.
+const LEAST_PHASES_NS: u64 = 2_000_000;
+/// And for at most this many times as long as they were measured.
+const PHASES_REACH: u64 = 200;
 /// A spin is over once the clock has not found it polling in this much CPU time.
 const QUIET_CPU_NS: u64 = 400_000_000;
 
@@ -40,10 +44,13 @@ impl Estimates {
         (self.owed_ns, *unknown, booked.wait_ns) =
             (self.owed_ns - moved, *unknown - moved, booked.wait_ns + moved);
 
-        if coverage.no_phases_ns < coverage.span_ns && measured.iter().any(|&ns| ns > 0) {
+        let covered_ns = coverage.span_ns.saturating_sub(coverage.no_phases_ns);
+        let measured_ns: u64 = measured.iter().sum();
+        // Beyond the covered time, a phase is that of a stall's stacks, and says nothing of the rest.
+        if covered_ns >= LEAST_COVERED_NS && (LEAST_PHASES_NS..=covered_ns).contains(&measured_ns) {
             self.shares[2..].copy_from_slice(measured);
         }
-        if coverage.no_phases_ns > 0 {
+        if coverage.no_phases_ns > 0 && *unknown / PHASES_REACH <= self.shares.iter().sum() {
             let (total, whole) = (*unknown, self.shares.iter().sum());
             let largest =
                 self.shares[2..].iter().enumerate().max_by_key(|&(_, ns)| ns).map(|(at, _)| at);
@@ -123,13 +130,30 @@ mod tests {
         Coverage { span_ns: 1000 * MS, no_calls_ns: gap, no_phases_ns: gap, ..Coverage::default() }
     }
 
+    /// Amends a second in which a burst found three parts of `poll` to one of `check`.
+    fn phases(estimates: &mut Estimates, covered_ms: u64, busy_ms: [u64; 2]) -> [u64; 3] {
+        let (mut booked, [unknown, measured]) = (Totals::zeroed(), busy_ms.map(|ms| ms * MS));
+        let at = [Phase::Unknown, Phase::Poll, Phase::Check].map(|phase| phase as usize);
+        for (at, ns) in at.into_iter().zip([unknown, measured / 4 * 3, measured / 4]) {
+            booked.phase_ns[at] = ns;
+        }
+        estimates.amend(&mut booked, &Counts::default(), &second(covered_ms));
+        at.map(|at| booked.phase_ns[at] / MS)
+    }
+
     #[test]
     fn busy_time_is_shared_out_as_the_last_burst_found_it() {
-        let (mut estimates, mut booked) = (Estimates::default(), Totals::zeroed());
-        booked.phase_ns[Phase::Unknown as usize] = 901;
-        (booked.phase_ns[Phase::Poll as usize], booked.phase_ns[Phase::Check as usize]) = (75, 25);
-        estimates.amend(&mut booked, &Counts::default(), &second(100));
-        assert_eq!(booked.phase_ns, [0, 0, 0, 0, 0, 0, 751, 250, 0]);
+        let mut estimates = Estimates::default();
+        assert_eq!(phases(&mut estimates, 100, [900, 100]), [0, 750, 250]);
+        assert_eq!(phases(&mut estimates, 0, [400, 0]), [0, 300, 100]);
+    }
+
+    #[test]
+    fn a_glimpse_of_the_phases_leaves_the_rest_unknown() {
+        for (covered_ms, measured_ms) in [(2, 2), (100, 1), (100, 4), (20, 100)] {
+            let [unknown, ..] = phases(&mut Estimates::default(), covered_ms, [900, measured_ms]);
+            assert_eq!(unknown, 900, "{measured_ms} ms in {covered_ms} ms");
+        }
     }
 
     #[test]

@@ -29,6 +29,7 @@ pub struct Reading {
     pub own_open_ns: u64,
     pub has_phases: bool,
     pub lost: u64,
+    pub lost_samples: u64,
 }
 
 /// For how much of a span each kind of probe was missing.
@@ -170,6 +171,7 @@ impl Reading {
             }),
             cpu_ns: Some(counts.cpu_ns),
             lost: self.lost.saturating_sub(earlier.lost),
+            lost_samples: self.lost_samples.saturating_sub(earlier.lost_samples),
             ..Figures::default()
         }
     }
@@ -240,6 +242,7 @@ impl Ledger {
             cpu_ns,
             waste_ns,
             lost,
+            lost_samples,
             ..
         } = self.whole();
         let stalls = self.stalls;
@@ -253,6 +256,7 @@ impl Ledger {
             cpu_ns,
             waste_ns,
             lost,
+            lost_samples,
         };
         Some((figures, totals, wastes.unwrap_or_default()))
     }

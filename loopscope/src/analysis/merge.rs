@@ -89,6 +89,7 @@ pub fn figures(into: &mut Figures, more: &Figures) {
     into.cpu_ns = plus(into.cpu_ns, more.cpu_ns);
     into.waste_ns = plus(into.waste_ns, more.waste_ns);
     into.lost += more.lost;
+    into.lost_samples += more.lost_samples;
     if more.level != into.level {
         into.level = Level::Light;
     }
@@ -103,6 +104,7 @@ pub fn totals(into: &mut Totals, more: &Figures) {
     into.cpu_ns = plus(into.cpu_ns, more.cpu_ns);
     into.waste_ns = plus(into.waste_ns, more.waste_ns);
     into.lost += more.lost;
+    into.lost_samples += more.lost_samples;
 }
 
 #[cfg(test)]

@@ -17,12 +17,22 @@ pub const MOST_STACKS_SO_FAR: usize = 8;
 /// A lone sample names a culprit only for up to this many times the time that it stands for.
 const LONE_SAMPLE_REACH: u64 = 4;
 
+/// A thread that was held for less than one part in this many has no second time worth giving.
+const HELD_PART: u64 = 10;
+
+#[derive(Clone, Copy)]
+pub struct Lengths {
+    /// From which a stretch is a stall, and from which a callback is slow.
+    pub threshold_ns: u64,
+    pub slow_ns: u64,
+}
+
 /// `stretch` is settled up to `duration_ns` after it began.
 pub fn describe(
     stretch: &Stretch,
     duration_ns: u64,
     evidence: &Evidence,
-    threshold_ns: u64,
+    Lengths { threshold_ns, slow_ns }: Lengths,
     most_stacks: usize,
 ) -> Stall {
     let mut stretch = *stretch;
@@ -33,13 +43,17 @@ pub fn describe(
     let cause = heaviest(causes_ns.iter().map(|(&cause, &ns)| (cause, ns)));
     let events = u32::try_from(stretch.result).ok().filter(|_| stretch.has(Stretch::HAS_RESULT));
     let phase = Some(stretch.phase).filter(|&phase| phase != Phase::Unknown).or(evidence.phase());
-    let saturated = is_saturated(&stretch, duration_ns, events, evidence, threshold_ns);
+    let saturated = is_saturated(&stretch, duration_ns, events, evidence, slow_ns);
     let own_ns = duration_ns.saturating_sub(stretch.kept_waiting_ns());
-    let is_guilty = !saturated && own_ns * 2 > duration_ns && !cause.is_some_and(Cause::is_held);
+    let is_mostly_own = own_ns * 2 > duration_ns && !cause.is_some_and(Cause::is_held);
+    let is_guilty = !saturated && (own_ns >= threshold_ns || is_mostly_own);
+    let was_held = duration_ns - own_ns >= duration_ns / HELD_PART;
 
     let profile = Profile::new(evidence, &times);
     let stacks = profile.stacks(most_stacks);
-    let details = evidence.details.iter().filter(|((of, _), _)| Some(*of) == cause);
+    let own_causes = causes_ns.iter().filter(|(cause, _)| !cause.is_held());
+    let own_cause = heaviest(own_causes.map(|(&cause, &ns)| (cause, ns))).filter(|_| is_guilty);
+    let details = evidence.details.iter().filter(|((of, _), _)| Some(*of) == own_cause.or(cause));
     let trigger =
         stretch.callbacks.longest_fd.checked_sub(1).and_then(|fd| evidence.reads.get(&fd));
     let ended = stretch.began + duration_ns;
@@ -47,6 +61,7 @@ pub fn describe(
         duration_ns,
         startup: stretch.has(Stretch::STARTUP),
         began_before_trace: stretch.has(Stretch::BEFORE_TRACE),
+        own_ns: (was_held && own_ns >= threshold_ns).then_some(own_ns),
         saturated,
         events,
         phase: phase.map(Into::into),
@@ -170,8 +185,8 @@ impl<'a> Profile<'a> {
         let kinds = self.evidence.stacks.keys().zip(&self.weights_ns);
         let partial_ns: u64 = kinds.filter(|(kind, _)| kind.is_partial).map(|(_, ns)| ns).sum();
         let whole_ns: u64 = whole.iter().map(|(_, ns)| ns).sum();
-        blame::culprit(&whole)
-            .filter(|frame| frame.language != Language::Native || partial_ns * 4 < whole_ns)
+        let culprit = blame::culprit(&whole).map(|frame| Frame { cut: false, ..frame });
+        culprit.filter(|frame| frame.language != Language::Native || partial_ns * 4 < whole_ns)
     }
 
     fn queue(&self) -> Option<crate::record::Queue> {
@@ -213,7 +228,8 @@ mod tests {
         let (mut stretch, mut evidence) = (Stretch::zeroed(), Evidence::default());
         off_ms.iter().for_each(|&(off, ms)| stretch.off_ns[off as usize] = ms * MS);
         samples.into_iter().for_each(|sample| evidence.add(sample));
-        describe(&stretch, ms * MS, &evidence, 50 * MS, MOST_STACKS)
+        let lengths = Lengths { threshold_ns: 50 * MS, slow_ns: 50 * MS };
+        describe(&stretch, ms * MS, &evidence, lengths, MOST_STACKS)
     }
 
     #[test]
@@ -224,9 +240,16 @@ mod tests {
     }
 
     #[test]
-    fn code_that_was_kept_from_running_is_not_blamed() {
-        let found = stall(100, &[(Off::Throttled, 80)], [sample(Off::No, false, 0)]);
-        assert_eq!((found.cause, found.culprit), (Some(Cause::Throttled), None));
+    fn code_that_was_kept_from_running_is_blamed_if_its_own_time_is_a_stall() {
+        let held = |ms: u64, own_ms: u64| {
+            let samples = (0..own_ms / 5).map(|_| sample(Off::No, false, 0));
+            let found = stall(ms, &[(Off::Throttled, ms - own_ms)], samples);
+            (found.cause, found.blamed().is_some(), found.own_ns)
+        };
+        assert_eq!(held(840, 250), (Some(Cause::Throttled), true, Some(250 * MS)));
+        assert_eq!(held(840, 50), (Some(Cause::Throttled), true, Some(50 * MS)));
+        assert_eq!(held(840, 45), (Some(Cause::Throttled), false, None));
+        assert_eq!(held(260, 250), (Some(Cause::Cpu), true, None));
     }
 
     #[test]

@@ -44,15 +44,16 @@ pub struct Split {
 pub fn classify(stack: &[Frame], setting: Setting, rules: &Rules) -> Class {
     let apart = |kind: Included, applies: bool| applies && !rules.includes(kind);
     let has_users = stack.iter().any(blame::is_users);
-    let entry = stack.iter().find(|frame| tooling::is_loader(frame) || tooling::runs_a_test(frame));
-    let in_test = has_users && entry.is_some_and(tooling::runs_a_test);
+    let is_callback = |frame: &Frame| tooling::runs_a_test(frame) || tooling::runs_timers(frame);
+    let entry = stack.iter().find(|frame| tooling::is_loader(frame) || is_callback(frame));
+    let in_callback = has_users && entry.is_some_and(is_callback);
     let innermost = stack.iter().find(|frame| blame::is_users(frame) || tooling::is_runner(frame));
     let is_loading = entry.is_some_and(tooling::is_loader);
     if apart(Included::Tooling, setting.is_tool) {
         Class::Apart(Apart::Tooling)
     } else if apart(
         Included::Startup,
-        (setting.is_startup && !in_test) || (setting.is_outside && !has_users),
+        (setting.is_startup && !in_callback) || (setting.is_outside && !has_users),
     ) {
         Class::Apart(Apart::Startup)
     } else if apart(Included::Loading, is_loading && !setting.is_startup) {

@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use super::findings::Findings;
+use super::gaps::LOST_SAMPLES;
 use super::rules::Rules;
 use super::run::{Measured, Run, Worst};
 use super::usage::Both;
 use super::verdict::{Amount, FindingKind, Judged, Problem, ProblemKind};
 use crate::output::wording::duration;
+
+pub const NO_CALLS: &str = "no system calls were seen in a loop; trace with --level full";
 
 /// A run's figure for one budget: as judged, by the wall clock, and where.
 type Reading = (Amount, Option<Amount>, Option<String>);
@@ -52,6 +55,12 @@ fn all(rules: &Rules) -> [Budget; 8] {
             if run.longest_stall.value.judged <= run.longest_short_ns {
                 has_records_from(run, rules.max_stall)?;
             }
+            let is_kept = Some(run.longest_stall.value.judged) <= rules.max_stall.map(ns);
+            if let Some(place) = run.cut_stall.as_ref().filter(|_| is_kept) {
+                return Err(format!(
+                    "{place} spent most of the trace in a stall whose length was not seen; trace for longer than the limit"
+                ));
+            }
             both(&run.longest_stall, Amount::Ns)
         }),
         budget("max-stalls", rules.max_stalls.map(Amount::Count), &[Stall], |run, rules| {
@@ -70,9 +79,12 @@ fn all(rules: &Rules) -> [Budget; 8] {
             &[Stall, Waste],
             |run, _| both(&run.utilization, Amount::Share),
         ),
-        budget("max-waste", rules.max_waste.map(Amount::Share), &[Waste], |run, _| {
-            let waste =
-                run.waste.as_ref().ok_or("no system calls were seen; trace with --level full")?;
+        budget("max-waste", rules.max_waste.map(Amount::Share), &[Waste], |run, rules| {
+            let waste = run
+                .waste
+                .as_ref()
+                .filter(|it| !run.lacks_waste || Some(it.value) > rules.max_waste);
+            let waste = waste.ok_or(NO_CALLS)?;
             Ok((Amount::Share(waste.value), None, waste.on.clone()))
         }),
         budget("max-pool-wait", time(rules.max_pool_wait), &[], |run, _| {
@@ -82,7 +94,10 @@ fn all(rules: &Rules) -> [Budget; 8] {
         budget("no-sync-io", rules.no_sync_io.then_some(Amount::Count(0)), &[SyncIo], |run, _| {
             let calls =
                 run.sync_calls.ok_or("the recording does not have it; record with --sync-io")?;
-            Ok((Amount::Count(calls), None, None))
+            match run.no_scripts.as_ref().filter(|_| calls == 0 && run.unattributed_calls > 0) {
+                Some(why) => Err(format!("nothing says who made its calls {why}")),
+                None => Ok((Amount::Count(calls), None, None)),
+            }
         }),
     ]
 }
@@ -110,11 +125,10 @@ pub fn judge(
                     (judged.measured, judged.wall, judged.on) = (Some(measured), wall, on);
                 }
                 Ok(_) => {}
-                Err(why) => problems.push(Problem {
-                    kind: ProblemKind::NotMeasured,
-                    message: format!("--{name} cannot be judged: {why}"),
-                    findings: Vec::new(),
-                }),
+                Err(why) => problems.push(Problem::new(
+                    ProblemKind::NotMeasured,
+                    format!("--{name} cannot be judged: {why}"),
+                )),
             }
         }
         judged.broken = judged.measured > limit;
@@ -124,6 +138,10 @@ pub fn judge(
             Amount::Count(_) => ns(rules.threshold()),
             Amount::Share(_) => 0,
         };
+        let may_hide = |run: &Run| run.may_have_misplaced(least_ns);
+        if !judged.broken && culprits.contains(&FindingKind::Stall) && runs.iter().any(may_hide) {
+            problems.push(Problem::new(ProblemKind::LostData, LOST_SAMPLES));
+        }
         for &kind in culprits.iter().filter(|_| judged.broken) {
             judged
                 .findings

@@ -42,19 +42,37 @@ fn path_of(file: &str) -> String {
     }
 }
 
-/// `chunk-5QX2ZK7M.js` and `main.3f9a1c2e.js` become `chunk-*.js` and `main.*.js`.
+/// `chunk-5QX2ZK7M.js` and `main.3f9a1c2e.js` become `chunk-*.js` and `main.*.js`. A bundler puts
+/// its hash after a name, or else writes it in hex or as a number.
 fn without_hash(name: &str) -> String {
-    let is_hash = |word: &str| {
-        let capitals = word.chars().filter(char::is_ascii_uppercase).count();
+    let is_hash = |word: &str, is_first: bool| {
         let digits = word.chars().filter(char::is_ascii_digit).count();
-        (word.len() >= 8 && (digits >= 2 || capitals >= 3 || digits + capitals >= 2 && digits > 0))
-            || (digits > 0 && digits == word.len())
+        let is_hex = word.len() >= 8 && word.chars().all(|it| it.is_ascii_hexdigit());
+        (digits > 0 && (digits == word.len() || is_hex)) || (!is_first && looks_random(word))
     };
-    let part = |part: &str| {
+    let part = |(at, part): (usize, &str)| {
         let word = part.trim_end_matches(['.', '-']);
-        if is_hash(word) { part.replacen(word, "*", 1) } else { part.into() }
+        if is_hash(word, at == 0) { part.replacen(word, "*", 1) } else { part.into() }
     };
-    name.split_inclusive(['.', '-']).map(part).collect()
+    name.split_inclusive(['.', '-']).enumerate().map(part).collect()
+}
+
+/// Whether a name in a baseline may stand for this file. One that was saved by an earlier release
+/// has a star for more words than are hashes.
+pub fn is_same_file(saved: &str, now: &str) -> bool {
+    let words = |name| str::split_inclusive(name, ['.', '-', '/']);
+    let is_like = |(saved, now): (&str, &str)| {
+        saved == now || saved.strip_prefix('*').is_some_and(|end| now.ends_with(end))
+    };
+    words(saved).count() == words(now).count() && words(saved).zip(words(now)).all(is_like)
+}
+
+/// A word of a name has five small letters in a row, as `HTTPParser` has.
+fn looks_random(word: &str) -> bool {
+    let capitals = word.chars().filter(char::is_ascii_uppercase).count();
+    let digits = word.chars().filter(char::is_ascii_digit).count();
+    let is_spelt = word.split(|it: char| !it.is_ascii_lowercase()).any(|run| run.len() >= 5);
+    word.len() >= 8 && (capitals >= 3 || digits > 0 && digits + capitals >= 2) && !is_spelt
 }
 
 #[cfg(test)]
@@ -69,6 +87,12 @@ mod tests {
             ("/elsewhere/dist/main.3f9a1c2e.js", "main.*.js"),
             ("/ci/my app/.next/chunks/418.js", ".next/chunks/*.js"),
             ("/ci/my app/sha256.js", "sha256.js"),
+            ("/ci/my app/HTTPParser.js", "HTTPParser.js"),
+            ("/ci/my app/JSONParser.js", "JSONParser.js"),
+            ("/ci/my app/base64url.js", "base64url.js"),
+            ("/ci/my app/lib-HTTPParser.js", "lib-HTTPParser.js"),
+            ("/ci/my app/3f9a1c2e77.js", "*.js"),
+            ("/ci/my app/index-BxT9kQ2a.js", "index-*.js"),
             ("/store/.pnpm/ms@2.1.3/node_modules/ms/index.js", "node_modules/ms/index.js"),
         ] {
             assert_eq!(Checkout("/ci/my app".into()).lasting_name(file), name);

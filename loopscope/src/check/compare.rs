@@ -1,7 +1,7 @@
 //! Compares runs with a baseline. A regression needs both an effect size and statistical support.
 
 use super::baseline::{ANONYMOUS, Baseline, Culprit, Name};
-use super::checkout::Checkout;
+use super::checkout::{Checkout, is_same_file};
 use super::findings::Findings;
 use super::statistics::{change, median};
 use super::verdict::{Amount, Compared, FindingKind};
@@ -161,11 +161,12 @@ impl Stalls {
 }
 
 /// For each of `after`, its match in `before`: by function and path, failing that by function and
-/// file name, failing that by function alone.
+/// file name, failing that with a star for any word, and last by function alone.
 fn matches<'a>(before: &'a [Culprit], after: &[Culprit]) -> Vec<Option<&'a Culprit>> {
-    let passes: [fn(&Name, &Name) -> bool; 3] = [
+    let passes: [fn(&Name, &Name) -> bool; 4] = [
         |a, b| a.file == b.file,
         |a, b| file_name(&a.file) == file_name(&b.file),
+        |a, b| is_same_file(&a.file, &b.file),
         |a, _| a.function != ANONYMOUS,
     ];
     let (mut free, mut found): (Vec<_>, _) = (before.iter().collect(), vec![None; after.len()]);

@@ -6,6 +6,7 @@ use super::attribution::Class;
 use super::baseline::Baseline;
 use super::checkout::Checkout;
 use super::findings::Findings;
+use super::gaps::LOST_SAMPLES;
 use super::rules::Rules;
 use super::run::{Run, Tally};
 use super::statistics::median;
@@ -55,6 +56,10 @@ impl Judge<'_> {
             if problems.is_empty() {
                 verdict.comparisons = compare::compare(before, &after, &findings, self.checkout);
             }
+            if !before.waste_percent.is_empty() && runs.iter().any(|run| run.lacks_waste) {
+                let message = format!("waste cannot be compared: {}", budgets::NO_CALLS);
+                problems.push(Problem::new(ProblemKind::NotMeasured, message));
+            }
             let (then, now) = (median(&before.events), median(&after.events));
             if then.max(now) >= compare::MANY_EVENTS && then.max(now) > 1.5 * then.min(now) {
                 verdict.notes.push(format!(
@@ -68,12 +73,12 @@ impl Judge<'_> {
                 );
             }
         }
+        let has_baseline = self.baseline.is_some() || self.saves_baseline;
+        if has_baseline && runs.iter().any(|run| run.may_have_misplaced(0)) {
+            problems.push(Problem::new(ProblemKind::LostData, LOST_SAMPLES));
+        }
         if !self.has_budget() && is_whole {
-            problems.push(Problem {
-                kind: ProblemKind::NoBudget,
-                message: NO_BUDGET.into(),
-                findings: Vec::new(),
-            });
+            problems.push(Problem::new(ProblemKind::NoBudget, NO_BUDGET));
         }
         problems.sort_by(|a, b| (a.kind, &a.message).cmp(&(b.kind, &b.message)));
         problems.dedup();
@@ -144,5 +149,5 @@ fn mismatch(before: &Baseline, after: &Baseline) -> Option<Problem> {
     };
     let message =
         format!("the baseline was saved with another {flag}; use the same, or save it again");
-    Some(Problem { kind: ProblemKind::NotMeasured, message, findings: Vec::new() })
+    Some(Problem::new(ProblemKind::NotMeasured, message))
 }

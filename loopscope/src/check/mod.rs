@@ -12,6 +12,7 @@ mod findings;
 mod gaps;
 pub mod judge;
 pub mod observe;
+mod pool_wait;
 mod priority;
 pub mod rules;
 pub mod run;

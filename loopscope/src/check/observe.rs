@@ -5,18 +5,18 @@ use std::collections::BTreeMap;
 use super::attribution::{self, Class};
 use super::callers::Caller;
 use super::gaps::Gaps;
+use super::pool_wait::PoolWait;
 use super::rules::{Included, Rules};
 use super::run::{Measured, Run, Tally, Worst};
 use super::usage::{Both, Usage};
 use super::verdict::{Apart, Finding, FindingKind, ProblemKind};
 use super::{findings, tooling};
 use crate::analysis::evidence::share;
-use crate::analysis::pool::merge_timings;
 use crate::output::standing::{Standing, TimedStall};
 use crate::process::Pid;
 use crate::record::{
-    Body, Bucket, Exit, Header, LoopId, LoopRef, LoopState, Percentiles, Phase, Process, Record,
-    Runtime, Stall, SyncIo,
+    Body, Exit, Header, LimitKind, LoopId, LoopRef, LoopState, Phase, Process, Record, Runtime,
+    Stall, SyncIo,
 };
 
 /// A loop that is judged for less, while another is judged for longer, counts as idle for the rest.
@@ -30,6 +30,8 @@ struct Watched {
     has_polled: bool,
     /// No other phase counts as its prepare phase.
     has_plain_prepare: bool,
+    /// The longest judged stall whose start or end lies outside the trace.
+    cut_ns: u64,
     usage: Usage,
 }
 
@@ -38,8 +40,7 @@ struct Member {
     process: Process,
     exit: Option<Exit>,
     caller: Caller,
-    pool_waits: Vec<Bucket>,
-    pool_wait: Option<Percentiles>,
+    pool_wait: PoolWait,
 }
 
 pub struct Observer<'a> {
@@ -120,12 +121,7 @@ impl<'a> Observer<'a> {
                 let loops = self.loops.values().filter(|it| it.of.pid == pool.pid);
                 let began = loops.map(|it| it.began).min().unwrap_or(0);
                 if at.saturating_add(pool.duration_ns / 2) >= self.judged_from(began) {
-                    let Member { pool_waits, pool_wait, .. } =
-                        self.members.entry(pool.pid).or_default();
-                    *pool_wait = merge_timings(
-                        (pool_waits, *pool_wait),
-                        (&pool.work.queue_waits, pool.work.queue_wait_ns),
-                    );
+                    self.members.entry(pool.pid).or_default().pool_wait.note(at, pool);
                 }
             }
             _ => {}
@@ -145,6 +141,7 @@ impl<'a> Observer<'a> {
             began,
             has_polled: false,
             has_plain_prepare: false,
+            cut_ns: 0,
             usage,
         })
     }
@@ -253,8 +250,12 @@ impl<'a> Observer<'a> {
         }
         let (whole, part) =
             (Both { judged: split.own_ns, wall: stall.duration_ns }, Both { judged, wall });
+        self.run.longest_own_ns = self.run.longest_own_ns.max(split.own_ns);
         let watched = self.watched(of, *offset_ns);
         watched.has_polled |= judged > 0;
+        if stall.ongoing || stall.began_before_trace {
+            watched.cut_ns = watched.cut_ns.max(judged);
+        }
         watched.usage.add_stall(whole, part, stall.ongoing);
         watched.usage.set_apart(late_ns - wall);
         if stall.saturated {
@@ -296,10 +297,12 @@ impl<'a> Observer<'a> {
         let left =
             self.members.iter().filter(|(pid, it)| it.exit.is_none() && !self.is_tool(**pid));
         self.run.left = left.map(|(pid, it)| format!("{} (pid {pid})", it.process.name)).collect();
+        self.note_limits();
         if self.run.loops == 0 {
             self.run.fault(ProblemKind::NoLoop, self.why_no_loop().into());
         }
-        if let Some(gap) = self.gaps.worst() {
+        self.run.has_lost_samples = self.gaps.has_lost_samples();
+        if let Some(gap) = self.gaps.worst(self.header.iterations) {
             self.run.fault(ProblemKind::LostData, gap);
         }
         self.run
@@ -311,8 +314,9 @@ impl<'a> Observer<'a> {
         let (usage, run) = (&self.loops[&id].usage, &mut self.run);
         let window_ns = usage.window_ns().max(least_window_ns);
         let share = |ns: u64| (ns as f64 / window_ns as f64).min(1.0);
-        if let Some(ns) = usage.waste_ns {
-            run.waste.get_or_insert_default().raise(share(ns), || place.clone());
+        match usage.waste_ns {
+            Some(ns) => run.waste.get_or_insert_default().raise(share(ns), || place.clone()),
+            None => run.lacks_waste = true,
         }
         if !usage.has_stretches {
             return;
@@ -327,6 +331,9 @@ impl<'a> Observer<'a> {
                 "{place} was recognised too late for all of its stalls to be seen, which could hide a breach; put its node first on PATH"
             );
             run.fault(ProblemKind::LostData, message);
+        }
+        if self.loops[&id].cut_ns > window_ns / 2 {
+            run.cut_stall = Some(place.clone());
         }
         let (busy, lag) = (usage.busy_ns(), usage.lag(window_ns));
         run.loops += 1;
@@ -361,24 +368,56 @@ impl<'a> Observer<'a> {
         self.raise_longest(longest, of);
     }
 
+    /// The processes that have a loop which is judged, or may have one.
+    fn judged_members(&self) -> impl Iterator<Item = &Member> {
+        let is_judged = |pid: Pid| {
+            !self.is_tool(pid)
+                || self.loops.values().any(|it| it.of.pid == pid && !self.is_tools(it.of))
+        };
+        self.members.iter().filter(move |(pid, _)| is_judged(**pid)).map(|(_, member)| member)
+    }
+
+    fn note_limits(&mut self) {
+        let with = |is_wanted: fn(LimitKind) -> bool| {
+            let mut processes = self.judged_members().map(|member| &member.process);
+            processes.find_map(|it| Some(in_process(it, &it.limits.find(is_wanted)?.text)))
+        };
+        let (blind, no_scripts) =
+            (with(LimitKind::may_hide_stalls), with(|kind| kind == LimitKind::NoScriptFrames));
+        self.run.no_scripts = no_scripts;
+        if let Some(why) = blind {
+            self.run.fault(ProblemKind::NotMeasured, format!("stalls may have gone unseen {why}"));
+        }
+    }
+
     fn pool_wait(&self) -> Measured<Worst<u64>> {
         let judged = self.members.iter().filter(|(pid, _)| !self.is_tool(**pid));
         let mut worst = None;
         for (pid, Member { process, pool_wait, .. }) in judged {
-            if let Some(limit) =
-                process.limits.iter().find(|limit| limit.starts_with("No thread pool"))
+            let fix = |kind| match kind {
+                LimitKind::NoPool => Some("leave that budget out"),
+                LimitKind::PoolGaps => Some("trace with --level full"),
+                _ => None,
+            };
+            if let Some((limit, fix)) =
+                process.limits.0.iter().find_map(|it| Some((it, fix(it.kind)?)))
             {
-                return Err(format!(
-                    "in {}: {}; leave that budget out",
-                    process.name,
-                    limit.trim_end_matches('.')
+                return Err(format!("{}; {fix}", in_process(process, &limit.text)));
+            }
+            let is_kept = self
+                .rules
+                .max_pool_wait
+                .is_some_and(|it| pool_wait.judged_ns() <= it.as_nanos() as u64);
+            if pool_wait.is_stuck && is_kept {
+                return Err(in_process(
+                    process,
+                    "work was still waiting at the end; run for longer",
                 ));
             }
-            if process.layers.iter().any(|layer| layer == "uprobes") || pool_wait.is_some() {
-                let p99 = pool_wait.map_or(0, |wait| wait.p99);
+            if process.layers.iter().any(|layer| layer == "uprobes") || pool_wait.is_measured() {
                 worst
                     .get_or_insert_with(Worst::default)
-                    .raise(p99, || format!("{} (pid {pid})", process.name));
+                    .raise(pool_wait.judged_ns(), || format!("{} (pid {pid})", process.name));
             }
         }
         worst.ok_or(
@@ -398,4 +437,8 @@ impl<'a> Observer<'a> {
             "no event loop was seen past its start-up; to judge code that runs before the first poll, add --include startup"
         }
     }
+}
+
+fn in_process(process: &Process, sentence: &str) -> String {
+    format!("in {}: {}", process.name, sentence.trim_end_matches('.'))
 }

@@ -48,15 +48,25 @@ pub struct Run {
     pub longest_stall: Worst<Both<u64>>,
     /// The longest stretch that has no Record.
     pub longest_short_ns: u64,
+    /// The longest stall without the time held, whoever's it was.
+    pub longest_own_ns: u64,
+    /// So that time may have been put down to the wrong code.
+    pub has_lost_samples: bool,
+    /// A loop that spent most of the trace in a stall whose length is not known.
+    pub cut_stall: Option<String>,
     pub stalls: Both<u64>,
     pub lag_p50: Worst<Both<u64>>,
     pub lag_p99: Worst<Both<u64>>,
     pub utilization: Worst<Both<f64>>,
     pub waste: Option<Worst<f64>>,
+    /// It was not measured in some loop.
+    pub lacks_waste: bool,
     pub pool_wait: Option<Measured<Worst<u64>>>,
     pub sync_calls: Option<u64>,
     /// Synchronous calls with no known owner, which are not among those.
     pub unattributed_calls: u64,
+    /// Where and why no stack can name an owner, if that is so.
+    pub no_scripts: Option<String>,
     /// Over all judged loops.
     pub busy_ns: u64,
     pub events: u64,
@@ -74,8 +84,13 @@ pub struct Run {
 }
 
 impl Run {
+    /// Whether a stall of this length may have been set apart for want of its stacks.
+    pub fn may_have_misplaced(&self, least_ns: u64) -> bool {
+        self.has_lost_samples && self.longest_own_ns >= least_ns.max(1)
+    }
+
     pub fn fault(&mut self, kind: ProblemKind, message: String) {
-        self.problems.push(Problem { kind, message, findings: Vec::new() });
+        self.problems.push(Problem::new(kind, message));
     }
 
     pub fn note(&mut self, sentence: String) {

@@ -133,6 +133,12 @@ pub fn runs_a_test(frame: &Frame) -> bool {
         && frame.function.as_deref().is_some_and(|name| name == "run" || name.ends_with(".run"))
 }
 
+/// A timer may be due before the loop has polled.
+pub fn runs_timers(frame: &Frame) -> bool {
+    frame.file.as_deref() == Some("node:internal/timers")
+        && matches!(frame.function.as_deref(), Some("listOnTimeout" | "processTimers"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

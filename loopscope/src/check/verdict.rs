@@ -148,6 +148,12 @@ pub enum ProblemKind {
     NotMeasured,
 }
 
+impl Problem {
+    pub fn new(kind: ProblemKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), findings: Vec::new() }
+    }
+}
+
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct SetApart {

@@ -5,6 +5,7 @@ use std::path::Path;
 use rustix::thread::CapabilitySet;
 
 use super::Check;
+use crate::probe::hazards::{self, Hazard};
 use crate::probe::host;
 use crate::probe::trial::{self, Uprobes};
 
@@ -26,6 +27,7 @@ pub fn checks() -> Vec<Check> {
         ),
         Check::required("procfs", host::procfs(), "shows loopscope's PID namespace"),
     ];
+    checks.extend(hazards());
     if host::privileges().is_ok() {
         checks.push(Check::required("bpf", trial::bpf(), "is allowed, and has the helpers needed"));
     }
@@ -42,6 +44,19 @@ pub fn checks() -> Vec<Check> {
         checks.push(Check::limited("without probes", WITHOUT_PROBES));
     }
     checks
+}
+
+fn hazards() -> Vec<Check> {
+    const NAME: &str = "kernel faults";
+    let check = |hazard: Hazard| match hazard {
+        Hazard::Ringbuf => Check::failed(NAME, hazard.sentence()),
+        _ => Check::limited(NAME, hazard.sentence()),
+    };
+    match hazards::present() {
+        Ok(present) if present.is_empty() => vec![Check::ok(NAME, "none that is known")],
+        Ok(present) => present.into_iter().map(check).collect(),
+        Err(failure) => vec![Check::failed(NAME, failure.to_string())],
+    }
 }
 
 fn capabilities() -> Check {

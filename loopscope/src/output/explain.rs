@@ -109,15 +109,19 @@ pub fn detail_in_full(about: &Detail) -> Option<String> {
 
 /// Whether `detail`, which is about the longest sleep, explains the stall's main cause.
 fn slept(stall: &Stall) -> bool {
-    matches!(stall.cause, Some(Cause::Io | Cause::ChildProcess | Cause::Lock | Cause::Sleep))
+    matches!(stall.own_cause(), Some(Cause::Io | Cause::ChildProcess | Cause::Lock | Cause::Sleep))
 }
 
 /// `, waiting for I/O (read /etc/hosts)`; nothing if the cause is unknown.
 pub fn cause(stall: &Stall) -> String {
     let saturated = if stall.saturated { ", saturated by many short callbacks" } else { "" };
-    let cause = stall.cause.map(|it| format!(", {}", cause_words(it))).unwrap_or_default();
+    let cause = stall.own_cause().map(|it| format!(", {}", cause_words(it))).unwrap_or_default();
     let about = stall.detail.as_ref().filter(|_| slept(stall)).and_then(detail);
-    format!("{saturated}{cause}{}", about.map(|it| format!(" ({it})")).unwrap_or_default())
+    let about = about.map(|it| format!(" ({it})")).unwrap_or_default();
+    let held = stall.own_ns.zip(stall.largest_cause(true)).map(|(own_ns, held)| {
+        format!(" for {} of its own, the rest {}", duration(own_ns), cause_words(held))
+    });
+    format!("{saturated}{cause}{about}{}", held.unwrap_or_default())
 }
 
 /// The lines under a stall's own: its shares, what led to it, what it cost, and its stack.
@@ -196,6 +200,7 @@ pub fn stack(frames: &[Frame], most: usize) -> Vec<String> {
     let mut lines: Vec<_> = runs.iter().take(most).map(|run| line(run)).collect();
     let left: usize = runs.iter().skip(most).map(|run| run.len()).sum();
     lines.extend((left > 0).then(|| format!("and {}", count(left as u64, "more frame"))));
+    lines.extend(frames.last().filter(|frame| frame.cut).map(|_| "(outer frames were cut)".into()));
     lines
 }
 
@@ -209,7 +214,9 @@ pub fn group(group: &CulpritGroup) -> String {
     };
     let cause = group.cause.map(|it| format!(", {}", cause_words(it))).unwrap_or_default();
     let (total, worst) = (duration(group.total_ns), duration(group.worst_ns));
-    format!("{who}{cause}: {}, total {total}, worst {worst}", count(group.count, "stall"))
+    let own = group.worst_own_ns.map(|ns| format!(" ({} of its own)", duration(ns)));
+    let (stalls, own) = (count(group.count, "stall"), own.unwrap_or_default());
+    format!("{who}{cause}: {stalls}, total {total}, worst {worst}{own}")
 }
 
 /// Groups are worth a section once any of them says more than the count of stalls does.
@@ -237,6 +244,17 @@ mod tests {
                 "renderReport (report.js:41), waiting for a child process (git)",
             ),
             (Stall { cause: Some(Cause::Stopped), ..explained() }, "timers, stopped"),
+            (
+                Stall {
+                    cause: Some(Cause::Throttled),
+                    causes_ns: [(Cause::Cpu, 800_000_000), (Cause::Throttled, 2_400_000_000)]
+                        .into(),
+                    own_ns: Some(800_000_000),
+                    ..explained()
+                },
+                "renderReport (report.js:41), on CPU for 800 ms of its own, the rest throttled by \
+                 its CPU limit",
+            ),
             (
                 Stall { saturated: true, ..explained() },
                 "timers, saturated by many short callbacks, on CPU",

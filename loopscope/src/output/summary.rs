@@ -95,12 +95,15 @@ impl Digest {
         };
         Verdict::worst(self.summaries.values().map(of_loop).collect())
             .unwrap_or_else(|| Verdict::unknown("No event loop was seen."))
+            .or_worse(Verdict::blind(self.processes.values()))
     }
 
-    /// Processes with a loop; or all of them, where that may explain why none has one.
+    /// Processes that have a loop or may hide one; or all of them, where that may explain why none has one.
     fn processes_of_note(&self) -> impl Iterator<Item = &Process> {
         let pids: BTreeSet<_> = self.summaries.values().map(|summary| summary.of.pid).collect();
-        self.processes.values().filter(move |it| pids.is_empty() || pids.contains(&it.pid))
+        self.processes.values().filter(move |it| {
+            pids.is_empty() || pids.contains(&it.pid) || Verdict::blind([*it]).is_some()
+        })
     }
 
     /// The head, and a row for each loop.
@@ -231,7 +234,8 @@ impl Digest {
     }
 
     fn limit_lines(&self) -> Vec<String> {
-        let limits: BTreeSet<_> = self.processes_of_note().flat_map(|it| &it.limits).collect();
+        let limits: BTreeSet<_> =
+            self.processes_of_note().flat_map(|it| it.limits.sentences()).collect();
         // Each summary counts the losses of the whole trace.
         let lost = self.summaries.values().map(|it| it.figures.lost).max().filter(|&lost| lost > 0);
         let lost = lost.map(|lost| format!("{}: some detail is missing.", wording::lost(lost)));
@@ -251,10 +255,7 @@ impl Digest {
                     format!("Traced at {}; {coverage}.", wording::level(it.level, it.overhead))
                 },
             );
-        lost.into_iter()
-            .chain(sampled)
-            .chain(limits.into_iter().map(|limit| clean(limit)))
-            .collect()
+        lost.into_iter().chain(sampled).chain(limits.into_iter().map(clean)).collect()
     }
 }
 

@@ -68,8 +68,8 @@ impl Text {
             format!("process {}  {}, layers: {}", it.pid, wording::process(it), clean(&layers))
         };
         let lines = |it: &Process| {
-            let limit = |limit: &String| format!("process {}  limit: {}", it.pid, clean(limit));
-            [headline(it)].into_iter().chain(it.limits.iter().map(limit)).collect::<Vec<_>>()
+            let limit = |limit: &str| format!("process {}  limit: {}", it.pid, clean(limit));
+            [headline(it)].into_iter().chain(it.limits.sentences().map(limit)).collect::<Vec<_>>()
         };
         let known = self.digest.process(process.pid).map(lines).unwrap_or_default();
         lines(process).into_iter().filter(|line| !known.contains(line)).collect()

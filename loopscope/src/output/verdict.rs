@@ -1,18 +1,22 @@
 //! The answer in one line: is this loop blocked, overloaded, wasting CPU or healthy?
 
-use super::{waste, wording};
-use crate::record::{Figures, Percentiles, Stall, Waste, WorkKind};
+use super::{clean, waste, wording};
+use crate::record::{Figures, LimitKind, Percentiles, Process, Stall, Waste, WorkKind};
 
 /// From this utilization on, a loop has next to no room for more work.
 const OVERLOADED: f64 = 0.9;
 /// From this p99 lag on, a loop is slow to answer even if no stretch reached the threshold.
 const LAGGING_NS: u64 = 50_000_000;
+/// A shorter trace of a loop without a stall shows nothing.
+const LEAST_TRACE_NS: u64 = 100_000_000;
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     Unknown,
     Healthy,
+    /// Nothing was found, and something could not be seen.
+    Blind,
     Wasting,
     Strained,
     Stalled,
@@ -30,6 +34,15 @@ pub struct Verdict {
 impl Verdict {
     pub fn unknown(words: impl Into<String>) -> Self {
         Self { severity: Severity::Unknown, weight: 0, words: words.into() }
+    }
+
+    /// If any of the processes may have stalled unseen.
+    pub fn blind<'a>(processes: impl IntoIterator<Item = &'a Process>) -> Option<Self> {
+        processes.into_iter().find_map(|process| {
+            let limit = clean(&process.limits.find(LimitKind::may_hide_stalls)?.text);
+            let words = format!("Cannot tell for process {}. {limit}", process.pid);
+            Some(Self { severity: Severity::Blind, weight: 0, words })
+        })
     }
 
     /// A loop that is in a stall now.
@@ -57,6 +70,8 @@ impl Verdict {
             (Severity::Strained, "Overloaded")
         } else if p99 >= Some(LAGGING_NS) {
             (Severity::Strained, "Lagging")
+        } else if p99.is_none() {
+            (Severity::Unknown, "Threads without an event loop")
         } else {
             (Severity::Healthy, "Healthy")
         };
@@ -93,7 +108,13 @@ impl Verdict {
     /// A loop over the whole trace.
     pub fn of_trace(figures: &Figures, stalls: u64, longest: Option<&Stall>) -> Self {
         let when = format!(" in {}", wording::duration(figures.duration_ns));
-        if stalls == 0 { Self::of_figures(figures) } else { Self::stalled(stalls, &when, longest) }
+        match stalls {
+            0 if figures.duration_ns < LEAST_TRACE_NS => {
+                Self::unknown(format!("Too short to tell: no stall{when}"))
+            }
+            0 => Self::of_figures(figures),
+            _ => Self::stalled(stalls, &when, longest),
+        }
     }
 
     /// The worst of several loops' verdicts, with the label of its loop if there is a choice.
@@ -111,13 +132,34 @@ impl Verdict {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::{Percentiles, Phase};
+    use crate::record::{Limits, Percentiles, Phase};
+
+    const MS: u64 = 1_000_000;
+
+    #[test]
+    fn a_loop_is_not_healthy_for_having_been_seen_little() {
+        let figures = |ms: u64| Figures {
+            duration_ns: ms * MS,
+            lag_ns: Some(Default::default()),
+            ..Figures::default()
+        };
+        let brief = Verdict::of_trace(&figures(40), 0, None);
+        assert_eq!(brief.words, "Too short to tell: no stall in 40 ms");
+        let under = |kind: LimitKind, stalls| {
+            let process =
+                Process { limits: Limits(vec![kind.because("Why.")]), ..Process::default() };
+            Verdict::of_trace(&figures(1000), stalls, None).or_worse(Verdict::blind([&process]))
+        };
+        assert_eq!(under(LimitKind::Unreadable, 0).words, "Cannot tell for process 0. Why.");
+        assert_eq!(under(LimitKind::Unreadable, 1).severity, Severity::Stalled);
+        assert_eq!(under(LimitKind::NoLibuv, 0).severity, Severity::Healthy);
+    }
 
     #[test]
     fn figures_decide_between_healthy_lagging_and_overloaded() {
         for (utilization, p99, words) in [
             (0.12, Some(1_300_000), "Healthy: 12% busy, p99 lag 1.3 ms"),
-            (0.12, None, "Healthy: 12% busy"),
+            (0.12, None, "Threads without an event loop: 12% busy"),
             (0.5, Some(80_000_000), "Lagging: 50% busy, p99 lag 80 ms"),
             (0.97, Some(4_000_000), "Overloaded: 97% busy, p99 lag 4.0 ms"),
         ] {
@@ -129,15 +171,15 @@ mod tests {
 
     #[test]
     fn waste_is_the_verdict_unless_real_work_or_a_stall_says_more() {
-        for (utilization, waste_ns, stalls, words) in [
-            (0.1, 0, 0, "Healthy: 10% busy"),
+        for (utilization, waste_ms, stalls, words) in [
+            (0.1, 0, 0, "Threads without an event loop: 10% busy"),
             (0.1, 30, 0, "Wasting 3% of a core"),
             (1.0, 960, 0, "Wasting 96% of a core"),
             (1.0, 30, 0, "Overloaded: 100% busy"),
-            (1.0, 960, 1, "Stalled once in 1.0 µs"),
+            (1.0, 960, 1, "Stalled once in 1.0 s"),
         ] {
-            let span = Figures { duration_ns: 1000, busy_ns: 1000, ..Figures::default() };
-            let figures = Figures { utilization, waste_ns: Some(waste_ns), ..span };
+            let span = Figures { duration_ns: 1000 * MS, busy_ns: 1000 * MS, ..Figures::default() };
+            let figures = Figures { utilization, waste_ns: Some(waste_ms * MS), ..span };
             assert_eq!(
                 Verdict::of_trace(&figures, stalls, None).with_waste(&figures, None).words,
                 words

@@ -10,7 +10,7 @@ use loopscope_common::wire::Offsets;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 const PATH: &str = "/sys/kernel/btf/vmlinux";
-const STRUCTS: [&str; 13] = [
+const STRUCTS: [&str; 15] = [
     "task_struct",
     "pid",
     "upid",
@@ -24,6 +24,8 @@ const STRUCTS: [&str; 13] = [
     "super_block",
     "socket",
     "sock_common",
+    "eventpoll",
+    "wait_queue_head",
 ];
 
 /// The offsets that only the agent uses, beside those of the probes.
@@ -41,9 +43,8 @@ pub struct Layout {
     pub namespace_ids: u32,
     pub node_shift: u32,
     pub node_slots: u32,
-    /// From a file to its `struct socket`, and from that to its `struct sock`.
-    pub file_socket: u32,
-    pub socket_sock: u32,
+    /// The lists of an epoll instance: the threads that wait on it, and those who poll its fd.
+    pub epoll_waiters: [u32; 2],
     pub socket_type: u32,
     pub sock_family: u32,
     pub sock_state: u32,
@@ -66,7 +67,6 @@ impl Layout {
             probes: Offsets {
                 task_pid: needed("task_struct.pid")?,
                 task_tgid: needed("task_struct.tgid")?,
-                unused: 0,
                 task_state: needed("task_struct.__state")?,
                 task_jobctl: needed("task_struct.jobctl")?,
                 task_exit_code: needed("task_struct.exit_code")?,
@@ -85,6 +85,9 @@ impl Layout {
                 inode_mode: needed("inode.i_mode")?,
                 inode_system: needed("inode.i_sb")?,
                 system_magic: needed("super_block.s_magic")?,
+                file_private: needed("file.private_data")?,
+                socket_sock: needed("socket.sk")?,
+                sock_peer_port: needed("sock_common.skc_dport")?,
             },
             task_stack: needed("task_struct.stack")?,
             task_flags: needed("task_struct.flags")?,
@@ -97,8 +100,10 @@ impl Layout {
             namespace_ids: needed("pid_namespace.idr.idr_rt.xa_head")?,
             node_shift: needed("xa_node.shift")?,
             node_slots: needed("xa_node.slots")?,
-            file_socket: needed("file.private_data")?,
-            socket_sock: needed("socket.sk")?,
+            epoll_waiters: [
+                needed("eventpoll.wq")? + needed("wait_queue_head.head")?,
+                needed("eventpoll.poll_wait")? + needed("wait_queue_head.head")?,
+            ],
             socket_type: needed("socket.type")?,
             sock_family: needed("sock_common.skc_family")?,
             sock_state: needed("sock_common.skc_state")?,

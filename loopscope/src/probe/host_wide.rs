@@ -1,10 +1,11 @@
 //! The probes that fire for every process on the host. They keep data on traced threads alone.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
 use aya::programs::{PerfEvent, RawTracePoint};
 use loopscope_common::wire::{Hits, Shared};
 
+use super::hazards::Hazard;
 use super::links::Link;
 use super::slots::field;
 use super::{CLOCK_PERIOD, Links, Probes};
@@ -106,6 +107,7 @@ impl Probes {
 
     /// Runs the clock faster on one thread, while that has a CPU.
     pub fn clock_thread(&mut self, tid: Tid) -> Result<Links> {
+        ensure!(!self.hazards.contains(&Hazard::Hrtimer), "this kernel may crash as it is closed");
         let scope = PerfEventScope::OneProcess { pid: tid.0, cpu: None };
         Ok(Links(vec![self.clock(SoftwareEvent::TaskClock, scope, 5)?]))
     }

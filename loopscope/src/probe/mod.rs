@@ -2,22 +2,25 @@
 //! Everything is held by file descriptors, so nothing outlives the process, however it ends.
 
 mod btf;
+mod files;
 pub mod governor;
+pub mod hazards;
 pub mod host;
 mod host_wide;
 mod kernel;
 mod links;
+mod loops;
 mod multi;
 mod notices;
 mod pool;
 pub mod prices;
 mod rings;
 pub mod slots;
-mod socket;
 mod sync_io;
 pub mod trial;
 mod uprobes;
 
+use std::collections::BTreeMap;
 use std::thread;
 use std::time::Duration;
 
@@ -32,15 +35,20 @@ use loopscope_common::wire::{CLOCK_PERIOD_NS, Config, Shared};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::failure::Failure;
+use crate::record::{Limit, LimitKind};
 use governor::Mode;
+use hazards::Hazard;
 pub use kernel::Task;
 pub use links::Links;
 pub use pool::PoolSlot;
 pub use rings::Event;
-use slots::{Field, Mapped, Pool, field};
+use slots::{Mapped, Pool};
 pub use uprobes::Point;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.bpf.o");
+
+/// The flag of a map's update that leaves an entry as it is.
+const ONLY_IF_NEW: u64 = 1;
 
 pub const CLOCK_PERIOD: Duration = Duration::from_nanos(CLOCK_PERIOD_NS);
 
@@ -70,19 +78,39 @@ pub struct Room {
 impl Room {
     const TRACE: Self = Self { threads: 4096, loops: 2048, pools: MOST_POOLS };
     const DAEMON: Self = Self { threads: 8192, loops: 4096, pools: 512 };
+
+    /// For when it is used up.
+    pub fn limit(self) -> Limit {
+        let Self { threads, loops, .. } = self;
+        LimitKind::ThreadsUntraced.because(format!(
+            "Some threads are not traced: there is room for {threads}, of which {loops} in loops; trace fewer processes."
+        ))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Lost {
+    pub all: u64,
+    /// Parts of that: threads and loops, the ends of stalls, and stack samples.
+    pub slots: u64,
+    pub stalls: u64,
+    pub samples: u64,
 }
 
 pub struct Probes {
     pub threads: Pool<Thread>,
     pub accounts: Pool<Account>,
+    /// By the slot of their loop.
+    others: BTreeMap<u32, loops::Others>,
     /// By the slot of their account, if they were asked for.
-    pub own_stretches: Option<Mapped<OwnStretches>>,
+    own_stretches: Option<Mapped<OwnStretches>>,
     pub sync_calls: sync_io::SyncCalls,
     pub pools: pool::Pools,
     /// What a process that is found now should get.
     pub mode: Mode,
     is_daemon: bool,
     pub room: Room,
+    pub hazards: Vec<Hazard>,
     host_wide: host_wide::HostWide,
     hits: PerCpuArray<MapData, [u64; 2]>,
     ebpf: Ebpf,
@@ -102,7 +130,11 @@ impl Probes {
     /// Loads the probes and attaches those that are not tied to a process. They keep nothing until
     /// a thread is handed to them.
     pub fn start(options: Options) -> Result<Self, Failure> {
-        let started = Self::load(options).and_then(|mut probes| {
+        let hazards = hazards::present()?;
+        if hazards.contains(&Hazard::Ringbuf) {
+            return Err(Failure::Trace(Hazard::Ringbuf.sentence()));
+        }
+        let started = Self::load(options, hazards).and_then(|mut probes| {
             probes.attach_base()?;
             if options.is_daemon {
                 probes.attach_notices()?;
@@ -113,7 +145,7 @@ impl Probes {
         started.map_err(trial::explain)
     }
 
-    fn load(options: Options) -> Result<Self> {
+    fn load(options: Options, hazards: Vec<Hazard>) -> Result<Self> {
         // Both read the kernel's BTF, which is a good part of the time to attach.
         let layout = thread::spawn(btf::Layout::read);
         let mut loader = EbpfLoader::new();
@@ -124,6 +156,7 @@ impl Probes {
             iterations: options.iterations.into(),
             children: options.children.into(),
             own_stretches: options.own_stretches.into(),
+            guards_ticks: hazards.contains(&Hazard::Usercopy).into(),
             offsets: layout.probes,
         };
         let room = if options.is_daemon { Room::DAEMON } else { Room::TRACE };
@@ -179,6 +212,8 @@ impl Probes {
             mode: if options.is_light { Mode::Light } else { Mode::Full },
             is_daemon: options.is_daemon,
             room,
+            hazards,
+            others: BTreeMap::new(),
             host_wide: host_wide::HostWide::new(options.sync_io),
             events: take("EVENTS")?.try_into()?,
             samples: take("SAMPLES")?.try_into()?,
@@ -223,29 +258,17 @@ impl Probes {
         (time.tv_sec * 1_000_000_000 + time.tv_nsec).wrapping_add(self.vantage.clock_offset) as u64
     }
 
-    /// Messages, samples and threads that the probes had no room for.
-    pub fn lost(&self) -> u64 {
-        let lost = self.shared.read(0);
-        lost.lost_events
-            + lost.lost_iterations
-            + lost.lost_samples
-            + lost.lost_sync_calls
-            + lost.lost_slots
-            + self.threads.refused
-            + self.accounts.refused
+    /// What the probes had no room for.
+    pub fn lost(&self) -> Lost {
+        let shared = self.shared.read(0);
+        let slots = shared.lost_slots + self.threads.refused + self.accounts.refused;
+        let (stalls, samples) = (shared.lost_events, shared.lost_samples);
+        let all = slots + stalls + samples + shared.lost_iterations + shared.lost_sync_calls;
+        Lost { all, slots, stalls, samples }
     }
 
     /// Has the probes follow a thread whose slot is filled in. False if they do already.
     pub fn follow(&mut self, thread: &Thread) -> bool {
-        const ONLY_IF_NEW: u64 = 1;
-        if thread.account != 0 && thread.own.site.kind.has_fd() {
-            // Without the entry, the next thread on this fd shows as a loop of its own.
-            let _ = self.waited_on.insert(
-                [thread.pid, thread.own.site.fd],
-                thread.account,
-                ONLY_IF_NEW,
-            );
-        }
         self.traced.insert(thread.host_tid, thread.slot, ONLY_IF_NEW).is_ok()
     }
 
@@ -256,51 +279,5 @@ impl Probes {
     pub fn unfollow(&mut self, host_tid: u32) {
         // It may have exited, and the probes have let go of it.
         let _ = self.traced.remove(&host_tid);
-    }
-
-    pub fn release_account(&mut self, slot: u32) {
-        let head = self.accounts.slots.get(slot, field!(Account, head));
-        let key = [head.pid, head.site.fd];
-        if self.waited_on.get(&key, 0).is_ok_and(|account| account == slot) {
-            // The kernel may have dropped it for a newer one.
-            let _ = self.waited_on.remove(&key);
-        }
-        if let Some(own) = &self.own_stretches {
-            own.write(slot, bytemuck::Zeroable::zeroed());
-        }
-        self.accounts.release(slot);
-    }
-
-    /// A part of an account, read between two edges. A probe that was preempted half way is not
-    /// waited for: its fields are off by one edge at most, and the next read makes up for it.
-    pub fn consistent<F: Copy + bytemuck::Zeroable>(
-        &self,
-        slot: u32,
-        part: impl Fn() -> Field<Account, F>,
-    ) -> F {
-        self.between_edges(slot, || self.accounts.slots.get(slot, part()))
-    }
-
-    /// The whole of an account, with its own stretches. The longest of each kind starts afresh.
-    pub fn take_reading(&self, slot: u32) -> (Account, Option<OwnStretches>) {
-        let (accounts, own) = (&self.accounts.slots, self.own_stretches.as_ref());
-        let copy = self.between_edges(slot, || (accounts.read(slot), own.map(|it| it.read(slot))));
-        accounts.set(slot, field!(Account, longest_ns), 0);
-        if let Some(own) = own {
-            own.set(slot, field!(OwnStretches, longest_ns), 0);
-        }
-        copy
-    }
-
-    fn between_edges<T>(&self, slot: u32, read: impl Fn() -> T) -> T {
-        let sequence = || self.accounts.slots.get(slot, field!(Account, sequence));
-        for _ in 0..100 {
-            let before = sequence();
-            let copy = read();
-            if before % 2 == 0 && before == sequence() {
-                return copy;
-            }
-        }
-        read()
     }
 }

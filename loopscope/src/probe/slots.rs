@@ -59,7 +59,7 @@ impl<T: Copy + Zeroable> Mapped<T> {
         (0..self.len).for_each(|slot| _ = std::hint::black_box(self.read(slot)));
     }
 
-    fn pointer<F>(&self, slot: u32, field: Field<T, F>) -> Option<*mut F> {
+    pub(super) fn pointer<F>(&self, slot: u32, field: Field<T, F>) -> Option<*mut F> {
         let offset = slot as usize * size_of::<T>() + field.offset;
         (slot < self.len).then(|| self.memory.as_mut_ptr().wrapping_add(offset).cast())
     }

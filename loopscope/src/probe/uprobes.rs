@@ -8,6 +8,7 @@ use aya::programs::UProbe;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
 
 use super::{Links, Probes};
+use crate::process::status::may_have_shadow_stack;
 use crate::process::{Elf, Pid, answers};
 
 /// One place to probe.
@@ -26,6 +27,10 @@ impl Probes {
         // on meanwhile. So both are tried first, where they can be given up on.
         let is_read = |point: &Point| elf.read(point.address, 1).is_some();
         ensure!(answers(pid) && points.iter().all(is_read), "its code cannot be read at present");
+        ensure!(
+            !may_have_shadow_stack(pid),
+            "one on a call would crash it, as it has a shadow stack"
+        );
         // To the kernel, pid 0 means every process.
         let pid = NonZeroU32::new(pid.0).context("pid 0")?;
         let mut links = Links::default();

@@ -1,33 +1,56 @@
-//! Finds the epoll fd that a process keeps for a loop of its own, and the fds that it watches.
+//! Finds the epoll fds that a process keeps for loops of its own, and the fds that they watch.
 
 use std::fs::{self, File};
-use std::io::{BufRead, Read};
+use std::io::{BufRead, ErrorKind, Read};
 
-use super::Pid;
 use super::status::Status;
+use super::{Pid, Tid};
 
 /// A loop's fd is made before those of its connections, so it is among the first.
 const FDS_SEARCHED: u32 = 256;
+/// Enough of an fd's description for its first 800 watches.
+const WATCHES_READ: u64 = 64 << 10;
+const LINK: &str = "anon_inode:[eventpoll]";
 /// `PF_FORKNOEXEC`, in the ninth field of `stat`.
 const FORKED_WITHOUT_EXEC: u64 = 0x40;
 
-/// The lowest epoll fd that watches anything, unless a fork merely left it here.
-pub fn own_epoll_fd(pid: Pid) -> Option<u32> {
-    let fd = (0..FDS_SEARCHED).find(|&fd| is_epoll(pid, fd) && watches_any(pid, fd))?;
-    let parent = Status::read(pid).ok()?.parent()?;
-    (!(is_a_fork(pid)? && is_epoll(parent, fd))).then_some(fd)
+/// The epoll fds that watch anything, but for those that a fork merely left here.
+pub fn own_epoll_fds(pid: Pid) -> impl Iterator<Item = u32> {
+    let is_inherited =
+        move |fd| Some(is_a_fork(pid)? && is_epoll(Status::read(pid).ok()?.parent()?, fd));
+    (0..FDS_SEARCHED).filter(move |&fd| {
+        is_epoll(pid, fd) && !watched(pid, fd, 256).is_empty() && is_inherited(fd) == Some(false)
+    })
+}
+
+/// Whether an epoll fd is known to be gone. A process that has ended, or that we may not read, has
+/// no fds to show at all.
+pub fn is_closed(tid: Tid, fd: u32) -> bool {
+    match fs::read_link(format!("/proc/{tid}/fd/{fd}")) {
+        Ok(link) => link.as_os_str() != LINK,
+        Err(error) => {
+            error.kind() == ErrorKind::NotFound && fs::read_link(format!("/proc/{tid}/exe")).is_ok()
+        }
+    }
 }
 
 fn is_epoll(pid: Pid, fd: u32) -> bool {
-    fs::read_link(format!("/proc/{pid}/fd/{fd}"))
-        .is_ok_and(|link| link.as_os_str() == "anon_inode:[eventpoll]")
+    fs::read_link(format!("/proc/{pid}/fd/{fd}")).is_ok_and(|link| link.as_os_str() == LINK)
 }
 
-fn watches_any(pid: Pid, fd: u32) -> bool {
+/// Some of the fds that an epoll fd watches, and all of them unless they are many.
+pub fn watched_by(pid: Pid, fd: u32) -> Vec<u32> {
+    watched(pid, fd, WATCHES_READ)
+}
+
+fn watched(pid: Pid, fd: u32, most_bytes: u64) -> Vec<u32> {
     let mut start = String::new();
-    File::open(format!("/proc/{pid}/fdinfo/{fd}"))
-        .and_then(|info| info.take(256).read_to_string(&mut start))
-        .is_ok_and(|_| start.contains("\ntfd:"))
+    // What cannot be read watches nothing that is known.
+    let _ = File::open(format!("/proc/{pid}/fdinfo/{fd}"))
+        .and_then(|info| info.take(most_bytes).read_to_string(&mut start));
+    let fd_of =
+        |line: &str| line.strip_prefix("tfd:")?.trim_start().split_once(' ')?.0.parse().ok();
+    start.lines().filter_map(fd_of).collect()
 }
 
 fn is_a_fork(pid: Pid) -> Option<bool> {

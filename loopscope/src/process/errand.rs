@@ -8,7 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -46,6 +46,8 @@ enum Standing {
     /// An errand is out. If a process ends meanwhile, the next with its pid is not blamed.
     Stuck(Option<Lifetime>),
     PausedUntil(Instant),
+    /// Reading this process ended in a panic, and would again.
+    Faulted(Lifetime),
 }
 
 static PATIENCE_MS: AtomicU64 = AtomicU64::new(3000);
@@ -56,6 +58,7 @@ static HAS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
 thread_local! {
     static RUNNER: RefCell<Option<Runner>> = const { RefCell::new(None) };
     static IS_RUNNER: Cell<bool> = const { Cell::new(false) };
+    static IS_CONTAINED: Cell<bool> = const { Cell::new(false) };
     static REFUSALS: Cell<u64> = const { Cell::new(0) };
 }
 
@@ -64,7 +67,7 @@ pub fn be_impatient() {
     PATIENCE_MS.store(1000, Relaxed);
 }
 
-/// The result of `work`, or `None` if it was given up on, or its subject is.
+/// The result of `work`, or `None` if it panicked or was given up on, or its subject is.
 pub fn run<T: Send + 'static>(
     subject: Subject,
     work: impl FnOnce() -> T + Send + 'static,
@@ -83,6 +86,37 @@ pub fn run_io<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     run(subject, work).unwrap_or_else(|| Err(unanswered()))
+}
+
+/// The result of `work`, or `None` if it panics. One process's data must not end the trace of all,
+/// so a panic only ends the reading of that process.
+pub fn contain<T>(subject: Subject, work: impl FnOnce() -> T) -> Option<T> {
+    let result = catch(work);
+    if let (None, Subject::Process(pid)) = (&result, subject)
+        && let Some(process) = Lifetime::of(pid)
+    {
+        standings().insert(subject, Standing::Faulted(process));
+        HAS_GIVEN_UP.store(true, Relaxed);
+    }
+    result
+}
+
+/// The same for work whose failure leaves the rest of the process readable.
+pub fn catch<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let was_contained = IS_CONTAINED.replace(true);
+    let result = catch_unwind(AssertUnwindSafe(work));
+    IS_CONTAINED.set(was_contained);
+    result.ok()
+}
+
+/// Whether a panic of the calling thread leaves the program running.
+pub fn is_contained() -> bool {
+    IS_CONTAINED.get()
+}
+
+/// Whether the subject is given up on for a panic.
+pub fn has_faulted(subject: Subject) -> bool {
+    has_given_up() && matches!(standings().get(&subject), Some(Standing::Faulted(it)) if it.lasts())
 }
 
 pub fn unanswered() -> io::Error {
@@ -116,6 +150,7 @@ impl Standing {
         match self {
             Self::Owing(_) => false,
             Self::Stuck(process) => process.as_ref().is_none_or(Lifetime::lasts),
+            Self::Faulted(process) => process.lasts(),
             Self::PausedUntil(end) => Instant::now() < *end,
         }
     }
@@ -128,14 +163,14 @@ fn send<T: Send + 'static>(
     let nice = getpriority_process(None).unwrap_or(0);
     let runner = RUNNER.take().filter(|it| it.nice == nice).or_else(|| Runner::start(nice))?;
     let (answer, answers) = mpsc::sync_channel(1);
-    let errand = move || drop(answer.send(catch_unwind(AssertUnwindSafe(work))));
+    let errand = move || drop(answer.send(contain(subject, work)));
     runner.errands.send(Box::new(errand)).ok()?;
     let mut last_cpu = None;
     loop {
         match answers.recv_timeout(GLANCE) {
             Ok(result) => {
                 RUNNER.set(Some(runner));
-                return Some(result.unwrap_or_else(|panic| resume_unwind(panic)));
+                return result;
             }
             Err(RecvTimeoutError::Disconnected) => return None,
             Err(RecvTimeoutError::Timeout) => {}
@@ -209,7 +244,10 @@ impl Runner {
         HAS_GIVEN_UP.store(true, Relaxed);
         let _ = self.errands.send(Box::new(move || {
             LEFT_BEHIND.fetch_sub(1, Relaxed);
-            if let Some(standing) = standings().get_mut(&subject).filter(|it| it.is_given_up()) {
+            if let Some(standing) = standings().get_mut(&subject)
+                && matches!(standing, Standing::Stuck(_))
+                && standing.is_given_up()
+            {
                 *standing = Standing::PausedUntil(Instant::now() + PAUSE);
             }
         }));
@@ -219,6 +257,7 @@ impl Runner {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::process::fixtures::Running;
 
     /// Leaves a subject with little patience, so that a test need not sit through all of it.
     fn nearly_spent(device: u64) -> Subject {
@@ -242,6 +281,18 @@ mod tests {
         assert_eq!(run(hung, || 3), None, "it is left alone for a while");
         standings().insert(hung, Standing::PausedUntil(Instant::now()));
         assert_eq!(run(hung, || 4), Some(4));
+    }
+
+    #[test]
+    fn a_panic_ends_the_reading_of_its_process_alone_and_until_that_ends() {
+        let [faulty, other] = [(); 2]
+            .map(|()| Running::start(std::process::Command::new("sh").args(["-c", "read line"])));
+        let [subject, other] = [&faulty, &other].map(|it| Subject::Process(it.pid()));
+        assert_eq!(run(subject, || -> u8 { panic!("a fault in a parser") }), None);
+        assert_eq!((has_faulted(subject), run(subject, || 1)), (true, None));
+        assert_eq!((has_faulted(other), run(other, || 2)), (false, Some(2)));
+        drop(faulty);
+        assert!(!has_faulted(subject) && !is_given_up(subject));
     }
 
     #[test]

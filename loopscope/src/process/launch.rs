@@ -162,6 +162,7 @@ struct Plan {
 impl Plan {
     fn follow(&self, mut gate: PipeReader, mut errors: PipeWriter) -> ! {
         reset_signals();
+        super::open_files::restore_limit();
         if self.stdout_to_stderr {
             // With stderr closed, the command keeps its stdout.
             let _ = rustix::stdio::dup2_stdout(rustix::stdio::stderr());

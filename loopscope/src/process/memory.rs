@@ -71,12 +71,13 @@ impl LiveMemory {
         let is_same = seen().is_some_and(|seen| now < seen + STILL_THE_SAME);
         let again = match usize::try_from(read) {
             Ok(read) if read == len && (is_same || len == 0) => return Some(()),
-            Ok(read) if read == len => 1,
+            // Not over the first byte, which may have changed since the rest was read.
+            Ok(read) if read == len => &mut [0],
             // A filter may deny the call, and it fails once the main thread has left.
-            Err(_) if !is_unmapped => len,
+            Err(_) if !is_unmapped => into,
             _ => return None,
         };
-        self.file.read_exact_at(&mut into[..again], address).ok()?;
+        self.file.read_exact_at(again, address).ok()?;
         *seen() = Some(now);
         Some(())
     }
@@ -110,6 +111,10 @@ pub fn answers(pid: Pid) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+    use std::sync::atomic::Ordering::Relaxed;
+    use std::sync::atomic::{AtomicBool, AtomicU64};
+
     use super::*;
     use crate::process::fixtures::{Running, compile};
 
@@ -122,6 +127,25 @@ mod tests {
         assert_eq!(memory.bytes(address, usize::MAX), None);
         assert_eq!(memory.word(0), None);
         assert_eq!(memory.word(u64::MAX), None);
+    }
+
+    #[test]
+    fn a_word_that_keeps_changing_is_read_as_one_of_its_values() {
+        static WORD: AtomicU64 = AtomicU64::new(0);
+        let (own, is_done) = (Pid(std::process::id()), AtomicBool::new(false));
+        let words: BTreeSet<_> = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_done.load(Relaxed) {
+                    WORD.fetch_xor(u64::MAX, Relaxed);
+                }
+            });
+            // The first read of each one checks that the address space is the same.
+            let read = |_| LiveMemory::open(own).ok()?.word(WORD.as_ptr() as u64);
+            let words = (0..300).map(read).collect();
+            is_done.store(true, Relaxed);
+            words
+        });
+        assert!(words.iter().all(|word| matches!(word, Some(0 | u64::MAX))), "{words:x?}");
     }
 
     #[test]

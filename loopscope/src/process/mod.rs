@@ -23,6 +23,7 @@ mod mappings;
 mod memory;
 mod modules;
 pub mod offspring;
+pub mod open_files;
 mod pinned;
 mod pm2;
 mod ports;

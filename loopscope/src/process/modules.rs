@@ -13,7 +13,7 @@ use super::cache::MOST_WEIGHT;
 use super::errand::{self, Subject};
 use super::mappings::{self, Backing, FileId, Mapping};
 use super::pinned::Pinned;
-use super::{Elf, ElfCache, Pid};
+use super::{Elf, ElfCache, Pid, open_files};
 
 /// Each module holds a file descriptor.
 const MAX_MODULES: usize = 512;
@@ -62,7 +62,7 @@ impl Modules {
             is_cut: false,
             rests_until: None,
         };
-        none.loaded(mappings::read(pid)?, cache).ok_or_else(errand::unanswered)
+        none.loaded(mappings::read(pid)?, cache)
     }
 
     /// Reads the map again, and tells whether a module came, went or moved. A process that has
@@ -79,7 +79,7 @@ impl Modules {
         if let Ok(map) = mappings::read(self.pid)
             && !map.0.is_empty()
             && map.0 != *self.mappings
-            && let Some(loaded) = self.loaded(map, cache)
+            && let Ok(loaded) = self.loaded(map, cache)
         {
             *self = loaded;
         }
@@ -93,7 +93,7 @@ impl Modules {
     }
 
     /// What was left out, in one sentence.
-    pub fn limit(&self) -> Option<String> {
+    pub fn what_is_cut(&self) -> Option<String> {
         let cut = self.iter().find(|module| module.elf.is_cut());
         let why = match cut {
             _ if self.is_cut => "it has more binaries, symbols or mappings than are read".into(),
@@ -154,12 +154,13 @@ impl Modules {
         mappings::containing(&self.mappings, address).map(|mapping| mapping.range.clone())
     }
 
-    /// The modules of a new map; `None` if the process does not answer.
+    /// The modules of a new map. It fails if the process does not answer, or we have no fd left: a
+    /// program without some of its binaries would pass for another.
     fn loaded(
         &self,
         (mappings, is_cut): (Vec<Mapping>, bool),
         cache: &mut ElfCache,
-    ) -> Option<Self> {
+    ) -> io::Result<Self> {
         let mut next = Self { mappings: mappings.into(), is_cut, ..self.clone() };
         let program = fs::read_link(format!("/proc/{}/exe", self.pid)).unwrap_or_default();
         let mut places: HashMap<_, Vec<_>> = HashMap::new();
@@ -184,9 +185,9 @@ impl Modules {
                 (None, Backing::File(id)) => {
                     let (pid, range, path) = (self.pid, mapping.range.clone(), path.to_vec());
                     let pin = move || pin_mapped(pid, range, id, &path);
-                    let file = errand::run(Subject::Process(pid), pin)?;
+                    let file = errand::run_io(Subject::Process(pid), pin)?;
                     next.devices.extend(file.as_ref().map(|file| file.id().device));
-                    file.and_then(|file| cache.open(&file).ok())
+                    file.map_or(Ok(None), |file| unless_out_of_fds(cache.open(&file)))?
                 }
                 (None, _) => cache.vdso(),
             };
@@ -208,7 +209,7 @@ impl Modules {
             next.is_cut = true;
         }
         next.modules = modules.into();
-        Some(next)
+        Ok(next)
     }
 
     /// A file may be mapped more than once, in part or as plain data. The loaded image is the place
@@ -236,14 +237,22 @@ impl Modules {
 
 /// `map_files` gives the very file that is mapped, but takes `CAP_SYS_ADMIN`. The other ways go by
 /// name, and the name may since have been given to another file.
-fn pin_mapped(pid: Pid, range: Range<u64>, id: FileId, path: &[u8]) -> Option<Pinned> {
+fn pin_mapped(pid: Pid, range: Range<u64>, id: FileId, path: &[u8]) -> io::Result<Option<Pinned>> {
     let process = PathBuf::from(format!("/proc/{pid}"));
     let mapped = process.join(format!("map_files/{:x}-{:x}", range.start, range.end));
-    Pinned::at(&mapped).ok().or_else(|| {
+    let by_name = || {
         let in_root = process.join("root").join(OsStr::from_bytes(path.strip_prefix(b"/")?));
         let places = [in_root, process.join("exe"), OsStr::from_bytes(path).into()];
         places.iter().flat_map(|path| Pinned::at(path)).find(|file| file.id() == id)
-    })
+    };
+    Ok(unless_out_of_fds(Pinned::at(&mapped))?.or_else(by_name))
+}
+
+fn unless_out_of_fds<T>(opened: io::Result<T>) -> io::Result<Option<T>> {
+    match opened {
+        Err(error) if open_files::are_used_up(&error) => Err(error),
+        opened => Ok(opened.ok()),
+    }
 }
 
 #[cfg(test)]

@@ -1,9 +1,13 @@
 //! The fields of `/proc/<pid>/status`. A process chooses its own name, which need not be UTF-8,
 //! so the file is not read as a string.
 
-use std::{fs, io};
+use std::sync::LazyLock;
+use std::{env, fs, io};
 
 use super::Pid;
+
+/// Present if the kernel supports shadow stacks.
+const CPU_FEATURES: &str = "x86_Thread_features";
 
 pub struct Status(String);
 
@@ -35,10 +39,25 @@ impl Status {
         self.numbers(name).first().copied()
     }
 
+    fn has_shadow_stack(&self) -> bool {
+        self.field(CPU_FEATURES).is_some_and(|it| it.split_whitespace().any(|name| name == "shstk"))
+    }
+
     /// The pid in the process's own PID namespace, if that is not ours.
     pub fn inner_pid(&self) -> Option<u32> {
         self.numbers("NStgid").into_iter().skip(1).next_back()
     }
+}
+
+/// Whether a process has a shadow stack, or its C library may yet turn one on. Most kernels leave
+/// that out of step when they carry out a call that has a uprobe on it, and the return then faults.
+pub fn may_have_shadow_stack(pid: Pid) -> bool {
+    static OURS: LazyLock<Option<bool>> = LazyLock::new(|| {
+        Status::read(Pid(std::process::id())).ok()?.field(CPU_FEATURES)?;
+        // A command that we start inherits this.
+        Some(env::var("GLIBC_TUNABLES").is_ok_and(|it| it.contains("SHSTK")))
+    });
+    OURS.is_some_and(|is_asked| is_asked || Status::read(pid).is_ok_and(|it| it.has_shadow_stack()))
 }
 
 /// The entries of a procfs directory whose names are numbers (pids, tids, fds), in order.
@@ -61,6 +80,15 @@ mod tests {
     fn a_name_cannot_pass_for_a_field() {
         let status = Status("Name:\tPPid:\t9\nPPid:\t4\nPid:\t5\n".into());
         assert_eq!((status.number("PPid"), status.number("Pid")), (Some(4), Some(5)));
+    }
+
+    #[test]
+    fn a_shadow_stack_counts_if_it_is_on_and_not_if_it_is_only_locked() {
+        let has = |on: &str| {
+            let text = format!("x86_Thread_features:\t{on}\nx86_Thread_features_locked:\tshstk \n");
+            Status(text).has_shadow_stack()
+        };
+        assert_eq!([has("shstk wrss "), has("")], [true, false]);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use super::limits;
+use super::sizes;
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
 /// Also about the size of a batch of lines.
@@ -39,7 +39,7 @@ impl Lines {
     /// Appends the next line to `text`, and gives where it lies. Blank lines count towards its
     /// limit, or a small compressed file could hold an endless run of them.
     pub fn read(&mut self, text: &mut Vec<u8>) -> Line<Range<usize>> {
-        let mut room = limits::LINE_BYTES + BOM.len() + "\r\n".len();
+        let mut room = sizes::LINE_BYTES + BOM.len() + "\r\n".len();
         let start = text.len();
         loop {
             text.truncate(start);
@@ -60,8 +60,8 @@ impl Lines {
             let unmarked = raw.strip_prefix(BOM).unwrap_or(raw);
             let line = unmarked.trim_ascii_end();
             let excess = match room {
-                0 if !raw.ends_with(b"\n") || line.is_empty() => Some(limits::too_long()),
-                _ => limits::exceeded(line),
+                0 if !raw.ends_with(b"\n") || line.is_empty() => Some(sizes::too_long()),
+                _ => sizes::exceeded(line),
             };
             if let Some(excess) = excess {
                 return Line::Refused(self.number, format!("it {excess}; remove the line"));

@@ -2,12 +2,13 @@
 //! are these types, one to a line. What was not measured is `None`, and absent from the JSON.
 
 pub mod compression;
-mod limits;
+mod limit;
 mod lines;
 mod parse;
 mod pool;
 pub mod reader;
 pub mod schema;
+mod sizes;
 mod stall;
 mod sync_io;
 mod terms;
@@ -24,6 +25,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::process::{Pid, Tid};
+pub use limit::*;
 pub use pool::*;
 pub use stall::*;
 pub use sync_io::*;
@@ -116,8 +118,8 @@ pub struct Process {
     pub runtime_version: Option<String>,
     /// The layers of knowledge in effect: `kernel`, `uprobes`, `stacks`.
     pub layers: Vec<String>,
-    /// What cannot be seen here, and why: one sentence each.
-    pub limits: Vec<String>,
+    #[serde(flatten)]
+    pub limits: Limits,
     /// Given by the daemon.
     pub identity: Option<Identity>,
 }
@@ -244,6 +246,13 @@ pub struct Figures {
     pub overhead: Option<f64>,
     /// Events and Records that were dropped in the span, for the trace as a whole.
     pub lost: u64,
+    /// Those of them that were stack samples, and so hide no stall.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub lost_samples: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// Sums since the loop was found, so that a missing line loses detail but no totals.
@@ -259,6 +268,8 @@ pub struct Totals {
     pub cpu_ns: Option<u64>,
     pub waste_ns: Option<u64>,
     pub lost: u64,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub lost_samples: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::lines::{Line, Lines};
-use super::{Body, LoopId, Record, SCHEMA, compression, limits, parse};
+use super::{Body, LoopId, Record, SCHEMA, compression, parse, sizes};
 use crate::failure::Failure;
 use crate::process::Pid;
 
@@ -121,8 +121,8 @@ impl Reader {
             Some(of) => _ = self.loops.insert(of.id),
             None => self.pids.extend(record.body.pid()),
         }
-        if self.loops.len().max(self.pids.len()) > limits::SUBJECTS {
-            let most = limits::SUBJECTS;
+        if self.loops.len().max(self.pids.len()) > sizes::SUBJECTS {
+            let most = sizes::SUBJECTS;
             return Err(format!("it passes the limit of {most} loops or processes; cut it there"));
         }
         Ok(())

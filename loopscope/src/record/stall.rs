@@ -29,6 +29,9 @@ pub struct Frame {
     /// It was inlined into the next frame.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub inlined: bool,
+    /// The stack was cut here: this frame has callers that are not shown.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cut: bool,
     /// The line and UTF-16 column, from 1, where the function's parameters begin. A source map
     /// has its original name just before there.
     #[serde(skip)]
@@ -46,6 +49,13 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// Notes that a stack lacks its outermost frames.
+    pub fn mark_cut(stack: &mut [Self]) {
+        if let Some(last) = stack.last_mut() {
+            last.cut = true;
+        }
+    }
+
     pub fn is_anonymous(&self) -> bool {
         matches!(self.function.as_deref(), None | Some("" | "<anonymous>" | "(anonymous)"))
     }
@@ -94,6 +104,9 @@ pub struct Stall {
     pub began_before_trace: bool,
     /// Present if no probe marked its start and end: by how much `duration_ns` may be off.
     pub uncertain_ns: Option<u64>,
+    /// Present if the thread was kept from its CPU for part of it, and the rest would have been a
+    /// stall by itself: that rest.
+    pub own_ns: Option<u64>,
     /// It is made of many short callbacks: the loop is overloaded, and no line is guilty.
     pub saturated: bool,
     /// How many events the wait before it returned.
@@ -138,10 +151,25 @@ pub struct Source {
 }
 
 impl Stall {
-    /// The culprit, unless the loop was overloaded or its thread was kept off the CPU.
+    /// The culprit, unless the loop was overloaded or the code is excused.
     pub fn blamed(&self) -> Option<&Frame> {
-        let held = self.cause.is_some_and(Cause::is_held);
-        self.culprit.as_ref().filter(|_| !held && !self.saturated)
+        self.culprit.as_ref().filter(|_| !self.is_excused() && !self.saturated)
+    }
+
+    /// Whether it is a stall only because the thread was kept from its CPU.
+    pub fn is_excused(&self) -> bool {
+        self.own_ns.is_none() && self.cause.is_some_and(Cause::is_held)
+    }
+
+    /// Its main cause, or that of its own time if that was a stall by itself.
+    pub fn own_cause(&self) -> Option<Cause> {
+        self.largest_cause(false).filter(|_| self.own_ns.is_some()).or(self.cause)
+    }
+
+    /// The largest of its causes for which the thread was kept from its CPU, or of the others.
+    pub fn largest_cause(&self, held: bool) -> Option<Cause> {
+        let causes = self.causes_ns.iter().filter(|(cause, _)| cause.is_held() == held);
+        causes.max_by_key(|(_, ns)| **ns).map(|(&cause, _)| cause)
     }
 }
 
@@ -156,6 +184,8 @@ pub struct CulpritGroup {
     pub count: u64,
     pub total_ns: u64,
     pub worst_ns: u64,
+    /// The `own_ns` of that stall.
+    pub worst_own_ns: Option<u64>,
     /// One sentence on what happened, and what usually fixes it.
     pub advice: String,
 }

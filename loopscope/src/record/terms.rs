@@ -33,7 +33,35 @@ macro_rules! terms {
 }
 
 terms! {
-    Runtime { Node, Python, Nginx, Redis, Jvm, Native, }
+    Runtime { Node, Bun, Deno, Python, Nginx, Redis, Jvm, Native, }
+}
+
+terms! {
+    /// What a limit is about.
+    LimitKind {
+        /// The process or its binaries could not be read.
+        Unreadable,
+        /// They did not answer in time.
+        Unresponsive,
+        ThreadsUntraced,
+        CallsMissed,
+        StallsMissed,
+        /// An epoll fd has a listening socket, and no thread waits on it.
+        UnservedWait,
+        /// A thread's waits for more work were not counted as stalls.
+        ParkedThread,
+        NoLibuv,
+        UprobesRefused,
+        MergedPhase,
+        NoPool,
+        PoolGaps,
+        PoolBypassed,
+        NoScriptFrames,
+        PartialStacks,
+        SourceMaps,
+        /// Less is done, as this kernel has a fault that the probes could set off.
+        KernelHazard,
+    }
 }
 
 terms! {

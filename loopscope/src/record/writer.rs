@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io;
 
-use super::{Body, Record, WeightedStack, limits};
+use super::{Body, Frame, Record, WeightedStack, sizes};
 
 /// Appends a Record as one line of JSON, within the limits of the reader.
 pub fn write_line(record: &Record, lines: &mut Vec<u8>) -> io::Result<()> {
@@ -11,7 +11,7 @@ pub fn write_line(record: &Record, lines: &mut Vec<u8>) -> io::Result<()> {
     let mut record = Cow::Borrowed(record);
     loop {
         serde_json::to_writer(&mut *lines, &record)?;
-        let Some(excess) = limits::exceeded(&lines[start..]) else {
+        let Some(excess) = sizes::exceeded(&lines[start..]) else {
             lines.push(b'\n');
             return Ok(());
         };
@@ -29,15 +29,20 @@ fn shrink(body: &mut Body) -> bool {
         list.truncate(list.len() / 2);
         had_any
     }
+    let cut = |stack: &mut Vec<Frame>| {
+        let had_any = halve(stack);
+        Frame::mark_cut(stack);
+        had_any
+    };
     match body {
         Body::Stall(stall) => {
             stall.stacks.as_mut().is_some_and(merge_lighter_half)
-                || stall.stack.as_mut().is_some_and(halve)
+                || stall.stack.as_mut().is_some_and(cut)
         }
-        Body::Waste(waste) => waste.stack.as_mut().is_some_and(halve),
-        Body::SyncIo(io) => io.stack.as_mut().is_some_and(halve),
+        Body::Waste(waste) => waste.stack.as_mut().is_some_and(cut),
+        Body::SyncIo(io) => io.stack.as_mut().is_some_and(cut),
         Body::Summary(summary) => halve(&mut summary.culprits),
-        Body::Process(process) => halve(&mut process.limits),
+        Body::Process(process) => halve(&mut process.limits.0),
         _ => false,
     }
 }

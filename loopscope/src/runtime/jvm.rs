@@ -34,11 +34,15 @@ pub fn profile(modules: &Modules) -> Profile {
     profile
 }
 
+pub fn is_nettys(thread: &str) -> bool {
+    NETTY_THREADS.iter().any(|prefix| thread.starts_with(prefix))
+}
+
 /// Netty's NIO transport waits as any selector does, so on a thread with an unknown name it is `nio`.
 pub fn library(modules: &Modules, memory: &dyn Memory, thread: &str, sp: u64) -> Option<Library> {
     let netty = || Library { name: "netty", version: netty_version(modules) };
     let nio = Library { name: "nio", version: None };
-    if NETTY_THREADS.iter().any(|prefix| thread.starts_with(prefix)) {
+    if is_nettys(thread) {
         return Some(netty());
     }
     if !modules.iter().any(|module| module.name.contains(NETTY_NATIVE)) {

@@ -1,5 +1,7 @@
 //! What is known about each runtime: how to recognise it and where to probe it.
 
+mod bun_deno;
+pub mod drivers;
 mod jvm;
 pub mod libuv;
 pub mod markers;
@@ -67,6 +69,8 @@ impl Profile {
 pub fn profile(modules: &Modules, memory: &dyn Memory) -> Profile {
     match recognise::recognise(modules) {
         Runtime::Node => node::profile(modules, memory),
+        Runtime::Bun => bun_deno::bun(modules),
+        Runtime::Deno => bun_deno::deno(modules),
         Runtime::Python => python::profile(modules),
         Runtime::Nginx => nginx::profile(modules),
         Runtime::Redis => redis::profile(modules),

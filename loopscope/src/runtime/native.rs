@@ -10,7 +10,7 @@ const TOKIO_MARK: &str = "unexpected error when polling the I/O driver";
 /// Panic messages name the folder of the crate.
 const TOKIO_FOLDER: &str = "/tokio-";
 /// A worker reaches its one wait by several paths, and an unoptimised build has large frames.
-const TOKIO_SLACK: u64 = 16 << 10;
+pub const TOKIO_SLACK: u64 = 16 << 10;
 
 pub fn profile(modules: &Modules) -> Profile {
     let mut profile = Profile::plain(Runtime::Native, None);

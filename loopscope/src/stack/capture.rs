@@ -29,7 +29,7 @@ impl Capture {
             saved: head.registers,
             is_asleep: false,
             frames: sample.frames.iter().take(head.frames_len as usize).copied().collect(),
-            base: page_of(head.registers.sp),
+            base: head.stack_base,
             stack: stack.get(..head.stack_len as usize).unwrap_or(stack).to_vec(),
         }
     }
@@ -50,8 +50,8 @@ impl Capture {
     }
 
     pub fn registers(&self) -> Registers {
-        let x86_64::Registers { pc, sp, fp, r9, r12, r13, .. } = self.saved;
-        Registers { pc, sp, fp, r9, r12, r13 }
+        let x86_64::Registers { pc, sp, fp, ax, si, di, r9, r11, r12, r13, .. } = self.saved;
+        Registers { pc, sp, fp, ax, si, di, r9, r11, r12, r13 }
     }
 
     /// As if the probe had saved the frames but could copy no page.

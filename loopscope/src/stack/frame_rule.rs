@@ -1,12 +1,12 @@
 //! How to get from a frame to its caller at one x86-64 instruction, as `.eh_frame` describes it.
-//! Only the stack, frame and instruction pointers are followed.
+//! Only the stack, frame and instruction pointers are followed; the innermost frame has more.
 
 use gimli::{
     CfaRule, Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian, Location,
     Register, RegisterRule, UnwindContext, UnwindExpression, Value, X86_64,
 };
 
-use super::NativeFrame;
+use super::{NativeFrame, Registers};
 use crate::process::{Elf, Memory};
 
 const MAX_EXPRESSION_BYTES: usize = 64;
@@ -30,7 +30,7 @@ enum Address {
 }
 
 impl FrameRule {
-    /// `None` where the file has no rule, or one that rests on a register that is not followed.
+    /// `None` where the file has no rule.
     pub fn at(elf: &Elf, address: u64) -> Option<Self> {
         let entry = elf.frame_entry(address)?;
         let (section, description) = (entry.section(), entry.description()?);
@@ -48,11 +48,7 @@ impl FrameRule {
             _ => None,
         };
         let cfa = match *row.cfa() {
-            CfaRule::RegisterAndOffset {
-                register: register @ (X86_64::RSP | X86_64::RBP),
-                offset,
-            } => Address::Register(register, offset),
-            CfaRule::RegisterAndOffset { .. } => return None,
+            CfaRule::RegisterAndOffset { register, offset } => Address::Register(register, offset),
             CfaRule::Expression(place) => expression(&place)?,
         };
         Some(Self {
@@ -63,10 +59,17 @@ impl FrameRule {
         })
     }
 
-    pub fn caller(&self, frame: NativeFrame, stack: &dyn Memory) -> Option<NativeFrame> {
-        let sp = self.cfa.resolve(frame, None, stack)?;
-        let pc = stack.word(self.pc.as_ref()?.resolve(frame, Some(sp), stack)?)?;
-        let fp = match self.fp.as_ref().and_then(|slot| slot.resolve(frame, Some(sp), stack)) {
+    /// `top` is given if this is the innermost frame.
+    pub fn caller(
+        &self,
+        frame: NativeFrame,
+        top: Option<&Registers>,
+        stack: &dyn Memory,
+    ) -> Option<NativeFrame> {
+        let known = Known { frame, top };
+        let sp = self.cfa.resolve(known, None, stack)?;
+        let pc = stack.word(self.pc.as_ref()?.resolve(known, Some(sp), stack)?)?;
+        let fp = match self.fp.as_ref().and_then(|slot| slot.resolve(known, Some(sp), stack)) {
             // An epilogue's rules still name the slot after it was popped, where a copy of the stack
             // does not reach.
             Some(slot) if slot < frame.sp => stack.word(slot).unwrap_or(frame.fp),
@@ -78,28 +81,42 @@ impl FrameRule {
 }
 
 impl Address {
-    fn resolve(&self, frame: NativeFrame, cfa: Option<u64>, stack: &dyn Memory) -> Option<u64> {
+    fn resolve(&self, known: Known, cfa: Option<u64>, stack: &dyn Memory) -> Option<u64> {
         match self {
             Self::Register(register, offset) => {
-                value_of(*register, frame)?.checked_add_signed(*offset)
+                known.value_of(*register)?.checked_add_signed(*offset)
             }
             Self::Cfa(offset) => cfa?.checked_add_signed(*offset),
-            Self::Expression(bytes) => evaluate(bytes, frame, cfa, stack),
+            Self::Expression(bytes) => evaluate(bytes, known, cfa, stack),
         }
     }
 }
 
-fn value_of(register: Register, frame: NativeFrame) -> Option<u64> {
-    match register {
-        X86_64::RSP => Some(frame.sp),
-        X86_64::RBP => Some(frame.fp),
-        X86_64::RA => Some(frame.pc),
-        _ => None,
+/// The registers whose values are known in a frame.
+#[derive(Clone, Copy)]
+struct Known<'a> {
+    frame: NativeFrame,
+    top: Option<&'a Registers>,
+}
+
+impl Known<'_> {
+    fn value_of(self, register: Register) -> Option<u64> {
+        Some(match register {
+            X86_64::RSP => self.frame.sp,
+            X86_64::RBP => self.frame.fp,
+            X86_64::RA => self.frame.pc,
+            X86_64::RAX => self.top?.ax,
+            X86_64::RSI => self.top?.si,
+            X86_64::RDI => self.top?.di,
+            X86_64::R9 => self.top?.r9,
+            X86_64::R11 => self.top?.r11,
+            _ => return None,
+        })
     }
 }
 
 /// Signal frames, import stubs and functions that realign their stack use DWARF expressions.
-fn evaluate(bytes: &[u8], frame: NativeFrame, cfa: Option<u64>, stack: &dyn Memory) -> Option<u64> {
+fn evaluate(bytes: &[u8], known: Known, cfa: Option<u64>, stack: &dyn Memory) -> Option<u64> {
     let encoding = Encoding { address_size: 8, format: Format::Dwarf32, version: 1 };
     let mut evaluation = Expression(EndianSlice::new(bytes, LittleEndian)).evaluation(encoding);
     evaluation.set_max_iterations(MAX_EXPRESSION_STEPS);
@@ -111,7 +128,7 @@ fn evaluate(bytes: &[u8], frame: NativeFrame, cfa: Option<u64>, stack: &dyn Memo
         state = match state.ok()? {
             EvaluationResult::Complete => break,
             EvaluationResult::RequiresRegister { register, .. } => {
-                evaluation.resume_with_register(Value::Generic(value_of(register, frame)?))
+                evaluation.resume_with_register(Value::Generic(known.value_of(register)?))
             }
             EvaluationResult::RequiresMemory { address, size: 8, .. } => {
                 evaluation.resume_with_memory(Value::Generic(stack.word(address)?))

@@ -94,7 +94,7 @@ pub fn record(thread: &Thread, to: &crate::fuzz::image::Recorder) {
 pub fn unwind(elf: &Elf, symbol: &str, address: u64) {
     assert!(native::demangle(symbol).len() <= MAX_NAME);
     if let Some(rule) = FrameRule::at(elf, address) {
-        rule.caller(NativeFrame { pc: address, sp: 0x1000, fp: 0x1100 }, &Image::default());
+        rule.caller(NativeFrame { pc: address, sp: 0x1000, fp: 0x1100 }, None, &Image::default());
     }
 }
 

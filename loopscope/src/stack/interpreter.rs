@@ -7,14 +7,14 @@ use super::capture::Capture;
 use super::native::NativeName;
 use super::reader::Stack;
 use crate::process::{Memory, Modules};
-use crate::record::{Frame, Language};
+use crate::record::{Frame, Language, Limit};
 
 /// The most frames that a stack keeps. The innermost stay.
 pub const MAX_FRAMES: usize = 128;
 
 pub trait Interpreter: Send {
-    /// What its stacks cannot show, and why: one sentence each.
-    fn limits(&self) -> Vec<String>;
+    /// What its stacks cannot show, and why.
+    fn limit(&self) -> Option<Limit>;
 
     /// Whether its frames are in the heap, where they show the thread as it is when they are read.
     fn must_read_at_once(&self) -> bool {

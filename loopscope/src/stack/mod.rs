@@ -21,6 +21,11 @@ pub struct Registers {
     pub pc: u64,
     pub sp: u64,
     pub fp: u64,
+    /// Hand-written code, such as OpenSSL's, keeps its frame's address in one of these for a while.
+    pub ax: u64,
+    pub si: u64,
+    pub di: u64,
+    pub r11: u64,
     /// In V8's interpreter, the bytecode offset.
     pub r9: u64,
     /// In V8's interpreter, the bytecode array.

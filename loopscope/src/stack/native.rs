@@ -42,18 +42,29 @@ impl Unwinder {
         if USER_ADDRESSES.contains(&registers.pc) {
             frames.push(NativeFrame { pc: registers.pc, sp: registers.sp, fp: registers.fp });
         }
-        self.resume(modules, &mut frames, stack);
+        self.walk(modules, &mut frames, Some(&registers), stack);
         frames
     }
 
     /// Adds the callers of the last of `frames`.
     pub fn resume(&mut self, modules: &Modules, frames: &mut Vec<NativeFrame>, stack: &dyn Memory) {
+        self.walk(modules, frames, None, stack);
+    }
+
+    fn walk(
+        &mut self,
+        modules: &Modules,
+        frames: &mut Vec<NativeFrame>,
+        mut top: Option<&Registers>,
+        stack: &dyn Memory,
+    ) {
         let mut is_return_address = frames.len() > 1;
         while let Some(&frame) = frames.last().filter(|_| frames.len() < MAX_FRAMES) {
             let rule = self.rule(modules, frame.pc.wrapping_sub(is_return_address.into()));
             let was_interrupted = rule.is_some_and(|rule| rule.is_signal_frame);
+            let top = top.take();
             let caller = match rule {
-                Some(rule) => rule.caller(frame, stack),
+                Some(rule) => rule.caller(frame, top, stack),
                 None if frame.fp < frame.sp => None,
                 None => caller_of(frame.fp, stack),
             };
@@ -226,8 +237,20 @@ mod tests {
             assert_eq!(libc::ptrace(libc::PTRACE_GETREGS, child, none, &raw mut saved), 0);
             saved
         };
-        let registers =
-            Registers { pc: saved.rip, sp: saved.rsp, fp: saved.rbp, ..Registers::default() };
+        let libc::user_regs_struct { r9, r11, r12, r13, .. } = saved;
+        let (ax, si, di) = (saved.rax, saved.rsi, saved.rdi);
+        let registers = Registers {
+            pc: saved.rip,
+            sp: saved.rsp,
+            fp: saved.rbp,
+            ax,
+            si,
+            di,
+            r9,
+            r11,
+            r12,
+            r13,
+        };
         let frames = unwinder.unwind(modules, registers, &LiveMemory::open(pid).unwrap());
         // SAFETY: no pointer is passed.
         assert_eq!(unsafe { libc::ptrace(libc::PTRACE_DETACH, child, none, none) }, 0);
@@ -285,18 +308,12 @@ mod tests {
                 let modules = Modules::read(process.pid(), &mut cache).unwrap();
                 let libuv = modules.find_symbol("uv_run").unwrap().0;
                 let layout = Layout::of(&libuv.elf).unwrap();
-                let mut cut_short = 0;
                 for _ in 0..20 {
                     thread::sleep(Duration::from_millis(2));
                     let frames = stack_of(process.pid(), &modules, &mut unwinder);
                     let found = frames.iter().find_map(|frame| {
                         layout.phase_of_return(frame.pc.wrapping_sub(libuv.bias))
                     });
-                    // A few instructions of OpenSSL's hand-written hashes cannot be unwound from.
-                    if work.contains("sha512") && frames.len() == 1 && cut_short < 3 {
-                        cut_short += 1;
-                        continue;
-                    }
                     assert_eq!(
                         found,
                         Some(phase),

@@ -12,7 +12,7 @@ use super::reader::Stack;
 use crate::process::Pid;
 use crate::process::files::{Files, Unread};
 use crate::process::status::Status;
-use crate::record::{Frame, Language};
+use crate::record::{Frame, Language, Limit, LimitKind};
 
 const MAX_BYTES: u64 = 32 << 20;
 const MAX_ENTRIES: usize = 256 << 10;
@@ -105,16 +105,16 @@ impl PerfMap {
 }
 
 impl Interpreter for PerfMap {
-    fn limits(&self) -> Vec<String> {
+    fn limit(&self) -> Option<Limit> {
         let path = &self.path;
-        vec![match &self.entries {
-            Ok(_) => format!(
+        Some(match &self.entries {
+            Ok(_) => LimitKind::PartialStacks.because(format!(
                 "Java names are as of when {path} was written; interpreted and inlined methods have none, and callers need -XX:+PreserveFramePointer."
-            ),
-            Err(why) => {
-                format!("No Java names: {path} {why}; `jcmd <pid> Compiler.perfmap` writes it.")
-            }
-        }]
+            )),
+            Err(why) => LimitKind::NoScriptFrames.because(format!(
+                "No Java names: {path} {why}; `jcmd <pid> Compiler.perfmap` writes it."
+            )),
+        })
     }
 
     fn interpret(&mut self, thread: &Thread, stack: &mut Stack) {

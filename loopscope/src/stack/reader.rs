@@ -9,7 +9,7 @@ use super::native::{Names, Unwinder};
 use super::perf_map::PerfMap;
 use super::v8::V8;
 use crate::process::{LiveMemory, Memory, Modules};
-use crate::record::{Frame, Queue, Runtime};
+use crate::record::{Frame, Limit, Queue, Runtime};
 use crate::runtime::recognise::recognise;
 
 /// Of a deeper stack, `Stack::native` keeps this many frames at each end.
@@ -18,7 +18,7 @@ const NATIVE_ENDS: usize = 512;
 /// What one capture showed.
 #[derive(Clone, Debug, Default)]
 pub struct Stack {
-    /// Innermost first. They end where the capture does.
+    /// Innermost first. They end where the capture does, and the last is then marked as cut.
     pub frames: Vec<Frame>,
     /// The machine's frames, unnamed. Those beyond the capture are read from the live stack, and
     /// the middle of a very deep stack is left out.
@@ -46,21 +46,22 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(modules: &Modules, _memory: &LiveMemory) -> Self {
-        if recognise(modules) == Runtime::Jvm
+        let runtime = recognise(modules);
+        if runtime == Runtime::Jvm
             && let Some(map) = PerfMap::of(modules.pid())
         {
             return Self { interpreter: Some(Box::new(map)), ..Self::default() };
         }
-        let Some(v8) = V8::find(modules) else {
+        let Some(v8) = (runtime == Runtime::Node).then(|| V8::find(modules)).flatten() else {
             let interpreter = CPython::find(modules).map(|python| Box::new(python) as _);
             return Self { interpreter, ..Self::default() };
         };
         Self { v8_shared: v8.shared_offset(), interpreter: Some(Box::new(v8)), ..Self::default() }
     }
 
-    /// What its stacks cannot show, and why: one sentence each.
-    pub fn limits(&self) -> Vec<String> {
-        self.interpreter.as_ref().map(|interpreter| interpreter.limits()).unwrap_or_default()
+    /// What its stacks cannot show, and why.
+    pub fn limit(&self) -> Option<Limit> {
+        self.interpreter.as_ref()?.limit()
     }
 
     /// Where a V8 function keeps its SharedFunctionInfo, for the probe that saves it; else 0.
@@ -91,6 +92,7 @@ impl Reader {
         let frames = self.name(modules, &native);
 
         self.unwinder.resume(modules, &mut native, &capture.over(&Blocks::of_stack(memory)));
+        let has_unnamed = native.len() > frames.len();
         if native.len() > 2 * NATIVE_ENDS {
             native.drain(NATIVE_ENDS..native.len() - NATIVE_ENDS);
             native.shrink_to_fit();
@@ -101,7 +103,11 @@ impl Reader {
                 .interpret(&Thread { frames: &frames, capture, modules, live: memory }, &mut stack),
             None => stack.frames = frames.iter().map(MachineFrame::to_native).collect(),
         }
-        stack.frames.truncate(MAX_FRAMES);
+        // Frames that are read at once come from the heap, wherever the capture ends.
+        if stack.frames.len() > MAX_FRAMES || (has_unnamed && !self.must_read_at_once()) {
+            stack.frames.truncate(MAX_FRAMES);
+            Frame::mark_cut(&mut stack.frames);
+        }
         stack
     }
 

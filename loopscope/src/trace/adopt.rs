@@ -2,28 +2,37 @@
 //! asleep in its wait or deep in a stall, and may never pass a probe; so its first state is read
 //! from the kernel. Threads that start later are taken on by the probes.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use bytemuck::Zeroable;
-use loopscope_common::account::{Account, Off, Phase, State, Stretch};
+use loopscope_common::account::{Head, Off, Phase, State, Stretch};
 use loopscope_common::call::{EINTR, Family, Site, Wait, WaitKind, was_interrupted};
 use loopscope_common::own_wait::{Standing, Verdict};
 use loopscope_common::thread::{Life, Rules, Thread};
 use loopscope_common::x86_64::{POLL, family};
 
-use super::python;
 use super::target::Target;
 use super::tracer::Tracer;
+use super::unserved::SEARCH_AFTER_NS;
+use super::{detail, python};
 use crate::failure::Failure;
 use crate::probe::slots::field;
 use crate::probe::{Probes, Task};
-use crate::process::epoll::own_epoll_fd;
+use crate::process::epoll::own_epoll_fds;
 use crate::process::{Handle, Launch, Memory, Tid, binaries_of};
 use crate::record::Runtime;
-use crate::runtime::{MainLoop, redis};
+use crate::runtime::{MainLoop, libuv, redis};
 
 /// How often to start over with a thread that moves while it is being read.
 const TRIES: usize = 5;
+
+/// The epoll fd that a thread is taken to serve, though it was not seen to wait on it.
+#[derive(Clone, Copy)]
+pub struct Claim {
+    pub fd: u32,
+    /// There is no other that it could be.
+    pub is_sure: bool,
+}
 
 impl Tracer {
     pub fn adopt_all(&mut self, handles: Vec<Handle>) -> Result<(), Failure> {
@@ -45,6 +54,9 @@ impl Tracer {
                 continue;
             }
             target.ruled_since = Some(now);
+            // Node's loops are known from its memory.
+            target.search_due =
+                (target.runtime() != Runtime::Node).then(|| self.probes.now() + SEARCH_AFTER_NS);
             if self.settings.children {
                 let children = target.handle.iter().flat_map(Handle::children);
                 waiting.extend(children.filter_map(|pid| Some((Handle::open(pid).ok()?, false))));
@@ -68,7 +80,7 @@ impl Tracer {
         }
         let files = binaries_of(launch.program());
         let mut binaries = files.iter().filter_map(|file| self.binaries.open(file).ok());
-        if let Some(elf) = binaries.find(|elf| elf.symbol("uv_run").is_some()) {
+        if let Some(elf) = binaries.find(|elf| libuv::is_in(elf)) {
             target.probe_libuv(&mut self.probes, &elf);
         }
         self.targets.insert(pid, target);
@@ -79,7 +91,6 @@ impl Tracer {
 /// Returns whether any thread is traced.
 fn adopt_threads(probes: &mut Probes, target: &mut Target) -> bool {
     let mut seen = BTreeSet::new();
-    let mut shared = HashMap::new();
     let mut any = false;
     // A thread may be started by one that is not traced yet, so list them until none is new.
     for _ in 0..TRIES {
@@ -93,81 +104,68 @@ fn adopt_threads(probes: &mut Probes, target: &mut Target) -> bool {
             if probes.follows(task.host_tid) {
                 any = true;
             } else if let Some(slot) = probes.threads.claim() {
-                any |= adopt_thread(probes, target, tid, slot, &mut shared);
+                let (pid, life) = (target.pid.0, Life::Traced);
+                let blank = Thread { slot, pid, tid: tid.0, life, ..Thread::zeroed() };
+                any |= adopt_thread(probes, target, blank, None);
             } else {
-                target.limit(format!(
-                    "Some threads are not traced: there is room for {}.",
-                    probes.room.threads
-                ));
+                let limit = probes.room.limit();
+                target.limit(limit.kind, limit.text);
             }
         }
     }
     any
 }
 
-/// `shared` holds the account of each wait fd met so far in the process.
-fn adopt_thread(
-    probes: &mut Probes,
-    target: &Target,
-    tid: Tid,
-    slot: u32,
-    shared: &mut HashMap<u32, u32>,
-) -> bool {
-    let blank =
-        Thread { slot, pid: target.pid.0, tid: tid.0, life: Life::Traced, ..Thread::zeroed() };
+/// Takes on a thread that is followed already once more, now as the one that serves a loop.
+pub fn adopt_again(probes: &mut Probes, target: &Target, slot: u32, claim: Claim) {
+    probes.unfollow(probes.threads.slots.get(slot, field!(Thread, host_tid)));
+    let known = probes.threads.slots.read(slot);
+    probes.close_account(known.account);
+    let blank = Thread { own: Zeroable::zeroed(), call: Zeroable::zeroed(), account: 0, ..known };
+    adopt_thread(probes, target, blank, Some(claim));
+}
+
+fn adopt_thread(probes: &mut Probes, target: &Target, blank: Thread, claim: Option<Claim>) -> bool {
+    let (slot, tid) = (blank.slot, Tid(blank.tid));
     let is_ours = |task: &Task| {
         !task.is_exiting && target.handle.as_ref().is_some_and(|handle| handle.has_thread(tid))
     };
-    let mut claimed = None;
     for tries_left in (0..TRIES).rev() {
         let Some(task) = probes.task(tid).filter(is_ours) else { break };
         let mut thread = Thread { host_tid: task.host_tid, rules: target.rules(), ..blank };
-        let account = first_state(target, &mut thread, &task, probes.now());
-        let site = thread.own.site;
-        let joined = shared.get(&site.fd).copied().filter(|_| site.kind.has_fd());
-        if account.is_some() && joined.is_none() {
-            claimed = claimed.or_else(|| probes.accounts.claim());
-        }
-        if let Some(slot) = claimed {
-            // A slot that an earlier try took has to be used, if only to be given back.
-            let mut account = account.unwrap_or_else(Account::zeroed);
-            account.head.state =
-                if account.head.state == State::Free { State::Ended } else { account.head.state };
-            (account.head.slot, account.head.pid) = (slot, thread.pid);
-            probes.accounts.slots.write(slot, account);
-        }
-        thread.account = joined.or(claimed).unwrap_or(0);
+        let head = first_state(probes, target, &mut thread, &task, claim);
+        let is_sure_of_fd = |head: &Head| head.site.sp != 0 || claim.is_none_or(|it| it.is_sure);
+        let opened = head.and_then(|head| probes.open_account(head, is_sure_of_fd(&head)));
+        thread.account = opened.unwrap_or(0);
         probes.threads.slots.write(slot, thread);
         if !probes.follow(&thread) {
+            probes.close_account(thread.account);
             break;
         }
         let later = probes.task(tid).filter(is_ours);
-        let current = probes.threads.slots.read(slot);
-        let has_edges = current.account != thread.account
-            || (joined.is_none()
-                && probes.accounts.slots.get(thread.account, field!(Account, sequence)) != 0);
+        let account = |probes: &Probes| probes.threads.slots.get(slot, field!(Thread, account));
+        let has_edges = account(probes) != thread.account || probes.has_edges(thread.account);
         let stayed = later.is_some_and(|later| {
             task.slept_until(&later) || (task.off == Off::No && later.off == Off::No)
         });
         if later.is_some() && (stayed || has_edges || tries_left == 0) {
-            if let Some(slot) = joined {
-                let waiters = probes.accounts.slots.get(slot, field!(Account, head.waiters));
-                probes.accounts.slots.set(slot, field!(Account, head.waiters), waiters + 1);
-                let others = probes.accounts.slots.get(slot, field!(Account, head.joined));
-                probes.accounts.slots.set(slot, field!(Account, head.joined), others + 1);
-            } else if site.kind.has_fd() {
-                shared.insert(site.fd, thread.account);
-            }
             return true;
         }
         probes.unfollow(task.host_tid);
+        probes.close_account(account(probes));
     }
     probes.threads.slots.write(slot, Thread { life: Life::Exited, ..blank });
     false
 }
 
-/// Fills in a thread's own wait, and gives the account of its loop if it has one.
-fn first_state(target: &Target, thread: &mut Thread, task: &Task, now: u64) -> Option<Account> {
+/// Fills in a thread's own wait, and gives the head of its account if it has a loop.
+fn first_state(
+    probes: &Probes,
+    target: &Target,
+    thread: &mut Thread,
+    task: &Task,
+    claim: Option<Claim>,
+) -> Option<Head> {
     let tid = Tid(thread.tid);
     let node_loop = target.node_loop(tid, task.registers.sp);
     if let Some(found) = &node_loop {
@@ -186,16 +184,21 @@ fn first_state(target: &Target, thread: &mut Thread, task: &Task, now: u64) -> O
         thread.rules.floor = floor(target, registers.sp).unwrap_or(0);
     }
     let in_python_loop = python::adopt(target, thread, registers.sp, wait.is_some());
+    let first_fd = || own_epoll_fds(target.pid).next();
     // Where the loop is known to be epoll, any other wait is inside a callback.
     let may_be_own = |wait: &Wait| {
-        main_loop != MainLoop::Yes
-            || wait.site.kind == WaitKind::Epoll
-            || own_epoll_fd(target.pid).is_none()
+        wait.site.kind == WaitKind::Epoll
+            || (claim.is_none() && (main_loop != MainLoop::Yes || first_fd().is_none()))
     };
-    let is_waiting =
-        wait.filter(may_be_own).is_some_and(|wait| thread.judge(&wait) != Verdict::Nested);
-    let unserved =
-        (!is_waiting && main_loop != MainLoop::No).then(|| own_epoll_fd(target.pid)).flatten();
+    let polled_fd = || target.image.as_ref()?.memory.u32(registers.first_argument());
+    let is_connection =
+        || polled_fd().is_none_or(|fd| detail::of_fd(probes, tid, fd).peer.is_some());
+    let is_timeout = wait.is_some_and(|wait| thread.is_socket_timeout(&wait, is_connection));
+    let is_waiting = (wait.filter(may_be_own))
+        .is_some_and(|wait| thread.judge(&wait, is_timeout) != Verdict::Nested);
+    let own_fd = || claim.map(|it| it.fd).or_else(|| (main_loop != MainLoop::No).then(first_fd)?);
+    let unserved = (!is_waiting).then(own_fd).flatten();
+    let now = probes.now();
     if let Some(fd) = unserved {
         thread.own.set(Site { kind: WaitKind::Epoll, fd, sp: 0 }, Standing::Provisional);
     }
@@ -203,10 +206,8 @@ fn first_state(target: &Target, thread: &mut Thread, task: &Task, now: u64) -> O
         thread.activity.running_since = if task.is_on_cpu { now } else { 0 };
     } else if family(registers.call) == Family::Receive {
         thread.activity.slept_receiving(registers.call, registers.first_argument() as u32);
-    } else if !is_waiting && wait.is_some_and(|wait| thread.is_socket_timeout(&wait)) {
-        let fd =
-            target.image.as_ref().and_then(|image| image.memory.u32(registers.first_argument()));
-        thread.activity.slept_receiving(registers.call, fd.unwrap_or(u32::MAX));
+    } else if !is_waiting && is_timeout {
+        thread.activity.slept_receiving(registers.call, polled_fd().unwrap_or(u32::MAX));
     }
     // A child that Redis forks to save its data runs the same program, and has no loop.
     let is_expected =
@@ -215,9 +216,8 @@ fn first_state(target: &Target, thread: &mut Thread, task: &Task, now: u64) -> O
         return None;
     }
 
-    let mut account = Account::zeroed();
-    let head = &mut account.head;
-    (head.holder, head.created, head.booked) = (thread.slot, now, now);
+    let mut head = Head::zeroed();
+    (head.pid, head.holder, head.created, head.booked) = (thread.pid, thread.slot, now, now);
     (head.site, head.standing) = (thread.own.site, thread.own.standing);
     head.uv_loop = node_loop.map_or(0, |found| found.address);
     head.has_phases = (node_loop.is_some() && target.has_phases()).into();
@@ -226,12 +226,13 @@ fn first_state(target: &Target, thread: &mut Thread, task: &Task, now: u64) -> O
     }
     (head.stretch.off, head.stretch.off_since) = (task.off, now);
     if is_waiting && !is_held {
-        (head.state, head.waiters) = (State::Waiting, 1);
+        head.state = State::Waiting;
         (thread.call.family, thread.call.is_own) = (Family::Wait, 1);
         head.totals.blocking_waits = 1;
-        return Some(account);
+        return Some(head);
     }
     (head.stretch.began, head.stretch.flags) = (now, Stretch::BEFORE_TRACE);
+    head.stretch.returned = if is_waiting { 0 } else { now };
     head.state = if is_waiting { State::Held } else { State::Busy };
     if is_waiting {
         head.stretch.result = -EINTR as i32;
@@ -242,7 +243,7 @@ fn first_state(target: &Target, thread: &mut Thread, task: &Task, now: u64) -> O
     {
         head.stretch.flags |= Stretch::STARTUP;
     }
-    Some(account)
+    Some(head)
 }
 
 /// What an epoll fd in the process says about its main thread, given its other threads.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use loopscope_common::account::{Account, State};
+use loopscope_common::account::Account;
 use loopscope_common::own_wait::Standing;
 use loopscope_common::thread::{Life, Thread};
 
@@ -10,19 +10,14 @@ use super::members::Member;
 use super::target::Target;
 use super::tracer::Tracer;
 use super::watch::Watch;
+use crate::failure::Failure;
 use crate::probe::slots::field;
 use crate::process::{Handle, Pid, Tid, errand};
+use crate::record::LimitKind;
 
 impl Tracer {
     pub fn find_new(&mut self, is_last: bool) {
-        let (mut accounts, members) = (Vec::new(), self.members.len());
-        while let Some(slot) = self
-            .probes
-            .accounts
-            .next_taken(|slots, slot| slots.get(slot, field!(Account, head.state)) != State::Free)
-        {
-            accounts.push(slot);
-        }
+        let (loops, members) = (self.probes.new_loops(), self.members.len());
         while let Some(slot) = self
             .probes
             .threads
@@ -31,13 +26,19 @@ impl Tracer {
             let thread = self.probes.threads.slots.read(slot);
             let (pid, tid) = (Pid(thread.pid), Tid(thread.tid));
             if !self.targets.contains_key(&pid) {
-                let handle = Handle::open(pid).ok();
+                let handle = Handle::open(pid);
                 // If it is still traced, the handle is not on a later owner of its pid.
                 let is_ours =
                     self.probes.threads.slots.get(slot, field!(Thread, life)) == Life::Traced;
-                let handle = handle.filter(|_| is_ours);
-                self.targets
-                    .insert(pid, Target::new(pid, handle, false, &self.settings.source_maps));
+                let (handle, refusal) = match handle {
+                    Err(Failure::Trace(why)) => (None, Some(why)),
+                    handle => (handle.ok().filter(|_| is_ours), None),
+                };
+                let mut target = Target::new(pid, handle, false, &self.settings.source_maps);
+                if let Some(why) = refusal {
+                    target.limit(LimitKind::Unreadable, format!("No phases or stacks: {why}."));
+                }
+                self.targets.insert(pid, target);
             }
             self.members.insert(slot, Member::new(pid, tid, self.probes.now()));
             self.targets.entry(pid).and_modify(|target| target.threads.add(slot));
@@ -46,7 +47,7 @@ impl Tracer {
             }
         }
         let now = self.probes.now();
-        if !accounts.is_empty() || self.members.len() != members {
+        if !loops.is_empty() || self.members.len() != members {
             self.pace.unsettle(now);
         }
         let survey_due = self.interval_due.unwrap_or(0).min(self.levels.window_due());
@@ -57,6 +58,7 @@ impl Tracer {
         for (&slot, member) in &mut self.members {
             let slots = &self.probes.threads.slots;
             member.account = slots.get(slot, field!(Thread, account));
+            member.loop_slot = self.probes.loop_of(member.account);
             let execs = slots.get(slot, field!(Thread, execs));
             if execs != std::mem::replace(&mut member.execs, execs)
                 && let Some(target) = self.targets.get_mut(&member.pid)
@@ -67,12 +69,11 @@ impl Tracer {
                 self.levels.is_stale = true;
             }
         }
-        for slot in accounts {
-            let head = self.probes.consistent(slot, || field!(Account, head));
-            let member = self
-                .members
-                .get(&head.holder)
-                .or_else(|| self.members.values().find(|member| member.account == slot));
+        for slot in loops {
+            let head = self.probes.head(slot);
+            let first = self.probes.accounts.slots.get(slot, field!(Account, head.holder));
+            let member = (self.members.get(&first))
+                .or_else(|| self.members.values().find(|member| member.loop_slot == slot));
             self.watches
                 .insert(slot, Watch::new(&head, member.map_or(Tid(head.pid), |member| member.tid)));
         }
@@ -106,7 +107,7 @@ impl Tracer {
                 target.look(&mut self.probes, &mut self.binaries, now);
                 looked.insert(target.pid);
             }
-            if target.is_named
+            if (target.is_named || target.may_hide_stalls())
                 && target.is_settled()
                 && (target.announced.is_none() || looked.contains(&target.pid))
             {

@@ -1,5 +1,7 @@
 //! Writes the last Records of what has ended, and frees its slots.
 
+use std::collections::BTreeSet;
+
 use loopscope_common::thread::{Life, Thread};
 
 use super::tracer::Tracer;
@@ -41,7 +43,7 @@ impl Tracer {
         for (_, watch) in &mut ended {
             watch.call_sites.read_rest(self.targets.get_mut(&watch.pid), &mut self.binaries);
             watch.write_interval(
-                &self.probes,
+                &mut self.probes,
                 &self.levels,
                 self.targets.get_mut(&watch.pid),
                 &mut self.journal,
@@ -52,7 +54,7 @@ impl Tracer {
             let until = target.as_ref().and_then(|target| target.exit).map_or(0, |(_, at)| at);
             group.write_interval(
                 until,
-                self.probes.lost() + self.journal.outputs.lost(),
+                self.journal.lost(&self.probes),
                 &self.levels,
                 target,
                 &mut self.journal,
@@ -62,7 +64,7 @@ impl Tracer {
         self.levels.is_stale |= !gone.is_empty() || !ended.is_empty();
         for (pid, mut target) in gone {
             let (code, at) = target.exit.unwrap_or_default();
-            if target.is_named {
+            if target.is_named || target.may_hide_stalls() {
                 target.announce(&mut self.journal, at);
             }
             target.write_pool(&self.probes, &mut self.journal);
@@ -75,8 +77,10 @@ impl Tracer {
         for (slot, watch) in ended {
             watch.row.write_summary(&mut self.journal);
             watch.call_sites.release(&mut self.probes);
-            self.probes.release_account(slot);
+            self.probes.release_loop(slot);
         }
+        let in_use: BTreeSet<_> = self.members.values().map(|member| member.account).collect();
+        self.probes.release_accounts(|account| in_use.contains(&account));
         for (_, group) in disbanded {
             group.row.write_summary(&mut self.journal);
         }
@@ -88,9 +92,7 @@ impl Tracer {
                 self.probes.threads.slots.get(slot, field!(Thread, life)) == Life::Exited;
             if member.is_gone {
                 self.pace.unsettle(now);
-            } else if member.account != 0
-                && let Some(watch) = self.watches.get_mut(&member.account)
-            {
+            } else if let Some(watch) = self.watches.get_mut(&member.loop_slot) {
                 watch.is_orphan = false;
             }
         }

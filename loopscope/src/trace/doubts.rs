@@ -4,11 +4,11 @@ use loopscope_common::account::{Head, Off, Stretch};
 use loopscope_common::call::WaitKind;
 use loopscope_common::thread::Thread;
 
-use super::detail;
 use super::sampling::holder;
 use super::stalls::OpenStretch;
 use super::tracer::Tracer;
 use crate::probe::slots::field;
+use crate::process::epoll::is_closed;
 
 /// A stretch that sleeps this long on a lock or a clock may be retrying a send, if it has done so
 /// before or if its stack speaks of writing.
@@ -24,17 +24,18 @@ impl Tracer {
             return Some(());
         }
         let tid = holder(&self.probes, head);
-        let fd_type = detail::of_fd(&self.probes, tid, head.site.fd).fd_type;
-        let is_open = matches!(fd_type.as_deref(), Some("eventpoll" | "io_uring"))
-            || head.site.kind == WaitKind::IoUring;
-        // A process that cannot be read, or is gone, has no fds to show at all.
-        if !is_open && std::fs::read_link(format!("/proc/{tid}/exe")).is_ok() {
-            let void_stretch = field!(Thread, rules.void_stretch);
-            self.probes.threads.slots.set(head.holder, void_stretch, head.stretch.began);
+        if head.site.kind == WaitKind::Epoll && is_closed(tid, head.site.fd) {
+            self.void(head);
             return None;
         }
         watch.fd_check_due = now + (age_ns / 8).min(FD_CHECK_GAP_NS);
         Some(())
+    }
+
+    /// Has the loop end as of the start of its stretch.
+    pub fn void(&self, head: &Head) {
+        let void_stretch = field!(Thread, rules.void_stretch);
+        self.probes.threads.slots.set(head.holder, void_stretch, head.stretch.began);
     }
 
     /// Asks for the marker or for a burst, if either could show passes inside the stretch. Gives

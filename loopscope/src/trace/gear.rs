@@ -10,7 +10,7 @@ use super::journal::Journal;
 use super::target::Target;
 use crate::probe::{Links, Point, Probes, prices};
 use crate::process::Handle;
-use crate::record;
+use crate::record::{self, LimitKind};
 use crate::runtime::libuv::{Layout, PointKind};
 use crate::runtime::markers;
 
@@ -23,6 +23,8 @@ const CALM_NS: u64 = 1_000_000_000;
 const HOLD_NS: u64 = 250_000_000;
 const POOL_SHARE: f64 = 0.3;
 const POOL_PAUSE_NS: u64 = 10_000_000_000;
+const POOL_GAPS: &str = "Thread pool figures have gaps: at this rate of work their uprobes cost \
+                         more than --overhead allows.";
 /// A marker that misses this many of the loop's waits is in a function that the loop does not use.
 const MISSES: u64 = 8;
 
@@ -108,9 +110,7 @@ impl Gear {
 
 impl Target {
     pub fn counts_passes(&self) -> bool {
-        self.libuv
-            .as_ref()
-            .is_some_and(|libuv| libuv.layout.version.is_some_and(|version| version >= (1, 45, 0)))
+        self.libuv.as_ref().is_some_and(|libuv| libuv.counts_passes)
     }
 
     /// Names the file that has its uprobes. Processes that run one program have one libc as well.
@@ -169,7 +169,8 @@ impl Target {
                 self.image.as_ref().filter(|_| marker.waits.iter().all(|&(known, _)| known != wait))
                 && is_alive()
             {
-                let places = markers::find(&image.modules, wait);
+                let places = image.ask(move |modules, _| markers::find(modules, wait));
+                let places = places.unwrap_or_default();
                 let count = marker._links.len();
                 for places in places.chunk_by(|a, b| std::sync::Arc::ptr_eq(&a.0, &b.0)) {
                     let point = |&(_, address): &_| Point {
@@ -222,7 +223,7 @@ impl Target {
         let is_pool_dear = budget.is_some_and(|budget| share(pool_hits) > budget * POOL_SHARE);
         if is_pool_dear && self.gear.pool_paused_at.is_none() {
             self.write_pool(probes, journal);
-            self.limit("Thread pool figures have gaps: at this rate of work their uprobes cost more than --overhead allows.".into());
+            self.limit(LimitKind::PoolGaps, POOL_GAPS);
             self.announce(journal, now);
             self.gear.pool_paused_at = Some(now);
         }

@@ -10,6 +10,7 @@ use super::row::Row;
 use super::target::Target;
 use crate::analysis::gaps::Gaps;
 use crate::analysis::ledger::Reading;
+use crate::probe::Lost;
 use crate::process::{Pid, Tid};
 use crate::record::{self, LoopRef, LoopState, Model};
 
@@ -84,7 +85,7 @@ impl Group {
     pub fn write_interval(
         &mut self,
         now: u64,
-        lost: u64,
+        lost: Lost,
         levels: &Levels,
         target: Option<&mut Target>,
         journal: &mut Journal,
@@ -104,7 +105,8 @@ impl Group {
             totals.phase_ns[0] += busy_ns;
             totals.wait_ns += duration_ns - busy_ns;
         }
-        (self.reading.counts, self.reading.lost) = (self.row.counts, lost);
+        (self.reading.counts, self.reading.lost) = (self.row.counts, lost.all);
+        self.reading.lost_samples = lost.samples;
         self.row.write_interval(
             self.reading,
             now,

@@ -47,7 +47,7 @@ impl Helm<'_> {
         Gauges {
             threads: self.0.members.len(),
             loops: self.0.watches.len(),
-            lost_in_probes: self.0.probes.lost(),
+            lost_in_probes: self.0.probes.lost().all,
             lost_records: self.0.journal.outputs.lost(),
             lost_notices: self.0.probes.lost_notices(),
         }

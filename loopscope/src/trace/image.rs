@@ -4,7 +4,7 @@ use std::io;
 
 use crate::process::errand::{self, Subject};
 use crate::process::{ElfCache, LiveMemory, Modules, Pid};
-use crate::runtime::libuv::Layout;
+use crate::runtime::libuv::{self, Layout};
 use crate::runtime::{self, Profile};
 use crate::stack::capture::Capture;
 use crate::stack::reader::{Reader, Stack};
@@ -74,6 +74,6 @@ impl Image {
 
 fn study(modules: &Modules, memory: &LiveMemory) -> (Profile, Reader) {
     // The binary keeps this for those who ask outside an errand.
-    modules.find_symbol("uv_run").map(|(libuv, _)| Layout::of(&libuv.elf));
+    modules.iter().find(|module| libuv::is_in(&module.elf)).map(|it| Layout::of(&it.elf));
     (runtime::profile(modules, memory), Reader::new(modules, memory))
 }

@@ -15,7 +15,7 @@ use crate::probe::governor::{Governor, Mode, Suspicion};
 use crate::probe::prices;
 use crate::probe::slots::field;
 use crate::process::Pid;
-use crate::record::Runtime;
+use crate::record::{LimitKind, Runtime};
 
 /// A loop that is shown, as far as it bears on its process's marker.
 struct Wait {
@@ -123,8 +123,7 @@ impl Tracer {
         let now = self.probes.now();
         let window_ns = now - std::mem::replace(&mut self.levels.window_began, now);
         for watch in self.watches.values_mut() {
-            let iterations =
-                self.probes.accounts.slots.get(watch.slot, field!(Account, head.totals.iterations));
+            let iterations = self.probes.head(watch.slot).totals.iterations;
             let before = std::mem::replace(&mut watch.governed_iterations, iterations);
             if let Some(target) = self.targets.get_mut(&watch.pid) {
                 target.gear.passes += iterations.saturating_sub(before);
@@ -215,9 +214,12 @@ impl Tracer {
             && let Err(error) = self.probes.see_calls(true)
         {
             for target in self.targets.values_mut() {
-                target.limit(format!(
-                    "System calls were missed: the kernel refused their probes ({error:#})."
-                ));
+                target.limit(
+                    LimitKind::CallsMissed,
+                    format!(
+                        "System calls were missed: the kernel refused their probes ({error:#})."
+                    ),
+                );
             }
         }
         self.equip_targets(mode, &waits);

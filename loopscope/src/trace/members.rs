@@ -51,6 +51,7 @@ pub struct Member {
     pub tid: Tid,
     pub execs: u32,
     pub account: u32,
+    pub loop_slot: u32,
     pub is_gone: bool,
     /// Its count of switches, if surveys have nothing to do until it runs again.
     pub asleep_at: Option<u64>,
@@ -71,6 +72,7 @@ impl Member {
             tid,
             execs: 0,
             account: 0,
+            loop_slot: 0,
             is_gone: false,
             asleep_at: None,
             group: None,
@@ -152,7 +154,7 @@ impl Tracer {
         if let Some(target) = self.targets.get_mut(&member.pid) {
             target.gear.usage = target.gear.usage.plus(recent);
         }
-        if self.watches.get(&member.account).is_some_and(|watch| watch.row.shown.is_some()) {
+        if self.watches.get(&member.loop_slot).is_some_and(|watch| watch.row.shown.is_some()) {
             self.leave_group(slot);
         } else {
             self.classify(slot, &activity, now);
@@ -175,7 +177,7 @@ impl Tracer {
             Some(key) => self.groups.get_mut(key).map(|group| &mut group.row),
             None => self
                 .watches
-                .get_mut(&member.account)
+                .get_mut(&member.loop_slot)
                 .map(|watch| &mut watch.row)
                 .filter(|row| row.shown.is_some()),
         }

@@ -15,6 +15,7 @@ mod journal;
 mod levels;
 mod members;
 mod pace;
+mod parking;
 mod pool;
 mod python;
 mod row;
@@ -24,6 +25,7 @@ mod sync_io;
 mod target;
 mod tracer;
 mod turns;
+mod unserved;
 mod waste;
 mod watch;
 
@@ -41,7 +43,9 @@ use tokio::signal::unix::{self, SignalKind};
 use crate::failure::Failure;
 use crate::output::{self, Outputs};
 use crate::probe::{self, Probes};
-use crate::process::{ElfCache, Handle, Launch, Modules, Pid, binaries_of, errand, launch};
+use crate::process::{
+    ElfCache, Handle, Launch, Modules, Pid, binaries_of, errand, launch, open_files,
+};
 use crate::record::Level;
 pub use helm::{Gauges, Helm};
 use journal::Journal;
@@ -125,6 +129,7 @@ fn trace_with(
         )));
     }
     probe::host::require()?;
+    open_files::raise_limit();
     if settings.is_daemon {
         errand::be_impatient();
     }

@@ -12,7 +12,7 @@ use super::target::Target;
 use crate::analysis::pool::{PoolLedger, Queue, Reading};
 use crate::probe::{Links, Point, PoolSlot, Probes};
 use crate::process::{Elf, ElfCache, Handle, Modules, Pid, Tid};
-use crate::record::{Body, Threadpool};
+use crate::record::{Body, LimitKind, Threadpool};
 use crate::runtime::libuv::{PoolLayout, is_size};
 
 /// libuv does file work through io_uring only with a kernel thread of this name to poll the ring.
@@ -223,7 +223,7 @@ impl Target {
         }
         let has_changed = std::mem::take(&mut self.threads.have_changed);
         if (has_changed || watch.named.is_empty()) && watch.finds_ring(self.handle.as_ref()?) {
-            self.limit(RING_LIMIT.into());
+            self.limit(LimitKind::PoolBypassed, RING_LIMIT);
             self.announce(journal, probes.now());
         }
         Some(())

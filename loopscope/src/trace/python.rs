@@ -3,7 +3,7 @@
 //! takes Python frames to tell which stretches are a loop's.
 
 use bytemuck::Zeroable;
-use loopscope_common::account::{Account, Head, State, Stretch};
+use loopscope_common::account::{Head, State, Stretch};
 use loopscope_common::call::{Site, WaitKind};
 use loopscope_common::own_wait::Standing;
 use loopscope_common::thread::Thread;
@@ -11,7 +11,6 @@ use loopscope_common::thread::Thread;
 use super::sampling::holder;
 use super::target::Target;
 use crate::probe::Probes;
-use crate::probe::slots::field;
 use crate::record::Runtime;
 use crate::runtime::python::{Inside, inside};
 use crate::stack::cpython::{ASYNCIO, UVLOOP};
@@ -55,7 +54,7 @@ impl Driver {
         };
         self.looked = Some((now, waits));
         let found = thread_inside(target, sp);
-        let later = probes.consistent(head.slot, || field!(Account, head));
+        let later = probes.head(head.slot);
         let stayed = head.state == State::Waiting
             && (later.state, later.totals.waits) == (State::Waiting, waits);
         match found {
@@ -63,6 +62,10 @@ impl Driver {
             Some(Inside::Uvloop(_)) => self.library = Some(UVLOOP),
             // A loop that never sleeps cannot be caught in its wait.
             Some(Inside::Program) => self.is_programs = stayed || head.totals.blocking_waits == 0,
+            // It was found hung, and has the epoll fd that nothing waits on.
+            Some(Inside::StandardLibrary) if head.site.sp == 0 => {
+                self.is_programs = head.standing == Standing::Provisional;
+            }
             _ => {}
         }
     }

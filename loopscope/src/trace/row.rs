@@ -67,7 +67,7 @@ impl Row {
             waste.of = of;
             self.sources.explain(&mut waste);
             let culprit = waste.culprit.as_ref().filter(|_| journal.takes_source);
-            waste.source = culprit.and_then(|frame| target.as_mut()?.excerpts.around(frame));
+            waste.source = culprit.and_then(|frame| target.as_mut()?.excerpt(frame));
             journal.write(began, Body::Waste(Box::new(waste)));
         }
     }

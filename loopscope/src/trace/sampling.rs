@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use loopscope_common::account::{Account, Head, Off, Phase};
+use loopscope_common::account::{Head, Off, Phase};
 use loopscope_common::thread::Thread;
 use loopscope_common::wire::{Sample, sample_gap};
 
@@ -69,7 +69,7 @@ impl Unread {
             observation.is_retrying = true;
             about = Detail { syscall: Some("write".into()), ..detail::of_fd(probes, tid, fd) };
         }
-        let began = probes.accounts.slots.get(head.slot, field!(Account, head.stretch.began));
+        let began = probes.head(head.slot).stretch.began;
         if !task.slept_until(&probes.task(tid)?) || began != head.stretch.began {
             return None;
         }
@@ -96,7 +96,7 @@ impl Unread {
         began: u64,
     ) -> &mut Stack {
         let is_current = || {
-            let head = probes.consistent(slot, || field!(Account, head));
+            let head = probes.head(slot);
             head.stretch.began == began
                 && self.sleeper.as_ref().map_or(!head.stretch.off.is_voluntary(), |sleeper| {
                     probes.task(holder(probes, &head)).is_some_and(|now| sleeper.slept_until(&now))

@@ -1,21 +1,22 @@
 //! Follows stretches that are getting long, and reports them as stalls while they last and when
 //! they end.
 
-use loopscope_common::account::{Account, Head, Stretch};
+use loopscope_common::account::{Head, Stretch};
 use loopscope_common::thread::Thread;
 use loopscope_common::wire::{Sample, StallEnded, sample_gap};
 
 use super::detail;
+use super::parking;
 use super::python::Stay;
 use super::sampling::{Unread, holder};
 use super::target::Target;
 use super::tracer::Tracer;
 use super::watch::{Watch, rules_of};
 use crate::analysis::evidence::Evidence;
-use crate::analysis::stall::{MOST_STACKS, MOST_STACKS_SO_FAR, describe};
+use crate::analysis::stall::{Lengths, MOST_STACKS, MOST_STACKS_SO_FAR, describe};
 use crate::probe::CLOCK_PERIOD;
 use crate::probe::slots::field;
-use crate::record::{Body, Cause, Model};
+use crate::record::{Body, LimitKind};
 use crate::runtime::libuv::next_timer_ns;
 
 /// A stall is reported this often at first, and less often as it goes on.
@@ -26,6 +27,8 @@ const GRACE_NS: u64 = 100_000_000;
 const SAME_INSTANT_NS: u64 = 1_000_000;
 /// The heap moves on, so samples are not left unread for long, whatever the threshold.
 const MOST_UNREAD: usize = 12;
+const UNSEEN: &str = "Some stalls may be missed: at the light level, long runs without a sleep \
+                      could not be told from busy polling; --level full sees them all.";
 
 #[derive(Default)]
 pub struct OpenStretch {
@@ -44,6 +47,8 @@ pub struct OpenStretch {
     last_read: (u64, Option<u64>),
     /// It was reported as ended when the thread left its loop.
     is_closed: bool,
+    /// Its thread was seen asleep where only a callback of the loop can be.
+    is_in_callback: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -71,7 +76,7 @@ impl Watch {
 
 impl Tracer {
     pub fn take_sample(&mut self, sample: &Sample) {
-        self.keep(sample.head.account, sample.head.stretch, Unread::running(sample));
+        self.keep(sample.head.loop_slot, sample.head.stretch, Unread::running(sample));
     }
 
     /// Adds a sample to the stretch that began at `began`.
@@ -82,7 +87,7 @@ impl Tracer {
         let image = self.targets.get_mut(&watch.pid).and_then(|target| target.image.as_mut());
         if let Some(image) = image.filter(|image| image.reader.must_read_at_once()) {
             let now = self.probes.now();
-            let mut head = self.probes.consistent(slot, || field!(Account, head));
+            let mut head = self.probes.head(slot);
             head.settle(now, &rules_of(&self.probes, &head));
             let stack = sample.read_at_once(&self.probes, image, slot, began);
             let (at, callback) =
@@ -117,8 +122,8 @@ impl Tracer {
     }
 
     pub fn stall_ended(&mut self, event: &StallEnded) {
-        self.report(event.account, &event.stretch, event.ended, Report::Ended);
-        if let Some(watch) = self.watches.get_mut(&event.account) {
+        self.report(event.loop_slot, &event.stretch, event.ended, Report::Ended);
+        if let Some(watch) = self.watches.get_mut(&event.loop_slot) {
             watch.open.remove(&event.stretch.began);
         }
     }
@@ -140,7 +145,9 @@ impl Tracer {
         }
         let watch = self.watches.get_mut(&head.slot)?;
         let target = self.targets.get(&watch.pid)?;
+        let is_in_callback = parking::is_in_callback(&self.probes, watch, &head);
         let open = watch.stretch(head.stretch.began);
+        open.is_in_callback |= is_in_callback;
         let since_sample = now.saturating_sub(open.sampled_at.max(head.stretch.began));
         let mut asleep = None;
         if since_sample >= sample_gap(age) {
@@ -209,6 +216,9 @@ impl Tracer {
         let (of, span) = (watch.row.of()?, stretch.began..until);
         let (duration_ns, threshold_ns) =
             (until.saturating_sub(stretch.began), self.settings.threshold.as_nanos() as u64);
+        if !self.journal.admits(duration_ns) {
+            return None;
+        }
         // Passes that no probe saw can hide only in time on the CPU.
         let ran_ns = duration_ns.saturating_sub(stretch.off_ns.iter().sum());
         let unseen_ns = if stretch.has(Stretch::STARTUP) {
@@ -223,19 +233,14 @@ impl Tracer {
         if duration_ns - unseen_ns < threshold_ns / 2 {
             if kind == Report::Ended {
                 let target = self.targets.get_mut(&of.pid)?;
-                target.limit("Some stalls may be missed: at the light level, long runs without a sleep could not be told from busy polling; --level full sees them all.".into());
+                target.limit(LimitKind::StallsMissed, UNSEEN);
                 target.announce(&mut self.journal, until);
             }
             return None;
         }
         self.read_samples(slot, stretch)?;
         let (watch, target) = (self.watches.get_mut(&slot)?, self.targets.get_mut(&of.pid)?);
-        let may_park = of.tid != of.pid.main_thread()
-            && watch
-                .row
-                .shown
-                .as_ref()
-                .is_some_and(|shown| matches!(shown.model, Model::Select | Model::Poll));
+        let may_park = parking::may_park(watch);
         let open = watch.open.get_mut(&stretch.began)?;
         open.evidence.began_unwatched =
             self.levels.coverage(stretch.began..until, &watch.unseen).no_calls_ns > 0;
@@ -250,27 +255,27 @@ impl Tracer {
         }
         let duration_ns = until.saturating_sub(stretch.began);
         let slow_ns = self.settings.slow_callback.as_nanos() as u64;
+        let lengths = Lengths { threshold_ns, slow_ns };
         let most_stacks = match kind {
             Report::SoFar => MOST_STACKS_SO_FAR,
             _ if self.settings.all_stacks => usize::MAX,
             _ => MOST_STACKS,
         };
-        let mut stall = describe(&stretch, duration_ns, &open.evidence, slow_ns, most_stacks);
+        let mut stall = describe(&stretch, duration_ns, &open.evidence, lengths, most_stacks);
         // Fewer samples are read in time than are taken, which may be too few to show saturation.
         if target.must_read_at_once() && open.evidence.runs.show_no_slow_callback(threshold_ns) {
             stall.culprit = None;
         }
         open.report_due = until + (duration_ns / 4).clamp(REPORT_GAP_NS.start, REPORT_GAP_NS.end);
-        // A pool's thread that waits for sockets in one task, and then on a lock for the next task.
-        if may_park && open.id.is_none() && stall.cause == Some(Cause::Lock) {
-            return None;
+        if may_park && open.id.is_none() && !open.is_in_callback && parking::seems_parked(&stall) {
+            return self.park(slot, stretch.began);
         }
         watch.row.ledger.stalls += u64::from(open.id.is_none());
         stall.uncertain_ns = (uncertain_ns > 0).then_some(uncertain_ns);
         (stall.of, stall.ongoing) = (of, kind != Report::Ended);
         stall.id = *open.id.get_or_insert_with(|| self.journal.next_stall());
         let blamed = stall.blamed().filter(|_| self.journal.takes_source);
-        stall.source = blamed.and_then(|frame| target.excerpts.around(frame));
+        stall.source = blamed.and_then(|frame| target.excerpt(frame));
         watch.row.culprits.note(&stall);
         if target.announced.is_some() {
             target.announce(&mut self.journal, until);

@@ -85,7 +85,7 @@ impl Tracer {
     /// New loops have been looked for since `firsts` were drained.
     pub fn take_first_calls(&mut self, firsts: &[FirstCall]) {
         for first in firsts {
-            match self.watches.get_mut(&first.sample.head.account) {
+            match self.watches.get_mut(&first.sample.head.loop_slot) {
                 Some(watch) => watch.call_sites.add(first),
                 None => self.probes.sync_calls.forget(first.key, first.kin),
             }
@@ -118,7 +118,7 @@ impl Tracer {
             return;
         }
         for first in self.probes.sync_calls.drain() {
-            match self.watches.get_mut(&first.sample.head.account) {
+            match self.watches.get_mut(&first.sample.head.loop_slot) {
                 Some(watch) => watch.call_sites.add(&first),
                 None => self.early_calls.push(first),
             }
@@ -240,7 +240,7 @@ impl CallSites {
             let culprit = blame::culprit(&[(frames, 1)]).filter(|_| !site.is_partial);
             // A loader's calls would have every file of its package read.
             let shown = culprit.as_ref().filter(|it| journal.takes_source && blame::is_users(it));
-            let source = shown.and_then(|frame| target.as_mut()?.excerpts.around(frame));
+            let source = shown.and_then(|frame| target.as_mut()?.excerpt(frame));
             let detail = Some(site.detail.clone());
             let record = SyncIo { of, calls, startup, detail, stack, culprit, source };
             journal.write(began.max(site.first_at), Body::SyncIo(Box::new(record)));

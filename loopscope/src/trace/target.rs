@@ -1,5 +1,6 @@
 //! A traced process: what it runs, which uprobes it has, and what cannot be seen in it.
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -12,11 +13,13 @@ use super::journal::Journal;
 use super::members::Threads;
 use super::pool::PoolWatch;
 use crate::probe::governor::Mode;
-use crate::probe::{Links, Probes};
+use crate::probe::hazards::Hazard;
+use crate::probe::{Links, Probes, host};
 use crate::process::describe::describe;
 use crate::process::errand::{self, Subject};
-use crate::process::{Elf, ElfCache, Handle, Pid, Tid};
-use crate::record::{self, Runtime};
+use crate::process::status::may_have_shadow_stack;
+use crate::process::{Elf, ElfCache, Handle, Pid, Tid, open_files};
+use crate::record::{self, Limit, LimitKind, Limits, Runtime};
 use crate::runtime::{self, libuv};
 use crate::stack::excerpt::Excerpts;
 use crate::stack::package::package_of;
@@ -27,6 +30,10 @@ const FIRST_PAUSE_NS: u64 = 1_000_000;
 const SETTLED_NS: u64 = 250_000_000;
 const SILENT: &str = "Stacks, phases and thread pool figures may have gaps: its memory or its \
                       binaries did not answer in time, as on a hung mount.";
+const FAULTED: &str = "Stacks, phases and thread pool figures may have gaps: reading this process \
+                       ran into a fault in loopscope; please report it.";
+const NO_SCRIPTS: &str = "Stacks have native frames only: script frames are missing, as only \
+                          those of Node can be read.";
 
 pub struct Libuv {
     pub elf: Arc<Elf>,
@@ -34,6 +41,8 @@ pub struct Libuv {
     /// Those that stay on at every level.
     pub uprobes: Result<Links, String>,
     pub pool: Result<PoolWatch, String>,
+    /// It counts its passes, and the clock may read that count.
+    pub counts_passes: bool,
 }
 
 pub struct Target {
@@ -52,13 +61,15 @@ pub struct Target {
     pub threads: Threads,
     /// Since when the probes have been telling this runtime's loops from its other waits.
     pub ruled_since: Option<u64>,
-    pub limits: Vec<String>,
+    pub limits: Vec<Limit>,
+    /// When to search it for a loop that hung before the trace.
+    pub search_due: Option<u64>,
     /// The last `process` Record that was written.
     pub announced: Option<record::Process>,
     /// The status and time of the last thread to exit.
     pub exit: Option<(i32, u64)>,
     source_maps: SourceMaps,
-    pub excerpts: Excerpts,
+    excerpts: Excerpts,
     execed_at: u64,
     looked_at: u64,
     next_look: Option<u64>,
@@ -81,6 +92,7 @@ impl Target {
             threads: Threads::default(),
             ruled_since: None,
             limits: Vec::new(),
+            search_due: None,
             announced: None,
             exit: None,
             source_maps: SourceMaps::new(pid, source_maps),
@@ -119,6 +131,10 @@ impl Target {
 
     /// Finds out what the process runs, and probes its libuv.
     pub fn look(&mut self, probes: &mut Probes, cache: &mut ElfCache, now: u64) {
+        errand::contain(Subject::Process(self.pid), || self.look_at_program(probes, cache, now));
+    }
+
+    fn look_at_program(&mut self, probes: &mut Probes, cache: &mut ElfCache, now: u64) {
         let age = now.saturating_sub(self.execed_at);
         self.next_look = (age < SETTLED_NS).then(|| now + FIRST_PAUSE_NS.max(age / 4));
         self.looked_at = now;
@@ -135,17 +151,25 @@ impl Target {
         let is_alive = handle.is_alive();
         match image {
             Ok(image) if is_alive || self.announced.is_some() => self.image = Some(image),
-            Err(error) if error.kind() == std::io::ErrorKind::TimedOut => self.limit(SILENT.into()),
-            Err(error) if is_alive => self.limit(format!(
-                "No phases or stacks: its memory cannot be read ({error}); that needs CAP_SYS_PTRACE."
-            )),
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => self.limit_for_silence(),
+            Err(error) if is_alive && !is_ending(&error) => {
+                self.limit(LimitKind::Unreadable, why_unreadable(&error));
+            }
             _ => {}
+        }
+        for hazard in if self.image.is_some() { &probes.hazards[..] } else { &[] } {
+            self.limit(LimitKind::KernelHazard, hazard.sentence());
+        }
+        // Uprobes last through an exec, and through the start of the C library.
+        if self.has_phases() && may_have_shadow_stack(self.pid) {
+            self.libuv = None;
         }
         let Some(image) = self.image.as_ref().filter(|_| is_alive && self.answers()) else {
             return;
         };
         let is_known = image.profile.runtime == Runtime::Node && image.profile.version.is_some();
-        match image.modules.find_symbol("uv_run").map(|(module, _)| module.elf.clone()) {
+        let libuv = image.modules.iter().find(|module| libuv::is_in(&module.elf));
+        match libuv.map(|module| module.elf.clone()) {
             Some(elf) => {
                 self.probe_libuv(probes, &elf);
                 self.next_look = self.next_look.filter(|_| !is_known);
@@ -159,6 +183,13 @@ impl Target {
         !errand::is_given_up(Subject::Process(self.pid))
     }
 
+    fn limit_for_silence(&mut self) {
+        match errand::has_faulted(Subject::Process(self.pid)) {
+            true => self.limit(LimitKind::Unreadable, FAULTED),
+            false => self.limit(LimitKind::Unresponsive, SILENT),
+        }
+    }
+
     /// States that the process or one of its mounts was given up on, and starts over once they
     /// answer again. Returns whether a look is due for that.
     pub fn note_silence(&mut self, journal: &mut Journal, now: u64) -> bool {
@@ -166,7 +197,7 @@ impl Target {
             !self.answers() || self.image.as_ref().is_some_and(|it| it.modules.has_hung_mount());
         match (std::mem::replace(&mut self.is_silent, is_silent), is_silent) {
             (false, true) => {
-                self.limit(SILENT.into());
+                self.limit_for_silence();
                 if self.announced.is_some() {
                     self.announce(journal, now);
                 }
@@ -191,7 +222,9 @@ impl Target {
             let uprobes =
                 probes.attach_uprobes(self.pid, elf, &points).map_err(|error| format!("{error:#}"));
             let pool = PoolWatch::start(probes, self.pid, elf);
-            Libuv { elf: elf.clone(), layout, uprobes, pool }
+            let counts_passes =
+                layout.version >= Some((1, 45, 0)) && !probes.hazards.contains(&Hazard::Usercopy);
+            Libuv { elf: elf.clone(), layout, uprobes, pool, counts_passes }
         });
         self.gear.reset();
         // In the daemon it gets no more until its loop is known, or its turn has come.
@@ -204,17 +237,28 @@ impl Target {
     /// Applies source maps, and says whose code each frame is. False if a map was not ready.
     pub fn place(&mut self, frames: &mut [record::Frame]) -> bool {
         let text = |loaded| self.image.as_ref()?.reader.loaded_text(loaded);
-        let is_mapped = self.source_maps.apply(frames, text);
+        let apply = || self.source_maps.apply(frames, text);
+        let is_mapped = errand::contain(Subject::Process(self.pid), apply).unwrap_or(true);
         for frame in frames {
             frame.package = frame.file.as_deref().and_then(package_of);
         }
         is_mapped
     }
 
-    pub fn limit(&mut self, sentence: String) {
-        if !self.limits.contains(&sentence) {
-            self.limits.push(sentence);
+    /// The source lines around a frame.
+    pub fn excerpt(&mut self, frame: &record::Frame) -> Option<record::Source> {
+        errand::contain(Subject::Process(self.pid), || self.excerpts.around(frame))?
+    }
+
+    pub fn limit(&mut self, kind: LimitKind, sentence: impl Into<String>) {
+        let limit = kind.because(sentence);
+        if !self.limits.contains(&limit) {
+            self.limits.push(limit);
         }
+    }
+
+    pub fn may_hide_stalls(&self) -> bool {
+        self.limits.iter().any(|limit| limit.kind.may_hide_stalls())
     }
 
     pub fn runtime(&self) -> Runtime {
@@ -276,39 +320,73 @@ impl Target {
         let mut limits = self.limits.clone();
         let mut layers = vec!["kernel".to_owned()];
         match &self.libuv {
-            None if limits.iter().any(|limit| limit == SILENT) => {}
-            None => {
-                limits.push("No phases: it does not run on libuv, or hides its symbols.".into())
-            }
-            Some(Libuv { uprobes: Err(error), .. }) => {
-                limits.push(format!("No phases: the kernel refused uprobes ({error})."));
-            }
+            // Nothing is known of a program that was not read.
+            None if self.image.is_none() || !self.answers() => {}
+            None => limits.push(
+                LimitKind::NoLibuv
+                    .because("No phases: it does not run on libuv, or hides its symbols."),
+            ),
+            Some(Libuv { uprobes: Err(error), .. }) => limits.push(
+                LimitKind::UprobesRefused
+                    .because(format!("No phases: it could not be given uprobes ({error}).")),
+            ),
             Some(Libuv { layout, .. }) => {
                 layers.push("uprobes".into());
                 limits.extend(layout.merged.iter().map(|(phase, into)| {
                     let into: Vec<_> = into.iter().map(ToString::to_string).collect();
-                    format!(
+                    LimitKind::MergedPhase.because(format!(
                         "The {phase} phase cannot be found in this libuv: its time counts as {}.",
                         into.join(" or ")
-                    )
+                    ))
                 }));
             }
         }
         if let Some(image) = &self.image {
             layers.push("stacks".into());
-            limits.extend(image.reader.limits());
-            limits.extend(image.modules.limit());
+            match image.profile.runtime {
+                Runtime::Bun | Runtime::Deno => {
+                    limits.push(LimitKind::NoScriptFrames.because(NO_SCRIPTS));
+                }
+                _ => limits.extend(image.reader.limit()),
+            }
+            limits
+                .extend(image.modules.what_is_cut().map(|it| LimitKind::PartialStacks.because(it)));
         }
-        limits.extend(self.libuv.as_ref().and_then(|libuv| libuv.pool.as_ref().err().cloned()));
-        limits.extend(self.source_maps.limits());
+        let no_pool = self.libuv.as_ref().and_then(|libuv| libuv.pool.as_ref().err());
+        limits.extend(no_pool.map(|why| LimitKind::NoPool.because(why)));
+        limits.extend(
+            self.source_maps.limits().into_iter().map(|it| LimitKind::SourceMaps.because(it)),
+        );
         record::Process {
             pid: self.pid,
             name: self.name.clone(),
             runtime: self.runtime(),
             runtime_version: self.image.as_ref().and_then(|image| image.profile.version.clone()),
             layers,
-            limits,
+            limits: Limits(limits),
             identity: self.identity.clone(),
         }
     }
+}
+
+/// A process that is on its way out has no memory left, though it is still there.
+fn is_ending(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::NotFound || error.raw_os_error() == Some(libc::ESRCH)
+}
+
+fn why_unreadable(error: &io::Error) -> String {
+    let why = match error.kind() {
+        _ if open_files::are_used_up(error) => {
+            "loopscope has as many files open as it may; raise the hard limit of `ulimit -n`".into()
+        }
+        io::ErrorKind::PermissionDenied if !host::can_read_any_process() => {
+            "reading another user's process needs CAP_DAC_READ_SEARCH; grant that, or use sudo"
+                .into()
+        }
+        io::ErrorKind::PermissionDenied => {
+            "reading it is refused; check that AppArmor or SELinux lets loopscope use ptrace".into()
+        }
+        _ => format!("its memory cannot be read ({error})"),
+    };
+    format!("No phases or stacks: {why}.")
 }

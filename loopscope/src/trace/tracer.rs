@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use loopscope_common::account::Account;
 use loopscope_common::sync_io::FirstCall;
 
 use super::group::{Group, GroupKey};
@@ -19,10 +18,9 @@ use super::watch::{Watch, rules_of};
 use super::{SAMPLE_AFTER, Settings};
 use crate::analysis;
 use crate::failure::Failure;
-use crate::probe::slots::field;
-use crate::probe::{Event, Probes};
+use crate::probe::{Event, Lost, Probes};
 use crate::process::{ElfCache, Handle, Pid};
-use crate::record::Body;
+use crate::record::{Body, LimitKind};
 
 pub struct Tracer {
     pub probes: Probes,
@@ -30,7 +28,7 @@ pub struct Tracer {
     pub settings: Settings,
     pub binaries: ElfCache,
     pub targets: BTreeMap<Pid, Target>,
-    /// By the slot of their account.
+    /// By the slot of their loop.
     pub watches: BTreeMap<u32, Watch>,
     pub sample_after_ns: u64,
     /// By their slot.
@@ -46,6 +44,8 @@ pub struct Tracer {
     pub interval_due: Option<u64>,
     deadline: Option<u64>,
     trimmed_at: Option<u64>,
+    /// As of the last interval.
+    lost: Lost,
 }
 
 impl Tracer {
@@ -72,6 +72,7 @@ impl Tracer {
             interval_due: None,
             deadline: None,
             trimmed_at: None,
+            lost: Lost::default(),
         }
     }
 
@@ -150,10 +151,11 @@ impl Tracer {
         if self.pace.is_thorough {
             self.let_go_of_released();
             self.look_at_targets();
+            self.search_for_hung_loops();
         }
         let now = self.probes.now();
         let head_of = |&slot: &u32| {
-            let mut head = self.probes.consistent(slot, || field!(Account, head));
+            let mut head = self.probes.head(slot);
             if head.stretch.began != 0 && head.is_void(&rules_of(&self.probes, &head)) {
                 head.void();
             }
@@ -199,10 +201,11 @@ impl Tracer {
                 }
                 Event::Iteration(iteration) => {
                     if let Some(of) =
-                        self.watches.get(&iteration.account).and_then(|watch| watch.row.of())
+                        self.watches.get(&iteration.loop_slot).and_then(|watch| watch.row.of())
+                        && let record = analysis::iteration(of, iteration)
+                        && self.journal.admits(record.duration_ns)
                     {
-                        let body = Body::Iteration(analysis::iteration(of, iteration));
-                        self.journal.write(iteration.iteration.began, body);
+                        self.journal.write(iteration.iteration.began, Body::Iteration(record));
                     }
                 }
             }
@@ -219,13 +222,14 @@ impl Tracer {
         }
         for watch in self.watches.values_mut() {
             watch.write_interval(
-                &self.probes,
+                &mut self.probes,
                 &self.levels,
                 self.targets.get_mut(&watch.pid),
                 &mut self.journal,
             );
         }
-        let (now, lost) = (self.probes.now(), self.probes.lost() + self.journal.outputs.lost());
+        let (now, lost) = (self.probes.now(), self.journal.lost(&self.probes));
+        self.state_losses(lost, now);
         for (key, group) in &mut self.groups {
             group.write_interval(
                 now,
@@ -234,6 +238,23 @@ impl Tracer {
                 self.targets.get_mut(&key.pid),
                 &mut self.journal,
             );
+        }
+    }
+
+    /// The probes cannot tell whose threads or stalls they had no room for, so each process says it.
+    fn state_losses(&mut self, lost: Lost, now: u64) {
+        let before = std::mem::replace(&mut self.lost, lost);
+        let stalls = "Some stalls may be missed: the probes' messages came faster than they were \
+                      read; trace fewer processes, or raise --threshold.";
+        let limits = [
+            (lost.slots > before.slots).then(|| self.probes.room.limit()),
+            (lost.stalls > before.stalls).then(|| LimitKind::StallsMissed.because(stalls)),
+        ];
+        for limit in limits.into_iter().flatten() {
+            for target in self.targets.values_mut().filter(|target| target.announced.is_some()) {
+                target.limit(limit.kind, limit.text.clone());
+                target.announce(&mut self.journal, now);
+            }
         }
     }
 

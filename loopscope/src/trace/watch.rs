@@ -1,8 +1,7 @@
-//! The agent's side of one account: whether it is a loop worth showing, and its Records.
+//! The agent's side of one loop: whether it is worth showing, and its Records.
 
 use std::collections::BTreeMap;
 
-use bytemuck::Zeroable;
 use loopscope_common::account::{Account, Head, State, Stretch};
 use loopscope_common::call::WaitKind;
 use loopscope_common::own_wait::Standing;
@@ -44,6 +43,8 @@ pub struct Watch {
     pub unseen: Gaps,
     pub governed_iterations: u64,
     pub fd_check_due: u64,
+    /// How often it had waited when its thread was last found parked.
+    pub parked_at_wait: u64,
     /// The last stretch for which a burst was asked for.
     pub followed_stretch: u64,
     /// Whether it is one of Node's own loops, once that has been looked into.
@@ -68,6 +69,7 @@ impl Watch {
             unseen: Gaps::default(),
             governed_iterations: 0,
             fd_check_due: 0,
+            parked_at_wait: 0,
             followed_stretch: 0,
             driver: Driver::default(),
             is_nodes: None,
@@ -83,8 +85,7 @@ impl Watch {
             let site = slots.get(slot, field!(Account, head.site));
             let standing = slots.get(slot, field!(Account, head.standing));
             rest == (site.kind, site.fd, standing, slots.get(slot, field!(Account, head.uv_loop)))
-                && slots.get(slot, field!(Account, head.state)) == State::Waiting
-                && slots.get(slot, field!(Account, head.stretch.began)) == 0
+                && probes.is_listening(slot)
         })
     }
 
@@ -222,7 +223,7 @@ impl Watch {
 
     pub fn write_interval(
         &mut self,
-        probes: &Probes,
+        probes: &mut Probes,
         levels: &Levels,
         mut target: Option<&mut Target>,
         journal: &mut Journal,
@@ -230,20 +231,24 @@ impl Watch {
         let Some(of) = self.row.of() else { return };
         let began = self.row.reported_until;
         let now = probes.now();
-        let (Account { mut head, stretches, longest_ns, .. }, own) = probes.take_reading(self.slot);
+        let (mut head, mut stretches) = probes.take_reading(self.slot);
         head.settle(now, &rules_of(probes, &head));
+        stretches.keep(|ns| journal.admits(ns));
+        let open_ns = head.deaf_for(now).filter(|&ns| journal.admits(ns));
+        let lost = journal.lost(probes);
         let reading = Reading {
             totals: head.totals,
-            stretches,
+            stretches: stretches.lengths,
             counts: self.row.counts,
             has_stretches: true,
-            open_ns: head.deaf_for(now).unwrap_or(0),
-            longest_ns,
-            has_own: own.is_some(),
-            own: own.unwrap_or_else(Zeroable::zeroed),
-            own_open_ns: head.deaf_for(now).map_or(0, |_| head.stretch.own_ns(now)),
+            open_ns: open_ns.unwrap_or(0),
+            longest_ns: stretches.longest_ns,
+            has_own: probes.has_own_stretches(),
+            own: stretches.own,
+            own_open_ns: open_ns.map_or(0, |_| head.stretch.own_ns(now)),
             has_phases: head.has_phases != 0 || head.totals.phase_ns[1..].iter().any(|&ns| ns > 0),
-            lost: probes.lost() + journal.outputs.lost(),
+            lost: lost.all,
+            lost_samples: lost.samples,
         };
         self.row.write_interval(
             reading,

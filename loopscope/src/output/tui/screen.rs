@@ -16,6 +16,7 @@ use ratatui::{Frame, Terminal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use crate::output::stream::hung_up;
+use crate::process::errand;
 
 /// Buttons and the wheel. crossterm's own command would also ask for every motion.
 const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1006h";
@@ -108,8 +109,11 @@ impl Drop for Screen {
 fn listen() -> io::Result<Receiver<Input>> {
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        restore();
-        report_panic(panic);
+        // The process's limits tell of one that is contained.
+        if !errand::is_contained() {
+            restore();
+            report_panic(panic);
+        }
     }));
     // The tracer handles some of these too, but not while the last screen stays up.
     for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {

@@ -272,6 +272,7 @@ impl State {
             verdict = verdict.with_waste(figures, history.findings().worst());
         }
         let pid = &history.of.pid;
+        verdict = verdict.or_worse(Verdict::blind(self.process(Some(history))));
         verdict.or_worse(match history.summarised {
             true => self.whole_pools.get(pid).and_then(PoolDigest::verdict),
             false => self.pools.get(pid).and_then(pool::verdict),
@@ -300,11 +301,12 @@ impl State {
     pub fn verdict(&self) -> Verdict {
         let judged = self.loops.values().filter(|history| self.ended || !history.ended);
         let worst = Verdict::worst(judged.map(|it| (self.verdict_of(it), it.label())).collect());
-        worst.unwrap_or_else(|| match (self.ended, self.loops.is_empty()) {
+        let worst = worst.unwrap_or_else(|| match (self.ended, self.loops.is_empty()) {
             (true, _) => Verdict::unknown("No event loop was seen"),
             (false, true) => Verdict::unknown("Looking for an event loop…"),
             (false, false) => Verdict::unknown("Every loop has ended"),
-        })
+        });
+        worst.or_worse(Verdict::blind(self.processes()))
     }
 
     /// How the target ended, once it has. The daemon gives an identity, and has no one target.

@@ -10,7 +10,7 @@ use memchr::memmem;
 use super::Elf;
 use crate::process::errand::is_whole;
 
-const MAX_SEARCHED: u64 = 16 << 20;
+const MAX_SEARCHED: u64 = 32 << 20;
 const BYTES_PER_READ: u64 = 128 << 10;
 /// Reads overlap by this much, which bounds a marker together with its version.
 const OVERLAP: u64 = 256;

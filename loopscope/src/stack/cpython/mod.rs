@@ -41,7 +41,7 @@ use super::blocks::Blocks;
 use super::interpreter::{Interpreter, MachineFrame, Thread};
 use super::reader::Stack;
 use crate::process::{Elf, Memory, Module, Modules};
-use crate::record::Frame;
+use crate::record::{Frame, Limit, LimitKind};
 
 pub const ASYNCIO: &str = "asyncio";
 pub const UVLOOP: &str = "uvloop";
@@ -168,16 +168,15 @@ impl CPython {
 }
 
 impl Interpreter for CPython {
-    fn limits(&self) -> Vec<String> {
+    fn limit(&self) -> Option<Limit> {
         let version = self.version;
         match self.build {
-            Err(reason) => {
-                vec![format!("Stacks have native frames only, as this Python {version} {reason}.")]
-            }
-            Ok(_) if self.is_stripped => vec![
-                "This Python is stripped, so garbage collection counts as cpu; a build with symbols tells them apart.".into(),
-            ],
-            Ok(_) => Vec::new(),
+            Err(reason) => Some(LimitKind::NoScriptFrames.because(format!(
+                "Stacks have native frames only, as this Python {version} {reason}."
+            ))),
+            Ok(_) => self.is_stripped.then(|| LimitKind::PartialStacks.because(
+                "This Python is stripped, so garbage collection counts as cpu; a build with symbols tells them apart.",
+            )),
         }
     }
 

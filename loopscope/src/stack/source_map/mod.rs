@@ -18,7 +18,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use crate::process::Pid;
+use crate::process::{Pid, errand};
 use crate::record::{Frame, Language};
 use crate::stack::package::package_of;
 use find::Finder;
@@ -155,7 +155,9 @@ impl SourceMaps {
         let (answers, outcomes) = mpsc::sync_channel(1);
         thread::Builder::new().name("source-maps".into()).spawn(move || {
             scripts.into_iter().try_for_each(|script| {
-                let outcome = finder.map_of(&script);
+                let outcome = errand::catch(|| finder.map_of(&script)).unwrap_or_else(|| {
+                    Err(format!("The source map of {script} ran into a fault in loopscope."))
+                });
                 answers.send((script, outcome)).ok()
             })
         })?;

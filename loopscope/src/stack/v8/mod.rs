@@ -51,6 +51,7 @@ use self::script::Scripts;
 use super::interpreter::{Interpreter, MachineFrame, Thread};
 use super::reader::Stack;
 use crate::process::{Elf, Modules};
+use crate::record::{Limit, LimitKind};
 
 type LazyLayout = LazyCell<Option<Arc<Layout>>, Box<dyn FnOnce() -> Option<Arc<Layout>> + Send>>;
 
@@ -85,7 +86,7 @@ impl V8 {
 }
 
 impl Interpreter for V8 {
-    fn limits(&self) -> Vec<String> {
+    fn limit(&self) -> Option<Limit> {
         let Version { major, minor } = self.version;
         let limit = if !self.version.is_known() {
             format!(
@@ -95,11 +96,11 @@ impl Interpreter for V8 {
         {
             "Stacks have native frames only, as this build of V8 does not describe its objects (`v8dbg_*` symbols) in a known way.".into()
         } else if major >= 13 && self.elf.symbol(layout::BYTECODE_SIZES).is_none() {
-            "This Node is stripped, so garbage collection and microtasks are not recognised and baseline code has no lines; a build with symbols has them.".into()
+            return Some(LimitKind::PartialStacks.because("This Node is stripped, so garbage collection and microtasks are not recognised and baseline code has no lines; a build with symbols has them."));
         } else {
-            return Vec::new();
+            return None;
         };
-        vec![limit]
+        Some(LimitKind::NoScriptFrames.because(limit))
     }
 
     fn loaded_text(&self, loaded: u64) -> Option<&str> {

@@ -14,7 +14,7 @@ pub fn of(state: &State, process: &Process) -> Vec<String> {
     let loops = state.loops().into_iter().filter(|it| it.of.pid == process.pid);
     let merged = loops.filter_map(|it| wording::merged_phases(it.found.as_ref()?)).next();
     let merged = merged.map(|words| format!("Merged phases: {words}."));
-    process.limits.iter().map(|limit| clean(limit)).chain(merged).collect()
+    process.limits.sentences().map(clean).chain(merged).collect()
 }
 
 pub fn draw(frame: &mut Frame, area: Rect, scene: &Scene) {

@@ -116,6 +116,7 @@ fn word(severity: Severity) -> &'static str {
     match severity {
         Severity::Unknown => wording::ABSENT,
         Severity::Healthy => "healthy",
+        Severity::Blind => "unseen",
         Severity::Wasting => "wasting",
         Severity::Strained => "strained",
         Severity::Stalled => "stalled",

@@ -24,7 +24,7 @@ impl Theme {
         match severity {
             Severity::Unknown => Style::new(),
             Severity::Healthy => self.paint(Color::Green),
-            Severity::Wasting | Severity::Strained => self.paint(Color::Magenta),
+            Severity::Blind | Severity::Wasting | Severity::Strained => self.paint(Color::Magenta),
             Severity::Stalled => self.alarm(),
             Severity::Blocked => self.alarm().reversed(),
         }

@@ -63,7 +63,7 @@ fn frames_and_queues_agree_with_v8_in_every_tier() {
             target.wake();
         }
         assert!(inlined.contains("turbofan") && !inlined.contains("baseline"), "{node:?}");
-        assert_eq!(target.reader.limits(), [""; 0]);
+        assert_eq!(target.reader.limit(), None);
     }
 }
 
@@ -303,7 +303,7 @@ fn an_unknown_v8_gives_native_frames_and_says_so() {
     let modules = Modules::read(process.pid(), &mut ElfCache::default()).unwrap();
     let memory = LiveMemory::open(process.pid()).unwrap();
     let mut reader = Reader::new(&modules, &memory);
-    assert!(reader.limits()[0].contains("V8 12.9"));
+    assert!(reader.limit().unwrap().text.contains("V8 12.9"));
     assert_eq!(reader.v8_shared(), 0);
     let capture = target::capture(process.pid().0, &memory, 0);
     let stack = reader.read(&modules, &capture, &memory);

@@ -1,4 +1,4 @@
-//! What a target's socket is connected to, read from the kernel's own struct. procfs would list
+//! What a target's sockets and epoll fds are, read from the kernel's own structs. procfs would list
 //! every socket of the namespace to find one, and a copy of the fd would change its cgroup.
 
 use std::net::{IpAddr, SocketAddr};
@@ -22,16 +22,30 @@ const TCP_STATES: [&str; 11] = [
 ];
 
 impl Probes {
+    /// The address of what the kernel keeps for an open file of its kind. Copies of an fd share it.
+    pub fn object_of(&self, tid: Tid, fd: u32) -> Option<u64> {
+        let offsets = &self.layout.probes;
+        let follow = |base, offset| self.peek::<u64>(base, offset);
+        let table =
+            follow(follow(self.task_address(tid)?, offsets.task_files)?, offsets.files_table)?;
+        self.peek::<u32>(table, offsets.table_len).filter(|&len| fd < len)?;
+        let file = follow(follow(table, offsets.table_files)?, fd.checked_mul(8)?)?;
+        follow(file, offsets.file_private)
+    }
+
+    /// Whether a thread sleeps on the epoll instance at this address, or another wait includes it.
+    pub fn is_awaited(&self, epoll: u64) -> Option<bool> {
+        // An empty list points at itself.
+        let has_entry =
+            |at: u32| Some(self.peek::<u64>(epoll, at)? != epoll.checked_add(at.into())?);
+        let [sleepers, pollers] = self.layout.epoll_waiters.map(has_entry);
+        Some(sleepers? || pollers?)
+    }
+
     /// `fd` is known to be a socket.
     pub fn socket(&self, tid: Tid, fd: u32) -> Option<Detail> {
-        let layout = &self.layout;
-        let follow = |base, offset| self.peek::<u64>(base, offset);
-        let files = follow(self.task_address(tid)?, layout.probes.task_files)?;
-        let table = follow(files, layout.probes.files_table)?;
-        self.peek::<u32>(table, layout.probes.table_len).filter(|&len| fd < len)?;
-        let file = follow(follow(table, layout.probes.table_files)?, fd.checked_mul(8)?)?;
-        let socket = follow(file, layout.file_socket)?;
-        let sock = follow(socket, layout.socket_sock)?;
+        let (layout, socket) = (&self.layout, self.object_of(tid, fd)?);
+        let sock = self.peek::<u64>(socket, layout.probes.socket_sock)?;
         let is_stream =
             i32::from(self.peek::<u16>(socket, layout.socket_type)?) == libc::SOCK_STREAM;
         let of_type = |name: &str| Detail { fd_type: Some(name.into()), ..Detail::default() };
