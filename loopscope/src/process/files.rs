@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 use std::{fmt, thread};
 
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, fstatfs, open, openat, openat2};
+use rustix::fs::{FileType, Mode, OFlags, fstat, fstatfs, open, openat};
 use rustix::io::Errno;
 use rustix::process::{Gid, getgroups};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_thread_groups};
@@ -19,6 +19,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_thread
 use super::Pid;
 use super::account::Caller;
 use super::errand::{self, Subject};
+use super::in_root::find;
 use super::status::Status;
 
 const TIME_LIMIT: Duration = Duration::from_secs(5);
@@ -243,15 +244,6 @@ pub(super) fn in_time<T: Send + 'static>(
         return Err(Unread::Failed(error.to_string()));
     }
     receiver.recv_timeout(limit).unwrap_or(Err(Unread::TooSlow))
-}
-
-fn find(root: &OwnedFd, path: &Path) -> Result<OwnedFd, Errno> {
-    // O_PATH opens nothing: no driver runs, and the writer of a FIFO is not woken.
-    let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-    let find = || openat2(root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve);
-    // A rename or a mount anywhere on the host makes the kernel give up on a path with `..`.
-    let found = (0..16).map(|_| find()).find(|it| !matches!(it, Err(Errno::AGAIN)));
-    found.unwrap_or(Err(Errno::AGAIN))
 }
 
 pub(super) fn is_kernel_interface(file: impl AsFd) -> bool {

@@ -17,6 +17,7 @@ pub mod fuzz;
 pub mod handle;
 pub mod identity;
 mod ids;
+mod in_root;
 pub mod launch;
 mod libraries;
 mod mappings;
