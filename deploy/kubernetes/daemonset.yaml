@@ -40,7 +40,7 @@ spec:
           args:
             - daemon
             - --runtime=node
-            - --listen=0.0.0.0:9464
+            - --listen=:9464
             - --record-dir=/var/lib/loopscope
           ports:
             - name: metrics

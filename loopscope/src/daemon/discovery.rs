@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::cgroups::View;
 use super::log::Log;
 use super::selection::Facts;
 use super::settings::Settings;
@@ -24,6 +25,7 @@ const MOST_NAMED: usize = 20;
 
 pub struct Discovery {
     log: Log,
+    cgroups: View,
     /// By when they are due; and for each, that time and the pauses that it has had.
     queue: BTreeSet<(u64, Pid)>,
     waiting: BTreeMap<Pid, (u64, usize)>,
@@ -43,9 +45,10 @@ enum Look {
 }
 
 impl Discovery {
-    pub fn new(log: Log) -> Self {
+    pub fn new(log: Log, cgroups: View) -> Self {
         Self {
             log,
+            cgroups,
             queue: BTreeSet::new(),
             waiting: BTreeMap::new(),
             traced: BTreeMap::new(),
@@ -110,6 +113,9 @@ impl Discovery {
             }
         }
         if std::mem::take(&mut self.must_check) {
+            if let Some(limit) = self.cgroups.limit.as_ref().filter(|_| settings.has_cgroups()) {
+                self.log.say(format!("warning: {limit}"));
+            }
             for selector in self.unmatched(settings) {
                 self.log.say(format!(
                     "warning: {selector} matches no process that is selected at present; a process needs a loop, and a match for each kind of selector. `loopscope list` shows those that run"
@@ -120,7 +126,7 @@ impl Discovery {
 
     fn look(&mut self, pid: Pid, helm: &mut Helm<'_>, settings: &Settings) -> Look {
         let was_untraced = self.untraced.remove(&pid).is_some();
-        let Some((handle, mut facts)) = candidate(pid, settings) else {
+        let Some((handle, mut facts)) = candidate(pid, settings, &self.cgroups) else {
             return self.let_go(pid, helm);
         };
         if !helm.traces(pid) && !discovery::has_loop(pid) {
@@ -214,9 +220,9 @@ fn identify(pid: Pid, service: Option<&str>, helm: &mut Helm<'_>) -> Look {
 }
 
 /// The facts are read again once the pid is held, as it may have gone to another process.
-fn candidate(pid: Pid, settings: &Settings) -> Option<(Handle, Facts)> {
-    settings.selection.look_at(pid)?;
+fn candidate(pid: Pid, settings: &Settings, cgroups: &View) -> Option<(Handle, Facts)> {
+    settings.selection.look_at(pid, cgroups)?;
     let handle = Handle::open(pid).ok()?;
-    let facts = settings.selection.look_at(pid)?;
+    let facts = settings.selection.look_at(pid, cgroups)?;
     handle.is_alive().then_some((handle, facts))
 }

@@ -1,13 +1,14 @@
 //! The always-on form: finds processes, keeps them traced, and hands their Records to the metrics.
 
+mod cgroups;
 mod discovery;
 mod http;
+mod listen;
 pub mod log;
 mod own_metrics;
 mod selection;
 pub mod settings;
 
-use std::net::TcpListener;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -101,17 +102,14 @@ pub fn run(
     pulse: Option<Duration>,
 ) -> Result<(), Failure> {
     let settings = Settings::read(flags)?;
-    let listener = TcpListener::bind(settings.fixed.listen.as_str()).map_err(|error| {
-        let address = &settings.fixed.listen;
-        Failure::Usage(format!(
-            "cannot listen on {address}: {error}; give another --listen, such as 127.0.0.1:9465"
-        ))
-    })?;
+    let listener = listen::bind(&settings.fixed.listen)?;
     host::require()?;
     raise_open_file_limit();
     let wants_reload = Arc::<AtomicBool>::default();
     signal_hook::flag::register(libc::SIGHUP, wants_reload.clone()).map_err(anyhow::Error::from)?;
 
+    // Before any thread is started, so that all of them see the same paths.
+    let cgroups = cgroups::View::enter();
     let (log, board) = (Log::start()?, Board::default());
     let otlp = start_otlp(&board, &log)?;
     let address = http::serve(listener, board.clone()).map_err(anyhow::Error::from)?;
@@ -135,7 +133,7 @@ pub fn run(
         first: settings.clone(),
         settings,
         wants_reload,
-        discovery: Discovery::new(log.clone()),
+        discovery: Discovery::new(log.clone(), cgroups),
         log,
         board,
         otlp,

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use clap::Args;
 
+use super::cgroups::{Membership, View};
 use crate::config::Entry;
 use crate::failure::Failure;
 use crate::process::Pid;
@@ -43,7 +44,7 @@ struct Cgroup {
 /// What selectors ask of a process.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
-    cgroups: String,
+    cgroups: Vec<Membership>,
     comm: String,
     executable: String,
     /// `None` until its binaries have been read.
@@ -76,10 +77,7 @@ impl Cgroup {
     }
 
     fn holds(&self, facts: &Facts) -> bool {
-        facts.cgroups.lines().any(|line| {
-            let mut fields = line.splitn(3, ':').skip(1);
-            let (controllers, path) =
-                (fields.next().unwrap_or_default(), fields.next().unwrap_or_default());
+        facts.cgroups.iter().any(|Membership { controllers, path }| {
             let controllers = if controllers.is_empty() {
                 "unified"
             } else {
@@ -88,13 +86,6 @@ impl Cgroup {
             let is_hierarchy = |wanted: &str| {
                 controllers.split(',').any(|it| wanted.split(',').any(|name| name == it))
             };
-            // From inside a cgroup namespace, the paths of others lead up out of it first.
-            let mut path = path;
-            while let Some(rest) =
-                path.strip_prefix("/..").filter(|rest| rest.is_empty() || rest.starts_with('/'))
-            {
-                path = rest;
-            }
             self.hierarchy.as_deref().is_none_or(is_hierarchy)
                 && path
                     .strip_prefix(&self.path)
@@ -130,13 +121,17 @@ impl Selection {
         *self == Self::default()
     }
 
+    pub fn has_cgroups(&self) -> bool {
+        !self.cgroup.is_empty()
+    }
+
     pub fn needs_runtime(&self) -> bool {
         !self.runtime.is_empty()
     }
 
     /// `None` if the process is gone or cannot match. Of one in another cgroup nothing more is read.
-    pub fn look_at(&self, pid: Pid) -> Option<Facts> {
-        let mut facts = Facts { cgroups: read(pid, "cgroup")?, ..Facts::default() };
+    pub fn look_at(&self, pid: Pid, view: &View) -> Option<Facts> {
+        let mut facts = Facts { cgroups: view.of(pid)?, ..Facts::default() };
         any_or_none(&self.cgroup, |it| it.holds(&facts)).then_some(())?;
         facts.comm = read(pid, "comm")?.trim_end_matches('\n').into();
         let executable = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
@@ -185,7 +180,8 @@ mod tests {
             ("shop/web/", v2, true),
             ("/sys/fs/cgroup/shop", v2, true),
             ("/sys/fs/cgroup", v2, true),
-            ("/shop", "0::/../../shop/web", true),
+            ("/shop", "0::/../../shop/web", false),
+            ("/", "0::/../../shop/web", true),
             ("/shop", "0::/shopping", false),
             ("/web", v2, false),
             ("/shop", v1, true),
@@ -193,7 +189,7 @@ mod tests {
             ("/sys/fs/cgroup/systemd/other", v1, true),
             ("/sys/fs/cgroup/unified/shop", v1, false),
         ] {
-            let facts = Facts { cgroups: cgroups.into(), ..Facts::default() };
+            let facts = Facts { cgroups: View::default().memberships(cgroups), ..Facts::default() };
             assert_eq!(
                 Cgroup::parse_for(given, cgroups == v1).unwrap().holds(&facts),
                 expected,

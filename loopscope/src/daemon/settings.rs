@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 
+use super::listen;
 use super::selection::{Facts, Selection};
 use crate::config::{self, Entry, duration, share, size};
 use crate::failure::Failure;
@@ -29,7 +30,6 @@ const KEYS: [&str; 16] = [
     "source-maps",
     "no-source",
 ];
-const PORT: u16 = 9464;
 /// The probes have room for this many Node processes.
 const MOST_PROCESSES: usize = 500;
 const MOST_NAME_CHARS: usize = 100;
@@ -47,8 +47,8 @@ pub struct Flags {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// Where to serve /metrics and /healthz [default: 127.0.0.1:9464]
-    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    /// Where to serve /metrics and /healthz; :PORT is every IPv4 and IPv6 address [default: 127.0.0.1:9464]
+    #[arg(long, value_name = "ADDRESS", value_parser = listen::parse)]
     listen: Option<String>,
 
     /// Keep Records in rotating files in this folder
@@ -116,19 +116,6 @@ pub struct Fixed {
     source: bool,
 }
 
-/// A port alone is on loopback. `:9464` is on every address, as in Prometheus's own tools.
-fn address(text: &str) -> Result<String, String> {
-    let text = text.trim();
-    match text.rsplit_once(':') {
-        None if text.parse::<u16>().is_ok() => Ok(format!("127.0.0.1:{text}")),
-        Some(("", port)) if port.parse::<u16>().is_ok() => Ok(format!("0.0.0.0:{port}")),
-        Some((_, port)) if port.parse::<u16>().is_ok() => Ok(text.into()),
-        _ => Err(format!(
-            "{text:?} is not an address; write a host and a port, such as 127.0.0.1:{PORT}"
-        )),
-    }
-}
-
 fn processes(text: &str) -> Result<usize, String> {
     let count = text.trim().parse().ok().filter(|&count| count > 0);
     count.ok_or_else(|| {
@@ -176,7 +163,7 @@ impl Settings {
                 _ if flags.selection.add(entry)? => {}
                 "all" => flags.all |= entry.switch()?,
                 "service" => services.extend(entry.each(service)?),
-                "listen" => _ = flags.listen.get_or_insert(entry.parse(address)?),
+                "listen" => _ = flags.listen.get_or_insert(entry.parse(listen::parse)?),
                 "record-dir" => _ = flags.record_dir.get_or_insert(entry.text()?.into()),
                 "record-size" => _ = flags.record_size.get_or_insert(entry.parse(size::parse)?),
                 "max-processes" => _ = flags.max_processes.get_or_insert(entry.parse(processes)?),
@@ -203,7 +190,7 @@ impl Settings {
             max_processes: flags.max_processes.unwrap_or(MOST_PROCESSES),
             expire: flags.expire.unwrap_or(Duration::from_secs(300)),
             fixed: Fixed {
-                listen: flags.listen.unwrap_or(format!("127.0.0.1:{PORT}")),
+                listen: flags.listen.unwrap_or(listen::DEFAULT.into()),
                 record_dir: flags.record_dir,
                 record_size: flags.record_size.unwrap_or(512_000_000),
                 interval: flags.interval.unwrap_or(Duration::from_secs(1)),
@@ -218,6 +205,10 @@ impl Settings {
 
     pub fn needs_runtime(&self) -> bool {
         self.selection.needs_runtime() || self.services.iter().any(|(_, it)| it.needs_runtime())
+    }
+
+    pub fn has_cgroups(&self) -> bool {
+        self.selection.has_cgroups() || self.services.iter().any(|(_, it)| it.has_cgroups())
     }
 
     pub fn service_of(&self, facts: &Facts) -> Option<&str> {
@@ -256,7 +247,7 @@ mod tests {
         for (line, address) in [
             ("", "127.0.0.1:9464"),
             ("listen = 9000", "127.0.0.1:9000"),
-            ("listen = \":9000\"", "0.0.0.0:9000"),
+            ("listen = \":9000\"", ":9000"),
             ("listen = \"[::1]:1\"", "[::1]:1"),
         ] {
             assert_eq!(read(&format!("all = true\n{line}")).unwrap().fixed.listen, address);

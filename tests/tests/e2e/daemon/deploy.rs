@@ -7,6 +7,8 @@ use std::process::Command;
 
 use loopscope_tests::*;
 
+use super::seccomp;
+
 /// In the range from which systemd takes dynamic users.
 const DAEMON_USER: u32 = 61_234;
 const SERVICE_USER: u32 = 54_321;
@@ -22,11 +24,11 @@ fn setting(file: &str, key: &str) -> String {
     value.unwrap_or_else(|| panic!("{file} has no {key}")).to_owned()
 }
 
-fn capabilities_of_unit(key: &str) -> Vec<String> {
+pub fn capabilities_of_unit(key: &str) -> Vec<String> {
     setting("loopscope.service", key).split(' ').map(|name| name.replace("CAP_", "")).collect()
 }
 
-fn as_user(user: u32, capabilities: &[String], command: &Command) -> Command {
+pub fn as_user(user: u32, capabilities: &[String], command: &Command) -> Command {
     let set: String =
         capabilities.iter().map(|name| format!(",+{}", name.to_lowercase())).collect();
     let mut setpriv = program("setpriv");
@@ -57,7 +59,10 @@ fn the_unit_s_capabilities_find_the_line_of_a_stall_in_another_user_s_namespaces
     daemon.arg("--config").arg(deployed("daemon.toml")).arg("--cgroup").arg(&cgroup.path);
     daemon.arg("--record-dir").arg(state.path());
     let capabilities = capabilities_of_unit("AmbientCapabilities=");
-    let daemon = Daemon::spawn(as_user(DAEMON_USER, &capabilities, &daemon));
+    let mut daemon = as_user(DAEMON_USER, &capabilities, &daemon);
+    // As the unit's `RestrictSUIDSGID` does.
+    seccomp::fail(&mut daemon, libc::SYS_openat2, None, libc::ENOSYS);
+    let daemon = Daemon::spawn(daemon);
     let status = fs::read_to_string(format!("/proc/{}/status", daemon.process.pid())).unwrap();
     let held = status.lines().find_map(|line| line.strip_prefix("CapPrm:\t")).unwrap();
     assert_eq!(u64::from_str_radix(held, 16).unwrap().count_ones() as usize, capabilities.len());

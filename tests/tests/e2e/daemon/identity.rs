@@ -4,7 +4,7 @@ use std::fs;
 
 use loopscope_tests::*;
 
-const POD: &str = "5f0c1a2e-77b1-4c3d-9e8f-0a1b2c3d4e5f";
+pub const POD: &str = "5f0c1a2e-77b1-4c3d-9e8f-0a1b2c3d4e5f";
 
 /// A Node process in a group below `cgroup`, working in `folder`.
 fn start(cgroup: &Cgroup, group: &str, folder: &std::path::Path) -> Workload {
@@ -18,7 +18,7 @@ fn start(cgroup: &Cgroup, group: &str, folder: &std::path::Path) -> Workload {
 }
 
 /// Those of its identity, in the order of their names.
-fn labels(daemon: &Daemon, pid: u32) -> Vec<String> {
+pub fn labels(daemon: &Daemon, pid: u32) -> Vec<String> {
     daemon.wait_until_traced(pid);
     let (metrics, own) = (daemon.scrape(), format!(r#"pid="{pid}""#));
     let series = metrics.lines().filter_map(|line| line.strip_prefix("loopscope_process_info{"));

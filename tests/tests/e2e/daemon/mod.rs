@@ -1,12 +1,15 @@
 //! `loopscope daemon`, always on a cgroup or in a PID namespace of the test's own.
 
+mod cgroup_namespace;
 mod deploy;
 mod discovery;
 mod identity;
+mod listen;
 mod metrics;
 mod otlp;
 mod prometheus;
 mod recorder;
+mod seccomp;
 mod turns;
 
 use loopscope_tests::{Cgroup, Workload, default_node};
