@@ -8,6 +8,10 @@ RUN cargo build --release --locked -p loopscope
 
 # It runs as root, as a container engine gives capabilities to no other user.
 FROM debian:bookworm-slim
+# The authorities that an https collector is checked by.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends ca-certificates \
+    && rm -rf /var/lib/apt/lists/*
 COPY --from=build /source/target/release/loopscope /usr/bin/loopscope
 EXPOSE 9464
 ENTRYPOINT ["/usr/bin/loopscope"]
