@@ -20,10 +20,11 @@ const ST_NOSYMFOLLOW: u64 = 0x2000;
 /// An `O_PATH` descriptor of what `path` would name if `root` were `/`.
 pub fn find(root: &OwnedFd, path: &Path) -> Result<OwnedFd, Errno> {
     match find_in_kernel(root, path) {
-        // A seccomp filter cannot read openat2's flags, so systemd's `RestrictSUIDSGID` and older
-        // container engines refuse the call. The kernel itself gives up on a path with `..` at a
-        // rename or a mount anywhere on the host.
-        Err(Errno::NOSYS | Errno::PERM | Errno::AGAIN) => walk(root, path),
+        // The kernel gives up on a path with `..` at a rename or a mount anywhere on the host.
+        Err(Errno::AGAIN) => walk(root, path),
+        // The call itself is refused, with whichever error a seccomp filter chose. A filter cannot
+        // read openat2's flags, so systemd's `RestrictSUIDSGID` refuses every use of it.
+        Err(_) if find_in_kernel(root, "/".as_ref()).is_err() => walk(root, path),
         found => found,
     }
 }
