@@ -108,7 +108,7 @@ pub fn run(
     let wants_reload = Arc::<AtomicBool>::default();
     signal_hook::flag::register(libc::SIGHUP, wants_reload.clone()).map_err(anyhow::Error::from)?;
 
-    // Before any thread is started, so that all of them see the same paths.
+    // Threads that are started after this see the same paths.
     let cgroups = cgroups::View::enter();
     let (log, board) = (Log::start()?, Board::default());
     let otlp = start_otlp(&board, &log)?;
@@ -128,6 +128,14 @@ pub fn run(
     });
     let outputs = output::Options { tap: Some(tap), recorder, ..outputs };
     let tracing = trace::Settings { duration, pulse, ..settings.fixed.tracing() };
+    for folder in &tracing.source_maps {
+        if let Err(error) = std::fs::read_dir(folder) {
+            log.say(format!(
+                "warning: the source-maps directory {folder:?} cannot be read: {error}; create it, \
+                 and under the systemd unit keep it out of /home, /root and /tmp"
+            ));
+        }
+    }
     let mut daemon = Daemon {
         flags,
         first: settings.clone(),

@@ -95,6 +95,14 @@ fn the_unit_s_capabilities_find_the_line_of_a_stall_in_another_user_s_namespaces
 }
 
 #[test]
+fn a_directory_of_source_maps_that_it_cannot_see_gets_a_warning() {
+    let (cgroup, folder) = (Cgroup::new("maps"), tempfile::tempdir().unwrap());
+    let hidden = folder.path().join("hidden");
+    let daemon = Daemon::start(&cgroup, &["--source-maps", hidden.to_str().unwrap()]);
+    daemon.process.wait_for_diagnostic("keep it out of /home");
+}
+
+#[test]
 fn the_daemon_set_has_the_capabilities_of_the_unit() {
     let capabilities = capabilities_of_unit("AmbientCapabilities=");
     assert_eq!(capabilities_of_unit("CapabilityBoundingSet="), capabilities);
