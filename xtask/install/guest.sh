@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # The steps of `cargo xtask test-install`, for the guest's root. Each installs loopscope as an
-# ordinary user with sudo, uses it, and removes it. The task sets the variables and calls the steps.
-set -eu
+# ordinary user with sudo, uses it, and removes it. The task sets the variables, puts common.sh
+# first, and calls the steps.
 : "${checkout:?}" "${home:?}" "${node:?}"
 
 cp -r "$home" /home/operator
@@ -16,22 +16,20 @@ mkdir /var/lib/dpkg/info /var/lib/dpkg/updates
 touch /var/lib/dpkg/status
 mount -t tmpfs hidden "$checkout"
 cd /home/operator
-"$node" frozen.js &
-target=$!
+# As with nvm and PM2: Node, the app and the pid files are all in a home that is closed to others.
+chmod 700 .
+mkdir .node
+mount --bind "$(dirname "$node")/.." .node
+setpriv --reuid tester --regid users --init-groups ".node/bin/$(basename "$node")" pm2.js "$PWD/.pm2" frozen.js &
+target=$(await '^[0-9]+$' cat .pm2/pids/shop-0.pid)
 
 as_user() {
     echo "\$ $1" >&2
     setpriv --reuid tester --regid users --init-groups --reset-env sh -ec "$1"
 }
 
-# Prints the lines of stdin that match, and all of it if none does.
-expect() {
-    cat >/run/seen
-    grep -E -- "$1" /run/seen || { cat /run/seen; echo "expected: $1"; return 1; }
-}
-
 main_job() {
-    as_user "sudo loopscope attach $target --duration 3s" | expect 'holdTheLoop.*frozen.js:5'
+    as_user "sudo loopscope attach $target --duration 3s" | expect 'holdTheLoop.*frozen.ts:7'
     as_user 'sudo loopscope run -- id -un' 2>/dev/null | expect '^tester$'
 }
 
@@ -55,12 +53,9 @@ from_tarball() {
 }
 
 daemon_names_the_stall() {
-    for _ in $(seq 20); do
-        sleep 1
-        curl --silent --noproxy '*' 127.0.0.1:9464/metrics >/run/metrics || true
-        if grep -q holdTheLoop /run/metrics; then break; fi
-    done
-    expect 'holdTheLoop' </run/metrics || { journalctl --no-pager --unit loopscope; return 1; }
+    await '^loopscope_culprit.*pm2_app="shop".*holdTheLoop.*/home/operator/frozen\.ts' \
+        curl --silent --noproxy '*' 127.0.0.1:9464/metrics ||
+        { journalctl --no-pager --unit loopscope; return 1; }
 }
 
 from_deb() {
@@ -70,14 +65,18 @@ from_deb() {
     systemctl is-active loopscope | expect '^inactive$'
     as_user 'sudo systemctl enable --now loopscope'
     daemon_names_the_stall
-    expect 'phase="timers"' </run/metrics
-    find /var/lib/loopscope/ -type f | expect 'jsonl'
+    await 'phase="timers"' curl --silent --noproxy '*' 127.0.0.1:9464/metrics
+    recorded_with_source /var/lib/loopscope
     as_user 'sudo systemctl reload loopscope'
 
+    recording=$(find /var/lib/private/loopscope -name '*.jsonl' | head -n 1)
+    echo '# edited' >>/etc/loopscope/daemon.toml
     before=$(systemctl show --value --property MainPID loopscope)
     as_user "$1"
     [ "$(systemctl show --value --property MainPID loopscope)" != "$before" ]
     daemon_names_the_stall
+    [ -s "$recording" ]
+    expect '^# edited$' </etc/loopscope/daemon.toml
     as_user 'sudo dpkg --purge loopscope'
     systemctl is-active loopscope | expect '^inactive$'
     [ ! -e /usr/bin/loopscope ] && [ ! -e /etc/loopscope ]

@@ -13,7 +13,7 @@ use crate::command::{self, Run};
 use crate::dist::{Dist, VERSION};
 use crate::fetch::{apt, node};
 use crate::vm::guest::{Guest, quote};
-use crate::workspace;
+use crate::{frozen, workspace};
 
 /// All that a build from source may find on its `PATH`, beside cargo and rustc.
 const BUILD_TOOLS: [&str; 6] = ["ar", "as", "cc", "git", "ld", "sh"];
@@ -44,12 +44,14 @@ impl TestInstall {
         let home = tempfile::tempdir()?;
         let home = home.path();
         fs::set_permissions(home, PermissionsExt::from_mode(0o755))?;
-        fs::write(home.join("frozen.js"), include_str!("../install/frozen.js"))?;
+        frozen::write(home)?;
+        fs::write(home.join("pm2.js"), include_str!("../install/pm2.js"))?;
         let mut script = format!(
-            "checkout={} home={} node={}\n{}\n",
+            "checkout={} home={} node={}\n{}\n{}\n",
             quote(workspace::root()),
             quote(home),
             quote(node::at_least(18)?),
+            include_str!("../install/common.sh"),
             include_str!("../install/guest.sh"),
         );
 

@@ -5,10 +5,12 @@ mod bench_daemon;
 mod bench_report;
 mod cache;
 mod command;
+mod container;
 mod demo;
 mod dist;
 mod ebpf;
 mod fetch;
+mod frozen;
 mod fuzz;
 mod gate;
 mod install;
@@ -50,6 +52,8 @@ enum Task {
     Dist(dist::Dist),
     /// Install loopscope in each documented way, under qemu, and use it there
     TestInstall(install::TestInstall),
+    /// Run the daemon in a container as the DaemonSet would, under qemu, and have it name a stall
+    TestContainer(container::TestContainer),
     /// Leave loopscope on for half an hour, and fail if its memory or its fds grow
     Soak(soak::Soak),
     /// Measure what loopscope costs, beside the alternatives
@@ -86,6 +90,7 @@ fn main() -> ExitCode {
         Task::Vm(vm) => vm.run(),
         Task::Dist(dist) => dist.run().map(drop),
         Task::TestInstall(test) => test.run(),
+        Task::TestContainer(test) => test.run(),
         Task::Soak(soak) => soak.run(),
         Task::Bench(options) => bench::run(&options),
         Task::Gate(gate) => gate.run(),

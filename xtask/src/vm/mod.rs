@@ -72,7 +72,7 @@ impl Vm {
 }
 
 /// Builds the tool and the end-to-end tests, and gives the path of those.
-fn build_tests() -> Result<String> {
+pub fn build_tests() -> Result<String> {
     let mut cargo = workspace::cargo("build");
     cargo.args(["--bin", "loopscope", "--test", "e2e", "--message-format=json-render-diagnostics"]);
     let output = cargo.stderr(Stdio::inherit()).output().context("cannot start cargo")?;
