@@ -1,6 +1,5 @@
 # shellcheck shell=sh
 # What the guests of `cargo xtask test-install` and `cargo xtask test-container` both check.
-set -eu
 
 # Prints the lines of stdin that match, and all of it if none does.
 expect() {

@@ -2,6 +2,7 @@
 # The steps of `cargo xtask test-install`, for the guest's root. Each installs loopscope as an
 # ordinary user with sudo, uses it, and removes it. The task sets the variables, puts common.sh
 # first, and calls the steps.
+set -eu
 : "${checkout:?}" "${home:?}" "${node:?}"
 
 cp -r "$home" /home/operator

@@ -1,6 +1,7 @@
 # shellcheck shell=sh
 # The steps of `cargo xtask test-container`, for the guest's root. The task sets the variables, and
 # puts install/common.sh first.
+set -eu
 : "${files:?}" "${archive:?}" "${binary:?}" "${binary_in_image:?}" "${port:?}"
 
 start() {
