@@ -1,13 +1,14 @@
 //! The always-on form: finds processes, keeps them traced, and hands their Records to the metrics.
 
+mod cgroups;
 mod discovery;
 mod http;
+mod listen;
 pub mod log;
 mod own_metrics;
 mod selection;
 pub mod settings;
 
-use std::net::TcpListener;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -101,17 +102,14 @@ pub fn run(
     pulse: Option<Duration>,
 ) -> Result<(), Failure> {
     let settings = Settings::read(flags)?;
-    let listener = TcpListener::bind(settings.fixed.listen.as_str()).map_err(|error| {
-        let address = &settings.fixed.listen;
-        Failure::Usage(format!(
-            "cannot listen on {address}: {error}; give another --listen, such as 127.0.0.1:9465"
-        ))
-    })?;
+    let listener = listen::bind(&settings.fixed.listen)?;
     host::require()?;
     raise_open_file_limit();
     let wants_reload = Arc::<AtomicBool>::default();
     signal_hook::flag::register(libc::SIGHUP, wants_reload.clone()).map_err(anyhow::Error::from)?;
 
+    // Threads that are started after this see the same paths.
+    let cgroups = cgroups::View::enter();
     let (log, board) = (Log::start()?, Board::default());
     let otlp = start_otlp(&board, &log)?;
     let address = http::serve(listener, board.clone()).map_err(anyhow::Error::from)?;
@@ -130,12 +128,20 @@ pub fn run(
     });
     let outputs = output::Options { tap: Some(tap), recorder, ..outputs };
     let tracing = trace::Settings { duration, pulse, ..settings.fixed.tracing() };
+    for folder in &tracing.source_maps {
+        if let Err(error) = std::fs::read_dir(folder) {
+            log.say(format!(
+                "warning: the source-maps directory {folder:?} cannot be read: {error}; create it, \
+                 and under the systemd unit keep it out of /home, /root and /tmp"
+            ));
+        }
+    }
     let mut daemon = Daemon {
         flags,
         first: settings.clone(),
         settings,
         wants_reload,
-        discovery: Discovery::new(log.clone()),
+        discovery: Discovery::new(log.clone(), cgroups),
         log,
         board,
         otlp,
