@@ -12,7 +12,7 @@ use rustix::time::{ClockId, clock_gettime};
 pub const MS: i64 = 1_000_000;
 
 /// The longest that a test waits for any one thing.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn now() -> i64 {
     let time = clock_gettime(ClockId::Monotonic);

@@ -1,11 +1,14 @@
-//! Ways to keep a workload from the CPU: a quota, and a neighbour on its core.
+//! Ways to keep a workload from the CPU: a quota, and neighbours.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{fs, io, process, thread};
 
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use crate::clock::PATIENCE;
 
 /// A cgroup of the test's own with a CPU quota. Dropping it frees its process and removes it.
 pub struct Quota {
@@ -38,6 +41,19 @@ impl Drop for Quota {
             eprintln!("cannot remove {}: {error}", self.folder.display());
         }
     }
+}
+
+/// Does `work` while two threads spin for each CPU.
+pub fn beside_hogs<T>(work: impl FnOnce() -> T) -> T {
+    let (is_done, end) = (AtomicBool::new(false), Instant::now() + PATIENCE);
+    thread::scope(|scope| {
+        for _ in 0..2 * sched_getaffinity(None).unwrap().count() {
+            scope.spawn(|| while !is_done.load(Relaxed) && Instant::now() < end {});
+        }
+        let result = work();
+        is_done.store(true, Relaxed);
+        result
+    })
 }
 
 /// A core to which a workload's thread is pinned.

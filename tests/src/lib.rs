@@ -25,7 +25,7 @@ mod workload;
 pub use cgroup::Cgroup;
 pub use chatter::Chatter;
 pub use clock::{MS, assert_near, despite_hiccups, now, wait_until};
-pub use contention::{Quota, SharedCore};
+pub use contention::{Quota, SharedCore, beside_hogs};
 pub use daemon::Daemon;
 pub use footprint::{BpfObject, has_breakpoints};
 pub use namespace::{Namespace, pids_of};

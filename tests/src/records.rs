@@ -120,6 +120,28 @@ impl Records {
         stalls
     }
 
+    /// The stall that was under way halfway through a span.
+    pub fn find_stall(&self, tid: u32, span: &Value) -> Option<&Value> {
+        let middle = span.start() + span.int("duration_ns") / 2;
+        self.stalls(tid).into_iter().find(|it| (it.start()..it.end()).contains(&middle))
+    }
+
+    #[track_caller]
+    pub fn stall_during(&self, tid: u32, span: &Value) -> &Value {
+        let Some(stall) = self.find_stall(tid, span) else {
+            panic!("thread {tid} has no stall during {span}")
+        };
+        stall
+    }
+
+    /// The sentence of a process's limit of this kind.
+    #[track_caller]
+    pub fn limit(&self, pid: u32, kind: &str) -> Option<&str> {
+        let process = self.last("process", pid);
+        let at = process["limit_kinds"].as_array()?.iter().position(|it| it == kind)?;
+        process["limits"][at].as_str()
+    }
+
     /// The one stall that overlaps a span that the workload measured. It has ended, and is within
     /// 2 ms of the span's length.
     #[track_caller]

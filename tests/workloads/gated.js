@@ -5,7 +5,7 @@
 const crypto = require('node:crypto');
 const fs = require('node:fs');
 const http = require('node:http');
-const { LIFETIME_MS, now, sleep } = require('./protocol.js');
+const { LIFETIME_MS, now, roundsFor, sleep } = require('./protocol.js');
 
 const ownFile = fs.openSync(__filename);
 
@@ -26,6 +26,14 @@ function blocker(ms) {
 const behaviours = {
   healthy: () => sleep(150),
   block: () => tell({ line: blocker(Number(process.argv[3])) }),
+  async garbage() {
+    let kept = [];
+    for (let round = 0; round < 150; round++) {
+      if (kept.length > 200_000) kept = [];
+      for (let id = 0; id < 3000; id++) kept.push({ id, name: `row ${id}` });
+      await sleep(5);
+    }
+  },
   read() {
     fs.readSync(ownFile, Buffer.alloc(1));
     process.reallyExit(0);
@@ -48,7 +56,8 @@ const behaviours = {
     again();
   },
   pool() {
-    for (let n = 0; n < 24; n++) crypto.pbkdf2('a', 'b', 50_000, 32, 'sha256', () => {});
+    const rounds = roundsFor(20);
+    for (let n = 0; n < 24; n++) crypto.pbkdf2('a', 'b', rounds, 32, 'sha256', () => {});
   },
   serve() {
     blocker(200);
@@ -67,4 +76,11 @@ const behaviours = {
   },
 };
 
-setTimeout(behaviours[process.argv[2]], 50);
+if (process.argv[2] === 'early') {
+  // It is due before the loop first polls.
+  setTimeout(behaviours.block, 1);
+  setTimeout(() => {}, 500);
+  blocker(5);
+} else {
+  setTimeout(behaviours[process.argv[2]], 50);
+}

@@ -6,9 +6,10 @@ const dns = require('node:dns');
 const fs = require('node:fs');
 const { promisify } = require('node:util');
 const zlib = require('node:zlib');
-const { greeting, now, say, serve, sleep } = require('./protocol');
+const { greeting, now, roundsFor, say, serve, sleep } = require('./protocol');
 
 const hash = (rounds) => promisify(crypto.pbkdf2)('word', 'salt', rounds, 32, 'sha256');
+const slowRounds = roundsFor(150);
 const stat = () => promisify(fs.stat)(__filename);
 
 async function timed(work) {
@@ -36,7 +37,7 @@ const commands = {
   stat: () => timed(stat),
   /** Takes every thread with a hash, and times a `stat` behind them. */
   async fill(threads) {
-    const hashes = Array.from({ length: Number(threads) }, () => timed(() => hash(400_000)));
+    const hashes = Array.from({ length: Number(threads) }, () => timed(() => hash(slowRounds)));
     const behind = await timed(stat);
     const longest = Math.max(...(await Promise.all(hashes)).map((it) => it.duration_ns));
     return { stat_ns: behind.duration_ns, hash_ns: longest };

@@ -27,6 +27,12 @@ function spin(ms) {
   });
 }
 
+/** How many rounds of PBKDF2 take about this long on this machine. */
+function roundsFor(ms) {
+  const time = () => measure(() => require('node:crypto').pbkdf2Sync('a', 'b', 2000, 32, 'sha256')).duration_ns;
+  return Math.ceil((2000 * ms * 1e6) / Math.min(time(), time(), time()));
+}
+
 function sleep(ms) {
   return new Promise((resolve) => setTimeout(resolve, ms));
 }
@@ -52,4 +58,4 @@ function serve(commands) {
   setImmediate(() => say(greeting()));
 }
 
-module.exports = { LIFETIME_MS, greeting, measure, now, say, serve, sleep, spin };
+module.exports = { LIFETIME_MS, greeting, measure, now, roundsFor, say, serve, sleep, spin };

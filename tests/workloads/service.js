@@ -54,6 +54,14 @@ const commands = {
       () => spin(1),
     ),
 
+  /** Spends nearly all of the time in the kernel. */
+  zeros(ms) {
+    const [file, buffer] = [fs.openSync('/dev/zero'), Buffer.alloc(16 << 20)];
+    return measure(() => {
+      for (const end = now() + ms * 1e6; now() < end; ) fs.readSync(file, buffer);
+    });
+  },
+
   execSync: (ms) =>
     plant(
       'timer',

@@ -1,16 +1,17 @@
 //! An echo server on four tokio workers. A message that starts with `!` blocks its worker for
-//! 200 ms, and the span is printed. The main thread is parked throughout.
+//! 200 ms, and the span is printed; one with `#` says so first, and blocks it for good. The
+//! main thread is parked throughout.
 
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use loopscope_tests::{MS, now};
+use loopscope_tests::now;
 use tokio::net::{TcpListener, TcpStream};
 
 #[inline(never)]
-fn planted() {
+fn planted(ms: u64) {
     let start = now();
-    std::thread::sleep(Duration::from_nanos(200 * MS as u64));
+    std::thread::sleep(Duration::from_millis(ms));
     println!(r#"{{"start_ns": {start}, "duration_ns": {}}}"#, now() - start);
 }
 
@@ -24,7 +25,10 @@ async fn echo(stream: TcpStream) -> io::Result<()> {
             read => read?,
         };
         if message[0] == b'!' {
-            planted();
+            planted(200);
+        } else if message[0] == b'#' {
+            println!("{{}}");
+            planted(100_000);
         }
         stream.writable().await?;
         stream.try_write(&message[..len])?;

@@ -69,8 +69,11 @@ static void send_zeros(int fd, size_t size) {
 NAMED static void sweep_sockets(int pause_us) {
     for (long sweep = 0; now() < deadline; sweep++) {
         for (int i = 0; i < WITH_DATA && sweep % REFILL == 0; i++) send_zeros(theirs[i], REFILL);
+        long long began = now();
         for (int i = 0; i < SWEPT; i++) try_receive(ours[i]);
-        if (pause_us > 0) sleep_us(pause_us);
+        /* On a fast machine it pauses for less, so that the sweeps stay a share worth a finding. */
+        long most_us = (now() - began) * 10 / 1000;
+        if (pause_us > 0) sleep_us(pause_us < most_us ? pause_us : most_us);
     }
 }
 
@@ -103,7 +106,7 @@ NAMED static void write_each_pass(int ms) {
 }
 
 NAMED static void select_over_all(void) {
-    const struct itimerspec often = {{0, MS / 2}, {0, MS / 2}};
+    const struct itimerspec often = {{0, MS / 8}, {0, MS / 8}};
     int timer = timerfd_create(CLOCK_MONOTONIC, 0);
     fd_set all;
 

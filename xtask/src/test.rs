@@ -15,33 +15,35 @@ const KEPT_VARIABLES: [&str; 6] =
     ["CI", "LOOPSCOPE_CYCLES", "LOOPSCOPE_LEVEL", "LOOPSCOPE_NODE", "PATH", "RUST_BACKTRACE"];
 
 /// The stalls, spins and healthy programs, which are run again at each cheaper level.
-const CASES: [&str; 8] = [
+const CASES: [&str; 9] = [
     "already_there::",
     "stalls::",
     "culprits::",
     "waste::",
     "python::",
     "runtimes::",
+    "threads::",
     "--skip=::accuracy::",
     "--skip=::applications::",
 ];
 
 /// The end-to-end tests that mostly wait and compare no times closely. They run two at a time, as
 /// the unit tests do. The others must not compete for the CPU.
-const PAIRED: [&str; 17] = [
+const PAIRED: [&str; 18] = [
     "bad_input::",
     "check::baselines::",
     "check::outputs::",
     "check::subjects::",
+    "daemon::cgroup_namespace::",
     "daemon::deploy::",
     "daemon::discovery::",
     "daemon::identity::",
+    "daemon::listen::",
     "daemon::otlp::",
     "daemon::prometheus::",
     "daemon::recorder::",
     "doctor::",
     "list::",
-    "loops::",
     "recordings::",
     "reports::",
     "source_maps::",

@@ -8,7 +8,7 @@ use super::log::Log;
 use super::selection::Facts;
 use super::settings::Settings;
 use crate::process::describe::describe;
-use crate::process::{Handle, Pid, discovery, identity, status};
+use crate::process::{Handle, Pid, discovery, errand, identity, status};
 use crate::trace::Helm;
 
 const MS: u64 = 1_000_000;
@@ -205,7 +205,7 @@ impl Discovery {
 
 /// Names a traced process. A `service` from the settings wins over what the process shows.
 fn identify(pid: Pid, service: Option<&str>, helm: &mut Helm<'_>) -> Look {
-    let mut identity = identity::of(pid);
+    let Some(mut identity) = errand::catch(|| identity::of(pid)) else { return Look::Done };
     // At a reload of an app, a new worker takes over the old one's pid file.
     let app = helm.identity(pid).and_then(|known| known.pm2_app.clone());
     if let Some(app) = app.filter(|_| identity.pm2_app.is_none()) {

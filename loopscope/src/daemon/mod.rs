@@ -104,7 +104,6 @@ pub fn run(
     let settings = Settings::read(flags)?;
     let listener = listen::bind(&settings.fixed.listen)?;
     host::require()?;
-    raise_open_file_limit();
     let wants_reload = Arc::<AtomicBool>::default();
     signal_hook::flag::register(libc::SIGHUP, wants_reload.clone()).map_err(anyhow::Error::from)?;
 
@@ -164,14 +163,6 @@ fn start_otlp(board: &Board, log: &Log) -> Result<Option<Otlp>, Failure> {
     let (read, log) = (board.clone(), log.clone());
     let otlp = Otlp::from_env(move || read.snapshot(), move |message| log.say(message))?;
     Ok(otlp.inspect(|otlp| _ = board.exports.set(otlp.counters())))
-}
-
-/// Each traced process takes about six.
-fn raise_open_file_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    // Past the old limit, processes are left untraced and counted.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 impl Pilot for Daemon<'_> {

@@ -11,8 +11,10 @@ use crate::failure::Failure;
 use crate::process::Pid;
 use crate::record::Runtime;
 
-const RUNTIMES: [Runtime; 6] =
-    [Runtime::Node, Runtime::Python, Runtime::Nginx, Runtime::Redis, Runtime::Jvm, Runtime::Native];
+const RUNTIMES: [Runtime; 8] = {
+    use Runtime::*;
+    [Node, Bun, Deno, Python, Nginx, Redis, Jvm, Native]
+};
 const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 /// The kernel cuts a process's name there.
 const COMM_BYTES: usize = 15;
@@ -27,7 +29,7 @@ pub struct Selection {
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     comm: Vec<String>,
 
-    /// Processes of this runtime: node, python, nginx, redis, jvm or native
+    /// Processes of this runtime: node, bun, deno, python, nginx, redis, jvm or native
     #[arg(long, value_name = "NAME", value_parser = runtime)]
     runtime: Vec<Runtime>,
 }
@@ -54,7 +56,9 @@ pub struct Facts {
 fn runtime(text: &str) -> Result<Runtime, String> {
     let known = RUNTIMES.into_iter().find(|it| it.to_string().eq_ignore_ascii_case(text.trim()));
     known.ok_or_else(|| {
-        format!("{text:?} is not a runtime; use node, python, nginx, redis, jvm or native")
+        format!(
+            "{text:?} is not a runtime; use node, bun, deno, python, nginx, redis, jvm or native"
+        )
     })
 }
 

@@ -264,7 +264,7 @@ mod tests {
             ("listen = 1", "nothing is selected"),
             ("all = true\nrecord-size = 512", "line 2: record-size: \"512\" has no unit"),
             ("cgroups = \"/a\"", "line 1: cgroups: there is no such key; did you mean cgroup?"),
-            ("runtime = [\n\"node\",\n\"deno\"]", "line 3: runtime: \"deno\" is not a runtime"),
+            ("runtime = [\n\"node\",\n\"ruby\"]", "line 3: runtime: \"ruby\" is not a runtime"),
             ("all = true\n[[service]]\ncomm = \"a\"", "line 2: service: it has no name"),
         ] {
             assert!(read(text).unwrap_err().contains(fix), "{:?}", read(text));

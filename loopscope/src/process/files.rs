@@ -235,7 +235,8 @@ pub(super) fn in_time<T: Send + 'static>(
     readers.fetch_add(1, Ordering::SeqCst);
     let ((sender, receiver), count) = (mpsc::channel(), readers.clone());
     let started = thread::Builder::new().name("file-reader".into()).spawn(move || {
-        let result = read();
+        let fault = || Err(Unread::Failed("a fault in loopscope".into()));
+        let result = errand::catch(read).unwrap_or_else(fault);
         count.fetch_sub(1, Ordering::SeqCst);
         let _ = sender.send(result);
     });

@@ -18,7 +18,7 @@ fn the_target_exiting_ends_the_trace_with_its_status() {
 fn a_target_killed_in_a_stall_leaves_the_stall_and_the_signal() {
     let mut service = default_node().start("service.js");
     let mut trace = Trace::attach(&service);
-    service.send("block timer 10000");
+    service.send("block timer 60000");
     trace.wait_for("a stall", |record| record.is("stall"));
     service.process.signal(Signal::KILL);
     let records = trace.wait();

@@ -2,6 +2,7 @@
 
 mod already_there;
 mod bad_input;
+mod blind;
 mod calls;
 mod check;
 mod culprits;
@@ -10,6 +11,7 @@ mod doctor;
 mod endings;
 mod figures;
 mod harmless;
+mod hazards;
 mod iterations;
 mod levels;
 mod list;
@@ -26,6 +28,7 @@ mod source_maps;
 mod stalls;
 mod sync_io;
 mod targets;
+mod threads;
 mod tui;
 mod untrusted;
 mod waste;

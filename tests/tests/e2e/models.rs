@@ -57,7 +57,8 @@ fn each_echo_server_has_its_model_and_only_the_polling_one_wastes() {
         eprintln!("=== {model}");
         despite_hiccups(|| {
             let server = echo(&[model]);
-            let mut client = connect(&server, 80);
+            // A sweep has to be worth a finding on the fastest machine.
+            let mut client = connect(&server, if model == "busy_poll" { 500 } else { 80 });
             let mut trace = attach_to_process(&server, &[]);
             client.ask("300 5 500");
             trace.wait_for(&format!("a `{model}` loop"), |r| r.is("loop") && r["model"] == model);

@@ -69,9 +69,15 @@ fn on_a_terminal_the_tui_shows_a_stall_and_q_restores_the_screen() {
     terminal.wait_for("service.js");
     terminal.wait_for("util");
 
-    let ms = service.ask("block immediate 370").int("duration_ns") / MS;
+    let span = service.ask("block immediate 370");
+    wait_until("the stall has ended", || {
+        Records::read(&path)
+            .of_type("stall")
+            .any(|it| it["ongoing"] == false && it.end() > span.start())
+    });
+    let ms = Records::read(&path).stall_during(service.pid, &span).int("duration_ns") / MS;
     wait_until("a row shows the stall's length and phase", || {
-        let has_length = |row: &str| (ms..=ms + 3).any(|ms| row.contains(&ms.to_string()));
+        let has_length = |row: &str| (ms..=ms + 1).any(|ms| row.contains(&ms.to_string()));
         terminal.screen().lines().any(|row| has_length(row) && row.contains("check"))
     });
     terminal.press("q");

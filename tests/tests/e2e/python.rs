@@ -28,14 +28,6 @@ fn frames(stack: &Value) -> impl Iterator<Item = &Value> {
     stack.as_array().into_iter().flatten()
 }
 
-#[track_caller]
-fn stall_during<'a>(records: &'a Records, tid: u32, span: &Value) -> &'a Value {
-    let middle = span.start() + span.int("duration_ns") / 2;
-    let mut stalls = records.stalls(tid).into_iter();
-    let stall = stalls.find(|stall| (stall.start()..stall.end()).contains(&middle));
-    stall.unwrap_or_else(|| panic!("thread {tid} has no stall during {span}"))
-}
-
 /// The culprit and all Python frames from it outwards are those that `sys._getframe` gave.
 #[track_caller]
 fn assert_names(stall: &Value, cause: &str, truth: &Value) {
@@ -63,10 +55,10 @@ fn stalls_and_spins_name_the_function_file_and_line_on_every_build() {
         assert_eq!(process["runtime"], "python");
         assert_eq!(process["runtime_version"], service.greeting["version"]);
         assert_eq!(records.last("loop", pid)["library"], "asyncio");
-        assert_names(stall_during(&records, pid, &compute), "cpu", &compute);
-        assert_names(stall_during(&records, pid, &sleep), "sleep", &sleep);
-        assert_names(stall_during(&records, pid, &child), "child_process", &child);
-        assert_eq!(stall_during(&records, pid, &recurse)["culprit"]["function"], "fibonacci");
+        assert_names(records.stall_during(pid, &compute), "cpu", &compute);
+        assert_names(records.stall_during(pid, &sleep), "sleep", &sleep);
+        assert_names(records.stall_during(pid, &child), "child_process", &child);
+        assert_eq!(records.stall_during(pid, &recurse)["culprit"]["function"], "fibonacci");
         assert_eq!(waste["kind"], "eagain");
         assert_eq!(place(&waste["culprit"]), place(&spin["sites"][0]));
     });
@@ -83,7 +75,7 @@ fn a_sleeping_thread_in_another_pid_namespace_is_not_taken_for_the_one_with_the_
         let records = trace.finish();
 
         assert_eq!(pids_of(tid).last(), Some(&service.greeting.id("tid")));
-        assert_names(stall_during(&records, tid, &sleep), "sleep", &sleep);
+        assert_names(records.stall_during(tid, &sleep), "sleep", &sleep);
         assert!(records.stalls(service.pid).is_empty());
     });
 }
@@ -96,7 +88,7 @@ fn a_collection_is_gc() {
         let collect = service.ask("collect");
         let records = trace.finish();
 
-        let stall = stall_during(&records, service.pid, &collect);
+        let stall = records.stall_during(service.pid, &collect);
         assert_eq!((stall.text("cause"), stall.text("culprit.function")), ("gc", "collect"));
     });
 }
@@ -171,7 +163,7 @@ fn uvicorn_is_blamed_for_a_sleep_in_a_route_and_not_when_idle_or_under_load() {
             let (records, pid) = (trace.finish(), server.pid);
 
             assert_eq!(records.of_thread("loop", pid).last().unwrap()["library"], library);
-            let stall = stall_during(&records, pid, &report);
+            let stall = records.stall_during(pid, &report);
             assert_names(stall, "sleep", &report);
             assert_eq!(stall["phase"].is_null(), library == "asyncio");
             assert_eq!(records.of_type("waste").count(), 0);

@@ -26,7 +26,7 @@ impl Recording {
         despite_hiccups(|| {
             let Self { records, pid, spans, .. } = made.insert(Self::take());
             for span in spans {
-                assert_eq!(records.stall_matching(*pid, span)["cause"], "cpu");
+                assert_eq!(records.stall_during(*pid, span)["cause"], "cpu");
             }
         });
         made.unwrap()

@@ -115,7 +115,7 @@ fn a_stall_holds_the_lines_of_its_file_unless_they_are_declined() {
     let mut stall_with = |flags| {
         let trace = Trace::attach_with(&service, flags);
         let span = service.ask("block timer 400");
-        trace.finish().stall_matching(service.pid, &span).clone()
+        trace.finish().stall_during(service.pid, &span).clone()
     };
     let stall = stall_with(&[]);
     let first = stall.int("culprit.line") - 3;

@@ -28,7 +28,7 @@ fn share(waste: &Value) -> f64 {
 /// names `function`, and the program's greeting.
 fn finding(scenario: &str, kind: &str, function: &str) -> (Value, Value) {
     let mut program = start(scenario);
-    program.send("15000");
+    program.send("60000");
     let mut trace = attach_to_process(&program, &[]);
     let waste = trace.wait_for(&format!("`{kind}` in {function}"), |r| {
         r.is("waste") && r["kind"] == kind && r["culprit"]["function"] == function
@@ -203,7 +203,7 @@ fn the_fastest_spin_is_counted_exactly_in_flat_memory() {
 fn text_tells_of_a_spin_once_and_ends_with_it_as_the_verdict() {
     despite_hiccups(|| {
         let mut program = start("closed");
-        program.send("15000");
+        program.send("60000");
         let (pid, level) = (program.pid.to_string(), level());
         let duration = if level == "full" { "1s" } else { "4s" };
         // A stall would take the verdict, and a pause of the machine is one.

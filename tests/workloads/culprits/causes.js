@@ -20,6 +20,20 @@ function crunch(ms) {
   return sum;
 }
 
+async function crunchUntil(isEnough, ms) {
+  let usedNs;
+  const span = await alone(() => {
+    const before = process.cpuUsage();
+    say({});
+    do {
+      crunch(ms);
+      const { user, system } = process.cpuUsage(before);
+      usedNs = (user + system) * 1000;
+    } while (!isEnough(usedNs));
+  });
+  return { ...span, cpu_ns: usedNs };
+}
+
 function fifo(name) {
   const file = path.join(folder, name);
   execFileSync('mkfifo', [file]);
@@ -130,7 +144,7 @@ const commands = {
     const text = Buffer.from(`[${`${row},`.repeat(200_000)}0]`).toString();
     return withCollections(() =>
       alone(function parseBody() {
-        globalThis.rows = JSON.parse(here(text));
+        for (const end = until(MS); Date.now() < end; ) globalThis.rows = JSON.parse(here(text));
       }),
     );
   },
@@ -153,16 +167,10 @@ const commands = {
   },
 
   /** Says that it has begun, stalls, and tells how much CPU the process got meanwhile. */
-  async crunch(ms) {
-    let used;
-    const span = await alone(() => {
-      const before = process.cpuUsage();
-      say({});
-      crunch(Number(ms));
-      used = process.cpuUsage(before);
-    });
-    return { ...span, cpu_ns: (used.user + used.system) * 1000 };
-  },
+  crunch: (ms) => crunchUntil(() => true, Number(ms)),
+
+  /** The same for this much CPU time, however long that takes. */
+  work: (ms) => crunchUntil((usedNs) => usedNs >= ms * 1e6, 5),
 
   /** Says that the timer is set, then gives the span by which it was late. */
   async timer(ms) {

@@ -23,4 +23,4 @@ async function signUp(cost) {
   return { start_ns: start, duration_ns: now() - start };
 }
 
-serve({ prepare: () => signUp(6), work: () => signUp(12) });
+serve({ prepare: () => signUp(6), work: () => signUp(13) });

@@ -89,7 +89,7 @@ async def hang(how):
     greet()
     await {
         "compute": lambda: compute(100_000),
-        "child": lambda: child(3),
+        "child": lambda: child(100),
         "receive": receive,
     }[how]()
 

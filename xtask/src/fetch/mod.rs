@@ -48,6 +48,12 @@ const PACKAGES: &[(&str, &[&str])] = &[
 const NPM_PACKAGES: &[&str] =
     &["bcryptjs@3.0.3", "esbuild@0.28.2", "express@4.21.2", "pino@9.9.0", "typescript@5.9.3"];
 
+/// Other runtimes, as their makers publish them on npm, each with its path in `node_modules`.
+const RUNTIMES: [(&str, &str, &str); 2] = [
+    ("bun", "@oven/bun-linux-x64@1.5.0", "@oven/bun-linux-x64/bin/bun"),
+    ("deno", "@deno/linux-x64-glibc@2.9.6", "@deno/linux-x64-glibc/deno"),
+];
+
 /// npm packages that take a later Node than a distribution may have.
 struct Extra {
     /// The names by which the tests know that Node, and its `node_modules`.
@@ -120,6 +126,9 @@ pub fn test_programs() -> Result<TestPrograms> {
         found.left_out_tests.insert("python::a_collection_is_gc", reason.clone());
     }
     found.programs.insert("npm_modules", npm::install(&node::at_least(18)?, NPM_PACKAGES)?);
+    for (name, package, path) in RUNTIMES {
+        found.programs.insert(name, npm::install(&node::at_least(18)?, &[package])?.join(path));
+    }
     for Extra { programs: [node_name, modules], major, packages, tests } in EXTRAS {
         match node::at_least(major) {
             Ok(node) => {

@@ -12,8 +12,9 @@ use crate::command::Run;
 pub const SERIES: [&str; 6] = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"];
 /// The series that gets [`PACKAGES`], if it can be had.
 pub const WEB_SERIES: &str = "3.13";
-const PACKAGES: [&str; 5] = [
+const PACKAGES: [&str; 6] = [
     "fastapi==0.168.4",
+    "gevent==26.9.0",
     "uvicorn==0.58.0",
     "uvloop==0.24.0",
     "opentelemetry-proto==1.46.2",
@@ -28,8 +29,8 @@ pub fn build(series: &str) -> Result<PathBuf> {
     Ok(prefix.join("bin/python"))
 }
 
-/// A Python that has a web framework, its server, uvloop and OTLP's messages. Only wheels are
-/// installed.
+/// A Python that has a web framework, its server, uvloop, gevent and OTLP's messages. Only wheels
+/// are installed.
 pub fn with_packages() -> Result<PathBuf> {
     let (series, python) = match build(WEB_SERIES) {
         Ok(python) => (WEB_SERIES, python),

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use loopscope_tests::workload_path;
+use loopscope_tests::{Value, program, workload_path};
 
 use super::{assert_status, check_in, gated};
 
@@ -32,7 +32,7 @@ fn a_known_stall_is_matched_in_another_checkout_and_a_new_one_is_named() {
     };
     let moved = checkout(second.path(), "chunk-B7AA31XZ.js", 9, &["block", "150"]);
     let compare = || check_in(second.path(), &flags("--baseline"), Some(&moved));
-    let blocker = |verdict: &loopscope_tests::Value| {
+    let blocker = |verdict: &Value| {
         let mut figures = verdict["comparisons"].as_array().unwrap().iter();
         figures.find(|it| it["findings"][0]["culprit"]["function"] == "blocker").unwrap().clone()
     };
@@ -53,6 +53,23 @@ fn a_known_stall_is_matched_in_another_checkout_and_a_new_one_is_named() {
     let kept = fs::read(&file).unwrap();
     assert_status(&save(&["fail"]), 2);
     assert_eq!(fs::read(&file).unwrap(), kept, "a failed run replaced the baseline");
+}
+
+#[test]
+fn files_whose_names_only_look_like_hashes_stay_apart() {
+    let folder = tempfile::tempdir().unwrap();
+    let names = ["HTTPParser.js", "JSONParser.js", "base64url.js"];
+    let mut shell = program("sh");
+    shell.args(["-c", r#"for file; do "$0" "$file" block 100; done"#]);
+    shell.arg(gated(&[]).get_program()).args(names);
+    names.iter().for_each(|name| _ = checkout(folder.path(), name, 0, &[]));
+    let flags = ["--runs", "1", "--save-baseline", "baseline.json"];
+    assert_status(&check_in(folder.path(), &flags, Some(&shell)), 0);
+    let saved: Value =
+        serde_json::from_slice(&fs::read(folder.path().join("baseline.json")).unwrap()).unwrap();
+    let blockers =
+        saved["culprits"].as_array().unwrap().iter().filter(|it| it["function"] == "blocker");
+    assert_eq!(blockers.map(|it| &it["file"]).collect::<Vec<_>>(), names);
 }
 
 #[test]

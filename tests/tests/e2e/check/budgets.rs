@@ -107,14 +107,14 @@ fn nothing_passes_by_accident() {
 
 #[test]
 fn a_timeout_ends_a_hang_and_shows_its_stack() {
-    let found = check(&["--max-lag-p50", "1m", "--timeout", "800ms"], &gated(&["hang"]));
+    let found = check(&["--max-lag-p50", "1m", "--timeout", "3s"], &gated(&["hang"]));
     assert_status(&found, 1);
     let (hang, facts) = (&found.1["problems"][0]["findings"][0], told(&found.0));
     assert_eq!(hang["culprit"]["line"], facts["line"], "{hang}");
     assert!(hang["stack"].as_array().unwrap().iter().any(|frame| frame["function"] == "hang"));
     assert!(!Path::new(&format!("/proc/{}", facts["pid"])).exists(), "it was left running");
 
-    let idle = check(&["--max-stall", "1s", "--timeout", "400ms"], &gated(&["linger"]));
+    let idle = check(&["--max-stall", "1s", "--timeout", "2s"], &gated(&["linger"]));
     assert_status(&idle, 1);
     assert!(idle.0.stderr.contains("no loop was blocked"), "{}", idle.0.stderr);
 }

@@ -2,6 +2,7 @@
 
 mod baselines;
 mod budgets;
+mod evidence;
 mod outputs;
 mod subjects;
 mod suites;

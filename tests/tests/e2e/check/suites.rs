@@ -2,15 +2,24 @@
 
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::{env, fs};
 
-use loopscope_tests::{Value, loopscope, program, workload_path};
+use loopscope_tests::{MS, Value, loopscope, now, program, workload_path};
 use serde_json::json;
 use tempfile::TempDir;
 
 const MARK: &str = "// A call is planted here.";
-/// It takes 200 ms of the thread's own time, however busy the machine is.
-const BLOCK: &str = "Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 200);";
+
+/// 100 ms; or more on a machine so slow that Node takes a third of that to start.
+static LIMIT_MS: LazyLock<i64> = LazyLock::new(|| {
+    let start = |_| {
+        let began = now();
+        assert!(program("suite_node").args(["-e", "0"]).status().unwrap().success());
+        now() - began
+    };
+    ((0..3).map(start).min().unwrap() * 3 / MS).max(100)
+});
 
 /// A checkout of the shop with one runner's suite, and with caches of its own.
 struct Project(TempDir);
@@ -47,7 +56,8 @@ impl Project {
         let node = fetched("suite_node").parent().unwrap().to_owned();
         let path = env::var_os("PATH").unwrap_or_default();
         // A suite may take longer than the harness waits, so `--timeout` is what bounds it.
-        let output = loopscope(&["check", "--json", "--timeout", "60s", "--max-stall", "100ms"])
+        let output = loopscope(&["check", "--json", "--timeout", "60s", "--max-stall"])
+            .arg(format!("{}ms", *LIMIT_MS))
             .args(["--", "npm", "test", "--"])
             .args(runner_flags)
             .current_dir(folder)
@@ -71,7 +81,10 @@ impl Project {
 
     #[track_caller]
     fn assert_block_is_found(&self, runner_flags: &[&str]) {
-        let line = self.plant(BLOCK);
+        // A sleep is the thread's own time, however busy the machine is.
+        let ms = 2 * *LIMIT_MS;
+        let line = self
+            .plant(&format!("Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, {ms});"));
         let verdict = self.check(runner_flags, 1);
         let finding = &verdict["budgets"][0]["findings"][0];
         let culprit = &finding["culprit"];

@@ -2,7 +2,7 @@
 
 use loopscope_tests::*;
 
-use super::expect::{brief, file_of, function_of, stall_during};
+use super::expect::{brief, file_of, function_of};
 use super::session::Session;
 
 const STALLS: usize = 240;
@@ -39,7 +39,7 @@ fn at_least_98_in_100_culprits_are_right_and_none_is_wrong() {
 
         for truth in &truths {
             assert!(truth.int("duration_ns") >= 60 * MS);
-            let Some(stall) = stall_during(&records, workload.pid, truth) else {
+            let Some(stall) = records.find_stall(workload.pid, truth) else {
                 eprintln!("missed: {truth}");
                 continue;
             };

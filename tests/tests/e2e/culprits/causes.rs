@@ -19,7 +19,7 @@ fn waits_for_the_child(planted: &Planted) {
 fn waits_for_the_lock(planted: &Planted) {
     planted.has_cause("lock").blames_the_site().shows_the_callers();
     assert_eq!(planted.stall["detail"]["syscall"], "futex");
-    assert_near("the wait", planted.share("lock"), 150 * MS, 10 * MS);
+    assert_near("the wait", planted.share("lock"), planted.truth.int("duration_ns"), 10 * MS);
 }
 
 fn waits_for_the_full_pipe(planted: &Planted) {

@@ -1,12 +1,12 @@
-//! A thread that is kept from the CPU. Its code is not to blame.
+//! A thread that is kept from the CPU. Its code is to blame only for its own time.
 
-use std::thread::sleep;
+use std::thread::{self, sleep};
 use std::time::Duration;
 
 use loopscope_tests::*;
 use rustix::process::{Pid, setpriority_process};
 
-use super::expect::Planted;
+use super::expect::{Planted, function_of};
 use super::session::{Session, on_each_build};
 
 fn ms(count: u64) -> Duration {
@@ -25,6 +25,14 @@ fn is_denied(planted: &Planted, cause: &str) {
     assert_near("its CPU time", planted.share("cpu"), planted.truth.int("cpu_ns"), 25 * MS);
 }
 
+fn is_stretched(planted: &Planted, cause: &str) {
+    planted.has_cause(cause);
+    assert_eq!(function_of(&planted.stall["culprit"]), "crunch");
+    assert_near("its own time", planted.stall.int("own_ns"), planted.truth.int("cpu_ns"), 25 * MS);
+    let summary = planted.records.summary(planted.stall.id("tid"));
+    assert!(!summary["culprits"].to_string().contains("no code is to blame"), "{summary}");
+}
+
 fn is_denied_its_wakeup(planted: &Planted) {
     planted.has_cause("preempted").blames_nothing();
     assert_near("the wait", planted.share("preempted"), planted.truth.int("duration_ns"), 10 * MS);
@@ -36,14 +44,14 @@ fn a_stop_a_quota_and_a_neighbour_are_the_cause_and_no_code_is_blamed() {
         let mut session = Session::start(node, &[], "causes.js");
         let workload = &mut session.workload;
 
-        let stopped = during(workload, "crunch 100", |workload| {
-            sleep(ms(30));
+        let stopped = during(workload, "crunch 60", |workload| {
+            sleep(ms(10));
             workload.process.signal(Signal::STOP);
             sleep(ms(150));
             workload.process.signal(Signal::CONT);
         });
 
-        let quota = Quota::impose(workload.pid, ms(15));
+        let quota = Quota::impose(workload.pid, ms(5));
         let throttled = during(workload, "crunch 250", |_| ());
         drop(quota);
 
@@ -64,6 +72,31 @@ fn a_stop_a_quota_and_a_neighbour_are_the_cause_and_no_code_is_blamed() {
                 ("noisy neighbour", |planted| is_denied(planted, "preempted")),
             ],
             vec![stopped, throttled, unwoken, preempted],
+        );
+    });
+}
+
+#[test]
+fn code_whose_own_time_is_a_stall_is_blamed_under_a_quota_and_beside_neighbours() {
+    on_each_build(|node| {
+        let mut session = Session::start(node, &[], "causes.js");
+        let workload = &mut session.workload;
+
+        let quota = Quota::impose(workload.pid, ms(25));
+        let throttled = during(workload, "work 250", |_| ());
+        drop(quota);
+
+        let core = SharedCore::with(workload.pid);
+        let preempted = during(workload, "work 250", |_| {
+            thread::scope(|scope| (0..2).for_each(|_| _ = scope.spawn(|| core.compete(ms(900)))));
+        });
+
+        session.check(
+            &[
+                ("throttled", |planted| is_stretched(planted, "throttled")),
+                ("two neighbours", |planted| is_stretched(planted, "preempted")),
+            ],
+            vec![throttled, preempted],
         );
     });
 }

@@ -4,12 +4,6 @@ use std::thread;
 
 use loopscope_tests::*;
 
-/// The stall that was under way halfway through a span.
-pub fn stall_during<'a>(records: &'a Records, tid: u32, span: &Value) -> Option<&'a Value> {
-    let middle = span.start() + span.int("duration_ns") / 2;
-    records.stalls(tid).into_iter().find(|stall| (stall.start()..stall.end()).contains(&middle))
-}
-
 pub fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
@@ -44,8 +38,7 @@ impl<'a> Planted<'a> {
     /// Finds the stall, and checks what holds for every stall.
     pub fn find(records: &'a Records, workload: &Workload, truth: &'a Value) -> Self {
         let tid = if truth["tid"].is_null() { workload.pid } else { truth.id("tid") };
-        let stall = stall_during(records, tid, truth);
-        let stall = stall.unwrap_or_else(|| panic!("thread {tid} has no stall during {truth}"));
+        let stall = records.stall_during(tid, truth);
         let version = workload.greeting["node"].as_str().unwrap_or_default();
         let planted = Self { records, stall, truth, may_lack_lines: version.starts_with("24.") };
 

@@ -16,9 +16,10 @@ pub fn line_of(place: &str) -> usize {
 fn is_named_within_a_second(place: &str, function: &str) {
     on_each_build(|node| {
         let hung = Workload::start(script(node, &[], "endless.js", place));
-        let started = now();
         // The default interval, as a user would have it.
         let mut trace = Trace::attach_with(&hung, &["--interval", "1s"]);
+        // Loading the probes takes as long as the machine needs, and has a benchmark.
+        let started = now();
         let stall = trace.wait_for("a culprit", |r| r.is("stall") && !r["culprit"].is_null());
         let took = now() - started;
         drop(hung);

@@ -16,8 +16,8 @@ fn a_new_process_is_traced_within_a_second_and_an_outsider_never() {
     for is_contained in [false, true] {
         let node = default_node().command("watched.js");
         let node = if is_contained { Namespace::around(&node) } else { node };
-        let began = now();
         let mut workload = Workload::start(cgroup.around(&node));
+        let began = now();
         daemon.wait_until_traced(workload.pid);
         assert!(now() - began < 1000 * MS, "it took {} ms", (now() - began) / MS);
         let before = daemon.value("loopscope_culprit_seconds_total", &["function=\"hog\""]);

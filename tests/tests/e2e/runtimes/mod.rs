@@ -1,5 +1,6 @@
 //! Real servers: each is recognised, is healthy idle and under load, and has its stalls explained.
 
+mod bun_deno;
 mod java;
 mod native;
 mod nginx;

@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use super::*;
+use crate::threads::hung_stall;
 
 fn tokio_echo() -> Workload {
     Workload::start(Command::new(env!("CARGO_BIN_EXE_tokio-echo")))
@@ -71,6 +72,28 @@ fn a_task_that_blocks_the_polling_tokio_worker_is_a_stall_with_its_rust_name() {
         assert_eq!(stall["cause"], "sleep");
         assert_eq!(stall.text("culprit.function"), "tokio_echo::planted");
     });
+}
+
+#[test]
+fn a_tokio_worker_that_hung_before_the_trace_is_stalled_with_or_without_symbols() {
+    let folder = tempfile::tempdir().unwrap();
+    let stripped = folder.path().join("echo");
+    let mut strip = program("strip");
+    strip.arg("-o").arg(&stripped).arg(env!("CARGO_BIN_EXE_tokio-echo"));
+    run(strip).assert_status(0);
+    let hang = |mut workload: Workload| {
+        let client = Clients::to(&workload, 1);
+        client.round("hello");
+        // By now every worker is parked, so none takes over from the one that is woken.
+        std::thread::sleep(Duration::from_millis(200));
+        client.send("#");
+        workload.answer();
+        let stall = hung_stall(&workload);
+        assert_eq!(stall["detail"]["syscall"], "clock_nanosleep");
+        stall
+    };
+    assert_eq!(hang(tokio_echo())["culprit"]["function"], "tokio_echo::planted");
+    hang(Workload::start(Command::new(stripped)));
 }
 
 #[test]
