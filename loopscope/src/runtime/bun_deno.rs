@@ -10,13 +10,14 @@ pub fn bun(modules: &Modules) -> Profile {
 }
 
 pub fn deno(modules: &Modules) -> Profile {
-    profile(Runtime::Deno, modules, "Deno/")
+    // Its `User-Agent` would do, but that of its OTLP exporter looks the same.
+    profile(Runtime::Deno, modules, "denover")
 }
 
-/// The version is that in its `User-Agent`. Deno's loop is tokio's, and Bun too reaches its wait
-/// by several paths.
-fn profile(runtime: Runtime, modules: &Modules, agent: &'static str) -> Profile {
-    let version = modules.executable().and_then(|program| program.elf.version_after(agent));
+/// The version follows the text `mark`. Deno's loop is tokio's, and Bun too reaches its wait by
+/// several paths.
+fn profile(runtime: Runtime, modules: &Modules, mark: &'static str) -> Profile {
+    let version = modules.executable().and_then(|program| program.elf.version_after(mark));
     let mut profile = Profile::plain(runtime, version);
     (profile.main_loop, profile.rules.slack) = (MainLoop::Yes, TOKIO_SLACK);
     profile

@@ -77,14 +77,16 @@ impl Code<'_> {
             false => branch.near_branch_target(),
         };
         let in_wrapper = || {
-            // All stubs of a binary make up one function.
+            // All stubs of a binary make up one function, and one that was never called leads there.
             let first = self
                 .decode(target, 16)?
                 .into_values()
                 .find(|it| it.mnemonic() != Mnemonic::Endbr64)?;
             let body = match first.mnemonic() {
                 Mnemonic::Jmp => Body::from([(target, first)]),
-                _ => self.function_at(target, LONGEST_WRAPPER)?,
+                _ => self
+                    .function_at(target, LONGEST_WRAPPER)
+                    .filter(|body| body.keys().next() == Some(&target))?,
             };
             let leaves = |it: &&Instruction| {
                 is_call(it)

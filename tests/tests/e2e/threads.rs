@@ -76,11 +76,11 @@ fn a_pools_thread_between_tasks_is_not_stalled_and_a_limit_says_so() {
     assert!(records.limit(workload.pid, "parked_thread").is_some());
 }
 
-/// The stall of a loop that is hung throughout the trace, once it has a culprit.
+/// The stall of a loop that is hung throughout the trace, once it has a stack.
 #[track_caller]
 pub fn hung_stall(workload: &Workload) -> Value {
     let mut trace = attach(workload);
-    let stall = trace.wait_for("a culprit", |it| it.is("stall") && it["culprit"].is_object());
+    let stall = trace.wait_for("a stack", |it| it.is("stall") && it["stack"].is_array());
     assert!(stall["ongoing"] == true && stall["began_before_trace"] == true, "{stall}");
     assert_eq!(trace.finish().of_type("summary").filter(|it| it["stalls"] != 0).count(), 1);
     stall
