@@ -124,6 +124,8 @@ pub struct Stretch {
     pub off_ns: [u64; Off::ALL.len()],
     /// The part of the preempted time that another thread of the process had the CPU for.
     pub crowded_ns: u64,
+    /// For how long the process's other threads were held, added up, while it slept behind locks.
+    pub siblings_held_ns: u64,
     pub callbacks: Callbacks,
 }
 

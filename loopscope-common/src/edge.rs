@@ -51,6 +51,8 @@ pub enum Edge {
     SwitchedIn {
         sibling_ns: u64,
     },
+    /// While it slept behind a lock, other processes kept its siblings from a CPU for this long.
+    SiblingsHeld(u64),
     /// The wait fd was closed, or the thread is gone.
     Ended,
     /// The fd turns out to have been closed in this stretch.
@@ -112,6 +114,10 @@ impl Account {
             Edge::Woken(off) => self.wake(off, now),
             Edge::SwitchedOut(off) => self.switch_out(thread, off, now, sink),
             Edge::SwitchedIn { sibling_ns } => self.switch_in(thread, sibling_ns, now, sink),
+            Edge::SiblingsHeld(ns) => {
+                let stretch = &mut self.head.stretch;
+                stretch.siblings_held_ns = stretch.siblings_held_ns.wrapping_add(ns);
+            }
             Edge::Ended => self.end(thread, now, sink),
         }
         if !is_nested {

@@ -1,5 +1,5 @@
-//! What is kept for each traced thread. Only the thread's own probes write to it, except for the
-//! rules, which only the agent writes.
+//! What is kept for each traced thread. Only the thread's own probes write to it, except where a
+//! field says otherwise, and for the rules, which only the agent writes.
 
 use bytemuck::Zeroable;
 
@@ -117,6 +117,13 @@ pub struct Thread {
     /// When the clock last found it running, and may next take its stack. Written by the clock alone.
     pub ticked_at: u64,
     pub sample_due: u64,
+    /// Since when it has been waiting for a CPU; 0 if it is not.
+    pub ready_since: u64,
+    /// In a main thread, for how long other processes have kept any of its process's threads from a
+    /// CPU. They all add to it.
+    pub all_held_ns: u64,
+    /// One more than that sum when it fell asleep behind a lock; else 0.
+    pub all_held_before: u64,
     pub activity: Activity,
 }
 

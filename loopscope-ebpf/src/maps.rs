@@ -182,8 +182,13 @@ pub fn new_account(
 /// Adds one to a counter that every CPU writes.
 #[inline(always)]
 pub fn count(counter: &mut u64) {
+    add(counter, 1);
+}
+
+#[inline(always)]
+pub fn add(counter: &mut u64, more: u64) {
     // SAFETY: the pointer comes from a reference, and the instruction touches nothing else.
     unsafe {
-        core::arch::asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) counter, in(reg) 1u64);
+        core::arch::asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) counter, in(reg) more);
     }
 }

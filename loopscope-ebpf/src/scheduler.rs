@@ -7,8 +7,9 @@
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use loopscope_common::account::Off;
-use loopscope_common::call::{Family, was_interrupted};
+use loopscope_common::call::{Family, Site, Wait, WaitKind, was_interrupted};
 use loopscope_common::edge::Edge;
+use loopscope_common::opaque;
 use loopscope_common::thread::Thread;
 use loopscope_common::x86_64::family;
 
@@ -17,6 +18,9 @@ use crate::maps::{self, config};
 use crate::passes::look_at_count;
 use crate::report::step;
 use crate::syscalls::{enter_wait, is_socket_timeout, resumed_wait};
+
+/// A shorter wait for a CPU is the usual cost of being woken.
+const LEAST_HOLD_NS: u64 = 200_000;
 
 #[raw_tracepoint]
 fn sched_switch(ctx: RawTracePointContext) -> u32 {
@@ -30,7 +34,8 @@ fn sched_switch(ctx: RawTracePointContext) -> u32 {
         switched_out(thread, previous, preempted as u8 != 0);
     }
     if let Some(thread) = thread_of(next) {
-        switched_in(thread, if thread.pid == previous_pid { previous_since } else { u64::MAX });
+        let sibling_since = if thread.pid == previous_pid { previous_since } else { u64::MAX };
+        switched_in(thread, next, sibling_since);
     }
     0
 }
@@ -38,11 +43,13 @@ fn sched_switch(ctx: RawTracePointContext) -> u32 {
 #[raw_tracepoint]
 fn sched_wakeup(ctx: RawTracePointContext) -> u32 {
     let task: u64 = ctx.arg(0);
-    if let Some(thread) = thread_of(task).filter(|thread| thread.account != 0) {
+    let Some(thread) = thread_of(task) else { return 0 };
+    thread.ready_since = now();
+    if thread.account != 0 {
         // Where tasks are throttled one by one, that happens only once they run.
         let off =
             if config!(offsets.task_throttled) == 0 { why_runnable(task) } else { Off::Preempted };
-        step(thread, Edge::Woken(off), now());
+        step(thread, Edge::Woken(off), thread.ready_since);
     }
     0
 }
@@ -54,10 +61,11 @@ fn thread_of(task: u64) -> Option<&'static mut Thread> {
 
 /// Another thread of its process has had the CPU from `sibling_since` on, if that is in the past.
 #[inline(always)]
-fn switched_in(thread: &mut Thread, sibling_since: u64) {
+fn switched_in(thread: &mut Thread, task: u64, sibling_since: u64) {
     let now = now();
     thread.activity.switched_in(now);
     step(thread, Edge::SwitchedIn { sibling_ns: now.saturating_sub(sibling_since) }, now);
+    add_up_holds(thread, task, now.min(sibling_since), now);
     if !maps::sees_calls() {
         // The wait is about to return. If it sleeps again instead, that is seen as a new one.
         thread.call.family = Family::Other;
@@ -65,6 +73,30 @@ fn switched_in(thread: &mut Thread, sibling_since: u64) {
             step(thread, Edge::CameBack, now);
         }
     }
+}
+
+/// A loop's thread that sleeps behind a lock may be waiting for threads that are kept from a CPU.
+/// Which ones cannot be told, as a wake-up is often carried out on the sleeper's own CPU.
+#[inline(always)]
+fn add_up_holds(thread: &mut Thread, task: u64, held_until: u64, now: u64) -> Option<()> {
+    let since = core::mem::take(&mut thread.ready_since);
+    let held_ns = opaque(if since == 0 { 0 } else { held_until.saturating_sub(since) });
+    let before = core::mem::take(&mut thread.all_held_before);
+    let main = (held_ns >= LEAST_HOLD_NS || before != 0).then(|| main_thread_of(task))??;
+    if before != 0 {
+        step(
+            thread,
+            Edge::SiblingsHeld(main.all_held_ns.saturating_sub(before.wrapping_sub(1))),
+            now,
+        );
+    }
+    maps::add(&mut main.all_held_ns, held_ns);
+    Some(())
+}
+
+#[inline(always)]
+fn main_thread_of(task: u64) -> Option<&'static mut Thread> {
+    maps::thread(read(task, config!(offsets.task_tgid)))
 }
 
 #[inline(always)]
@@ -79,6 +111,12 @@ fn switched_out(thread: &mut Thread, task: u64, preempted: bool) {
     };
     thread.activity.switched_out(off, now);
     step(thread, Edge::SwitchedOut(off), now);
+    let off = opaque(off as u64);
+    thread.ready_since = if state == 0 { now } else { 0 };
+    if thread.account != 0 && (off == Off::Lock as u64 || off == Off::PageFault as u64) {
+        thread.all_held_before =
+            main_thread_of(task).map_or(0, |it| it.all_held_ns.wrapping_add(1));
+    }
 }
 
 #[inline(always)]
@@ -98,7 +136,11 @@ fn falls_asleep(thread: &mut Thread, task: u64, state: u32, now: u64) -> Off {
     } else {
         registers.wait(|_| false)
     };
-    let is_polling = wait.is_some_and(|wait| thread.own.is_at(&wait.site, &thread.rules));
+    // The fields of a `None` are unset registers, and the verifier lets none be saved for later.
+    let none = Site { kind: WaitKind::None, fd: 0, sp: 0 };
+    let wait = wait.unwrap_or(Wait { site: none, can_block: false, nfds: 0 });
+    let is_wait = wait.site.kind != WaitKind::None;
+    let is_polling = is_wait && thread.own.is_at(&wait.site, &thread.rules);
     count_passes(thread, is_polling, now);
     if off == Off::Stopped {
         let result = registers.ax as i64;
@@ -107,7 +149,7 @@ fn falls_asleep(thread: &mut Thread, task: u64, state: u32, now: u64) -> Off {
         }
     } else if family == Family::Receive {
         thread.activity.slept_receiving(registers.call, registers.first_argument() as u32);
-    } else if let Some(wait) = wait.filter(|_| thread.call.is_own == 0) {
+    } else if is_wait && thread.call.is_own == 0 {
         let is_timeout = is_socket_timeout(thread, &wait, registers);
         // A wait whose entry no probe saw shows itself when the thread sleeps in it.
         if thread.call.family != Family::Wait

@@ -17,6 +17,11 @@ function line() {
   return Number(/:(\d+):\d+\)?$/.exec(new Error().stack.split('\n')[2])[1]);
 }
 
+function cpuMs() {
+  const { user, system } = process.cpuUsage();
+  return (user + system) / 1000;
+}
+
 function blocker(ms) {
   const [end, at] = [Date.now() + ms, line() + 1];
   while (Date.now() <= end);
@@ -30,7 +35,7 @@ const behaviours = {
     let kept = [];
     for (let round = 0; round < 150; round++) {
       if (kept.length > 200_000) kept = [];
-      for (let id = 0; id < 3000; id++) kept.push({ id, name: `row ${id}` });
+      for (let id = 0; id < 3000; id++) kept.push({ id, name: `r${id}` });
       await sleep(5);
     }
   },
@@ -62,7 +67,7 @@ const behaviours = {
   serve() {
     blocker(200);
     const server = http.createServer((request, response) => {
-      blocker(request.url === '/slow' ? 150 : 0);
+      if (request.url === '/slow') for (const end = cpuMs() + 150; cpuMs() < end; ) blocker(5);
       response.end();
     });
     // A load that fails at once may have it ended as soon as it listens.

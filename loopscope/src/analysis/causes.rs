@@ -8,13 +8,34 @@ use loopscope_common::account::{Off, Stretch};
 use super::evidence::{Evidence, heaviest, share};
 use crate::record::Cause;
 
-fn is_collecting(evidence: &Evidence) -> bool {
-    let running = evidence.causes[Off::No as usize].iter();
-    heaviest(running.map(|(&cause, &weight)| (cause, weight))) == Some(Cause::Gc)
+fn is_gc(evidence: &Evidence, off: Off) -> bool {
+    let votes = evidence.causes[off as usize].iter();
+    heaviest(votes.map(|(&cause, &weight)| (cause, weight))) == Some(Cause::Gc)
 }
 
-/// A collection's helper threads may take the CPU from the thread that they work for. That is
-/// waiting for them, and no neighbour's doing.
+fn is_collecting(evidence: &Evidence) -> bool {
+    is_gc(evidence, Off::No)
+}
+
+/// While neighbours or a quota hold up a collection's helper threads, the wait for them is not the
+/// collection's. Gives the cause to which that time is estimated to belong, if there is any.
+pub fn count_held_helpers(stretch: &mut Stretch, evidence: &Evidence) -> Option<Cause> {
+    (is_collecting(evidence) || is_gc(evidence, Off::Lock)).then_some(())?;
+    let off_ns = &mut stretch.off_ns;
+    let held =
+        [Off::Throttled, Off::Preempted].into_iter().max_by_key(|&it| off_ns[it as usize])?;
+    let mut left_ns = stretch.siblings_held_ns;
+    for sleep in [Off::Lock, Off::PageFault] {
+        let ns = left_ns.min(off_ns[sleep as usize]);
+        off_ns[sleep as usize] -= ns;
+        off_ns[held as usize] += ns;
+        left_ns -= ns;
+    }
+    (left_ns < stretch.siblings_held_ns).then(|| held.into())
+}
+
+/// The helpers may also take the CPU from the thread that they work for. That is waiting for them,
+/// and no neighbour's doing.
 pub fn count_helpers_as_gc(stretch: &mut Stretch, evidence: &Evidence) {
     if is_collecting(evidence) {
         let ns = stretch.crowded_ns.min(stretch.off_ns[Off::Preempted as usize]);

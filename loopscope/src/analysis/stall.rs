@@ -36,10 +36,12 @@ pub fn describe(
     most_stacks: usize,
 ) -> Stall {
     let mut stretch = *stretch;
+    let held_helpers = causes::count_held_helpers(&mut stretch, evidence);
     causes::count_helpers_as_gc(&mut stretch, evidence);
     stretch.end_callback(duration_ns);
     let times = causes::timed(&stretch, duration_ns);
-    let (causes_ns, estimated) = causes::split(&times, evidence);
+    let (causes_ns, mut estimated) = causes::split(&times, evidence);
+    estimated.extend(held_helpers.filter(|cause| causes_ns.contains_key(cause)));
     let cause = heaviest(causes_ns.iter().map(|(&cause, &ns)| (cause, ns)));
     let events = u32::try_from(stretch.result).ok().filter(|_| stretch.has(Stretch::HAS_RESULT));
     let phase = Some(stretch.phase).filter(|&phase| phase != Phase::Unknown).or(evidence.phase());
@@ -208,6 +210,7 @@ mod tests {
     use crate::stack::reader::Stack;
 
     const MS: u64 = 1_000_000;
+    const LENGTHS: Lengths = Lengths { threshold_ns: 50 * MS, slow_ns: 50 * MS };
 
     fn sample(off: Off, in_gc: bool, callback: u64) -> Observation {
         let frame = Frame {
@@ -228,8 +231,7 @@ mod tests {
         let (mut stretch, mut evidence) = (Stretch::zeroed(), Evidence::default());
         off_ms.iter().for_each(|&(off, ms)| stretch.off_ns[off as usize] = ms * MS);
         samples.into_iter().for_each(|sample| evidence.add(sample));
-        let lengths = Lengths { threshold_ns: 50 * MS, slow_ns: 50 * MS };
-        describe(&stretch, ms * MS, &evidence, lengths, MOST_STACKS)
+        describe(&stretch, ms * MS, &evidence, LENGTHS, MOST_STACKS)
     }
 
     #[test]
@@ -237,6 +239,18 @@ mod tests {
         let found = stall(100, &[(Off::Lock, 60)], (0..4).map(|n| sample(Off::No, n > 0, 0)));
         assert_eq!(found.causes_ns, [(Cause::Cpu, 10 * MS), (Cause::Gc, 90 * MS)].into());
         assert_eq!(found.estimated, [Cause::Cpu, Cause::Gc]);
+    }
+
+    #[test]
+    fn only_a_collection_is_excused_its_wait_while_other_threads_are_held() {
+        let causes = |in_gc| {
+            let (mut stretch, mut evidence) = (Stretch::zeroed(), Evidence::default());
+            (stretch.off_ns[Off::Lock as usize], stretch.siblings_held_ns) = (100 * MS, 70 * MS);
+            evidence.add(sample(Off::Lock, in_gc, 0));
+            describe(&stretch, 100 * MS, &evidence, LENGTHS, MOST_STACKS).causes_ns
+        };
+        assert_eq!(causes(true), [(Cause::Gc, 30 * MS), (Cause::Preempted, 70 * MS)].into());
+        assert_eq!(causes(false), [(Cause::Lock, 100 * MS)].into());
     }
 
     #[test]

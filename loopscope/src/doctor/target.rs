@@ -8,7 +8,7 @@ use crate::process::container::container_id;
 use crate::process::describe::describe;
 use crate::process::status::Status;
 use crate::process::{ElfCache, Handle, LiveMemory, Modules, Pid};
-use crate::runtime::libuv::{Layout, PointKind};
+use crate::runtime::libuv::{Layout, PointKind, is_in};
 use crate::runtime::profile;
 use crate::runtime::recognise::recognise;
 
@@ -37,7 +37,8 @@ pub fn checks(handle: &Handle) -> Vec<Check> {
 }
 
 fn libuv(modules: &Modules) -> Vec<Check> {
-    let found = modules.iter().find_map(|module| Some((module, Layout::of(&module.elf)?)));
+    let found = modules.iter().find(|module| is_in(&module.elf));
+    let found = found.and_then(|module| Some((module, Layout::of(&module.elf)?)));
     let Some((module, layout)) = found else {
         let reason = "none was found, so there are no phases; poll wait and stalls need none";
         return vec![Check::limited("libuv", reason)];

@@ -10,11 +10,10 @@ pub fn bun(modules: &Modules) -> Profile {
 }
 
 pub fn deno(modules: &Modules) -> Profile {
-    // Its `User-Agent` would do, but that of its OTLP exporter looks the same.
-    profile(Runtime::Deno, modules, "denover")
+    profile(Runtime::Deno, modules, "Deno/")
 }
 
-/// The version follows the text `mark`. Deno's loop is tokio's, and Bun too reaches its wait by
+/// The version is that in its `User-Agent`. Deno's loop is tokio's, and Bun too reaches its wait by
 /// several paths.
 fn profile(runtime: Runtime, modules: &Modules, mark: &'static str) -> Profile {
     let version = modules.executable().and_then(|program| program.elf.version_after(mark));

@@ -52,7 +52,7 @@ impl Reader {
         {
             return Self { interpreter: Some(Box::new(map)), ..Self::default() };
         }
-        let Some(v8) = (runtime == Runtime::Node).then(|| V8::find(modules)).flatten() else {
+        let Some(v8) = (runtime != Runtime::Deno).then(|| V8::find(modules)).flatten() else {
             let interpreter = CPython::find(modules).map(|python| Box::new(python) as _);
             return Self { interpreter, ..Self::default() };
         };

@@ -33,7 +33,8 @@ impl Elf {
         self.search(marker, false).is_some()
     }
 
-    /// The first version, digits and dots, that follows `marker`.
+    /// The first version, digits and dots, that follows `marker`. The end of a longer name, as in
+    /// `Exporter-Deno/`, is not that marker.
     pub fn version_after(&self, marker: &'static str) -> Option<String> {
         self.search(marker, true)
     }
@@ -46,6 +47,7 @@ impl Elf {
             let found = memmem::find_iter(&bytes, marker);
             found.take_while(|&found| found < BYTES_PER_READ as usize).find_map(|found| {
                 let version = leading_version(&bytes[found + marker.len()..]);
+                let version = version.filter(|_| !bytes[..found].ends_with(b"-"));
                 if needs_version { version } else { Some(String::new()) }
             })
         };

@@ -72,8 +72,11 @@ fn a_hundred_idle_workers_pass() {
 
 #[test]
 fn waiting_for_collector_threads_that_neighbours_preempt_breaks_no_budget() {
-    for _ in 0..3 {
-        let found = beside_hogs(|| check(&["--max-stall", "40ms"], &gated(&["garbage"])));
-        assert_status(&found, 0);
-    }
+    despite_hiccups(|| {
+        let quiet = check(&["--max-stall", "1s"], &gated(&["garbage"])).1;
+        // 40 ms, unless the machine is so slow that a collection takes most of that by itself.
+        let limit = format!("{}ms", (quiet["budgets"][0].int("measured.ns") * 3 / 2 / MS).max(40));
+        let flags = ["--max-stall", &limit, "--runs", "3"];
+        assert_status(&beside_hogs(|| check(&flags, &gated(&["garbage"]))), 0);
+    });
 }

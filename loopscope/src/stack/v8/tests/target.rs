@@ -128,6 +128,7 @@ pub fn capture(thread: u32, memory: &LiveMemory, v8_shared: u32) -> Capture {
 fn sample(registers: Registers, memory: &LiveMemory, v8_shared: u64) -> Sample {
     let mut sample: Sample = bytemuck::Zeroable::zeroed();
     sample.head.registers = registers;
+    sample.head.stack_base = registers.sp & !(sample.stack[0].len() as u64 - 1);
     for page in 0..STACK_PAGES {
         let size = sample.stack[page].len() as u64;
         if memory
