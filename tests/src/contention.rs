@@ -48,7 +48,11 @@ pub fn beside_hogs<T>(work: impl FnOnce() -> T) -> T {
     let (is_done, end) = (AtomicBool::new(false), Instant::now() + PATIENCE);
     thread::scope(|scope| {
         for _ in 0..2 * sched_getaffinity(None).unwrap().count() {
-            scope.spawn(|| while !is_done.load(Relaxed) && Instant::now() < end {});
+            scope.spawn(|| {
+                while !is_done.load(Relaxed) && Instant::now() < end {
+                    std::hint::spin_loop()
+                }
+            });
         }
         let result = work();
         is_done.store(true, Relaxed);

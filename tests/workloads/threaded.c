@@ -109,7 +109,7 @@ static void set_up(void) {
     if (is(mode, "poll") || is(mode, "select") || is(mode, "lone")) return start(serve_poll, 1);
     epoll = epoll_create1(0);
     if (is(mode, "unserved")) {
-        watch(EPOLL_CTL_ADD, listen_on(0), 0);
+        watch(EPOLL_CTL_ADD, other = listen_on(0), 0);
         return start(serve_tasks, 1);
     }
     watch(EPOLL_CTL_ADD, wake, 0);

@@ -80,6 +80,12 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_star_in_a_saved_name_stands_for_one_word() {
+        let now = ["src/HTTPParser.js", "lib/HTTPParser.js", "src/a.min.js", "src/HTTPParser.ts"];
+        assert_eq!(now.map(|it| is_same_file("src/*.js", it)), [true, false, false, false]);
+    }
+
+    #[test]
     fn a_name_keeps_neither_the_checkout_nor_a_hash() {
         for (file, name) in [
             ("/ci/my app/src/userService.js", "src/userService.js"),

@@ -1,6 +1,7 @@
 //! Turns the Records of one run into its figures, in bounded memory.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::attribution::{self, Class};
 use super::callers::Caller;
@@ -15,8 +16,8 @@ use crate::analysis::evidence::share;
 use crate::output::standing::{Standing, TimedStall};
 use crate::process::Pid;
 use crate::record::{
-    Body, Exit, Header, LimitKind, LoopId, LoopRef, LoopState, Phase, Process, Record, Runtime,
-    Stall, SyncIo,
+    Body, Exit, Header, Limit, LimitKind, LoopId, LoopRef, LoopState, Phase, Process, Record,
+    Runtime, Stall, SyncIo,
 };
 
 /// A loop that is judged for less, while another is judged for longer, counts as idle for the rest.
@@ -392,33 +393,27 @@ impl<'a> Observer<'a> {
 
     fn pool_wait(&self) -> Measured<Worst<u64>> {
         let judged = self.members.iter().filter(|(pid, _)| !self.is_tool(**pid));
-        let mut worst = None;
+        let (mut worst, mut doubt) = (None::<Worst<u64>>, None);
         for (pid, Member { process, pool_wait, .. }) in judged {
-            let fix = |kind| match kind {
-                LimitKind::NoPool => Some("leave that budget out"),
-                LimitKind::PoolGaps => Some("trace with --level full"),
-                _ => None,
+            let with_fix = |limit: &Limit| {
+                let fix = match limit.kind {
+                    LimitKind::NoPool => "leave that budget out",
+                    LimitKind::PoolGaps => "trace with --level full",
+                    _ => return None,
+                };
+                Some(format!("{}; {fix}", in_process(process, &limit.text)))
             };
-            if let Some((limit, fix)) =
-                process.limits.0.iter().find_map(|it| Some((it, fix(it.kind)?)))
-            {
-                return Err(format!("{}; {fix}", in_process(process, &limit.text)));
-            }
-            let is_kept = self
-                .rules
-                .max_pool_wait
-                .is_some_and(|it| pool_wait.judged_ns() <= it.as_nanos() as u64);
-            if pool_wait.is_stuck && is_kept {
-                return Err(in_process(
-                    process,
-                    "work was still waiting at the end; run for longer",
-                ));
-            }
+            let stuck = "work was still waiting at the end; run for longer";
+            doubt = (doubt.or_else(|| process.limits.0.iter().find_map(with_fix)))
+                .or_else(|| pool_wait.is_stuck.then(|| in_process(process, stuck)));
             if process.layers.iter().any(|layer| layer == "uprobes") || pool_wait.is_measured() {
-                worst
-                    .get_or_insert_with(Worst::default)
-                    .raise(pool_wait.judged_ns(), || format!("{} (pid {pid})", process.name));
+                let place = || format!("{} (pid {pid})", process.name);
+                worst.get_or_insert_default().raise(pool_wait.judged_ns(), place);
             }
+        }
+        let worst_wait = worst.as_ref().map(|it| Duration::from_nanos(it.value));
+        if let Some(why) = doubt.filter(|_| worst_wait <= self.rules.max_pool_wait) {
+            return Err(why);
         }
         worst.ok_or(
             "no process that is judged has libuv's thread pool; leave that budget out".into(),

@@ -10,6 +10,8 @@ use crate::record::{Cause, CulpritGroup, Detail, Frame, Queue, Stall};
 use crate::stack::package::is_runtime;
 
 const LONGEST_TEXT: usize = 100;
+/// A stack that is cut after this many of the runtime's frames in a row has lost only the loop's.
+const LOOP_FRAMES: usize = 4;
 
 pub fn text(untrusted: &str) -> String {
     match untrusted.char_indices().nth(LONGEST_TEXT) {
@@ -200,7 +202,8 @@ pub fn stack(frames: &[Frame], most: usize) -> Vec<String> {
     let mut lines: Vec<_> = runs.iter().take(most).map(|run| line(run)).collect();
     let left: usize = runs.iter().skip(most).map(|run| run.len()).sum();
     lines.extend((left > 0).then(|| format!("and {}", count(left as u64, "more frame"))));
-    lines.extend(frames.last().filter(|frame| frame.cut).map(|_| "(outer frames were cut)".into()));
+    let is_cut = frames.last().is_some_and(|it| it.cut) && frames.len() - shown.len() < LOOP_FRAMES;
+    lines.extend(is_cut.then(|| "(outer frames were cut)".into()));
     lines
 }
 

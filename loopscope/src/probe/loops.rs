@@ -68,8 +68,10 @@ impl Probes {
             match self.loop_of(slot) {
                 first if first == slot => loops.push(slot),
                 first => {
-                    let none =
-                        || Others { accounts: BTreeSet::new(), departed: bytemuck::zeroed_box() };
+                    let none = || Others {
+                        accounts: BTreeSet::new(),
+                        departed: Box::new(Zeroable::zeroed()),
+                    };
                     self.others.entry(first).or_insert_with(none).accounts.insert(slot);
                 }
             }
@@ -252,5 +254,20 @@ impl Probes {
             own.write(slot, Zeroable::zeroed());
         }
         self.accounts.release(slot);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stretch_that_is_refused_leaves_no_sign() {
+        const SECOND: u64 = 1_000_000_000;
+        let mut stretches = Stretches { longest_ns: 86_400 * SECOND, ..Zeroable::zeroed() };
+        [SECOND, 86_400 * SECOND].into_iter().for_each(|ns| stretches.lengths.add(ns));
+        stretches.keep(|ns| ns <= 5 * SECOND);
+        let sum_ns: u64 = stretches.lengths.0.iter().map(|bucket| bucket.sum_ns).sum();
+        assert_eq!((sum_ns, stretches.longest_ns), (SECOND, 0));
     }
 }

@@ -152,7 +152,7 @@ fn is_kernel_thread(pid: Pid) -> bool {
 }
 
 /// False if the executable cannot be read: the check of privileges has the better message.
-fn is_32_bit(pid: Pid) -> bool {
+pub fn is_32_bit(pid: Pid) -> bool {
     let ident = errand::run_io(Subject::Process(pid), move || {
         let mut ident = [0; 5];
         File::open(format!("/proc/{pid}/exe"))?.read_exact(&mut ident).map(|()| ident)

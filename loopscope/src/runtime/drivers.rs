@@ -1,5 +1,6 @@
 //! Signs that a thread is inside an epoll loop, though it has not been seen to wait.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
@@ -18,7 +19,9 @@ const TOKIO_THREADS: [&str; 2] = ["tokio-runtime-w", "tokio-rt-worker"];
 const WAITS: [&str; 3] = ["epoll_wait", "epoll_pwait", "epoll_pwait2"];
 
 const STACK_SEARCHED: u64 = 256 << 10;
-const MOST_CALLERS: usize = 256;
+const MOST_CALLERS: usize = 1024;
+/// In all, with each read counted as at least a wrapper.
+const MOST_DECODED: u64 = 4 << 20;
 const LONGEST_FUNCTION: u64 = 64 << 10;
 /// A longer function is no mere wrapper of a wait.
 const LONGEST_WRAPPER: u64 = 512;
@@ -33,29 +36,40 @@ pub fn has_gevent(modules: &Modules) -> bool {
     modules.iter().any(|module| module.path.contains("/gevent/"))
 }
 
-/// Whether a return address above `sp` leads into a loop. The thread may be running, so its stack
-/// is searched and not unwound.
-pub fn is_inside_loop(modules: &Modules, memory: &dyn Memory, sp: u64) -> Option<bool> {
-    let end = modules.mapping_at(sp)?.end.min(sp.saturating_add(STACK_SEARCHED));
-    let stack = memory.bytes(sp & !7, (end - sp) as usize)?;
-    let waits = WAITS.iter().filter_map(|wait| Some(modules.find_symbol(wait)?.1)).collect();
-    let (code, mut seen) = (Code { modules, memory, waits }, BTreeSet::new());
-    let words = stack.as_chunks().0.iter().rev().map(|&word| u64::from_ne_bytes(word));
-    let callers = words.filter(|&word| modules.at(word).is_some() && seen.insert(word));
-    Some(callers.take(MOST_CALLERS).any(|pc| code.is_in_loop(pc) == Some(true)))
-}
-
-struct Code<'a> {
+/// A search of one process's stacks. It reads a bounded amount of code.
+pub struct Search<'a> {
     modules: &'a Modules,
     memory: &'a dyn Memory,
     /// The addresses of `WAITS`.
     waits: Vec<u64>,
+    /// The words that were looked into, as threads have many callers in common.
+    verdicts: BTreeMap<u64, bool>,
+    bytes_left: Cell<u64>,
 }
 
 /// A function's instructions by their addresses.
 type Body = BTreeMap<u64, Instruction>;
 
-impl Code<'_> {
+impl<'a> Search<'a> {
+    pub fn new(modules: &'a Modules, memory: &'a dyn Memory) -> Self {
+        let waits = WAITS.iter().filter_map(|wait| Some(modules.find_symbol(wait)?.1)).collect();
+        Self { modules, memory, waits, verdicts: BTreeMap::new(), bytes_left: MOST_DECODED.into() }
+    }
+
+    /// Whether a return address above `sp` leads into a loop. The thread may be running, so its
+    /// stack is searched and not unwound.
+    pub fn is_inside_loop(&mut self, sp: u64) -> Option<bool> {
+        let modules = self.modules;
+        let end = modules.mapping_at(sp)?.end.min(sp.saturating_add(STACK_SEARCHED));
+        let stack = self.memory.bytes(sp & !7, (end - sp) as usize)?;
+        let words = stack.as_chunks().0.iter().rev().map(|&word| u64::from_ne_bytes(word));
+        Some(words.filter(|&word| modules.at(word).is_some()).take(MOST_CALLERS).any(|pc| {
+            let known = self.verdicts.get(&pc).copied();
+            let verdict = known.unwrap_or_else(|| self.is_in_loop(pc) == Some(true));
+            *self.verdicts.entry(pc).or_insert(verdict)
+        }))
+    }
+
     /// Whether the function goes from the return address `pc` to a wait, and from there to `pc`.
     fn is_in_loop(&self, pc: u64) -> Option<bool> {
         let body = self.function_at(pc, LONGEST_FUNCTION)?;
@@ -107,6 +121,7 @@ impl Code<'_> {
     /// From the file, as the memory may hold the breakpoints of uprobes.
     fn decode(&self, pc: u64, len: u64) -> Option<Body> {
         let (module, address) = self.modules.at(pc)?;
+        self.bytes_left.set(self.bytes_left.get().checked_sub(len.max(LONGEST_WRAPPER))?);
         let code = module.elf.read(address, len as usize)?;
         let decoder = Decoder::with_ip(64, &code, pc, DecoderOptions::NONE);
         Some(decoder.into_iter().map(|it| (it.ip(), it)).collect())

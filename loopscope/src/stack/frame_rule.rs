@@ -59,6 +59,10 @@ impl FrameRule {
         })
     }
 
+    pub fn is_outermost(&self) -> bool {
+        self.pc.is_none()
+    }
+
     /// `top` is given if this is the innermost frame.
     pub fn caller(
         &self,

@@ -84,6 +84,14 @@ impl Unwinder {
         self.rule(modules, pc.wrapping_sub(is_return_address.into())).is_some()
     }
 
+    /// Whether the last of `frames` says that it has no caller.
+    pub fn is_whole(&mut self, modules: &Modules, frames: &[NativeFrame]) -> bool {
+        frames.last().is_some_and(|last| {
+            let rule = self.rule(modules, last.pc.wrapping_sub((frames.len() > 1).into()));
+            rule.map_or(last.fp == 0, FrameRule::is_outermost)
+        })
+    }
+
     fn rule(&mut self, modules: &Modules, pc: u64) -> Option<&FrameRule> {
         let (module, address) = modules.at(pc)?;
         if self.rules.len() >= MAX_CACHED_RULES {

@@ -90,9 +90,9 @@ impl Reader {
     pub fn read(&mut self, modules: &Modules, capture: &Capture, memory: &dyn Memory) -> Stack {
         let mut native = self.unwind_capture(modules, capture);
         let frames = self.name(modules, &native);
+        let is_whole = frames.len() == native.len() && self.unwinder.is_whole(modules, &native);
 
         self.unwinder.resume(modules, &mut native, &capture.over(&Blocks::of_stack(memory)));
-        let has_unnamed = native.len() > frames.len();
         if native.len() > 2 * NATIVE_ENDS {
             native.drain(NATIVE_ENDS..native.len() - NATIVE_ENDS);
             native.shrink_to_fit();
@@ -104,7 +104,7 @@ impl Reader {
             None => stack.frames = frames.iter().map(MachineFrame::to_native).collect(),
         }
         // Frames that are read at once come from the heap, wherever the capture ends.
-        if stack.frames.len() > MAX_FRAMES || (has_unnamed && !self.must_read_at_once()) {
+        if stack.frames.len() > MAX_FRAMES || !(is_whole || self.must_read_at_once()) {
             stack.frames.truncate(MAX_FRAMES);
             Frame::mark_cut(&mut stack.frames);
         }

@@ -12,6 +12,7 @@ use super::tracer::Tracer;
 use super::watch::Watch;
 use crate::failure::Failure;
 use crate::probe::slots::field;
+use crate::process::handle::is_32_bit;
 use crate::process::{Handle, Pid, Tid, errand};
 use crate::record::LimitKind;
 
@@ -31,7 +32,7 @@ impl Tracer {
                 let is_ours =
                     self.probes.threads.slots.get(slot, field!(Thread, life)) == Life::Traced;
                 let (handle, refusal) = match handle {
-                    Err(Failure::Trace(why)) => (None, Some(why)),
+                    Err(Failure::Trace(why)) if !is_32_bit(pid) => (None, Some(why)),
                     handle => (handle.ok().filter(|_| is_ours), None),
                 };
                 let mut target = Target::new(pid, handle, false, &self.settings.source_maps);

@@ -41,11 +41,15 @@ pub fn seems_parked(stall: &Stall) -> bool {
     };
     // A Python lock is a semaphore too, but a wait for work has the standard library's frames.
     let script = stack.iter().find(|frame| frame.language == Language::Python);
+    let is_simple_queue = |frame: &Frame| {
+        [&frame.function, &frame.module].into_iter().flatten().any(|it| it.starts_with("_queue"))
+    };
     let call = stall.detail.as_ref().and_then(|detail| detail.syscall.as_deref());
     stall.cause == Some(Cause::Lock)
         && call.is_none_or(|call| call.starts_with("futex"))
         && !stack.iter().take(LOCKING_DEPTH).any(takes_lock)
-        && script.and_then(|frame| frame.file.as_deref()).is_none_or(is_runtime)
+        && (script.and_then(|frame| frame.file.as_deref()).is_none_or(is_runtime)
+            || stack.iter().any(is_simple_queue))
 }
 
 impl Tracer {

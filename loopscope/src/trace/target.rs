@@ -107,7 +107,12 @@ impl Target {
     /// Forgets the program. Its uprobes stay, as the next one may use the same libuv.
     pub fn execed(&mut self, now: u64) {
         (self.image, self.ruled_since) = (None, None);
-        self.limits.clear();
+        // What was lost stays lost, and a process that could not be held is never looked at.
+        self.limits.retain(|limit| match limit.kind {
+            LimitKind::Unreadable => self.handle.is_none(),
+            kind => matches!(kind, LimitKind::ThreadsUntraced | LimitKind::StallsMissed),
+        });
+        self.search_due = None;
         self.threads.have_changed = true;
         if self.libuv.is_none() {
             self.gear.reset();
@@ -150,7 +155,10 @@ impl Target {
         // While the pidfd shows it alive, the pid has been this process's all along.
         let is_alive = handle.is_alive();
         match image {
-            Ok(image) if is_alive || self.announced.is_some() => self.image = Some(image),
+            Ok(image) if is_alive || self.announced.is_some() => {
+                self.image = Some(image);
+                self.limits.retain(|it| it.kind != LimitKind::Unreadable || age >= SETTLED_NS);
+            }
             Err(error) if error.kind() == io::ErrorKind::TimedOut => self.limit_for_silence(),
             Err(error) if is_alive && !is_ending(&error) => {
                 self.limit(LimitKind::Unreadable, why_unreadable(&error));

@@ -16,13 +16,15 @@ use crate::probe::{Probes, Task};
 use crate::process::Tid;
 use crate::process::epoll::{own_epoll_fds, watched_by};
 use crate::record::{LimitKind, Runtime};
-use crate::runtime::drivers;
+use crate::runtime::drivers::{self, Search};
 
 /// A loop that is only busy has been back to its wait by then.
 pub const SEARCH_AFTER_NS: u64 = 75_000_000;
 /// For as long as a port is found unserved, it is looked at again this often.
 const SEARCH_GAP_NS: u64 = 1_000_000_000;
 const MOST_THREADS: usize = 256;
+const WAS_UNSERVED: &str = "Some stalls may be missed: as the trace began no thread waited on an \
+                            epoll fd with a listening socket, and the thread to blame was not found.";
 
 /// A thread that has no loop.
 struct Candidate {
@@ -41,15 +43,23 @@ impl Tracer {
             if target.search_due.take_if(|due| *due <= now).is_none() {
                 continue;
             }
-            let fds = unserved_fds(&self.probes, target);
-            let has_loop = self.watches.values().any(|it| it.pid == target.pid && it.has_waited);
-            let port = fds.iter().find_map(|&fd| port_of(&self.probes, target, fd));
-            let threads = match fds.is_empty() {
-                true => Vec::new(),
-                false => inside_loops(&self.probes, target, has_loop, port.is_some()),
-            };
-            for (&slot, &fd) in threads.iter().zip(&fds) {
-                adopt_again(&mut self.probes, target, slot, Claim { fd, is_sure: fds.len() == 1 });
+            let probes = &mut self.probes;
+            let fds = unserved_fds(probes, target).into_iter();
+            let mut fds: Vec<_> = fds.map(|fd| (fd, port_of(probes, target, fd))).collect();
+            fds.sort_by_key(|(_, port)| port.is_none());
+            let port = fds.first().and_then(|(_, port)| port.clone());
+            let was_unserved = target.has_unserved_port();
+            let mut threads = Vec::new();
+            if !fds.is_empty() && !was_unserved {
+                let has_loop =
+                    self.watches.values().any(|it| it.pid == target.pid && it.has_waited);
+                let is_firm;
+                (threads, is_firm) = inside_loops(probes, target, has_loop, port.is_some());
+                // Beside a loop that runs, an fd may well be idle, and the threads be that loop's.
+                fds.retain(|(_, port)| is_firm || !has_loop || port.is_some());
+            }
+            for (&slot, &(fd, _)) in threads.iter().zip(&fds) {
+                adopt_again(probes, target, slot, Claim { fd, is_sure: fds.len() == 1 });
             }
             target.limits.retain(|limit| limit.kind != LimitKind::UnservedWait);
             if let Some(port) = port.filter(|_| threads.is_empty()) {
@@ -59,6 +69,8 @@ impl Tracer {
                 );
                 target.limit(LimitKind::UnservedWait, sentence);
                 target.search_due = Some(now + SEARCH_GAP_NS);
+            } else if was_unserved {
+                target.limit(LimitKind::StallsMissed, WAS_UNSERVED);
             }
             if target.announced.is_some() || target.may_hide_stalls() {
                 target.announce(&mut self.journal, now);
@@ -97,10 +109,16 @@ fn port_of(probes: &Probes, target: &Target, fd: u32) -> Option<String> {
     sockets.find(|it| it.state.as_deref() == Some("listen"))?.local
 }
 
-/// The slots of the threads that seem to be inside loops, by the best sign that any has.
-fn inside_loops(probes: &Probes, target: &Target, has_loop: bool, has_port: bool) -> Vec<u32> {
+/// The slots of the threads that seem to be inside loops, by the best sign that any has; and whether
+/// that sign shows each to have a loop of its own.
+fn inside_loops(
+    probes: &Probes,
+    target: &Target,
+    has_loop: bool,
+    has_port: bool,
+) -> (Vec<u32>, bool) {
     let Some((image, handle)) = target.image.as_ref().zip(target.handle.as_ref()) else {
-        return Vec::new();
+        return (Vec::new(), false);
     };
     let candidate = |thread: Thread| {
         // One `poll` or `select` may be the very call in which a callback hangs.
@@ -117,16 +135,17 @@ fn inside_loops(probes: &Probes, target: &Target, has_loop: bool, has_port: bool
     let stacks = candidates.iter().filter(|_| target.runtime() != Runtime::Jvm);
     let stacks: Vec<_> = stacks.map(|it| (it.slot, it.task.registers.sp)).collect();
     let by_stack = image.ask(move |modules, memory| {
-        let is_inside = |&(_, sp): &_| drivers::is_inside_loop(modules, memory, sp) == Some(true);
+        let mut search = Search::new(modules, memory);
+        let is_inside = |&(_, sp): &_| search.is_inside_loop(sp) == Some(true);
         stacks.into_iter().filter(is_inside).map(|(slot, _)| slot).collect::<Vec<_>>()
     });
     if let Some(slots) = by_stack.filter(|slots| !slots.is_empty()) {
-        return slots;
+        return (slots, image.profile.library.as_ref().is_none_or(|it| it.name != "tokio"));
     }
     if target.runtime() == Runtime::Python {
         let is_loop = has_port || drivers::has_gevent(&image.modules);
         candidates.retain(|it| is_loop && it.tid == target.pid.main_thread());
-        return candidates.iter().map(|it| it.slot).collect();
+        return (candidates.iter().map(|it| it.slot).collect(), false);
     }
     candidates.retain(|it| {
         handle.thread_name(it.tid).is_some_and(|name| drivers::is_named_like_a_loop(&name))
@@ -139,5 +158,5 @@ fn inside_loops(probes: &Probes, target: &Target, has_loop: bool, has_port: bool
     let idle_depth = candidates.iter().filter(|it| it.task.off == Off::Lock).map(depth).min();
     candidates.retain(|it| it.task.off != Off::Lock || (!has_loop && Some(depth(it)) > idle_depth));
     candidates.sort_by_key(|it| (it.task.off == Off::Lock, it.tid));
-    candidates.iter().map(|it| it.slot).collect()
+    (candidates.iter().map(|it| it.slot).collect(), false)
 }

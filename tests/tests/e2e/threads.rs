@@ -31,6 +31,7 @@ fn has_three_stalls(
         let stall = records.stall_during(tid, span);
         assert_near("the stall", stall.int("duration_ns"), span.int("duration_ns"), 5 * MS);
         assert_eq!(stall["culprit"]["function"], culprit);
+        assert!(stall["stack"].as_array().unwrap().iter().all(|frame| frame["cut"].is_null()));
     }
     assert!(records.summary(tid).int("lag_ns.max") <= records.summary(tid).int("duration_ns"));
     assert_eq!(records.summary(tid)["lost"], 0);

@@ -45,7 +45,7 @@ impl Walk {
         let mut walk = Self::default();
         let skipped = first_skipped(thread, heap);
         for (depth, machine) in thread.frames.iter().enumerate() {
-            if walk.steps.len() >= MAX_FRAMES {
+            if walk.steps.len() > MAX_FRAMES {
                 walk.has_gap = true;
                 break;
             }

@@ -35,6 +35,7 @@ fn keeps_the_innermost_frames(planted: &Planted) {
     planted.blames_the_site();
     let frames = javascript(&planted.stall["stack"]);
     assert!(frames.filter(|frame| function_of(frame) == "descend").count() >= 32);
+    assert_eq!(list(&planted.stall["stack"]).last().unwrap()["cut"], true);
 }
 
 fn keeps_the_start_of_the_name(planted: &Planted) {
