@@ -1,14 +1,13 @@
 //! Turns the Records of one run into its figures, in bounded memory.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use super::attribution::{self, Class};
 use super::callers::Caller;
 use super::gaps::Gaps;
-use super::pool_wait::PoolWait;
+use super::pool_wait::{self, PoolWait};
 use super::rules::{Included, Rules};
-use super::run::{Measured, Run, Tally, Worst};
+use super::run::{Run, Tally, in_process};
 use super::usage::{Both, Usage};
 use super::verdict::{Apart, Finding, FindingKind, ProblemKind};
 use super::{findings, tooling};
@@ -16,8 +15,8 @@ use crate::analysis::evidence::share;
 use crate::output::standing::{Standing, TimedStall};
 use crate::process::Pid;
 use crate::record::{
-    Body, Exit, Header, Limit, LimitKind, LoopId, LoopRef, LoopState, Phase, Process, Record,
-    Runtime, Stall, SyncIo,
+    Body, Exit, Header, LimitKind, LoopId, LoopRef, LoopState, Phase, Process, Record, Runtime,
+    Stall, SyncIo,
 };
 
 /// A loop that is judged for less, while another is judged for longer, counts as idle for the rest.
@@ -293,7 +292,9 @@ impl<'a> Observer<'a> {
             self.add_loop(id, longest.unwrap_or(0).clamp(1, LEAST_WINDOW_NS));
         }
         self.run.kept_from_ns = self.header.threshold_ns;
-        self.run.pool_wait = Some(self.pool_wait());
+        let pools = self.members.values().filter(|it| !self.is_tool(it.process.pid));
+        let pools = pools.map(|it| (&it.process, &it.pool_wait));
+        self.run.pool_wait = Some(pool_wait::worst(pools, self.rules.max_pool_wait));
         self.run.hangs.sort_by_key(|hang| std::cmp::Reverse(hang.worst_ns));
         let left =
             self.members.iter().filter(|(pid, it)| it.exit.is_none() && !self.is_tool(**pid));
@@ -391,35 +392,6 @@ impl<'a> Observer<'a> {
         }
     }
 
-    fn pool_wait(&self) -> Measured<Worst<u64>> {
-        let judged = self.members.iter().filter(|(pid, _)| !self.is_tool(**pid));
-        let (mut worst, mut doubt) = (None::<Worst<u64>>, None);
-        for (pid, Member { process, pool_wait, .. }) in judged {
-            let with_fix = |limit: &Limit| {
-                let fix = match limit.kind {
-                    LimitKind::NoPool => "leave that budget out",
-                    LimitKind::PoolGaps => "trace with --level full",
-                    _ => return None,
-                };
-                Some(format!("{}; {fix}", in_process(process, &limit.text)))
-            };
-            let stuck = "work was still waiting at the end; run for longer";
-            doubt = (doubt.or_else(|| process.limits.0.iter().find_map(with_fix)))
-                .or_else(|| pool_wait.is_stuck.then(|| in_process(process, stuck)));
-            if process.layers.iter().any(|layer| layer == "uprobes") || pool_wait.is_measured() {
-                let place = || format!("{} (pid {pid})", process.name);
-                worst.get_or_insert_default().raise(pool_wait.judged_ns(), place);
-            }
-        }
-        let worst_wait = worst.as_ref().map(|it| Duration::from_nanos(it.value));
-        if let Some(why) = doubt.filter(|_| worst_wait <= self.rules.max_pool_wait) {
-            return Err(why);
-        }
-        worst.ok_or(
-            "no process that is judged has libuv's thread pool; leave that budget out".into(),
-        )
-    }
-
     fn why_no_loop(&self) -> &'static str {
         let mut own = self.loops.values().filter(|it| !self.is_tools(it.of));
         if self.loops.is_empty() {
@@ -432,8 +404,4 @@ impl<'a> Observer<'a> {
             "no event loop was seen past its start-up; to judge code that runs before the first poll, add --include startup"
         }
     }
-}
-
-fn in_process(process: &Process, sentence: &str) -> String {
-    format!("in {}: {}", process.name, sentence.trim_end_matches('.'))
 }

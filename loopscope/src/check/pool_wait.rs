@@ -2,9 +2,11 @@
 //! that never starts is followed by the length of the queue.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
+use super::run::{Measured, Worst, in_process};
 use crate::analysis::pool::merge_timings;
-use crate::record::{Bucket, Percentiles, Threadpool};
+use crate::record::{Bucket, Limit, LimitKind, Percentiles, Process, Threadpool};
 
 const MOST_BATCHES: usize = 4096;
 
@@ -18,7 +20,7 @@ pub struct PoolWait {
     /// The least that some work has waited whose submission was not seen.
     untimed_ns: u64,
     /// In the last interval work waited, and none started.
-    pub is_stuck: bool,
+    is_stuck: bool,
 }
 
 impl PoolWait {
@@ -44,12 +46,12 @@ impl PoolWait {
         }
     }
 
-    pub fn is_measured(&self) -> bool {
+    fn is_measured(&self) -> bool {
         self.until > 0 || self.timed.1.is_some()
     }
 
     /// The p99 of the timed waits, or the longest that work is known to have waited untimed.
-    pub fn judged_ns(&self) -> u64 {
+    fn judged_ns(&self) -> u64 {
         self.timed.1.map_or(0, |wait| wait.p99).max(self.untimed_ns).max(self.oldest_ns())
     }
 
@@ -69,6 +71,36 @@ impl PoolWait {
             self.batches.pop_front_if(|(_, left)| *left == 0);
         }
     }
+}
+
+/// The longest wait in any of the processes. One that keeps the budget counts only if all were seen.
+pub fn worst<'a>(
+    pools: impl Iterator<Item = (&'a Process, &'a PoolWait)>,
+    budget: Option<Duration>,
+) -> Measured<Worst<u64>> {
+    let (mut worst, mut doubt) = (None::<Worst<u64>>, None);
+    for (process, pool_wait) in pools {
+        let with_fix = |limit: &Limit| {
+            let fix = match limit.kind {
+                LimitKind::NoPool => "leave that budget out",
+                LimitKind::PoolGaps => "trace with --level full",
+                _ => return None,
+            };
+            Some(format!("{}; {fix}", in_process(process, &limit.text)))
+        };
+        let stuck = "work was still waiting at the end; run for longer";
+        doubt = (doubt.or_else(|| process.limits.0.iter().find_map(with_fix)))
+            .or_else(|| pool_wait.is_stuck.then(|| in_process(process, stuck)));
+        if process.layers.iter().any(|layer| layer == "uprobes") || pool_wait.is_measured() {
+            let place = || format!("{} (pid {})", process.name, process.pid);
+            worst.get_or_insert_default().raise(pool_wait.judged_ns(), place);
+        }
+    }
+    let worst_wait = worst.as_ref().map(|it| Duration::from_nanos(it.value));
+    if let Some(why) = doubt.filter(|_| worst_wait <= budget) {
+        return Err(why);
+    }
+    worst.ok_or("no process that is judged has libuv's thread pool; leave that budget out".into())
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use super::attribution::Class;
 use super::findings::Findings;
 use super::usage::Both;
 use super::verdict::{Finding, Problem, ProblemKind};
+use crate::record::Process;
 
 /// The highest value of a figure, and the loop or process that had it.
 #[derive(Clone, Debug, Default)]
@@ -98,4 +99,9 @@ impl Run {
             self.notes.push(sentence);
         }
     }
+}
+
+/// A limit's sentence as part of a longer one.
+pub fn in_process(process: &Process, sentence: &str) -> String {
+    format!("in {}: {}", process.name, sentence.trim_end_matches('.'))
 }

@@ -1,6 +1,7 @@
-//! A traced process: what it runs, which uprobes it has, and what cannot be seen in it.
+//! A traced process: what it runs, and which uprobes it has.
 
-use std::io;
+mod limits;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,17 +10,16 @@ use loopscope_common::thread::Rules;
 
 use super::gear::{Gear, anchors};
 use super::image::Image;
-use super::journal::Journal;
 use super::members::Threads;
 use super::pool::PoolWatch;
 use crate::probe::governor::Mode;
 use crate::probe::hazards::Hazard;
-use crate::probe::{Links, Probes, host};
+use crate::probe::{Links, Probes};
 use crate::process::describe::describe;
 use crate::process::errand::{self, Subject};
 use crate::process::status::may_have_shadow_stack;
-use crate::process::{Elf, ElfCache, Handle, Pid, Tid, open_files};
-use crate::record::{self, Limit, LimitKind, Limits, Runtime};
+use crate::process::{Elf, ElfCache, Handle, Pid, Tid};
+use crate::record::{self, Limit, LimitKind, Runtime};
 use crate::runtime::{self, libuv};
 use crate::stack::excerpt::Excerpts;
 use crate::stack::package::package_of;
@@ -28,12 +28,6 @@ use crate::stack::source_map::SourceMaps;
 /// A new program is looked at again and again, ever less often, while its libraries are mapped.
 const FIRST_PAUSE_NS: u64 = 1_000_000;
 const SETTLED_NS: u64 = 250_000_000;
-const SILENT: &str = "Stacks, phases and thread pool figures may have gaps: its memory or its \
-                      binaries did not answer in time, as on a hung mount.";
-const FAULTED: &str = "Stacks, phases and thread pool figures may have gaps: reading this process \
-                       ran into a fault in loopscope; please report it.";
-const NO_SCRIPTS: &str = "Stacks have native frames only: script frames are missing, as only \
-                          those of Node can be read.";
 
 pub struct Libuv {
     pub elf: Arc<Elf>,
@@ -159,10 +153,7 @@ impl Target {
                 self.image = Some(image);
                 self.limits.retain(|it| it.kind != LimitKind::Unreadable || age >= SETTLED_NS);
             }
-            Err(error) if error.kind() == io::ErrorKind::TimedOut => self.limit_for_silence(),
-            Err(error) if is_alive && !is_ending(&error) => {
-                self.limit(LimitKind::Unreadable, why_unreadable(&error));
-            }
+            Err(error) => self.limit_for(&error, is_alive),
             _ => {}
         }
         for hazard in if self.image.is_some() { &probes.hazards[..] } else { &[] } {
@@ -184,40 +175,6 @@ impl Target {
             }
             None if self.next_look.is_none() && self.libuv.take().is_some() => self.gear.reset(),
             None => {}
-        }
-    }
-
-    fn answers(&self) -> bool {
-        !errand::is_given_up(Subject::Process(self.pid))
-    }
-
-    fn limit_for_silence(&mut self) {
-        match errand::has_faulted(Subject::Process(self.pid)) {
-            true => self.limit(LimitKind::Unreadable, FAULTED),
-            false => self.limit(LimitKind::Unresponsive, SILENT),
-        }
-    }
-
-    /// States that the process or one of its mounts was given up on, and starts over once they
-    /// answer again. Returns whether a look is due for that.
-    pub fn note_silence(&mut self, journal: &mut Journal, now: u64) -> bool {
-        let is_silent =
-            !self.answers() || self.image.as_ref().is_some_and(|it| it.modules.has_hung_mount());
-        match (std::mem::replace(&mut self.is_silent, is_silent), is_silent) {
-            (false, true) => {
-                self.limit_for_silence();
-                if self.announced.is_some() {
-                    self.announce(journal, now);
-                }
-                false
-            }
-            (true, false) if self.handle.as_ref().is_some_and(Handle::is_alive) => {
-                (self.image, self.next_look) = (None, Some(now));
-                self.libuv.take_if(|libuv| libuv.uprobes.is_err());
-                self.gear.reset();
-                true
-            }
-            _ => false,
         }
     }
 
@@ -256,17 +213,6 @@ impl Target {
     /// The source lines around a frame.
     pub fn excerpt(&mut self, frame: &record::Frame) -> Option<record::Source> {
         errand::contain(Subject::Process(self.pid), || self.excerpts.around(frame))?
-    }
-
-    pub fn limit(&mut self, kind: LimitKind, sentence: impl Into<String>) {
-        let limit = kind.because(sentence);
-        if !self.limits.contains(&limit) {
-            self.limits.push(limit);
-        }
-    }
-
-    pub fn may_hide_stalls(&self) -> bool {
-        self.limits.iter().any(|limit| limit.kind.may_hide_stalls())
     }
 
     pub fn runtime(&self) -> Runtime {
@@ -314,87 +260,4 @@ impl Target {
         let worker_sp = (tid != self.pid.main_thread()).then_some(sp);
         image.ask(move |modules, memory| runtime::node::own_loop(modules, memory, worker_sp))?
     }
-
-    /// Writes a `process` Record, if there is anything new to say.
-    pub fn announce(&mut self, journal: &mut Journal, at: u64) {
-        let record = self.record();
-        if self.announced.as_ref() != Some(&record) {
-            journal.write(at, record::Body::Process(record.clone()));
-            self.announced = Some(record);
-        }
-    }
-
-    fn record(&self) -> record::Process {
-        let mut limits = self.limits.clone();
-        let mut layers = vec!["kernel".to_owned()];
-        match &self.libuv {
-            // Nothing is known of a program that was not read.
-            None if self.image.is_none() || !self.answers() => {}
-            None => limits.push(
-                LimitKind::NoLibuv
-                    .because("No phases: it does not run on libuv, or hides its symbols."),
-            ),
-            Some(Libuv { uprobes: Err(error), .. }) => limits.push(
-                LimitKind::UprobesRefused
-                    .because(format!("No phases: it could not be given uprobes ({error}).")),
-            ),
-            Some(Libuv { layout, .. }) => {
-                layers.push("uprobes".into());
-                limits.extend(layout.merged.iter().map(|(phase, into)| {
-                    let into: Vec<_> = into.iter().map(ToString::to_string).collect();
-                    LimitKind::MergedPhase.because(format!(
-                        "The {phase} phase cannot be found in this libuv: its time counts as {}.",
-                        into.join(" or ")
-                    ))
-                }));
-            }
-        }
-        if let Some(image) = &self.image {
-            layers.push("stacks".into());
-            match image.profile.runtime {
-                Runtime::Bun | Runtime::Deno => {
-                    limits.push(LimitKind::NoScriptFrames.because(NO_SCRIPTS));
-                }
-                _ => limits.extend(image.reader.limit()),
-            }
-            limits
-                .extend(image.modules.what_is_cut().map(|it| LimitKind::PartialStacks.because(it)));
-        }
-        let no_pool = self.libuv.as_ref().and_then(|libuv| libuv.pool.as_ref().err());
-        limits.extend(no_pool.map(|why| LimitKind::NoPool.because(why)));
-        limits.extend(
-            self.source_maps.limits().into_iter().map(|it| LimitKind::SourceMaps.because(it)),
-        );
-        record::Process {
-            pid: self.pid,
-            name: self.name.clone(),
-            runtime: self.runtime(),
-            runtime_version: self.image.as_ref().and_then(|image| image.profile.version.clone()),
-            layers,
-            limits: Limits(limits),
-            identity: self.identity.clone(),
-        }
-    }
-}
-
-/// A process that is on its way out has no memory left, though it is still there.
-fn is_ending(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::NotFound || error.raw_os_error() == Some(libc::ESRCH)
-}
-
-fn why_unreadable(error: &io::Error) -> String {
-    let why = match error.kind() {
-        _ if open_files::are_used_up(error) => {
-            "loopscope has as many files open as it may; raise the hard limit of `ulimit -n`".into()
-        }
-        io::ErrorKind::PermissionDenied if !host::can_read_any_process() => {
-            "reading another user's process needs CAP_DAC_READ_SEARCH; grant that, or use sudo"
-                .into()
-        }
-        io::ErrorKind::PermissionDenied => {
-            "reading it is refused; check that AppArmor or SELinux lets loopscope use ptrace".into()
-        }
-        _ => format!("its memory cannot be read ({error})"),
-    };
-    format!("No phases or stacks: {why}.")
 }
