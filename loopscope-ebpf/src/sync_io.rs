@@ -35,7 +35,7 @@ struct Origin {
     /// The address of its path, and the innermost script frame; each 0 if there is none.
     path: u64,
     script: u64,
-    is_startup: bool,
+    is_startup: u64,
 }
 
 #[raw_tracepoint]
@@ -66,13 +66,11 @@ fn returned(saved: u64) -> Option<()> {
         }
         _ => return None,
     }
-    // An account's slot is used again, but not at the same instant.
-    let seed = mix(
-        mix(head.created, head.slot.into()),
-        (registers.call as u64) << 1 | u64::from(is_startup),
-    );
     // The verifier has room to walk the search for a script only once.
-    let (path, needs_script) = (opaque(path), opaque(needs_script.into()));
+    let (path, path_hash) = (opaque(path), opaque(path_hash));
+    let (needs_script, is_startup) = (opaque(needs_script.into()), opaque(is_startup.into()));
+    // An account's slot is used again, but not at the same instant.
+    let seed = mix(mix(head.created, head.slot.into()), (registers.call as u64) << 1 | is_startup);
     let mut origin = Origin { kin: seed, key: seed, path, script: 0, is_startup };
     if thread.rules.v8_shared != 0 {
         // libuv's array of events is on the stack, and has room for whole chains of old frames.
@@ -156,7 +154,7 @@ fn tally(thread: &Thread, saved: u64, origin: &Origin) -> Option<()> {
     // SAFETY: it is plain integers, in the ring's own memory, which is never uninitialised.
     let first = unsafe { entry.assume_init_mut() };
     (first.key, first.kin, first.rank) = (origin.key, origin.kin, rank);
-    (first.is_startup, first.has_script) = (origin.is_startup.into(), (origin.script != 0).into());
+    (first.is_startup, first.has_script) = (origin.is_startup as _, (origin.script != 0).into());
     read_path(&mut first.path, origin.path);
     let sample = &mut first.sample;
     (sample.head.thread, sample.head.loop_slot) = (thread.slot, maps::loop_of(thread));

@@ -17,13 +17,11 @@ pub struct BpfObject {
 impl BpfObject {
     /// Those that a process holds, itself or through links.
     pub fn held_by(pid: u32) -> BTreeSet<Self> {
-        let fds = fs::read_dir(format!("/proc/{pid}/fdinfo")).into_iter().flatten().flatten();
-        let infos: String = fds.filter_map(|fd| fs::read_to_string(fd.path()).ok()).collect();
         let object = |line: &str| {
             let (name, next_id) = KINDS.into_iter().find(|(name, _)| line.starts_with(name))?;
             Some(Self { next_id, id: line[name.len()..].trim().parse().ok()? })
         };
-        infos.lines().filter_map(object).collect()
+        fd_infos(pid).lines().filter_map(object).collect()
     }
 
     pub fn exists(&self) -> bool {
@@ -34,6 +32,17 @@ impl BpfObject {
         };
         result == 0 && ids[1] == self.id
     }
+}
+
+/// What each BPF program of a process cost the verifier.
+pub fn verifier_steps(pid: u32) -> Vec<u64> {
+    let steps = |line: &str| line.strip_prefix("verified_insns:")?.trim().parse().ok();
+    fd_infos(pid).lines().filter_map(steps).collect()
+}
+
+fn fd_infos(pid: u32) -> String {
+    let fds = fs::read_dir(format!("/proc/{pid}/fdinfo")).into_iter().flatten().flatten();
+    fds.filter_map(|fd| fs::read_to_string(fd.path()).ok()).collect()
 }
 
 /// Whether a process's code differs from its files, as it does under a uprobe.

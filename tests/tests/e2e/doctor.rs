@@ -69,3 +69,14 @@ fn a_sandbox_is_named_with_what_still_works_in_it() {
     let recording = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/0.1.0.jsonl");
     denied(libc::SYS_bpf, libc::EPERM, &["report", recording]).assert_status(0);
 }
+
+/// Older verifiers take far more steps, so this matters most under `cargo xtask vm`.
+#[test]
+fn each_probe_is_verified_in_half_of_the_steps_allowed() {
+    const ALLOWED: u64 = 1_000_000;
+    let service = default_node().start("service.js");
+    let trace = Trace::attach_with(&service, &["--sync-io"]);
+    let steps = verifier_steps(trace.process.pid());
+    let most = steps.iter().max().expect("only Linux 5.16 and later count the verifier's steps");
+    assert!(*most < ALLOWED / 2, "{steps:?}");
+}

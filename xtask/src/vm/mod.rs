@@ -15,6 +15,7 @@ use crate::{fetch, workspace};
 /// Between them they attach every probe, and meet each thing that differs between kernels.
 const CORE: &[&str] = &[
     "doctor::a_host_that_can_trace",
+    "doctor::each_probe",
     "already_there::",
     "calls::each_receive_call",
     "stalls::",
