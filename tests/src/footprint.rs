@@ -40,7 +40,8 @@ pub fn verifier_steps(pid: u32) -> Vec<u64> {
     fd_infos(pid).lines().filter_map(steps).collect()
 }
 
-fn fd_infos(pid: u32) -> String {
+/// The `fdinfo` of all of a process's fds.
+pub fn fd_infos(pid: u32) -> String {
     let fds = fs::read_dir(format!("/proc/{pid}/fdinfo")).into_iter().flatten().flatten();
     fds.filter_map(|fd| fs::read_to_string(fd.path()).ok()).collect()
 }

@@ -27,7 +27,7 @@ pub use chatter::Chatter;
 pub use clock::{MS, assert_near, despite_hiccups, now, wait_until};
 pub use contention::{Quota, SharedCore, beside_hogs};
 pub use daemon::Daemon;
-pub use footprint::{BpfObject, has_breakpoints, verifier_steps};
+pub use footprint::{BpfObject, fd_infos, has_breakpoints, verifier_steps};
 pub use namespace::{Namespace, pids_of};
 pub use node::{Node, default_node, for_each_node};
 pub use programs::{compile, loopscope, npm_modules, program, under, workload_path};

@@ -1,17 +1,14 @@
 //! The light level and the governor. The cases of the other modules run at these levels too.
 
-use std::fs;
 use std::process::Stdio;
 
 use loopscope_tests::*;
 
 /// Whether the kernel lists a link of the tool's on a system call tracepoint.
 fn probes_calls(trace: &Trace) -> bool {
-    let entries = fs::read_dir(format!("/proc/{}/fdinfo", trace.process.pid())).unwrap();
-    let infos: Vec<_> =
-        entries.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok()).collect();
-    assert!(infos.iter().any(|info| info.contains("sched_switch")), "fdinfo names no tracepoints");
-    infos.iter().any(|info| info.contains("sys_enter") || info.contains("sys_exit"))
+    let infos = fd_infos(trace.process.pid());
+    assert!(infos.contains("sched_switch"), "fdinfo names no tracepoints");
+    infos.contains("sys_enter") || infos.contains("sys_exit")
 }
 
 /// Waits for an interval of a level that begins from now on.
