@@ -1,5 +1,6 @@
 //! `cargo xtask test`: builds the tests as the user, and runs them as root.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
@@ -55,6 +56,7 @@ const END_TO_END: [&str; 2] = ["--test", "e2e"];
 /// A virtual machine stands still for 100 ms now and then, which is a stall to any test that is
 /// running. A few failures may be that; more are not.
 const MOST_REPEATED: usize = 4;
+const LINES_TOLD: usize = 40;
 
 /// Runs the tests whose names contain `filter`, of the test `target` or of all.
 pub fn run(filter: Option<&str>, target: Option<&str>) -> Result<()> {
@@ -82,11 +84,12 @@ pub fn run(filter: Option<&str>, target: Option<&str>) -> Result<()> {
         if failed.is_empty() {
             return Ok(());
         }
-        ensure!(failed.len() <= MOST_REPEATED, "{} tests failed", failed.len());
-        eprintln!("xtask: running once more, in case the machine paused: {}", failed.join(", "));
-        let names: Vec<_> = failed.iter().map(String::as_str).chain(["--exact"]).collect();
+        ensure!(failed.len() <= MOST_REPEATED, "{} tests failed{}", failed.len(), told(&failed));
+        let mut names: Vec<_> = failed.keys().map(String::as_str).collect();
+        eprintln!("xtask: running once more, in case the machine paused: {}", names.join(", "));
+        names.push("--exact");
         let failed = attempt(targets, 1, &names, settings)?;
-        ensure!(failed.is_empty(), "failed twice: {}", failed.join(", "));
+        ensure!(failed.is_empty(), "failed twice{}", told(&failed));
         Ok(())
     };
     let mut outcome = match (target, filter) {
@@ -113,18 +116,33 @@ pub fn run(filter: Option<&str>, target: Option<&str>) -> Result<()> {
     outcome
 }
 
-/// Runs `cargo test` with our own output, and names the tests that failed. Any other way of failing,
-/// such as a test binary that crashes, is an error.
-fn failures(cargo: &mut Command) -> Result<Vec<String>> {
+/// The tests that failed, with the lines that each printed.
+type Failures = BTreeMap<String, Vec<String>>;
+
+/// The end of each failure's output, for the end of ours: a long log is often cut in the middle.
+fn told(failed: &Failures) -> String {
+    let last = |lines: &[String]| lines[lines.len().saturating_sub(LINES_TOLD)..].join("\n");
+    failed.iter().map(|(name, lines)| format!("\n\n{name}\n{}", last(lines))).collect()
+}
+
+/// Runs `cargo test` with our own output. Any way of failing but a failed test, such as a test
+/// binary that crashes, is an error.
+fn failures(cargo: &mut Command) -> Result<Failures> {
     let mut cargo = cargo.stdout(Stdio::piped()).spawn().context("cannot start cargo")?;
-    let (mut failed, mut unfinished) = (Vec::new(), 0);
+    let (mut failed, mut printing, mut unfinished) = (Failures::new(), None, 0);
     for line in BufReader::new(cargo.stdout.take().context("cargo has no output")?).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).into_owned();
         println!("{line}");
-        let name = line.strip_prefix("---- ").and_then(|rest| rest.strip_suffix(" stdout ----"));
-        failed.extend(name.map(str::to_owned));
         unfinished +=
             i32::from(line.starts_with("running ")) - i32::from(line.starts_with("test result: "));
+        let name = line.strip_prefix("---- ").and_then(|rest| rest.strip_suffix(" stdout ----"));
+        if let Some(name) = name {
+            printing = Some(failed.entry(name.to_owned()).or_default());
+        } else if line == "failures:" {
+            printing = None;
+        } else if let Some(lines) = &mut printing {
+            lines.push(line);
+        }
     }
     let status = cargo.wait()?;
     ensure!(
