@@ -68,6 +68,23 @@ pub fn culprit(stacks: &[(Vec<&Frame>, u64)]) -> Option<Frame> {
     })
 }
 
+/// Whether the culprit of `stacks` is the function of `frame`.
+pub fn blames(stacks: &[(Vec<&Frame>, u64)], frame: &Frame) -> bool {
+    culprit(stacks).is_some_and(|culprit| function_of(&culprit) == function_of(frame))
+}
+
+/// Whether a stack has the function of `inner` running under that of `outer`, or they are one.
+pub fn calls(stacks: &[(Vec<&Frame>, u64)], outer: &Frame, inner: &Frame) -> bool {
+    stacks.iter().any(|(frames, _)| {
+        let functions = frames.iter().map(|frame| function_of(frame));
+        functions.skip_while(|it| *it != function_of(inner)).any(|it| it == function_of(outer))
+    })
+}
+
+fn function_of(frame: &Frame) -> impl Ord {
+    (&frame.function, &frame.file, frame.defined_at)
+}
+
 /// Sums are wide, as the weights in a recording may be anything.
 fn weight_of(stacks: &[(Vec<&Frame>, u64)]) -> u128 {
     stacks.iter().map(|&(_, weight)| u128::from(weight)).sum()
@@ -87,9 +104,8 @@ fn innermost(stacks: &[(Vec<&Frame>, u64)], whole: u128) -> Option<Frame> {
     for (frames, weight) in stacks {
         let (mut seen, wide) = (BTreeSet::new(), u128::from(*weight));
         for (depth, &frame) in frames.iter().enumerate() {
-            let function = (&frame.function, &frame.file, frame.defined_at);
-            if seen.insert(function) {
-                let tally = functions.entry(function).or_default();
+            if seen.insert(function_of(frame)) {
+                let tally = functions.entry(function_of(frame)).or_default();
                 tally.under += wide;
                 tally.on_top += if depth == 0 { wide } else { 0 };
                 tally.depth += depth as u128 * wide;

@@ -16,7 +16,8 @@ pub const MOST_STACKS: usize = 64;
 pub const MOST_STACKS_SO_FAR: usize = 8;
 /// A lone sample names a culprit only for up to this many times the time that it stands for.
 const LONE_SAMPLE_REACH: u64 = 4;
-
+/// Where most stacks are partial, this many whole samples must each blame the culprit.
+const WITNESSES: u32 = 2;
 /// A thread that was held for less than one part in this many has no second time worth giving.
 const HELD_PART: u64 = 10;
 
@@ -178,17 +179,35 @@ impl<'a> Profile<'a> {
         merged.into_iter().map(weighted).collect()
     }
 
+    /// A partial stack shows functions that did run, and may hide one that they called. So the
+    /// whole stacks may point further in than all stacks together do, and nowhere else.
     pub fn culprit(&self) -> Option<Frame> {
-        let whole: Vec<_> = (self.evidence.stacks.keys().zip(&self.weights_ns))
-            .filter(|&(kind, &ns)| ns > 0 && !kind.is_partial && !kind.frames.is_empty())
-            .map(|(kind, &ns)| (self.frames(&kind.frames), ns))
-            .collect();
-        // A stack that lost a frame had a script on it, so native code is blamed only without many.
-        let kinds = self.evidence.stacks.keys().zip(&self.weights_ns);
-        let partial_ns: u64 = kinds.filter(|(kind, _)| kind.is_partial).map(|(_, ns)| ns).sum();
-        let whole_ns: u64 = whole.iter().map(|(_, ns)| ns).sum();
-        let culprit = blame::culprit(&whole).map(|frame| Frame { cut: false, ..frame });
-        culprit.filter(|frame| frame.language != Language::Native || partial_ns * 4 < whole_ns)
+        let (mut all, mut whole, mut counts) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut partial_ns, mut whole_ns) = (0, 0);
+        for ((kind, &(_, count)), &ns) in self.evidence.stacks.iter().zip(&self.weights_ns) {
+            partial_ns += if kind.is_partial { ns } else { 0 };
+            if ns > 0 && !kind.frames.is_empty() {
+                all.push((self.frames(&kind.frames), ns));
+                if !kind.is_partial {
+                    whole.push((self.frames(&kind.frames), ns));
+                    counts.push(count);
+                    whole_ns += ns;
+                }
+            }
+        }
+        let inner = blame::culprit(&whole)?;
+        let outer = blame::culprit(&all).filter(|outer| !blame::calls(&whole, outer, &inner));
+        let culprit = outer.unwrap_or(inner);
+        let is_borne_out = match culprit.language {
+            // A stack that lost a frame had a script on it.
+            Language::Native => partial_ns * 4 < whole_ns,
+            _ => {
+                let samples = whole.chunks(1).zip(counts);
+                let witnesses = samples.filter(|(stack, _)| blame::blames(stack, &culprit));
+                partial_ns < whole_ns || witnesses.map(|(_, count)| count).sum::<u32>() >= WITNESSES
+            }
+        };
+        is_borne_out.then_some(Frame { cut: false, ..culprit })
     }
 
     fn queue(&self) -> Option<crate::record::Queue> {
@@ -287,6 +306,29 @@ mod tests {
         };
         let blames = |lost| stall(100, &[], (0..20).map(|n| native(n < lost))).culprit.is_some();
         assert_eq!([blames(1), blames(12)], [true, false]);
+    }
+
+    #[test]
+    fn a_few_whole_stacks_do_not_outvote_what_the_partial_ones_show() {
+        // Innermost first. A `?` stands where a frame may be missing.
+        let blamed = |stacks: &[(&str, usize)]| {
+            let observed = |text: &str| {
+                let mut observation = sample(Off::No, false, 0);
+                let frame = observation.stack.frames.remove(0);
+                let named = |name: &str| Frame { function: Some(name.into()), ..frame.clone() };
+                let names = text.split(' ').filter(|&name| name != "?");
+                observation.stack.frames = names.map(named).collect();
+                observation.stack.is_partial = text.starts_with('?');
+                observation
+            };
+            let samples = stacks.iter().flat_map(|&(text, n)| (0..n).map(move |_| observed(text)));
+            stall(60, &[], samples).culprit?.function
+        };
+        assert_eq!(blamed(&[("? hot run main", 9), ("hot run main", 1), ("main", 1)]), None);
+        assert_eq!(blamed(&[("? hot run main", 9), ("main", 2)]), None);
+        assert_eq!(blamed(&[("? run main", 9), ("hot run main", 1), ("run main", 1)]), None);
+        assert_eq!(blamed(&[("? run main", 9), ("hot run main", 2)]).unwrap(), "hot");
+        assert_eq!(blamed(&[("? hot main", 6), ("hot main", 3), ("log main", 3)]).unwrap(), "hot");
     }
 
     #[test]
