@@ -151,6 +151,8 @@ impl Stretch {
     pub const BEFORE_TRACE: u32 = 2;
     /// `result` was seen.
     pub const HAS_RESULT: u32 = 4;
+    /// The thread got a CPU some time before that was seen.
+    pub const LATE_SWITCH: u32 = 8;
 
     #[inline(always)]
     pub fn has(&self, flag: u32) -> bool {

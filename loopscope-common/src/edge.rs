@@ -51,6 +51,8 @@ pub enum Edge {
     SwitchedIn {
         sibling_ns: u64,
     },
+    /// It has a CPU, and the kernel did not report the switch.
+    FoundRunning,
     /// While it slept behind a lock, other processes kept its siblings from a CPU for this long.
     SiblingsHeld(u64),
     /// The wait fd was closed, or the thread is gone.
@@ -114,6 +116,12 @@ impl Account {
             Edge::Woken(off) => self.wake(off, now),
             Edge::SwitchedOut(off) => self.switch_out(thread, off, now, sink),
             Edge::SwitchedIn { sibling_ns } => self.switch_in(thread, sibling_ns, now, sink),
+            Edge::FoundRunning => {
+                if self.head.stretch.off != Off::No {
+                    self.head.stretch.flags |= Stretch::LATE_SWITCH;
+                }
+                self.switch_in(thread, 0, now, sink);
+            }
             Edge::SiblingsHeld(ns) => {
                 let stretch = &mut self.head.stretch;
                 stretch.siblings_held_ns = stretch.siblings_held_ns.wrapping_add(ns);

@@ -105,6 +105,16 @@ fn time_that_a_hypervisor_took_is_preempted() {
 }
 
 #[test]
+fn a_wait_for_a_cpu_ends_when_the_thread_is_found_running() {
+    let preempted = SwitchedOut(Off::Preempted);
+    let (_, seen) =
+        play(&[(10, BLOCK), (20, EVENT), (30, preempted), (34, FoundRunning), (120, BLOCK)]);
+    let (_, stretch) = seen.stretches[0];
+    assert_eq!(stretch.off_ns[Off::Preempted as usize], 4);
+    assert!(stretch.has(Stretch::LATE_SWITCH));
+}
+
+#[test]
 fn a_stretchs_own_length_keeps_its_sleeps_and_drops_the_time_it_was_kept_waiting() {
     let (_, seen) = play(&[
         (10, BLOCK),

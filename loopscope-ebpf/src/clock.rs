@@ -19,6 +19,7 @@ use crate::kernel::{now, registers, user_registers_address};
 use crate::maps::{self, SAMPLES, config, count};
 use crate::passes::look_at_count;
 use crate::report::{QUIETLY, step};
+use crate::scheduler::found_running;
 use crate::stacks::{copy_stack, save_frames};
 use crate::syscalls::{enter_wait, is_zero};
 
@@ -40,11 +41,15 @@ fn clock(ctx: PerfEventContext) -> u32 {
 fn tick(may_read: u64) -> Option<()> {
     let thread = maps::current()?;
     let now = now();
+    if thread.activity.running_since == 0 {
+        found_running(thread, now);
+        return None;
+    }
     let registers = registers(user_registers_address());
     let gap_ns = now.saturating_sub(
         core::mem::replace(&mut thread.ticked_at, now).max(thread.activity.running_since),
     );
-    if gap_ns > MISSED_TICKS * CLOCK_PERIOD_NS && thread.activity.running_since != 0 {
+    if gap_ns > MISSED_TICKS * CLOCK_PERIOD_NS {
         step(thread, Edge::Stolen(gap_ns - CLOCK_PERIOD_NS), now);
     }
     look_at_call(thread, &registers, may_read, now);

@@ -66,6 +66,21 @@ fn switched_in(thread: &mut Thread, task: u64, sibling_since: u64) {
     thread.activity.switched_in(now);
     step(thread, Edge::SwitchedIn { sibling_ns: now.saturating_sub(sibling_since) }, now);
     add_up_holds(thread, task, now.min(sibling_since), now);
+    leave_call(thread, now);
+}
+
+/// A kernel may leave a switch unreported. The thread is then taken to have got its CPU when a
+/// probe first finds it running, which is at most one tick of the clock late.
+#[inline(always)]
+pub fn found_running(thread: &mut Thread, now: u64) {
+    thread.activity.switched_in(now);
+    (thread.ready_since, thread.all_held_before) = (0, 0);
+    step(thread, Edge::FoundRunning, now);
+    leave_call(thread, now);
+}
+
+#[inline(always)]
+fn leave_call(thread: &mut Thread, now: u64) {
     if !maps::sees_calls() {
         // The wait is about to return. If it sleeps again instead, that is seen as a new one.
         thread.call.family = Family::Other;
@@ -102,6 +117,9 @@ fn main_thread_of(task: u64) -> Option<&'static mut Thread> {
 #[inline(always)]
 fn switched_out(thread: &mut Thread, task: u64, preempted: bool) {
     let now = now();
+    if thread.activity.running_since == 0 {
+        found_running(thread, now);
+    }
     let state: u32 = if preempted { 0 } else { read(task, config!(offsets.task_state)) };
     let off = if state == 0 {
         count_passes(thread, false, now);

@@ -43,6 +43,9 @@ pub fn describe(
     let times = causes::timed(&stretch, duration_ns);
     let (causes_ns, mut estimated) = causes::split(&times, evidence);
     estimated.extend(held_helpers.filter(|cause| causes_ns.contains_key(cause)));
+    if stretch.has(Stretch::LATE_SWITCH) {
+        estimated = causes_ns.keys().copied().collect();
+    }
     let cause = heaviest(causes_ns.iter().map(|(&cause, &ns)| (cause, ns)));
     let events = u32::try_from(stretch.result).ok().filter(|_| stretch.has(Stretch::HAS_RESULT));
     let phase = Some(stretch.phase).filter(|&phase| phase != Phase::Unknown).or(evidence.phase());
@@ -283,6 +286,17 @@ mod tests {
         assert_eq!(held(840, 50), (Some(Cause::Throttled), true, Some(50 * MS)));
         assert_eq!(held(840, 45), (Some(Cause::Throttled), false, None));
         assert_eq!(held(260, 250), (Some(Cause::Cpu), true, None));
+    }
+
+    #[test]
+    fn the_shares_are_estimated_if_a_switch_was_seen_late() {
+        let estimated = |flags| {
+            let mut stretch = Stretch { flags, ..Stretch::zeroed() };
+            stretch.off_ns[Off::Preempted as usize] = 4 * MS;
+            describe(&stretch, 60 * MS, &Evidence::default(), LENGTHS, MOST_STACKS).estimated
+        };
+        assert_eq!(estimated(0), []);
+        assert_eq!(estimated(Stretch::LATE_SWITCH), [Cause::Cpu, Cause::Preempted]);
     }
 
     #[test]

@@ -117,7 +117,7 @@ pub struct Stall {
     pub cause: Option<Cause>,
     /// Adds up to `duration_ns`.
     pub causes_ns: BTreeMap<Cause, u64>,
-    /// Causes whose shares were split by samples rather than timed.
+    /// Causes whose shares were split by samples, or otherwise not timed exactly.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub estimated: Vec<Cause>,
     pub queue: Option<Queue>,

@@ -14,8 +14,8 @@ const FLAGS: [&str; 2] = ["--expose-gc", "--max-semi-space-size=1"];
 const PERIOD: usize = 120_120;
 const MOST_TRIES: usize = 5;
 
-/// A stall that mostly waited for a CPU rightly has no culprit. So one that, by the kernel's own
-/// count, waited for a third of its time is planted again.
+/// A stall this short that waits long for a CPU has too little time of its own for a culprit. So
+/// one that, by the kernel's own count, waited for a third of its time is planted again.
 fn plant(workload: &mut Workload, number: usize) -> Value {
     let mut ask = |attempt| workload.ask(&format!("stall {}", number + attempt * PERIOD));
     let had_a_cpu = |truth: &Value| truth.int("waited_ns") * 3 < truth.int("duration_ns");
