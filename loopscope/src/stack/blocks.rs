@@ -2,6 +2,7 @@
 //! the work that damaged memory can cause. Nothing is kept for the next stack, as objects move.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 
 use crate::process::Memory;
 
@@ -13,19 +14,12 @@ const MAX_LOOKUPS: u32 = 1 << 22;
 /// Enough to count the lines of the largest script once.
 const MAX_READ_BYTES: usize = 160 << 20;
 
-#[derive(Clone)]
-struct Block {
-    start: u64,
-    /// `None` if it cannot be read.
-    bytes: Option<Vec<u8>>,
-}
-
 pub struct Blocks<'a> {
     live: &'a dyn Memory,
     /// A power of two, and at most a page, so that a block is all there or all missing.
     size: usize,
-    /// A block has one place here, and takes it from any other.
-    kept: RefCell<Vec<Option<Block>>>,
+    /// By address; `None` if it cannot be read. All are dropped when there are too many.
+    kept: RefCell<BTreeMap<u64, Option<Vec<u8>>>>,
     reads_left: Cell<u32>,
     bytes_left: Cell<usize>,
     lookups_left: Cell<u32>,
@@ -42,13 +36,13 @@ impl<'a> Blocks<'a> {
 
     pub(super) fn new(live: &'a dyn Memory, size: usize) -> Self {
         let (reads_left, bytes_left) = (MAX_READS.into(), MAX_READ_BYTES.into());
-        let kept = RefCell::new(vec![None; MAX_KEPT_BYTES / size]);
+        let kept = RefCell::default();
         Self { live, size, kept, reads_left, bytes_left, lookups_left: MAX_LOOKUPS.into() }
     }
 
     /// Starts another try, on memory as it is now. All tries share the bounds on bytes and lookups.
     pub fn forget(&self) {
-        self.kept.borrow_mut().fill(None);
+        self.kept.borrow_mut().clear();
         self.reads_left.set(MAX_READS);
     }
 
@@ -68,16 +62,14 @@ impl Memory for Blocks<'_> {
         }
         let mut kept = self.kept.borrow_mut();
         let start = address - within as u64;
-        // The heap's pages are aligned alike, so the high bits of an address must count too.
-        let index = (start.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize % kept.len();
-        let block = match &mut kept[index] {
-            Some(block) if block.start == start => block,
-            place => {
-                let mut bytes = vec![0; self.size];
-                place.insert(Block { start, bytes: self.fetch(start, &mut bytes).map(|()| bytes) })
-            }
-        };
-        into.copy_from_slice(&block.bytes.as_ref()?[within..][..into.len()]);
+        if kept.len() * self.size > MAX_KEPT_BYTES {
+            kept.clear();
+        }
+        let block = kept.entry(start).or_insert_with(|| {
+            let mut bytes = vec![0; self.size];
+            self.fetch(start, &mut bytes).map(|()| bytes)
+        });
+        into.copy_from_slice(&block.as_ref()?[within..][..into.len()]);
         Some(())
     }
 }
@@ -106,6 +98,15 @@ mod tests {
         assert_eq!((answered, live.0.get()), (MAX_LOOKUPS as usize, 1));
         blocks.forget();
         assert_eq!(blocks.word(64), None);
+    }
+
+    #[test]
+    fn blocks_that_fit_are_read_once_wherever_they_lie() {
+        let live = Counter::default();
+        let blocks = Blocks::of_heap(&live);
+        let addresses = (1..=200_u64).map(|n| n.pow(6) << 10);
+        addresses.cycle().take(2000).for_each(|address| _ = blocks.word(address));
+        assert_eq!(live.0.get(), 200);
     }
 
     #[test]
