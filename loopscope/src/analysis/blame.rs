@@ -24,12 +24,12 @@ pub fn is_users(frame: &Frame) -> bool {
             && frame.function.as_deref().is_some_and(is_java_platform))
 }
 
-/// How many samples have some of the user's own code.
+/// How many whole samples have some of the user's own code.
 pub fn users_stacks(evidence: &Evidence) -> usize {
     let has_users = |frames: &[usize]| {
         frames.iter().any(|&index| evidence.frames.get(index).is_some_and(is_users))
     };
-    let stacks = evidence.stacks.iter().filter(|(kind, _)| has_users(&kind.frames));
+    let stacks = evidence.stacks.iter().filter(|(it, _)| !it.is_partial && has_users(&it.frames));
     stacks.map(|(_, &(_, count))| count as usize).sum()
 }
 
