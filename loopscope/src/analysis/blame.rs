@@ -29,7 +29,7 @@ pub fn users_stacks(evidence: &Evidence) -> usize {
     let has_users = |frames: &[usize]| {
         frames.iter().any(|&index| evidence.frames.get(index).is_some_and(is_users))
     };
-    let stacks = evidence.stacks.iter().filter(|(it, _)| !it.is_partial && has_users(&it.frames));
+    let stacks = evidence.stacks.iter().filter(|(it, _)| it.is_whole() && has_users(&it.frames));
     stacks.map(|(_, &(_, count))| count as usize).sum()
 }
 
@@ -81,7 +81,8 @@ pub fn calls(stacks: &[(Vec<&Frame>, u64)], outer: &Frame, inner: &Frame) -> boo
     })
 }
 
-fn function_of(frame: &Frame) -> impl Ord {
+/// The same for all frames of one function.
+pub fn function_of(frame: &Frame) -> impl Ord {
     (&frame.function, &frame.file, frame.defined_at)
 }
 

@@ -74,10 +74,17 @@ pub struct Kind {
     /// As an index into `Off::ALL`.
     pub off: usize,
     pub queue: Option<Queue>,
-    /// Its innermost frames are missing, so it cannot name a culprit.
+    /// Its innermost frames are missing, so it cannot name a culprit by itself.
     pub is_partial: bool,
     /// Indices into `Evidence::frames`.
     pub frames: Vec<usize>,
+}
+
+impl Kind {
+    /// Whether it is fit to name a culprit.
+    pub fn is_whole(&self) -> bool {
+        !self.is_partial && !self.frames.is_empty()
+    }
 }
 
 /// Samples in a row that were of one callback.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use loopscope_common::account::{Off, Phase, Stretch};
 
-use super::evidence::{Evidence, heaviest, share};
+use super::evidence::{Evidence, Kind, heaviest, share};
 use super::{blame, causes, variants};
 use crate::record::{Cause, Frame, Language, Stall, WeightedStack};
 
@@ -98,8 +98,7 @@ pub fn describe(
 
 /// Whether only one stack is fit to name a culprit, and it stands for little of the thread's time.
 fn is_one_glimpse(evidence: &Evidence, own_ns: u64) -> bool {
-    let mut fit =
-        evidence.stacks.iter().filter(|(kind, _)| !kind.is_partial && !kind.frames.is_empty());
+    let mut fit = evidence.stacks.iter().filter(|(kind, _)| kind.is_whole());
     matches!((fit.next(), fit.next()), (Some((_, &(weight, 1))), None) if weight.saturating_mul(LONE_SAMPLE_REACH) < own_ns)
 }
 
@@ -129,9 +128,8 @@ pub struct Profile<'a> {
 impl<'a> Profile<'a> {
     pub fn new(evidence: &'a Evidence, times: &[u64; Off::ALL.len()]) -> Self {
         let wholes = evidence.causes.each_ref().map(|votes| votes.values().sum());
-        let scale = |(kind, &(weight, _)): (&super::evidence::Kind, _)| {
-            share(times[kind.off], weight, wholes[kind.off])
-        };
+        let scale =
+            |(kind, &(weight, _)): (&Kind, _)| share(times[kind.off], weight, wholes[kind.off]);
         Self { evidence, weights_ns: evidence.stacks.iter().map(scale).collect() }
     }
 
@@ -185,32 +183,44 @@ impl<'a> Profile<'a> {
     /// A partial stack shows functions that did run, and may hide one that they called. So the
     /// whole stacks may point further in than all stacks together do, and nowhere else.
     pub fn culprit(&self) -> Option<Frame> {
-        let (mut all, mut whole, mut counts) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut partial_ns, mut whole_ns) = (0, 0);
-        for ((kind, &(_, count)), &ns) in self.evidence.stacks.iter().zip(&self.weights_ns) {
-            partial_ns += if kind.is_partial { ns } else { 0 };
-            if ns > 0 && !kind.frames.is_empty() {
-                all.push((self.frames(&kind.frames), ns));
-                if !kind.is_partial {
-                    whole.push((self.frames(&kind.frames), ns));
-                    counts.push(count);
-                    whole_ns += ns;
-                }
-            }
+        let whole = self.weighted(Kind::is_whole);
+        let inner = Frame { cut: false, ..blame::culprit(&whole)? };
+        let partial_ns = self.time_of(|kind| kind.is_partial);
+        if partial_ns == 0 {
+            return Some(inner);
         }
-        let inner = blame::culprit(&whole)?;
-        let outer = blame::culprit(&all).filter(|outer| !blame::calls(&whole, outer, &inner));
-        let culprit = outer.unwrap_or(inner);
+        let outer = blame::culprit(&self.weighted(|kind| !kind.frames.is_empty()))
+            .filter(|outer| !blame::calls(&whole, outer, &inner));
+        let culprit = Frame { cut: false, ..outer.unwrap_or(inner) };
+        let whole_ns = self.time_of(Kind::is_whole);
         let is_borne_out = match culprit.language {
             // A stack that lost a frame had a script on it.
             Language::Native => partial_ns * 4 < whole_ns,
-            _ => {
-                let samples = whole.chunks(1).zip(counts);
-                let witnesses = samples.filter(|(stack, _)| blame::blames(stack, &culprit));
-                partial_ns < whole_ns || witnesses.map(|(_, count)| count).sum::<u32>() >= WITNESSES
-            }
+            _ => partial_ns < whole_ns || self.witnesses(&culprit) >= WITNESSES,
         };
-        is_borne_out.then_some(Frame { cut: false, ..culprit })
+        is_borne_out.then_some(culprit)
+    }
+
+    /// How many whole samples blame this function, each taken alone.
+    fn witnesses(&self, culprit: &Frame) -> u32 {
+        let agrees = |kind: &Kind, ns| blame::blames(&[(self.frames(&kind.frames), ns)], culprit);
+        let whole = self.kinds(Kind::is_whole);
+        whole.filter(|&(kind, ns, _)| agrees(kind, ns)).map(|(.., samples)| samples).sum()
+    }
+
+    /// The wanted kinds that stand for any time, each with that time and its count of samples.
+    fn kinds(&self, is_wanted: fn(&Kind) -> bool) -> impl Iterator<Item = (&Kind, u64, u32)> {
+        (self.evidence.stacks.iter().zip(&self.weights_ns))
+            .map(|((kind, &(_, samples)), &ns)| (kind, ns, samples))
+            .filter(move |&(kind, ns, _)| ns > 0 && is_wanted(kind))
+    }
+
+    fn weighted(&self, is_wanted: fn(&Kind) -> bool) -> Vec<(Vec<&'a Frame>, u64)> {
+        self.kinds(is_wanted).map(|(kind, ns, _)| (self.frames(&kind.frames), ns)).collect()
+    }
+
+    fn time_of(&self, is_wanted: fn(&Kind) -> bool) -> u64 {
+        self.kinds(is_wanted).map(|(_, ns, _)| ns).sum()
     }
 
     fn queue(&self) -> Option<crate::record::Queue> {

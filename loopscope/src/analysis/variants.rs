@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::blame::function_of;
 use crate::record::Frame;
 
 /// A stack, with its time and its count of samples.
@@ -16,7 +17,7 @@ pub fn merge<'a>(stacks: impl IntoIterator<Item = Counted<'a>>) -> Vec<Counted<'
     });
     let mut by_calls = BTreeMap::<Vec<_>, Vec<Counted>>::new();
     for (frames, (ns, samples)) in stacks {
-        let calls = frames.iter().map(|&it| (&it.function, &it.file, it.defined_at, it.inlined));
+        let calls = frames.iter().map(|&it| (function_of(it), it.inlined));
         let variants = by_calls.entry(calls.collect()).or_default();
         let fuller = variants.iter_mut().filter(|(other, _)| completes(other, &frames));
         match fuller.max_by_key(|(_, (ns, _))| *ns) {
