@@ -16,6 +16,7 @@ pub mod fuzz;
 mod output;
 mod probe;
 mod process;
+mod reader;
 mod record;
 mod runtime;
 mod stack;

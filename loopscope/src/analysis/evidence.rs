@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use loopscope_common::account::{Off, Phase};
 
 use crate::record::{Cause, Detail, Frame, Queue};
-use crate::stack::reader::Stack;
+use crate::stack::Stack;
 
 const MOST_FRAMES: usize = 4096;
 const MOST_STACKS: usize = 1024;

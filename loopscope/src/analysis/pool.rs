@@ -7,8 +7,7 @@ use loopscope_common::histogram::{index, lower_bound};
 use loopscope_common::pool::{KINDS, Kind, Tally, Timings};
 
 use super::merge;
-use crate::process::Pid;
-use crate::record::{Bucket, Percentiles, Threadpool, Work, WorkKind, WorkTotals};
+use crate::record::{Bucket, Percentiles, Pid, Threadpool, Work, WorkKind, WorkTotals};
 
 /// The share of its thread time from which a pool counts as taken.
 const TAKEN: f64 = 0.9;

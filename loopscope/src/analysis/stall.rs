@@ -239,7 +239,7 @@ mod tests {
 
     use super::super::evidence::Observation;
     use super::*;
-    use crate::stack::reader::Stack;
+    use crate::stack::Stack;
 
     const MS: u64 = 1_000_000;
     const LENGTHS: Lengths = Lengths { threshold_ns: 50 * MS, slow_ns: 50 * MS };

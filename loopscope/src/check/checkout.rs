@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 
-use crate::process::describe::file_name;
+use crate::process::identity::describe::file_name;
 
 pub struct Checkout(pub PathBuf);
 

@@ -5,7 +5,7 @@ use super::checkout::{Checkout, is_same_file};
 use super::findings::Findings;
 use super::statistics::{change, median};
 use super::verdict::{Amount, Compared, FindingKind};
-use crate::process::describe::file_name;
+use crate::process::identity::describe::file_name;
 
 /// The chance of any false support in one check, shared among its figures.
 const SIGNIFICANCE: f64 = 0.05;

@@ -16,10 +16,11 @@ use super::run::Run;
 use super::verdict::{Problem, ProblemKind};
 use crate::failure::Failure;
 use crate::output::{self, wording};
-use crate::process::launch::Extras;
-use crate::process::{Handle, Launch, Pid, discovery, ending};
+use crate::process::launch::{Extras, ending};
+use crate::process::procfs::discovery;
+use crate::process::{Handle, Launch};
 use crate::record::reader::Reader;
-use crate::record::{Exit, Record};
+use crate::record::{Exit, Pid, Record};
 use crate::trace::{Helm, Pilot, Settings, Targets, trace_piloted};
 
 /// How long a server may take to listen, if no `--timeout` says otherwise.

@@ -13,10 +13,9 @@ use super::verdict::{Apart, Finding, FindingKind, ProblemKind};
 use super::{findings, tooling};
 use crate::analysis::evidence::share;
 use crate::output::standing::{Standing, TimedStall};
-use crate::process::Pid;
 use crate::record::{
-    Body, Exit, Header, LimitKind, LoopId, LoopRef, LoopState, Phase, Process, Record, Runtime,
-    Stall, SyncIo,
+    Body, Exit, Header, LimitKind, LoopId, LoopRef, LoopState, Phase, Pid, Process, Record,
+    Runtime, Stall, SyncIo,
 };
 
 /// A loop that is judged for less, while another is judged for longer, counts as idle for the rest.

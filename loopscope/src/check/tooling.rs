@@ -1,6 +1,6 @@
 //! Knows package managers, test runners and module loaders by their names.
 
-use crate::process::describe::file_name;
+use crate::process::identity::describe::file_name;
 use crate::record::{Frame, Language};
 
 /// Programs that start tests and never run them.

@@ -3,8 +3,7 @@
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use crate::process::Pid;
-use crate::record::{Cause, Frame, Source};
+use crate::record::{Cause, Frame, Pid, Source};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(tag = "type", rename = "verdict")]

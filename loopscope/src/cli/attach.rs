@@ -11,8 +11,9 @@ use super::list::{self, Row};
 use crate::failure::Failure;
 use crate::output::{Picker, View};
 use crate::probe::host;
-use crate::process::{Handle, Pid, discovery};
-use crate::record::{Level, Runtime};
+use crate::process::Handle;
+use crate::process::procfs::discovery;
+use crate::record::{Level, Pid, Runtime};
 use crate::trace::{Targets, trace};
 
 #[derive(Args)]

@@ -24,9 +24,9 @@ use crate::check::verdict::{Problem, ProblemKind, Verdict};
 use crate::config::{self, duration, share};
 use crate::failure::Failure;
 use crate::output::{destination, gate};
-use crate::process::Pid;
-use crate::process::describe::file_name;
 use crate::process::files::as_caller;
+use crate::process::identity::describe::file_name;
+use crate::record::Pid;
 use crate::trace::Settings;
 
 const CONFIG: &str = "loopscope.toml";

@@ -7,7 +7,7 @@ use clap::Args;
 use super::{flags, print};
 use crate::doctor::{Check, examine};
 use crate::failure::Failure;
-use crate::process::Pid;
+use crate::record::Pid;
 
 #[derive(Args)]
 pub struct Doctor {

@@ -7,8 +7,7 @@ use clap::{Args, ValueEnum};
 
 use crate::config::{duration, share};
 use crate::output::{Options, View};
-use crate::process::Pid;
-use crate::record::Level;
+use crate::record::{Level, Pid};
 use crate::trace::Settings;
 
 /// Where the Records go, and for how long.

@@ -8,13 +8,13 @@ use serde::Serialize;
 
 use super::print;
 use crate::failure::Failure;
-use crate::process::account::Account;
-use crate::process::container::container_id;
-use crate::process::describe::describe;
-use crate::process::discovery::{self, Found};
-use crate::process::status::Status;
-use crate::process::{ElfCache, Modules, Pid, errand};
-use crate::record::Runtime;
+use crate::process::identity::container::container_id;
+use crate::process::identity::describe::describe;
+use crate::process::launch::account::Account;
+use crate::process::procfs::discovery::{self, Found};
+use crate::process::procfs::status::Status;
+use crate::process::{ElfCache, Modules, errand};
+use crate::record::{Pid, Runtime};
 use crate::runtime::recognise::runtime_of;
 
 #[derive(Args)]

@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::process::Pid;
+use crate::record::Pid;
 
 const OWN_NAMESPACE: &str = "/proc/thread-self/ns/cgroup";
 /// The kernel gives its first cgroup namespace this inode.

@@ -7,8 +7,10 @@ use super::cgroups::View;
 use super::log::Log;
 use super::selection::Facts;
 use super::settings::Settings;
-use crate::process::describe::describe;
-use crate::process::{Handle, Pid, discovery, errand, identity, status};
+use crate::process::identity::describe::describe;
+use crate::process::procfs::{discovery, status};
+use crate::process::{Handle, errand, identity};
+use crate::record::Pid;
 use crate::trace::Helm;
 
 const MS: u64 = 1_000_000;

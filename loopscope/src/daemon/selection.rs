@@ -8,8 +8,7 @@ use clap::Args;
 use super::cgroups::{Membership, View};
 use crate::config::Entry;
 use crate::failure::Failure;
-use crate::process::Pid;
-use crate::record::Runtime;
+use crate::record::{Pid, Runtime};
 
 const RUNTIMES: [Runtime; 8] = {
     use Runtime::*;

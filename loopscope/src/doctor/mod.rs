@@ -7,7 +7,8 @@ mod target;
 use serde::Serialize;
 
 use crate::failure::Failure;
-use crate::process::{Handle, Pid};
+use crate::process::Handle;
+use crate::record::Pid;
 
 #[derive(Serialize)]
 pub struct Findings {

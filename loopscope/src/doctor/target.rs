@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use super::Check;
-use crate::process::container::container_id;
-use crate::process::describe::describe;
-use crate::process::status::Status;
-use crate::process::{ElfCache, Handle, LiveMemory, Modules, Pid};
+use crate::process::identity::container::container_id;
+use crate::process::identity::describe::describe;
+use crate::process::procfs::status::Status;
+use crate::process::{ElfCache, Handle, LiveMemory, Modules};
+use crate::record::Pid;
 use crate::runtime::libuv::{Layout, PointKind, is_in};
 use crate::runtime::profile;
 use crate::runtime::recognise::recognise;

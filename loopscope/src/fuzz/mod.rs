@@ -35,7 +35,11 @@ const TARGETS: [Target; 11] = [
     Target { name: "baseline", shape: Shape::Text, read: recordings::baseline },
     Target { name: "config", shape: Shape::Text, read: config::read },
     Target { name: "procfs", shape: Shape::Text, read: process::fuzz::read },
-    Target { name: "source-map", shape: Shape::Text, read: stack::source_map::fuzz::read },
+    Target {
+        name: "source-map",
+        shape: Shape::Text,
+        read: crate::runtime::node::source_map::fuzz::read,
+    },
     Target { name: "perf-map", shape: Shape::Text, read: stack::fuzz::perf_map },
     Target { name: "elf", shape: Shape::Binary, read: elf::read },
 ];

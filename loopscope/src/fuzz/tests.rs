@@ -72,7 +72,7 @@ fn hostile_procfs_text_gives_only_what_it_holds() {
 
 #[test]
 fn a_hostile_source_map_is_refused_or_in_order() {
-    survives("source-map", &stack::source_map::fuzz::seeds(), 600);
+    survives("source-map", &crate::runtime::node::source_map::fuzz::seeds(), 600);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::place::Place;
 use crate::failure::Failure;
-use crate::process::account;
+use crate::process::launch::account;
 
 const PRIVATE: u32 = 0o600;
 

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 
 use super::clean;
 use super::wording::{count, duration, percent, share};
-use crate::process::describe::file_name;
+use crate::process::identity::describe::file_name;
 use crate::record::{Cause, CulpritGroup, Detail, Frame, Queue, Stall};
 use crate::stack::package::is_runtime;
 

@@ -3,8 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::process::Pid;
-use crate::record::{Body, Record, Stall, Threadpool, Waste, WorkKind};
+use crate::record::{Body, Pid, Record, Stall, Threadpool, Waste, WorkKind};
 
 fn record(kind: &str, id: u32, mut fields: Value) -> Record {
     fields["type"] = kind.into();

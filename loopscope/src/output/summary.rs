@@ -14,8 +14,9 @@ use super::verdict::Verdict;
 use super::waste::{self, Findings};
 use super::{clean, explain, wording};
 use crate::analysis::culprits::Culprits;
-use crate::process::Pid;
-use crate::record::{Body, Exit, Level, LoopId, LoopRef, Process, Record, Stall, Summary, Waste};
+use crate::record::{
+    Body, Exit, Level, LoopId, LoopRef, Pid, Process, Record, Stall, Summary, Waste,
+};
 
 const LONGEST_STALLS: usize = 5;
 const CULPRITS: usize = 10;

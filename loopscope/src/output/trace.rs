@@ -12,8 +12,9 @@ use serde_with::skip_serializing_none;
 use super::report::Report;
 use super::standing::{Standing, TimedStall};
 use super::{clean, explain, wording};
-use crate::process::{Pid, Tid};
-use crate::record::{Body, Interval, Iteration, LoopId, LoopRef, Phase, Record, Threadpool};
+use crate::record::{
+    Body, Interval, Iteration, LoopId, LoopRef, Phase, Pid, Record, Threadpool, Tid,
+};
 
 /// Times are microseconds in floating point, where eighths are exact. A reader that adds `ts` and
 /// `dur` thus never finds a slice sticking out of its parent.

@@ -4,8 +4,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::Probes;
-use crate::process::Tid;
-use crate::record::Detail;
+use crate::record::{Detail, Tid};
 
 const TCP_STATES: [&str; 11] = [
     "established",

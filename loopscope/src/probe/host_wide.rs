@@ -10,7 +10,7 @@ use super::links::Link;
 use super::slots::field;
 use super::{CLOCK_PERIOD, Links, Probes};
 use crate::failure::Failure;
-use crate::process::Tid;
+use crate::record::Tid;
 
 /// A call that was seen to begin has this long to be seen to end, before its probe goes.
 const LINGER_NS: u64 = 2_000_000;

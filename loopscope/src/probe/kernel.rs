@@ -12,7 +12,7 @@ use loopscope_common::x86_64::{Registers, family};
 
 use super::Probes;
 use super::slots::field;
-use crate::process::Tid;
+use crate::record::Tid;
 
 const PF_EXITING: u32 = 4;
 /// An xarray entry with these low bits points at a node of 64 more.

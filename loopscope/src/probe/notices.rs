@@ -8,7 +8,7 @@ use loopscope_common::wire::Shared;
 use super::Probes;
 use super::links::Link;
 use super::slots::field;
-use crate::process::Pid;
+use crate::record::Pid;
 
 const TRACEPOINTS: [(&str, &str); 4] = [
     ("notice_task", "task_newtask"),

@@ -10,7 +10,7 @@ use loopscope_common::thread::{Life, Thread};
 
 use super::slots::{Field, Mapped, field};
 use super::{Probes, Room};
-use crate::process::Pid;
+use crate::record::Pid;
 
 pub struct Pools {
     pools: Mapped<Pool>,

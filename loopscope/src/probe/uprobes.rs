@@ -8,8 +8,9 @@ use aya::programs::UProbe;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
 
 use super::{Links, Probes};
-use crate::process::status::may_have_shadow_stack;
-use crate::process::{Elf, Pid, answers};
+use crate::process::procfs::status::may_have_shadow_stack;
+use crate::process::{Elf, answers};
+use crate::record::Pid;
 
 /// One place to probe.
 #[derive(Clone, Copy, Debug)]

@@ -17,8 +17,8 @@ use std::{io, thread};
 
 use rustix::process::{getpriority_process, setpriority_process};
 
-use super::Pid;
 use super::handle::Lifetime;
+use crate::record::Pid;
 
 /// How often a caller that waits looks at what the errand is doing.
 const GLANCE: Duration = Duration::from_millis(10);

@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 
-use super::Pid;
+use crate::record::Pid;
 
 /// The `node` on `PATH`, which must exist, and the builds that `cargo xtask test` has fetched.
 /// Some are scripts that become Node.

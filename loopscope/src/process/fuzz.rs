@@ -1,7 +1,9 @@
 //! One text as each of the procfs files that are parsed here.
 
-use super::status::Status;
-use super::{Elf, container, describe, epoll, identity, mappings, pm2, ports, unit};
+use super::Elf;
+use super::identity::{self, container, describe, pm2, unit};
+use super::procfs::status::Status;
+use super::procfs::{epoll, mappings, ports};
 
 pub fn read(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);

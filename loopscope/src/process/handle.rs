@@ -10,9 +10,9 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{PidfdFlags, pidfd_open};
 
 use super::errand::{self, Subject};
-use super::status::{Status, all_pids, numbered_entries};
-use super::{Pid, Tid};
+use super::procfs::status::{Status, all_pids, numbered_entries};
 use crate::failure::Failure;
+use crate::record::{Pid, Tid};
 
 #[derive(Debug)]
 pub struct Handle {

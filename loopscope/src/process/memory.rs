@@ -6,8 +6,8 @@ use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::Pid;
 use super::errand::{self, Subject};
+use crate::record::Pid;
 
 /// Lengths often come from the target, so none may size an allocation unchecked.
 const MAX_BYTES: usize = 64 << 20;

@@ -9,11 +9,13 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{fs, io};
 
-use super::cache::MOST_WEIGHT;
+use super::elf::cache::MOST_WEIGHT;
 use super::errand::{self, Subject};
-use super::mappings::{self, Backing, FileId, Mapping};
-use super::pinned::Pinned;
-use super::{Elf, ElfCache, Pid, open_files};
+use super::files::pinned::Pinned;
+use super::launch::open_files;
+use super::procfs::mappings::{self, Backing, FileId, Mapping};
+use super::{Elf, ElfCache};
+use crate::record::Pid;
 
 /// Each module holds a file descriptor.
 const MAX_MODULES: usize = 512;

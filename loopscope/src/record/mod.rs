@@ -2,6 +2,7 @@
 //! are these types, one to a line. What was not measured is `None`, and absent from the JSON.
 
 pub mod compression;
+mod ids;
 mod limit;
 mod lines;
 mod parse;
@@ -24,7 +25,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::process::{Pid, Tid};
+pub use ids::{Pid, Tid};
 pub use limit::*;
 pub use pool::*;
 pub use stall::*;

@@ -10,8 +10,7 @@ use serde::Deserialize;
 use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, Visitor};
 
-use super::{Body, Interval, LoopId, LoopRef, Record, Totals};
-use crate::process::{Pid, Tid};
+use super::{Body, Interval, LoopId, LoopRef, Pid, Record, Tid, Totals};
 
 /// `None` for a Record of a type that this version does not know.
 pub fn record(line: &str) -> serde_json::Result<Option<Record>> {

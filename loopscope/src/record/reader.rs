@@ -11,9 +11,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::lines::{Line, Lines};
-use super::{Body, LoopId, Record, SCHEMA, compression, parse, sizes};
+use super::{Body, LoopId, Pid, Record, SCHEMA, compression, parse, sizes};
 use crate::failure::Failure;
-use crate::process::Pid;
 
 const FIX_HEADER: &str = "give a whole file that --record or --json wrote";
 

@@ -34,7 +34,7 @@ impl<'a> Blocks<'a> {
         Self::new(live, 4096)
     }
 
-    pub(super) fn new(live: &'a dyn Memory, size: usize) -> Self {
+    pub fn new(live: &'a dyn Memory, size: usize) -> Self {
         let (reads_left, bytes_left) = (MAX_READS.into(), MAX_READ_BYTES.into());
         let kept = RefCell::default();
         Self { live, size, kept, reads_left, bytes_left, lookups_left: MAX_LOOKUPS.into() }

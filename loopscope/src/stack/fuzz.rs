@@ -5,16 +5,17 @@ use std::sync::{Arc, LazyLock};
 
 use loopscope_common::wire::SavedFrame;
 
+use super::Stack;
 use super::capture::Capture;
-pub use super::cpython::fuzz as cpython;
 use super::frame_rule::FrameRule;
 use super::interpreter::{Interpreter, MachineFrame, Thread};
 use super::native::{self, MAX_NAME, NativeName};
-use super::reader::Stack;
-pub use super::v8::fuzz as v8;
 use super::{NativeFrame, perf_map};
 use crate::fuzz::image::Image;
-use crate::process::{Elf, ElfCache, Modules, Pid};
+use crate::process::{Elf, ElfCache, Modules};
+use crate::record::Pid;
+pub use crate::runtime::node::v8::fuzz as v8;
+pub use crate::runtime::python::cpython::fuzz as cpython;
 
 const REGISTERS: u64 = 0;
 /// Lists that end at the first entry that begins with 0.

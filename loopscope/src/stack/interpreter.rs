@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use super::NativeFrame;
 use super::capture::Capture;
 use super::native::NativeName;
-use super::reader::Stack;
+use super::{NativeFrame, Stack};
 use crate::process::{Memory, Modules};
 use crate::record::{Frame, Language, Limit};
 

@@ -1,19 +1,37 @@
 //! Turns a thread's registers and stack into named frames.
 
-mod blocks;
+pub mod blocks;
 pub mod capture;
-pub mod cpython;
-pub mod excerpt;
 mod frame_rule;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;
-mod interpreter;
+pub mod interpreter;
 pub mod native;
 pub mod package;
-mod perf_map;
-pub mod reader;
-pub mod source_map;
-mod v8;
+pub mod perf_map;
+
+use crate::record::{Frame, Queue};
+
+/// What one capture showed.
+#[derive(Clone, Debug, Default)]
+pub struct Stack {
+    /// Innermost first. They end where the capture does, and the last is then marked as cut.
+    pub frames: Vec<Frame>,
+    /// The machine's frames, unnamed. Those beyond the capture are read from the live stack, and
+    /// the middle of a very deep stack is left out.
+    pub native: Vec<NativeFrame>,
+    /// A frame is missing that may have been the culprit, so this stack must blame no other.
+    pub is_partial: bool,
+    /// The garbage collector is running, or is waited for.
+    pub in_gc: bool,
+    /// The runtime is running a child process to its end.
+    pub in_spawn: bool,
+    pub queue: Option<Queue>,
+    /// The same for all samples of one callback of the loop, and different for the next.
+    pub callback: Option<u64>,
+    /// The loop that the thread is inside, where a thread can also be outside any.
+    pub library: Option<&'static str>,
+}
 
 /// The registers that stack readers need, at the instant of a sample.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -16,7 +16,7 @@ const MAX_CACHED_NAMES: usize = 1024;
 const MAX_CACHED_RULES: usize = 4096;
 /// For one stack. A rule may take 128 KB of instructions to work out.
 const MAX_NEW_RULES: usize = 1024;
-pub(super) const MAX_NAME: usize = 256;
+pub const MAX_NAME: usize = 256;
 /// Nothing is mapped in the first page, and the upper half is the kernel's.
 const USER_ADDRESSES: std::ops::Range<u64> = 4096..1 << 56;
 
@@ -166,7 +166,7 @@ pub fn name(modules: &Modules, pc: u64, is_return_address: bool) -> NativeName {
     }
 }
 
-pub(super) fn demangle(raw: &str) -> String {
+pub fn demangle(raw: &str) -> String {
     let mut name = Bounded::default();
     // The older Rust names are valid C++ names too, but end in a hash.
     let may_be_rust = raw.starts_with("_R") || raw.contains("17h");
@@ -191,7 +191,7 @@ pub(super) fn demangle(raw: &str) -> String {
 }
 
 /// Ends a text that was too long with an ellipsis, within `most` bytes.
-pub(super) fn mark_cut(text: &mut String, most: usize) {
+pub fn mark_cut(text: &mut String, most: usize) {
     text.truncate(text.floor_char_boundary(most - '…'.len_utf8()));
     text.push('…');
 }
@@ -225,8 +225,8 @@ mod tests {
 
     use super::*;
     use crate::process::fixtures::{Running, compile, node_builds};
-    use crate::process::{ElfCache, LiveMemory, Pid};
-    use crate::record::Phase;
+    use crate::process::{ElfCache, LiveMemory};
+    use crate::record::{Phase, Pid};
     use crate::runtime::libuv::Layout;
 
     /// Stops a child of this test, unwinds its main thread and lets it go on.

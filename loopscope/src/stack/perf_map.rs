@@ -5,14 +5,13 @@
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
+use super::Stack;
 use super::interpreter::{Interpreter, MachineFrame, Thread};
 use super::native::{MAX_NAME, mark_cut};
 use super::package::is_java_platform;
-use super::reader::Stack;
-use crate::process::Pid;
 use crate::process::files::{Files, Unread};
-use crate::process::status::Status;
-use crate::record::{Frame, Language, Limit, LimitKind};
+use crate::process::procfs::status::Status;
+use crate::record::{Frame, Language, Limit, LimitKind, Pid};
 
 const MAX_BYTES: u64 = 32 << 20;
 const MAX_ENTRIES: usize = 256 << 10;

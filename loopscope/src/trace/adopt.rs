@@ -18,9 +18,9 @@ use super::{detail, python};
 use crate::failure::Failure;
 use crate::probe::slots::field;
 use crate::probe::{Probes, Task};
-use crate::process::epoll::own_epoll_fds;
-use crate::process::{Handle, Launch, Memory, Tid, binaries_of};
-use crate::record::Runtime;
+use crate::process::procfs::epoll::own_epoll_fds;
+use crate::process::{Handle, Launch, Memory, binaries_of};
+use crate::record::{Runtime, Tid};
 use crate::runtime::{MainLoop, libuv, redis};
 
 /// How often to start over with a thread that moves while it is being read.

@@ -13,8 +13,8 @@ use super::watch::Watch;
 use crate::failure::Failure;
 use crate::probe::slots::field;
 use crate::process::handle::is_32_bit;
-use crate::process::{Handle, Pid, Tid, errand};
-use crate::record::LimitKind;
+use crate::process::{Handle, errand};
+use crate::record::{LimitKind, Pid, Tid};
 
 impl Tracer {
     pub fn find_new(&mut self, is_last: bool) {

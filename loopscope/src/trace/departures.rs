@@ -6,8 +6,7 @@ use loopscope_common::thread::{Life, Thread};
 
 use super::tracer::Tracer;
 use crate::probe::slots::field;
-use crate::process::Pid;
-use crate::record::{Body, Exit};
+use crate::record::{Body, Exit, Pid};
 
 impl Tracer {
     /// Gives back the slots of threads and loops that have ended. Each is marked in one tick and

@@ -4,8 +4,8 @@ use loopscope_common::call::Family;
 use loopscope_common::x86_64::{Registers, call_name, family};
 
 use crate::probe::Probes;
-use crate::process::{Memory, Tid};
-use crate::record::Detail;
+use crate::process::Memory;
+use crate::record::{Detail, Tid};
 
 const MOST_PATH: usize = 1024;
 

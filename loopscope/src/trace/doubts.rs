@@ -8,7 +8,7 @@ use super::sampling::holder;
 use super::stalls::OpenStretch;
 use super::tracer::Tracer;
 use crate::probe::slots::field;
-use crate::process::epoll::is_closed;
+use crate::process::procfs::epoll::is_closed;
 
 /// A stretch that sleeps this long on a lock or a clock may be retrying a send, if it has done so
 /// before or if its stack speaks of writing.

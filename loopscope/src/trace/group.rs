@@ -11,8 +11,7 @@ use super::target::Target;
 use crate::analysis::gaps::Gaps;
 use crate::analysis::ledger::Reading;
 use crate::probe::Lost;
-use crate::process::{Pid, Tid};
-use crate::record::{self, LoopRef, LoopState, Model};
+use crate::record::{self, LoopRef, LoopState, Model, Pid, Tid};
 
 /// Beyond this many, a process's threads are folded whatever their names.
 pub const MOST_NAMES: usize = 16;

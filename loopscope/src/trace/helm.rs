@@ -4,8 +4,8 @@ use loopscope_common::thread::{Life, Thread};
 
 use super::tracer::Tracer;
 use crate::probe::slots::field;
-use crate::process::{Handle, Modules, Pid};
-use crate::record::{Identity, Runtime};
+use crate::process::{Handle, Modules};
+use crate::record::{Identity, Pid, Runtime};
 use crate::runtime::recognise::runtime_of;
 
 pub struct Helm<'a>(pub(super) &'a mut Tracer);

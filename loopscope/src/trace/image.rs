@@ -3,11 +3,13 @@
 use std::io;
 
 use crate::process::errand::{self, Subject};
-use crate::process::{ElfCache, LiveMemory, Modules, Pid};
+use crate::process::{ElfCache, LiveMemory, Modules};
+use crate::reader::stacks::Reader;
+use crate::record::Pid;
 use crate::runtime::libuv::{self, Layout};
 use crate::runtime::{self, Profile};
+use crate::stack::Stack;
 use crate::stack::capture::Capture;
-use crate::stack::reader::{Reader, Stack};
 
 pub struct Image {
     pub modules: Modules,

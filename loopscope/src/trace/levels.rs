@@ -14,8 +14,7 @@ use crate::analysis::ledger::Coverage;
 use crate::probe::governor::{Governor, Mode, Suspicion};
 use crate::probe::prices;
 use crate::probe::slots::field;
-use crate::process::Pid;
-use crate::record::{LimitKind, Runtime};
+use crate::record::{LimitKind, Pid, Runtime};
 
 /// A loop that is shown, as far as it bears on its process's marker.
 struct Wait {

@@ -13,8 +13,7 @@ use super::tracer::Tracer;
 use crate::analysis::waste;
 use crate::probe::governor::Ticks;
 use crate::probe::slots::field;
-use crate::process::{Pid, Tid};
-use crate::record::{Model, Runtime};
+use crate::record::{Model, Pid, Runtime, Tid};
 
 /// A thread's model follows what it did in about this long.
 const MODEL_WINDOW_NS: u64 = 2_000_000_000;

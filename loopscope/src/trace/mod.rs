@@ -43,10 +43,9 @@ use tokio::signal::unix::{self, SignalKind};
 use crate::failure::Failure;
 use crate::output::{self, Outputs};
 use crate::probe::{self, Probes};
-use crate::process::{
-    ElfCache, Handle, Launch, Modules, Pid, binaries_of, errand, launch, open_files,
-};
-use crate::record::Level;
+use crate::process::launch::{self, open_files};
+use crate::process::{ElfCache, Handle, Launch, Modules, binaries_of, errand};
+use crate::record::{Level, Pid};
 pub use helm::{Gauges, Helm};
 use journal::Journal;
 use tracer::Tracer;

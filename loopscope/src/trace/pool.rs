@@ -11,8 +11,8 @@ use super::members::Threads;
 use super::target::Target;
 use crate::analysis::pool::{PoolLedger, Queue, Reading};
 use crate::probe::{Links, Point, PoolSlot, Probes};
-use crate::process::{Elf, ElfCache, Handle, Modules, Pid, Tid};
-use crate::record::{Body, LimitKind, Threadpool};
+use crate::process::{Elf, ElfCache, Handle, Modules};
+use crate::record::{Body, LimitKind, Pid, Threadpool, Tid};
 use crate::runtime::libuv::{PoolLayout, is_size};
 
 /// libuv does file work through io_uring only with a kernel thread of this name to poll the ring.

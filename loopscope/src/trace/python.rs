@@ -12,9 +12,9 @@ use super::sampling::holder;
 use super::target::Target;
 use crate::probe::Probes;
 use crate::record::Runtime;
+use crate::runtime::python::cpython::{ASYNCIO, UVLOOP};
 use crate::runtime::python::{Inside, inside};
-use crate::stack::cpython::{ASYNCIO, UVLOOP};
-use crate::stack::reader::Stack;
+use crate::stack::Stack;
 
 const LOOK_GAP_NS: u64 = 50_000_000;
 /// A callback's wait may come from this much higher up the next time.

@@ -13,12 +13,10 @@ use super::target::Target;
 use crate::analysis::evidence::{Evidence, Observation};
 use crate::probe::slots::field;
 use crate::probe::{CLOCK_PERIOD, Probes, Task};
-use crate::process::Tid;
-use crate::process::offspring::newest_child;
-use crate::record::Detail;
-use crate::stack::NativeFrame;
+use crate::process::procfs::offspring::newest_child;
+use crate::record::{Detail, Tid};
 use crate::stack::capture::Capture;
-use crate::stack::reader::Stack;
+use crate::stack::{NativeFrame, Stack};
 
 /// A child's start is known only to the clock tick.
 const CHILD_AGE_SLACK: Duration = Duration::from_millis(20);

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use loopscope_common::sync_io::FirstCall;
 
 use super::group::{Group, GroupKey};
-use super::heap;
 use super::journal::Journal;
 use super::levels::Levels;
 use super::members::Member;
@@ -15,12 +14,12 @@ use super::sampling::AT_ONCE;
 use super::target::Target;
 use super::waste::Hunt;
 use super::watch::{Watch, rules_of};
-use super::{SAMPLE_AFTER, Settings};
+use super::{SAMPLE_AFTER, Settings, heap};
 use crate::analysis;
 use crate::failure::Failure;
 use crate::probe::{Event, Lost, Probes};
-use crate::process::{ElfCache, Handle, Pid};
-use crate::record::{Body, LimitKind};
+use crate::process::{ElfCache, Handle};
+use crate::record::{Body, LimitKind, Pid};
 
 pub struct Tracer {
     pub probes: Probes,

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::process::Pid;
+use crate::record::Pid;
 
 /// More than an interval is likely to span. To forget one can only understate the coverage.
 const MOST_TURNS: usize = 256;

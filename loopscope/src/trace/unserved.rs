@@ -13,9 +13,8 @@ use super::detail;
 use super::target::Target;
 use super::tracer::Tracer;
 use crate::probe::{Probes, Task};
-use crate::process::Tid;
-use crate::process::epoll::{own_epoll_fds, watched_by};
-use crate::record::{LimitKind, Runtime};
+use crate::process::procfs::epoll::{own_epoll_fds, watched_by};
+use crate::record::{LimitKind, Runtime, Tid};
 use crate::runtime::drivers::{self, Search};
 
 /// A loop that is only busy has been back to its wait by then.

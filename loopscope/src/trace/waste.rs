@@ -18,9 +18,8 @@ use crate::analysis::evidence::Evidence;
 use crate::analysis::stall::Profile;
 use crate::probe::slots::field;
 use crate::probe::{Links, Probes};
-use crate::process::Tid;
-use crate::process::epoll::registered_with;
-use crate::record::{Detail, Runtime, Waste, WasteKind};
+use crate::process::procfs::epoll::registered_with;
+use crate::record::{Detail, Runtime, Tid, Waste, WasteKind};
 
 /// A hunt for stacks ends with this many samples, or at this age. In a spin of empty callbacks few
 /// samples have any of the user's code, so it waits for some that do.

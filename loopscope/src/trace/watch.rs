@@ -18,8 +18,7 @@ use crate::analysis::gaps::Gaps;
 use crate::analysis::ledger::Reading;
 use crate::probe::Probes;
 use crate::probe::slots::field;
-use crate::process::{Pid, Tid};
-use crate::record::{self, LoopRef, LoopState, Model, Runtime};
+use crate::record::{self, LoopRef, LoopState, Model, Pid, Runtime, Tid};
 
 /// Many programs call `poll` once and are no loop. One that stays in it this long is shown.
 const LONG_WAIT_NS: u64 = 100_000_000;

@@ -7,8 +7,7 @@ use crate::check::verdict::{
     Verdict,
 };
 use crate::output::samples::explained;
-use crate::process::Pid;
-use crate::record::{Cause, Frame, Source};
+use crate::record::{Cause, Frame, Pid, Source};
 
 const MS: u64 = 1_000_000;
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Registry;
-use super::model::Kind::{Counter, Gauge, Histogram};
-use super::model::{Family, Kind, Series, Value};
+use super::model::Kind::{self, Counter, Gauge, Histogram};
+use super::model::{Family, Series, Value};
 use super::sums::{Loops, Sums, seconds};
-use crate::process::Pid;
+use crate::record::Pid;
 
 /// A stall that goes on is reported every second. Later than that, nothing says that it still does.
 const MOST_EXTRAPOLATED: Duration = Duration::from_millis(1500);

@@ -13,8 +13,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::process::Pid;
-use crate::record::{Body, Identity, LoopId, LoopRef, Process, Record, Stall};
+use crate::record::{Body, Identity, LoopId, LoopRef, Pid, Process, Record, Stall};
 use model::{Family, Source};
 use sums::Sums;
 

@@ -9,8 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::analysis::merge;
 use crate::analysis::tally::Tally;
 use crate::output::pool;
-use crate::process::Pid;
-use crate::record::{Body, Header, Interval, LoopId, Record, Totals};
+use crate::record::{Body, Header, Interval, LoopId, Pid, Record, Totals};
 
 /// Quiet loops get about this many lines in each interval, all together.
 const LINES_AN_INTERVAL: u64 = 2;

@@ -9,14 +9,13 @@ use jiff::Timestamp;
 
 use super::trend::Trend;
 use crate::analysis::culprits::{Culprits, Key};
-use crate::output::pool::PoolDigest;
+use crate::output::pool::{self, PoolDigest};
 use crate::output::verdict::Verdict;
 use crate::output::waste::Findings;
-use crate::output::{pool, wording};
-use crate::process::Pid;
+use crate::output::wording;
 use crate::record::{
-    Body, CulpritGroup, Exit, Figures, Level, Loop, LoopId, LoopRef, LoopState, Process, Record,
-    Stall, Threadpool, Waste,
+    Body, CulpritGroup, Exit, Figures, Level, Loop, LoopId, LoopRef, LoopState, Pid, Process,
+    Record, Stall, Threadpool, Waste,
 };
 
 const SECOND: u64 = 1_000_000_000;

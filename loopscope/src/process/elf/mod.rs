@@ -3,9 +3,11 @@
 //! The file is untrusted, may be huge, and may shrink while it is open. It is therefore never
 //! mapped or read whole: each part is read when asked for, with a bound on its size.
 
+pub(super) mod cache;
 mod constants;
 mod dynamic;
 mod frames;
+pub(super) mod libraries;
 mod sharing;
 mod source;
 mod symbols;

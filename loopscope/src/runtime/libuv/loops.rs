@@ -75,7 +75,8 @@ mod tests {
 
     use super::*;
     use crate::process::fixtures::{Running, node_builds};
-    use crate::process::{ElfCache, LiveMemory, Modules, Pid};
+    use crate::process::{ElfCache, LiveMemory, Modules};
+    use crate::record::Pid;
 
     /// The fd and stack pointer of a thread, once it sleeps in `epoll_pwait`.
     fn epoll_wait_of(pid: Pid, tid: &str) -> (i32, u64) {

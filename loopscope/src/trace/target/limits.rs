@@ -4,8 +4,9 @@ use std::io;
 
 use super::{Libuv, Target};
 use crate::probe::host;
+use crate::process::Handle;
 use crate::process::errand::{self, Subject};
-use crate::process::{Handle, open_files};
+use crate::process::launch::open_files;
 use crate::record::{self, LimitKind, Limits, Runtime};
 use crate::trace::journal::Journal;
 

@@ -15,15 +15,15 @@ use super::pool::PoolWatch;
 use crate::probe::governor::Mode;
 use crate::probe::hazards::Hazard;
 use crate::probe::{Links, Probes};
-use crate::process::describe::describe;
 use crate::process::errand::{self, Subject};
-use crate::process::status::may_have_shadow_stack;
-use crate::process::{Elf, ElfCache, Handle, Pid, Tid};
-use crate::record::{self, Limit, LimitKind, Runtime};
+use crate::process::identity::describe::describe;
+use crate::process::procfs::status::may_have_shadow_stack;
+use crate::process::{Elf, ElfCache, Handle};
+use crate::reader::excerpt::Excerpts;
+use crate::record::{self, Limit, LimitKind, Pid, Runtime, Tid};
+use crate::runtime::node::source_map::SourceMaps;
 use crate::runtime::{self, libuv};
-use crate::stack::excerpt::Excerpts;
 use crate::stack::package::package_of;
-use crate::stack::source_map::SourceMaps;
 
 /// A new program is looked at again and again, ever less often, while its libraries are mapped.
 const FIRST_PAUSE_NS: u64 = 1_000_000;

@@ -1,0 +1,64 @@
+//! A regular file that is held but not yet opened. Opening a device can act on it, and opening a
+//! FIFO or a leased file can block.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::fs::{Mode, OFlags, open};
+
+use super::is_kernel_interface;
+use crate::process::Elf;
+use crate::process::errand::{self, Subject};
+use crate::process::procfs::mappings::FileId;
+
+pub struct Pinned {
+    handle: File,
+    pub status: Metadata,
+}
+
+impl Pinned {
+    /// This may wait for the file's mount.
+    pub fn at(path: &Path) -> io::Result<Self> {
+        let handle = File::from(open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?);
+        let status = handle.metadata()?;
+        if status.is_file() { Ok(Self { handle, status }) } else { Err(not_regular()) }
+    }
+
+    pub fn id(&self) -> FileId {
+        FileId { device: self.status.dev(), inode: self.status.ino() }
+    }
+
+    pub fn open(&self) -> io::Result<Elf> {
+        let (handle, device) = (self.handle.try_clone()?, self.status.dev());
+        errand::run_io(Subject::Device(device), move || {
+            if is_kernel_interface(&handle) {
+                return Err(not_regular());
+            }
+            let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            let file = open(crate::fd::path(&handle), flags, Mode::empty())?;
+            Elf::open(file.into())
+        })
+    }
+}
+
+fn not_regular() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, "not a regular file")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_fifo_device_or_interface_of_the_kernel_is_opened() {
+        let directory = tempfile::tempdir().unwrap();
+        let fifo = directory.path().join("fifo");
+        rustix::fs::mkfifoat(rustix::fs::CWD, &fifo, Mode::RUSR).unwrap();
+        for path in [&*fifo, "/dev/zero".as_ref(), "/proc/self/status".as_ref()] {
+            let error = Pinned::at(path).and_then(|it| it.open()).unwrap_err();
+            assert_eq!(error.kind(), io::ErrorKind::InvalidInput, "{path:?}");
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Node: its version, and where it keeps each thread's loop.
+
+pub mod source_map;
+pub mod v8;
+
+use loopscope_common::thread::Rules;
+
+use super::Profile;
+use super::libuv::{UvLoop, find_loop};
+use crate::process::{Memory, Modules};
+use crate::record::Runtime;
+
+/// `node::per_process::metadata`, which begins with the `std::string` behind `process.versions.node`.
+const METADATA: &str = "_ZN4node11per_process8metadataE";
+/// A worker's loop is a local of the function at the root of its stack.
+const WORKER_ROOT_SIZE: u64 = 64 << 10;
+
+pub fn profile(modules: &Modules, memory: &dyn Memory) -> Profile {
+    let mut profile = Profile::plain(Runtime::Node, version(modules, memory));
+    profile.rules.flags = Rules::EXPECTS_LOOP | Rules::NAMED_LOOPS_ONLY;
+    profile
+}
+
+pub fn version(modules: &Modules, memory: &dyn Memory) -> Option<String> {
+    let (_, string) = modules.find_symbol(METADATA)?;
+    let len = memory.word(string.checked_add(8)?).filter(|len| (5..32).contains(len))?;
+    let version = String::from_utf8(memory.bytes(memory.word(string)?, len as usize)?).ok()?;
+    let is_plain =
+        version.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte));
+    (is_plain && version.starts_with(|first: char| first.is_ascii_digit())).then_some(version)
+}
+
+/// The loop of the worker with this stack pointer, or else of the main thread.
+pub fn own_loop(modules: &Modules, memory: &dyn Memory, worker_sp: Option<u64>) -> Option<UvLoop> {
+    let range = match worker_sp {
+        Some(sp) => {
+            let top = modules.mapping_at(sp)?.end;
+            top.saturating_sub(WORKER_ROOT_SIZE).max(sp)..top
+        }
+        None => {
+            let (libuv, _) = modules.find_symbol("uv_run")?;
+            let bss = libuv.elf.bss();
+            bss.start.wrapping_add(libuv.bias)..bss.end.wrapping_add(libuv.bias)
+        }
+    };
+    find_loop(memory, range)
+}

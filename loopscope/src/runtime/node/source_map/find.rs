@@ -1,0 +1,158 @@
+//! Finds a script's map: in the script, where its last comment says, beside it, or under a
+//! `--source-maps` directory, in that order. No URL is ever fetched.
+
+use std::path::{Path, PathBuf};
+
+use data_encoding::BASE64_NOPAD;
+use percent_encoding::percent_decode_str;
+
+use super::align::align;
+use super::map::Map;
+use super::{Outcome, decode, paths, script};
+use crate::process::errand::{self, Subject};
+use crate::process::files::{Files, Unread};
+use crate::record::Pid;
+
+/// For a map, and for a script, which may hold one.
+const LARGEST_FILE: u64 = 64 << 20;
+/// For a file that a loaded text is compared with.
+const LARGEST_ORIGINAL: u64 = 2 << 20;
+
+#[derive(Clone)]
+pub struct Finder {
+    pid: Pid,
+    target: Result<Files, String>,
+    directories: Vec<Files>,
+}
+
+impl Finder {
+    pub fn new(pid: Pid, directories: &[PathBuf]) -> Self {
+        Self {
+            pid,
+            target: Files::of(pid).map_err(|error| error.to_string()),
+            directories: directories.iter().flat_map(|it| Files::under(it)).collect(),
+        }
+    }
+
+    /// The map for the text that a script was loaded with, which its file may not have.
+    pub fn map_of_loaded(&self, script: &str, text: Option<&str>) -> Outcome {
+        // The caller is the tracing thread.
+        let (finder, path, text) = (self.clone(), script.to_owned(), text.map(str::to_owned));
+        errand::run(Subject::Process(self.pid), move || finder.compare(&path, text.as_deref()))
+            .unwrap_or_else(|| {
+                Err(format!("{script} is shown as it was loaded, for lack of time."))
+            })
+    }
+
+    fn compare(&self, script: &str, text: Option<&str>) -> Outcome {
+        let unusable = |why: String| format!("{script} is shown as it was loaded, as {why}.");
+        let text = text.ok_or_else(|| unusable("its text was not kept".into()))?;
+        if let Some(url) =
+            script::map_url(script::unwrapped(text)).filter(|it| it.starts_with("data:"))
+        {
+            let map = inline(url).map_err(|why| why.to_string());
+            let map = map.and_then(|bytes| Ok(decode::decode(&bytes, script, Some(text))?));
+            return map.map(Some).map_err(|why| unusable(format!("its inline map {why}")));
+        }
+        match self.read(script, LARGEST_ORIGINAL) {
+            Ok(file) if text.as_bytes().starts_with(&file) => Ok(None),
+            Ok(file) => Ok(Some(align(script, text, &String::from_utf8_lossy(&file)))),
+            Err(Unread::Missing) => Ok(None),
+            Err(why) => Err(unusable(format!("the file {why}"))),
+        }
+    }
+
+    pub fn map_of(&mut self, script: &str) -> Outcome {
+        let mut search = Search { script, text: None, obstacle: None };
+        match self.read(script, LARGEST_FILE) {
+            Ok(bytes) => {
+                let lossy = |error: std::string::FromUtf8Error| {
+                    String::from_utf8_lossy(error.as_bytes()).into_owned()
+                };
+                search.text = Some(String::from_utf8(bytes).unwrap_or_else(lossy));
+            }
+            Err(Unread::Missing) => {}
+            Err(why) => search.obstacle = Some(format!("the script {why}")),
+        }
+        match (self.search(&mut search), search.obstacle) {
+            (None, Some(obstacle)) => Err(format!(
+                "{script} is shown without a source map, as {obstacle}; \
+                 give a directory with its map to --source-maps."
+            )),
+            (map, _) => Ok(map),
+        }
+    }
+
+    fn search(&mut self, search: &mut Search) -> Option<Map> {
+        let script = search.script;
+        let mut places = vec![format!("{script}.map")];
+        match search.text.as_deref().and_then(script::map_url) {
+            Some(url) if url.starts_with("data:") => {
+                let bytes = inline(url);
+                if let Some(map) = search.attempt("its inline map", script, bytes) {
+                    return Some(map);
+                }
+            }
+            Some(url) if url.len() <= paths::LONGEST => match paths::of_map(script, url) {
+                Some(path) => places.insert(0, path),
+                None => {
+                    let path = paths::url_path(url);
+                    let name = path.rsplit('/').next().unwrap_or_default();
+                    places.insert(0, paths::beside(script, name));
+                    search.obstacle = Some("its map is at a URL, and none is fetched".into());
+                }
+            },
+            _ => {}
+        }
+        places.dedup();
+        for place in &places {
+            if let Some(map) = search.attempt(place, place, self.read(place, LARGEST_FILE)) {
+                return Some(map);
+            }
+        }
+        for place in &places {
+            for tail in paths::tails(place) {
+                for directory in &self.directories {
+                    let bytes = directory.read(Path::new(&tail), LARGEST_FILE);
+                    if let Some(map) = search.attempt(&tail, place, bytes) {
+                        return Some(map);
+                    }
+                }
+            }
+        }
+        None
+    }
+
+    fn read(&self, path: &str, limit: u64) -> Result<Vec<u8>, Unread> {
+        let files = self.target.as_ref().map_err(|why| Unread::Failed(why.clone()))?;
+        files.read(Path::new(path), limit)
+    }
+}
+
+struct Search<'a> {
+    script: &'a str,
+    text: Option<String>,
+    /// Why the last map that exists could not be used. A missing one is no obstacle: many
+    /// packages name a map that they do not ship.
+    obstacle: Option<String>,
+}
+
+impl Search<'_> {
+    /// `place` is where the map was when it was built, which its sources are relative to.
+    fn attempt(&mut self, name: &str, place: &str, bytes: Result<Vec<u8>, Unread>) -> Option<Map> {
+        let map = match bytes {
+            Ok(bytes) => decode::decode(&bytes, place, self.text.as_deref()).map_err(String::from),
+            Err(Unread::Missing) => return None,
+            Err(why) => Err(why.to_string()),
+        };
+        map.map_err(|why| self.obstacle = Some(format!("{name} {why}"))).ok()
+    }
+}
+
+pub fn inline(url: &str) -> Result<Vec<u8>, Unread> {
+    let bytes = url.split_once(',').and_then(|(kind, data)| match kind.ends_with(";base64") {
+        true => BASE64_NOPAD.decode(data.trim_end_matches('=').as_bytes()).ok(),
+        false => Some(percent_decode_str(data).collect()),
+    });
+    bytes.ok_or_else(|| Unread::Failed("a broken data URL".into()))
+}

@@ -1,0 +1,121 @@
+//! A V8 whose constants, stack and heap all come from a fuzzer's input.
+
+use std::cell::LazyCell;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
+
+use super::layout::{Layout, Version};
+use super::{Scripts, V8};
+use crate::fuzz::image::Image;
+use crate::process::Memory;
+use crate::record::Language;
+use crate::stack::fuzz::{BUILD, MODULES, interpret};
+
+/// The major version, and how many sizes of bytecodes follow.
+const HEAD: u64 = BUILD;
+const SIZES: u64 = BUILD + 8;
+/// Each constant has a word of its own, whose top half is 0 if the build lacks it.
+const CONSTANTS: u64 = 1 << 46;
+
+fn place_of(constant: &str) -> u64 {
+    CONSTANTS + 8 * u64::from(BuildHasherDefault::<DefaultHasher>::new().hash_one(constant) as u32)
+}
+
+pub fn read(input: &[u8]) -> bool {
+    let image = Image::of(input);
+    let [major, sizes]: [u32; 2] = image.get(HEAD);
+    let constant = |name: &str| {
+        let [value, is_there]: [u32; 2] = image.get(place_of(name));
+        (is_there != 0).then_some(value)
+    };
+    let sizes = image.bytes(SIZES, sizes.min(3 * 256) as usize).unwrap();
+    let Some(layout) = Layout::of(major, constant, sizes) else { return false };
+    let mut v8 = V8 {
+        elf: MODULES.executable().unwrap().elf.clone(),
+        version: Version { major, minor: 0 },
+        shared_offset: Some(0),
+        layout: LazyCell::new(Box::new(|| Some(Arc::new(layout)))),
+        scripts: Scripts::default(),
+    };
+    let frames = interpret(&image, &mut v8).unwrap_or_default().frames;
+    frames.iter().any(|frame| frame.language == Language::Javascript)
+}
+
+#[cfg(test)]
+pub use seeds::seeds;
+
+#[cfg(test)]
+mod seeds {
+    use super::super::tests::target::Target;
+    use super::super::tests::{EXACT, NATIVES};
+    use super::super::{Heap, Walk, layout};
+    use super::*;
+    use crate::fuzz::image::Recorder;
+    use crate::process::fixtures::node_builds;
+    use crate::reader::stacks::Reader;
+    use crate::stack::blocks::Blocks;
+    use crate::stack::capture::Capture;
+    use crate::stack::interpreter::Thread;
+
+    const HOT: &str = "const loaded = require('vm').runInThisContext(`(function hot(n) { let sum = 0;
+          const add = (i) => /a+$/.test('a' + i) ? sum : Math.sin(i);
+          for (let i = 0; i < 3000; i++) sum += add(i); return sum })
+        //# sourceMappingURL=data:,`, { filename: ['file:///', 'x'.repeat(20), '%20.js'].join(''), columnOffset: -1 });
+        ready(); setTimeout(function timer() { for (;;) loaded(1) })";
+
+    /// What real stacks touch, in every tier: of every build for the fuzzer, and else of one.
+    pub fn seeds() -> Vec<Vec<u8>> {
+        let builds = if crate::fuzz::corpus().is_some() { usize::MAX } else { 1 };
+        let mut seeds = Vec::new();
+        for node in node_builds().iter().take(builds) {
+            let mut target = Target::start(node, NATIVES, EXACT);
+            let mut seen = std::collections::HashSet::new();
+            while let line = target.line()
+                && line != "end"
+            {
+                let capture = target.asleep();
+                let kind = (line.split(',').next().map(str::to_owned), line.contains("abandoned"));
+                if seen.insert(kind) {
+                    seeds.push(snapshot(&target, &capture));
+                }
+                target.wake();
+            }
+            for flags in [&[][..], &["--no-opt"]] {
+                let target = Target::start(node, flags, HOT);
+                for _ in 0..6 {
+                    std::thread::sleep(std::time::Duration::from_millis(10));
+                    // A running thread may be anywhere, even outside JavaScript.
+                    seeds.extend(Some(snapshot(&target, &target.running())).filter(|it| read(it)));
+                }
+            }
+        }
+        seeds
+    }
+
+    fn snapshot(target: &Target, capture: &Capture) -> Vec<u8> {
+        let (modules, to) = (&target.modules, Recorder::new(&target.memory));
+        let V8 { elf, version, .. } = V8::find(modules).unwrap();
+        let (constant, sizes) = (layout::constants(&elf), layout::bytecode_sizes(&elf));
+        to.put(HEAD, &[version.major, sizes.len() as u32]);
+        to.put_bytes(SIZES, &sizes);
+        let noted = |name: &str| constant(name).inspect(|&it| to.put(place_of(name), &[it, 1]));
+        let layout = &Layout::of(version.major, noted, sizes).unwrap();
+
+        let mut reader = Reader::default();
+        let native = reader.unwind_capture(modules, capture);
+        let mut frames = reader.name(modules, &native);
+        // The way in from the loop matters only for a timer, and is the same for all the rest.
+        if capture.is_asleep {
+            frames.drain(..frames.iter().position(|it| it.is_generated).unwrap() - 1);
+            frames.truncate(10);
+        }
+        let thread = Thread { frames: &frames, capture, modules, live: &to };
+        crate::stack::fuzz::record(&thread, &to);
+        Walk::through(
+            &thread,
+            &Heap { layout, memory: Blocks::new(&to, 8) },
+            &mut Scripts::default(),
+        );
+        to.input()
+    }
+}

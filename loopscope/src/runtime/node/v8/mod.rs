@@ -1,0 +1,129 @@
+//! Reads JavaScript frames out of a running V8, as Node 18 to 26 build it for x86-64.
+//!
+//! The objects that it chases:
+//!
+//! ```text
+//! frame ─ fp-16 → JSFunction → SharedFunctionInfo ─┬→ ScopeInfo: name, start and end
+//!   │                           ↑                  ├→ Script: name, source, list of functions
+//!   ├─ fp-32, fp-40: bytecode and offset           └→ BytecodeArray → position table
+//!   │                           │
+//!   └─ pc → InstructionStream → Code ─┬→ baseline: bytecode, table from pc to bytecode offset
+//!                                     ├→ TurboFan: position table, inlined functions
+//!                                     └→ Maglev: deoptimisation points
+//! ```
+//!
+//! The heap is read after the capture, while the collector moves it. So a function must be listed
+//! by its script, its code or bytecode must be the frame's, and a position must lie inside it.
+//! What fails a check is left out.
+//!
+//! Limits:
+//! - Only the V8 versions in `layout.rs`, without pointer compression. Others give native frames.
+//! - Between calls, Maglev code has a line only if the checks on both sides of the pc agree on it.
+//! - Without `.symtab`, builtins have no names. From Node 24, baseline code then has no lines, and
+//!   the collector and the microtask queue are not recognised.
+//! - WebAssembly and regular expressions are shown as such, without a name or a position.
+//! - Frames beyond the capture, and the callers that an `await` has left behind, are not shown.
+
+mod callback;
+mod code;
+mod frames;
+mod function;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
+mod heap;
+mod layout;
+mod loaded;
+mod maglev;
+mod positions;
+mod script;
+mod signs;
+mod strings;
+#[cfg(test)]
+pub mod tests;
+
+use std::cell::LazyCell;
+use std::sync::Arc;
+
+use self::frames::Walk;
+use self::heap::Heap;
+use self::layout::{Layout, Version};
+use self::script::Scripts;
+use crate::process::{Elf, Modules};
+use crate::record::{Limit, LimitKind};
+use crate::stack::Stack;
+use crate::stack::interpreter::{Interpreter, MachineFrame, Thread};
+
+type LazyLayout = LazyCell<Option<Arc<Layout>>, Box<dyn FnOnce() -> Option<Arc<Layout>> + Send>>;
+
+pub struct V8 {
+    elf: Arc<Elf>,
+    version: Version,
+    /// Absent for a V8 that cannot be read.
+    shared_offset: Option<u32>,
+    /// Reading it takes hundreds of symbols, so it waits for the first stack.
+    layout: LazyLayout,
+    scripts: Scripts,
+}
+
+impl V8 {
+    pub fn find(modules: &Modules) -> Option<Self> {
+        let (elf, version) = modules
+            .iter()
+            .find_map(|module| Some((module.elf.clone(), Version::of(&module.elf)?)))?;
+        let file = elf.clone();
+        Some(Self {
+            shared_offset: layout::shared_offset(&elf).filter(|_| version.is_known()),
+            layout: LazyCell::new(Box::new(move || Layout::shared(&file))),
+            scripts: Scripts::default(),
+            elf,
+            version,
+        })
+    }
+
+    pub fn shared_offset(&self) -> u32 {
+        self.shared_offset.unwrap_or(0)
+    }
+}
+
+impl Interpreter for V8 {
+    fn limit(&self) -> Option<Limit> {
+        let Version { major, minor } = self.version;
+        let limit = if !self.version.is_known() {
+            format!(
+                "Stacks have native frames only, as V8 {major}.{minor} is not that of Node 18, 20, 22, 24 or 26."
+            )
+        } else if self.shared_offset.is_none() || matches!(LazyCell::get(&self.layout), Some(None))
+        {
+            "Stacks have native frames only, as this build of V8 does not describe its objects (`v8dbg_*` symbols) in a known way.".into()
+        } else if major >= 13 && self.elf.symbol(layout::BYTECODE_SIZES).is_none() {
+            return Some(LimitKind::PartialStacks.because("This Node is stripped, so garbage collection and microtasks are not recognised and baseline code has no lines; a build with symbols has them."));
+        } else {
+            return None;
+        };
+        Some(LimitKind::NoScriptFrames.because(limit))
+    }
+
+    fn loaded_text(&self, loaded: u64) -> Option<&str> {
+        self.scripts.text(loaded)
+    }
+
+    fn interpret(&mut self, thread: &Thread, stack: &mut Stack) {
+        let functions = || thread.frames.iter().filter_map(MachineFrame::function);
+        stack.in_gc = functions().any(signs::is_collector);
+        stack.in_spawn = functions().any(signs::is_spawn);
+        let Some(layout) = self.shared_offset.and_then(|_| self.layout.as_deref()) else {
+            stack.frames = thread.frames.iter().map(MachineFrame::to_native).collect();
+            return;
+        };
+        let mut read = || Walk::through(thread, &Heap::new(layout, thread.live), &mut self.scripts);
+        // An object that was being moved has settled by the second try.
+        let walk = Some(read()).filter(|walk| !walk.is_partial).unwrap_or_else(read);
+        stack.queue = signs::queue(thread, &walk);
+        // The collector is rewriting the very words that tell callbacks apart.
+        if !stack.in_gc {
+            stack.callback = callback::fingerprint(thread, &walk, &stack.native);
+        }
+        stack.is_partial = walk.is_partial;
+        stack.frames = walk.steps.into_iter().map(|step| step.frame).collect();
+    }
+}

@@ -1,0 +1,232 @@
+//! Reads Python frames out of a running CPython 3.10 to 3.15, on x86-64.
+//!
+//! The objects that it chases:
+//!
+//! ```text
+//! _PyRuntime → interpreters → thread states → frame → previous frame → ...
+//!                                               ├→ instruction
+//!                                               └→ code ─┬→ name, file
+//!                                                        └→ line table
+//! ```
+//!
+//! None of them is in a capture, so they must be read at once, and show the thread as it is then.
+//! A chain counts only if every frame has a code object that holds its instruction.
+//!
+//! Limits:
+//! - Other versions, and free-threaded builds, give native frames.
+//! - 3.10 keeps no qualified names.
+//! - In a thread that runs, the native frames are a moment older than the Python frames.
+//! - The callers that an `await` in another task has left behind are not shown.
+
+mod chain;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
+mod heap;
+mod layout;
+mod lines;
+mod signs;
+#[cfg(test)]
+mod tests;
+mod version;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use self::chain::Link;
+use self::heap::{Heap, Roots};
+use self::layout::{InFile, Layout};
+use self::version::Version;
+use crate::process::{Elf, Memory, Module, Modules};
+use crate::record::{Frame, Limit, LimitKind};
+use crate::stack::blocks::Blocks;
+use crate::stack::interpreter::{Interpreter, MachineFrame, Thread};
+use crate::stack::{NativeFrame, Stack};
+
+pub const ASYNCIO: &str = "asyncio";
+pub const UVLOOP: &str = "uvloop";
+
+const EVALUATE: &str = "_PyEval_EvalFrameDefault";
+/// How often to start over with a chain that changes while it is being read.
+const TRIES: usize = 24;
+/// Fewer of them search all threads, as a thread may have no state at all.
+const SEARCHES: usize = 6;
+const THREADS_REMEMBERED: usize = 8;
+
+pub struct CPython {
+    elf: Arc<Elf>,
+    version: Version,
+    is_stripped: bool,
+    /// Or what keeps this build from being read.
+    build: Result<(Layout, Roots), &'static str>,
+    /// The runtime addresses of the interpreter's function, and of its cold part.
+    evaluate: Vec<Range<u64>>,
+    /// The states of the threads that were read last.
+    recent: Vec<u64>,
+}
+
+/// What a thread's Python frames say of the loop that it is in.
+pub struct Position {
+    pub in_asyncio: bool,
+    pub in_asyncio_callback: bool,
+    /// If the thread is in a wait, the standard library asked for it.
+    pub is_standard_wait: bool,
+}
+
+impl CPython {
+    pub fn find(modules: &Modules) -> Option<Self> {
+        let (module, runtime) = modules.find_symbol("_PyRuntime")?;
+        let version = Version::of(&module.elf)?;
+        let address = |name| code_of(module, name).map(|range| range.start);
+        let roots = || {
+            Some(Roots {
+                runtime,
+                code_type: address("PyCode_Type")?,
+                string_type: address("PyUnicode_Type")?,
+                bytes_type: address("PyBytes_Type")?,
+            })
+        };
+        let build = Layout::of(&InFile(&module.elf), version, runtime.wrapping_sub(module.bias))
+            .and_then(|layout| Ok((layout, roots().ok_or("hides its symbols")?)));
+        let parts = [EVALUATE, "_PyEval_EvalFrameDefault.cold"];
+        let evaluate = parts.iter().filter_map(|name| code_of(module, name)).collect();
+        let collectors = ["gc_collect_main", "gc_collect_main.lto_priv.0", "_PyGC_Collect"];
+        let is_stripped = collectors.iter().all(|name| module.elf.symbol(name).is_none());
+        Some(Self {
+            elf: module.elf.clone(),
+            version,
+            is_stripped,
+            build,
+            evaluate,
+            recent: Vec::new(),
+        })
+    }
+
+    pub fn version(&self) -> String {
+        self.version.to_string()
+    }
+
+    /// Where the thread that has this part of a C stack is now.
+    pub fn position(&mut self, memory: &dyn Memory, stack: &Range<u64>) -> Option<Position> {
+        let links = self.frames_on(memory, stack)?;
+        Some(Position {
+            in_asyncio: signs::asyncio_loop(&links).is_some(),
+            in_asyncio_callback: signs::asyncio_callback(&links).is_some(),
+            is_standard_wait: signs::is_standard_wait(&links),
+        })
+    }
+
+    fn frames_on(&mut self, memory: &dyn Memory, stack: &Range<u64>) -> Option<Vec<Link>> {
+        let (layout, roots) = self.build.as_ref().ok()?;
+        let (mut thread, blocks) = (None, Blocks::of_heap(memory));
+        let heap = Heap { layout, roots: *roots, memory: &blocks };
+        let links = (0..TRIES).find_map(|tries| {
+            blocks.forget();
+            if thread.is_none() && tries < SEARCHES {
+                thread = chain::thread_on(&heap, stack, &self.recent);
+            }
+            chain::frames_of(&heap, thread?)
+        });
+        self.recent.retain(|&other| Some(other) != thread);
+        self.recent.insert(0, thread?);
+        self.recent.truncate(THREADS_REMEMBERED);
+        links
+    }
+
+    fn evaluates(&self, frame: &NativeFrame) -> bool {
+        self.evaluate.iter().any(|code| code.contains(&frame.pc))
+    }
+
+    /// Puts the frames of each call of the interpreter in that call's place, counting from the
+    /// outermost. Of the interpreter's own functions, only those that do the innermost work stay.
+    fn merge(&self, thread: &Thread, places: &[usize], calls: &[&[Link]]) -> Vec<Frame> {
+        let is_own = |frame: &MachineFrame| {
+            thread.modules.at(frame.at.pc).is_some_and(|(it, _)| Arc::ptr_eq(&it.elf, &self.elf))
+        };
+        let native =
+            |depths: Range<usize>| thread.frames.iter().take(depths.end).skip(depths.start);
+        let mut frames = Vec::new();
+        // If a thread that runs has entered or left a call since the capture, its work is another.
+        if places.len() == calls.len() || thread.capture.is_asleep {
+            let works = |frame: &&MachineFrame| {
+                !is_own(frame) || frame.function().is_some_and(|name| !signs::is_plumbing(name))
+            };
+            let innermost = native(0..places.first().copied().unwrap_or(0));
+            frames.extend(innermost.filter(works).map(MachineFrame::to_native));
+        }
+        for (index, call) in calls.iter().enumerate() {
+            frames.extend(call.iter().map(|link| link.frame.clone()));
+            if let Some(place) = (places.len() + index).checked_sub(calls.len())
+                && let Some(&[inner, outer]) = places.get(place..place + 2)
+            {
+                let between = native(inner..outer).filter(|frame| !is_own(frame));
+                frames.extend(between.map(MachineFrame::to_native));
+            }
+        }
+        frames
+    }
+}
+
+impl Interpreter for CPython {
+    fn limit(&self) -> Option<Limit> {
+        let version = self.version;
+        match self.build {
+            Err(reason) => Some(LimitKind::NoScriptFrames.because(format!(
+                "Stacks have native frames only, as this Python {version} {reason}."
+            ))),
+            Ok(_) => self.is_stripped.then(|| LimitKind::PartialStacks.because(
+                "This Python is stripped, so garbage collection counts as cpu; a build with symbols tells them apart.",
+            )),
+        }
+    }
+
+    fn must_read_at_once(&self) -> bool {
+        self.build.is_ok()
+    }
+
+    fn interpret(&mut self, thread: &Thread, stack: &mut Stack) {
+        let native = &stack.native;
+        let places: Vec<_> = (0..native.len()).filter(|&at| self.evaluates(&native[at])).collect();
+        let uv_run = uvloop_run(thread.modules)
+            .and_then(|run| native.iter().rposition(|frame| run.contains(&frame.pc)));
+        let extent = native.first().zip(native.last()).map(|(inner, outer)| inner.sp..outer.sp);
+        let links = extent.and_then(|extent| self.frames_on(thread.live, &extent));
+
+        let mut functions = thread.frames.iter().filter_map(MachineFrame::function);
+        stack.in_gc = functions.any(signs::is_collector);
+        stack.library = uv_run.map(|_| UVLOOP);
+        let Some(mut links) = links.filter(|links| !links.is_empty()) else {
+            stack.frames = thread.frames.iter().map(MachineFrame::to_native).collect();
+            stack.is_partial = self.build.is_ok();
+            return;
+        };
+        let calls: Vec<_> = links.split_inclusive(|link| link.is_entry).collect();
+        let mut launchers = 0;
+        if let Some(uv_run) = uv_run {
+            let outside = places.iter().filter(|&&place| place > uv_run).count();
+            let callback = calls.iter().rev().nth(outside).and_then(|call| call.last());
+            stack.callback = callback.map(signs::fingerprint);
+            launchers = calls.iter().rev().take(outside).map(|call| call.len()).sum();
+        } else if let Some(depth) = signs::asyncio_loop(&links) {
+            stack.library = Some(ASYNCIO);
+            stack.callback = signs::asyncio_callback(&links);
+            launchers = links.len() - depth - 1;
+        }
+        links.iter_mut().rev().take(launchers).for_each(|link| link.frame.runs_loop = true);
+        let calls: Vec<_> = links.split_inclusive(|link| link.is_entry).collect();
+        stack.frames = self.merge(thread, &places, &calls);
+        stack.in_spawn = signs::is_spawn(&links);
+    }
+}
+
+/// The runtime addresses of the `uv_run` that uvloop uses, if uvloop is loaded.
+pub fn uvloop_run(modules: &Modules) -> Option<Range<u64>> {
+    let uvloop = modules.iter().find(|module| module.path.contains("/uvloop/loop."))?;
+    // Distributions link it against their own libuv.
+    code_of(uvloop, "uv_run").or_else(|| code_of(modules.find_symbol("uv_run")?.0, "uv_run"))
+}
+
+fn code_of(module: &Module, name: &str) -> Option<Range<u64>> {
+    let symbol = module.elf.symbol(name)?;
+    let start = symbol.address.wrapping_add(module.bias);
+    Some(start..start.checked_add(symbol.size)?)
+}
