@@ -12,7 +12,7 @@ module.exports = [
   { files: ['tests/workloads/suites/**/*.js'], languageOptions: { sourceType: 'module' } },
   { files: ['tests/workloads/suites/jest/**/*.js'], languageOptions: { globals: globals.jest } },
   {
-    files: ['loopscope/src/output/html/page/*.js'],
+    files: ['loopscope/src/output/report/html/page/*.js'],
     languageOptions: { sourceType: 'script', globals: globals.browser },
   },
 ];

@@ -2,18 +2,15 @@
 
 pub mod advice;
 pub mod blame;
-mod causes;
 pub mod culprits;
 mod estimates;
 pub mod evidence;
 pub mod gaps;
 pub mod lag;
 pub mod ledger;
-pub mod merge;
 pub mod pool;
+pub mod recording;
 pub mod stall;
-pub mod tally;
-mod variants;
 pub mod waste;
 
 use loopscope_common::account;

@@ -6,7 +6,7 @@ use bytemuck::Zeroable;
 use loopscope_common::histogram::{index, lower_bound};
 use loopscope_common::pool::{KINDS, Kind, Tally, Timings};
 
-use super::merge;
+use super::recording::merge;
 use crate::record::{Bucket, Percentiles, Pid, Threadpool, Work, WorkKind, WorkTotals};
 
 /// The share of its thread time from which a pool counts as taken.

@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use loopscope_common::histogram::{index, lower_bound};
 use proptest::prelude::*;
 
-use super::attribution;
 use super::baseline::Baseline;
 use super::checkout::Checkout;
 use super::judge::Judge;
-use super::observe::Observer;
 use super::rules::tests::rules;
-use super::run::Run;
+use super::run::observe::Observer;
+use super::run::{Run, attribution};
 use super::verdict::{Amount, Outcome, ProblemKind, Verdict};
 use crate::record::*;
 use crate::stack::package::package_of;
@@ -252,7 +251,7 @@ fn a_call_with_no_known_owner_is_counted_and_told_but_not_blamed() {
     for (path, stack) in [("node_modules/a", ""), ("a.js", "openSync@node:fs")] {
         let found = with_call(Runtime::Node, path, stack, false);
         assert_eq!((found.exit_status(), found.unattributed()), (0, Some(3)), "{path}");
-        let table = crate::output::gate::table(&found);
+        let table = crate::check::render::table(&found);
         assert!(table.contains("1 budget kept; 3 synchronous calls not attributed"), "{table}");
     }
 }

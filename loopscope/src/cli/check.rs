@@ -16,14 +16,15 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use super::{flags, print};
 use crate::check::baseline::Baseline;
 use crate::check::checkout::Checkout;
-use crate::check::drive::{self, Plan, Subject};
 use crate::check::judge::{Judge, NO_BUDGET};
+use crate::check::render;
 use crate::check::rules::Rules;
 use crate::check::run::Run;
+use crate::check::run::drive::{self, Plan, Subject};
 use crate::check::verdict::{Problem, ProblemKind, Verdict};
 use crate::config::{self, duration, share};
 use crate::failure::Failure;
-use crate::output::{destination, gate};
+use crate::output::file::destination;
 use crate::process::files::as_caller;
 use crate::process::identity::describe::file_name;
 use crate::record::Pid;
@@ -322,12 +323,14 @@ fn write(mut file: File, path: &Path, text: &str) -> Result<(), Failure> {
 impl Reports {
     fn print(&self, verdict: &Verdict) -> Result<(), Failure> {
         let on_github = self.github || std::env::var("GITHUB_ACTIONS").is_ok_and(|it| it == "true");
-        let annotations = if on_github { gate::annotations(verdict) } else { String::new() };
+        let annotations = if on_github { render::annotations(verdict) } else { String::new() };
         if self.json {
             let _ = io::stderr().write_all(annotations.as_bytes());
             print::json_lines(&[verdict])?;
         } else {
-            print::lines(annotations.lines().chain(gate::table(verdict).lines()).map(Into::into))?;
+            print::lines(
+                annotations.lines().chain(render::table(verdict).lines()).map(Into::into),
+            )?;
         }
         for problem in &verdict.problems {
             // GitHub obeys this anywhere in a line, and a process chooses its own name.
@@ -338,10 +341,10 @@ impl Reports {
 
     fn write_files(&self, verdict: &Verdict) -> Result<(), Failure> {
         if let Some(path) = &self.junit {
-            write(destination::create_output(path, true)?, path, &gate::junit(verdict)?)?;
+            write(destination::create_output(path, true)?, path, &render::junit(verdict)?)?;
         }
         if let Some(path) = &self.markdown {
-            write(destination::append_output(path)?, path, &gate::markdown(verdict))?;
+            write(destination::append_output(path)?, path, &render::markdown(verdict))?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use crate::failure::Failure;
-use crate::output::clean;
+use crate::output::words::clean;
 
 /// A reader that has gone away has seen all that it wanted, which is no failure.
 pub fn lines(lines: impl IntoIterator<Item = String>) -> Result<(), Failure> {

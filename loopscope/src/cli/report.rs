@@ -12,7 +12,7 @@ use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 
 use super::print;
 use crate::failure::Failure;
-use crate::output::destination;
+use crate::output::file::destination;
 use crate::output::report::{ReportFormat, feed};
 use crate::record::reader::{self, Reader};
 

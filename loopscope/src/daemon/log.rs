@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
-use crate::output::clean;
+use crate::output::words::clean;
 
 const MOST_WAITING: usize = 256;
 const FLUSH_PATIENCE: Duration = Duration::from_millis(500);

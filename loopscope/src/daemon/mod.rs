@@ -15,10 +15,11 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::failure::Failure;
-use crate::output::metrics::model::Family;
-use crate::output::metrics::{Registry, prometheus};
-use crate::output::otlp::{self, Otlp};
-use crate::output::{self, recorder};
+use crate::output;
+use crate::output::export::metrics::model::Family;
+use crate::output::export::metrics::{Registry, prometheus};
+use crate::output::export::otlp::{self, Otlp};
+use crate::output::file::recorder;
 use crate::probe::host;
 use crate::record::{Body, Record};
 use crate::trace::{self, Helm, Pilot, Targets, trace_piloted};

@@ -7,8 +7,8 @@ use procfs::WithCurrentSystemInfo;
 use procfs::process::Process;
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::output::metrics::model::Kind::{Counter, Gauge};
-use crate::output::metrics::model::{Family, Kind, Series, Value};
+use crate::output::export::metrics::model::Kind::{self, Counter, Gauge};
+use crate::output::export::metrics::model::{Family, Series, Value};
 use crate::trace::Gauges;
 
 /// As the tracing thread last told it.

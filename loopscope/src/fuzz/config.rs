@@ -6,7 +6,7 @@ use crate::check::rules::Rules;
 use crate::config::{self, duration, share, size};
 use crate::daemon::settings as daemon;
 use crate::failure::Failure;
-use crate::output::otlp::settings as otlp;
+use crate::output::export::otlp::settings as otlp;
 use crate::record::Frame;
 
 pub fn read(input: &[u8]) -> bool {

@@ -7,12 +7,11 @@ use clap::ValueEnum;
 
 use crate::check::baseline::Baseline;
 use crate::check::checkout::Checkout;
-use crate::check::drive;
 use crate::check::judge::Judge;
+use crate::check::render;
 use crate::check::rules::Rules;
-use crate::check::run::Run;
+use crate::check::run::{Run, drive};
 use crate::config;
-use crate::output::gate;
 use crate::output::report::{Report, ReportFormat, feed};
 use crate::record::Record;
 use crate::record::reader::Reader;
@@ -93,10 +92,10 @@ fn judge(runs: &[Run], rules: &Rules, baseline: &Baseline) {
     let checkout = &checkout();
     let judge = Judge { rules, baseline: Some(baseline), saves_baseline: false, checkout };
     let verdict = judge.verdict("the input".into(), runs);
-    assert_inert(&gate::table(&verdict));
-    assert_inert(&gate::markdown(&verdict));
-    assert_inert(&gate::annotations(&verdict));
-    assert!(!gate::junit(&verdict).unwrap().contains(['\0', '\x1b']));
+    assert_inert(&render::table(&verdict));
+    assert_inert(&render::markdown(&verdict));
+    assert_inert(&render::annotations(&verdict));
+    assert!(!render::junit(&verdict).unwrap().contains(['\0', '\x1b']));
     serde_json::to_string(&verdict).unwrap();
 }
 

@@ -1,33 +1,16 @@
 //! Shows and stores Records. Each output has its own thread and queue, so a slow or dead one never
 //! holds up the tracer; what it has no room for is counted as lost.
 
-mod clean;
-pub mod destination;
-mod explain;
-mod folded;
-pub mod gate;
-mod html;
-mod markdown;
-pub mod metrics;
-pub mod otlp;
-mod place;
-pub mod pool;
-mod queue;
-pub mod recorder;
+pub mod export;
+pub mod file;
+mod live;
 pub mod report;
 #[cfg(test)]
-mod samples;
-pub mod standing;
-mod stream;
-mod summary;
+pub mod samples;
 #[cfg(test)]
 mod tests;
-mod text;
-mod trace;
 mod tui;
-mod verdict;
-mod waste;
-pub mod wording;
+pub mod words;
 
 use std::fs::File;
 use std::io;
@@ -43,14 +26,14 @@ use tokio::sync::watch;
 use crate::failure::Failure;
 use crate::record::Record;
 use crate::record::compression::Compressor;
-pub use clean::clean;
-use queue::{Ending, Parcel, Queue};
-use recorder::Recorder;
-use stream::{Json, Stream};
-use summary::Digest;
-use text::Text;
+use file::destination;
+use file::recorder::{self, Recorder};
+use live::queue::{Ending, Parcel, Queue};
+use live::stream::{Format, Json, Stream};
+use live::text::Text;
 use tui::Tui;
 pub use tui::{Picker, replay};
+use words::summary::Digest;
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -171,7 +154,7 @@ impl Outputs {
         }
     }
 
-    fn add(&mut self, name: &str, file: File, format: impl stream::Format) -> io::Result<()> {
+    fn add(&mut self, name: &str, file: File, format: impl Format) -> io::Result<()> {
         let stream = Stream::spawn(name.into(), file, format, Some(self.stop.clone()))?;
         self.outputs.push(Output::Stream(stream));
         Ok(())

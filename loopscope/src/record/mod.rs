@@ -4,8 +4,6 @@
 pub mod compression;
 mod ids;
 mod limit;
-mod lines;
-mod parse;
 mod pool;
 pub mod reader;
 pub mod schema;
@@ -13,8 +11,6 @@ mod sizes;
 mod stall;
 mod sync_io;
 mod terms;
-#[cfg(test)]
-mod tests;
 mod waste;
 pub mod writer;
 

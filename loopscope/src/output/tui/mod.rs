@@ -2,12 +2,9 @@
 //! chose to look at, `render` draws them, and `session` joins them to a terminal. This file runs a
 //! session beside a live trace.
 
-mod filter;
 mod focus;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;
-mod history;
-mod order;
 mod picker;
 mod player;
 mod render;
@@ -16,7 +13,6 @@ mod save;
 mod screen;
 mod session;
 mod state;
-mod trend;
 
 use std::io;
 use std::sync::Arc;
@@ -24,7 +20,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use super::Stop;
-use super::queue::{Ending, Next, Parcel, Queue};
+use super::live::queue::{Ending, Next, Parcel, Queue};
 use crate::failure::Failure;
 pub use picker::Picker;
 use player::Origin;

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use ratatui::crossterm::event::KeyCode;
 
-use super::filter::Filter;
+use super::focus::filter::Filter;
 use super::focus::rows_moved_by;
 use super::render;
 use super::screen::{Input, Screen};
-use crate::output::clean;
+use crate::output::words::clean;
 
 const PATIENCE: Duration = Duration::from_millis(100);
 

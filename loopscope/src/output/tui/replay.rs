@@ -10,7 +10,7 @@ use super::player::Origin;
 use super::screen::Screen;
 use super::session::{self, Feed};
 use crate::failure::Failure;
-use crate::output::queue::{Ending, Next};
+use crate::output::live::queue::{Ending, Next};
 use crate::record::Record;
 use crate::record::reader::Reader;
 

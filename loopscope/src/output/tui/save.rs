@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
-use super::history::History;
-use crate::output::destination;
-use crate::output::wording;
+use super::player::history::History;
+use crate::output::file::destination;
+use crate::output::words;
 use crate::record::writer;
 
 /// Saves in the current directory or else in the temporary one, and says how it went.
@@ -15,7 +15,7 @@ pub fn save(history: &History) -> String {
     let stem = format!("loopscope-{}", Timestamp::now().strftime("%Y%m%d-%H%M%S"));
     let saved = save_in(Path::new(""), &stem, history)
         .or_else(|_| save_in(&std::env::temp_dir(), &stem, history));
-    let span = wording::duration(history.until_ns - history.from_ns);
+    let span = words::duration(history.until_ns - history.from_ns);
     match saved {
         Ok(path) => format!("Saved {span} to {}", path.display()),
         Err(error) => format!("Not saved: {error}"),

@@ -15,7 +15,7 @@ use ratatui::crossterm::{cursor, execute};
 use ratatui::{Frame, Terminal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
-use crate::output::stream::hung_up;
+use crate::output::live::stream::hung_up;
 use crate::process::errand;
 
 /// Buttons and the wheel. crossterm's own command would also ask for every motion.

@@ -8,7 +8,7 @@ use super::player::{Mode, Origin, Player};
 use super::render::{self, Scene, Theme};
 use super::save::save;
 use super::screen::{Input, Screen};
-use crate::output::queue::{Ending, Next};
+use crate::output::live::queue::{Ending, Next};
 use crate::record::Body;
 
 /// How often new Records are taken up. Keys are answered at once.

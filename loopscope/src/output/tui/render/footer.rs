@@ -9,10 +9,10 @@ use ratatui::widgets::Paragraph;
 use super::Scene;
 use super::layout::take_bottom;
 use super::wrap::wrap;
-use crate::output::tui::filter::Filter;
 use crate::output::tui::focus::Page;
+use crate::output::tui::focus::filter::Filter;
 use crate::output::tui::player::{Mode, Origin};
-use crate::output::{clean, wording};
+use crate::output::words::{self, clean};
 
 const NOTICE_ROWS: usize = 3;
 
@@ -47,7 +47,7 @@ pub fn draw(frame: &mut Frame, rest: &mut Rect, scene: &Scene) {
         all.extend([("s", "sort"), ("/", "filter"), ("↑↓", "loop")]);
     }
     all.push(("Tab", "page"));
-    let lost = Some(scene.state().lost).filter(|&lost| lost > 0).map(wording::lost);
+    let lost = Some(scene.state().lost).filter(|&lost| lost > 0).map(words::lost);
     let lost = Span::styled(lost.unwrap_or_default(), scene.theme.alarm().bold());
     frame.render_widget(keys(&all, width.saturating_sub(lost.width())), area);
     frame.render_widget(lost.into_right_aligned_line(), area);

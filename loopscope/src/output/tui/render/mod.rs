@@ -1,28 +1,17 @@
 //! Draws the screen. Each widget has its own file, and draws from the scene alone.
 
 mod bars;
-mod culprits;
 mod footer;
 mod headline;
-mod help;
-mod lag;
 mod layout;
-mod limits;
-mod loops;
 mod pages;
 pub mod picker;
-mod pool;
 mod seek;
-mod source;
-mod stalls;
 mod table;
 mod tabs;
 #[cfg(test)]
 mod tests;
 mod theme;
-mod timeline;
-mod waste;
-mod waterfall;
 mod wrap;
 
 use ratatui::Frame;
@@ -32,6 +21,7 @@ use super::focus::{Focus, Page};
 use super::player::{Mode, Origin, Player};
 use super::state::State;
 use layout::{take_bottom, take_top};
+use pages::{culprits, help, limits, waste};
 pub use theme::Theme;
 
 pub struct Scene<'a> {

@@ -8,7 +8,7 @@ use super::layout::{section, take_bottom};
 use super::table::Grid;
 use super::wrap::shorten;
 use crate::output::tui::picker::Picker;
-use crate::output::wording::ABSENT;
+use crate::output::words::ABSENT;
 
 /// For each cell but the last, which is the program.
 const WIDEST_CELL: usize = 16;

@@ -8,7 +8,7 @@ use ratatui::text::{Line, Span};
 
 use super::Scene;
 use crate::output::tui::player::{Mode, Origin};
-use crate::output::wording::{duration, share};
+use crate::output::words::{duration, share};
 
 pub fn draw(frame: &mut Frame, area: Rect, scene: &Scene) {
     let (player, at_ns) = (scene.player, scene.player.at_ns());

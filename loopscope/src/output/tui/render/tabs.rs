@@ -5,10 +5,11 @@ use ratatui::layout::Rect;
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 
-use super::{Scene, limits};
+use super::Scene;
+use super::pages::limits;
 use crate::output::tui::focus::Page;
 use crate::output::tui::player::Mode;
-use crate::output::wording;
+use crate::output::words;
 
 pub fn draw(frame: &mut Frame, area: Rect, scene: &Scene) {
     let state = scene.state();
@@ -25,7 +26,7 @@ pub fn draw(frame: &mut Frame, area: Rect, scene: &Scene) {
         Span::styled(format!(" {} {page:?}{count} ", page as usize + 1), style)
     };
     let tabs = Line::from_iter(Page::ALL.map(tab));
-    let at = wording::duration(scene.player.at_ns());
+    let at = words::duration(scene.player.at_ns());
     let status = match scene.player.mode() {
         Mode::Live => Line::from(vec![Span::styled("LIVE ", scene.theme.wait().bold()), at.into()]),
         Mode::Ended => Line::from(vec!["ENDED ".bold(), at.into()]),

@@ -3,7 +3,7 @@
 
 use ratatui::style::{Color, Style};
 
-use crate::output::verdict::Severity;
+use crate::output::words::diagnosis::Severity;
 use crate::record::Phase;
 
 #[derive(Clone, Copy)]

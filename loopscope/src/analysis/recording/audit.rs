@@ -1,0 +1,209 @@
+//! Finds what a recording lacks, and rebuilds the `summary` of each loop that has none from the
+//! running totals in its last interval.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use loopscope_common::histogram;
+
+use crate::analysis::lag;
+use crate::record::{
+    Body, Bucket, Figures, Interval, Level, LoopId, LoopRef, Model, Percentiles, Record, Summary,
+    Totals,
+};
+
+/// The fields that can be marked as sampled in a rebuilt summary.
+const SAMPLED: [&str; 5] = ["iterations", "lag_ns", "own_lag_ns", "phases_ns", "waste_ns"];
+
+/// What the lines of a recording leave out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Missing {
+    /// Loops with no `summary`.
+    pub summaries: u64,
+    /// Loop time that totals count, but no interval shows.
+    pub intervals_ns: u64,
+    /// Stalls that totals count, but no Record shows.
+    pub stalls: u64,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    loops: BTreeMap<LoopId, Row>,
+    /// Of the loops that had their summary.
+    missing: Missing,
+}
+
+#[derive(Default)]
+struct Row {
+    of: LoopRef,
+    began: (Timestamp, u64),
+    model: Model,
+    totals: Totals,
+    /// The time in the intervals that were read, and how much of it each of `SAMPLED` missed.
+    read_ns: u64,
+    unsampled_ns: [f64; SAMPLED.len()],
+    is_light: bool,
+    stretches: Stretches,
+    own_stretches: Stretches,
+    /// The id of the latest stall, and whether it goes on.
+    stall: Option<(u64, bool)>,
+    stalls: u64,
+    stalls_read: u64,
+}
+
+#[derive(Default)]
+struct Stretches {
+    /// Counts and sums, by the index of their bucket.
+    sums: BTreeMap<usize, (u64, u64)>,
+    longest_ns: Option<u64>,
+    /// The age of the stall that was under way at the end of the last interval.
+    open_ns: u64,
+}
+
+impl Stretches {
+    fn add(&mut self, buckets: &[Bucket], lag: Option<Percentiles>) {
+        for &Bucket(bound, count, sum_ns) in buckets {
+            let known = self.sums.entry(histogram::index(bound)).or_default();
+            *known = (known.0.saturating_add(count), known.1.saturating_add(sum_ns));
+        }
+        self.longest_ns = self.longest_ns.max(lag.map(|lag| lag.max));
+    }
+
+    fn whole(&self, window_ns: u64) -> (Vec<Bucket>, Option<Percentiles>) {
+        let buckets: Vec<_> = (self.sums.iter().filter(|(_, (count, _))| *count > 0))
+            .map(|(&at, &(count, ns))| Bucket(histogram::lower_bound(at), count, ns))
+            .collect();
+        let lag = self.longest_ns.map(|max| lag::with_open(&buckets, self.open_ns, max, window_ns));
+        (buckets, lag)
+    }
+}
+
+impl Tally {
+    pub fn note(&mut self, record: &Record) {
+        match &record.body {
+            Body::Loop(found) => self.row(found.of, record).model = found.model,
+            Body::Interval(interval) => self.row(interval.of, record).add(interval),
+            Body::Stall(stall) => {
+                let row = self.row(stall.of, record);
+                let latest = row.stall.map(|(id, _)| id);
+                if Some(stall.id) > latest {
+                    (row.stalls, row.stalls_read) =
+                        (row.stalls.saturating_add(1), row.stalls_read + 1);
+                }
+                if Some(stall.id) >= latest {
+                    row.stall = Some((stall.id, stall.ongoing));
+                }
+            }
+            Body::Summary(summary) => {
+                let row = self.loops.remove(&summary.of.id).unwrap_or_default();
+                self.missing.add(&row, summary);
+            }
+            _ => {}
+        }
+    }
+
+    fn row(&mut self, of: LoopRef, record: &Record) -> &mut Row {
+        let began = (record.time, record.offset_ns);
+        self.loops.entry(of.id).or_insert_with(|| Row { of, began, ..Row::default() })
+    }
+
+    /// The summaries that the recording lacks, and all that is missing from it.
+    pub fn finish(mut self) -> (Vec<Record>, Missing) {
+        let mut records = Vec::new();
+        for row in self.loops.values() {
+            self.missing.summaries += 1;
+            // A loop that was only announced has no figures to show.
+            if row.totals.duration_ns > 0 || row.stalls > 0 {
+                let (summary, (time, offset_ns)) = (row.summary(), row.began);
+                self.missing.add(row, &summary);
+                records.push(Record { body: Body::Summary(Box::new(summary)), time, offset_ns });
+            }
+        }
+        (records, self.missing)
+    }
+}
+
+impl Missing {
+    fn add(&mut self, row: &Row, whole: &Summary) {
+        let unread_ns = whole.figures.duration_ns.saturating_sub(row.read_ns);
+        self.intervals_ns = self.intervals_ns.saturating_add(unread_ns);
+        self.stalls = self.stalls.saturating_add(whole.stalls.saturating_sub(row.stalls_read));
+    }
+}
+
+impl Row {
+    fn add(&mut self, Interval { figures, totals, .. }: &Interval) {
+        self.read_ns = self.read_ns.saturating_add(figures.duration_ns);
+        self.is_light |= figures.level != Level::Full;
+        let present = [
+            figures.iterations.is_some(),
+            figures.lag_ns.is_some(),
+            figures.own_lag_ns.is_some(),
+            figures.phases_ns.is_some(),
+            figures.waste_ns.is_some(),
+        ];
+        for ((field, is_there), ns) in SAMPLED.into_iter().zip(present).zip(&mut self.unsampled_ns)
+        {
+            let share = figures.sampled.get(field).copied().unwrap_or(f64::from(is_there));
+            *ns += (1.0 - share.clamp(0.0, 1.0)) * figures.duration_ns as f64;
+        }
+        self.stretches.add(&figures.stretches, figures.lag_ns);
+        self.own_stretches
+            .add(figures.own_stretches.as_deref().unwrap_or_default(), figures.own_lag_ns);
+        if totals.duration_ns >= self.totals.duration_ns {
+            self.totals = totals.clone();
+            self.stalls = self.stalls.max(totals.stalls);
+            let is_stalled = matches!(self.stall, Some((_, true)));
+            let open_ns =
+                |lag: Option<Percentiles>| lag.filter(|_| is_stalled).map_or(0, |lag| lag.max);
+            self.stretches.open_ns = open_ns(figures.lag_ns);
+            self.own_stretches.open_ns = open_ns(figures.own_lag_ns);
+        }
+    }
+
+    fn summary(&self) -> Summary {
+        let totals = self.totals.clone();
+        let (stretches, lag_ns) = self.stretches.whole(self.read_ns);
+        let (own_stretches, own_lag_ns) = self.own_stretches.whole(self.read_ns);
+
+        let read_share = (self.read_ns as f64 / totals.duration_ns.max(1) as f64).min(1.0);
+        // Lag has no running total, so it rests on the intervals that were read.
+        let bases = [
+            totals.iterations.map(|_| 1.0),
+            lag_ns.map(|_| read_share),
+            own_lag_ns.map(|_| read_share),
+            totals.phases_ns.as_ref().map(|_| 1.0),
+            totals.waste_ns.map(|_| 1.0),
+        ];
+        let sampled = SAMPLED.into_iter().zip(bases).zip(self.unsampled_ns);
+        let sampled = sampled.filter_map(|((field, basis), unsampled_ns)| {
+            let share = basis? * (1.0 - unsampled_ns / self.read_ns.max(1) as f64).max(0.0);
+            (share < 1.0).then(|| (field.into(), share))
+        });
+        let figures = Figures {
+            duration_ns: totals.duration_ns,
+            iterations: totals.iterations,
+            poll_wait_ns: totals.poll_wait_ns,
+            busy_ns: totals.busy_ns,
+            utilization: (totals.busy_ns as f64 / totals.duration_ns.max(1) as f64).min(1.0),
+            phases_ns: totals.phases_ns,
+            lag_ns,
+            stretches,
+            own_lag_ns,
+            own_stretches: own_lag_ns.map(|_| own_stretches),
+            cpu_ns: totals.cpu_ns,
+            waste_ns: totals.waste_ns,
+            level: if self.is_light { Level::Light } else { Level::Full },
+            sampled: sampled.collect(),
+            lost: totals.lost,
+            ..Figures::default()
+        };
+        Summary {
+            of: self.of,
+            figures,
+            stalls: self.stalls,
+            model: self.model,
+            ..Default::default()
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Joins a loop's intervals into a longer one, and into running totals.
+
+use std::collections::BTreeMap;
+
+use crate::analysis::lag;
+use crate::record::{Bucket, Calls, Figures, Level, Phase, Totals};
+
+fn plus(a: Option<u64>, b: Option<u64>) -> Option<u64> {
+    a.into_iter().chain(b).reduce(u64::saturating_add)
+}
+
+/// Adds one sparse histogram to another.
+pub fn buckets(into: &mut Vec<Bucket>, more: &[Bucket]) {
+    for &Bucket(bound, count, sum_ns) in more {
+        match into.binary_search_by_key(&bound, |bucket| bucket.0) {
+            Ok(at) => {
+                let Bucket(_, known, known_ns) = into[at];
+                into[at] =
+                    Bucket(bound, known.saturating_add(count), known_ns.saturating_add(sum_ns));
+            }
+            Err(at) => into.insert(at, Bucket(bound, count, sum_ns)),
+        }
+    }
+}
+
+fn add_phases(
+    into: &mut Option<BTreeMap<Phase, u64>>,
+    more: Option<&BTreeMap<Phase, u64>>,
+    busy_ns: [u64; 2],
+) {
+    // Phases add up to the busy time, so that of a span without any is unknown.
+    let unknown = |ns| BTreeMap::from_iter((ns > 0).then_some((Phase::Unknown, ns)));
+    if into.is_some() || more.is_some() {
+        let into = into.get_or_insert_with(|| unknown(busy_ns[0]));
+        for (&phase, ns) in more.unwrap_or(&unknown(busy_ns[1])) {
+            *into.entry(phase).or_default() += ns;
+        }
+    }
+}
+
+/// The share of a span that each field which can be sampled rests on.
+fn coverage(of: &Figures) -> [(&'static str, Option<f64>); 5] {
+    [
+        ("calls", of.calls.is_some()),
+        ("waste_ns", of.waste_ns.is_some()),
+        ("phases_ns", of.phases_ns.is_some()),
+        ("iterations", of.iterations.is_some()),
+        ("lag_ns", of.lag_ns.is_some()),
+    ]
+    .map(|(field, is_there)| {
+        (field, is_there.then(|| of.sampled.get(field).copied().unwrap_or(1.0)))
+    })
+}
+
+/// `more` follows `into`, and no stall is under way at the end of either. A loop's own lag is not kept.
+pub fn figures(into: &mut Figures, more: &Figures) {
+    let duration_ns = into.duration_ns + more.duration_ns;
+    let (first_ns, second_ns) = (into.duration_ns as f64, more.duration_ns as f64);
+    let mean = |a: Option<f64>, b: Option<f64>| {
+        a.or(b).map(|_| {
+            (a.unwrap_or(0.0) * first_ns + b.unwrap_or(0.0) * second_ns)
+                / (first_ns + second_ns).max(1.0)
+        })
+    };
+    let shares = coverage(into).into_iter().zip(coverage(more));
+    into.sampled = shares
+        .filter_map(|((field, a), (_, b))| Some((field.into(), mean(a, b).filter(|&it| it < 1.0)?)))
+        .collect();
+    into.overhead = mean(into.overhead, more.overhead);
+    add_phases(&mut into.phases_ns, more.phases_ns.as_ref(), [into.busy_ns, more.busy_ns]);
+    buckets(&mut into.stretches, &more.stretches);
+    let longest_ns = into.lag_ns.into_iter().chain(more.lag_ns).map(|lag| lag.max).max();
+    into.lag_ns = longest_ns.map(|max| lag::percentiles(&into.stretches, max, duration_ns));
+    into.calls = into.calls.into_iter().chain(more.calls).reduce(|a, b| Calls {
+        waits: a.waits + b.waits,
+        empty_waits: a.empty_waits + b.empty_waits,
+        events: a.events + b.events,
+        receives: a.receives + b.receives,
+        futile_receives: a.futile_receives + b.futile_receives,
+        sends: a.sends + b.sends,
+        fds_scanned: a.fds_scanned + b.fds_scanned,
+        fds_ready: a.fds_ready + b.fds_ready,
+    });
+    (into.duration_ns, into.own_lag_ns, into.own_stretches) = (duration_ns, None, None);
+    into.poll_wait_ns += more.poll_wait_ns;
+    into.busy_ns += more.busy_ns;
+    into.utilization = into.busy_ns as f64 / duration_ns.max(1) as f64;
+    into.iterations = plus(into.iterations, more.iterations);
+    into.cpu_ns = plus(into.cpu_ns, more.cpu_ns);
+    into.waste_ns = plus(into.waste_ns, more.waste_ns);
+    into.lost += more.lost;
+    into.lost_samples += more.lost_samples;
+    if more.level != into.level {
+        into.level = Level::Light;
+    }
+}
+
+pub fn totals(into: &mut Totals, more: &Figures) {
+    add_phases(&mut into.phases_ns, more.phases_ns.as_ref(), [into.busy_ns, more.busy_ns]);
+    into.duration_ns += more.duration_ns;
+    into.poll_wait_ns += more.poll_wait_ns;
+    into.busy_ns += more.busy_ns;
+    into.iterations = plus(into.iterations, more.iterations);
+    into.cpu_ns = plus(into.cpu_ns, more.cpu_ns);
+    into.waste_ns = plus(into.waste_ns, more.waste_ns);
+    into.lost += more.lost;
+    into.lost_samples += more.lost_samples;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_only_one_part_measured_is_marked_as_sampled() {
+        let part = |duration_ns, phases_ns| Figures {
+            duration_ns,
+            busy_ns: 10,
+            phases_ns,
+            ..Figures::default()
+        };
+        let mut whole = part(300, None);
+        figures(&mut whole, &part(100, Some([(Phase::Poll, 10)].into())));
+        assert_eq!(whole.phases_ns, Some([(Phase::Poll, 10), (Phase::Unknown, 10)].into()));
+        assert_eq!((whole.sampled, whole.utilization), ([("phases_ns".into(), 0.25)].into(), 0.05));
+    }
+}

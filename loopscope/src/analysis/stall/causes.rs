@@ -1,0 +1,89 @@
+//! Splits a stall among its causes. The scheduler's probes time each way of being on or off the
+//! CPU, and the samples taken in each say what it was for.
+
+use std::collections::BTreeMap;
+
+use loopscope_common::account::{Off, Stretch};
+
+use crate::analysis::evidence::{Evidence, heaviest, share};
+use crate::record::Cause;
+
+fn is_gc(evidence: &Evidence, off: Off) -> bool {
+    let votes = evidence.causes[off as usize].iter();
+    heaviest(votes.map(|(&cause, &weight)| (cause, weight))) == Some(Cause::Gc)
+}
+
+fn is_collecting(evidence: &Evidence) -> bool {
+    is_gc(evidence, Off::No)
+}
+
+/// While neighbours or a quota hold up a collection's helper threads, the wait for them is not the
+/// collection's. Gives the cause to which that time is estimated to belong, if there is any.
+pub fn count_held_helpers(stretch: &mut Stretch, evidence: &Evidence) -> Option<Cause> {
+    (is_collecting(evidence) || is_gc(evidence, Off::Lock)).then_some(())?;
+    let off_ns = &mut stretch.off_ns;
+    let held =
+        [Off::Throttled, Off::Preempted].into_iter().max_by_key(|&it| off_ns[it as usize])?;
+    let mut left_ns = stretch.siblings_held_ns;
+    for sleep in [Off::Lock, Off::PageFault] {
+        let ns = left_ns.min(off_ns[sleep as usize]);
+        off_ns[sleep as usize] -= ns;
+        off_ns[held as usize] += ns;
+        left_ns -= ns;
+    }
+    (left_ns < stretch.siblings_held_ns).then(|| held.into())
+}
+
+/// The helpers may also take the CPU from the thread that they work for. That is waiting for them,
+/// and no neighbour's doing.
+pub fn count_helpers_as_gc(stretch: &mut Stretch, evidence: &Evidence) {
+    if is_collecting(evidence) {
+        let ns = stretch.crowded_ns.min(stretch.off_ns[Off::Preempted as usize]);
+        stretch.off_ns[Off::Preempted as usize] -= ns;
+        stretch.off_ns[Off::Lock as usize] += ns;
+    }
+}
+
+/// The time in each of `Off::ALL`, adding up to `duration_ns`.
+pub fn timed(stretch: &Stretch, duration_ns: u64) -> [u64; Off::ALL.len()] {
+    let mut left = duration_ns;
+    let mut times = stretch.off_ns.map(|ns| {
+        let ns = ns.min(left);
+        left -= ns;
+        ns
+    });
+    times[Off::No as usize] += left;
+    times
+}
+
+/// The shares, and those of them that rest on a count of samples.
+pub fn split(
+    times: &[u64; Off::ALL.len()],
+    evidence: &Evidence,
+) -> (BTreeMap<Cause, u64>, Vec<Cause>) {
+    let (mut shares, mut estimated) = (BTreeMap::new(), Vec::new());
+    for ((off, &ns), votes) in Off::ALL.into_iter().zip(times).zip(&evidence.causes) {
+        // Once sends are seen to be retried, the sleeps before they were watched were for the same.
+        let retried = BTreeMap::from([(Cause::Io, 1)]);
+        let is_retrying = matches!(off, Off::Lock | Off::Sleep)
+            && votes.contains_key(&Cause::Io)
+            && evidence.began_unwatched;
+        let votes = if is_retrying { &retried } else { votes };
+        estimated.extend(is_retrying.then_some(Cause::Io));
+        let whole: u64 = votes.values().sum();
+        let winner = heaviest(votes.iter().map(|(&cause, &weight)| (cause, weight)));
+        // A collection waits for its helpers in naps that are too short to be sampled.
+        let is_napping = winner.is_none() && off == Off::Lock && is_collecting(evidence);
+        let winner = winner.unwrap_or(if is_napping { Cause::Gc } else { off.into() });
+        let mut left = ns;
+        for (&cause, &weight) in votes.iter().filter(|&(&cause, _)| cause != winner) {
+            *shares.entry(cause).or_default() += share(ns, weight, whole);
+            left -= share(ns, weight, whole);
+            estimated.extend([cause, winner]);
+        }
+        *shares.entry(winner).or_default() += left;
+        estimated.extend((winner == Cause::Gc).then_some(winner));
+    }
+    shares.retain(|_, ns| *ns > 0);
+    (shares.clone(), shares.into_keys().filter(|cause| estimated.contains(cause)).collect())
+}

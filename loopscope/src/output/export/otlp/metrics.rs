@@ -1,0 +1,156 @@
+//! Exports the metrics once a period. They are cumulative, so nothing is queued: the next export
+//! makes up for one that failed.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use prost::Message;
+
+use super::Stop;
+use super::client::{Client, Delivery};
+use super::eventloop::{Conventional, Periods};
+use super::proto::{self, CUMULATIVE, Group, Metric, Request, attribute, unix_nano};
+use super::resource::Resources;
+use crate::output::export::metrics::model::{Family, Kind, Series, Source, Value};
+use crate::output::words::clean;
+
+/// Keeps a request well under what collectors accept.
+const RESOURCES_IN_A_REQUEST: usize = 64;
+
+/// The unit of a metric by the end of its name, without `_total`.
+const UNITS: [(&str, &str); 5] = [
+    ("_seconds", "s"),
+    ("_bytes", "By"),
+    ("_ratio", "1"),
+    ("eventloop.utilization", "1"),
+    ("eventloop.time", "s"),
+];
+
+pub struct Exporter {
+    pub client: Client,
+    pub resources: Resources,
+    pub interval: Duration,
+    pub snapshot: Box<dyn Fn() -> Vec<Family> + Send>,
+    pub periods: Periods,
+}
+
+impl Exporter {
+    pub fn run(mut self, stop: &Stop) {
+        let mut conventional = Conventional::default();
+        let mut due = Instant::now() + self.interval;
+        loop {
+            let is_last = stop.comes_before(due.max(self.client.ready_at()));
+            due = Instant::now() + self.interval;
+            let mut families = (self.snapshot)();
+            families.extend(conventional.close_period(&self.periods, &families));
+            for request in requests(&families, &self.resources, Timestamp::now()) {
+                match self.client.deliver(&request, due, stop) {
+                    Delivery::Taken { .. } | Delivery::Refused => {}
+                    Delivery::Unavailable => break,
+                    Delivery::Stopped => return,
+                }
+            }
+            if is_last {
+                return;
+            }
+        }
+    }
+}
+
+fn requests(families: &[Family], resources: &Resources, now: Timestamp) -> Vec<Request> {
+    let mut metrics = BTreeMap::<Option<&Source>, Vec<_>>::new();
+    for family in families {
+        let mut by_source = BTreeMap::<_, Vec<_>>::new();
+        for series in &family.series {
+            by_source.entry(series.source.as_deref()).or_default().push(series);
+        }
+        for (source, series) in by_source {
+            metrics.entry(source).or_default().push(metric(family, &series, now).encode_to_vec());
+        }
+    }
+    let mut groups = metrics.into_iter().map(|(source, all)| Group::new(resources.of(source), all));
+    std::iter::repeat_with(|| groups.by_ref().take(RESOURCES_IN_A_REQUEST).collect())
+        .map(|groups| Request { groups })
+        .take_while(|request| !request.groups.is_empty())
+        .collect()
+}
+
+fn unit(name: &str) -> &'static str {
+    let name = name.strip_suffix("_total").unwrap_or(name);
+    let by_end = UNITS.iter().find(|(end, _)| name.ends_with(end)).map(|(_, unit)| *unit);
+    by_end.unwrap_or(if name.starts_with("nodejs.eventloop.delay.") { "s" } else { "" })
+}
+
+fn metric(family: &Family, all: &[&Series], now: Timestamp) -> Metric {
+    let (mut numbers, mut histograms) = (Vec::new(), Vec::new());
+    for series in all {
+        let since = (family.kind != Kind::Gauge).then_some(series.since);
+        let (start_time_unix_nano, time_unix_nano) = (since.map_or(0, unix_nano), unix_nano(now));
+        let labels = series.labels.iter();
+        let attributes = labels.map(|(key, value)| attribute(*key, clean(value))).collect();
+        match &series.value {
+            Value::Number(value) => numbers.push(proto::NumberDataPoint {
+                start_time_unix_nano,
+                time_unix_nano,
+                attributes,
+                as_double: Some(*value),
+            }),
+            Value::Histogram { bounds, counts, sum } => {
+                // OTLP counts what lies between two bounds.
+                let below = [0].iter().chain(counts);
+                let between = counts.iter().zip(below).map(|(to, from)| to.saturating_sub(*from));
+                histograms.push(proto::HistogramDataPoint {
+                    start_time_unix_nano,
+                    time_unix_nano,
+                    attributes,
+                    count: counts.last().copied().unwrap_or_default(),
+                    sum: Some(*sum),
+                    bucket_counts: between.collect(),
+                    explicit_bounds: bounds.to_vec(),
+                });
+            }
+        }
+    }
+    let (name, description) = (family.name.into(), family.help.into());
+    let mut metric = Metric { name, description, unit: unit(family.name).into(), ..<_>::default() };
+    let aggregation_temporality = CUMULATIVE;
+    match family.kind {
+        Kind::Gauge => metric.gauge = Some(proto::Gauge { data_points: numbers }),
+        Kind::Counter => {
+            let (data_points, is_monotonic) = (numbers, true);
+            metric.sum = Some(proto::Sum { data_points, aggregation_temporality, is_monotonic });
+        }
+        Kind::Histogram => {
+            let data_points = histograms;
+            metric.histogram = Some(proto::Histogram { data_points, aggregation_temporality });
+        }
+    }
+    metric
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::record::Identity;
+
+    #[test]
+    fn many_sources_are_spread_over_requests() {
+        let series = |number: u32| {
+            let identity = Identity { service: number.to_string(), ..Identity::default() };
+            let source = Some(Arc::new(Source { identity, ..Source::default() }));
+            Series {
+                source,
+                labels: vec![],
+                since: Timestamp::UNIX_EPOCH,
+                value: Value::Number(1.0),
+            }
+        };
+        let series = (0..130).map(series).collect();
+        let family = Family { name: "a", help: "", kind: Kind::Gauge, series };
+        let requests = requests(&[family], &Resources::new(BTreeMap::new()), Timestamp::now());
+        assert_eq!(Vec::from_iter(requests.iter().map(|it| it.groups.len())), [64, 64, 2]);
+    }
+}

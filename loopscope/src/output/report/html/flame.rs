@@ -1,0 +1,209 @@
+//! The stacks behind the flame graph, summed in bounded memory. The lightest lose their frames
+//! when there are too many, but never their time.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::markup::ms;
+use crate::output::words::explain::{self, Owner};
+use crate::record::{Cause, Frame, LoopId, Stall, Waste};
+
+/// How many frames are kept while reading, and how many go into the page.
+const FRAMES_KEPT: usize = 60_000;
+const FRAMES_SHOWN: usize = 30_000;
+const DEEPEST: usize = 96;
+
+/// A function as the graph shows it.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Label {
+    name: String,
+    pub full: String,
+    owner: &'static str,
+}
+
+impl Label {
+    fn of(frame: &Frame) -> Self {
+        let (_, _, _, line, address) = identity(frame);
+        let frame = Frame { line, column: None, address, ..frame.clone() };
+        let owner = match explain::owner(&frame) {
+            Owner::User => "user",
+            Owner::Package(_) => "package",
+            Owner::Runtime => "runtime",
+        };
+        Self { name: explain::culprit(&frame), full: explain::in_full(&frame), owner }
+    }
+
+    fn aside(words: &str) -> Self {
+        Self { name: format!("({words})"), full: format!("({words})"), owner: "runtime" }
+    }
+
+    /// What the stalls of one culprit group have in common.
+    pub fn of_culprit(culprit: Option<&Frame>, saturated: bool, cause: Option<Cause>) -> Self {
+        let who = if saturated { "saturated" } else { "no culprit" };
+        match (culprit, cause) {
+            (Some(frame), _) => Self::of(frame),
+            (None, Some(cause)) => Self::aside(&format!("{who}, {}", explain::cause_words(cause))),
+            (None, None) => Self::aside(who),
+        }
+    }
+}
+
+type Name<'a> = &'a Option<String>;
+
+/// What tells functions apart: a line or an address counts only where there is no name.
+fn identity(frame: &Frame) -> (Name<'_>, Name<'_>, Name<'_>, Option<u32>, Option<u64>) {
+    let (line, address) = match frame.is_anonymous() {
+        true => (frame.line, frame.address),
+        false => (None, None),
+    };
+    (&frame.function, &frame.file, &frame.module, line, address)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Origin {
+    waste: bool,
+    of: LoopId,
+}
+
+struct Stack {
+    origin: Origin,
+    culprit: Label,
+    /// The outermost first.
+    path: Vec<Label>,
+    weight_ns: u64,
+}
+
+#[derive(Default)]
+pub struct Flame {
+    /// By a hash of all but the weight, so that labels are made only for a new stack.
+    stacks: HashMap<u64, Stack>,
+    frames: usize,
+    /// The time of the stacks that there was no room for.
+    light_ns: BTreeMap<Origin, u64>,
+}
+
+impl Flame {
+    pub fn add_stall(&mut self, stall: &Stall) {
+        let origin = Origin { waste: false, of: stall.of.id };
+        let culprit = Label::of_culprit(stall.blamed(), stall.saturated, stall.cause);
+        match stall.stacks.as_deref() {
+            None | Some([]) => {
+                let frames = stall.stack.as_deref().unwrap_or_default();
+                self.add(origin, &culprit, frames, stall.duration_ns);
+            }
+            Some(all) => {
+                all.iter().for_each(|it| self.add(origin, &culprit, &it.stack, it.weight_ns));
+                let weights = all.iter().map(|it| it.weight_ns);
+                let unsampled_ns = weights.fold(stall.duration_ns, u64::saturating_sub);
+                self.add(origin, &culprit, &[], unsampled_ns);
+            }
+        }
+    }
+
+    pub fn add_waste(&mut self, waste: &Waste) {
+        let culprit = Label::of_culprit(waste.culprit.as_ref(), false, None);
+        let frames = waste.stack.as_deref().unwrap_or_default();
+        self.add(Origin { waste: true, of: waste.of.id }, &culprit, frames, waste.waste_ns);
+    }
+
+    fn add(&mut self, origin: Origin, culprit: &Label, frames: &[Frame], weight_ns: u64) {
+        if weight_ns == 0 {
+            return;
+        }
+        let mut hasher = DefaultHasher::new();
+        (origin, &culprit.full).hash(&mut hasher);
+        frames.iter().for_each(|frame| identity(frame).hash(&mut hasher));
+        let stack = self.stacks.entry(hasher.finish()).or_insert_with(|| {
+            let path = path(frames);
+            self.frames += path.len();
+            Stack { origin, culprit: culprit.clone(), path, weight_ns: 0 }
+        });
+        stack.weight_ns = stack.weight_ns.saturating_add(weight_ns);
+        if self.frames > FRAMES_KEPT {
+            self.stacks = self.take_heaviest().into_iter().collect();
+        }
+    }
+
+    /// As many as a page shows, the heaviest first. The others' time goes to `light_ns`.
+    fn take_heaviest(&mut self) -> Vec<(u64, Stack)> {
+        let mut stacks: Vec<_> = self.stacks.drain().collect();
+        stacks.sort_unstable_by_key(|(hash, stack)| (Reverse(stack.weight_ns), *hash));
+        self.frames = 0;
+        stacks.retain(|(_, stack)| {
+            let fits = self.frames + stack.path.len() <= FRAMES_SHOWN;
+            if fits {
+                self.frames += stack.path.len();
+            } else {
+                let light_ns = self.light_ns.entry(stack.origin).or_default();
+                *light_ns = light_ns.saturating_add(stack.weight_ns);
+            }
+            fits
+        });
+        stacks
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.stacks.values().all(|stack| stack.path == path(&[]))
+    }
+
+    /// The scripts' `Stacks`.
+    pub fn data(&mut self, label: impl Fn(LoopId) -> String) -> Value {
+        let mut stacks: Vec<_> = self.take_heaviest().into_iter().map(|(_, it)| it).collect();
+        let light = Label::aside("stacks too light to keep");
+        stacks.extend(self.light_ns.iter().map(|(&origin, &weight_ns)| Stack {
+            origin,
+            culprit: light.clone(),
+            path: vec![light.clone()],
+            weight_ns,
+        }));
+        let loops = Index::of(stacks.iter().map(|it| it.origin.of));
+        let frames = Index::of(stacks.iter().flat_map(|it| it.path.iter().chain([&it.culprit])));
+        let data = |stack: &Stack| {
+            json!({
+                "waste": stack.origin.waste,
+                "loop": loops.at(stack.origin.of),
+                "culprit": frames.at(&stack.culprit),
+                "path": stack.path.iter().map(|it| frames.at(it)).collect::<Value>(),
+                "ms": ms(stack.weight_ns),
+            })
+        };
+        json!({
+            "loops": loops.0.iter().copied().map(label).collect::<Value>(),
+            "frames": frames.0,
+            "stacks": stacks.iter().map(data).collect::<Value>(),
+        })
+    }
+}
+
+/// A deep stack keeps both of its ends.
+fn path(frames: &[Frame]) -> Vec<Label> {
+    let labels = |frames: &[Frame]| frames.iter().rev().map(Label::of).collect::<Vec<_>>();
+    match frames.len() {
+        0 => vec![Label::aside("no stack")],
+        1..=DEEPEST => labels(frames),
+        depth => {
+            let (inner, outer) = (&frames[..DEEPEST / 2], &frames[depth - DEEPEST / 2..]);
+            [labels(outer), vec![Label::aside("more frames")], labels(inner)].concat()
+        }
+    }
+}
+
+/// Distinct items, numbered in their order.
+struct Index<T>(Vec<T>);
+
+impl<T: Ord> Index<T> {
+    fn of(items: impl Iterator<Item = T>) -> Self {
+        let mut items: Vec<_> = items.collect();
+        items.sort_unstable();
+        items.dedup();
+        Self(items)
+    }
+
+    fn at(&self, item: T) -> usize {
+        self.0.partition_point(|it| *it < item)
+    }
+}

@@ -1,0 +1,153 @@
+//! The stall table: the longest stalls, each with a row that opens to all that is known of it.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use jiff::Timestamp;
+
+use super::markup::{Text, cut};
+use crate::output::words::summary::Digest;
+use crate::output::words::{self, explain};
+use crate::record::{Frame, LoopId, LoopRef, Source, Stall};
+
+pub const MOST_ROWS: usize = 300;
+pub const STACK_LINES: usize = 16;
+const MOST_FRAMES: usize = 48;
+const SOURCE_LINES: usize = 20;
+const SOURCE_COLUMNS: usize = 240;
+
+/// In words, which unlike a Record are bounded in size.
+struct Row {
+    of: LoopRef,
+    id: u64,
+    time: Timestamp,
+    offset_ns: u64,
+    length: String,
+    culprit: String,
+    cause: &'static str,
+    phase: String,
+    /// Markup.
+    more: String,
+}
+
+#[derive(Default)]
+pub struct Table {
+    /// By duration, and then by arrival.
+    rows: BTreeMap<(Reverse<u64>, u64), Row>,
+    count: u64,
+}
+
+pub fn row_id(of: LoopId, id: u64) -> String {
+    format!("stall-{}-{id}", of.0)
+}
+
+impl Table {
+    pub fn add(&mut self, time: Timestamp, offset_ns: u64, stall: &Stall) {
+        self.count += 1;
+        let key = (Reverse(stall.duration_ns), self.count);
+        if self.rows.len() == MOST_ROWS {
+            if self.rows.last_key_value().is_some_and(|(shortest, _)| key > *shortest) {
+                return;
+            }
+            self.rows.pop_last();
+        }
+        let nobody = if stall.saturated { "(saturated)" } else { "(none)" };
+        let row = Row {
+            of: stall.of,
+            id: stall.id,
+            time,
+            offset_ns,
+            length: words::stall_length(stall) + if stall.ongoing { "+" } else { "" },
+            culprit: stall.blamed().map_or(nobody.into(), explain::culprit),
+            cause: stall.cause.map_or(words::ABSENT, explain::cause_words),
+            phase: stall.phase.map_or(words::ABSENT.into(), |phase| phase.to_string()),
+            more: more(stall),
+        };
+        self.rows.insert(key, row);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub fn write(&self, digest: &Digest, out: &mut dyn Write) -> io::Result<()> {
+        let left_out = self.count - self.rows.len() as u64;
+        if left_out > 0 {
+            writeln!(
+                out,
+                "<p class=note>These are the {MOST_ROWS} longest of {} stalls. The {left_out} that \
+                 are left out still count in the charts, the culprits and the flame graph.</p>",
+                self.count
+            )?;
+        }
+        writeln!(
+            out,
+            "<div class='card scrolls tall'><table id=stall-table><thead><tr>\
+             <th><button>Time (UTC)</button></th>\
+             <th class=number aria-sort=descending><button>Length</button></th>\
+             <th><button>Culprit</button></th><th class=wide><button>Cause</button></th>\
+             <th class=wide><button>Phase</button></th><th class=wide><button>Loop</button></th>\
+             </tr></thead>"
+        )?;
+        for ((Reverse(duration_ns), _), row) in &self.rows {
+            let Row { offset_ns, length, cause, phase, more, .. } = row;
+            let (id, time) = (row_id(row.of.id, row.id), row.time.strftime("%H:%M:%S%.3f"));
+            let (culprit, label) = (Text(&row.culprit), Text(digest.label(row.of)));
+            writeln!(
+                out,
+                "<tbody id={id}><tr>\
+                 <td data-key={offset_ns}><button aria-expanded=false>{time}</button></td>\
+                 <td class=number data-key={duration_ns}>{length}</td>\
+                 <td class=wraps><code>{culprit}</code><p class='note phone'>{cause}</p></td>\
+                 <td class=wide>{cause}</td>\
+                 <td class=wide>{phase}</td><td class=wide>{label}</td></tr>\
+                 <tr class=more hidden><td colspan=6><p><b>{label}</b>: {more}</td></tr></tbody>"
+            )?;
+        }
+        writeln!(out, "</table></div>")
+    }
+}
+
+/// Goes on from an open paragraph.
+fn more(stall: &Stall) -> String {
+    let mut markup = format!("{}</p>", Text(words::past_stall(stall)));
+    let mut notes = explain::explanation(&Stall { stack: None, ..stall.clone() }, 0);
+    let doubt = |ns| format!("its length may be off by {}", words::duration(ns));
+    notes.extend(stall.uncertain_ns.map(doubt));
+    notes.extend(stall.detail.as_ref().and_then(explain::detail_in_full));
+    markup.extend(notes.iter().map(|note| format!("<p class=note>{}</p>", Text(note))));
+    markup += &source(stall.source.as_ref(), stall.culprit.as_ref());
+    // The heaviest stack of a saturated stall is one callback among many, and would mislead.
+    if let Some(frames) = stall.stack.as_ref().filter(|it| !it.is_empty() && !stall.saturated) {
+        markup += &preformatted(&explain::stack(frames, STACK_LINES));
+        let all: Vec<_> = frames.iter().take(MOST_FRAMES).map(explain::in_full).collect();
+        let of = if all.len() < frames.len() { "The innermost" } else { "All" };
+        let (count, all) = (words::count(all.len() as u64, "frame"), preformatted(&all));
+        markup += &format!("<details><summary>{of} {count}</summary>{all}</details>");
+    }
+    markup
+}
+
+pub fn preformatted(lines: &[String]) -> String {
+    if lines.is_empty() {
+        return String::new();
+    }
+    let lines: Vec<_> = lines.iter().map(|line| Text(line).to_string()).collect();
+    format!("<pre>{}</pre>", lines.join("\n"))
+}
+
+/// Numbered lines of source, with the culprit's marked.
+pub fn source(source: Option<&Source>, culprit: Option<&Frame>) -> String {
+    let Some(source) = source.filter(|it| !it.lines.is_empty()) else { return String::new() };
+    let guilty = culprit.and_then(|frame| frame.line).map(u64::from);
+    let line = |(number, line): (u64, &String)| {
+        let text = Text(cut(line, SOURCE_COLUMNS).replace('\t', "    "));
+        match Some(number) == guilty {
+            true => format!("<mark>&gt;{number:>5}  {text}</mark>"),
+            false => format!(" {number:>5}  {text}"),
+        }
+    };
+    let numbered = (u64::from(source.first_line)..).zip(&source.lines).take(SOURCE_LINES);
+    format!("<pre class=source>{}</pre>", numbered.map(line).collect::<Vec<_>>().join("\n"))
+}

@@ -1,0 +1,97 @@
+//! Turns a recording into a report. Each format sees the Records once, and keeps what it needs.
+
+mod chrome_trace;
+mod folded;
+mod html;
+pub mod markdown;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, Write};
+
+use super::words::summary::Digest;
+use super::words::{count, duration};
+use crate::analysis::recording::audit::{Missing, Tally};
+use crate::failure::Failure;
+use crate::record::Record;
+use crate::record::reader::Reader;
+use chrome_trace::Trace;
+use folded::Folded;
+use html::Html;
+use markdown::Markdown;
+
+pub trait Report {
+    /// Each Record in turn, then a rebuilt `summary` for each loop that had none.
+    fn note(&mut self, record: &Record);
+
+    /// Takes the sentences on what the recording lacks. Those that a format leaves go to stderr.
+    fn take_gaps(&mut self, _gaps: &mut Vec<String>) {}
+
+    fn finish(&mut self, out: &mut dyn Write) -> io::Result<()>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum ReportFormat {
+    /// The summary that ends a trace
+    Text,
+    /// The same for an issue or a pull request
+    Markdown,
+    /// One page with charts, the stalls and a flame graph
+    Html,
+    /// A timeline for Perfetto, in Chrome's trace format
+    Trace,
+    /// Stacks of stalls and waste for a flame graph, in microseconds
+    Folded,
+}
+
+impl ReportFormat {
+    pub fn start(self) -> Box<dyn Report> {
+        match self {
+            Self::Text => Box::<Digest>::default(),
+            Self::Markdown => Box::<Markdown>::default(),
+            Self::Html => Box::<Html>::default(),
+            Self::Trace => Box::<Trace>::default(),
+            Self::Folded => Box::<Folded>::default(),
+        }
+    }
+}
+
+/// Feeds a whole recording to a report. Gives the gaps that the report does not show itself.
+pub fn feed(report: &mut dyn Report, mut reader: Reader) -> Result<Vec<String>, Failure> {
+    let mut tally = Tally::default();
+    for record in &mut reader {
+        let record = record?;
+        tally.note(&record);
+        report.note(&record);
+    }
+    let (summaries, missing) = tally.finish();
+    summaries.iter().for_each(|summary| report.note(summary));
+    let mut gaps = gaps(missing, reader.was_cut());
+    report.take_gaps(&mut gaps);
+    Ok(gaps)
+}
+
+fn gaps(Missing { summaries, intervals_ns, stalls }: Missing, was_cut: bool) -> Vec<String> {
+    let mut gaps = Vec::new();
+    if was_cut {
+        gaps.push("The recording is cut short; it was read up to its last whole line.".into());
+    }
+    if summaries > 0 {
+        gaps.push(format!(
+            "The summary is missing for {}: totals end at the last interval, and lag rests on \
+             the intervals that are there.",
+            count(summaries, "loop")
+        ));
+    }
+    if intervals_ns > 0 {
+        let time = duration(intervals_ns);
+        gaps.push(format!("Intervals are missing for {time} of loop time, which totals include."));
+    }
+    if stalls > 0 {
+        gaps.push(format!(
+            "Details are missing for {}, which totals include.",
+            count(stalls, "stall")
+        ));
+    }
+    gaps
+}

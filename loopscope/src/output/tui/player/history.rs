@@ -1,0 +1,132 @@
+//! The latest Records, up to a fixed size, from which the state at any instant among them is
+//! rebuilt. Older ones live on only in the state that the rest start from.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use crate::output::tui::state::State;
+use crate::output::tui::state::trend::ITERATIONS_KEPT;
+use crate::record::{Body, Bucket, Header, Interval, LoopId, PhaseSpan, Record};
+
+const MOST_BYTES: usize = 8 << 20;
+/// About what a small `BTreeMap` takes.
+const MAP_BYTES: usize = 128;
+
+struct Entry {
+    /// When it became known. This never falls from one entry to the next.
+    at_ns: u64,
+    bytes: usize,
+    record: Arc<Record>,
+}
+
+/// A state, and the number of the next entry to apply to it.
+#[derive(Clone, Default)]
+pub struct Cursor {
+    pub state: State,
+    next: usize,
+}
+
+#[derive(Default)]
+pub struct History {
+    /// Before the first entry.
+    base: Cursor,
+    entries: VecDeque<Entry>,
+    bytes: usize,
+    header: Option<Arc<Record>>,
+    /// A flood of iterations would push all else out, so each interval keeps only its last ones.
+    iterations: BTreeMap<LoopId, VecDeque<Arc<Record>>>,
+    pub latest: State,
+    /// The instants that can be rebuilt.
+    pub from_ns: u64,
+    pub until_ns: u64,
+}
+
+impl History {
+    pub fn push(&mut self, record: Arc<Record>) {
+        self.latest.apply(&record);
+        let duration_ns = match &record.body {
+            Body::Iteration(iteration) => {
+                let held = self.iterations.entry(iteration.of.id).or_default();
+                if held.len() == ITERATIONS_KEPT {
+                    held.pop_front();
+                }
+                return held.push_back(record);
+            }
+            Body::Interval(interval) => interval.figures.duration_ns,
+            Body::Stall(stall) => stall.duration_ns,
+            _ => 0,
+        };
+        self.until_ns = self.until_ns.max(record.offset_ns.saturating_add(duration_ns));
+        let held = match &record.body {
+            Body::Header(_) => self.header.replace(record.clone()).and(None),
+            Body::Interval(interval) => self.iterations.remove(&interval.of.id),
+            Body::Summary(summary) => self.iterations.remove(&summary.of.id),
+            _ => None,
+        };
+        held.into_iter().flatten().chain([record]).for_each(|record| self.keep(record));
+    }
+
+    fn keep(&mut self, record: Arc<Record>) {
+        let bytes = weigh(&record);
+        self.bytes += bytes;
+        self.entries.push_back(Entry { at_ns: self.until_ns, bytes, record });
+        while self.bytes > MOST_BYTES
+            && let Some(oldest) = self.entries.pop_front()
+        {
+            self.base.state.apply(&oldest.record);
+            self.base.next += 1;
+            (self.bytes, self.from_ns) = (self.bytes - oldest.bytes, oldest.at_ns);
+        }
+    }
+
+    pub fn start(&self) -> Cursor {
+        self.base.clone()
+    }
+
+    pub fn end(&self) -> Cursor {
+        Cursor { state: self.latest.clone(), next: self.base.next + self.entries.len() }
+    }
+
+    /// Moves a cursor forward. It stays as it is if that instant has been forgotten.
+    pub fn advance(&self, cursor: &mut Cursor, to_ns: u64) {
+        if to_ns < self.from_ns {
+            return;
+        }
+        if cursor.next < self.base.next {
+            *cursor = self.start();
+        }
+        let ahead = self.entries.iter().skip(cursor.next - self.base.next);
+        for entry in ahead.take_while(|entry| entry.at_ns <= to_ns) {
+            cursor.state.apply(&entry.record);
+            cursor.next += 1;
+        }
+    }
+
+    /// All that is held, as a recording that stands on its own.
+    pub fn recording(&self) -> impl Iterator<Item = Arc<Record>> {
+        let opening = self.header.iter().flat_map(|first| {
+            let header = match &first.body {
+                Body::Header(it) => Some(Body::Header(Header { iterations: false, ..it.clone() })),
+                _ => None,
+            };
+            let bodies = header.into_iter().chain(self.base.state.introductions());
+            bodies.map(|body| Arc::new(Record { body, time: first.time, offset_ns: 0 }))
+        });
+        let held = self.entries.iter().map(|entry| entry.record.clone());
+        opening.chain(held.filter(|record| !matches!(record.body, Body::Header(_))))
+    }
+}
+
+/// About how much memory an entry takes.
+fn weigh(record: &Record) -> usize {
+    let heap = match &record.body {
+        Body::Iteration(it) => it.phases.as_ref().map_or(0, Vec::capacity) * size_of::<PhaseSpan>(),
+        Body::Interval(it) => {
+            let sampled = it.figures.sampled.keys().map(|field| field.len() + MAP_BYTES);
+            let stretches = it.figures.stretches.capacity() * size_of::<Bucket>();
+            size_of::<Interval>() + 2 * MAP_BYTES + stretches + sampled.sum::<usize>()
+        }
+        _ => serde_json::to_vec(record).map_or(0, |json| 3 * json.len()),
+    };
+    size_of::<Entry>() + size_of::<Record>() + heap
+}

@@ -1,0 +1,97 @@
+//! The stalls of all loops grouped by culprit, and all that is known of one group.
+
+use std::cell::Cell;
+use std::cmp::Reverse;
+
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use super::source;
+use crate::analysis::culprits::Key;
+use crate::output::tui::render::layout::{headed, prose, scrolled, section, stack, take_top};
+use crate::output::tui::render::table::{Grid, figure};
+use crate::output::tui::render::{Scene, Theme, bars};
+use crate::output::words::{self, clean, duration, explain};
+use crate::record::{CulpritGroup, Stall};
+
+const BAR_WIDTH: usize = 24;
+
+pub fn draw(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
+    let (groups, width) = (scene.state().groups(), usize::from(rest.width));
+    let row = scene.focus.of_culprits.row(groups.iter().map(Key::of));
+    let Some(group) = groups.get(row) else {
+        let threshold = scene.state().threshold_ns.map_or("the threshold".into(), duration);
+        let words = format!("None. No loop has gone {threshold} without polling.");
+        return stack(frame, &mut rest, ("Stalls", ""), prose(&words, width));
+    };
+    if !scene.focus.is_open {
+        let rows = 2 + groups.len().min(usize::from(rest.height) / 3).max(1);
+        let note = format!("{} of {}", row + 1, groups.len());
+        let area = section(frame, take_top(&mut rest, rows), "Stalls by culprit", &note);
+        grid(&groups).draw(frame, area, Some(row));
+    }
+    let scroll = if scene.focus.is_open { &scene.focus.scroll } else { &Cell::new(0) };
+    scrolled(frame, rest, &name(group), details(scene, group, width), scroll);
+}
+
+fn name(group: &CulpritGroup) -> String {
+    match &group.culprit {
+        Some(frame) => explain::culprit(frame),
+        None if group.saturated => "saturated by many short callbacks".into(),
+        None => "no culprit".into(),
+    }
+}
+
+pub fn grid(groups: &[CulpritGroup]) -> Grid {
+    let heading = vec![figure("  TOTAL"), figure("COUNT"), figure("  WORST"), " CULPRIT".into()];
+    let row = |it: &CulpritGroup| {
+        let cause =
+            it.cause.map(|it| format!(", {}", explain::cause_words(it))).unwrap_or_default();
+        let culprit = format!(" {}{cause}", name(it));
+        [duration(it.total_ns), it.count.to_string(), duration(it.worst_ns), culprit]
+            .map(Line::from)
+            .into()
+    };
+    Grid([heading].into_iter().chain(groups.iter().map(row)).collect())
+}
+
+fn details(scene: &Scene, group: &CulpritGroup, width: usize) -> Vec<Line<'static>> {
+    let (state, theme) = (scene.state(), scene.theme);
+    let mut lines = prose(&explain::group(group), width);
+    lines.extend(prose(&clean(&group.advice), width));
+    let Some(seen) = state.example(&Key::of(group)) else { return lines };
+    let stall = &seen.stall;
+    lines.extend(source::lines(stall.blamed(), stall.source.as_ref(), width, theme));
+
+    let story = if state.is_live(seen) { words::stall(stall) } else { words::past_stall(stall) };
+    let mut about = causes(stall, theme);
+    let rest = Stall { stack: None, causes_ns: Default::default(), ..(**stall).clone() };
+    let notes = [story].into_iter().chain(explain::explanation(&rest, 0));
+    about.extend(notes.flat_map(|line| prose(&line, width)));
+    let (time, label) = (words::clock(seen.time), state.label(stall.of));
+    lines.extend(headed(&format!("Causes of the longest, at {time} in {label}"), about));
+    // The heaviest stack of a saturated stall is one callback among many, and would mislead.
+    lines.extend(source::stack(stall.stack.as_deref().filter(|_| !stall.saturated), width));
+    lines
+}
+
+fn causes(stall: &Stall, theme: Theme) -> Vec<Line<'static>> {
+    let mut causes: Vec<_> = stall.causes_ns.iter().map(|(&cause, &ns)| (cause, ns)).collect();
+    causes.retain(|&(_, ns)| words::share(ns, stall.duration_ns) >= 0.005);
+    causes.sort_by_key(|&(_, ns)| Reverse(ns));
+    let line = |(cause, ns)| {
+        let share = words::share(ns, stall.duration_ns);
+        let (mark, note) = match stall.estimated.contains(&cause) {
+            true => ("~", format!(" from {}", words::count(stall.samples.into(), "sample"))),
+            false => ("", String::new()),
+        };
+        let percent = format!("{mark}{}", words::percent(share));
+        Line::from(vec![
+            format!("  {:<13} {percent:>5} {:>7} ", format!("{cause}"), duration(ns)).into(),
+            Span::styled(format!("{:<BAR_WIDTH$}", bars::bar(share, BAR_WIDTH)), theme.work()),
+            note.into(),
+        ])
+    };
+    causes.into_iter().map(line).collect()
+}

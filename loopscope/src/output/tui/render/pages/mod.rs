@@ -1,0 +1,92 @@
+//! The two pages that are made of several widgets: all loops, and one loop.
+
+pub mod culprits;
+pub mod help;
+mod lag;
+pub mod limits;
+mod loops;
+mod pool;
+mod source;
+mod stalls;
+mod timeline;
+pub mod waste;
+mod waterfall;
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::text::Line;
+
+use super::Scene;
+use super::layout::{prose, section, stack, take_top};
+use crate::output::tui::state::LoopHistory;
+use crate::output::words;
+
+const LAG_ROWS: usize = 7;
+
+pub fn overview(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
+    let (state, width, height) = (scene.state(), rest.width.into(), usize::from(rest.height));
+    let all = scene.focus.loops(state);
+    let row = scene.focus.of_loops.row(all.iter().map(|it| it.of.id));
+    let area = take_top(&mut rest, 2 + all.len().clamp(1, (height / 3).max(1)));
+    loops::draw(frame, area, scene, &all, row);
+
+    let (groups, findings) = (state.groups(), state.findings());
+    let listed = |count: usize| if count == 0 { 0 } else { 2 + count.min((height / 6).max(1)) };
+    let (of_groups, of_findings) = (listed(groups.len()), listed(findings.len()));
+    if let Some(selected) = all.get(row) {
+        let pool = pool::line(scene, selected).filter(|_| state.pools[&selected.of.pid].full);
+        let below = of_groups + of_findings + (height / 6).max(2) + usize::from(pool.is_some());
+        let room = usize::from(rest.height).saturating_sub(below + 1);
+        let mut lines = timeline::lines(scene, selected, width, room);
+        lines.extend(pool);
+        stack(frame, &mut rest, (&title(scene, selected), &kind(selected)), lines);
+    }
+    if of_findings > 0 {
+        let area = section(frame, take_top(&mut rest, of_findings), "Waste", "4 for details");
+        waste::grid(scene, &findings).draw(frame, area, None);
+    }
+    if of_groups > 0 {
+        let area = section(frame, take_top(&mut rest, of_groups), "Culprits", "3 for details");
+        culprits::grid(&groups).draw(frame, area, None);
+    }
+    stalls::draw(frame, rest, scene);
+}
+
+pub fn one_loop(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
+    let (width, height) = (rest.width.into(), usize::from(rest.height));
+    let all = scene.focus.loops(scene.state());
+    let Some(selected) = all.get(scene.focus.of_loops.row(all.iter().map(|it| it.of.id))) else {
+        return stack(
+            frame,
+            &mut rest,
+            ("Timeline", ""),
+            prose("There is no loop to show.", width),
+        );
+    };
+    let pool = pool::lines(scene, selected, if height > 28 { 5 } else { 1 });
+    let efficiency =
+        selected.figures.as_ref().zip(selected.found.as_ref()).and_then(|(it, found)| {
+            let words = words::waste::efficiency(it, found.model)?;
+            Some(Line::from(format!("  {}{words}", loops::sampled(it, "calls"))))
+        });
+    let below = 1 + pool.len() + LAG_ROWS.max(height / 3) + usize::from(efficiency.is_some());
+    let mut lines = timeline::lines(scene, selected, width, height.saturating_sub(below + 1));
+    lines.extend(efficiency);
+    stack(frame, &mut rest, (&title(scene, selected), &kind(selected)), lines);
+    stack(frame, &mut rest, ("Thread pool", ""), pool);
+    let columns = [Constraint::Percentage(38), Constraint::Fill(1)];
+    let [left, right] = Layout::horizontal(columns).spacing(1).areas(rest);
+    lag::draw(frame, left, selected, scene.theme);
+    waterfall::draw(frame, right, scene, selected);
+}
+
+fn title(scene: &Scene, history: &LoopHistory) -> String {
+    match scene.state().process(Some(history)) {
+        Some(process) => format!("{}: {}", history.label(), words::process(process)),
+        None => history.label(),
+    }
+}
+
+fn kind(history: &LoopHistory) -> String {
+    history.found.as_ref().map(words::loop_kind).unwrap_or_default()
+}

@@ -1,0 +1,95 @@
+//! One loop's time, a column for each interval: how busy it was, in which phases, and its stalls.
+//! Each share has a row of its own with its name, so none is told by colour.
+
+use ratatui::style::{Style, Stylize};
+use ratatui::text::{Line, Span};
+
+use super::loops::sampled;
+use crate::output::tui::focus::Page;
+use crate::output::tui::render::{Scene, bars};
+use crate::output::tui::state::LoopHistory;
+use crate::output::tui::state::trend::{Moment, PHASES};
+use crate::output::words;
+
+/// A name, a share and a duration.
+const WORDS_WIDTH: usize = 27;
+/// Busy, poll wait, stalls and the axis.
+const FIXED_ROWS: usize = 4;
+const TALLEST_CHART: usize = 6;
+/// The first page leaves out phases that never took more than this.
+const SLIVER: f64 = 0.02;
+const NOT_MEASURED: char = '·';
+
+/// At most `height` rows, or the fixed ones. The phases that took least are the first to go.
+pub fn lines(
+    scene: &Scene,
+    history: &LoopHistory,
+    width: usize,
+    height: usize,
+) -> Vec<Line<'static>> {
+    let Some(figures) = &history.figures else { return vec!["  Measuring…".into()] };
+    let theme = scene.theme;
+    let room = width.saturating_sub(WORDS_WIDTH + 1);
+    let cell_width = if room >= 70 { 2 } else { 1 };
+    let moments = history.trend.latest(room / cell_width);
+    let drawn_width = moments.clone().count() * cell_width;
+    let row = |words: String, style: Style, cell: &dyn Fn(&Moment) -> [char; 2]| {
+        let cells: String =
+            moments.clone().flat_map(|it| cell(it).into_iter().take(cell_width)).collect();
+        Line::from(vec![format!("{words:<WORDS_WIDTH$}").into(), Span::styled(cells, style)])
+    };
+    let words = |name: &str, field: &str, ns: Option<u64>| {
+        let Some(ns) = ns else { return format!("  {name:<9} {:>6}", words::ABSENT) };
+        let percent = words::percent(words::share(ns, figures.duration_ns));
+        let percent = format!("{}{percent}", sampled(figures, field));
+        format!("  {name:<9} {percent:>6} {:>7}", words::duration(ns))
+    };
+
+    let least = if scene.focus.page == Page::Loops { SLIVER } else { 0.0 };
+    let matters = |&phase: &_| moments.clone().any(|it| it.share_of(phase) > Some(least));
+    let weight = |phase| moments.clone().filter_map(|it| it.share_of(phase)).sum::<f64>();
+    let mut phases: Vec<_> = PHASES.into_iter().filter(matters).collect();
+    phases.sort_by(|&a, &b| weight(b).total_cmp(&weight(a)));
+    // On a tall screen the chart has rows that slivers of phases would otherwise take.
+    let spare = height.saturating_sub(FIXED_ROWS);
+    phases.truncate(spare.min(3).max(spare.saturating_sub(3)));
+    phases.sort();
+    let chart_rows = (1 + spare - phases.len()).min(TALLEST_CHART);
+
+    let mut lines = Vec::new();
+    for at in (0..chart_rows).rev() {
+        let words = match at {
+            0 => words("busy", "busy_ns", Some(figures.busy_ns)),
+            _ if at + 1 == chart_rows => format!("{:>1$}", "100% ", WORDS_WIDTH),
+            _ => String::new(),
+        };
+        let cell = |it: &Moment| [bars::column(it.utilization.into(), at, chart_rows); 2];
+        lines.push(row(words, theme.work(), &cell));
+    }
+    let mark = |it: &Moment| [if it.stalled { '▲' } else { ' ' }, ' '];
+    lines.push(row(format!("  {:<9} {:>6}", "stalls", history.stalls), theme.alarm(), &mark));
+    let wait = |it: &Moment| [bars::column(1.0 - f64::from(it.utilization), 0, 1); 2];
+    lines.push(row(
+        words("poll wait", "poll_wait_ns", Some(figures.poll_wait_ns)),
+        theme.wait(),
+        &wait,
+    ));
+    for phase in phases {
+        let ns = figures.phases_ns.as_ref().map(|all| *all.get(&phase).unwrap_or(&0));
+        let cell =
+            |it: &Moment| [it.share_of(phase).map_or(NOT_MEASURED, |it| bars::column(it, 0, 1)); 2];
+        lines.push(row(words(&phase.to_string(), "phases_ns", ns), theme.phase(phase), &cell));
+    }
+
+    let which = if history.summarised { "all" } else { "the last" };
+    let span = format!("  in {which} {}", words::duration(figures.duration_ns));
+    let (first, last) = (moments.clone().next(), moments.last());
+    let shown_ns = first.zip(last).map_or(0, |(a, b)| b.span.end.saturating_sub(a.span.start));
+    let ago = format!("-{} ", words::duration(shown_ns));
+    let axis = match drawn_width.checked_sub(ago.chars().count() + 2) {
+        Some(rule) => format!("{ago}{} 0", "─".repeat(rule)),
+        None => String::new(),
+    };
+    lines.push(format!("{span:<WORDS_WIDTH$}{axis}").dim().into());
+    lines
+}

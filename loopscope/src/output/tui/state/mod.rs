@@ -1,0 +1,444 @@
+//! What the Records so far say, with bounded history. It knows nothing of the screen and reads no
+//! clock: "now" is the latest instant that a Record covers.
+
+pub mod trend;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::analysis::culprits::{Culprits, Key};
+use crate::output::words;
+use crate::output::words::diagnosis::Verdict;
+use crate::output::words::pool::{self, PoolDigest};
+use crate::output::words::waste::Findings;
+use crate::record::{
+    Body, CulpritGroup, Exit, Figures, Level, Loop, LoopId, LoopRef, LoopState, Pid, Process,
+    Record, Stall, Threadpool, Waste,
+};
+use trend::Trend;
+
+const SECOND: u64 = 1_000_000_000;
+/// Well over the number of groups, so that weeding them out is rare.
+const EXAMPLES_KEPT: usize = 192;
+const STALLS_KEPT: usize = 200;
+const ENDED_LOOPS_KEPT: usize = 100;
+/// For how many seconds a stall that has ended still decides the verdict.
+const RECENT_SECONDS: u64 = 10;
+/// An ongoing stall is reported each second. After this much silence its end was lost.
+const SILENCE_NS: u64 = 5 * SECOND;
+
+#[derive(Clone, Default)]
+pub struct State {
+    loops: BTreeMap<LoopId, LoopHistory>,
+    processes: BTreeMap<Pid, Process>,
+    exits: BTreeMap<Pid, Exit>,
+    /// The last interval of each running process's thread pool.
+    pub pools: BTreeMap<Pid, Threadpool>,
+    whole_pools: BTreeMap<Pid, PoolDigest>,
+    /// The process that the user named.
+    first_pid: Option<Pid>,
+    /// The newest first.
+    pub stalls: VecDeque<SeenStall>,
+    culprits: Culprits,
+    /// The longest stall of each group.
+    examples: BTreeMap<Key, SeenStall>,
+    /// The header's instant.
+    pub began: Option<Timestamp>,
+    interval_ns: Option<u64>,
+    pub level: Option<Level>,
+    pub overhead: Option<f64>,
+    pub threshold_ns: Option<u64>,
+    pub lost: u64,
+    pub now_ns: u64,
+    /// The target has ended, and no more Records will come.
+    pub ended: bool,
+}
+
+#[derive(Clone)]
+pub struct SeenStall {
+    pub time: Timestamp,
+    /// Up to when it is known to have lasted.
+    until_ns: u64,
+    pub stall: Arc<Stall>,
+}
+
+#[derive(Clone, Default)]
+pub struct LoopHistory {
+    pub of: LoopRef,
+    pub found: Option<Loop>,
+    /// Of the last interval, or of the whole trace once `summarised`.
+    pub figures: Option<Figures>,
+    pub summarised: bool,
+    pub trend: Trend,
+    pub stalls: u64,
+    pub ended: bool,
+    /// Those of the last interval, and those of the whole trace.
+    findings: Findings,
+    all_findings: Findings,
+    last_stall: Option<SeenStall>,
+    longest: Option<Arc<Stall>>,
+    /// For each recent second: how many stalls ended in it, and the longest.
+    recent: BTreeMap<u64, (u64, Arc<Stall>)>,
+}
+
+impl State {
+    pub fn apply(&mut self, record: &Record) {
+        let until = |duration_ns: u64| record.offset_ns.saturating_add(duration_ns);
+        match &record.body {
+            Body::Header(header) => {
+                (self.began, self.threshold_ns) = (Some(record.time), Some(header.threshold_ns));
+                self.interval_ns = Some(header.interval_ns).filter(|&ns| ns > 0);
+            }
+            Body::Process(process) => {
+                self.first_pid.get_or_insert(process.pid);
+                self.exits.remove(&process.pid);
+                self.processes.insert(process.pid, process.clone());
+            }
+            Body::Loop(found) => {
+                let history = self.history(found.of);
+                history.ended = found.state == LoopState::Ended;
+                history.found = Some(found.clone());
+                self.forget_the_long_gone();
+            }
+            Body::Interval(interval) => {
+                self.now_ns = self.now_ns.max(until(interval.figures.duration_ns));
+                self.level = Some(interval.figures.level);
+                self.overhead = interval.figures.overhead;
+                self.lost = self.lost.max(interval.totals.lost);
+                let history = self.history(interval.of);
+                history.stalls = history.stalls.max(interval.totals.stalls);
+                history.figures = Some(interval.figures.clone());
+                history.findings = Findings::default();
+                let span = record.offset_ns..until(interval.figures.duration_ns);
+                history.trend.note_interval(span, &interval.figures);
+            }
+            Body::Iteration(iteration) => {
+                self.history(iteration.of).trend.note_iteration(record.offset_ns, iteration);
+            }
+            Body::Stall(stall) => {
+                let until_ns = until(stall.duration_ns);
+                self.culprits.note(stall);
+                let stall = Arc::new(Stall { stacks: None, ..(**stall).clone() });
+                let seen = || SeenStall { time: record.time, until_ns, stall: stall.clone() };
+                self.now_ns = self.now_ns.max(until_ns);
+                self.history(stall.of).note_stall(seen());
+                self.history(stall.of).trend.note_stall(record.offset_ns..until_ns);
+                self.note_example(seen());
+                let same =
+                    |it: &SeenStall| (it.stall.of.id, it.stall.id) == (stall.of.id, stall.id);
+                self.stalls.retain(|known| !same(known));
+                let at = self.stalls.partition_point(|known| known.time > record.time);
+                self.stalls.insert(at, seen());
+                self.stalls.truncate(STALLS_KEPT);
+            }
+            Body::Waste(waste) => {
+                let history = self.history(waste.of);
+                history.findings.note(waste);
+                history.all_findings.note(waste);
+            }
+            Body::SyncIo(_) => {}
+            Body::Threadpool(pool) => {
+                self.whole_pools.entry(pool.pid).or_default().note(pool);
+                self.pools.insert(pool.pid, (**pool).clone());
+            }
+            Body::Exit(exit) => {
+                self.pools.remove(&exit.pid);
+                self.exits.insert(exit.pid, exit.clone());
+                let own = self.loops.values_mut().filter(|it| it.of.pid == exit.pid);
+                own.for_each(|history| history.ended = true);
+                self.forget_the_long_gone();
+            }
+            Body::Summary(summary) => {
+                self.lost = self.lost.max(summary.figures.lost);
+                let history = self.history(summary.of);
+                history.figures = Some(summary.figures.clone());
+                history.stalls = summary.stalls;
+                (history.summarised, history.ended) = (true, true);
+                self.forget_the_long_gone();
+            }
+        }
+    }
+
+    fn note_example(&mut self, seen: SeenStall) {
+        let (key, stall) = (Key::of_stall(&seen.stall), &seen.stall);
+        // A stall may change its culprit as it goes on, and then leaves its first group.
+        self.examples.retain(|known, it| *known == key || it.stall.id != stall.id);
+        let beats =
+            |it: &SeenStall| it.stall.id == stall.id || it.stall.duration_ns < stall.duration_ns;
+        if self.examples.get(&key).is_none_or(beats) {
+            self.examples.insert(key, seen);
+        }
+        if self.examples.len() > EXAMPLES_KEPT {
+            let listed: BTreeSet<_> = self.groups().iter().map(Key::of).collect();
+            self.examples.retain(|key, _| listed.contains(key));
+        }
+    }
+
+    /// The stalls of all loops by culprit, those that took the most time first.
+    pub fn groups(&self) -> Vec<CulpritGroup> {
+        self.culprits.top(usize::MAX)
+    }
+
+    /// The longest stall that is still known of a group.
+    pub fn example(&self, key: &Key) -> Option<&SeenStall> {
+        let recent = self.stalls.iter().filter(|it| Key::of_stall(&it.stall) == *key);
+        recent.chain(self.examples.get(key)).max_by_key(|it| it.stall.duration_ns)
+    }
+
+    /// The waste of all loops over the whole trace, the most costly first.
+    pub fn findings(&self) -> Vec<&Waste> {
+        let mut all: Vec<_> = self.loops.values().flat_map(|it| it.all_findings.sorted()).collect();
+        all.sort_by_key(|waste| Reverse(waste.waste_ns));
+        all
+    }
+
+    /// Whether a finding was made again in its loop's last interval.
+    pub fn goes_on(&self, waste: &Waste) -> bool {
+        let running = self.loops.get(&waste.of.id).filter(|history| !history.ended);
+        running.is_some_and(|it| it.findings.sorted().iter().any(|it| it.kind == waste.kind))
+    }
+
+    pub fn processes(&self) -> impl Iterator<Item = &Process> {
+        self.processes.values()
+    }
+
+    /// What a later Record takes as said: the processes and the loops that have not ended.
+    pub fn introductions(&self) -> impl Iterator<Item = Body> {
+        let processes = self.processes().filter(|it| !self.exits.contains_key(&it.pid));
+        let loops = self.loops.values().filter(|it| !it.ended).filter_map(|it| it.found.clone());
+        processes.cloned().map(Body::Process).chain(loops.map(Body::Loop))
+    }
+
+    pub fn interval_ns(&self) -> u64 {
+        self.interval_ns.unwrap_or(SECOND)
+    }
+
+    /// Whether nothing is left running.
+    pub fn is_over(&self) -> bool {
+        self.loops.values().all(|history| history.ended)
+    }
+
+    fn history(&mut self, of: LoopRef) -> &mut LoopHistory {
+        let history = self.loops.entry(of.id).or_default();
+        history.of = of;
+        history
+    }
+
+    fn forget_the_long_gone(&mut self) {
+        let ended = self.loops.values().filter(|it| it.ended).map(|it| it.of.id);
+        for id in ended.rev().skip(ENDED_LOOPS_KEPT).collect::<Vec<_>>() {
+            self.loops.remove(&id);
+        }
+        self.exits.retain(|&pid, _| {
+            let shown =
+                Some(pid) == self.first_pid || self.loops.values().any(|it| it.of.pid == pid);
+            if !shown {
+                self.processes.remove(&pid);
+                self.whole_pools.remove(&pid);
+            }
+            shown
+        });
+    }
+
+    /// In the order in which they were found, those that have ended last.
+    pub fn loops(&self) -> Vec<&LoopHistory> {
+        let mut loops: Vec<_> = self.loops.values().collect();
+        loops.sort_by_key(|history| history.ended);
+        loops
+    }
+
+    pub fn label(&self, of: LoopRef) -> String {
+        self.loops.get(&of.id).map_or_else(|| words::loop_label(of, None), LoopHistory::label)
+    }
+
+    /// The process of a loop or, with no loop, the one that the user named.
+    pub fn process(&self, of: Option<&LoopHistory>) -> Option<&Process> {
+        self.processes.get(&of.map(|history| history.of.pid).or(self.first_pid)?)
+    }
+
+    /// Whether a stall is going on now, as far as is known.
+    pub fn is_live(&self, seen: &SeenStall) -> bool {
+        seen.stall.ongoing
+            && !self.ended
+            && self.now_ns.saturating_sub(seen.until_ns) < SILENCE_NS
+            && self.loops.get(&seen.stall.of.id).is_some_and(|history| !history.ended)
+    }
+
+    pub fn verdict_of(&self, history: &LoopHistory) -> Verdict {
+        let mut verdict = self.verdict_on_time(history);
+        if let Some(figures) = &history.figures {
+            verdict = verdict.with_waste(figures, history.findings().worst());
+        }
+        let pid = &history.of.pid;
+        verdict = verdict.or_worse(Verdict::blind(self.process(Some(history))));
+        verdict.or_worse(match history.summarised {
+            true => self.whole_pools.get(pid).and_then(PoolDigest::verdict),
+            false => self.pools.get(pid).and_then(pool::verdict),
+        })
+    }
+
+    fn verdict_on_time(&self, history: &LoopHistory) -> Verdict {
+        if let Some(seen) = history.last_stall.as_ref().filter(|seen| self.is_live(seen)) {
+            return Verdict::blocked(&seen.stall);
+        }
+        if let Some(figures) = history.figures.as_ref().filter(|_| history.summarised) {
+            return Verdict::of_trace(figures, history.stalls, history.longest.as_deref());
+        }
+        let recent = history.recent.range((self.now_ns / SECOND).saturating_sub(RECENT_SECONDS)..);
+        let count = recent.clone().map(|(_, (count, _))| count).sum();
+        let longest = recent.map(|(_, (_, stall))| &**stall).max_by_key(|stall| stall.duration_ns);
+        match (longest, &history.figures) {
+            (Some(_), _) => {
+                Verdict::stalled(count, &format!(" in the last {RECENT_SECONDS} s"), longest)
+            }
+            (None, Some(figures)) => Verdict::of_figures(figures),
+            (None, None) => Verdict::unknown("Measuring…"),
+        }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        let judged = self.loops.values().filter(|history| self.ended || !history.ended);
+        let worst = Verdict::worst(judged.map(|it| (self.verdict_of(it), it.label())).collect());
+        let worst = worst.unwrap_or_else(|| match (self.ended, self.loops.is_empty()) {
+            (true, _) => Verdict::unknown("No event loop was seen"),
+            (false, true) => Verdict::unknown("Looking for an event loop…"),
+            (false, false) => Verdict::unknown("Every loop has ended"),
+        });
+        worst.or_worse(Verdict::blind(self.processes()))
+    }
+
+    /// How the target ended, once it has. The daemon gives an identity, and has no one target.
+    pub fn ending(&self) -> Option<String> {
+        let target = self.process(None).filter(|it| it.identity.is_none())?;
+        let exit = self.exits.get(&target.pid).filter(|_| self.ended)?;
+        Some(format!("Process {} {}", exit.pid, words::exit(exit)))
+    }
+
+    #[cfg(test)]
+    pub fn of(records: &[Record]) -> Self {
+        let mut state = Self::default();
+        for record in records {
+            state.apply(record);
+        }
+        state
+    }
+}
+
+impl LoopHistory {
+    pub fn label(&self) -> String {
+        words::loop_label(self.of, self.found.as_ref().map(|found| found.name.as_str()))
+    }
+
+    /// The waste in the span of `figures`.
+    pub fn findings(&self) -> &Findings {
+        if self.summarised { &self.all_findings } else { &self.findings }
+    }
+
+    fn note_stall(&mut self, seen: SeenStall) {
+        let stall = &seen.stall;
+        if self.last_stall.as_ref().is_none_or(|last| last.stall.id != stall.id) {
+            self.stalls = self.stalls.saturating_add(1);
+        }
+        let beats = |it: &Stall| it.id == stall.id || it.duration_ns < stall.duration_ns;
+        if self.longest.as_deref().is_none_or(beats) {
+            self.longest = Some(stall.clone());
+        }
+        if !stall.ongoing {
+            let second = seen.until_ns / SECOND;
+            let (count, longest) = self.recent.entry(second).or_insert_with(|| (0, stall.clone()));
+            *count += 1;
+            if beats(longest) {
+                *longest = stall.clone();
+            }
+            self.recent.retain(|&it, _| it + RECENT_SECONDS >= second);
+        }
+        self.last_stall = Some(seen);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::output::samples::*;
+
+    fn at(second: u64, record: Record) -> Record {
+        Record { offset_ns: second * SECOND, ..record }
+    }
+
+    #[test]
+    fn the_verdict_follows_a_loop_into_a_stall_and_out_again() {
+        let healthy = "Healthy: 12% busy, p99 lag 1.3 ms";
+        let twice = "Stalled 2 times in the last 10 s: longest 3.3 s in timers";
+        let mut state = State::default();
+        for (record, words) in [
+            (process("node"), "Looking for an event loop…"),
+            (found(1, "main"), "Measuring…"),
+            (interval(1, 0.12, 0), healthy),
+            (at(1, stall(1, 3_200, true)), "Blocked 3.2 s and counting in timers"),
+            (at(1, stall(1, 3_300, false)), "Stalled once in the last 10 s: 3.3 s in timers"),
+            (at(5, stall(2, 60, false)), twice),
+            (at(9, interval(1, 0.12, 0)), twice),
+            (at(15, interval(1, 0.12, 0)), healthy),
+            // The Record of this one's end is lost.
+            (at(16, stall(3, 100, true)), "Blocked 100 ms and counting in timers"),
+            (at(22, interval(1, 0.12, 0)), healthy),
+            (at(23, stall(4, 100, true)), "Blocked 100 ms and counting in timers"),
+            (exit(), "Every loop has ended"),
+        ] {
+            state.apply(&record);
+            assert_eq!(state.verdict().words, words);
+        }
+        assert_eq!((state.stalls.len(), state.loops()[0].stalls), (4, 4));
+    }
+
+    #[test]
+    fn waste_and_a_full_pool_are_the_verdict_while_they_last() {
+        let mut state = State::of(&spin());
+        assert!(state.verdict().words.starts_with("Wasting 96% of a core: leaving a ready fd"));
+        state.apply(&interval(1, 0.12, 0));
+        assert!(state.verdict().words.starts_with("Healthy"));
+        assert!(state.loops()[0].findings().worst().is_none());
+        state.apply(&full_pool());
+        assert_eq!(state.verdict().words, "Thread pool full of crypto work");
+    }
+
+    #[test]
+    fn the_end_of_one_of_the_daemons_processes_is_not_the_end_of_the_trace() {
+        let ending = |first| State { ended: true, ..State::of(&[first, exit()]) }.ending();
+        let mut found = process("node");
+        assert!(ending(found.clone()).is_some_and(|words| words.starts_with("Process ")));
+        if let Body::Process(process) = &mut found.body {
+            process.identity = Some(crate::record::Identity::default());
+        }
+        assert_eq!(ending(found), None);
+    }
+
+    #[test]
+    fn history_is_bounded() {
+        let mut state = State::of(&[process("node")]);
+        for n in 0..1_000 {
+            state.apply(&at(n, interval(1, 0.5, 0)));
+            state.apply(&at(n, stall(n, 60, false)));
+            let (id, pid) = (LoopId(n as u32 + 2), Pid(n as u32 + 100));
+            for body in [
+                Body::Process(Process { pid, ..Process::default() }),
+                Body::Loop(Loop {
+                    of: LoopRef { id, pid, ..LoopRef::default() },
+                    ..Loop::default()
+                }),
+                Body::Exit(Exit { pid, ..Exit::default() }),
+            ] {
+                state.apply(&Record { body, ..exit() });
+            }
+        }
+        let main = state.loops()[0];
+        assert_eq!((main.stalls, main.recent.len()), (1_000, 11));
+        assert_eq!((main.trend.moments.len(), state.stalls.len()), (256, STALLS_KEPT));
+        let kept = ENDED_LOOPS_KEPT;
+        assert_eq!([state.loops.len(), state.processes.len()], [kept + 1, kept + 1]);
+        assert_eq!(state.exits.len(), kept);
+    }
+}

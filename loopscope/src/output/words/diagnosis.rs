@@ -1,0 +1,211 @@
+//! The answer in one line: is this loop blocked, overloaded, wasting CPU or healthy?
+
+use super::{clean, waste};
+use crate::output::words;
+use crate::record::{Figures, LimitKind, Percentiles, Process, Stall, Waste, WorkKind};
+
+/// From this utilization on, a loop has next to no room for more work.
+const OVERLOADED: f64 = 0.9;
+/// From this p99 lag on, a loop is slow to answer even if no stretch reached the threshold.
+const LAGGING_NS: u64 = 50_000_000;
+/// A shorter trace of a loop without a stall shows nothing.
+const LEAST_TRACE_NS: u64 = 100_000_000;
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Unknown,
+    Healthy,
+    /// Nothing was found, and something could not be seen.
+    Blind,
+    Wasting,
+    Strained,
+    Stalled,
+    Blocked,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub severity: Severity,
+    /// Orders verdicts of one severity: the larger, the worse.
+    weight: u64,
+    pub words: String,
+}
+
+impl Verdict {
+    pub fn unknown(words: impl Into<String>) -> Self {
+        Self { severity: Severity::Unknown, weight: 0, words: words.into() }
+    }
+
+    /// If any of the processes may have stalled unseen.
+    pub fn blind<'a>(processes: impl IntoIterator<Item = &'a Process>) -> Option<Self> {
+        processes.into_iter().find_map(|process| {
+            let limit = clean(&process.limits.find(LimitKind::may_hide_stalls)?.text);
+            let words = format!("Cannot tell for process {}. {limit}", process.pid);
+            Some(Self { severity: Severity::Blind, weight: 0, words })
+        })
+    }
+
+    /// A loop that is in a stall now.
+    pub fn blocked(stall: &Stall) -> Self {
+        let words = format!("Blocked {}", words::brief_stall(stall));
+        Self { severity: Severity::Blocked, weight: stall.duration_ns, words }
+    }
+
+    /// A loop that had `stalls` stalls `when` (say " in the last 10 s").
+    pub fn stalled(stalls: u64, when: &str, longest: Option<&Stall>) -> Self {
+        let longest_words = longest.map(words::brief_past_stall);
+        let words = match (stalls, longest_words) {
+            (1, Some(stall)) => format!("Stalled once{when}: {stall}"),
+            (1, None) => format!("Stalled once{when}"),
+            (_, Some(stall)) => format!("Stalled {stalls} times{when}: longest {stall}"),
+            (_, None) => format!("Stalled {stalls} times{when}"),
+        };
+        Self { severity: Severity::Stalled, weight: longest.map_or(0, |it| it.duration_ns), words }
+    }
+
+    /// A loop with no stall to speak of.
+    pub fn of_figures(figures: &Figures) -> Self {
+        let p99 = figures.lag_ns.map(|lag| lag.p99);
+        let (severity, word) = if figures.utilization >= OVERLOADED {
+            (Severity::Strained, "Overloaded")
+        } else if p99 >= Some(LAGGING_NS) {
+            (Severity::Strained, "Lagging")
+        } else if p99.is_none() {
+            (Severity::Unknown, "Threads without an event loop")
+        } else {
+            (Severity::Healthy, "Healthy")
+        };
+        let lag = p99.map(|ns| format!(", p99 lag {}", words::duration(ns))).unwrap_or_default();
+        let words = format!("{word}: {} busy{lag}", words::percent(figures.utilization));
+        Self { severity, weight: (figures.utilization * 1e6) as u64, words }
+    }
+
+    /// Waste speaks for a loop that is otherwise healthy, or strained mostly by that waste.
+    pub fn with_waste(self, figures: &Figures, worst: Option<&Waste>) -> Self {
+        let Some(cost) = waste::total_cost(figures).filter(|&cost| cost > 0.0) else { return self };
+        let explains = self.severity == Severity::Strained
+            && figures.waste_ns >= Some(figures.cpu_ns.unwrap_or(figures.busy_ns) / 2);
+        if self.severity > Severity::Healthy && !explains {
+            return self;
+        }
+        let what = worst.map(|it| format!(": {}", waste::what(it))).unwrap_or_default();
+        let words = format!("Wasting {} of a core{what}", words::percent(cost));
+        Self { severity: Severity::Wasting, weight: (cost * 1e6) as u64, words }
+    }
+
+    /// A process whose thread pool was full `when`.
+    pub fn full_pool(kind: WorkKind, when: &str, wait: Option<Percentiles>) -> Self {
+        let wait = wait.map(|it| format!(": queue wait p99 {}", words::duration(it.p99)));
+        let words = format!("Thread pool full of {kind} work{when}{}", wait.unwrap_or_default());
+        Self { severity: Severity::Strained, weight: 0, words }
+    }
+
+    /// The more severe of the two; this one if they are alike.
+    pub fn or_worse(self, other: Option<Self>) -> Self {
+        other.filter(|other| other.severity > self.severity).unwrap_or(self)
+    }
+
+    /// A loop over the whole trace.
+    pub fn of_trace(figures: &Figures, stalls: u64, longest: Option<&Stall>) -> Self {
+        let when = format!(" in {}", words::duration(figures.duration_ns));
+        match stalls {
+            0 if figures.duration_ns < LEAST_TRACE_NS => {
+                Self::unknown(format!("Too short to tell: no stall{when}"))
+            }
+            0 => Self::of_figures(figures),
+            _ => Self::stalled(stalls, &when, longest),
+        }
+    }
+
+    /// The worst of several loops' verdicts, with the label of its loop if there is a choice.
+    pub fn worst(verdicts: Vec<(Self, String)>) -> Option<Self> {
+        let several = verdicts.len() > 1;
+        let (mut worst, label) =
+            verdicts.into_iter().rev().max_by_key(|(it, _)| (it.severity, it.weight))?;
+        if several {
+            worst.words = format!("{} ({label})", worst.words);
+        }
+        Some(worst)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::{Limits, Percentiles, Phase};
+
+    const MS: u64 = 1_000_000;
+
+    #[test]
+    fn a_loop_is_not_healthy_for_having_been_seen_little() {
+        let figures = |ms: u64| Figures {
+            duration_ns: ms * MS,
+            lag_ns: Some(Default::default()),
+            ..Figures::default()
+        };
+        let brief = Verdict::of_trace(&figures(40), 0, None);
+        assert_eq!(brief.words, "Too short to tell: no stall in 40 ms");
+        let under = |kind: LimitKind, stalls| {
+            let process =
+                Process { limits: Limits(vec![kind.because("Why.")]), ..Process::default() };
+            Verdict::of_trace(&figures(1000), stalls, None).or_worse(Verdict::blind([&process]))
+        };
+        assert_eq!(under(LimitKind::Unreadable, 0).words, "Cannot tell for process 0. Why.");
+        assert_eq!(under(LimitKind::Unreadable, 1).severity, Severity::Stalled);
+        assert_eq!(under(LimitKind::NoLibuv, 0).severity, Severity::Healthy);
+    }
+
+    #[test]
+    fn figures_decide_between_healthy_lagging_and_overloaded() {
+        for (utilization, p99, words) in [
+            (0.12, Some(1_300_000), "Healthy: 12% busy, p99 lag 1.3 ms"),
+            (0.12, None, "Threads without an event loop: 12% busy"),
+            (0.5, Some(80_000_000), "Lagging: 50% busy, p99 lag 80 ms"),
+            (0.97, Some(4_000_000), "Overloaded: 97% busy, p99 lag 4.0 ms"),
+        ] {
+            let lag_ns = p99.map(|p99| Percentiles { p50: 0, p99, max: p99 });
+            let figures = Figures { utilization, lag_ns, ..Figures::default() };
+            assert_eq!(Verdict::of_figures(&figures).words, words);
+        }
+    }
+
+    #[test]
+    fn waste_is_the_verdict_unless_real_work_or_a_stall_says_more() {
+        for (utilization, waste_ms, stalls, words) in [
+            (0.1, 0, 0, "Threads without an event loop: 10% busy"),
+            (0.1, 30, 0, "Wasting 3% of a core"),
+            (1.0, 960, 0, "Wasting 96% of a core"),
+            (1.0, 30, 0, "Overloaded: 100% busy"),
+            (1.0, 960, 1, "Stalled once in 1.0 s"),
+        ] {
+            let span = Figures { duration_ns: 1000 * MS, busy_ns: 1000 * MS, ..Figures::default() };
+            let figures = Figures { utilization, waste_ns: Some(waste_ms * MS), ..span };
+            assert_eq!(
+                Verdict::of_trace(&figures, stalls, None).with_waste(&figures, None).words,
+                words
+            );
+        }
+    }
+
+    #[test]
+    fn a_blocked_loop_says_how_long_and_where_if_known() {
+        for (phase, began_before_trace, startup, words) in [
+            (Some(Phase::Timers), false, false, "Blocked 3.2 s and counting in timers"),
+            (Some(Phase::Unknown), true, false, "Blocked at least 3.2 s and counting"),
+            (Some(Phase::Outside), false, true, "Blocked 3.2 s and counting during startup"),
+        ] {
+            let open = Stall { duration_ns: 3_200_000_000, ongoing: true, ..Stall::default() };
+            let stall = Stall { phase, began_before_trace, startup, ..open };
+            assert_eq!(Verdict::blocked(&stall).words, words);
+        }
+    }
+
+    #[test]
+    fn the_worst_loop_speaks_for_all_and_is_named() {
+        let busy = Verdict::of_figures(&Figures { utilization: 1.0, ..Figures::default() });
+        let verdicts =
+            vec![(busy, "main".into()), (Verdict::stalled(2, "", None), "worker".into())];
+        assert_eq!(Verdict::worst(verdicts).unwrap().words, "Stalled 2 times (worker)");
+    }
+}

@@ -1,0 +1,266 @@
+//! How figures and Records are put into words, the same in text and in the TUI. Whatever comes
+//! from a target is cleaned here.
+
+mod clean;
+pub mod diagnosis;
+pub mod explain;
+pub mod pool;
+pub mod summary;
+pub mod waste;
+
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
+
+use crate::record::{Exit, Figures, Loop, LoopRef, Model, Percentiles, Phase, Process, Stall};
+pub use clean::clean;
+
+/// Stands for what was not measured.
+pub const ABSENT: &str = "-";
+
+/// Two or three significant digits: `840 µs`, `1.3 ms`, `3.2 s`, `2m 05s`.
+pub fn duration(ns: u64) -> String {
+    let scaled = |unit_ns: f64, unit: &str| {
+        let value = ns as f64 / unit_ns;
+        format!("{value:.*} {unit}", usize::from(value < 9.95))
+    };
+    let seconds = ns.saturating_add(500_000_000) / 1_000_000_000;
+    match ns {
+        0..1_000 => format!("{ns} ns"),
+        1_000..999_500 => scaled(1e3, "µs"),
+        999_500..999_500_000 => scaled(1e6, "ms"),
+        999_500_000..59_500_000_000 => scaled(1e9, "s"),
+        _ if seconds < 3600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
+        _ => format!("{}h {:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+/// A share from 0 to 1. Only nothing reads as 0%.
+pub fn percent(share: f64) -> String {
+    match share * 100.0 {
+        ..=0.0 => "0%".into(),
+        ..0.05 => "<0.1%".into(),
+        small @ ..0.95 => format!("{small:.1}%"),
+        large => format!("{large:.0}%"),
+    }
+}
+
+pub fn share(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { (part as f64 / whole as f64).min(1.0) }
+}
+
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Iterations a second.
+pub fn rate(figures: &Figures) -> Option<String> {
+    let iterations = figures.iterations.filter(|_| figures.duration_ns > 0)?;
+    Some(number(iterations as f64 * 1e9 / figures.duration_ns as f64))
+}
+
+/// A rate or a ratio: `3.2`, `840`, `12k`, `1.2M`.
+pub fn number(value: f64) -> String {
+    match value {
+        ..=0.0 => "0".into(),
+        ..0.05 => "<0.1".into(),
+        ..9.95 => format!("{value:.1}"),
+        ..9_999.5 => format!("{value:.0}"),
+        ..999_500.0 => format!("{:.0}k", value / 1e3),
+        _ => format!("{:.1}M", value / 1e6),
+    }
+}
+
+pub fn lag(figures: &Figures, pick: fn(Percentiles) -> u64) -> String {
+    figures.lag_ns.map_or(ABSENT.into(), |lag| duration(pick(lag)))
+}
+
+/// The phases that took any time, the largest first.
+pub fn phases_by_time(figures: &Figures) -> Vec<(Phase, u64)> {
+    let all = figures.phases_ns.iter().flatten().map(|(&phase, &ns)| (phase, ns));
+    let mut phases: Vec<_> = all.filter(|&(_, ns)| ns > 0).collect();
+    phases.sort_by_key(|&(_, ns)| Reverse(ns));
+    phases
+}
+
+/// The largest phases as shares of wall time: `timers 8%, poll 3%`.
+pub fn phase_shares(figures: &Figures, most: usize) -> Option<String> {
+    let about = if figures.sampled.contains_key("phases_ns") { "~" } else { "" };
+    let word = |(phase, ns)| format!("{phase} {about}{}", percent(share(ns, figures.duration_ns)));
+    let words: Vec<_> = phases_by_time(figures).into_iter().take(most).map(word).collect();
+    (!words.is_empty()).then(|| words.join(", "))
+}
+
+/// The time of day in UTC, as in the JSON.
+pub fn clock(time: Timestamp) -> String {
+    time.strftime("%H:%M:%S%.3fZ").to_string()
+}
+
+/// `main 4242`, or `worker 4242/4250` for another thread than the first.
+pub fn loop_label(of: LoopRef, name: Option<&str>) -> String {
+    let name = name.map_or_else(|| format!("loop#{}", of.id.0), clean);
+    let (pid, tid) = (of.pid.to_string(), of.tid.to_string());
+    if pid == tid { format!("{name} {pid}") } else { format!("{name} {pid}/{tid}") }
+}
+
+fn versioned(name: &str, version: Option<&str>) -> String {
+    clean(&version.map_or(name.into(), |version| format!("{name} {version}")))
+}
+
+/// `node server.js (node 20.20.0)`
+pub fn process(process: &Process) -> String {
+    let runtime = versioned(&process.runtime.to_string(), process.runtime_version.as_deref());
+    format!("{} ({runtime})", clean(&process.name))
+}
+
+/// `epoll`, or `blocking x200` for many threads.
+pub fn model(model: Model, threads: Option<u32>) -> String {
+    match threads {
+        Some(threads @ 2..) => format!("{model} x{threads}"),
+        _ => model.to_string(),
+    }
+}
+
+/// `running, epoll, libuv 1.46.0`
+pub fn loop_kind(found: &Loop) -> String {
+    let mut words = vec![found.state.to_string(), found.model.to_string()];
+    words.extend(found.threads.map(|threads| count(threads.into(), "thread")));
+    words.extend(found.library.iter().map(|it| versioned(it, found.library_version.as_deref())));
+    words.extend(found.provisional.then(|| "provisional".into()));
+    words.join(", ")
+}
+
+/// `pending counts as timers or poll; closing counts as check`
+pub fn merged_phases(found: &Loop) -> Option<String> {
+    let word = |(phase, hosts): (&Phase, &Vec<Phase>)| {
+        let hosts: Vec<_> = hosts.iter().map(Phase::to_string).collect();
+        format!("{phase} counts as {}", hosts.join(" or "))
+    };
+    let words: Vec<_> = found.merged_phases.iter().map(word).collect();
+    (!words.is_empty()).then(|| words.join("; "))
+}
+
+/// `200 ms`, or `at least 3.2 s` for one that began before the trace.
+pub fn stall_length(stall: &Stall) -> String {
+    let bound = if stall.began_before_trace { "at least " } else { "" };
+    let margin = stall.uncertain_ns.map(|ns| format!(" ±{}", duration(ns)));
+    format!("{bound}{}{}", duration(stall.duration_ns), margin.unwrap_or_default())
+}
+
+/// Where a stall happened, with a leading space; nothing if that is unknown.
+pub fn stall_place(stall: &Stall) -> String {
+    match stall.phase {
+        _ if stall.startup => " during startup".into(),
+        None | Some(Phase::Unknown | Phase::Other) => String::new(),
+        Some(Phase::Outside) => " outside the loop".into(),
+        Some(Phase::Poll) => " in poll (I/O callbacks)".into(),
+        Some(phase) => format!(" in {phase}"),
+    }
+}
+
+/// The phase and then the culprit or, if `brief`, the more telling of the two; then the cause.
+fn stall_story(stall: &Stall, brief: bool) -> String {
+    let place = match stall.blamed().map(explain::culprit) {
+        Some(culprit) if brief && !stall.startup => format!(" in {culprit}"),
+        Some(culprit) => format!("{}: {culprit}", stall_place(stall)),
+        None => stall_place(stall),
+    };
+    format!("{place}{}", explain::cause(stall))
+}
+
+fn live(stall: &Stall, brief: bool) -> String {
+    let counting = if stall.ongoing { " and counting" } else { "" };
+    format!("{}{counting}{}", stall_length(stall), stall_story(stall, brief))
+}
+
+fn past(stall: &Stall, brief: bool) -> String {
+    let open = if stall.ongoing { ", end not seen" } else { "" };
+    format!("{}{}{open}", stall_length(stall), stall_story(stall, brief))
+}
+
+/// `3.2 s and counting in timers: renderReport (report.js:41), on CPU`
+pub fn stall(stall: &Stall) -> String {
+    live(stall, false)
+}
+
+/// `3.2 s and counting in renderReport (report.js:41), on CPU`
+pub fn brief_stall(stall: &Stall) -> String {
+    live(stall, true)
+}
+
+/// `stall` once nothing is counting any more.
+pub fn past_stall(stall: &Stall) -> String {
+    past(stall, false)
+}
+
+pub fn brief_past_stall(stall: &Stall) -> String {
+    past(stall, true)
+}
+
+/// `exited with status 1`, `was killed by SIGKILL`
+pub fn exit(exit: &Exit) -> String {
+    match (exit.signal, exit.status) {
+        (Some(signal), _) => match signal_hook::low_level::signal_name(signal) {
+            Some(name) => format!("was killed by {name}"),
+            None => format!("was killed by signal {signal}"),
+        },
+        (None, Some(status)) => format!("exited with status {status}"),
+        (None, None) => "exited".into(),
+    }
+}
+
+/// Which probes are on, and the estimate of what they cost.
+pub fn level(level: crate::record::Level, overhead: Option<f64>) -> String {
+    let cost = overhead.map(|share| format!(", cost ~{:.1}%", share * 100.0));
+    format!("level {level}{}", cost.unwrap_or_default())
+}
+
+pub fn lost(lost: u64) -> String {
+    format!("{} lost", count(lost, "event"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_round_into_the_next_unit() {
+        for (ns, words) in [
+            (0, "0 ns"),
+            (999, "999 ns"),
+            (1_000, "1.0 µs"),
+            (9_960, "10 µs"),
+            (999_499, "999 µs"),
+            (999_500, "1.0 ms"),
+            (200_400_000, "200 ms"),
+            (3_240_000_000, "3.2 s"),
+            (59_600_000_000, "1m 00s"),
+            (125_000_000_000, "2m 05s"),
+            (3_599_900_000_000, "1h 00m"),
+            (u64::MAX, "5124095h 34m"),
+        ] {
+            assert_eq!(duration(ns), words);
+        }
+    }
+
+    #[test]
+    fn a_small_share_is_not_shown_as_none() {
+        for (share, words) in
+            [(0.0, "0%"), (1e-6, "<0.1%"), (0.004, "0.4%"), (0.123, "12%"), (1.0, "100%")]
+        {
+            assert_eq!(percent(share), words);
+        }
+    }
+
+    #[test]
+    fn an_exit_says_only_what_is_known() {
+        for (status, signal, words) in [
+            (Some(0), None, "exited with status 0"),
+            (None, Some(9), "was killed by SIGKILL"),
+            (None, Some(40), "was killed by signal 40"),
+            (None, None, "exited"),
+        ] {
+            assert_eq!(exit(&Exit { status, signal, ..Exit::default() }), words);
+        }
+    }
+}

@@ -1,0 +1,366 @@
+//! The summary that ends a trace: a verdict, a table of loops, waste, stalls, and limits.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io::{self, Write};
+
+use jiff::Timestamp;
+use unicode_width::UnicodeWidthStr;
+
+use super::diagnosis::Verdict;
+use super::pool::PoolDigest;
+use super::waste::{self, Findings};
+use super::{clean, explain};
+use crate::analysis::culprits::Culprits;
+use crate::output::live::stream::Format;
+use crate::output::report::Report;
+use crate::output::words;
+use crate::record::{
+    Body, Exit, Level, LoopId, LoopRef, Pid, Process, Record, Stall, Summary, Waste,
+};
+
+const LONGEST_STALLS: usize = 5;
+const CULPRITS: usize = 10;
+const FINDINGS: usize = 10;
+const STACK_LINES: usize = 8;
+
+/// What the summary needs to remember of a trace. As a `Format` it prints only at the end.
+#[derive(Default)]
+pub struct Digest {
+    processes: BTreeMap<Pid, Process>,
+    exits: HashMap<Pid, Exit>,
+    pools: BTreeMap<Pid, PoolDigest>,
+    names: HashMap<LoopId, String>,
+    /// The most threads that each folded row has had.
+    threads: HashMap<LoopId, u32>,
+    findings: BTreeMap<LoopId, Findings>,
+    summaries: BTreeMap<LoopId, Summary>,
+    /// Of each loop, the longest first.
+    longest: BTreeMap<LoopId, Vec<(Timestamp, Stall)>>,
+    culprits: Culprits,
+    /// What a recording lacks.
+    gaps: Vec<String>,
+}
+
+impl Digest {
+    pub fn note(&mut self, record: &Record) {
+        match &record.body {
+            Body::Process(process) => drop(self.processes.insert(process.pid, process.clone())),
+            Body::Exit(exit) => drop(self.exits.insert(exit.pid, exit.clone())),
+            Body::Loop(found) => {
+                self.names.insert(found.of.id, found.name.clone());
+                if let Some(threads) = found.threads {
+                    let most = self.threads.entry(found.of.id).or_default();
+                    *most = threads.max(*most);
+                }
+            }
+            Body::Waste(it) => self.findings.entry(it.of.id).or_default().note(it),
+            Body::Summary(it) => drop(self.summaries.insert(it.of.id, (**it).clone())),
+            Body::Threadpool(pool) => self.pools.entry(pool.pid).or_default().note(pool),
+            Body::Stall(stall) => {
+                self.culprits.note(stall);
+                let longest = self.longest.entry(stall.of.id).or_default();
+                longest.retain(|(_, known)| known.id != stall.id);
+                longest.push((record.time, Stall { stacks: None, ..(**stall).clone() }));
+                longest.sort_by_key(|(_, it)| Reverse(it.duration_ns));
+                longest.truncate(LONGEST_STALLS);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn label(&self, of: LoopRef) -> String {
+        words::loop_label(of, self.names.get(&of.id).map(String::as_str))
+    }
+
+    pub fn process(&self, pid: Pid) -> Option<&Process> {
+        self.processes.get(&pid)
+    }
+
+    pub fn culprits(&self) -> &Culprits {
+        &self.culprits
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = &Waste> {
+        self.findings.values().flat_map(Findings::sorted)
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        let of_loop = |summary: &Summary| {
+            let longest = self.longest.get(&summary.of.id).and_then(|stalls| stalls.first());
+            let longest = longest.map(|(_, stall)| stall);
+            let worst = self.findings.get(&summary.of.id).and_then(Findings::worst);
+            let verdict = Verdict::of_trace(&summary.figures, summary.stalls, longest)
+                .with_waste(&summary.figures, worst)
+                .or_worse(self.pools.get(&summary.of.pid).and_then(PoolDigest::verdict));
+            (verdict, self.label(summary.of))
+        };
+        Verdict::worst(self.summaries.values().map(of_loop).collect())
+            .unwrap_or_else(|| Verdict::unknown("No event loop was seen."))
+            .or_worse(Verdict::blind(self.processes.values()))
+    }
+
+    /// Processes that have a loop or may hide one; or all of them, where that may explain why none has one.
+    fn processes_of_note(&self) -> impl Iterator<Item = &Process> {
+        let pids: BTreeSet<_> = self.summaries.values().map(|summary| summary.of.pid).collect();
+        self.processes.values().filter(move |it| {
+            pids.is_empty() || pids.contains(&it.pid) || Verdict::blind([*it]).is_some()
+        })
+    }
+
+    /// The head, and a row for each loop.
+    pub fn table(&self) -> Vec<[String; 10]> {
+        let head = [
+            "LOOP",
+            "MODEL",
+            "TRACED",
+            "UTIL",
+            "WASTE",
+            "LAG P50",
+            "P99",
+            "MAX",
+            "ITERATIONS",
+            "STALLS",
+        ];
+        let mut rows = vec![head.map(String::from)];
+        rows.extend(self.summaries.values().map(
+            |Summary { of, figures, stalls, model, .. }| {
+                [
+                    self.label(*of),
+                    words::model(*model, self.threads.get(&of.id).copied()),
+                    words::duration(figures.duration_ns),
+                    words::percent(figures.utilization),
+                    waste::total_cost(figures).map_or(words::ABSENT.into(), words::percent),
+                    words::lag(figures, |lag| lag.p50),
+                    words::lag(figures, |lag| lag.p99),
+                    words::lag(figures, |lag| lag.max),
+                    figures.iterations.map_or(words::ABSENT.into(), |count| count.to_string()),
+                    stalls.to_string(),
+                ]
+            },
+        ));
+        rows
+    }
+
+    /// The titles and lines of the sections that have any.
+    pub fn sections(&self) -> impl Iterator<Item = (&'static str, Vec<String>)> {
+        let all = [
+            ("Wall time", self.phase_lines()),
+            ("Poll efficiency", self.efficiency_lines()),
+            ("Waste", self.waste_lines()),
+            ("Culprits", self.culprit_lines()),
+            ("Longest stalls", self.stall_lines()),
+            ("Thread pool", self.pool_lines()),
+            ("Processes", self.process_lines()),
+            ("Limits", self.limit_lines()),
+            ("Recording", self.gaps.clone()),
+        ];
+        all.into_iter().filter(|(_, lines)| !lines.is_empty())
+    }
+
+    fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
+        let rows = self.table();
+        let widths: [usize; 10] =
+            std::array::from_fn(|at| rows.iter().map(|row| row[at].width()).max().unwrap_or(0));
+        for row in &rows {
+            let padding = |at: usize| " ".repeat(widths[at] - row[at].width());
+            write!(out, "{}{}", row[0], padding(0))?;
+            (1..row.len()).try_for_each(|at| write!(out, "  {}{}", padding(at), row[at]))?;
+            writeln!(out)?;
+        }
+        Ok(())
+    }
+
+    fn phase_lines(&self) -> Vec<String> {
+        let line = |Summary { of, figures, .. }: &Summary| {
+            let phases = words::phase_shares(figures, usize::MAX)?;
+            let wait = words::percent(words::share(figures.poll_wait_ns, figures.duration_ns));
+            Some(format!("{}  poll wait {wait}, {phases}", self.label(*of)))
+        };
+        self.summaries.values().filter_map(line).collect()
+    }
+
+    fn efficiency_lines(&self) -> Vec<String> {
+        let line = |Summary { of, figures, model, .. }: &Summary| {
+            Some(format!("{}  {}", self.label(*of), waste::efficiency(figures, *model)?))
+        };
+        self.summaries.values().filter_map(line).collect()
+    }
+
+    fn waste_lines(&self) -> Vec<String> {
+        let mut all: Vec<_> = self.findings().collect();
+        all.sort_by_key(|finding| Reverse(finding.waste_ns));
+        let mut lines = Vec::new();
+        for finding in all.into_iter().take(FINDINGS) {
+            let (label, span) = (self.label(finding.of), words::duration(finding.duration_ns));
+            lines.push(format!("{label}  for {span}, {}", waste::headline(finding)));
+            let explanation = waste::explanation(finding, STACK_LINES);
+            lines.extend(explanation.iter().map(|line| format!("  {line}")));
+        }
+        lines
+    }
+
+    fn stall_lines(&self) -> Vec<String> {
+        let mut stalls: Vec<_> = self.longest.values().flatten().collect();
+        stalls.sort_by_key(|(_, stall)| Reverse(stall.duration_ns));
+        let line = |(time, stall): &(Timestamp, Stall)| {
+            let (time, label) = (words::clock(*time), self.label(stall.of));
+            format!("{time}  {label}  {}", words::past_stall(stall))
+        };
+        let mut lines: Vec<_> = stalls.iter().copied().take(LONGEST_STALLS).map(line).collect();
+        if let Some((_, longest)) = stalls.first() {
+            let explanation = explain::explanation(longest, STACK_LINES);
+            lines.splice(1..1, explanation.iter().map(|line| format!("  {line}")));
+        }
+        lines
+    }
+
+    fn culprit_lines(&self) -> Vec<String> {
+        let groups = explain::telling(self.culprits.top(CULPRITS));
+        groups
+            .iter()
+            .flat_map(|it| [explain::group(it), format!("  {}", clean(&it.advice))])
+            .collect()
+    }
+
+    fn pool_lines(&self) -> Vec<String> {
+        self.pools.iter().map(|(pid, pool)| format!("{pid}  {}", pool.words())).collect()
+    }
+
+    fn process_lines(&self) -> Vec<String> {
+        let line = |process: &Process| {
+            let exit = self.exits.get(&process.pid).map(|it| format!(" {}", words::exit(it)));
+            format!("{}  {}{}", process.pid, words::process(process), exit.unwrap_or_default())
+        };
+        self.processes_of_note().map(line).collect()
+    }
+
+    fn limit_lines(&self) -> Vec<String> {
+        let limits: BTreeSet<_> =
+            self.processes_of_note().flat_map(|it| it.limits.sentences()).collect();
+        // Each summary counts the losses of the whole trace.
+        let lost = self.summaries.values().map(|it| it.figures.lost).max().filter(|&lost| lost > 0);
+        let lost = lost.map(|lost| format!("{}: some detail is missing.", words::lost(lost)));
+        let sampled =
+            self.summaries.values().map(|it| &it.figures).find(|it| it.level == Level::Light).map(
+                |it| {
+                    let fields = it.sampled.iter().map(|(field, &share)| {
+                        let name = field.trim_end_matches("_ns").replace('_', " ");
+                        format!("{} {}", clean(&name), words::percent(share))
+                    });
+                    let fields: Vec<_> = fields.collect();
+                    let coverage = if fields.is_empty() {
+                        "no calls or phases were seen".into()
+                    } else {
+                        format!("sampled, with coverage: {}", fields.join(", "))
+                    };
+                    format!("Traced at {}; {coverage}.", words::level(it.level, it.overhead))
+                },
+            );
+        lost.into_iter().chain(sampled).chain(limits.into_iter().map(clean)).collect()
+    }
+}
+
+impl Format for Digest {
+    fn record(&mut self, record: &Record, _lines: &mut Vec<u8>) -> io::Result<()> {
+        self.note(record);
+        Ok(())
+    }
+
+    fn end(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
+        self.finish(out)
+    }
+}
+
+impl Report for Digest {
+    fn note(&mut self, record: &Record) {
+        Digest::note(self, record);
+    }
+
+    fn take_gaps(&mut self, gaps: &mut Vec<String>) {
+        self.gaps.append(gaps);
+    }
+
+    fn finish(&mut self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "loopscope summary: {}", self.verdict().words)?;
+        if !self.summaries.is_empty() {
+            writeln!(out)?;
+            self.write_table(out)?;
+        }
+        for (title, lines) in self.sections() {
+            writeln!(out, "\n{title}\n  {}", lines.join("\n  "))?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::output::samples::*;
+
+    fn summarise(records: &[Record]) -> String {
+        let (mut digest, mut out) = (Digest::default(), Vec::new());
+        records.iter().for_each(|record| digest.note(record));
+        digest.end(&mut out).unwrap();
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn the_last_record_of_a_stall_stands() {
+        let records = [
+            process("node app.js"),
+            found(1, "main"),
+            stall(1, 100, true),
+            stall(1, 200, false),
+            stall(2, 150, true),
+            exit(),
+            summary(2),
+        ];
+        let expected = "\
+loopscope summary: Stalled 2 times in 1.0 s: longest 200 ms in timers
+
+LOOP     MODEL  TRACED  UTIL  WASTE  LAG P50     P99     MAX  ITERATIONS  STALLS
+main 42  epoll   1.0 s   40%      -    20 µs  1.3 ms  4.0 ms         840       2
+
+Wall time
+  main 42  poll wait 60%, timers 30%, poll 10%
+
+Longest stalls
+  00:00:00.000Z  main 42  200 ms in timers
+  00:00:00.000Z  main 42  150 ms in timers, end not seen
+
+Processes
+  42  node app.js (node 20.1.0) was killed by SIGKILL
+
+Limits
+  3 events lost: some detail is missing.
+  No stacks are taken.
+";
+        assert_eq!(summarise(&records), expected);
+    }
+
+    #[test]
+    fn culprits_are_listed_with_their_advice_and_the_longest_stall_with_its_stack() {
+        let again = Stall { id: 2, duration_ns: 800_000_000, ..explained() };
+        let summary = summarise(&[of_stall(explained()), of_stall(again), summary(2)]);
+        let group = "Culprits\n  renderReport (/app/report.js:41:7), on CPU: \
+                     2 stalls, total 4.0 s, worst 3.2 s\n    A large JSON value";
+        assert!(summary.contains(group), "{summary}");
+        assert_eq!(summary.matches("at <anonymous> (/app/server.js:9:3)").count(), 1, "{summary}");
+    }
+
+    #[test]
+    fn a_full_thread_pool_is_not_healthy() {
+        let summary = summarise(&[full_pool(), full_pool(), summary(0)]);
+        let verdict = "loopscope summary: Thread pool full of crypto work for 2.0 s\n";
+        assert!(summary.starts_with(verdict), "{summary}");
+    }
+
+    #[test]
+    fn a_trace_without_a_loop_says_so_with_the_limits() {
+        let summary = summarise(&[process("sleep")]);
+        assert!(summary.contains("No event loop was seen."), "{summary}");
+        assert!(summary.contains("No stacks are taken."), "{summary}");
+    }
+}

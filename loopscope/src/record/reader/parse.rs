@@ -1,0 +1,153 @@
+//! One line of JSON to a `Record`, in a single pass. The derived `Deserialize` copies a tagged or
+//! flattened value into a tree first, which is several times too slow for a day of intervals.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::value::{MapAccessDeserializer, StrDeserializer};
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, Visitor};
+
+use crate::record::{Body, Interval, LoopId, LoopRef, Pid, Record, Tid, Totals};
+
+/// `None` for a Record of a type that this version does not know.
+pub fn record(line: &str) -> serde_json::Result<Option<Record>> {
+    match &*type_of(line)? {
+        "header" => read(line, |it, _| Ok(Body::Header(it))),
+        "process" => read(line, |it, _| Ok(Body::Process(it))),
+        "loop" => read(line, |it, _| Ok(Body::Loop(it))),
+        "iteration" => read(line, |it, _| Ok(Body::Iteration(it))),
+        "stall" => read(line, |it, beside| beside.timed(Body::Stall(it))),
+        "threadpool" => read(line, |it, _| Ok(Body::Threadpool(it))),
+        "waste" => read(line, |it, beside| beside.timed(Body::Waste(it))),
+        "sync_io" => read(line, |it, _| Ok(Body::SyncIo(it))),
+        "exit" => read(line, |it, _| Ok(Body::Exit(it))),
+        "summary" => read(line, |it, _| Ok(Body::Summary(it))),
+        "interval" => {
+            let beside = Beside { is_interval: true, ..Beside::default() };
+            read_with(line, beside, |figures, beside| {
+                let of = LoopRef {
+                    id: required(beside.id, "loop")?,
+                    pid: required(beside.pid, "pid")?,
+                    tid: required(beside.tid, "tid")?,
+                };
+                let totals = required(beside.totals, "totals")?;
+                Ok(Body::Interval(Box::new(Interval { of, figures, totals })))
+            })
+        }
+        _ => serde_json::from_str::<Typed>(line).map(|_| None),
+    }
+}
+
+#[derive(Deserialize)]
+struct Typed {
+    r#type: String,
+}
+
+fn type_of(line: &str) -> serde_json::Result<Cow<'_, str>> {
+    // The writer puts it first, but a tool such as jq may have moved it.
+    match line.strip_prefix(r#"{"type":""#).and_then(|rest| rest.split_once('"')) {
+        Some((name, _)) if !name.contains('\\') => Ok(name.into()),
+        _ => Ok(serde_json::from_str::<Typed>(line)?.r#type.into()),
+    }
+}
+
+fn required<T>(field: Option<T>, name: &'static str) -> serde_json::Result<T> {
+    field.ok_or_else(|| Error::missing_field(name))
+}
+
+fn read<'de, T: Deserialize<'de>>(
+    line: &'de str,
+    body: impl FnOnce(T, Beside) -> serde_json::Result<Body>,
+) -> serde_json::Result<Option<Record>> {
+    read_with(line, Beside::default(), body)
+}
+
+fn read_with<'de, T: Deserialize<'de>>(
+    line: &'de str,
+    mut beside: Beside,
+    body: impl FnOnce(T, Beside) -> serde_json::Result<Body>,
+) -> serde_json::Result<Option<Record>> {
+    let mut json = serde_json::Deserializer::from_str(line);
+    let rest = json.deserialize_map(Object(&mut beside, PhantomData))?;
+    json.end()?;
+    let time = required(beside.time, "time")?;
+    let offset_ns = required(beside.offset_ns, "offset_ns")?;
+    Ok(Some(Record { body: body(rest, beside)?, time, offset_ns }))
+}
+
+/// The fields that lie beside those of the struct that is being read.
+#[derive(Default)]
+struct Beside {
+    time: Option<Timestamp>,
+    offset_ns: Option<u64>,
+    has_duration: bool,
+    /// If so, the struct is its `Figures`, and the fields below are taken out too.
+    is_interval: bool,
+    id: Option<LoopId>,
+    pid: Option<Pid>,
+    tid: Option<Tid>,
+    totals: Option<Totals>,
+}
+
+impl Beside {
+    /// For a body whose fields all have defaults: a duration of zero would be made up.
+    fn timed(&self, body: Body) -> serde_json::Result<Body> {
+        required(self.has_duration.then_some(body), "duration_ns")
+    }
+}
+
+struct Object<'a, T>(&'a mut Beside, PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Object<'_, T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a JSON object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<T, A::Error> {
+        T::deserialize(MapAccessDeserializer::new(Sieve { fields, beside: self.0 }))
+    }
+}
+
+/// An object's fields, without those that belong in `beside`.
+struct Sieve<'a, A> {
+    fields: A,
+    beside: &'a mut Beside,
+}
+
+#[derive(Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for Sieve<'_, A> {
+    type Error = A::Error;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, A::Error> {
+        let Self { fields, beside } = self;
+        while let Some(Key(key)) = fields.next_key()? {
+            match (&*key, beside.is_interval) {
+                ("time", _) => beside.time = Some(fields.next_value()?),
+                ("offset_ns", _) => beside.offset_ns = Some(fields.next_value()?),
+                ("loop", true) => beside.id = Some(fields.next_value()?),
+                ("pid", true) => beside.pid = Some(fields.next_value()?),
+                ("tid", true) => beside.tid = Some(fields.next_value()?),
+                ("totals", true) => beside.totals = Some(fields.next_value()?),
+                (key, _) => {
+                    beside.has_duration |= key == "duration_ns";
+                    return seed.deserialize(StrDeserializer::new(key)).map(Some);
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, A::Error> {
+        self.fields.next_value_seed(seed)
+    }
+}
