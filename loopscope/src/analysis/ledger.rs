@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use bytemuck::Zeroable;
 use loopscope_common::account::{self, OwnStretches, Phase};
 use loopscope_common::activity::Counts;
-use loopscope_common::histogram::{self, Histogram};
+use loopscope_common::histogram::Histogram;
 
 use super::estimates::Estimates;
-use super::lag;
-use crate::record::{self, Bucket, Calls, Figures, Level, Totals, Waste};
+use super::{buckets, lag};
+use crate::record::{self, Calls, Figures, Level, Totals, Waste};
 
 /// An account at one instant.
 #[derive(Clone, Copy, Debug, Zeroable)]
@@ -115,17 +115,6 @@ fn added(to: &account::Totals, times: &account::Totals) -> account::Totals {
     account::Totals { phase_ns, wait_ns: to.wait_ns + times.wait_ns, ..*times }
 }
 
-/// The stretches that were added since `before`.
-fn buckets(now: &Histogram, before: &Histogram) -> Vec<Bucket> {
-    (now.0.iter().zip(&before.0).enumerate())
-        .filter(|(_, (now, before))| now.count > before.count)
-        .map(|(index, (now, before))| {
-            let sum_ns = now.sum_ns.saturating_sub(before.sum_ns);
-            Bucket(histogram::lower_bound(index), now.count - before.count, sum_ns)
-        })
-        .collect()
-}
-
 impl Reading {
     fn since(&self, earlier: &Reading) -> Figures {
         let (totals, before) = (&self.totals, &earlier.totals);
@@ -138,8 +127,8 @@ impl Reading {
         let busy_ns: u64 = phases.values().sum();
         let poll_wait_ns = totals.wait_ns - before.wait_ns;
         let duration_ns = busy_ns + poll_wait_ns;
-        let stretches = buckets(&self.stretches, &earlier.stretches);
-        let own = self.has_own.then(|| buckets(&self.own.lengths, &earlier.own.lengths));
+        let stretches = buckets::since(&self.stretches, &earlier.stretches);
+        let own = self.has_own.then(|| buckets::since(&self.own.lengths, &earlier.own.lengths));
         // A stretch counts whole, so the window reaches back to the start of one that was open.
         let window_ns = duration_ns + earlier.open_ns;
         let lag = lag::with_open(&stretches, self.open_ns, self.longest_ns, window_ns);

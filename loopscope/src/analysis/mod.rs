@@ -2,6 +2,7 @@
 
 pub mod advice;
 pub mod blame;
+pub mod buckets;
 pub mod culprits;
 mod estimates;
 pub mod evidence;

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use bytemuck::Zeroable;
-use loopscope_common::histogram::{index, lower_bound};
+use loopscope_common::histogram::index;
 use loopscope_common::pool::{KINDS, Kind, Tally, Timings};
 
-use super::recording::merge;
+use super::buckets;
 use crate::record::{Bucket, Percentiles, Pid, Threadpool, Work, WorkKind, WorkTotals};
 
 /// The share of its thread time from which a pool counts as taken.
@@ -122,7 +122,7 @@ impl PoolLedger {
         totals.completed += completed;
         totals.busy_ns += busy_ns;
         totals.timed_waits += count(&queue_waits);
-        totals.queue_wait_ns += queue_waits.iter().map(|Bucket(_, _, sum)| sum).sum::<u64>();
+        totals.queue_wait_ns += buckets::sum_ns(&queue_waits);
         Work {
             busy: (busy_ns as f64 / duration_ns as f64).min(reading.size.into()),
             busy_now: reading.running.as_ref().map(|_| running.count() as u64),
@@ -167,20 +167,14 @@ pub fn merge_timings(
     (into, known): (&mut Vec<Bucket>, Option<Percentiles>),
     (more, added): (&[Bucket], Option<Percentiles>),
 ) -> Option<Percentiles> {
-    merge::buckets(into, more);
+    buckets::add(into, more);
     percentiles(into, known.into_iter().chain(added).map(|it| it.max).max().unwrap_or(0))
 }
 
 fn added(now: &Timings, before: &Timings) -> Vec<Bucket> {
-    let pairs = now.histogram.0.iter().zip(&before.histogram.0).enumerate();
-    let changed = pairs.filter(|(_, (now, before))| now.count > before.count);
-    changed
-        .map(|(at, (now, before))| {
-            let (bound, count) = (lower_bound(at), now.count - before.count);
-            // A reading may fall between a probe's adding to the sum and to the count.
-            Bucket(bound, count, (now.sum_ns - before.sum_ns).max(bound * count))
-        })
-        .collect()
+    // A reading may fall between a probe's adding to the sum and to the count.
+    let raised = |Bucket(bound, count, sum)| Bucket(bound, count, sum.max(bound * count));
+    buckets::since(&now.histogram, &before.histogram).into_iter().map(raised).collect()
 }
 
 fn count(buckets: &[Bucket]) -> u64 {

@@ -145,11 +145,7 @@ impl Check {
         let verdict = self.judge().inspect_err(|failure| {
             // A report of an earlier check must not stand for this one. The failure itself matters
             // more than one to write it down.
-            let problem = Problem {
-                kind: ProblemKind::NotMeasured,
-                message: failure.to_string(),
-                findings: Vec::new(),
-            };
+            let problem = Problem::new(ProblemKind::NotMeasured, failure.to_string());
             let _ = self
                 .reports
                 .write_files(&Verdict { problems: vec![problem], ..Verdict::default() });

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use crate::failure::Failure;
-use crate::output::words::clean;
+use crate::output::words::{clean, columns};
 
 /// A reader that has gone away has seen all that it wanted, which is no failure.
 pub fn lines(lines: impl IntoIterator<Item = String>) -> Result<(), Failure> {
@@ -26,12 +26,7 @@ pub fn json_lines<T: Serialize>(values: &[T]) -> Result<(), Failure> {
 /// Aligns the columns. Cells may hold a target's text.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<(), Failure> {
     let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| clean(&cell))).collect();
-    let widest = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: [usize; N] = std::array::from_fn(|column| widest(column).unwrap_or_default());
-    lines(rows.iter().map(|row| {
-        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
-        cells.collect::<String>().trim_end().to_owned()
-    }))
+    lines(columns(&rows, 0..0))
 }
 
 pub fn diagnostic(message: &str) {

@@ -10,10 +10,6 @@ use crate::config::Entry;
 use crate::failure::Failure;
 use crate::record::{Pid, Runtime};
 
-const RUNTIMES: [Runtime; 8] = {
-    use Runtime::*;
-    [Node, Bun, Deno, Python, Nginx, Redis, Jvm, Native]
-};
 const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 /// The kernel cuts a process's name there.
 const COMM_BYTES: usize = 15;
@@ -53,7 +49,8 @@ pub struct Facts {
 }
 
 fn runtime(text: &str) -> Result<Runtime, String> {
-    let known = RUNTIMES.into_iter().find(|it| it.to_string().eq_ignore_ascii_case(text.trim()));
+    let known =
+        Runtime::KNOWN.iter().copied().find(|it| it.to_string().eq_ignore_ascii_case(text.trim()));
     known.ok_or_else(|| {
         format!(
             "{text:?} is not a runtime; use node, bun, deno, python, nginx, redis, jvm or native"

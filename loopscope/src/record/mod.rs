@@ -123,9 +123,8 @@ pub struct Process {
 
 /// What a process is known by from one start to the next.
 #[skip_serializing_none]
-#[derive(
-    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Identity {
     pub service: String,
     pub pm2_app: Option<String>,
@@ -136,20 +135,8 @@ pub struct Identity {
     pub pod_uid: Option<String>,
 }
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct LoopId(pub u32);
 
 /// Which loop a Record is about.
@@ -246,6 +233,22 @@ pub struct Figures {
     /// Those of them that were stack samples, and so hide no stall.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub lost_samples: u64,
+}
+
+impl Figures {
+    /// The share of the span that a field rests on; `None` if it is absent or is never sampled.
+    pub fn coverage(&self, field: &str) -> Option<f64> {
+        let is_present = match field {
+            "calls" => self.calls.is_some(),
+            "waste_ns" => self.waste_ns.is_some(),
+            "phases_ns" => self.phases_ns.is_some(),
+            "iterations" => self.iterations.is_some(),
+            "lag_ns" => self.lag_ns.is_some(),
+            "own_lag_ns" => self.own_lag_ns.is_some(),
+            _ => false,
+        };
+        is_present.then(|| self.sampled.get(field).copied().unwrap_or(1.0))
+    }
 }
 
 fn is_zero(count: &u64) -> bool {

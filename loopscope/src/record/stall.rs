@@ -9,9 +9,8 @@ use serde_with::skip_serializing_none;
 use super::{Cause, Language, LoopRef, Phase, Queue};
 
 #[skip_serializing_none]
-#[derive(
-    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
-)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Frame {
     pub function: Option<String>,
     pub file: Option<String>,
@@ -71,9 +70,8 @@ pub struct WeightedStack {
 
 /// A system call and what it was about.
 #[skip_serializing_none]
-#[derive(
-    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Detail {
     pub syscall: Option<String>,
     pub fd: Option<i32>,
@@ -151,14 +149,15 @@ pub struct Source {
 }
 
 impl Stall {
-    /// The culprit, unless the loop was overloaded or the code is excused.
+    /// The culprit, unless the loop was overloaded or it is a stall only for want of a CPU.
     pub fn blamed(&self) -> Option<&Frame> {
-        self.culprit.as_ref().filter(|_| !self.is_excused() && !self.saturated)
+        let was_only_held = self.own_ns.is_none() && self.cause.is_some_and(Cause::is_held);
+        self.culprit.as_ref().filter(|_| !was_only_held && !self.saturated)
     }
 
-    /// Whether it is a stall only because the thread was kept from its CPU.
-    pub fn is_excused(&self) -> bool {
-        self.own_ns.is_none() && self.cause.is_some_and(Cause::is_held)
+    /// The heaviest stack. That of a saturated stall is one callback among many, and would mislead.
+    pub fn shown_stack(&self) -> Option<&[Frame]> {
+        self.stack.as_deref().filter(|frames| !self.saturated && !frames.is_empty())
     }
 
     /// Its main cause, or that of its own time if that was a stall by itself.

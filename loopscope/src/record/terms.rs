@@ -19,6 +19,11 @@ macro_rules! terms {
             Other,
         }
 
+        impl $name {
+            /// All but `Other`, in the order in which they are shown.
+            pub const KNOWN: &[Self] = &[$(Self::$variant),*];
+        }
+
         /// Any string is valid, so the known words are only examples.
         impl JsonSchema for $name {
             fn schema_name() -> Cow<'static, str> {
@@ -26,7 +31,7 @@ macro_rules! terms {
             }
 
             fn json_schema(_: &mut SchemaGenerator) -> Schema {
-                json_schema!({"type": "string", "examples": [$(Self::$variant),*]})
+                json_schema!({"type": "string", "examples": Self::KNOWN})
             }
         }
     };
@@ -85,20 +90,6 @@ terms! {
         /// No probe or stack told which phase this time belongs to.
         Unknown,
     }
-}
-
-impl Phase {
-    /// Those that name a place in the loop, in the order in which they are shown.
-    pub const NAMED: [Self; 8] = [
-        Self::Timers,
-        Self::Pending,
-        Self::Idle,
-        Self::Prepare,
-        Self::Poll,
-        Self::Check,
-        Self::Closing,
-        Self::Outside,
-    ];
 }
 
 terms! {

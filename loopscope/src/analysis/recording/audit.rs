@@ -4,9 +4,8 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use loopscope_common::histogram;
 
-use crate::analysis::lag;
+use crate::analysis::{buckets, lag};
 use crate::record::{
     Body, Bucket, Figures, Interval, Level, LoopId, LoopRef, Model, Percentiles, Record, Summary,
     Totals,
@@ -15,7 +14,7 @@ use crate::record::{
 /// The fields that can be marked as sampled in a rebuilt summary.
 const SAMPLED: [&str; 5] = ["iterations", "lag_ns", "own_lag_ns", "phases_ns", "waste_ns"];
 
-/// What the lines of a recording leave out.
+/// What a recording lacks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Missing {
     /// Loops with no `summary`.
@@ -24,12 +23,16 @@ pub struct Missing {
     pub intervals_ns: u64,
     /// Stalls that totals count, but no Record shows.
     pub stalls: u64,
+    /// Events and Records that the tracer dropped, other than stack samples.
+    pub events: u64,
+    pub stack_samples: u64,
+    /// There were times when no probe saw the passes that did not sleep.
+    pub passes: bool,
 }
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Audit {
     loops: BTreeMap<LoopId, Row>,
-    /// Of the loops that had their summary.
     missing: Missing,
 }
 
@@ -53,36 +56,36 @@ struct Row {
 
 #[derive(Default)]
 struct Stretches {
-    /// Counts and sums, by the index of their bucket.
-    sums: BTreeMap<usize, (u64, u64)>,
+    buckets: Vec<Bucket>,
     longest_ns: Option<u64>,
     /// The age of the stall that was under way at the end of the last interval.
     open_ns: u64,
 }
 
 impl Stretches {
-    fn add(&mut self, buckets: &[Bucket], lag: Option<Percentiles>) {
-        for &Bucket(bound, count, sum_ns) in buckets {
-            let known = self.sums.entry(histogram::index(bound)).or_default();
-            *known = (known.0.saturating_add(count), known.1.saturating_add(sum_ns));
-        }
+    fn add(&mut self, more: &[Bucket], lag: Option<Percentiles>) {
+        buckets::add(&mut self.buckets, more);
         self.longest_ns = self.longest_ns.max(lag.map(|lag| lag.max));
     }
 
     fn whole(&self, window_ns: u64) -> (Vec<Bucket>, Option<Percentiles>) {
-        let buckets: Vec<_> = (self.sums.iter().filter(|(_, (count, _))| *count > 0))
-            .map(|(&at, &(count, ns))| Bucket(histogram::lower_bound(at), count, ns))
-            .collect();
+        let buckets = self.buckets.clone();
         let lag = self.longest_ns.map(|max| lag::with_open(&buckets, self.open_ns, max, window_ns));
         (buckets, lag)
     }
 }
 
-impl Tally {
+impl Audit {
     pub fn note(&mut self, record: &Record) {
         match &record.body {
             Body::Loop(found) => self.row(found.of, record).model = found.model,
-            Body::Interval(interval) => self.row(interval.of, record).add(interval),
+            Body::Interval(interval) => {
+                let Interval { of, figures, totals } = &**interval;
+                self.row(*of, record).add(interval);
+                self.missing.note_lost(totals.lost, totals.lost_samples);
+                self.missing.note_lost(figures.lost, figures.lost_samples);
+                self.missing.passes |= figures.sampled.contains_key("lag_ns");
+            }
             Body::Stall(stall) => {
                 let row = self.row(stall.of, record);
                 let latest = row.stall.map(|(id, _)| id);
@@ -97,6 +100,7 @@ impl Tally {
             Body::Summary(summary) => {
                 let row = self.loops.remove(&summary.of.id).unwrap_or_default();
                 self.missing.add(&row, summary);
+                self.missing.note_lost(summary.figures.lost, summary.figures.lost_samples);
             }
             _ => {}
         }
@@ -124,6 +128,12 @@ impl Tally {
 }
 
 impl Missing {
+    /// Every loop counts the losses of the whole trace, so they do not add up.
+    fn note_lost(&mut self, all: u64, stack_samples: u64) {
+        self.events = self.events.max(all.saturating_sub(stack_samples));
+        self.stack_samples = self.stack_samples.max(stack_samples);
+    }
+
     fn add(&mut self, row: &Row, whole: &Summary) {
         let unread_ns = whole.figures.duration_ns.saturating_sub(row.read_ns);
         self.intervals_ns = self.intervals_ns.saturating_add(unread_ns);
@@ -135,16 +145,8 @@ impl Row {
     fn add(&mut self, Interval { figures, totals, .. }: &Interval) {
         self.read_ns = self.read_ns.saturating_add(figures.duration_ns);
         self.is_light |= figures.level != Level::Full;
-        let present = [
-            figures.iterations.is_some(),
-            figures.lag_ns.is_some(),
-            figures.own_lag_ns.is_some(),
-            figures.phases_ns.is_some(),
-            figures.waste_ns.is_some(),
-        ];
-        for ((field, is_there), ns) in SAMPLED.into_iter().zip(present).zip(&mut self.unsampled_ns)
-        {
-            let share = figures.sampled.get(field).copied().unwrap_or(f64::from(is_there));
+        for (field, ns) in SAMPLED.into_iter().zip(&mut self.unsampled_ns) {
+            let share = figures.coverage(field).unwrap_or(0.0);
             *ns += (1.0 - share.clamp(0.0, 1.0)) * figures.duration_ns as f64;
         }
         self.stretches.add(&figures.stretches, figures.lag_ns);

@@ -2,25 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::analysis::lag;
-use crate::record::{Bucket, Calls, Figures, Level, Phase, Totals};
+use crate::analysis::{buckets, lag};
+use crate::record::{Calls, Figures, Level, Phase, Totals};
 
 fn plus(a: Option<u64>, b: Option<u64>) -> Option<u64> {
     a.into_iter().chain(b).reduce(u64::saturating_add)
-}
-
-/// Adds one sparse histogram to another.
-pub fn buckets(into: &mut Vec<Bucket>, more: &[Bucket]) {
-    for &Bucket(bound, count, sum_ns) in more {
-        match into.binary_search_by_key(&bound, |bucket| bucket.0) {
-            Ok(at) => {
-                let Bucket(_, known, known_ns) = into[at];
-                into[at] =
-                    Bucket(bound, known.saturating_add(count), known_ns.saturating_add(sum_ns));
-            }
-            Err(at) => into.insert(at, Bucket(bound, count, sum_ns)),
-        }
-    }
 }
 
 fn add_phases(
@@ -38,20 +24,6 @@ fn add_phases(
     }
 }
 
-/// The share of a span that each field which can be sampled rests on.
-fn coverage(of: &Figures) -> [(&'static str, Option<f64>); 5] {
-    [
-        ("calls", of.calls.is_some()),
-        ("waste_ns", of.waste_ns.is_some()),
-        ("phases_ns", of.phases_ns.is_some()),
-        ("iterations", of.iterations.is_some()),
-        ("lag_ns", of.lag_ns.is_some()),
-    ]
-    .map(|(field, is_there)| {
-        (field, is_there.then(|| of.sampled.get(field).copied().unwrap_or(1.0)))
-    })
-}
-
 /// `more` follows `into`, and no stall is under way at the end of either. A loop's own lag is not kept.
 pub fn figures(into: &mut Figures, more: &Figures) {
     let duration_ns = into.duration_ns + more.duration_ns;
@@ -62,13 +34,15 @@ pub fn figures(into: &mut Figures, more: &Figures) {
                 / (first_ns + second_ns).max(1.0)
         })
     };
-    let shares = coverage(into).into_iter().zip(coverage(more));
-    into.sampled = shares
-        .filter_map(|((field, a), (_, b))| Some((field.into(), mean(a, b).filter(|&it| it < 1.0)?)))
-        .collect();
+    let sampled = |field: &str| {
+        let share = mean(into.coverage(field), more.coverage(field))?;
+        (share < 1.0).then(|| (field.into(), share))
+    };
+    let fields = ["calls", "waste_ns", "phases_ns", "iterations", "lag_ns"];
+    into.sampled = fields.into_iter().filter_map(sampled).collect();
     into.overhead = mean(into.overhead, more.overhead);
     add_phases(&mut into.phases_ns, more.phases_ns.as_ref(), [into.busy_ns, more.busy_ns]);
-    buckets(&mut into.stretches, &more.stretches);
+    buckets::add(&mut into.stretches, &more.stretches);
     let longest_ns = into.lag_ns.into_iter().chain(more.lag_ns).map(|lag| lag.max).max();
     into.lag_ns = longest_ns.map(|max| lag::percentiles(&into.stretches, max, duration_ns));
     into.calls = into.calls.into_iter().chain(more.calls).reduce(|a, b| Calls {

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use crate::check::rules::Rules;
 use crate::check::run::findings::Findings;
-use crate::check::run::gaps::LOST_SAMPLES;
 use crate::check::run::usage::Both;
-use crate::check::run::{Measured, Run, Worst};
+use crate::check::run::{LOST_SAMPLES, Measured, Run, Worst};
 use crate::check::verdict::{Amount, FindingKind, Judged, Problem, ProblemKind};
 use crate::output::words::duration;
 

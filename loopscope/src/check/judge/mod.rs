@@ -10,8 +10,7 @@ use super::checkout::Checkout;
 use super::rules::Rules;
 use super::run::attribution::Class;
 use super::run::findings::Findings;
-use super::run::gaps::LOST_SAMPLES;
-use super::run::{Run, Tally};
+use super::run::{LOST_SAMPLES, Run, Tally};
 use super::verdict::{Apart, FindingKind, Outcome, Problem, ProblemKind, SetApart, Verdict};
 use crate::output::words::count;
 

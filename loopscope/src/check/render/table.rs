@@ -1,10 +1,9 @@
 //! A verdict for a terminal or a CI log. The outcome comes last, where a log is opened.
 
-use unicode_width::UnicodeWidthStr;
-
 use super::lines::{cut, join, wrap};
 use super::{sections, sentences};
 use crate::check::verdict::Verdict;
+use crate::output::words::columns;
 
 const WIDEST_CELL: usize = 50;
 
@@ -31,11 +30,5 @@ fn aligned<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
     }
     let rows: Vec<_> =
         rows.iter().map(|row| row.each_ref().map(|it| cut(it, WIDEST_CELL))).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|at| rows.iter().map(|row| row[at].width()).max().unwrap_or(0));
-    let cell = |(at, text): (usize, &String)| {
-        let gap = " ".repeat(widths[at] - text.width());
-        if at == 0 || at == N - 1 { format!("{text}{gap}") } else { format!("{gap}{text}") }
-    };
-    rows.iter().map(|row| row.iter().enumerate().map(cell).collect::<Vec<_>>().join("  ")).collect()
+    columns(&rows, 1..N - 1)
 }

@@ -9,9 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
-use super::Run;
-use super::gaps::CUT_SHORT;
 use super::observe::Observer;
+use super::{CUT_SHORT, Run};
 use crate::check::rules::Rules;
 use crate::check::verdict::{Problem, ProblemKind};
 use crate::failure::Failure;
@@ -199,7 +198,7 @@ impl Driver<'_> {
             ))
         };
         let port = self.plan.port.map_or("any TCP port".into(), |port| format!("port {port}"));
-        let problem = |kind, message| Some(Problem { kind, message, findings: Vec::new() });
+        let problem = |kind, message: String| Some(Problem::new(kind, message));
         let problem = match stop {
             _ if self.plan.is_interrupted.load(Relaxed) => {
                 problem(ProblemKind::Interrupted, "the check was interrupted; run it again".into())

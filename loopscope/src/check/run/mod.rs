@@ -4,7 +4,6 @@ pub mod attribution;
 mod callers;
 pub mod drive;
 pub mod findings;
-pub mod gaps;
 pub mod observe;
 mod pool_wait;
 mod priority;
@@ -14,10 +13,14 @@ pub mod usage;
 use std::collections::BTreeMap;
 
 use super::verdict::{Finding, Problem, ProblemKind};
+use crate::analysis::recording::audit::Missing;
 use crate::record::Process;
 use attribution::Class;
 use findings::Findings;
 use usage::Both;
+
+const CUT_SHORT: &str = "the recording is cut short, and what is lost could hide a breach; give one that was ended by Ctrl-C, --duration or its target's exit";
+pub const LOST_SAMPLES: &str = "stack samples were lost, so a stall may have been put down to the wrong code; trace again with fewer processes or on a quieter machine";
 
 /// The highest value of a figure, and the loop or process that had it.
 #[derive(Clone, Debug, Default)]
@@ -99,6 +102,23 @@ impl Run {
     /// Whether a stall of this length may have been set apart for want of its stacks.
     pub fn may_have_misplaced(&self, least_ns: u64) -> bool {
         self.has_lost_samples && self.longest_own_ns >= least_ns.max(1)
+    }
+
+    /// Makes a problem of the worst loss that could hide a breach.
+    fn note_missing(&mut self, missing: Missing, has_iterations: bool) {
+        self.has_lost_samples = missing.stack_samples > 0;
+        let message = match missing {
+            Missing { events: events @ 1.., .. } => format!(
+                "{events} events were lost, and could hide a breach; trace again {}with fewer \
+                 threads or on a quieter machine",
+                if has_iterations { "without --iterations, " } else { "" }
+            ),
+            Missing { summaries: 1.., .. } => CUT_SHORT.into(),
+            Missing { intervals_ns: 1.., .. } | Missing { stalls: 1.., .. } => "Records that the summary counts are lost, and could hide a breach; give the whole recording".into(),
+            Missing { passes: true, .. } => "at times the light level lost sight of a loop's passes, which could hide a breach; trace with --level full".into(),
+            _ => return,
+        };
+        self.fault(ProblemKind::LostData, message);
     }
 
     pub fn fault(&mut self, kind: ProblemKind, message: String) {

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::attribution::{self, Class};
 use super::callers::Caller;
-use super::gaps::Gaps;
 use super::pool_wait::{self, PoolWait};
 use super::usage::{Both, Usage};
 use super::{Run, Tally, findings, in_process, tooling};
 use crate::analysis::evidence::share;
+use crate::analysis::recording::audit::Audit;
 use crate::analysis::recording::final_stalls::{Standing, TimedStall};
 use crate::check::rules::{Included, Rules};
 use crate::check::verdict::{Apart, Finding, FindingKind, ProblemKind};
@@ -50,7 +50,7 @@ pub struct Observer<'a> {
     members: BTreeMap<Pid, Member>,
     loops: BTreeMap<LoopId, Watched>,
     standing: Standing,
-    gaps: Gaps,
+    audit: Audit,
     /// A test runner has been seen, which makes synchronous calls of its own on any path.
     has_runner: bool,
     run: Run,
@@ -66,14 +66,14 @@ impl<'a> Observer<'a> {
             members: BTreeMap::new(),
             loops: BTreeMap::new(),
             standing: Standing::default(),
-            gaps: Gaps::default(),
+            audit: Audit::default(),
             has_runner: false,
             run: Run::default(),
         }
     }
 
     pub fn note(&mut self, record: &Record) {
-        self.gaps.note(record);
+        self.audit.note(record);
         self.has_runner |= match &record.body {
             Body::Process(process) => tooling::has_tests_in_threads(&process.name),
             Body::SyncIo(io) => io.stack.iter().flatten().any(tooling::is_runner),
@@ -301,10 +301,7 @@ impl<'a> Observer<'a> {
         if self.run.loops == 0 {
             self.run.fault(ProblemKind::NoLoop, self.why_no_loop().into());
         }
-        self.run.has_lost_samples = self.gaps.has_lost_samples();
-        if let Some(gap) = self.gaps.worst(self.header.iterations) {
-            self.run.fault(ProblemKind::LostData, gap);
-        }
+        self.run.note_missing(self.audit.finish().1, self.header.iterations);
         self.run
     }
 

@@ -1,11 +1,9 @@
 //! What one loop did in the time that is judged. Stretches too short for a stall Record come from
 //! the histogram. Longer ones come from their Records, as only those say whose time it was.
 
-use std::collections::BTreeMap;
-
 use loopscope_common::histogram::{index, lower_bound};
 
-use crate::analysis::lag;
+use crate::analysis::{buckets, lag};
 use crate::record::{Bucket, Figures, Percentiles, Phase};
 
 const LEAST_PASSES: u64 = 10;
@@ -18,29 +16,15 @@ pub struct Both<T> {
     pub wall: T,
 }
 
-#[derive(Default)]
-struct Stretches(BTreeMap<usize, Bucket>);
-
-impl Stretches {
-    fn add(&mut self, count: u64, sum_ns: u64) {
-        let Some(mean) = sum_ns.checked_div(count) else { return };
-        let Bucket(_, all, sum) = self.0.entry(index(mean)).or_default();
-        (*all, *sum) = (all.saturating_add(count), sum.saturating_add(sum_ns));
-    }
-
-    fn sum_ns(&self) -> u64 {
-        self.0.values().fold(0, |sum, bucket| sum.saturating_add(bucket.2))
-    }
-
-    fn lag(&self, window_ns: u64) -> Percentiles {
-        lag::percentiles(&self.0.values().copied().collect::<Vec<_>>(), 0, window_ns)
-    }
+/// Adds stretches of which only the sum is known, by their mean length.
+fn add(stretches: &mut Vec<Bucket>, count: u64, sum_ns: u64) {
+    buckets::add(stretches, &[Bucket(sum_ns / count.max(1), count, sum_ns)]);
 }
 
 #[derive(Default)]
 pub struct Usage {
     threshold_ns: u64,
-    stretches: Both<Stretches>,
+    stretches: Both<Vec<Bucket>>,
     watched_ns: u64,
     apart_ns: u64,
     /// Busy time less the stretches, which is what no stretch accounts for.
@@ -79,7 +63,7 @@ impl Usage {
             (wall, &mut self.stretches.wall, &mut self.longest_short.wall),
         ] {
             let short = buckets.iter().filter(|bucket| bucket.0 < cut_ns);
-            short.clone().for_each(|&Bucket(_, count, sum_ns)| stretches.add(count, sum_ns));
+            short.clone().for_each(|&Bucket(_, count, sum_ns)| add(stretches, count, sum_ns));
             // The longest of an interval may be the beginning of a stall that is set apart.
             let top_end = short.clone().map(|bucket| lower_bound(index(bucket.0) + 1)).max();
             let exact = Some(lag.max).filter(|&max| Some(max) < top_end);
@@ -110,10 +94,10 @@ impl Usage {
         self.balance_ns -= if ongoing { whole.wall.into() } else { 0 };
         let booked_ns = if self.is_net { whole.judged } else { whole.wall };
         if booked_ns >= self.cut_ns() || ongoing {
-            self.stretches.judged.add(1, part.judged);
+            add(&mut self.stretches.judged, 1, part.judged);
         }
         if whole.wall >= self.cut_ns() || ongoing {
-            self.stretches.wall.add(1, part.wall);
+            add(&mut self.stretches.wall, 1, part.wall);
         }
     }
 
@@ -131,17 +115,18 @@ impl Usage {
     }
 
     pub fn window_ns(&self) -> u64 {
-        self.watched_ns.saturating_sub(self.apart_ns).max(self.stretches.wall.sum_ns())
+        self.watched_ns.saturating_sub(self.apart_ns).max(buckets::sum_ns(&self.stretches.wall))
     }
 
     pub fn busy_ns(&self) -> Both<u64> {
-        Both { judged: self.stretches.judged.sum_ns(), wall: self.stretches.wall.sum_ns() }
+        Both {
+            judged: buckets::sum_ns(&self.stretches.judged),
+            wall: buckets::sum_ns(&self.stretches.wall),
+        }
     }
 
     pub fn lag(&self, window_ns: u64) -> Both<Percentiles> {
-        Both {
-            judged: self.stretches.judged.lag(window_ns),
-            wall: self.stretches.wall.lag(window_ns),
-        }
+        let lag = |stretches| lag::percentiles(stretches, 0, window_ns);
+        Both { judged: lag(&self.stretches.judged), wall: lag(&self.stretches.wall) }
     }
 }

@@ -264,16 +264,14 @@ impl Trace {
         let key = (of.pid, Counted::Loop(of.id));
         self.start_counting(key, |trace| format!("{} (loop {})", trace.label(*of), of.id.0));
         let of_wall = |ns| 100.0 * ns as f64 / figures.duration_ns as f64;
-        let coverage = |field, is_there: bool| {
-            if is_there { 100.0 * figures.sampled.get(field).unwrap_or(&1.0) } else { 0.0 }
-        };
+        let coverage = |field| Some(100.0 * figures.coverage(field).unwrap_or(0.0));
         let values = [
             ("utilization %", Some(100.0 * figures.utilization)),
             ("lag p99 ms", figures.lag_ns.map(|lag| lag.p99 as f64 / 1e6)),
             ("lag max ms", figures.lag_ns.map(|lag| lag.max as f64 / 1e6)),
-            ("lag coverage %", Some(coverage("lag_ns", figures.lag_ns.is_some()))),
+            ("lag coverage %", coverage("lag_ns")),
             ("waste % of a core", figures.waste_ns.map(of_wall)),
-            ("waste coverage %", Some(coverage("waste_ns", figures.waste_ns.is_some()))),
+            ("waste coverage %", coverage("waste_ns")),
         ];
         self.count(key, Span::new(offset_ns, figures.duration_ns), &values);
         if figures.lost > 0 {

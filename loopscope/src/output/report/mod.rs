@@ -11,7 +11,7 @@ use std::io::{self, Write};
 
 use super::words::summary::Digest;
 use super::words::{count, duration};
-use crate::analysis::recording::audit::{Missing, Tally};
+use crate::analysis::recording::audit::{Audit, Missing};
 use crate::failure::Failure;
 use crate::record::Record;
 use crate::record::reader::Reader;
@@ -58,20 +58,20 @@ impl ReportFormat {
 
 /// Feeds a whole recording to a report. Gives the gaps that the report does not show itself.
 pub fn feed(report: &mut dyn Report, mut reader: Reader) -> Result<Vec<String>, Failure> {
-    let mut tally = Tally::default();
+    let mut audit = Audit::default();
     for record in &mut reader {
         let record = record?;
-        tally.note(&record);
+        audit.note(&record);
         report.note(&record);
     }
-    let (summaries, missing) = tally.finish();
+    let (summaries, missing) = audit.finish();
     summaries.iter().for_each(|summary| report.note(summary));
     let mut gaps = gaps(missing, reader.was_cut());
     report.take_gaps(&mut gaps);
     Ok(gaps)
 }
 
-fn gaps(Missing { summaries, intervals_ns, stalls }: Missing, was_cut: bool) -> Vec<String> {
+fn gaps(Missing { summaries, intervals_ns, stalls, .. }: Missing, was_cut: bool) -> Vec<String> {
     let mut gaps = Vec::new();
     if was_cut {
         gaps.push("The recording is cut short; it was read up to its last whole line.".into());

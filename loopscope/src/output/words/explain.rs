@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use super::{clean, count, duration, percent, share};
+use super::{clean, count, cut, duration, percent, share};
 use crate::process::identity::describe::file_name;
 use crate::record::{Cause, CulpritGroup, Detail, Frame, Queue, Stall};
 use crate::stack::package::is_runtime;
@@ -13,10 +13,7 @@ const LONGEST_TEXT: usize = 100;
 const LOOP_FRAMES: usize = 4;
 
 pub fn text(untrusted: &str) -> String {
-    match untrusted.char_indices().nth(LONGEST_TEXT) {
-        Some((at, _)) => format!("{}…", clean(&untrusted[..at])),
-        None => clean(untrusted),
-    }
+    clean(&cut(untrusted, LONGEST_TEXT))
 }
 
 /// The end of a path says the most.
@@ -140,8 +137,7 @@ pub fn explanation(stall: &Stall, most_frames: usize) -> Vec<String> {
     notes.extend(stall.timer_delay_ns.map(|ns| format!("made a timer {} late", duration(ns))));
     let mut lines: Vec<_> = (!notes.is_empty()).then(|| notes.join("; ")).into_iter().collect();
     lines.extend(stall.trigger.as_ref().and_then(detail).map(|it| format!("last input: {it}")));
-    // The heaviest stack of a saturated stall is one callback among many, and would mislead.
-    if let Some(frames) = stall.stack.as_ref().filter(|_| !stall.saturated) {
+    if let Some(frames) = stall.shown_stack() {
         lines.extend(stack(frames, most_frames));
     }
     lines

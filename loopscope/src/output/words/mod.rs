@@ -9,14 +9,36 @@ pub mod summary;
 pub mod waste;
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use jiff::Timestamp;
+use unicode_width::UnicodeWidthStr;
 
 use crate::record::{Exit, Figures, Loop, LoopRef, Model, Percentiles, Phase, Process, Stall};
 pub use clean::clean;
 
 /// Stands for what was not measured.
 pub const ABSENT: &str = "-";
+
+/// The start of a long text.
+pub fn cut(text: &str, most_chars: usize) -> String {
+    match text.char_indices().nth(most_chars) {
+        Some((at, _)) => format!("{}…", &text[..at]),
+        None => text.into(),
+    }
+}
+
+/// A line for each row. The columns in `figures` are aligned to the right, and others to the left.
+pub fn columns<const N: usize>(rows: &[[String; N]], figures: Range<usize>) -> Vec<String> {
+    let widths: [usize; N] =
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].width()).max().unwrap_or(0));
+    let cell = |(at, text): (usize, &String)| {
+        let gap = " ".repeat(widths[at] - text.width());
+        if figures.contains(&at) { format!("{gap}{text}  ") } else { format!("{text}{gap}  ") }
+    };
+    let line = |row: &[String; N]| String::from_iter(row.iter().enumerate().map(cell));
+    rows.iter().map(|row| line(row).trim_end().into()).collect()
+}
 
 /// Two or three significant digits: `840 µs`, `1.3 ms`, `3.2 s`, `2m 05s`.
 pub fn duration(ns: u64) -> String {

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use loopscope_common::histogram::{index, lower_bound};
-
 use super::diagnosis::Verdict;
 use super::{count, duration};
 use crate::analysis::pool::merge_timings;
@@ -45,10 +43,8 @@ impl PoolDigest {
     pub fn note(&mut self, pool: &Threadpool) {
         let work = &pool.work;
         (self.size, self.completed) = (pool.size, work.totals.completed);
-        // A recording may hold any bounds, and each distinct one would be kept.
-        let fixed = |&Bucket(ns, count, sum)| Bucket(lower_bound(index(ns)), count, sum);
-        let waits: Vec<_> = work.queue_waits.iter().map(fixed).collect();
-        self.wait = merge_timings((&mut self.waits, self.wait), (&waits, work.queue_wait_ns));
+        self.wait =
+            merge_timings((&mut self.waits, self.wait), (&work.queue_waits, work.queue_wait_ns));
         if let Some(kind) = pool.filled_by {
             let full_ns = self.full_ns.entry(kind).or_default();
             *full_ns = full_ns.saturating_add(pool.duration_ns);

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, Write};
 
 use jiff::Timestamp;
-use unicode_width::UnicodeWidthStr;
 
 use super::diagnosis::Verdict;
 use super::pool::PoolDigest;
@@ -158,19 +157,6 @@ impl Digest {
         all.into_iter().filter(|(_, lines)| !lines.is_empty())
     }
 
-    fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
-        let rows = self.table();
-        let widths: [usize; 10] =
-            std::array::from_fn(|at| rows.iter().map(|row| row[at].width()).max().unwrap_or(0));
-        for row in &rows {
-            let padding = |at: usize| " ".repeat(widths[at] - row[at].width());
-            write!(out, "{}{}", row[0], padding(0))?;
-            (1..row.len()).try_for_each(|at| write!(out, "  {}{}", padding(at), row[at]))?;
-            writeln!(out)?;
-        }
-        Ok(())
-    }
-
     fn phase_lines(&self) -> Vec<String> {
         let line = |Summary { of, figures, .. }: &Summary| {
             let phases = words::phase_shares(figures, usize::MAX)?;
@@ -284,8 +270,7 @@ impl Report for Digest {
     fn finish(&mut self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "loopscope summary: {}", self.verdict().words)?;
         if !self.summaries.is_empty() {
-            writeln!(out)?;
-            self.write_table(out)?;
+            writeln!(out, "\n{}", words::columns(&self.table(), 1..usize::MAX).join("\n"))?;
         }
         for (title, lines) in self.sections() {
             writeln!(out, "\n{title}\n  {}", lines.join("\n  "))?;

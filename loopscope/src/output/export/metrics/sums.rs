@@ -55,21 +55,16 @@ fn label(text: Option<&str>) -> String {
 impl Sums {
     /// A series that starts at 0 lets `increase` see its first event.
     pub fn new(since: Timestamp) -> Self {
-        use {Cause::*, WasteKind::*};
-        let causes =
-            [Cpu, Gc, Io, ChildProcess, Lock, Sleep, PageFault, Preempted, Throttled, Stopped];
         Self {
             since,
             empty_since: None,
             loops: BTreeMap::new(),
             phases_ns: BTreeMap::new(),
-            stalls: causes.map(|cause| (cause, (0, 0))).into(),
+            stalls: Cause::KNOWN.iter().map(|&cause| (cause, (0, 0))).collect(),
             stall_lengths: Histogram::new(histogram::STALL),
             startup_stalls: 0,
             culprits_ns: BTreeMap::new(),
-            waste_ns: [ZeroTimeout, Eagain, SleepPoll, ReadyUnserved, Scan]
-                .map(|kind| (kind, 0))
-                .into(),
+            waste_ns: WasteKind::KNOWN.iter().map(|&kind| (kind, 0)).collect(),
             pool_waits: None,
         }
     }

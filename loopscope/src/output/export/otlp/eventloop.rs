@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use jiff::Timestamp;
 
-use crate::analysis::lag;
+use crate::analysis::{buckets, lag};
 use crate::output::export::metrics::model::{Family, Kind, Series, Source, Value};
 use crate::record::{Bucket, Figures, Interval, LoopId, Runtime};
 
@@ -55,8 +55,7 @@ struct Period {
     /// The time for which lag was measured.
     window_ns: u64,
     longest_ns: u64,
-    /// By their lower bounds.
-    stretches: BTreeMap<u64, Bucket>,
+    stretches: Vec<Bucket>,
     /// The stretches that had not ended in their loops' last intervals.
     open_ns: BTreeMap<LoopId, u64>,
 }
@@ -68,10 +67,7 @@ impl Period {
         let Some(lag) = figures.lag_ns else { return };
         self.window_ns += figures.duration_ns;
         self.longest_ns = self.longest_ns.max(lag.max);
-        for &Bucket(bound, count, sum) in &figures.stretches {
-            let bucket = self.stretches.entry(bound).or_default();
-            *bucket = Bucket(bound, bucket.1 + count, bucket.2 + sum);
-        }
+        buckets::add(&mut self.stretches, &figures.stretches);
         // A lag that no bucket can hold is that of a stretch that goes on.
         self.open_ns.remove(&id);
         if figures.stretches.iter().all(|it| it.2 < lag.max) && self.open_ns.len() < MOST_OPEN {
@@ -82,9 +78,9 @@ impl Period {
     /// A stretch counts whole, so the window reaches back by those that were open at its start.
     fn delays_ns(&self, carried_ns: u64) -> Option<[f64; DELAYS.len()]> {
         let open = self.open_ns.values().map(|&ns| Bucket(0, 1, ns));
-        let all: Vec<_> = self.stretches.values().copied().chain(open).collect();
-        let deaf_ns: u64 = all.iter().map(|it| it.2).sum();
-        let window_ns = (self.window_ns > 0).then(|| deaf_ns.max(self.window_ns + carried_ns))?;
+        let all: Vec<_> = self.stretches.iter().copied().chain(open).collect();
+        let all_ns = buckets::sum_ns(&all);
+        let window_ns = (self.window_ns > 0).then(|| all_ns.max(self.window_ns + carried_ns))?;
         // Over a stretch the lag falls evenly from its length to zero.
         let moment = |power: i32| {
             let of = |it: &Bucket| it.2 as f64 * (it.2 as f64 / it.1.max(1) as f64).powi(power);

@@ -123,9 +123,7 @@ fn attributes(stall: &Stall, state: State) -> Vec<KeyValue> {
     all.extend(stall.cause.map(|cause| attribute("loopscope.stall.cause", cause.to_string())));
     all.extend(stall.phase.map(|phase| attribute("loopscope.stall.phase", phase.to_string())));
     all.extend(stall.blamed().into_iter().flat_map(code).flatten());
-    // The heaviest stack of a saturated stall is one callback among many, and would mislead.
-    let frames = stall.stack.as_deref().filter(|frames| !stall.saturated && !frames.is_empty());
-    all.extend(frames.map(|frames| attribute("code.stacktrace", stack(frames))));
+    all.extend(stall.shown_stack().map(|frames| attribute("code.stacktrace", stack(frames))));
     all
 }
 

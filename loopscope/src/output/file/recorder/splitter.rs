@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::analysis::recording::audit::Tally;
+use crate::analysis::recording::audit::Audit;
 use crate::analysis::recording::merge;
 use crate::output::words::pool;
 use crate::record::{Body, Header, Interval, LoopId, Pid, Record, Totals};
@@ -44,7 +44,7 @@ struct Row {
     quiet: Option<Record>,
     totals: Totals,
     last_stall: Option<u64>,
-    tally: Tally,
+    audit: Audit,
 }
 
 impl Reel {
@@ -201,7 +201,7 @@ impl File {
                 }
                 _ => {}
             }
-            row.tally.note(&record);
+            row.audit.note(&record);
         }
         self.out.push(record);
     }
@@ -214,7 +214,7 @@ impl File {
 
     fn end_row(&mut self, id: LoopId) {
         self.flush(id);
-        self.out.extend(self.rows.remove(&id).into_iter().flat_map(|row| row.tally.finish().0));
+        self.out.extend(self.rows.remove(&id).into_iter().flat_map(|row| row.audit.finish().0));
     }
 }
 
@@ -290,10 +290,10 @@ mod tests {
             }
             let (mut time_ns, mut stalls, mut lines) = (0, 0, 0);
             for file in &files {
-                let (mut tally, mut pids, mut loops) = (Tally::default(), BTreeSet::new(), BTreeSet::new());
+                let (mut audit, mut pids, mut loops) = (Audit::default(), BTreeSet::new(), BTreeSet::new());
                 prop_assert!(matches!(file[0].body, Body::Header(_)));
                 for record in &file[1..] {
-                    tally.note(record);
+                    audit.note(record);
                     prop_assert_eq!(record.time.duration_since(file[0].time).as_nanos(), record.offset_ns.into());
                     match &record.body {
                         Body::Process(it) => _ = pids.insert(it.pid),
@@ -305,7 +305,7 @@ mod tests {
                     prop_assert!(pids.contains(&record.body.pid().unwrap()));
                     prop_assert!(record.body.of().is_none_or(|of| loops.contains(&of.id)));
                 }
-                prop_assert_eq!(tally.finish().1, Missing::default());
+                prop_assert_eq!(audit.finish().1, Missing::default());
             }
             prop_assert_eq!(time_ns, 20 * SECOND * stalled.len() as u64);
             prop_assert_eq!(stalls, stalled.iter().filter(|&&it| it).count() as u64);

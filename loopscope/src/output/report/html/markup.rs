@@ -27,14 +27,6 @@ pub fn script_json(data: &impl Serialize) -> serde_json::Result<String> {
     Ok(serde_json::to_string(data)?.replace('<', "\\u003c"))
 }
 
-/// The start of a long text.
-pub fn cut(text: &str, most_chars: usize) -> String {
-    match text.char_indices().nth(most_chars) {
-        Some((at, _)) => format!("{}…", &text[..at]),
-        None => text.into(),
-    }
-}
-
 /// The page's scripts count in milliseconds.
 pub fn ms(ns: u64) -> f64 {
     ns as f64 / 1e6

@@ -69,7 +69,7 @@ impl Html {
             words::duration(self.end_ns),
             words::duration(header.threshold_ns),
             header.level,
-            markup::cut(&header.version, 40),
+            words::cut(&header.version, 40),
         )
     }
 

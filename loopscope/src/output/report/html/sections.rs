@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::flame::Label;
-use super::markup::{Text, cut};
+use super::markup::Text;
 use super::stalls::{STACK_LINES, preformatted, source};
 use crate::output::words::summary::Digest;
 use crate::output::words::{self, explain, waste};
@@ -17,7 +17,7 @@ const LONGEST_LINE: usize = 1000;
 const REPLACED: [&str; 3] = ["Culprits", "Longest stalls", "Waste"];
 
 fn line(text: &str) -> Text<String> {
-    Text(cut(text, LONGEST_LINE))
+    Text(words::cut(text, LONGEST_LINE))
 }
 
 fn left_out(all: usize, most: usize, noun: &str) -> String {

@@ -67,8 +67,8 @@ pub struct Point {
     /// Less than the span if Records are missing from it.
     duration_ns: u64,
     busy_ns: u64,
-    /// All other busy time is drawn as `busy`.
-    phases_ns: [u64; Phase::NAMED.len()],
+    /// Without the unknown phase. All other busy time is drawn as `busy`.
+    phases_ns: [u64; Phase::KNOWN.len()],
     peak: f64,
     p99_ns: Option<u64>,
     max_ns: Option<u64>,
@@ -78,13 +78,15 @@ pub struct Point {
 
 impl Point {
     pub fn new(offset_ns: u64, figures: &Figures) -> Self {
-        let phase_ns = |phase| figures.phases_ns.as_ref()?.get(&phase).copied();
+        let phase_ns = |phase| {
+            figures.phases_ns.as_ref()?.get(&phase).copied().filter(|_| phase != Phase::Unknown)
+        };
         Self {
             start_ns: offset_ns,
             end_ns: offset_ns.saturating_add(figures.duration_ns),
             duration_ns: figures.duration_ns,
             busy_ns: figures.busy_ns,
-            phases_ns: Phase::NAMED.map(|phase| phase_ns(phase).unwrap_or(0)),
+            phases_ns: std::array::from_fn(|at| phase_ns(Phase::KNOWN[at]).unwrap_or(0)),
             peak: share(figures.busy_ns, figures.duration_ns),
             p99_ns: figures.lag_ns.map(|lag| lag.p99),
             max_ns: figures.lag_ns.map(|lag| lag.max),
@@ -98,7 +100,7 @@ impl Point {
         let rounded = |share: f64| (share * 1e4).round() / 1e4;
         let of_wall = |ns| rounded(share(ns, self.duration_ns));
         let unnamed_ns = self.phases_ns.into_iter().fold(self.busy_ns, u64::saturating_sub);
-        let named = Phase::NAMED.iter().map(Phase::to_string).zip(self.phases_ns.map(of_wall));
+        let named = Phase::KNOWN.iter().map(Phase::to_string).zip(self.phases_ns.map(of_wall));
         let all = named.chain([("busy".into(), of_wall(unnamed_ns))]);
         let span_ns = self.end_ns - self.start_ns;
         let mut data = json!({

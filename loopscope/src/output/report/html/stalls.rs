@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use jiff::Timestamp;
 
-use super::markup::{Text, cut};
+use super::markup::Text;
 use crate::output::words::summary::Digest;
 use crate::output::words::{self, explain};
 use crate::record::{Frame, LoopId, LoopRef, Source, Stall};
@@ -118,8 +118,7 @@ fn more(stall: &Stall) -> String {
     notes.extend(stall.detail.as_ref().and_then(explain::detail_in_full));
     markup.extend(notes.iter().map(|note| format!("<p class=note>{}</p>", Text(note))));
     markup += &source(stall.source.as_ref(), stall.culprit.as_ref());
-    // The heaviest stack of a saturated stall is one callback among many, and would mislead.
-    if let Some(frames) = stall.stack.as_ref().filter(|it| !it.is_empty() && !stall.saturated) {
+    if let Some(frames) = stall.shown_stack() {
         markup += &preformatted(&explain::stack(frames, STACK_LINES));
         let all: Vec<_> = frames.iter().take(MOST_FRAMES).map(explain::in_full).collect();
         let of = if all.len() < frames.len() { "The innermost" } else { "All" };
@@ -142,7 +141,7 @@ pub fn source(source: Option<&Source>, culprit: Option<&Frame>) -> String {
     let Some(source) = source.filter(|it| !it.lines.is_empty()) else { return String::new() };
     let guilty = culprit.and_then(|frame| frame.line).map(u64::from);
     let line = |(number, line): (u64, &String)| {
-        let text = Text(cut(line, SOURCE_COLUMNS).replace('\t', "    "));
+        let text = Text(words::cut(line, SOURCE_COLUMNS).replace('\t', "    "));
         match Some(number) == guilty {
             true => format!("<mark>&gt;{number:>5}  {text}</mark>"),
             false => format!(" {number:>5}  {text}"),

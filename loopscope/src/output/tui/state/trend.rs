@@ -8,12 +8,6 @@ use crate::record::{Bucket, Figures, Iteration, Phase};
 
 const MOMENTS_KEPT: usize = 256;
 pub const ITERATIONS_KEPT: usize = 32;
-/// The named phases, and then the time that belongs to none.
-pub const PHASES: [Phase; Phase::NAMED.len() + 1] = {
-    let mut all = [Phase::Unknown; _];
-    all.split_at_mut(Phase::NAMED.len()).0.copy_from_slice(&Phase::NAMED);
-    all
-};
 /// Where each bar of the lag histogram begins.
 pub const LAG_BOUNDS_NS: [u64; 6] = [0, 100_000, 1_000_000, 10_000_000, 100_000_000, 1_000_000_000];
 
@@ -22,14 +16,14 @@ pub const LAG_BOUNDS_NS: [u64; 6] = [0, 100_000, 1_000_000, 10_000_000, 100_000_
 pub struct Moment {
     pub span: Range<u64>,
     pub utilization: f32,
-    /// For each of `PHASES`, its share in 255ths.
-    phases: Option<[u8; PHASES.len()]>,
+    /// For each of `Phase::KNOWN`, its share in 255ths.
+    phases: Option<[u8; Phase::KNOWN.len()]>,
     pub stalled: bool,
 }
 
 impl Moment {
     pub fn share_of(&self, phase: Phase) -> Option<f64> {
-        Some(f64::from(self.phases?[PHASES.iter().position(|&it| it == phase)?]) / 255.0)
+        Some(f64::from(self.phases?[Phase::KNOWN.iter().position(|&it| it == phase)?]) / 255.0)
     }
 }
 
@@ -50,7 +44,7 @@ impl Trend {
     pub fn note_interval(&mut self, span: Range<u64>, figures: &Figures) {
         let phases = figures.phases_ns.as_ref().map(|phases| {
             let share_of = |phase| share(*phases.get(&phase).unwrap_or(&0), figures.duration_ns);
-            PHASES.map(|phase| (share_of(phase) * 255.0).ceil() as u8)
+            std::array::from_fn(|at| (share_of(Phase::KNOWN[at]) * 255.0).ceil() as u8)
         });
         if self.moments.len() == MOMENTS_KEPT {
             self.moments.pop_front();

@@ -71,8 +71,7 @@ fn details(scene: &Scene, group: &CulpritGroup, width: usize) -> Vec<Line<'stati
     about.extend(notes.flat_map(|line| prose(&line, width)));
     let (time, label) = (words::clock(seen.time), state.label(stall.of));
     lines.extend(headed(&format!("Causes of the longest, at {time} in {label}"), about));
-    // The heaviest stack of a saturated stall is one callback among many, and would mislead.
-    lines.extend(source::stack(stall.stack.as_deref().filter(|_| !stall.saturated), width));
+    lines.extend(source::stack(stall.shown_stack(), width));
     lines
 }
 

@@ -8,8 +8,9 @@ use super::loops::sampled;
 use crate::output::tui::focus::Page;
 use crate::output::tui::render::{Scene, bars};
 use crate::output::tui::state::LoopHistory;
-use crate::output::tui::state::trend::{Moment, PHASES};
+use crate::output::tui::state::trend::Moment;
 use crate::output::words;
+use crate::record::Phase;
 
 /// A name, a share and a duration.
 const WORDS_WIDTH: usize = 27;
@@ -48,7 +49,7 @@ pub fn lines(
     let least = if scene.focus.page == Page::Loops { SLIVER } else { 0.0 };
     let matters = |&phase: &_| moments.clone().any(|it| it.share_of(phase) > Some(least));
     let weight = |phase| moments.clone().filter_map(|it| it.share_of(phase)).sum::<f64>();
-    let mut phases: Vec<_> = PHASES.into_iter().filter(matters).collect();
+    let mut phases: Vec<_> = Phase::KNOWN.iter().copied().filter(matters).collect();
     phases.sort_by(|&a, &b| weight(b).total_cmp(&weight(a)));
     // On a tall screen the chart has rows that slivers of phases would otherwise take.
     let spare = height.saturating_sub(FIXED_ROWS);
