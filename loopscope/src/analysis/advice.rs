@@ -10,8 +10,8 @@ const SYNC_FS: &str = "A synchronous file call held the loop; use the asynchrono
 const MODULES: &str = "A module was being loaded and compiled; load it at startup, before taking \
     traffic.";
 
-/// Work on the CPU, by words in the frames that run above the user's or a package's code. The
-/// first match stands, so a caller comes before what it may call.
+/// Work on the CPU, by words in the frames that run above the user's or a package's code. The first
+/// match counts, so a caller comes before what it may call.
 const WORK: [(&[&str], &str); 6] = [
     (&["node:internal/modules/"], MODULES),
     (

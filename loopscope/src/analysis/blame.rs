@@ -51,13 +51,13 @@ fn is_programs(frame: &Frame) -> bool {
 pub fn culprit(stacks: &[(Vec<&Frame>, u64)]) -> Option<Frame> {
     let whole = weight_of(stacks);
     let has_script = stacks.iter().flat_map(|(frames, _)| frames).any(|frame| is_script(frame));
-    let suspects: &[fn(&Frame) -> bool] =
+    let candidates: &[fn(&Frame) -> bool] =
         if has_script { &[is_users, is_packages, is_script] } else { &[is_programs] };
-    suspects.iter().find_map(|is_suspect| {
+    candidates.iter().find_map(|is_candidate| {
         let narrowed: Vec<(Vec<_>, u64)> = (stacks.iter())
             .map(|(frames, weight)| {
                 (
-                    frames.iter().copied().filter(|frame| is_suspect(frame)).collect::<Vec<_>>(),
+                    frames.iter().copied().filter(|frame| is_candidate(frame)).collect::<Vec<_>>(),
                     *weight,
                 )
             })
@@ -95,30 +95,30 @@ fn weight_of(stacks: &[(Vec<&Frame>, u64)]) -> u128 {
 /// the function that was innermost for longest.
 fn innermost(stacks: &[(Vec<&Frame>, u64)], whole: u128) -> Option<Frame> {
     #[derive(Default)]
-    struct Tally<'a> {
+    struct Weights<'a> {
         under: u128,
         on_top: u128,
         depth: u128,
         lines: BTreeMap<&'a Frame, u64>,
     }
-    let mut functions = BTreeMap::<_, Tally>::new();
+    let mut functions = BTreeMap::<_, Weights>::new();
     for (frames, weight) in stacks {
         let (mut seen, wide) = (BTreeSet::new(), u128::from(*weight));
         for (depth, &frame) in frames.iter().enumerate() {
             if seen.insert(function_of(frame)) {
-                let tally = functions.entry(function_of(frame)).or_default();
-                tally.under += wide;
-                tally.on_top += if depth == 0 { wide } else { 0 };
-                tally.depth += depth as u128 * wide;
-                // A place is worth more than none.
-                let line = tally.lines.entry(frame).or_default();
+                let weights = functions.entry(function_of(frame)).or_default();
+                weights.under += wide;
+                weights.on_top += if depth == 0 { wide } else { 0 };
+                weights.depth += depth as u128 * wide;
+                // A frame with a line is preferred to one without.
+                let line = weights.lines.entry(frame).or_default();
                 *line = line.saturating_add(if frame.line.is_some() { *weight } else { 1 });
             }
         }
     }
-    let majority = functions.values().filter(|tally| tally.under * 2 > whole);
-    let found = majority.min_by_key(|tally| tally.depth * 1000 / tally.under);
-    let found = found.or_else(|| functions.values().max_by_key(|tally| tally.on_top))?;
+    let majority = functions.values().filter(|weights| weights.under * 2 > whole);
+    let found = majority.min_by_key(|weights| weights.depth * 1000 / weights.under);
+    let found = found.or_else(|| functions.values().max_by_key(|weights| weights.on_top))?;
     heaviest(found.lines.iter().map(|(&frame, &weight)| (frame, weight))).cloned()
 }
 

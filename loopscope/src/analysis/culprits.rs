@@ -56,7 +56,7 @@ struct Latest {
 #[derive(Clone, Default)]
 pub struct Culprits {
     groups: BTreeMap<Key, CulpritGroup>,
-    /// Not in `groups` yet, as the last Record of a stall stands. The oldest first.
+    /// Not in `groups` yet, as a later Record may correct them. The oldest first.
     latest: VecDeque<Latest>,
 }
 

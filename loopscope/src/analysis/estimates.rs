@@ -1,4 +1,4 @@
-//! What stands in for the figures that only `full` measures, between bursts of it.
+//! Estimates the figures that only `full` measures, between bursts of it.
 
 use loopscope_common::account::{Phase, Totals};
 use loopscope_common::activity::Counts;
@@ -149,7 +149,7 @@ mod tests {
     }
 
     #[test]
-    fn a_glimpse_of_the_phases_leaves_the_rest_unknown() {
+    fn a_short_measurement_of_the_phases_leaves_the_rest_unknown() {
         for (covered_ms, measured_ms) in [(2, 2), (100, 1), (100, 4), (20, 100)] {
             let [unknown, ..] = phases(&mut Estimates::default(), covered_ms, [900, measured_ms]);
             assert_eq!(unknown, 900, "{measured_ms} ms in {covered_ms} ms");

@@ -81,7 +81,7 @@ pub struct Kind {
 }
 
 impl Kind {
-    /// Whether it is fit to name a culprit.
+    /// Whether it can name a culprit.
     pub fn is_whole(&self) -> bool {
         !self.is_partial && !self.frames.is_empty()
     }

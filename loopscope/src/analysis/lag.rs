@@ -19,8 +19,8 @@ pub fn percentiles(stretches: &[Bucket], longest_ns: u64, window_ns: u64) -> Per
         .map(|&Bucket(_, count, sum)| (sum as f64 / count as f64, count as f64))
         .collect();
     groups.sort_by(|a, b| b.0.total_cmp(&a.0));
-    let deaf: f64 = groups.iter().map(|(length, count)| length * count).sum();
-    let window = deaf.max(window_ns as f64);
+    let stretched: f64 = groups.iter().map(|(length, count)| length * count).sum();
+    let window = stretched.max(window_ns as f64);
     let exceeded_by = |share: f64| {
         let (mut sum, mut count) = (0.0, 0.0);
         for (index, (length, more)) in groups.iter().enumerate() {

@@ -64,9 +64,9 @@ pub fn findings(counts: &Counts, duration_ns: u64) -> Vec<Waste> {
     if let Some((tries, futile)) = mostly_futile(counts)
         && per_second(tries, duration_ns) > LEAST_TRIES_PER_SECOND
     {
-        let naps =
+        let sleeps =
             per_second(counts.sleeps, duration_ns) >= LEAST_SLEEPS_PER_SECOND && counts.sleeps > 1;
-        let kind = if naps { WasteKind::SleepPoll } else { WasteKind::Eagain };
+        let kind = if sleeps { WasteKind::SleepPoll } else { WasteKind::Eagain };
         found.push(finding(kind, tries, futile, tries, counts.futile_ns));
     }
     let (scanned, ready) = (counts.fds_scanned, counts.fds_ready);

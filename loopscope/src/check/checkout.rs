@@ -1,4 +1,5 @@
-//! The folder that holds the code under test, and names for its files that hold in another one.
+//! The folder that holds the code under test, and names for its files that are the same in any
+//! checkout.
 
 use std::path::{Path, PathBuf};
 
@@ -23,7 +24,7 @@ impl Checkout {
         Some(inside?.to_str()?.into())
     }
 
-    pub fn lasting_name(&self, file: &str) -> String {
+    pub fn stable_name(&self, file: &str) -> String {
         let path = path_of(file);
         let name = (path.rfind("node_modules/").map(|at| path[at..].to_owned()))
             .or_else(|| self.relative(file))
@@ -101,7 +102,7 @@ mod tests {
             ("/ci/my app/index-BxT9kQ2a.js", "index-*.js"),
             ("/store/.pnpm/ms@2.1.3/node_modules/ms/index.js", "node_modules/ms/index.js"),
         ] {
-            assert_eq!(Checkout("/ci/my app".into()).lasting_name(file), name);
+            assert_eq!(Checkout("/ci/my app".into()).stable_name(file), name);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The CI gate. `drive` runs what is to be checked; the rest goes from its Records to a verdict.
+//! The CI gate. `run` turns a trace into figures, `judge` compares them with the budgets and a
+//! `baseline`, and `render` shows the verdict.
 
 mod allowance;
 pub mod baseline;

@@ -1,4 +1,4 @@
-//! What a check holds a run to. Each flag is also a key of `loopscope.toml`.
+//! The budgets and options of a check. Each flag is also a key of `loopscope.toml`.
 
 use std::time::Duration;
 

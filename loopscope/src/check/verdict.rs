@@ -48,14 +48,14 @@ pub enum Amount {
     Share(f64),
 }
 
-/// One budget, in the run and on the loop that came off worst.
+/// One budget, in the run and on the loop that did worst.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Judged {
     /// As its flag has it, such as `max-stall`.
     pub budget: &'static str,
     pub limit: Amount,
-    /// What was held against the limit. Absent if it could not be measured, which is a problem.
+    /// What was compared with the limit. Absent if it could not be measured, which is a problem.
     pub measured: Option<Amount>,
     /// The same by the wall clock, with the time for which the thread was kept off its CPU.
     pub wall: Option<Amount>,

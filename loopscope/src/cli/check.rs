@@ -143,8 +143,8 @@ struct Reports {
 impl Check {
     pub fn execute(mut self) -> Result<ExitCode, Failure> {
         let verdict = self.judge().inspect_err(|failure| {
-            // A report of an earlier check must not stand for this one. The failure itself matters
-            // more than one to write it down.
+            // A report of an earlier check must not be taken for this one's. The failure itself
+            // matters more than one to write it down.
             let problem = Problem::new(ProblemKind::NotMeasured, failure.to_string());
             let _ = self
                 .reports
@@ -248,7 +248,7 @@ impl Check {
                 ..Settings::default()
             },
             rules,
-            spares_stdout: self.reports.json,
+            reserves_stdout: self.reports.json,
             is_interrupted: &is_interrupted,
         };
         let has_baseline = self.baseline.is_some() || self.save_baseline.is_some();

@@ -22,16 +22,16 @@ pub struct Doctor {
 
 impl Doctor {
     pub fn execute(self) -> Result<ExitCode, Failure> {
-        let findings = examine(self.pid)?;
+        let examination = examine(self.pid)?;
         if self.json {
-            print::json_lines(&[&findings])?;
+            print::json_lines(&[&examination])?;
         } else {
             let row = |check: &Check| {
                 [check.status.to_string(), check.name.to_owned(), check.detail.clone()]
             };
-            print::table(findings.checks.iter().map(row))?;
+            print::table(examination.checks.iter().map(row))?;
         }
-        match findings.first_failure() {
+        match examination.first_failure() {
             Some(check) => Err(Failure::Trace(check.detail.clone())),
             None => Ok(ExitCode::SUCCESS),
         }

@@ -30,6 +30,6 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Res
 }
 
 pub fn diagnostic(message: &str) {
-    // With standard error closed there is nowhere left to complain.
+    // With standard error closed the failure cannot be reported.
     let _ = writeln!(io::stderr(), "loopscope: {}", clean(message));
 }

@@ -29,7 +29,7 @@ impl Run {
         let settings = self.tracing.settings(Level::Full, true);
         let outputs = self.tracing.outputs(View::SummaryToStderr, true);
         let traced = trace(Targets::Launched(&mut launch), &settings, outputs);
-        // A command outlives a trace that failed midway: say so at once, then see it out.
+        // A command outlives a trace that failed midway: say so at once, then wait for it.
         let failed = traced.err().map(|failure| super::report(&failure));
         let status = launch.wait();
         Ok(failed.unwrap_or(as_a_shell_reports(status).into()))

@@ -1,4 +1,4 @@
-//! Keeps the traced processes in step with the selection. The probes tell of each process that
+//! Keeps the traced processes in step with the selection. The probes report each process that
 //! forks, execs, is renamed or changes its cgroup; a sweep finds those that make a loop much later.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -41,9 +41,9 @@ pub struct Discovery {
     must_check: bool,
 }
 
-enum Look {
-    Done,
-    Again,
+enum Recheck {
+    Never,
+    Later,
 }
 
 impl Discovery {
@@ -108,7 +108,7 @@ impl Discovery {
             }
             self.queue.remove(&(due, pid));
             let pauses = self.waiting.remove(&pid).map_or(0, |(_, pauses)| pauses);
-            if let (Look::Again, Some(pause_ns)) =
+            if let (Recheck::Later, Some(pause_ns)) =
                 (self.look(pid, helm, settings), PAUSES_NS.get(pauses))
             {
                 self.schedule(pid, now + pause_ns, pauses + 1);
@@ -126,19 +126,19 @@ impl Discovery {
         }
     }
 
-    fn look(&mut self, pid: Pid, helm: &mut Helm<'_>, settings: &Settings) -> Look {
+    fn look(&mut self, pid: Pid, helm: &mut Helm<'_>, settings: &Settings) -> Recheck {
         let was_untraced = self.untraced.remove(&pid).is_some();
         let Some((handle, mut facts)) = candidate(pid, settings, &self.cgroups) else {
-            return self.let_go(pid, helm);
+            return self.release(pid, helm);
         };
         if !helm.traces(pid) && !discovery::has_loop(pid) {
-            return Look::Again;
+            return Recheck::Later;
         }
         if settings.needs_runtime() {
             facts.runtime = helm.runtime_of(pid);
         }
         if !settings.selection.matches(&facts) {
-            return self.let_go(pid, helm);
+            return self.release(pid, helm);
         }
         if !helm.traces(pid) {
             self.traced.remove(&pid);
@@ -148,7 +148,7 @@ impl Discovery {
                     self.traced.len()
                 );
                 self.leave_untraced(pid, facts, (!was_untraced).then_some(why));
-                return Look::Done;
+                return Recheck::Never;
             }
             if !helm.adopt(handle) {
                 if !helm.holds(pid) && Handle::open(pid).is_ok() {
@@ -156,7 +156,7 @@ impl Discovery {
                         "the probes have no room for its threads; narrow the selection".into();
                     self.leave_untraced(pid, facts, (!was_untraced).then_some(why));
                 }
-                return Look::Again;
+                return Recheck::Later;
             }
         }
         let next = identify(pid, settings.service_of(&facts), helm);
@@ -164,15 +164,15 @@ impl Discovery {
         next
     }
 
-    /// A process that is on its way out is left to end, so that its exit is recorded.
-    fn let_go(&mut self, pid: Pid, helm: &mut Helm<'_>) -> Look {
+    /// A process that is exiting stays traced, so that its exit is recorded.
+    fn release(&mut self, pid: Pid, helm: &mut Helm<'_>) -> Recheck {
         if helm.traces(pid)
             && status::Status::read(pid).is_ok_and(|it| it.field("VmSize").is_some())
         {
             self.traced.remove(&pid);
             helm.release(pid);
         }
-        Look::Done
+        Recheck::Never
     }
 
     fn leave_untraced(&mut self, pid: Pid, facts: Facts, why: Option<String>) {
@@ -190,9 +190,10 @@ impl Discovery {
     pub fn reconcile(&mut self, helm: &mut Helm<'_>, settings: &Settings) {
         let before = self.traced.len();
         self.traced.retain(|&pid, _| helm.traces(pid));
-        // A thread that was born just as its process was let go brings that back.
-        let strays: Vec<_> = helm.traced().filter(|pid| !self.traced.contains_key(pid)).collect();
-        strays.into_iter().for_each(|pid| helm.release(pid));
+        // A thread that starts just as its process is released makes the probes trace it again.
+        let unselected: Vec<_> =
+            helm.traced().filter(|pid| !self.traced.contains_key(pid)).collect();
+        unselected.into_iter().for_each(|pid| helm.release(pid));
         self.untraced.retain(|pid, _| std::path::Path::new(&format!("/proc/{pid}")).exists());
         let room = settings.max_processes.saturating_sub(self.traced.len());
         let next = self
@@ -206,8 +207,8 @@ impl Discovery {
 }
 
 /// Names a traced process. A `service` from the settings wins over what the process shows.
-fn identify(pid: Pid, service: Option<&str>, helm: &mut Helm<'_>) -> Look {
-    let Some(mut identity) = errand::catch(|| identity::of(pid)) else { return Look::Done };
+fn identify(pid: Pid, service: Option<&str>, helm: &mut Helm<'_>) -> Recheck {
+    let Some(mut identity) = errand::catch(|| identity::of(pid)) else { return Recheck::Never };
     // At a reload of an app, a new worker takes over the old one's pid file.
     let app = helm.identity(pid).and_then(|known| known.pm2_app.clone());
     if let Some(app) = app.filter(|_| identity.pm2_app.is_none()) {
@@ -216,7 +217,8 @@ fn identify(pid: Pid, service: Option<&str>, helm: &mut Helm<'_>) -> Look {
     if let Some(service) = service {
         identity.service = service.into();
     }
-    let next = if identity::may_yet_change(pid, &identity) { Look::Again } else { Look::Done };
+    let next =
+        if identity::may_yet_change(pid, &identity) { Recheck::Later } else { Recheck::Never };
     helm.identify(pid, identity);
     next
 }

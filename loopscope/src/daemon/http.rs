@@ -26,7 +26,7 @@ const REUSE: u32 = 4;
 const TEXT: &str = "text/plain; charset=utf-8";
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub trait Site: Send + Sync + 'static {
+pub trait Endpoints: Send + Sync + 'static {
     fn metrics(&self) -> String;
     fn is_healthy(&self) -> bool;
     /// A connection was closed for being too slow, or one too many.
@@ -34,24 +34,24 @@ pub trait Site: Send + Sync + 'static {
 }
 
 struct Server<S> {
-    site: S,
+    endpoints: S,
     /// The last metrics, and until when they are good.
     last: Mutex<Option<(Bytes, Instant)>>,
 }
 
-pub fn serve(listener: std::net::TcpListener, site: impl Site) -> io::Result<SocketAddr> {
+pub fn serve(listener: std::net::TcpListener, endpoints: impl Endpoints) -> io::Result<SocketAddr> {
     let address = listener.local_addr()?;
     listener.set_nonblocking(true)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
-    let server = Arc::new(Server { site, last: Mutex::new(None) });
+    let server = Arc::new(Server { endpoints, last: Mutex::new(None) });
     std::thread::Builder::new()
         .name("http".into())
         .spawn(move || runtime.block_on(server.accept(listener)))?;
     Ok(address)
 }
 
-impl<S: Site> Server<S> {
+impl<S: Endpoints> Server<S> {
     async fn accept(self: Arc<Self>, listener: TcpListener) {
         let mut open = VecDeque::<JoinHandle<()>>::new();
         loop {
@@ -65,22 +65,22 @@ impl<S: Site> Server<S> {
                 && let Some(oldest) = open.pop_front()
             {
                 oldest.abort();
-                self.site.count_dropped();
+                self.endpoints.count_dropped();
             }
-            open.push_back(tokio::spawn(self.clone().converse(stream)));
+            open.push_back(tokio::spawn(self.clone().serve_connection(stream)));
             // A request that is there already is answered before the next client is let in.
             tokio::task::yield_now().await;
         }
     }
 
-    async fn converse(self: Arc<Self>, stream: TcpStream) {
+    async fn serve_connection(self: Arc<Self>, stream: TcpStream) {
         let service =
             service_fn(|request| std::future::ready(Ok::<_, Infallible>(self.answer(&request))));
         let mut builder = http1::Builder::new();
         builder.keep_alive(false).half_close(true).max_buf_size(MOST_REQUEST_BYTES);
         let connection = builder.serve_connection(TokioIo::new(stream), service);
         if tokio::time::timeout(DEADLINE, connection).await.is_err() {
-            self.site.count_dropped();
+            self.endpoints.count_dropped();
         }
     }
 
@@ -89,7 +89,7 @@ impl<S: Site> Server<S> {
         let (status, kind, body) = match request.uri().path() {
             _ if !is_read => (StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n".into()),
             "/metrics" => (StatusCode::OK, METRICS, self.metrics()),
-            "/healthz" if self.site.is_healthy() => (StatusCode::OK, TEXT, "ok\n".into()),
+            "/healthz" if self.endpoints.is_healthy() => (StatusCode::OK, TEXT, "ok\n".into()),
             "/healthz" => (
                 StatusCode::SERVICE_UNAVAILABLE,
                 TEXT,
@@ -108,7 +108,7 @@ impl<S: Site> Server<S> {
         let (mut last, began) =
             (self.last.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
         last.take_if(|(_, until)| began >= *until);
-        let fresh = || (self.site.metrics().into(), Instant::now() + began.elapsed() * REUSE);
+        let fresh = || (self.endpoints.metrics().into(), Instant::now() + began.elapsed() * REUSE);
         last.get_or_insert_with(fresh).0.clone()
     }
 }

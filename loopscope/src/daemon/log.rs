@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::output::words::clean;
 
 const MOST_WAITING: usize = 256;
-const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
 
 enum Message {
     Line(String),
@@ -43,7 +43,7 @@ impl Log {
     pub fn flush(&self) {
         let (done, wait) = mpsc::sync_channel(1);
         if self.0.try_send(Message::Flush(done)).is_ok() {
-            let _ = wait.recv_timeout(FLUSH_PATIENCE);
+            let _ = wait.recv_timeout(FLUSH_TIMEOUT);
         }
     }
 }

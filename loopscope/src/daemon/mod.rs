@@ -28,7 +28,7 @@ use log::Log;
 use own_metrics::Status;
 use settings::{Flags, Settings};
 
-/// The daemon is unhealthy if its tracing thread has not come by for this long.
+/// The daemon is unhealthy if its tracing thread has not ticked for this long.
 const HEALTHY_FOR: Duration = Duration::from_secs(10);
 const HOUSEKEEPING_NS: u64 = 250_000_000;
 const WARNING_GAP_NS: u64 = 60_000_000_000;
@@ -42,13 +42,13 @@ struct Shared {
 }
 
 #[derive(Clone, Default)]
-struct Board {
+struct Published {
     shared: Arc<Mutex<Shared>>,
     counters: Arc<own_metrics::Counters>,
     exports: Arc<OnceLock<otlp::Counters>>,
 }
 
-impl Board {
+impl Published {
     fn lock(&self) -> MutexGuard<'_, Shared> {
         self.shared.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -64,7 +64,7 @@ impl Board {
     }
 }
 
-impl http::Site for Board {
+impl http::Endpoints for Published {
     fn metrics(&self) -> String {
         prometheus::encode(&self.snapshot())
     }
@@ -85,7 +85,7 @@ struct Daemon<'a> {
     settings: Settings,
     wants_reload: Arc<AtomicBool>,
     log: Log,
-    board: Board,
+    published: Published,
     otlp: Option<Otlp>,
     records: Receiver<Arc<Record>>,
     discovery: Discovery,
@@ -110,16 +110,16 @@ pub fn run(
 
     // Threads that are started after this see the same paths.
     let cgroups = cgroups::View::enter();
-    let (log, board) = (Log::start()?, Board::default());
-    let otlp = start_otlp(&board, &log)?;
-    let address = http::serve(listener, board.clone()).map_err(anyhow::Error::from)?;
+    let (log, published) = (Log::start()?, Published::default());
+    let otlp = start_otlp(&published, &log)?;
+    let address = http::serve(listener, published.clone()).map_err(anyhow::Error::from)?;
     log.say(format!("listening on http://{address}/metrics"));
     if !host::can_read_any_process() {
         log.say("warning: other users' processes cannot be read; add CAP_DAC_READ_SEARCH".into());
     }
     let (tap, records) = mpsc::channel();
     let recorder = settings.fixed.record_dir.clone().map(|folder| {
-        let (log, counters) = (log.clone(), board.counters.clone());
+        let (log, counters) = (log.clone(), published.counters.clone());
         let on_error = Arc::new(move |message| {
             counters.recorder_errors.fetch_add(1, Relaxed);
             log.say(message);
@@ -143,7 +143,7 @@ pub fn run(
         wants_reload,
         discovery: Discovery::new(log.clone(), cgroups),
         log,
-        board,
+        published,
         otlp,
         records,
         status: Status::default(),
@@ -151,8 +151,8 @@ pub fn run(
         warned: (0, 0),
     };
     let traced = trace_piloted(Targets::Running(Vec::new()), &tracing, outputs, &mut daemon);
-    let board = daemon.board.clone();
-    daemon.take_records(&mut board.lock().registry);
+    let published = daemon.published.clone();
+    daemon.take_records(&mut published.lock().registry);
     if let Some(otlp) = daemon.otlp {
         otlp.finish();
     }
@@ -160,10 +160,10 @@ pub fn run(
     traced.map(drop)
 }
 
-fn start_otlp(board: &Board, log: &Log) -> Result<Option<Otlp>, Failure> {
-    let (read, log) = (board.clone(), log.clone());
+fn start_otlp(published: &Published, log: &Log) -> Result<Option<Otlp>, Failure> {
+    let (read, log) = (published.clone(), log.clone());
     let otlp = Otlp::from_env(move || read.snapshot(), move |message| log.say(message))?;
-    Ok(otlp.inspect(|otlp| _ = board.exports.set(otlp.counters())))
+    Ok(otlp.inspect(|otlp| _ = published.exports.set(otlp.counters())))
 }
 
 impl Pilot for Daemon<'_> {
@@ -172,12 +172,12 @@ impl Pilot for Daemon<'_> {
             self.reload();
         }
         self.discovery.step(helm, &self.settings);
-        // A scrape is never waited for: the Records keep until the next tick.
-        let board = self.board.clone();
-        if let Ok(mut shared) = board.shared.try_lock() {
+        // A scrape is never waited for: the Records stay queued until the next tick.
+        let published = self.published.clone();
+        if let Ok(mut shared) = published.shared.try_lock() {
             self.take_records(&mut shared.registry);
             if helm.now() >= self.housekeeping_due {
-                self.keep_house(helm, &mut shared);
+                self.do_housekeeping(helm, &mut shared);
             }
         }
         true
@@ -197,7 +197,7 @@ impl Daemon<'_> {
         }
     }
 
-    fn keep_house(&mut self, helm: &mut Helm<'_>, shared: &mut Shared) {
+    fn do_housekeeping(&mut self, helm: &mut Helm<'_>, shared: &mut Shared) {
         let (now, gauges) = (helm.now(), helm.gauges());
         self.housekeeping_due = now + HOUSEKEEPING_NS;
         self.discovery.reconcile(helm, &self.settings);

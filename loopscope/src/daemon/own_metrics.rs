@@ -11,7 +11,7 @@ use crate::output::export::metrics::model::Kind::{self, Counter, Gauge};
 use crate::output::export::metrics::model::{Family, Series, Value};
 use crate::trace::Gauges;
 
-/// As the tracing thread last told it.
+/// As the tracing thread last reported it.
 #[derive(Clone, Default)]
 pub struct Status {
     pub gauges: Gauges,

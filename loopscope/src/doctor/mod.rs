@@ -11,7 +11,7 @@ use crate::process::Handle;
 use crate::record::Pid;
 
 #[derive(Serialize)]
-pub struct Findings {
+pub struct Examination {
     can_trace: bool,
     pub checks: Vec<Check>,
 }
@@ -19,14 +19,14 @@ pub struct Findings {
 #[derive(Serialize)]
 pub struct Check {
     pub name: &'static str,
-    pub status: Verdict,
+    pub status: Status,
     pub detail: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum Verdict {
+pub enum Status {
     Ok,
     /// Tracing works, but sees less.
     Limited,
@@ -34,7 +34,7 @@ pub enum Verdict {
 }
 
 /// Fails only if `pid` is bad input.
-pub fn examine(pid: Option<Pid>) -> Result<Findings, Failure> {
+pub fn examine(pid: Option<Pid>) -> Result<Examination, Failure> {
     let of_target = match pid.map(Handle::open) {
         None => Vec::new(),
         Some(Ok(handle)) => target::checks(&handle),
@@ -43,10 +43,10 @@ pub fn examine(pid: Option<Pid>) -> Result<Findings, Failure> {
     };
     let mut checks = host::checks();
     checks.extend(of_target);
-    Ok(Findings { can_trace: !checks.iter().any(Check::has_failed), checks })
+    Ok(Examination { can_trace: !checks.iter().any(Check::has_failed), checks })
 }
 
-impl Findings {
+impl Examination {
     pub fn first_failure(&self) -> Option<&Check> {
         self.checks.iter().find(|check| check.has_failed())
     }
@@ -54,15 +54,15 @@ impl Findings {
 
 impl Check {
     fn ok(name: &'static str, detail: impl Into<String>) -> Self {
-        Self { name, status: Verdict::Ok, detail: detail.into() }
+        Self { name, status: Status::Ok, detail: detail.into() }
     }
 
     fn limited(name: &'static str, detail: impl Into<String>) -> Self {
-        Self { name, status: Verdict::Limited, detail: detail.into() }
+        Self { name, status: Status::Limited, detail: detail.into() }
     }
 
     fn failed(name: &'static str, detail: impl Into<String>) -> Self {
-        Self { name, status: Verdict::Failed, detail: detail.into() }
+        Self { name, status: Status::Failed, detail: detail.into() }
     }
 
     fn required(name: &'static str, outcome: Result<(), Failure>, if_met: &str) -> Self {
@@ -73,6 +73,6 @@ impl Check {
     }
 
     fn has_failed(&self) -> bool {
-        self.status == Verdict::Failed
+        self.status == Status::Failed
     }
 }

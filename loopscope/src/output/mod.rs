@@ -28,7 +28,7 @@ use crate::record::Record;
 use crate::record::compression::Compressor;
 use file::destination;
 use file::recorder::{self, Recorder};
-use live::queue::{Ending, Parcel, Queue};
+use live::queue::{Ending, Queue, SizedRecord};
 use live::stream::{Format, Json, Stream};
 use live::text::Text;
 use tui::Tui;
@@ -94,7 +94,7 @@ impl Output {
         }
     }
 
-    fn finish(self, last: &[Parcel], ending: Ending) -> Result<(), Failure> {
+    fn finish(self, last: &[SizedRecord], ending: Ending) -> Result<(), Failure> {
         match self {
             Self::Stream(stream) => stream.finish(last, ending),
             Self::Tui(tui) => tui.finish(last, ending),
@@ -174,15 +174,15 @@ impl Outputs {
         if self.outputs.is_empty() {
             return;
         }
-        let parcel = Parcel::new(record);
-        let refusals = self.outputs.iter().filter(|output| !output.queue().push(&parcel)).count();
+        let sized = SizedRecord::new(record);
+        let refusals = self.outputs.iter().filter(|output| !output.queue().push(&sized)).count();
         self.lost += u64::from(refusals > 0);
     }
 
     fn tapped(&self, record: Record) -> Arc<Record> {
         let record = Arc::new(record);
         if let Some(tap) = &self.tap {
-            // A reader that has gone wants no more.
+            // This fails only if the reader has gone.
             let _ = tap.send(record.clone());
         }
         record
@@ -203,11 +203,11 @@ impl Outputs {
     /// Writes `last` wherever output is still open, and returns the first write error. If the
     /// target ended, the TUI stays until the user leaves it.
     pub fn finish(mut self, last: Vec<Record>, target_ended: bool) -> Result<(), Failure> {
-        let last: Vec<_> = last.into_iter().map(|it| Parcel::new(self.tapped(it))).collect();
+        let last: Vec<_> = last.into_iter().map(|it| SizedRecord::new(self.tapped(it))).collect();
         self.close(&last, if target_ended { Ending::TargetEnded } else { Ending::Stopped })
     }
 
-    fn close(&mut self, last: &[Parcel], ending: Ending) -> Result<(), Failure> {
+    fn close(&mut self, last: &[SizedRecord], ending: Ending) -> Result<(), Failure> {
         let mut result = Ok(());
         for output in self.outputs.drain(..) {
             // An error must not wait behind the TUI's last screen.

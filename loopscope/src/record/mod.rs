@@ -104,7 +104,7 @@ pub struct Header {
     pub kernel: Option<String>,
 }
 
-/// A traced process. Sent again when it execs or more becomes known; the last one stands.
+/// A traced process. Sent again when it execs or more becomes known; the last one counts.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Process {
@@ -148,7 +148,7 @@ pub struct LoopRef {
     pub tid: Tid,
 }
 
-/// A loop was found or changed; the last one stands.
+/// A loop was found or changed; the last one counts.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Loop {

@@ -19,7 +19,7 @@ pub struct Threadpool {
     pub full: bool,
     /// While it is full, the kind of work that had the most thread time.
     pub filled_by: Option<WorkKind>,
-    /// `queued` is rough, as the queue was too long or too lively to read.
+    /// `queued` is rough, as the queue was too long to read, or changed too fast.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub queued_estimated: bool,
     #[serde(flatten)]

@@ -86,7 +86,7 @@ pub struct Detail {
     pub child: Option<String>,
 }
 
-/// A stretch of at least the threshold. Records of one stall share an `id`; the last one stands.
+/// A stretch of at least the threshold. Records of one stall share an `id`; the last one counts.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -105,7 +105,7 @@ pub struct Stall {
     /// Present if the thread was kept from its CPU for part of it, and the rest would have been a
     /// stall by itself: that rest.
     pub own_ns: Option<u64>,
-    /// It is made of many short callbacks: the loop is overloaded, and no line is guilty.
+    /// It is made of many short callbacks: the loop is overloaded, and no line is to blame.
     pub saturated: bool,
     /// How many events the wait before it returned.
     pub events: Option<u32>,
@@ -149,7 +149,7 @@ pub struct Source {
 }
 
 impl Stall {
-    /// The culprit, unless the loop was overloaded or it is a stall only for want of a CPU.
+    /// The culprit, unless the loop was overloaded or it is a stall only for lack of a CPU.
     pub fn blamed(&self) -> Option<&Frame> {
         let was_only_held = self.own_ns.is_none() && self.cause.is_some_and(Cause::is_held);
         self.culprit.as_ref().filter(|_| !was_only_held && !self.saturated)

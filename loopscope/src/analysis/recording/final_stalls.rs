@@ -1,4 +1,4 @@
-//! Holds each stall back until no later Record can correct it, as its last Record stands.
+//! Holds each stall back until no later Record can correct it.
 
 use std::collections::HashMap;
 
@@ -21,14 +21,14 @@ pub struct TimedStall {
 }
 
 #[derive(Default)]
-pub struct Standing {
+pub struct FinalStalls {
     latest: HashMap<(LoopId, u64), TimedStall>,
     bytes: usize,
     arrivals: u64,
 }
 
-impl Standing {
-    /// Gives the stalls that now stand.
+impl FinalStalls {
+    /// Gives the stalls that are now final.
     pub fn note(&mut self, record: &Record, stall: &Stall) -> Vec<TimedStall> {
         let (time, offset_ns, bytes) = (record.time, record.offset_ns, stack_bytes(stall));
         self.arrivals += 1;
@@ -37,7 +37,7 @@ impl Standing {
         self.bytes += bytes;
         self.bytes -= self.latest.insert((stall.of.id, stall.id), timed).map_or(0, |it| it.bytes);
 
-        let mut standing = Vec::new();
+        let mut final_stalls = Vec::new();
         while self.latest.len() > MOST_KEPT
             || self.bytes > MOST_BYTES
             || self.latest.values().filter(|it| !it.stall.ongoing).count() > ENDED_KEPT
@@ -46,9 +46,9 @@ impl Standing {
             let first = self.latest.iter().map(order).min();
             let Some(timed) = first.and_then(|(.., id)| self.latest.remove(&id)) else { break };
             self.bytes -= timed.bytes;
-            standing.push(timed);
+            final_stalls.push(timed);
         }
-        standing
+        final_stalls
     }
 
     /// All that are left, the earliest first.

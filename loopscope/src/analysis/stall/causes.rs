@@ -9,8 +9,8 @@ use crate::analysis::evidence::{Evidence, heaviest, share};
 use crate::record::Cause;
 
 fn is_gc(evidence: &Evidence, off: Off) -> bool {
-    let votes = evidence.causes[off as usize].iter();
-    heaviest(votes.map(|(&cause, &weight)| (cause, weight))) == Some(Cause::Gc)
+    let weights = evidence.causes[off as usize].iter();
+    heaviest(weights.map(|(&cause, &weight)| (cause, weight))) == Some(Cause::Gc)
 }
 
 fn is_collecting(evidence: &Evidence) -> bool {
@@ -34,8 +34,8 @@ pub fn count_held_helpers(stretch: &mut Stretch, evidence: &Evidence) -> Option<
     (left_ns < stretch.siblings_held_ns).then(|| held.into())
 }
 
-/// The helpers may also take the CPU from the thread that they work for. That is waiting for them,
-/// and no neighbour's doing.
+/// The helpers may also take the CPU from the thread that they work for. That counts as waiting for
+/// them, not as preemption by another program.
 pub fn count_helpers_as_gc(stretch: &mut Stretch, evidence: &Evidence) {
     if is_collecting(evidence) {
         let ns = stretch.crowded_ns.min(stretch.off_ns[Off::Preempted as usize]);
@@ -62,27 +62,27 @@ pub fn split(
     evidence: &Evidence,
 ) -> (BTreeMap<Cause, u64>, Vec<Cause>) {
     let (mut shares, mut estimated) = (BTreeMap::new(), Vec::new());
-    for ((off, &ns), votes) in Off::ALL.into_iter().zip(times).zip(&evidence.causes) {
+    for ((off, &ns), weights) in Off::ALL.into_iter().zip(times).zip(&evidence.causes) {
         // Once sends are seen to be retried, the sleeps before they were watched were for the same.
         let retried = BTreeMap::from([(Cause::Io, 1)]);
         let is_retrying = matches!(off, Off::Lock | Off::Sleep)
-            && votes.contains_key(&Cause::Io)
+            && weights.contains_key(&Cause::Io)
             && evidence.began_unwatched;
-        let votes = if is_retrying { &retried } else { votes };
+        let weights = if is_retrying { &retried } else { weights };
         estimated.extend(is_retrying.then_some(Cause::Io));
-        let whole: u64 = votes.values().sum();
-        let winner = heaviest(votes.iter().map(|(&cause, &weight)| (cause, weight)));
-        // A collection waits for its helpers in naps that are too short to be sampled.
-        let is_napping = winner.is_none() && off == Off::Lock && is_collecting(evidence);
-        let winner = winner.unwrap_or(if is_napping { Cause::Gc } else { off.into() });
+        let whole: u64 = weights.values().sum();
+        let largest = heaviest(weights.iter().map(|(&cause, &weight)| (cause, weight)));
+        // A collection waits for its helpers in sleeps that are too short to be sampled.
+        let waits_for_helpers = largest.is_none() && off == Off::Lock && is_collecting(evidence);
+        let largest = largest.unwrap_or(if waits_for_helpers { Cause::Gc } else { off.into() });
         let mut left = ns;
-        for (&cause, &weight) in votes.iter().filter(|&(&cause, _)| cause != winner) {
+        for (&cause, &weight) in weights.iter().filter(|&(&cause, _)| cause != largest) {
             *shares.entry(cause).or_default() += share(ns, weight, whole);
             left -= share(ns, weight, whole);
-            estimated.extend([cause, winner]);
+            estimated.extend([cause, largest]);
         }
-        *shares.entry(winner).or_default() += left;
-        estimated.extend((winner == Cause::Gc).then_some(winner));
+        *shares.entry(largest).or_default() += left;
+        estimated.extend((largest == Cause::Gc).then_some(largest));
     }
     shares.retain(|_, ns| *ns > 0);
     (shares.clone(), shares.into_keys().filter(|cause| estimated.contains(cause)).collect())

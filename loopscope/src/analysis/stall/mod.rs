@@ -20,8 +20,8 @@ pub const MOST_STACKS_SO_FAR: usize = 8;
 /// A lone sample names a culprit only for up to this many times the time that it stands for.
 const LONE_SAMPLE_REACH: u64 = 4;
 /// Where most stacks are partial, this many whole samples must each blame the culprit.
-const WITNESSES: u32 = 2;
-/// A thread that was held for less than one part in this many has no second time worth giving.
+const AGREEING_SAMPLES: u32 = 2;
+/// `own_ns` is left out if the thread was held for less than one part in this many.
 const HELD_PART: u64 = 10;
 
 #[derive(Clone, Copy)]
@@ -55,13 +55,13 @@ pub fn describe(
     let saturated = is_saturated(&stretch, duration_ns, events, evidence, slow_ns);
     let own_ns = duration_ns.saturating_sub(stretch.kept_waiting_ns());
     let is_mostly_own = own_ns * 2 > duration_ns && !cause.is_some_and(Cause::is_held);
-    let is_guilty = !saturated && (own_ns >= threshold_ns || is_mostly_own);
+    let is_blamed = !saturated && (own_ns >= threshold_ns || is_mostly_own);
     let was_held = duration_ns - own_ns >= duration_ns / HELD_PART;
 
     let profile = Profile::new(evidence, &times);
     let stacks = profile.stacks(most_stacks);
     let own_causes = causes_ns.iter().filter(|(cause, _)| !cause.is_held());
-    let own_cause = heaviest(own_causes.map(|(&cause, &ns)| (cause, ns))).filter(|_| is_guilty);
+    let own_cause = heaviest(own_causes.map(|(&cause, &ns)| (cause, ns))).filter(|_| is_blamed);
     let details = evidence.details.iter().filter(|((of, _), _)| Some(*of) == own_cause.or(cause));
     let trigger =
         stretch.callbacks.longest_fd.checked_sub(1).and_then(|fd| evidence.reads.get(&fd));
@@ -81,7 +81,7 @@ pub fn describe(
         detail: heaviest(details.map(|((_, detail), &weight)| (detail, weight))).cloned().flatten(),
         trigger: (trigger.cloned())
             .filter(|read| matches!(read.fd_type.as_deref(), Some("tcp" | "udp" | "unix")))
-            .filter(|_| is_guilty && matches!(phase, None | Some(Phase::Poll))),
+            .filter(|_| is_blamed && matches!(phase, None | Some(Phase::Poll))),
         timer_delay_ns: evidence
             .timer_due
             .filter(|&due| due < ended)
@@ -92,15 +92,15 @@ pub fn describe(
             .find(|weighted| !weighted.stack.is_empty())
             .map(|weighted| weighted.stack.clone()),
         stacks: (!stacks.is_empty()).then_some(stacks),
-        culprit: (is_guilty && !is_one_glimpse(evidence, own_ns))
+        culprit: (is_blamed && !rests_on_one_sample(evidence, own_ns))
             .then(|| profile.culprit())
             .flatten(),
         ..Stall::default()
     }
 }
 
-/// Whether only one stack is fit to name a culprit, and it stands for little of the thread's time.
-fn is_one_glimpse(evidence: &Evidence, own_ns: u64) -> bool {
+/// Whether only one sample can name a culprit, and it covers little of the thread's time.
+fn rests_on_one_sample(evidence: &Evidence, own_ns: u64) -> bool {
     let mut fit = evidence.stacks.iter().filter(|(kind, _)| kind.is_whole());
     matches!((fit.next(), fit.next()), (Some((_, &(weight, 1))), None) if weight.saturating_mul(LONE_SAMPLE_REACH) < own_ns)
 }
@@ -130,7 +130,7 @@ pub struct Profile<'a> {
 
 impl<'a> Profile<'a> {
     pub fn new(evidence: &'a Evidence, times: &[u64; Off::ALL.len()]) -> Self {
-        let wholes = evidence.causes.each_ref().map(|votes| votes.values().sum());
+        let wholes = evidence.causes.each_ref().map(|weights| weights.values().sum());
         let scale =
             |(kind, &(weight, _)): (&Kind, _)| share(times[kind.off], weight, wholes[kind.off]);
         Self { evidence, weights_ns: evidence.stacks.iter().map(scale).collect() }
@@ -196,16 +196,16 @@ impl<'a> Profile<'a> {
             .filter(|outer| !blame::calls(&whole, outer, &inner));
         let culprit = Frame { cut: false, ..outer.unwrap_or(inner) };
         let whole_ns = self.time_of(Kind::is_whole);
-        let is_borne_out = match culprit.language {
+        let is_supported = match culprit.language {
             // A stack that lost a frame had a script on it.
             Language::Native => partial_ns * 4 < whole_ns,
-            _ => partial_ns < whole_ns || self.witnesses(&culprit) >= WITNESSES,
+            _ => partial_ns < whole_ns || self.agreeing_samples(&culprit) >= AGREEING_SAMPLES,
         };
-        is_borne_out.then_some(culprit)
+        is_supported.then_some(culprit)
     }
 
     /// How many whole samples blame this function, each taken alone.
-    fn witnesses(&self, culprit: &Frame) -> u32 {
+    fn agreeing_samples(&self, culprit: &Frame) -> u32 {
         let agrees = |kind: &Kind, ns| blame::blames(&[(self.frames(&kind.frames), ns)], culprit);
         let whole = self.kinds(Kind::is_whole);
         whole.filter(|&(kind, ns, _)| agrees(kind, ns)).map(|(.., samples)| samples).sum()
@@ -277,7 +277,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_collection_is_excused_its_wait_while_other_threads_are_held() {
+    fn only_a_collections_wait_counts_as_held_while_other_threads_are() {
         let causes = |in_gc| {
             let (mut stretch, mut evidence) = (Stretch::zeroed(), Evidence::default());
             (stretch.off_ns[Off::Lock as usize], stretch.siblings_held_ns) = (100 * MS, 70 * MS);
@@ -345,7 +345,7 @@ mod tests {
     }
 
     #[test]
-    fn a_few_whole_stacks_do_not_outvote_what_the_partial_ones_show() {
+    fn a_few_whole_stacks_do_not_override_what_the_partial_ones_show() {
         // Innermost first. A `?` stands where a frame may be missing.
         let blamed = |stacks: &[(&str, usize)]| {
             let observed = |text: &str| {

@@ -53,10 +53,11 @@ pub fn compare(
     checkout: &Checkout,
 ) -> Vec<Compared> {
     let by_event = before.events.iter().chain(&after.events).all(|&events| events >= MANY_EVENTS);
-    let (usual_pace, is_paced) = (median(&before.pace_ns), have_like_paces(before, after));
+    let (usual_prepare_ns, can_correct) =
+        (median(&before.pace_ns), have_like_pass_rates(before, after));
     let per_event = |of: &Baseline| -> Vec<f64> {
-        let slowness = |at: usize| match of.pace_ns.get(at).filter(|_| is_paced) {
-            Some(ns) => (ns / usual_pace).clamp(1.0 / MOST_CORRECTION, MOST_CORRECTION),
+        let slowness = |at: usize| match of.pace_ns.get(at).filter(|_| can_correct) {
+            Some(ns) => (ns / usual_prepare_ns).clamp(1.0 / MOST_CORRECTION, MOST_CORRECTION),
             None => 1.0,
         };
         let runs = of.busy_ms.iter().zip(&of.events).enumerate();
@@ -110,9 +111,9 @@ pub fn compare(
     all
 }
 
-/// Passes that follow each other closely find the caches warm, so paces tell of the CPU only if both
-/// sides make about as many passes for each event.
-fn have_like_paces(before: &Baseline, after: &Baseline) -> bool {
+/// Passes that follow each other closely find the caches warm, so the prepare phase measures the
+/// CPU only if both sides make about as many passes for each event.
+fn have_like_pass_rates(before: &Baseline, after: &Baseline) -> bool {
     let passes = |of: &Baseline| median(&of.iterations) / median(&of.events);
     median(&before.pace_ns) > 0.0
         && !after.pace_ns.is_empty()
@@ -120,7 +121,8 @@ fn have_like_paces(before: &Baseline, after: &Baseline) -> bool {
 }
 
 /// Compares the time of culprits. Stretches under `kept_from_ms` have none, so a stall that one
-/// side lacks is taken to have lasted just that long: code that hovers there does not come and go.
+/// side lacks is taken to have lasted just that long: code that takes about that long then does not
+/// look new.
 struct Stalls {
     kept_from_ms: f64,
     /// For each new run, the share of its stalls that counts.

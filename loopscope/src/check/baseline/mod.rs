@@ -27,7 +27,7 @@ pub struct Baseline {
     /// Each list has a value for each run.
     pub events: Vec<f64>,
     pub iterations: Vec<f64>,
-    /// How fast the CPU was; empty if that was not measured.
+    /// The median length of the prepare phase, which shows the CPU's speed; empty if not measured.
     pub pace_ns: Vec<f64>,
     pub busy_ms: Vec<f64>,
     pub lag_p99_ms: Vec<f64>,
@@ -65,7 +65,7 @@ impl Name {
         let function =
             frame.function.as_deref().filter(|_| !frame.is_anonymous()).unwrap_or(ANONYMOUS);
         let file = frame.file.as_deref().or(frame.module.as_deref()).unwrap_or_default();
-        Self { function: function.into(), file: checkout.lasting_name(file) }
+        Self { function: function.into(), file: checkout.stable_name(file) }
     }
 }
 
@@ -79,11 +79,11 @@ impl Baseline {
         let mut culprits = BTreeMap::new();
         for (at, run) in runs.iter().enumerate() {
             for finding in run.findings.of(FindingKind::Stall) {
-                let tallies = culprits
+                let totals = culprits
                     .entry(Name::of(finding, checkout))
                     .or_insert(vec![(0, 0u64); runs.len()]);
-                tallies[at].0 += finding.count;
-                tallies[at].1 = tallies[at].1.saturating_add(finding.total_ns.unwrap_or(0));
+                totals[at].0 += finding.count;
+                totals[at].1 = totals[at].1.saturating_add(finding.total_ns.unwrap_or(0));
             }
         }
         let mut culprits: Vec<_> = culprits.into_iter().collect();
@@ -98,8 +98,9 @@ impl Baseline {
             total_ms: runs.iter().map(|it| ms(it.1)).collect(),
         };
         let waste = runs.iter().map(|run| Some((run.waste.as_ref()?.value * 1e4).round() / 100.0));
-        let pace =
-            runs.iter().map(|run| Some(median(&run.paces_ns).round()).filter(|&ns| ns > 0.0));
+        let pace = runs
+            .iter()
+            .map(|run| Some(median(&run.prepare_means_ns).round()).filter(|&ns| ns > 0.0));
         let mut include = rules.include.clone();
         include.sort();
         include.dedup();
@@ -145,11 +146,11 @@ impl Baseline {
                 .chain(optional)
                 .chain(culprits)
                 .collect();
-        let is_sound = |value: &f64| (0.0..1e15).contains(value);
+        let is_valid = |value: &f64| (0.0..1e15).contains(value);
         if runs == 0
             || baseline.culprits.len() > MOST_CULPRITS
-            || !(baseline.kept_from_ms > 0.0 && is_sound(&baseline.kept_from_ms))
-            || !lists.iter().all(|list| list.len() == runs && list.iter().all(is_sound))
+            || !(baseline.kept_from_ms > 0.0 && is_valid(&baseline.kept_from_ms))
+            || !lists.iter().all(|list| list.len() == runs && list.iter().all(is_valid))
         {
             return Err(format!(
                 "its lists differ in length, are empty or hold impossible values; {FIX}"

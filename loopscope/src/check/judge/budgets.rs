@@ -1,4 +1,4 @@
-//! Holds runs against the budgets. A budget is a hard limit, so the worst run counts.
+//! Checks runs against the budgets. A budget is a hard limit, so the worst run counts.
 
 use std::time::Duration;
 

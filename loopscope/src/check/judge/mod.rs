@@ -10,7 +10,7 @@ use super::checkout::Checkout;
 use super::rules::Rules;
 use super::run::attribution::Class;
 use super::run::findings::Findings;
-use super::run::{LOST_SAMPLES, Run, Tally};
+use super::run::{LOST_SAMPLES, Run, StallTotals};
 use super::verdict::{Apart, FindingKind, Outcome, Problem, ProblemKind, SetApart, Verdict};
 use crate::output::words::count;
 
@@ -99,9 +99,9 @@ impl Judge<'_> {
     }
 
     fn set_apart(&self, runs: &[Run], verdict: &mut Verdict) {
-        let mut all = BTreeMap::<Class, Tally>::new();
-        for (&class, &tally) in runs.iter().flat_map(|run| &run.set_apart) {
-            all.entry(class).or_default().add(tally);
+        let mut all = BTreeMap::<Class, StallTotals>::new();
+        for (&class, &totals) in runs.iter().flat_map(|run| &run.set_apart) {
+            all.entry(class).or_default().add(totals);
         }
         for (at, allowance) in self.rules.allow.iter().enumerate() {
             if !all.contains_key(&Class::Allowed(at)) {
@@ -110,7 +110,7 @@ impl Judge<'_> {
                     .push(format!("The allowance {:?} matched nothing.", allowance.reason));
             }
         }
-        for (class, Tally { stalls, total_ns, worst_ns }) in all {
+        for (class, StallTotals { stalls, total_ns, worst_ns }) in all {
             let (kind, reason) = match class {
                 Class::Allowed(at) => (Apart::Allowed, Some(self.rules.allow[at].reason.clone())),
                 Class::Apart(kind) => (kind, None),

@@ -1,6 +1,6 @@
 //! A verdict as GitHub's workflow commands, which put each error on its line of a pull request.
 
-use super::lines::defuse;
+use super::lines::escape_ci_commands;
 use super::{finding, sentences};
 use crate::check::verdict::{Finding, Outcome, Verdict};
 use crate::output::words::clean;
@@ -36,19 +36,19 @@ pub fn annotations(verdict: &Verdict) -> String {
     if commands.is_empty() { commands } else { format!("\n{commands}") }
 }
 
-/// One for each line of code. Each objection's worst finding comes before any second worst.
+/// One for each line of code. Each reason's worst finding comes before any second worst.
 fn gather(verdict: &Verdict) -> Vec<Annotation<'_>> {
-    let objections = sentences::objections(verdict);
+    let failure_reasons = sentences::failure_reasons(verdict);
     let mut ranked = Vec::new();
-    for objection in &objections {
-        ranked.extend(objection.findings.is_empty().then_some((0, objection, None)));
-        let findings = objection.findings.iter().enumerate();
-        ranked.extend(findings.map(|(rank, finding)| (rank, objection, Some(finding))));
+    for reason in &failure_reasons {
+        ranked.extend(reason.findings.is_empty().then_some((0, reason, None)));
+        let findings = reason.findings.iter().enumerate();
+        ranked.extend(findings.map(|(rank, finding)| (rank, reason, Some(finding))));
     }
     ranked.sort_by_key(|&(rank, ..)| rank);
     let mut all: Vec<Annotation> = Vec::new();
-    for (_, objection, finding) in ranked {
-        let sentence = objection.sentence.clone();
+    for (_, reason, finding) in ranked {
+        let sentence = reason.sentence.clone();
         let is_same = |other: &&mut Annotation| match (place(other.finding), place(finding)) {
             (None, None) => other.sentences.contains(&sentence),
             (theirs, ours) => theirs == ours,
@@ -57,7 +57,7 @@ fn gather(verdict: &Verdict) -> Vec<Annotation<'_>> {
             Some(same) if same.sentences.contains(&sentence) => {}
             Some(same) => same.sentences.push(sentence),
             None => {
-                let title = objection.title.clone();
+                let title = reason.title.clone();
                 all.push(Annotation { title, sentences: vec![sentence], finding });
             }
         }
@@ -86,7 +86,7 @@ impl Annotation<'_> {
             lines.extend(finding::stack(found));
         }
         properties.push(format!("title={}", property(&format!("loopscope: {}", self.title))));
-        let lines: Vec<_> = lines.iter().map(|line| defuse(line)).collect();
+        let lines: Vec<_> = lines.iter().map(|line| escape_ci_commands(line)).collect();
         let message: String = lines.join("\n").chars().take(LONGEST_MESSAGE).collect();
         format!("::error {}::{}\n", properties.join(","), data(&message))
     }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::lines::join;
-use super::sentences::{self, Objection};
+use super::sentences::{self, Reason};
 use super::{sections, table};
 use crate::check::verdict::{Outcome, Verdict};
 use crate::failure::Failure;
@@ -14,10 +14,10 @@ pub fn junit(verdict: &Verdict) -> Result<String, Failure> {
     let mut suite = TestSuite::new("loopscope check");
     // Readers keep only one of the cases that share a name, which could hide a failure.
     let mut uses = HashMap::new();
-    let mut add = |class, name: String, kind, objection: Objection| {
+    let mut add = |class, name: String, kind, reason: Reason| {
         let nth = *uses.entry((class, name.clone())).and_modify(|nth| *nth += 1).or_insert(1);
         let name = if nth == 1 { name } else { format!("{name} #{nth}") };
-        suite.add_test_case(case(class, &name, kind, &objection));
+        suite.add_test_case(case(class, &name, kind, &reason));
     };
     for judged in &verdict.budgets {
         let kind = match judged.broken {
@@ -34,10 +34,10 @@ pub fn junit(verdict: &Verdict) -> Result<String, Failure> {
         let kind = Some(NonSuccessKind::Error);
         add("problem", problem.kind.to_string(), kind, sentences::problem(problem));
     }
-    if verdict.outcome != Outcome::Passed && sentences::objections(verdict).is_empty() {
+    if verdict.outcome != Outcome::Passed && sentences::failure_reasons(verdict).is_empty() {
         let (title, sentence) = (String::new(), sentences::headline(verdict));
-        let objection = Objection { title, sentence, findings: &[] };
-        add("problem", "outcome".into(), Some(NonSuccessKind::Error), objection);
+        let reason = Reason { title, sentence, findings: &[] };
+        add("problem", "outcome".into(), Some(NonSuccessKind::Error), reason);
     }
     suite.set_system_out(xml(&table(verdict)));
     let mut report = Report::new("loopscope");
@@ -47,7 +47,7 @@ pub fn junit(verdict: &Verdict) -> Result<String, Failure> {
         .map_err(|error| Failure::Trace(format!("cannot make the JUnit XML: {error}")))
 }
 
-fn case(class: &str, name: &str, kind: Option<NonSuccessKind>, about: &Objection) -> TestCase {
+fn case(class: &str, name: &str, kind: Option<NonSuccessKind>, about: &Reason) -> TestCase {
     let mut status = kind.map_or_else(TestCaseStatus::success, TestCaseStatus::non_success);
     status.set_message(xml(&about.sentence));
     status.set_description(xml(&join(&sections::explain(about, &mut Vec::new()))));

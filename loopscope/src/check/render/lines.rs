@@ -33,7 +33,7 @@ pub fn cut(text: &str, room: usize) -> String {
 
 /// GitHub's runner obeys `::` at the start of a line, after any blanks, and `##[` anywhere in one.
 /// Azure's obeys `##vso[` anywhere.
-pub fn defuse(line: &str) -> String {
+pub fn escape_ci_commands(line: &str) -> String {
     let line = line.replace("##[", r"##\x5b").replace("##vso[", r"##vso\x5b");
     match line.chars().find(char::is_ascii_graphic) {
         Some(':') => line.replacen(':', r"\x3a", 1),
@@ -42,5 +42,5 @@ pub fn defuse(line: &str) -> String {
 }
 
 pub fn join(lines: &[String]) -> String {
-    lines.iter().map(|line| defuse(line.trim_end()) + "\n").collect()
+    lines.iter().map(|line| escape_ci_commands(line.trim_end()) + "\n").collect()
 }

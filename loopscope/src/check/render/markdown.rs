@@ -14,12 +14,12 @@ pub fn markdown(verdict: &Verdict) -> String {
     ];
     blocks.extend(table(&sentences::budget_rows(verdict)));
     blocks.extend(table(&sentences::comparison_rows(verdict)));
-    let mut told = Vec::new();
-    for objection in sentences::objections(verdict) {
-        let lines = sections::explain(&objection, &mut told);
-        blocks.push(format!("### {}\n\n{}", objection.title, fenced(&lines)));
+    let mut explained = Vec::new();
+    for reason in sentences::failure_reasons(verdict) {
+        let lines = sections::explain(&reason, &mut explained);
+        blocks.push(format!("### {}\n\n{}", reason.title, fenced(&lines)));
     }
-    for (title, lines) in sections::background(verdict, &told) {
+    for (title, lines) in sections::background(verdict, &explained) {
         blocks.push(format!(
             "<details><summary>{title}</summary>\n\n{}\n\n</details>",
             fenced(&lines)

@@ -7,14 +7,14 @@ use crate::output::words::{ABSENT, clean, count, duration, explain, number, perc
 use crate::record::Frame;
 
 /// One reason why a check did not pass.
-pub struct Objection<'a> {
+pub struct Reason<'a> {
     /// A few words, none of them from a target.
     pub title: String,
     pub sentence: String,
     pub findings: &'a [Finding],
 }
 
-pub fn objections(verdict: &Verdict) -> Vec<Objection<'_>> {
+pub fn failure_reasons(verdict: &Verdict) -> Vec<Reason<'_>> {
     let broken = verdict.budgets.iter().filter(|it| it.broken).map(budget);
     let regressed = verdict.comparisons.iter().filter(|it| it.regressed).map(comparison);
     broken.chain(regressed).chain(verdict.problems.iter().map(problem)).collect()
@@ -23,7 +23,7 @@ pub fn objections(verdict: &Verdict) -> Vec<Objection<'_>> {
 /// `Failed: max-stall is broken; lag-p99 regressed`
 pub fn headline(verdict: &Verdict) -> String {
     let mut reasons = Vec::new();
-    for Objection { title, .. } in objections(verdict) {
+    for Reason { title, .. } in failure_reasons(verdict) {
         if !reasons.contains(&title) {
             reasons.push(title);
         }
@@ -75,7 +75,7 @@ fn beside(figure: Option<Amount>, limit: Amount) -> String {
     }
 }
 
-pub fn budget(judged: &Judged) -> Objection<'_> {
+pub fn budget(judged: &Judged) -> Reason<'_> {
     let state = match (judged.broken, judged.measured) {
         (true, _) => "is broken",
         (false, Some(_)) => "is kept",
@@ -91,7 +91,7 @@ pub fn budget(judged: &Judged) -> Objection<'_> {
         Some(_) => format!("{title}: {measured}{wall} against a limit of {limit}{on}"),
         None => title.clone(),
     };
-    Objection { title, sentence, findings: &judged.findings }
+    Reason { title, sentence, findings: &judged.findings }
 }
 
 pub fn budget_rows(verdict: &Verdict) -> Vec<[String; 5]> {
@@ -143,7 +143,7 @@ fn p_value(p: f64) -> String {
     if p < 0.001 { "<0.001".into() } else { format!("{p:.3}") }
 }
 
-pub fn comparison(compared: &Compared) -> Objection<'_> {
+pub fn comparison(compared: &Compared) -> Reason<'_> {
     let state = if compared.regressed { "regressed" } else { "did not regress" };
     let title = match compared.new && compared.regressed {
         true => "a new culprit stalls the loop".into(),
@@ -159,7 +159,7 @@ pub fn comparison(compared: &Compared) -> Objection<'_> {
         compared.least_ratio,
         p_value(compared.p_value),
     );
-    Objection { title, sentence, findings: &compared.findings }
+    Reason { title, sentence, findings: &compared.findings }
 }
 
 /// Leaves out the culprits that the baseline has and that are no worse.
@@ -175,7 +175,7 @@ pub fn comparison_rows(verdict: &Verdict) -> Vec<[String; 6]> {
     [head].into_iter().chain(shown.map(row)).collect()
 }
 
-pub fn problem(problem: &Problem) -> Objection<'_> {
+pub fn problem(problem: &Problem) -> Reason<'_> {
     let title = match problem.kind {
         ProblemKind::Timeout => "the time ran out",
         ProblemKind::Interrupted => "the check was interrupted",
@@ -185,11 +185,7 @@ pub fn problem(problem: &Problem) -> Objection<'_> {
         ProblemKind::LostData => "data was lost",
         ProblemKind::NotMeasured => "a figure was not measured",
     };
-    Objection {
-        title: title.into(),
-        sentence: clean(&problem.message),
-        findings: &problem.findings,
-    }
+    Reason { title: title.into(), sentence: clean(&problem.message), findings: &problem.findings }
 }
 
 /// `loading modules: 2 stalls, total 900 ms, worst 600 ms`

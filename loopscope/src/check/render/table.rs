@@ -13,9 +13,11 @@ pub fn table(verdict: &Verdict) -> String {
         aligned(&sentences::budget_rows(verdict)),
         aligned(&sentences::comparison_rows(verdict)),
     ];
-    let mut told = Vec::new();
-    blocks.extend(sentences::objections(verdict).iter().map(|it| sections::explain(it, &mut told)));
-    for (title, lines) in sections::background(verdict, &told) {
+    let mut explained = Vec::new();
+    blocks.extend(
+        sentences::failure_reasons(verdict).iter().map(|it| sections::explain(it, &mut explained)),
+    );
+    for (title, lines) in sections::background(verdict, &explained) {
         blocks.push([vec![title.into()], lines].concat());
     }
     blocks.push(vec![sentences::headline(verdict)]);

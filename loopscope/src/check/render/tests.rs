@@ -1,3 +1,5 @@
+//! Verdicts that are made up, in each format.
+
 use proptest::prelude::*;
 use unicode_width::UnicodeWidthStr;
 

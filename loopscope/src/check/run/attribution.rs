@@ -12,8 +12,8 @@ use crate::check::rules::{Included, Rules};
 use crate::check::verdict::Apart;
 use crate::record::{Cause, Frame, Language, Phase, Stall, WeightedStack};
 
-/// Samples lie further apart as a stall goes on. One that stands for more than this is too coarse to
-/// be held in full against the code that it happened to hit.
+/// Samples lie further apart as a stall goes on. One that stands for more than this is too coarse
+/// to be charged in full to the code that it happened to hit.
 const COARSE_NS: u64 = 20_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -84,9 +84,9 @@ pub fn split(stall: &Stall, is_tool: bool, rules: &Rules) -> Split {
     let has_script =
         |it: &&WeightedStack| it.stack.iter().any(|frame| frame.language != Language::Native);
     let any_script = stacks.iter().any(|it| has_script(&it));
-    let telling =
+    let informative =
         stacks.iter().filter(|it| !it.stack.is_empty() && (!any_script || has_script(it)));
-    let classed: Vec<_> = telling.map(|it| (classify(&it.stack, setting, rules), it)).collect();
+    let classed: Vec<_> = informative.map(|it| (classify(&it.stack, setting, rules), it)).collect();
 
     let overflow = stacks.iter().filter(|it| it.stack.is_empty()).map(|it| it.weight_ns);
     let weights = weigh(&classed, overflow.fold(0, u64::saturating_add));
@@ -94,7 +94,10 @@ pub fn split(stall: &Stall, is_tool: bool, rules: &Rules) -> Split {
     if classes.is_empty() {
         classes.insert(classify(&[], setting, rules), own_ns);
     }
-    spare_one_sample(&mut classes, share(sample_gap(stall.duration_ns), own_ns, stall.duration_ns));
+    discount_coarse_sample(
+        &mut classes,
+        share(sample_gap(stall.duration_ns), own_ns, stall.duration_ns),
+    );
 
     let judged: Vec<_> =
         classed.iter().filter(|(class, _)| *class == Class::Judged).map(|(_, it)| *it).collect();
@@ -102,7 +105,7 @@ pub fn split(stall: &Stall, is_tool: bool, rules: &Rules) -> Split {
         judged.iter().map(|it| (it.stack.iter().collect(), it.weight_ns.min(own_ns))).collect();
     let culprit = match &stall.culprit {
         Some(culprit) if judged.len() == classed.len() => Some(culprit.clone()),
-        // The tracer had its reasons to blame nothing, unless it was for the time that is left out.
+        // Where the tracer blamed nothing, neither do we, unless its reason was the time left out.
         None if own_ns > stall.duration_ns / 2
             && !stall.cause.is_some_and(Cause::is_held)
             && judged.len() == classed.len() =>
@@ -138,12 +141,12 @@ pub fn whole(stall: &Stall) -> Stall {
 
 /// Seconds of loading may end in a few milliseconds of tests, and one late sample there would stand
 /// for a stall. What it has beyond `COARSE_NS` goes to the class with the most time, if not judged.
-fn spare_one_sample(classes: &mut BTreeMap<Class, u64>, sample_ns: u64) {
+fn discount_coarse_sample(classes: &mut BTreeMap<Class, u64>, sample_ns: u64) {
     let Some(most) = heaviest(classes.iter().map(|(&class, &ns)| (class, ns))) else { return };
     let Some(judged) = classes.get_mut(&Class::Judged) else { return };
-    let spared = sample_ns.saturating_sub(COARSE_NS).min(*judged);
-    *judged -= spared;
-    *classes.entry(most).or_default() += spared;
+    let discount_ns = sample_ns.saturating_sub(COARSE_NS).min(*judged);
+    *judged -= discount_ns;
+    *classes.entry(most).or_default() += discount_ns;
 }
 
 /// A Record lists the heaviest stacks. Those that did not fit are taken to be like its lighter half.

@@ -23,8 +23,8 @@ use crate::record::{Exit, Pid, Record};
 use crate::trace::{Helm, Pilot, Settings, Targets, trace_piloted};
 
 /// How long a server may take to listen, if no `--timeout` says otherwise.
-const PORT_PATIENCE: Duration = Duration::from_secs(60);
-const PORT_LOOK_NS: u64 = 20_000_000;
+const PORT_TIMEOUT: Duration = Duration::from_secs(60);
+const PORT_POLL_NS: u64 = 20_000_000;
 
 pub enum Subject {
     Command(Vec<OsString>),
@@ -39,13 +39,13 @@ pub struct Plan<'a> {
     pub duration: Option<Duration>,
     pub settings: Settings,
     pub rules: &'a Rules,
-    /// The verdict is to have stdout to itself.
-    pub spares_stdout: bool,
+    /// Only the verdict goes to stdout.
+    pub reserves_stdout: bool,
     pub is_interrupted: &'a AtomicBool,
 }
 
 enum Stage {
-    /// Until the server listens; with the time of the next look.
+    /// Until the server listens; with the time of the next check for its port.
     Starting(u64),
     /// Since then.
     Judged(u64),
@@ -72,7 +72,10 @@ struct Driver<'a> {
 impl Plan<'_> {
     fn extras(&self, port: Option<u16>) -> Extras {
         let variables = port.map(|port| ("PORT".into(), port.to_string().into()));
-        Extras { stdout_to_stderr: self.spares_stdout, variables: variables.into_iter().collect() }
+        Extras {
+            stdout_to_stderr: self.reserves_stdout,
+            variables: variables.into_iter().collect(),
+        }
     }
 
     /// Whether the command is a server, which is ended once it has been judged.
@@ -118,14 +121,14 @@ impl Pilot for Driver<'_> {
     fn goes_on(&mut self, helm: &mut Helm<'_>) -> bool {
         self.records.try_iter().for_each(|record| self.observer.note(&record));
         self.stop = self
-            .steer(helm.now(), &mut helm.traced())
+            .advance(helm.now(), &mut helm.traced())
             .unwrap_or_else(|failure| Some(Stop::Failed(failure)));
         self.stop.is_none() && !self.plan.is_interrupted.load(Relaxed)
     }
 }
 
 impl Driver<'_> {
-    fn steer(
+    fn advance(
         &mut self,
         now: u64,
         traced: &mut dyn Iterator<Item = Pid>,
@@ -136,12 +139,12 @@ impl Driver<'_> {
         let has_ended = |command: &Handle| !command.is_alive();
         match self.stage {
             Stage::Starting(due) if now >= due => {
-                self.stage = Stage::Starting(now + PORT_LOOK_NS);
+                self.stage = Stage::Starting(now + PORT_POLL_NS);
                 let mut ports = traced.flat_map(discovery::ports_of);
                 let port = ports.find(|&port| plan.port.is_none_or(|wanted| wanted == port));
                 if port.is_some() || (plan.port.is_none() && self.command.is_none()) {
                     self.begin(now, port)?;
-                } else if has_passed(0, plan.rules.timeout.unwrap_or(PORT_PATIENCE)) {
+                } else if has_passed(0, plan.rules.timeout.unwrap_or(PORT_TIMEOUT)) {
                     return Ok(Some(Stop::NoPort));
                 }
                 return Ok(None);
@@ -282,10 +285,10 @@ pub fn read(path: &Path, rules: &Rules) -> Result<Run, Failure> {
     let crash = observer.first_exit().and_then(crash);
     let mut run = observer.finish();
     if let Some(message) = crash {
-        run.fault(ProblemKind::CommandFailed, message);
+        run.add_problem(ProblemKind::CommandFailed, message);
     }
     if reader.was_cut() {
-        run.fault(ProblemKind::LostData, CUT_SHORT.into());
+        run.add_problem(ProblemKind::LostData, CUT_SHORT.into());
     }
     Ok(run)
 }

@@ -1,4 +1,4 @@
-//! What one run came to, before it is held against anything.
+//! The figures of one run, before they are compared with budgets or a baseline.
 
 pub mod attribution;
 mod callers;
@@ -38,13 +38,13 @@ impl<T: PartialOrd> Worst<T> {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
+pub struct StallTotals {
     pub stalls: u64,
     pub total_ns: u64,
     pub worst_ns: u64,
 }
 
-impl Tally {
+impl StallTotals {
     pub fn add(&mut self, more: Self) {
         self.stalls += more.stalls;
         self.total_ns = self.total_ns.saturating_add(more.total_ns);
@@ -88,9 +88,9 @@ pub struct Run {
     pub iterations: u64,
     /// libuv's prepare phase is the same few instructions and one uprobe in any Node program, so its
     /// length says how fast the loop's CPU was at the time.
-    pub paces_ns: Vec<f64>,
+    pub prepare_means_ns: Vec<f64>,
     pub findings: Findings,
-    pub set_apart: BTreeMap<Class, Tally>,
+    pub set_apart: BTreeMap<Class, StallTotals>,
     /// The stalls that were under way at the end, judged or not; and the processes that were left.
     pub hangs: Vec<Finding>,
     pub left: Vec<String>,
@@ -99,7 +99,7 @@ pub struct Run {
 }
 
 impl Run {
-    /// Whether a stall of this length may have been set apart for want of its stacks.
+    /// Whether a stall of this length may have been set apart because its stacks were lost.
     pub fn may_have_misplaced(&self, least_ns: u64) -> bool {
         self.has_lost_samples && self.longest_own_ns >= least_ns.max(1)
     }
@@ -118,10 +118,10 @@ impl Run {
             Missing { passes: true, .. } => "at times the light level lost sight of a loop's passes, which could hide a breach; trace with --level full".into(),
             _ => return,
         };
-        self.fault(ProblemKind::LostData, message);
+        self.add_problem(ProblemKind::LostData, message);
     }
 
-    pub fn fault(&mut self, kind: ProblemKind, message: String) {
+    pub fn add_problem(&mut self, kind: ProblemKind, message: String) {
         self.problems.push(Problem::new(kind, message));
     }
 

@@ -6,10 +6,10 @@ use super::attribution::{self, Class};
 use super::callers::Caller;
 use super::pool_wait::{self, PoolWait};
 use super::usage::{Both, Usage};
-use super::{Run, Tally, findings, in_process, tooling};
+use super::{Run, StallTotals, findings, in_process, tooling};
 use crate::analysis::evidence::share;
 use crate::analysis::recording::audit::Audit;
-use crate::analysis::recording::final_stalls::{Standing, TimedStall};
+use crate::analysis::recording::final_stalls::{FinalStalls, TimedStall};
 use crate::check::rules::{Included, Rules};
 use crate::check::verdict::{Apart, Finding, FindingKind, ProblemKind};
 use crate::record::{
@@ -21,7 +21,7 @@ use crate::record::{
 /// A worker that lives for 20 ms is busy for all of them, which is no overload.
 const LEAST_WINDOW_NS: u64 = 1_000_000_000;
 
-struct Watched {
+struct WatchedLoop {
     of: LoopRef,
     name: String,
     began: u64,
@@ -34,7 +34,7 @@ struct Watched {
 }
 
 #[derive(Default)]
-struct Member {
+struct WatchedProcess {
     process: Process,
     exit: Option<Exit>,
     caller: Caller,
@@ -47,9 +47,9 @@ pub struct Observer<'a> {
     /// Nothing before this offset is judged.
     pub from: u64,
     first: Option<Pid>,
-    members: BTreeMap<Pid, Member>,
-    loops: BTreeMap<LoopId, Watched>,
-    standing: Standing,
+    processes: BTreeMap<Pid, WatchedProcess>,
+    loops: BTreeMap<LoopId, WatchedLoop>,
+    final_stalls: FinalStalls,
     audit: Audit,
     /// A test runner has been seen, which makes synchronous calls of its own on any path.
     has_runner: bool,
@@ -63,9 +63,9 @@ impl<'a> Observer<'a> {
             header: Header::default(),
             from: 0,
             first: None,
-            members: BTreeMap::new(),
+            processes: BTreeMap::new(),
             loops: BTreeMap::new(),
-            standing: Standing::default(),
+            final_stalls: FinalStalls::default(),
             audit: Audit::default(),
             has_runner: false,
             run: Run::default(),
@@ -87,10 +87,12 @@ impl<'a> Observer<'a> {
             }
             Body::Process(process) => {
                 self.first.get_or_insert(process.pid);
-                let member = self.members.entry(process.pid).or_default();
-                (member.process, member.exit) = (process.clone(), None);
+                let watched = self.processes.entry(process.pid).or_default();
+                (watched.process, watched.exit) = (process.clone(), None);
             }
-            Body::Exit(exit) => self.members.entry(exit.pid).or_default().exit = Some(exit.clone()),
+            Body::Exit(exit) => {
+                self.processes.entry(exit.pid).or_default().exit = Some(exit.clone())
+            }
             Body::Loop(found) => {
                 let watched = self.watched(found.of, at);
                 watched.has_plain_prepare =
@@ -109,7 +111,10 @@ impl<'a> Observer<'a> {
                 }
             }
             Body::Stall(stall) => {
-                self.standing.note(record, stall).into_iter().for_each(|it| self.note_stall(&it));
+                self.final_stalls
+                    .note(record, stall)
+                    .into_iter()
+                    .for_each(|it| self.note_stall(&it));
             }
             Body::Waste(waste) if self.is_judged(waste.of, at, waste.duration_ns) => {
                 self.run.findings.add(findings::of_waste(waste, self.name(waste.of.pid)));
@@ -119,7 +124,7 @@ impl<'a> Observer<'a> {
                 let loops = self.loops.values().filter(|it| it.of.pid == pool.pid);
                 let began = loops.map(|it| it.began).min().unwrap_or(0);
                 if at.saturating_add(pool.duration_ns / 2) >= self.judged_from(began) {
-                    self.members.entry(pool.pid).or_default().pool_wait.note(at, pool);
+                    self.processes.entry(pool.pid).or_default().pool_wait.note(at, pool);
                 }
             }
             _ => {}
@@ -128,12 +133,12 @@ impl<'a> Observer<'a> {
 
     /// How the first process ended, which is the command or the one that was named.
     pub fn first_exit(&self) -> Option<&Exit> {
-        self.members.get(&self.first?)?.exit.as_ref()
+        self.processes.get(&self.first?)?.exit.as_ref()
     }
 
-    fn watched(&mut self, of: LoopRef, began: u64) -> &mut Watched {
+    fn watched(&mut self, of: LoopRef, began: u64) -> &mut WatchedLoop {
         let usage = Usage::new(self.header.threshold_ns);
-        self.loops.entry(of.id).or_insert(Watched {
+        self.loops.entry(of.id).or_insert(WatchedLoop {
             of,
             name: String::new(),
             began,
@@ -145,7 +150,7 @@ impl<'a> Observer<'a> {
     }
 
     fn name(&self, pid: Pid) -> &str {
-        self.members.get(&pid).map_or("", |member| &member.process.name)
+        self.processes.get(&pid).map_or("", |it| &it.process.name)
     }
 
     fn place(&self, of: LoopRef) -> String {
@@ -183,7 +188,7 @@ impl<'a> Observer<'a> {
 
     fn set_apart(&mut self, class: Class, ns: u64) {
         if ns > 0 {
-            self.run.set_apart.entry(class).or_default().add(Tally {
+            self.run.set_apart.entry(class).or_default().add(StallTotals {
                 stalls: 1,
                 total_ns: ns,
                 worst_ns: ns,
@@ -192,7 +197,7 @@ impl<'a> Observer<'a> {
     }
 
     fn note_call(&mut self, io: &SyncIo, at: u64) {
-        let Member { process, caller, .. } = self.members.entry(io.of.pid).or_default();
+        let WatchedProcess { process, caller, .. } = self.processes.entry(io.of.pid).or_default();
         if process.runtime == Runtime::Python {
             let classed = caller.note_pythons(io, at, self.rules);
             classed.iter().for_each(|(io, class)| self.count_call(io, *class));
@@ -203,7 +208,7 @@ impl<'a> Observer<'a> {
     }
 
     fn count_call(&mut self, io: &SyncIo, class: Option<Class>) {
-        let name = self.members.get(&io.of.pid).map_or("", |member| &member.process.name);
+        let name = self.processes.get(&io.of.pid).map_or("", |it| &it.process.name);
         let run = &mut self.run;
         match class {
             Some(Class::Judged) => {
@@ -276,8 +281,8 @@ impl<'a> Observer<'a> {
     }
 
     pub fn finish(mut self) -> Run {
-        self.standing.rest().into_iter().for_each(|it| self.note_stall(&it));
-        let calls: Vec<_> = self.members.values_mut().flat_map(|it| it.caller.rest()).collect();
+        self.final_stalls.rest().into_iter().for_each(|it| self.note_stall(&it));
+        let calls: Vec<_> = self.processes.values_mut().flat_map(|it| it.caller.rest()).collect();
         calls.iter().for_each(|(io, class)| self.count_call(io, *class));
         let judged =
             self.loops.values().filter(|it| it.usage.was_watched() && !self.is_tools(it.of));
@@ -290,16 +295,16 @@ impl<'a> Observer<'a> {
             self.add_loop(id, longest.unwrap_or(0).clamp(1, LEAST_WINDOW_NS));
         }
         self.run.kept_from_ns = self.header.threshold_ns;
-        let pools = self.members.values().filter(|it| !self.is_tool(it.process.pid));
+        let pools = self.processes.values().filter(|it| !self.is_tool(it.process.pid));
         let pools = pools.map(|it| (&it.process, &it.pool_wait));
         self.run.pool_wait = Some(pool_wait::worst(pools, self.rules.max_pool_wait));
         self.run.hangs.sort_by_key(|hang| std::cmp::Reverse(hang.worst_ns));
         let left =
-            self.members.iter().filter(|(pid, it)| it.exit.is_none() && !self.is_tool(**pid));
+            self.processes.iter().filter(|(pid, it)| it.exit.is_none() && !self.is_tool(**pid));
         self.run.left = left.map(|(pid, it)| format!("{} (pid {pid})", it.process.name)).collect();
         self.note_limits();
         if self.run.loops == 0 {
-            self.run.fault(ProblemKind::NoLoop, self.why_no_loop().into());
+            self.run.add_problem(ProblemKind::NoLoop, self.why_no_loop().into());
         }
         self.run.note_missing(self.audit.finish().1, self.header.iterations);
         self.run
@@ -318,7 +323,7 @@ impl<'a> Observer<'a> {
         if !usage.has_stretches {
             return;
         }
-        let process = self.members.get(&of.pid).map(|it| &it.process);
+        let process = self.processes.get(&of.pid).map(|it| &it.process);
         let is_node =
             process.is_some_and(|it| it.runtime == Runtime::Node || it.name.starts_with("node"));
         let harmless_ns =
@@ -327,7 +332,7 @@ impl<'a> Observer<'a> {
             let message = format!(
                 "{place} was recognised too late for all of its stalls to be seen, which could hide a breach; put its node first on PATH"
             );
-            run.fault(ProblemKind::LostData, message);
+            run.add_problem(ProblemKind::LostData, message);
         }
         if self.loops[&id].cut_ns > window_ns / 2 {
             run.cut_stall = Some(place.clone());
@@ -337,7 +342,7 @@ impl<'a> Observer<'a> {
         run.busy_ns = run.busy_ns.saturating_add(busy.judged);
         run.iterations = run.iterations.saturating_add(usage.iterations);
         if is_node && self.loops[&id].has_plain_prepare {
-            run.paces_ns.extend(&usage.paces_ns);
+            run.prepare_means_ns.extend(&usage.prepare_means_ns);
         }
         run.events = run.events.saturating_add(usage.events);
         run.longest_short_ns = run.longest_short_ns.max(longest.judged);
@@ -345,7 +350,7 @@ impl<'a> Observer<'a> {
             .raise(Both { judged: share(busy.judged), wall: share(busy.wall) }, || place.clone());
         run.lag_p50.raise(Both { judged: lag.judged.p50, wall: lag.wall.p50 }, || place.clone());
         run.lag_p99.raise(Both { judged: lag.judged.p99, wall: lag.wall.p99 }, || place.clone());
-        if !usage.is_net && !self.rules.includes(Included::Held) {
+        if !usage.excludes_held && !self.rules.includes(Included::Held) {
             run.note(
                 "Stretches under the tracer's threshold count with the time for which they were \
                  preempted; tracing at --level full leaves that out."
@@ -353,10 +358,10 @@ impl<'a> Observer<'a> {
             );
         }
         let blind = self
-            .members
+            .processes
             .get(&of.pid)
             .filter(|it| !it.process.layers.iter().any(|layer| layer == "stacks"));
-        if let Some(Member { process, .. }) = blind {
+        if let Some(WatchedProcess { process, .. }) = blind {
             run.note(format!(
                 "No stacks could be read in {}, so all of its time is judged.",
                 process.name
@@ -366,24 +371,27 @@ impl<'a> Observer<'a> {
     }
 
     /// The processes that have a loop which is judged, or may have one.
-    fn judged_members(&self) -> impl Iterator<Item = &Member> {
+    fn judged_processes(&self) -> impl Iterator<Item = &WatchedProcess> {
         let is_judged = |pid: Pid| {
             !self.is_tool(pid)
                 || self.loops.values().any(|it| it.of.pid == pid && !self.is_tools(it.of))
         };
-        self.members.iter().filter(move |(pid, _)| is_judged(**pid)).map(|(_, member)| member)
+        self.processes.iter().filter(move |(pid, _)| is_judged(**pid)).map(|(_, it)| it)
     }
 
     fn note_limits(&mut self) {
         let with = |is_wanted: fn(LimitKind) -> bool| {
-            let mut processes = self.judged_members().map(|member| &member.process);
+            let mut processes = self.judged_processes().map(|it| &it.process);
             processes.find_map(|it| Some(in_process(it, &it.limits.find(is_wanted)?.text)))
         };
         let (blind, no_scripts) =
             (with(LimitKind::may_hide_stalls), with(|kind| kind == LimitKind::NoScriptFrames));
         self.run.no_scripts = no_scripts;
         if let Some(why) = blind {
-            self.run.fault(ProblemKind::NotMeasured, format!("stalls may have gone unseen {why}"));
+            self.run.add_problem(
+                ProblemKind::NotMeasured,
+                format!("stalls may have gone unseen {why}"),
+            );
         }
     }
 

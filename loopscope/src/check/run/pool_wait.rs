@@ -78,7 +78,7 @@ pub fn worst<'a>(
     pools: impl Iterator<Item = (&'a Process, &'a PoolWait)>,
     budget: Option<Duration>,
 ) -> Measured<Worst<u64>> {
-    let (mut worst, mut doubt) = (None::<Worst<u64>>, None);
+    let (mut worst, mut unmeasured) = (None::<Worst<u64>>, None);
     for (process, pool_wait) in pools {
         let with_fix = |limit: &Limit| {
             let fix = match limit.kind {
@@ -89,7 +89,7 @@ pub fn worst<'a>(
             Some(format!("{}; {fix}", in_process(process, &limit.text)))
         };
         let stuck = "work was still waiting at the end; run for longer";
-        doubt = (doubt.or_else(|| process.limits.0.iter().find_map(with_fix)))
+        unmeasured = (unmeasured.or_else(|| process.limits.0.iter().find_map(with_fix)))
             .or_else(|| pool_wait.is_stuck.then(|| in_process(process, stuck)));
         if process.layers.iter().any(|layer| layer == "uprobes") || pool_wait.is_measured() {
             let place = || format!("{} (pid {})", process.name, process.pid);
@@ -97,7 +97,7 @@ pub fn worst<'a>(
         }
     }
     let worst_wait = worst.as_ref().map(|it| Duration::from_nanos(it.value));
-    if let Some(why) = doubt.filter(|_| worst_wait <= budget) {
+    if let Some(why) = unmeasured.filter(|_| worst_wait <= budget) {
         return Err(why);
     }
     worst.ok_or("no process that is judged has libuv's thread pool; leave that budget out".into())

@@ -7,7 +7,7 @@ use crate::analysis::{buckets, lag};
 use crate::record::{Bucket, Figures, Percentiles, Phase};
 
 const LEAST_PASSES: u64 = 10;
-const MOST_PACES: usize = 1000;
+const MOST_PREPARE_MEANS: usize = 1000;
 
 /// A figure as it is judged, and by the wall clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
@@ -28,15 +28,15 @@ pub struct Usage {
     watched_ns: u64,
     apart_ns: u64,
     /// Busy time less the stretches, which is what no stretch accounts for.
-    balance_ns: i128,
+    unaccounted_ns: i128,
     /// Whether the histogram leaves out the time for which the thread was held.
-    pub is_net: bool,
+    pub excludes_held: bool,
     /// False for threads that have no wait to loop on.
     pub has_stretches: bool,
     pub events: u64,
     pub iterations: u64,
     /// For some intervals, the mean length of the prepare phase.
-    pub paces_ns: Vec<f64>,
+    pub prepare_means_ns: Vec<f64>,
     pub waste_ns: Option<u64>,
     /// The longest stretch that has no Record.
     pub longest_short: Both<u64>,
@@ -55,7 +55,7 @@ impl Usage {
     pub fn add_interval(&mut self, figures: &Figures, judges_held: bool) {
         let net = figures.own_stretches.as_ref().zip(figures.own_lag_ns).filter(|_| !judges_held);
         let wall = (&figures.stretches, figures.lag_ns.unwrap_or_default());
-        self.is_net |= net.is_some();
+        self.excludes_held |= net.is_some();
         self.has_stretches |= figures.lag_ns.is_some();
         let cut_ns = self.cut_ns();
         for ((buckets, lag), stretches, longest) in [
@@ -72,7 +72,7 @@ impl Usage {
                 means.chain(exact).filter(|&ns| ns < self.threshold_ns).fold(*longest, u64::max);
         }
         let stretched_ns: i128 = figures.stretches.iter().map(|it| i128::from(it.2)).sum();
-        self.balance_ns += i128::from(figures.busy_ns) - stretched_ns;
+        self.unaccounted_ns += i128::from(figures.busy_ns) - stretched_ns;
         self.watched_ns = self.watched_ns.saturating_add(figures.duration_ns);
         self.events = self.events.saturating_add(figures.calls.map_or(0, |calls| calls.events));
         let iterations = figures.iterations.unwrap_or(0);
@@ -80,9 +80,9 @@ impl Usage {
         let prepare_ns = figures.phases_ns.as_ref().and_then(|phases| phases.get(&Phase::Prepare));
         if iterations >= LEAST_PASSES
             && figures.sampled.is_empty()
-            && self.paces_ns.len() < MOST_PACES
+            && self.prepare_means_ns.len() < MOST_PREPARE_MEANS
         {
-            self.paces_ns.extend(prepare_ns.map(|&ns| ns as f64 / iterations as f64));
+            self.prepare_means_ns.extend(prepare_ns.map(|&ns| ns as f64 / iterations as f64));
         }
         if let Some(ns) = figures.waste_ns {
             self.waste_ns = Some(self.waste_ns.unwrap_or(0).saturating_add(ns));
@@ -91,8 +91,8 @@ impl Usage {
 
     /// `whole` is the stall, and `part` what counts of it.
     pub fn add_stall(&mut self, whole: Both<u64>, part: Both<u64>, ongoing: bool) {
-        self.balance_ns -= if ongoing { whole.wall.into() } else { 0 };
-        let booked_ns = if self.is_net { whole.judged } else { whole.wall };
+        self.unaccounted_ns -= if ongoing { whole.wall.into() } else { 0 };
+        let booked_ns = if self.excludes_held { whole.judged } else { whole.wall };
         if booked_ns >= self.cut_ns() || ongoing {
             add(&mut self.stretches.judged, 1, part.judged);
         }
@@ -107,7 +107,7 @@ impl Usage {
 
     /// The probes drop a stretch that turns out to have followed a wait that was not the loop's.
     pub fn unexplained_ns(&self) -> u64 {
-        self.balance_ns.try_into().unwrap_or(0)
+        self.unaccounted_ns.try_into().unwrap_or(0)
     }
 
     pub fn was_watched(&self) -> bool {

@@ -8,14 +8,14 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::pinned_path::Place;
+use super::pinned_path::PinnedPath;
 use crate::failure::Failure;
 use crate::process::launch::account;
 
 const PRIVATE: u32 = 0o600;
 
 /// How long a FIFO's reader may take to open its end.
-const READER_PATIENCE: Duration = Duration::from_secs(2);
+const READER_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub const EXISTS: &str = "it already exists; choose another name, or pass --force";
 
@@ -47,7 +47,7 @@ pub fn create_output(path: &Path, force: bool) -> Result<File, Failure> {
 /// The same, to add to a file of the user's that may exist.
 pub fn append_output(path: &Path) -> Result<File, Failure> {
     let owner = Owner::of_this_run();
-    let entry = Place::of(path).and_then(|place| pin(&place.path, libc::O_NOFOLLOW)).ok();
+    let entry = PinnedPath::of(path).and_then(|pinned| pin(&pinned.path, libc::O_NOFOLLOW)).ok();
     let is_own = |it: Metadata| it.is_file() && it.uid() == owner.uid && it.nlink() == 1;
     match entry.filter(|entry| entry.metadata().is_ok_and(is_own)) {
         Some(entry) => reopen(&entry).and_then(|file| {
@@ -113,8 +113,8 @@ impl From<io::Error> for Refusal {
 }
 
 fn create_for(path: &Path, force: bool, owner: Owner) -> Result<File, Refusal> {
-    let place = Place::of(path)?;
-    let path = &place.path;
+    let pinned = PinnedPath::of(path)?;
+    let path = &pinned.path;
     match create_new(path, owner) {
         Err(Refusal::Exists) => {}
         created => return created,
@@ -182,7 +182,7 @@ fn reopen(pinned: &File) -> Result<File, Refusal> {
         let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
         match OpenOptions::new().write(true).custom_flags(flags).open(&path) {
             Err(error) if error.raw_os_error() == Some(libc::ENXIO) => {
-                if began.elapsed() > READER_PATIENCE {
+                if began.elapsed() > READER_TIMEOUT {
                     return Err(Refusal::NoReader);
                 }
                 std::thread::sleep(Duration::from_millis(20));

@@ -15,21 +15,21 @@ const MOST_LINKS: usize = 40;
 const HOLD: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// A name in a folder that is held open, so that nothing on the way to it can change.
-pub(super) struct Place {
+pub(super) struct PinnedPath {
     pub path: PathBuf,
     _folder: Option<File>,
 }
 
-impl Place {
+impl PinnedPath {
     pub fn of(path: &Path) -> io::Result<Self> {
         let is_root = rustix::process::geteuid().is_root() && Path::new("/proc/self/fd").exists();
         let Some((folder, name)) = path.parent().zip(path.file_name()).filter(|_| is_root) else {
             return Ok(Self { path: path.into(), _folder: None });
         };
-        let mut linkers = Vec::new();
-        let folder = walk(openat(CWD, ".", HOLD, Mode::empty())?.into(), folder, &mut linkers)?;
+        let mut links = Vec::new();
+        let folder = walk(openat(CWD, ".", HOLD, Mode::empty())?.into(), folder, &mut links)?;
         let found = folder.metadata()?;
-        if !linkers.iter().all(|link| may_write(link, &found)) {
+        if !links.iter().all(|link| may_write(link, &found)) {
             return Err(io::Error::other(
                 "a user's symbolic link on the way leads to a folder that is not that user's",
             ));
@@ -98,12 +98,12 @@ mod tests {
             lchown(at(name), owner, owner).unwrap();
         }
         for path in ["planted/a", "chain/a", "own/../roots/a", "loop/a"] {
-            assert!(Place::of(&at(path)).is_err(), "{path}");
+            assert!(PinnedPath::of(&at(path)).is_err(), "{path}");
         }
         for (path, real) in [("own/b", "users/b"), ("admins/c", "roots/c"), ("roots/d", "roots/d")]
         {
-            let place = Place::of(&at(path)).unwrap();
-            fs::write(&place.path, path).unwrap();
+            let pinned = PinnedPath::of(&at(path)).unwrap();
+            fs::write(&pinned.path, path).unwrap();
             assert_eq!(fs::read_to_string(at(real)).unwrap(), path);
         }
     }

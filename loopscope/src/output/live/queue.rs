@@ -14,12 +14,12 @@ const LIMIT: usize = 26 << 20;
 
 /// A Record that all outputs share, and about how much memory it holds.
 #[derive(Clone)]
-pub struct Parcel {
+pub struct SizedRecord {
     record: Arc<Record>,
     bytes: usize,
 }
 
-impl Parcel {
+impl SizedRecord {
     pub fn new(record: impl Into<Arc<Record>>) -> Self {
         let record: Arc<Record> = record.into();
         let heap = match &record.body {
@@ -75,7 +75,7 @@ pub struct Queue {
 
 #[derive(Default)]
 struct Contents {
-    parcels: VecDeque<Parcel>,
+    records: VecDeque<SizedRecord>,
     bytes: usize,
     ending: Option<Ending>,
     abandoned: bool,
@@ -83,8 +83,8 @@ struct Contents {
 
 impl Queue {
     /// Returns false if the Record was dropped for lack of room.
-    pub fn push(&self, parcel: &Parcel) -> bool {
-        let limit = match parcel.record.body {
+    pub fn push(&self, sized: &SizedRecord) -> bool {
+        let limit = match sized.record.body {
             Body::Iteration(_) => ITERATION_LIMIT,
             _ => LIMIT,
         };
@@ -92,22 +92,22 @@ impl Queue {
         if contents.abandoned {
             return true;
         }
-        if contents.bytes + parcel.bytes > limit {
+        if contents.bytes + sized.bytes > limit {
             return false;
         }
-        contents.bytes += parcel.bytes;
-        contents.parcels.push_back(parcel.clone());
-        if contents.parcels.len() == 1 {
+        contents.bytes += sized.bytes;
+        contents.records.push_back(sized.clone());
+        if contents.records.len() == 1 {
             self.filled.notify_one();
         }
         true
     }
 
     /// Adds the last Records, whatever the limit.
-    pub fn close(&self, last: &[Parcel], ending: Ending) {
+    pub fn close(&self, last: &[SizedRecord], ending: Ending) {
         let mut contents = self.lock();
-        contents.bytes += last.iter().map(|parcel| parcel.bytes).sum::<usize>();
-        contents.parcels.extend(last.iter().cloned());
+        contents.bytes += last.iter().map(|sized| sized.bytes).sum::<usize>();
+        contents.records.extend(last.iter().cloned());
         contents.ending = Some(ending);
         self.filled.notify_one();
     }
@@ -117,17 +117,17 @@ impl Queue {
         *self.lock() = Contents { abandoned: true, ..Contents::default() };
     }
 
-    pub fn pop(&self, patience: Duration) -> Next {
-        let is_idle = |it: &mut Contents| it.parcels.is_empty() && it.ending.is_none();
+    pub fn pop(&self, timeout: Duration) -> Next {
+        let is_idle = |it: &mut Contents| it.records.is_empty() && it.ending.is_none();
         let mut contents = self.lock();
-        if !patience.is_zero() {
-            let waited = self.filled.wait_timeout_while(contents, patience, is_idle);
+        if !timeout.is_zero() {
+            let waited = self.filled.wait_timeout_while(contents, timeout, is_idle);
             contents = waited.unwrap_or_else(PoisonError::into_inner).0;
         }
-        match contents.parcels.pop_front() {
-            Some(parcel) => {
-                contents.bytes -= parcel.bytes;
-                Next::Record(parcel.record)
+        match contents.records.pop_front() {
+            Some(sized) => {
+                contents.bytes -= sized.bytes;
+                Next::Record(sized.record)
             }
             None => contents.ending.map_or(Next::Empty, Next::End),
         }
@@ -144,8 +144,8 @@ mod tests {
     use crate::output::samples;
 
     fn fill(queue: &Queue, record: Record) -> usize {
-        let parcel = Parcel::new(record);
-        (0..1_000_000).take_while(|_| queue.push(&parcel)).count()
+        let sized = SizedRecord::new(record);
+        (0..1_000_000).take_while(|_| queue.push(&sized)).count()
     }
 
     #[test]
@@ -156,7 +156,7 @@ mod tests {
         let stalls = fill(&queue, samples::stall(1, 200, false));
         assert!((1_000..100_000).contains(&stalls), "{stalls}");
 
-        queue.close(&[Parcel::new(samples::summary(0))], Ending::Stopped);
+        queue.close(&[SizedRecord::new(samples::summary(0))], Ending::Stopped);
         let mut popped = Vec::new();
         while let Next::Record(record) = queue.pop(Duration::ZERO) {
             popped.push(record);

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::queue::{Ending, Next, Parcel, Queue};
+use super::queue::{Ending, Next, Queue, SizedRecord};
 use crate::failure::Failure;
 use crate::output::Stop;
 use crate::output::file::destination;
@@ -19,7 +19,7 @@ use crate::record::{Record, writer};
 /// How often an idle stream checks that it still has a reader.
 const HANGUP_CHECK: Duration = Duration::from_millis(200);
 /// How long the end of a trace waits for a reader that takes nothing.
-const READER_PATIENCE: Duration = Duration::from_secs(2);
+const READER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Turns Records into whole lines.
 pub trait Format: Send + 'static {
@@ -72,7 +72,7 @@ impl Stream {
         std::thread::Builder::new().name("output".into()).spawn(move || {
             let _stop = stop.map(Stop::on_drop);
             let to = Destination { file, compressor: format.compressor(), writes };
-            let result = pump(&queue, &mut format, to);
+            let result = write_until_end(&queue, &mut format, to);
             queue.abandon();
             let _ = report.send(result);
         })?;
@@ -80,11 +80,11 @@ impl Stream {
     }
 
     /// Writes what is queued and then `last`, for as long as the reader keeps reading.
-    pub fn finish(self, last: &[Parcel], ending: Ending) -> Result<(), Failure> {
+    pub fn finish(self, last: &[SizedRecord], ending: Ending) -> Result<(), Failure> {
         self.queue.close(last, ending);
         let error = loop {
             let writes = self.writes.load(Relaxed);
-            match self.outcome.recv_timeout(READER_PATIENCE) {
+            match self.outcome.recv_timeout(READER_TIMEOUT) {
                 Ok(Ok(())) => return Ok(()),
                 Ok(Err(error)) => break error,
                 Err(RecvTimeoutError::Disconnected) => break io::Error::other("its thread died"),
@@ -121,7 +121,7 @@ pub fn hung_up(fd: &impl std::os::fd::AsFd) -> bool {
         .intersects(PollFlags::ERR | PollFlags::HUP)
 }
 
-fn pump(queue: &Queue, format: &mut impl Format, mut to: Destination) -> io::Result<()> {
+fn write_until_end(queue: &Queue, format: &mut impl Format, mut to: Destination) -> io::Result<()> {
     let mut lines = Vec::new();
     loop {
         match queue.pop(if lines.is_empty() { HANGUP_CHECK } else { Duration::ZERO }) {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use super::stream::Format;
 use crate::output::words::summary::Digest;
-use crate::output::words::waste::{self, Told};
+use crate::output::words::waste::{self, PrintedWaste};
 use crate::output::words::{self, clean, explain, pool};
 use crate::record::{Body, Figures, Iteration, LoopId, Process, Record, Stall, SyncIo, Waste};
 
@@ -19,7 +19,7 @@ pub struct Text {
     digest: Digest,
     /// For each loop in a stall: the stall's id, and the length at which to print it again.
     reminders: HashMap<LoopId, (u64, u64)>,
-    told: Told,
+    printed: PrintedWaste,
 }
 
 impl Format for Text {
@@ -38,7 +38,7 @@ impl Format for Text {
 impl Text {
     fn lines_for(&mut self, record: &Record) -> Vec<String> {
         let (of, words) = match &record.body {
-            Body::Process(process) => return self.news_of(process),
+            Body::Process(process) => return self.changed_lines(process),
             Body::Exit(exit) => {
                 return vec![format!("process {} {}", exit.pid, words::exit(exit))];
             }
@@ -54,7 +54,9 @@ impl Text {
             Body::Interval(it) => (it.of, interval(&it.figures)),
             Body::Iteration(it) => (it.of, iteration(it)),
             Body::Stall(it) if self.is_due(it) => (it.of, stall_lines(it)),
-            Body::Waste(it) if self.told.is_news(it, record.offset_ns) => (it.of, waste_lines(it)),
+            Body::Waste(it) if self.printed.should_print(it, record.offset_ns) => {
+                (it.of, waste_lines(it))
+            }
             Body::SyncIo(it) => (it.of, sync_io(it)),
             _ => return Vec::new(),
         };
@@ -62,7 +64,7 @@ impl Text {
     }
 
     /// A process is sent again when more is known, and only what changed is worth a line.
-    fn news_of(&self, process: &Process) -> Vec<String> {
+    fn changed_lines(&self, process: &Process) -> Vec<String> {
         let headline = |it: &Process| {
             let layers = if it.layers.is_empty() { "none".into() } else { it.layers.join(", ") };
             format!("process {}  {}, layers: {}", it.pid, words::process(it), clean(&layers))

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use serde_with::skip_serializing_none;
 
 use super::Report;
-use crate::analysis::recording::final_stalls::{Standing, TimedStall};
+use crate::analysis::recording::final_stalls::{FinalStalls, TimedStall};
 use crate::output::words::{self, clean, explain};
 use crate::record::{
     Body, Interval, Iteration, LoopId, LoopRef, Phase, Pid, Record, Threadpool, Tid,
@@ -111,7 +111,7 @@ pub struct Trace {
     lanes: BTreeMap<(LoopId, Kind), Vec<Lane>>,
     tracks: BTreeSet<(Pid, Tid)>,
     counters: HashMap<(Pid, Counted), Counters>,
-    stalls: Standing,
+    stalls: FinalStalls,
     /// Slices that overlapped too many others.
     left_out: u64,
     about: BTreeMap<&'static str, String>,
@@ -126,7 +126,7 @@ impl Default for Trace {
             lanes: BTreeMap::new(),
             tracks: BTreeSet::new(),
             counters: HashMap::new(),
-            stalls: Standing::default(),
+            stalls: FinalStalls::default(),
             left_out: 0,
             about: BTreeMap::new(),
         }
@@ -289,7 +289,7 @@ impl Trace {
         self.count((*pid, Counted::Pool), Span::new(offset_ns, *duration_ns), &values);
     }
 
-    /// Last, as the last Record of a process or a loop stands.
+    /// Comes last, as a later Record may rename a process or a loop.
     fn name_tracks(&mut self) {
         for (&pid, name) in &self.processes {
             write(&mut self.spool, &Event::new('M', "process_name", pid, 0, json!({"name": name})));
@@ -375,7 +375,7 @@ mod tests {
     }
 
     #[test]
-    fn the_last_record_of_a_stall_stands_however_many_others_end_meanwhile() {
+    fn the_last_record_of_a_stall_counts_however_many_others_end_meanwhile() {
         let mut records = vec![stall(0, 100, true)];
         records.extend((1..100).map(|id| at(id * 1_000_000_000, stall(id, 60, false))));
         records.extend([stall(0, 200, false), stall(0, 300, false)]);

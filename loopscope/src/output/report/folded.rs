@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 
 use super::Report;
-use crate::analysis::recording::final_stalls::Standing;
+use crate::analysis::recording::final_stalls::FinalStalls;
 use crate::output::words::{self, explain};
 use crate::record::{Body, Frame, LoopId, LoopRef, Record, Stall};
 
@@ -19,7 +19,7 @@ pub struct Folded {
     names: HashMap<LoopId, String>,
     weights_ns: BTreeMap<String, u64>,
     bytes: usize,
-    standing: Standing,
+    final_stalls: FinalStalls,
 }
 
 impl Folded {
@@ -63,7 +63,10 @@ impl Report for Folded {
                 self.names.insert(found.of.id, found.name.chars().take(100).collect());
             }
             Body::Stall(stall) => {
-                self.standing.note(record, stall).iter().for_each(|it| self.note_stall(&it.stall));
+                self.final_stalls
+                    .note(record, stall)
+                    .iter()
+                    .for_each(|it| self.note_stall(&it.stall));
             }
             Body::Waste(waste) => {
                 let root = format!("{};[waste: {}]", self.root(waste.of), waste.kind);
@@ -74,7 +77,7 @@ impl Report for Folded {
     }
 
     fn finish(&mut self, out: &mut dyn Write) -> io::Result<()> {
-        self.standing.rest().iter().for_each(|it| self.note_stall(&it.stall));
+        self.final_stalls.rest().iter().for_each(|it| self.note_stall(&it.stall));
         let mut weighty = self.weights_ns.iter().filter(|(_, ns)| **ns > 0);
         weighty.try_for_each(|(stack, ns)| writeln!(out, "{stack} {}", ns.div_ceil(1000)))
     }

@@ -20,7 +20,7 @@ impl Report for Markdown {
     }
 
     fn finish(&mut self, out: &mut dyn Write) -> io::Result<()> {
-        writeln!(out, "# loopscope report\n\n**Verdict:** {}", code(&self.0.verdict().words))?;
+        writeln!(out, "# loopscope report\n\n**Verdict:** {}", code(&self.0.diagnosis().words))?;
         if let [head, rows @ ..] = &self.0.table()[..]
             && !rows.is_empty()
         {

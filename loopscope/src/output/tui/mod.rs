@@ -20,7 +20,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use super::Stop;
-use super::live::queue::{Ending, Next, Parcel, Queue};
+use super::live::queue::{Ending, Next, Queue, SizedRecord};
 use crate::failure::Failure;
 pub use picker::Picker;
 use player::Origin;
@@ -29,7 +29,7 @@ use screen::Screen;
 use session::Feed;
 
 /// How long the end of a trace waits for a terminal that takes no output.
-const TERMINAL_PATIENCE: Duration = Duration::from_secs(2);
+const TERMINAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Tui {
     pub queue: Arc<Queue>,
@@ -59,11 +59,11 @@ impl Tui {
     }
 
     /// Returns once the terminal is restored.
-    pub fn finish(self, last: &[Parcel], ending: Ending) -> Result<(), Failure> {
+    pub fn finish(self, last: &[SizedRecord], ending: Ending) -> Result<(), Failure> {
         self.queue.close(last, ending);
         let error = loop {
             let leaving = ending != Ending::TargetEnded || Screen::is_signalled();
-            match self.outcome.recv_timeout(TERMINAL_PATIENCE) {
+            match self.outcome.recv_timeout(TERMINAL_TIMEOUT) {
                 Ok(Err(error)) if !Screen::has_hung_up() => break error,
                 Ok(_) => return Ok(()),
                 Err(RecvTimeoutError::Disconnected) => break io::Error::other("its thread died"),

@@ -11,7 +11,7 @@ use super::render;
 use super::screen::{Input, Screen};
 use crate::output::words::clean;
 
-const PATIENCE: Duration = Duration::from_millis(100);
+const KEY_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub struct Picker {
     pub heading: Vec<String>,
@@ -30,7 +30,11 @@ impl Picker {
 
     /// The rows that pass the filter, each with its place among all.
     pub fn shown(&self) -> Vec<(usize, &Vec<String>)> {
-        self.rows.iter().enumerate().filter(|(_, row)| self.filter.admits(&row.join(" "))).collect()
+        self.rows
+            .iter()
+            .enumerate()
+            .filter(|(_, row)| self.filter.matches(&row.join(" ")))
+            .collect()
     }
 
     /// The place of the row that the user picked, or `None` if they left.
@@ -38,7 +42,7 @@ impl Picker {
         let mut screen = Screen::enter()?;
         loop {
             screen.draw(|frame| render::picker::draw(frame, &self))?;
-            let input = std::iter::repeat_with(|| screen.input(PATIENCE)).flatten().next();
+            let input = std::iter::repeat_with(|| screen.input(KEY_TIMEOUT)).flatten().next();
             let key = match input {
                 Some(Input::Key(key)) => key,
                 Some(Input::Resize) => continue,

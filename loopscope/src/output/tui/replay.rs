@@ -15,7 +15,7 @@ use crate::record::Record;
 use crate::record::reader::Reader;
 
 const READ_AHEAD: usize = 64;
-const PATIENCE: Duration = Duration::from_millis(20);
+const READ_TIMEOUT: Duration = Duration::from_millis(20);
 
 type Records = Receiver<Result<Record, Failure>>;
 
@@ -65,7 +65,10 @@ fn read(path: &Path) -> Records {
 
 impl Feed for Recording {
     fn next(&mut self) -> Next {
-        match self.first.take().map_or_else(|| self.records.recv_timeout(PATIENCE), |it| Ok(Ok(it)))
+        match self
+            .first
+            .take()
+            .map_or_else(|| self.records.recv_timeout(READ_TIMEOUT), |it| Ok(Ok(it)))
         {
             Ok(Ok(record)) => return Next::Record(Arc::new(record)),
             Err(RecvTimeoutError::Timeout) => return Next::Empty,
@@ -79,7 +82,7 @@ impl Feed for Recording {
         self.records = read(&self.path);
     }
 
-    fn fault(&self) -> Option<String> {
+    fn failure(&self) -> Option<String> {
         self.failure.as_ref().map(Failure::to_string)
     }
 }

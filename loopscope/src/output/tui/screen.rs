@@ -1,4 +1,4 @@
-//! Borrows the terminal, and gives it back on every way out: a signal, or a panic on any thread.
+//! Takes over the terminal, and restores it on every exit: a signal, or a panic on any thread.
 
 use std::io::{self, IsTerminal, Stdout};
 use std::mem::ManuallyDrop;
@@ -21,9 +21,9 @@ use crate::process::errand;
 /// Buttons and the wheel. crossterm's own command would also ask for every motion.
 const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1006h";
 const MOUSE_OFF: &str = "\x1b[?1006l\x1b[?1000l";
-const KEY_PATIENCE: Duration = Duration::from_millis(100);
+const KEY_TIMEOUT: Duration = Duration::from_millis(100);
 
-static BORROWED: AtomicBool = AtomicBool::new(false);
+static IS_ACTIVE: AtomicBool = AtomicBool::new(false);
 static SIGNALLED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 /// One reader serves each screen in turn, so that none takes a key from the next.
 static INPUTS: Mutex<Option<Receiver<Input>>> = Mutex::new(None);
@@ -57,18 +57,18 @@ impl Screen {
             *inputs = Some(listen()?);
         }
         terminal::enable_raw_mode()?;
-        BORROWED.store(true, SeqCst);
+        IS_ACTIVE.store(true, SeqCst);
         let screen = Self { terminal };
         let clear = terminal::Clear(terminal::ClearType::All);
         execute!(io::stdout(), EnterAlternateScreen, clear, Print(MOUSE_ON))?;
         Ok(screen)
     }
 
-    pub fn input(&self, patience: Duration) -> Option<Input> {
-        if Self::is_signalled() || Self::has_hung_up() || !BORROWED.load(SeqCst) {
+    pub fn input(&self, timeout: Duration) -> Option<Input> {
+        if Self::is_signalled() || Self::has_hung_up() || !IS_ACTIVE.load(SeqCst) {
             return Some(Input::Leave);
         }
-        match INPUTS.lock().ok().and_then(|inputs| Some(inputs.as_ref()?.recv_timeout(patience))) {
+        match INPUTS.lock().ok().and_then(|inputs| Some(inputs.as_ref()?.recv_timeout(timeout))) {
             Some(Ok(input)) => Some(input),
             Some(Err(RecvTimeoutError::Timeout)) => None,
             _ => Some(Input::Leave),
@@ -78,7 +78,7 @@ impl Screen {
     pub fn draw(&mut self, render: impl FnOnce(&mut Frame)) -> io::Result<()> {
         // With the lock held, a frame cannot land on top of another thread's panic message.
         let _stdout = io::stdout().lock();
-        if BORROWED.load(SeqCst) {
+        if IS_ACTIVE.load(SeqCst) {
             self.terminal.draw(render)?;
         }
         Ok(())
@@ -122,9 +122,9 @@ fn listen() -> io::Result<Receiver<Input>> {
     let (sender, inputs) = mpsc::sync_channel(64);
     let forward = move || -> Option<()> {
         loop {
-            if !BORROWED.load(SeqCst) {
-                std::thread::sleep(KEY_PATIENCE / 10);
-            } else if event::poll(KEY_PATIENCE).ok()?
+            if !IS_ACTIVE.load(SeqCst) {
+                std::thread::sleep(KEY_TIMEOUT / 10);
+            } else if event::poll(KEY_TIMEOUT).ok()?
                 && let Some(input) = input_of(event::read().ok()?)
             {
                 sender.send(input).ok()?;
@@ -152,7 +152,7 @@ fn input_of(event: Event) -> Option<Input> {
 }
 
 fn restore() {
-    if BORROWED.swap(false, SeqCst) {
+    if IS_ACTIVE.swap(false, SeqCst) {
         let _ = terminal::disable_raw_mode();
         let _ = execute!(io::stdout().lock(), Print(MOUSE_OFF), LeaveAlternateScreen, cursor::Show);
     }

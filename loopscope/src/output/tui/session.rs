@@ -21,7 +21,7 @@ pub trait Feed {
     fn rewind(&mut self) {}
 
     /// Why the Records stopped early.
-    fn fault(&self) -> Option<String> {
+    fn failure(&self) -> Option<String> {
         None
     }
 }
@@ -43,7 +43,7 @@ pub fn run(mut screen: Screen, feed: &mut impl Feed, origin: Origin) -> io::Resu
                 Next::Empty => break,
                 Next::End(Ending::TargetEnded) => {
                     player.finish();
-                    (notice, changed) = (feed.fault(), true);
+                    (notice, changed) = (feed.failure(), true);
                 }
                 Next::End(_) => return Ok(()),
             }
@@ -54,8 +54,8 @@ pub fn run(mut screen: Screen, feed: &mut impl Feed, origin: Origin) -> io::Resu
             screen.draw(|frame| render::draw(frame, &scene))?;
         }
         // Keys that came together are drawn together.
-        let mut patience = TICK.saturating_sub(began.elapsed());
-        while let Some(input) = screen.input(std::mem::take(&mut patience)) {
+        let mut timeout = TICK.saturating_sub(began.elapsed());
+        while let Some(input) = screen.input(std::mem::take(&mut timeout)) {
             changed = true;
             match input {
                 Input::Leave => return Ok(()),

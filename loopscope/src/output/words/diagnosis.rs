@@ -1,4 +1,4 @@
-//! The answer in one line: is this loop blocked, overloaded, wasting CPU or healthy?
+//! The diagnosis in one line: is this loop blocked, overloaded, wasting CPU or healthy?
 
 use super::{clean, waste};
 use crate::output::words;
@@ -25,14 +25,14 @@ pub enum Severity {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Verdict {
+pub struct Diagnosis {
     pub severity: Severity,
-    /// Orders verdicts of one severity: the larger, the worse.
+    /// Orders diagnoses of one severity: the larger, the worse.
     weight: u64,
     pub words: String,
 }
 
-impl Verdict {
+impl Diagnosis {
     pub fn unknown(words: impl Into<String>) -> Self {
         Self { severity: Severity::Unknown, weight: 0, words: words.into() }
     }
@@ -64,7 +64,7 @@ impl Verdict {
         Self { severity: Severity::Stalled, weight: longest.map_or(0, |it| it.duration_ns), words }
     }
 
-    /// A loop with no stall to speak of.
+    /// A loop with no stall.
     pub fn of_figures(figures: &Figures) -> Self {
         let p99 = figures.lag_ns.map(|lag| lag.p99);
         let (severity, word) = if figures.utilization >= OVERLOADED {
@@ -81,7 +81,8 @@ impl Verdict {
         Self { severity, weight: (figures.utilization * 1e6) as u64, words }
     }
 
-    /// Waste speaks for a loop that is otherwise healthy, or strained mostly by that waste.
+    /// Waste is the diagnosis of a loop that is otherwise healthy, or strained mostly by that
+    /// waste.
     pub fn with_waste(self, figures: &Figures, worst: Option<&Waste>) -> Self {
         let Some(cost) = waste::total_cost(figures).filter(|&cost| cost > 0.0) else { return self };
         let explains = self.severity == Severity::Strained
@@ -118,11 +119,11 @@ impl Verdict {
         }
     }
 
-    /// The worst of several loops' verdicts, with the label of its loop if there is a choice.
-    pub fn worst(verdicts: Vec<(Self, String)>) -> Option<Self> {
-        let several = verdicts.len() > 1;
+    /// The worst of several loops' diagnoses, with the label of its loop if there is a choice.
+    pub fn worst(diagnoses: Vec<(Self, String)>) -> Option<Self> {
+        let several = diagnoses.len() > 1;
         let (mut worst, label) =
-            verdicts.into_iter().rev().max_by_key(|(it, _)| (it.severity, it.weight))?;
+            diagnoses.into_iter().rev().max_by_key(|(it, _)| (it.severity, it.weight))?;
         if several {
             worst.words = format!("{} ({label})", worst.words);
         }
@@ -144,12 +145,12 @@ mod tests {
             lag_ns: Some(Default::default()),
             ..Figures::default()
         };
-        let brief = Verdict::of_trace(&figures(40), 0, None);
+        let brief = Diagnosis::of_trace(&figures(40), 0, None);
         assert_eq!(brief.words, "Too short to tell: no stall in 40 ms");
         let under = |kind: LimitKind, stalls| {
             let process =
                 Process { limits: Limits(vec![kind.because("Why.")]), ..Process::default() };
-            Verdict::of_trace(&figures(1000), stalls, None).or_worse(Verdict::blind([&process]))
+            Diagnosis::of_trace(&figures(1000), stalls, None).or_worse(Diagnosis::blind([&process]))
         };
         assert_eq!(under(LimitKind::Unreadable, 0).words, "Cannot tell for process 0. Why.");
         assert_eq!(under(LimitKind::Unreadable, 1).severity, Severity::Stalled);
@@ -166,12 +167,12 @@ mod tests {
         ] {
             let lag_ns = p99.map(|p99| Percentiles { p50: 0, p99, max: p99 });
             let figures = Figures { utilization, lag_ns, ..Figures::default() };
-            assert_eq!(Verdict::of_figures(&figures).words, words);
+            assert_eq!(Diagnosis::of_figures(&figures).words, words);
         }
     }
 
     #[test]
-    fn waste_is_the_verdict_unless_real_work_or_a_stall_says_more() {
+    fn waste_is_the_diagnosis_unless_real_work_or_a_stall_says_more() {
         for (utilization, waste_ms, stalls, words) in [
             (0.1, 0, 0, "Threads without an event loop: 10% busy"),
             (0.1, 30, 0, "Wasting 3% of a core"),
@@ -182,7 +183,7 @@ mod tests {
             let span = Figures { duration_ns: 1000 * MS, busy_ns: 1000 * MS, ..Figures::default() };
             let figures = Figures { utilization, waste_ns: Some(waste_ms * MS), ..span };
             assert_eq!(
-                Verdict::of_trace(&figures, stalls, None).with_waste(&figures, None).words,
+                Diagnosis::of_trace(&figures, stalls, None).with_waste(&figures, None).words,
                 words
             );
         }
@@ -197,15 +198,15 @@ mod tests {
         ] {
             let open = Stall { duration_ns: 3_200_000_000, ongoing: true, ..Stall::default() };
             let stall = Stall { phase, began_before_trace, startup, ..open };
-            assert_eq!(Verdict::blocked(&stall).words, words);
+            assert_eq!(Diagnosis::blocked(&stall).words, words);
         }
     }
 
     #[test]
-    fn the_worst_loop_speaks_for_all_and_is_named() {
-        let busy = Verdict::of_figures(&Figures { utilization: 1.0, ..Figures::default() });
-        let verdicts =
-            vec![(busy, "main".into()), (Verdict::stalled(2, "", None), "worker".into())];
-        assert_eq!(Verdict::worst(verdicts).unwrap().words, "Stalled 2 times (worker)");
+    fn the_worst_loop_gives_the_diagnosis_and_is_named() {
+        let busy = Diagnosis::of_figures(&Figures { utilization: 1.0, ..Figures::default() });
+        let diagnoses =
+            vec![(busy, "main".into()), (Diagnosis::stalled(2, "", None), "worker".into())];
+        assert_eq!(Diagnosis::worst(diagnoses).unwrap().words, "Stalled 2 times (worker)");
     }
 }

@@ -218,7 +218,7 @@ pub fn group(group: &CulpritGroup) -> String {
 }
 
 /// Groups are worth a section once any of them says more than the count of stalls does.
-pub fn telling(mut groups: Vec<CulpritGroup>) -> Vec<CulpritGroup> {
+pub fn informative(mut groups: Vec<CulpritGroup>) -> Vec<CulpritGroup> {
     if !groups.iter().any(|it| it.culprit.is_some() || it.cause.is_some() || it.saturated) {
         groups.clear();
     }
@@ -230,10 +230,10 @@ mod tests {
     use super::*;
     use crate::output::samples::explained;
     use crate::output::words;
-    use crate::output::words::diagnosis::Verdict;
+    use crate::output::words::diagnosis::Diagnosis;
 
     #[test]
-    fn the_verdict_names_the_culprit_unless_no_code_is_to_blame() {
+    fn the_diagnosis_names_the_culprit_unless_no_code_is_to_blame() {
         let child = Some(Detail { child: Some("git".into()), ..Detail::default() });
         for (stall, words) in [
             (explained(), "renderReport (report.js:41), on CPU"),
@@ -259,7 +259,7 @@ mod tests {
             ),
         ] {
             let expected = format!("Blocked 3.2 s and counting in {words}");
-            assert_eq!(Verdict::blocked(&stall).words, expected);
+            assert_eq!(Diagnosis::blocked(&stall).words, expected);
         }
     }
 

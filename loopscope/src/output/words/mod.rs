@@ -180,8 +180,8 @@ pub fn stall_place(stall: &Stall) -> String {
     }
 }
 
-/// The phase and then the culprit or, if `brief`, the more telling of the two; then the cause.
-fn stall_story(stall: &Stall, brief: bool) -> String {
+/// The phase and then the culprit or, if `brief`, the more informative of the two; then the cause.
+fn stall_description(stall: &Stall, brief: bool) -> String {
     let place = match stall.blamed().map(explain::culprit) {
         Some(culprit) if brief && !stall.startup => format!(" in {culprit}"),
         Some(culprit) => format!("{}: {culprit}", stall_place(stall)),
@@ -192,12 +192,12 @@ fn stall_story(stall: &Stall, brief: bool) -> String {
 
 fn live(stall: &Stall, brief: bool) -> String {
     let counting = if stall.ongoing { " and counting" } else { "" };
-    format!("{}{counting}{}", stall_length(stall), stall_story(stall, brief))
+    format!("{}{counting}{}", stall_length(stall), stall_description(stall, brief))
 }
 
 fn past(stall: &Stall, brief: bool) -> String {
     let open = if stall.ongoing { ", end not seen" } else { "" };
-    format!("{}{}{open}", stall_length(stall), stall_story(stall, brief))
+    format!("{}{}{open}", stall_length(stall), stall_description(stall, brief))
 }
 
 /// `3.2 s and counting in timers: renderReport (report.js:41), on CPU`

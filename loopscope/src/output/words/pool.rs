@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::diagnosis::Verdict;
+use super::diagnosis::Diagnosis;
 use super::{count, duration};
 use crate::analysis::pool::merge_timings;
 use crate::record::{Bucket, Percentiles, Threadpool, WorkKind};
@@ -23,9 +23,9 @@ pub fn interval(pool: &Threadpool) -> String {
     format!("thread pool{state}: {}", words.join(", "))
 }
 
-pub fn verdict(pool: &Threadpool) -> Option<Verdict> {
+pub fn diagnosis(pool: &Threadpool) -> Option<Diagnosis> {
     let kind = pool.filled_by.unwrap_or_default();
-    pool.full.then(|| Verdict::full_pool(kind, "", pool.work.queue_wait_ns))
+    pool.full.then(|| Diagnosis::full_pool(kind, "", pool.work.queue_wait_ns))
 }
 
 /// One pool's intervals, merged.
@@ -51,10 +51,10 @@ impl PoolDigest {
         }
     }
 
-    pub fn verdict(&self) -> Option<Verdict> {
+    pub fn diagnosis(&self) -> Option<Diagnosis> {
         let (&kind, _) = self.full_ns.iter().max_by_key(|(_, ns)| **ns)?;
         let full_ns = self.full_ns.values().copied().fold(0, u64::saturating_add);
-        Some(Verdict::full_pool(kind, &format!(" for {}", duration(full_ns)), self.wait))
+        Some(Diagnosis::full_pool(kind, &format!(" for {}", duration(full_ns)), self.wait))
     }
 
     pub fn words(&self) -> String {

@@ -1,4 +1,4 @@
-//! The summary that ends a trace: a verdict, a table of loops, waste, stalls, and limits.
+//! The summary that ends a trace: a diagnosis, a table of loops, waste, stalls, and limits.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -6,9 +6,9 @@ use std::io::{self, Write};
 
 use jiff::Timestamp;
 
-use super::diagnosis::Verdict;
+use super::diagnosis::Diagnosis;
 use super::pool::PoolDigest;
-use super::waste::{self, Findings};
+use super::waste::{self, WasteByKind};
 use super::{clean, explain};
 use crate::analysis::culprits::Culprits;
 use crate::output::live::stream::Format;
@@ -32,7 +32,7 @@ pub struct Digest {
     names: HashMap<LoopId, String>,
     /// The most threads that each folded row has had.
     threads: HashMap<LoopId, u32>,
-    findings: BTreeMap<LoopId, Findings>,
+    findings: BTreeMap<LoopId, WasteByKind>,
     summaries: BTreeMap<LoopId, Summary>,
     /// Of each loop, the longest first.
     longest: BTreeMap<LoopId, Vec<(Timestamp, Stall)>>,
@@ -81,29 +81,29 @@ impl Digest {
     }
 
     pub fn findings(&self) -> impl Iterator<Item = &Waste> {
-        self.findings.values().flat_map(Findings::sorted)
+        self.findings.values().flat_map(WasteByKind::sorted)
     }
 
-    pub fn verdict(&self) -> Verdict {
+    pub fn diagnosis(&self) -> Diagnosis {
         let of_loop = |summary: &Summary| {
             let longest = self.longest.get(&summary.of.id).and_then(|stalls| stalls.first());
             let longest = longest.map(|(_, stall)| stall);
-            let worst = self.findings.get(&summary.of.id).and_then(Findings::worst);
-            let verdict = Verdict::of_trace(&summary.figures, summary.stalls, longest)
+            let worst = self.findings.get(&summary.of.id).and_then(WasteByKind::worst);
+            let diagnosis = Diagnosis::of_trace(&summary.figures, summary.stalls, longest)
                 .with_waste(&summary.figures, worst)
-                .or_worse(self.pools.get(&summary.of.pid).and_then(PoolDigest::verdict));
-            (verdict, self.label(summary.of))
+                .or_worse(self.pools.get(&summary.of.pid).and_then(PoolDigest::diagnosis));
+            (diagnosis, self.label(summary.of))
         };
-        Verdict::worst(self.summaries.values().map(of_loop).collect())
-            .unwrap_or_else(|| Verdict::unknown("No event loop was seen."))
-            .or_worse(Verdict::blind(self.processes.values()))
+        Diagnosis::worst(self.summaries.values().map(of_loop).collect())
+            .unwrap_or_else(|| Diagnosis::unknown("No event loop was seen."))
+            .or_worse(Diagnosis::blind(self.processes.values()))
     }
 
     /// Processes that have a loop or may hide one; or all of them, where that may explain why none has one.
     fn processes_of_note(&self) -> impl Iterator<Item = &Process> {
         let pids: BTreeSet<_> = self.summaries.values().map(|summary| summary.of.pid).collect();
         self.processes.values().filter(move |it| {
-            pids.is_empty() || pids.contains(&it.pid) || Verdict::blind([*it]).is_some()
+            pids.is_empty() || pids.contains(&it.pid) || Diagnosis::blind([*it]).is_some()
         })
     }
 
@@ -202,7 +202,7 @@ impl Digest {
     }
 
     fn culprit_lines(&self) -> Vec<String> {
-        let groups = explain::telling(self.culprits.top(CULPRITS));
+        let groups = explain::informative(self.culprits.top(CULPRITS));
         groups
             .iter()
             .flat_map(|it| [explain::group(it), format!("  {}", clean(&it.advice))])
@@ -268,7 +268,7 @@ impl Report for Digest {
     }
 
     fn finish(&mut self, out: &mut dyn Write) -> io::Result<()> {
-        writeln!(out, "loopscope summary: {}", self.verdict().words)?;
+        writeln!(out, "loopscope summary: {}", self.diagnosis().words)?;
         if !self.summaries.is_empty() {
             writeln!(out, "\n{}", words::columns(&self.table(), 1..usize::MAX).join("\n"))?;
         }
@@ -292,7 +292,7 @@ mod tests {
     }
 
     #[test]
-    fn the_last_record_of_a_stall_stands() {
+    fn only_the_last_record_of_a_stall_counts() {
         let records = [
             process("node app.js"),
             found(1, "main"),
@@ -338,8 +338,8 @@ Limits
     #[test]
     fn a_full_thread_pool_is_not_healthy() {
         let summary = summarise(&[full_pool(), full_pool(), summary(0)]);
-        let verdict = "loopscope summary: Thread pool full of crypto work for 2.0 s\n";
-        assert!(summary.starts_with(verdict), "{summary}");
+        let diagnosis = "loopscope summary: Thread pool full of crypto work for 2.0 s\n";
+        assert!(summary.starts_with(diagnosis), "{summary}");
     }
 
     #[test]

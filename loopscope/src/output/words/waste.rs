@@ -1,4 +1,5 @@
-//! Waste in words: one finding, the findings of a whole trace, and how well a loop's polls pay.
+//! Waste in words: one finding, the findings of a whole trace, and the efficiency of a loop's
+//! polls.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -19,7 +20,7 @@ pub fn total_cost(figures: &Figures) -> Option<f64> {
 
 /// `polling without blocking (zero_timeout) in tick (app.js:3)`
 pub fn what(waste: &Waste) -> String {
-    let habit = match waste.kind {
+    let behaviour = match waste.kind {
         WasteKind::ZeroTimeout => "polling without blocking",
         WasteKind::Eagain => "retrying a non-blocking call",
         WasteKind::SleepPoll => "retrying between short sleeps",
@@ -28,7 +29,7 @@ pub fn what(waste: &Waste) -> String {
         WasteKind::Other => "asking for I/O that is not there",
     };
     let place = waste.culprit.as_ref().map(|frame| format!(" in {}", explain::culprit(frame)));
-    format!("{habit} ({}){}", waste.kind, place.unwrap_or_default())
+    format!("{behaviour} ({}){}", waste.kind, place.unwrap_or_default())
 }
 
 /// `96% of a core: polling without blocking (zero_timeout) in tick (app.js:3)`
@@ -81,9 +82,9 @@ pub fn efficiency(figures: &Figures, model: Model) -> Option<String> {
 
 /// One loop's findings, each merged over the intervals in which it was made.
 #[derive(Clone, Default)]
-pub struct Findings(BTreeMap<WasteKind, Waste>);
+pub struct WasteByKind(BTreeMap<WasteKind, Waste>);
 
-impl Findings {
+impl WasteByKind {
     pub fn note(&mut self, next: &Waste) {
         let Some(known) = self.0.remove(&next.kind) else {
             self.0.insert(next.kind, next.clone());
@@ -121,30 +122,31 @@ impl Findings {
     }
 }
 
-/// Which findings have been printed. One is news again after a minute, when its cost has doubled,
-/// or when its stack has been found.
+/// Which findings have been printed. One is printed again after a minute, when its cost has
+/// doubled, or when its stack has been found.
 #[derive(Default)]
-pub struct Told(BTreeMap<(LoopId, WasteKind), Telling>);
+pub struct PrintedWaste(BTreeMap<(LoopId, WasteKind), Printed>);
 
-struct Telling {
+struct Printed {
     offset_ns: u64,
     cost: f64,
     has_stack: bool,
 }
 
-impl Told {
+impl PrintedWaste {
     const REMINDER_NS: u64 = 60_000_000_000;
 
-    pub fn is_news(&mut self, waste: &Waste, offset_ns: u64) -> bool {
-        self.0.retain(|_, told| offset_ns.saturating_sub(told.offset_ns) < Self::REMINDER_NS);
+    pub fn should_print(&mut self, waste: &Waste, offset_ns: u64) -> bool {
+        self.0.retain(|_, printed| offset_ns.saturating_sub(printed.offset_ns) < Self::REMINDER_NS);
         let key = (waste.of.id, waste.kind);
-        let next = Telling { offset_ns, cost: cost(waste), has_stack: waste.stack.is_some() };
-        let is_news = (self.0.get(&key))
-            .is_none_or(|told| next.cost > 2.0 * told.cost || next.has_stack && !told.has_stack);
-        if is_news {
+        let next = Printed { offset_ns, cost: cost(waste), has_stack: waste.stack.is_some() };
+        let should_print = (self.0.get(&key)).is_none_or(|printed| {
+            next.cost > 2.0 * printed.cost || next.has_stack && !printed.has_stack
+        });
+        if should_print {
             self.0.insert(key, next);
         }
-        is_news
+        should_print
     }
 }
 
@@ -155,11 +157,11 @@ mod tests {
     use crate::record::{Calls, Detail};
 
     #[test]
-    fn a_finding_is_news_once_a_minute_unless_it_grows_or_gains_a_stack() {
-        let mut told = Told::default();
+    fn a_finding_is_printed_once_a_minute_unless_it_grows_or_gains_a_stack() {
+        let mut printed = PrintedWaste::default();
         let small = Waste { waste_ns: 100_000_000, ..unserved() };
         let bare = Waste { stack: None, ..small.clone() };
-        for (second, waste, is_news) in [
+        for (second, waste, should_print) in [
             (0, &bare, true),
             (1, &bare, false),
             (2, &small, true),
@@ -169,13 +171,17 @@ mod tests {
             (63, &unserved(), false),
             (64, &unserved(), true),
         ] {
-            assert_eq!(told.is_news(waste, second * 1_000_000_000), is_news, "at {second} s");
+            assert_eq!(
+                printed.should_print(waste, second * 1_000_000_000),
+                should_print,
+                "at {second} s"
+            );
         }
     }
 
     #[test]
     fn merged_findings_add_up_and_keep_their_stack() {
-        let mut findings = Findings::default();
+        let mut findings = WasteByKind::default();
         findings.note(&unserved());
         let (stack, culprit) = (None, None);
         let later = Waste { calls: 400_000, futile_share: 0.6, stack, culprit, ..unserved() };

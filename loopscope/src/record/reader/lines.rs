@@ -112,10 +112,10 @@ fn work<T>(
 ) -> Option<()> {
     let mut text = Vec::new();
     loop {
-        let (deliver, promised) = mpsc::sync_channel(1);
+        let (deliver, result) = mpsc::sync_channel(1);
         // A batch takes its place in the queue under the lock, which keeps the lines in order.
         let mut lines = lines.lock().ok().filter(|lines| !lines.is_over)?;
-        queue.send(promised).ok()?;
+        queue.send(result).ok()?;
         text.clear();
         let batch = lines.read_batch(&mut text);
         drop(lines);

@@ -94,7 +94,7 @@ impl Reader {
         let (number, why) = loop {
             match self.lines.next() {
                 Some(Line::Read(_, Ok(None))) => {}
-                Some(Line::Read(number, Ok(Some(record)))) => match self.admit(&record) {
+                Some(Line::Read(number, Ok(Some(record)))) => match self.validate(&record) {
                     Ok(()) => return Ok(Some(record)),
                     Err(why) => break (number, why),
                 },
@@ -117,7 +117,7 @@ impl Reader {
     }
 
     /// Checks what a Record means for the recording as a whole.
-    fn admit(&mut self, record: &Record) -> Result<(), String> {
+    fn validate(&mut self, record: &Record) -> Result<(), String> {
         if matches!(record.body, Body::Header(_)) {
             return Err("a second header begins another recording; split the file there".into());
         }

@@ -19,21 +19,21 @@ pub fn record(line: &str) -> serde_json::Result<Option<Record>> {
         "process" => read(line, |it, _| Ok(Body::Process(it))),
         "loop" => read(line, |it, _| Ok(Body::Loop(it))),
         "iteration" => read(line, |it, _| Ok(Body::Iteration(it))),
-        "stall" => read(line, |it, beside| beside.timed(Body::Stall(it))),
+        "stall" => read(line, |it, outer| outer.timed(Body::Stall(it))),
         "threadpool" => read(line, |it, _| Ok(Body::Threadpool(it))),
-        "waste" => read(line, |it, beside| beside.timed(Body::Waste(it))),
+        "waste" => read(line, |it, outer| outer.timed(Body::Waste(it))),
         "sync_io" => read(line, |it, _| Ok(Body::SyncIo(it))),
         "exit" => read(line, |it, _| Ok(Body::Exit(it))),
         "summary" => read(line, |it, _| Ok(Body::Summary(it))),
         "interval" => {
-            let beside = Beside { is_interval: true, ..Beside::default() };
-            read_with(line, beside, |figures, beside| {
+            let outer = OuterFields { is_interval: true, ..OuterFields::default() };
+            read_with(line, outer, |figures, outer| {
                 let of = LoopRef {
-                    id: required(beside.id, "loop")?,
-                    pid: required(beside.pid, "pid")?,
-                    tid: required(beside.tid, "tid")?,
+                    id: required(outer.id, "loop")?,
+                    pid: required(outer.pid, "pid")?,
+                    tid: required(outer.tid, "tid")?,
                 };
-                let totals = required(beside.totals, "totals")?;
+                let totals = required(outer.totals, "totals")?;
                 Ok(Body::Interval(Box::new(Interval { of, figures, totals })))
             })
         }
@@ -60,27 +60,27 @@ fn required<T>(field: Option<T>, name: &'static str) -> serde_json::Result<T> {
 
 fn read<'de, T: Deserialize<'de>>(
     line: &'de str,
-    body: impl FnOnce(T, Beside) -> serde_json::Result<Body>,
+    body: impl FnOnce(T, OuterFields) -> serde_json::Result<Body>,
 ) -> serde_json::Result<Option<Record>> {
-    read_with(line, Beside::default(), body)
+    read_with(line, OuterFields::default(), body)
 }
 
 fn read_with<'de, T: Deserialize<'de>>(
     line: &'de str,
-    mut beside: Beside,
-    body: impl FnOnce(T, Beside) -> serde_json::Result<Body>,
+    mut outer: OuterFields,
+    body: impl FnOnce(T, OuterFields) -> serde_json::Result<Body>,
 ) -> serde_json::Result<Option<Record>> {
     let mut json = serde_json::Deserializer::from_str(line);
-    let rest = json.deserialize_map(Object(&mut beside, PhantomData))?;
+    let rest = json.deserialize_map(Object(&mut outer, PhantomData))?;
     json.end()?;
-    let time = required(beside.time, "time")?;
-    let offset_ns = required(beside.offset_ns, "offset_ns")?;
-    Ok(Some(Record { body: body(rest, beside)?, time, offset_ns }))
+    let time = required(outer.time, "time")?;
+    let offset_ns = required(outer.offset_ns, "offset_ns")?;
+    Ok(Some(Record { body: body(rest, outer)?, time, offset_ns }))
 }
 
 /// The fields that lie beside those of the struct that is being read.
 #[derive(Default)]
-struct Beside {
+struct OuterFields {
     time: Option<Timestamp>,
     offset_ns: Option<u64>,
     has_duration: bool,
@@ -92,14 +92,14 @@ struct Beside {
     totals: Option<Totals>,
 }
 
-impl Beside {
+impl OuterFields {
     /// For a body whose fields all have defaults: a duration of zero would be made up.
     fn timed(&self, body: Body) -> serde_json::Result<Body> {
         required(self.has_duration.then_some(body), "duration_ns")
     }
 }
 
-struct Object<'a, T>(&'a mut Beside, PhantomData<T>);
+struct Object<'a, T>(&'a mut OuterFields, PhantomData<T>);
 
 impl<'de, T: Deserialize<'de>> Visitor<'de> for Object<'_, T> {
     type Value = T;
@@ -109,37 +109,37 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Object<'_, T> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<T, A::Error> {
-        T::deserialize(MapAccessDeserializer::new(Sieve { fields, beside: self.0 }))
+        T::deserialize(MapAccessDeserializer::new(FieldFilter { fields, outer: self.0 }))
     }
 }
 
-/// An object's fields, without those that belong in `beside`.
-struct Sieve<'a, A> {
+/// An object's fields, without those that belong in `outer`.
+struct FieldFilter<'a, A> {
     fields: A,
-    beside: &'a mut Beside,
+    outer: &'a mut OuterFields,
 }
 
 #[derive(Deserialize)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl<'de, A: MapAccess<'de>> MapAccess<'de> for Sieve<'_, A> {
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for FieldFilter<'_, A> {
     type Error = A::Error;
 
     fn next_key_seed<K: DeserializeSeed<'de>>(
         &mut self,
         seed: K,
     ) -> Result<Option<K::Value>, A::Error> {
-        let Self { fields, beside } = self;
+        let Self { fields, outer } = self;
         while let Some(Key(key)) = fields.next_key()? {
-            match (&*key, beside.is_interval) {
-                ("time", _) => beside.time = Some(fields.next_value()?),
-                ("offset_ns", _) => beside.offset_ns = Some(fields.next_value()?),
-                ("loop", true) => beside.id = Some(fields.next_value()?),
-                ("pid", true) => beside.pid = Some(fields.next_value()?),
-                ("tid", true) => beside.tid = Some(fields.next_value()?),
-                ("totals", true) => beside.totals = Some(fields.next_value()?),
+            match (&*key, outer.is_interval) {
+                ("time", _) => outer.time = Some(fields.next_value()?),
+                ("offset_ns", _) => outer.offset_ns = Some(fields.next_value()?),
+                ("loop", true) => outer.id = Some(fields.next_value()?),
+                ("pid", true) => outer.pid = Some(fields.next_value()?),
+                ("tid", true) => outer.tid = Some(fields.next_value()?),
+                ("totals", true) => outer.totals = Some(fields.next_value()?),
                 (key, _) => {
-                    beside.has_duration |= key == "duration_ns";
+                    outer.has_duration |= key == "duration_ns";
                     return seed.deserialize(StrDeserializer::new(key)).map(Some);
                 }
             }

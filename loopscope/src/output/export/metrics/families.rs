@@ -15,7 +15,7 @@ const MOST_EXTRAPOLATED: Duration = Duration::from_millis(1500);
 
 /// What the processes of a source are doing now.
 #[derive(Default)]
-struct Present {
+struct Current {
     pids: Vec<Pid>,
     utilization: Option<f64>,
     /// By whether they are in start-up.
@@ -24,7 +24,7 @@ struct Present {
 
 type Labels = Vec<(&'static str, String)>;
 type Points = Vec<(Labels, Value)>;
-type Read = fn(&Sums, &Present) -> Points;
+type Read = fn(&Sums, &Current) -> Points;
 
 fn plain(value: Option<Value>) -> Points {
     value.map(|value| (Vec::new(), value)).into_iter().collect()
@@ -116,7 +116,7 @@ const FAMILIES: [(&str, Kind, &str, Read); 16] = [
         "loopscope_stall_in_progress_seconds",
         Gauge,
         "The age of the longest stall that goes on now, or 0.",
-        |_, present| by("startup", [false, true].into_iter().zip(present.stalled)),
+        |_, current| by("startup", [false, true].into_iter().zip(current.stalled)),
     ),
     (
         "loopscope_waste_seconds_total",
@@ -134,41 +134,41 @@ const FAMILIES: [(&str, Kind, &str, Read); 16] = [
         "loopscope_utilization_max_ratio",
         Gauge,
         "The utilization of the busiest loop in its last interval.",
-        |_, present| plain(present.utilization.map(Value::Number)),
+        |_, current| plain(current.utilization.map(Value::Number)),
     ),
-    ("loopscope_processes", Gauge, "Processes that are traced.", |_, present| {
-        plain(Some(Value::Number(present.pids.len() as f64)))
+    ("loopscope_processes", Gauge, "Processes that are traced.", |_, current| {
+        plain(Some(Value::Number(current.pids.len() as f64)))
     }),
     (
         "loopscope_process_info",
         Gauge,
         "1 for each of them, with the pid to attach to.",
-        |_, present| by("pid", present.pids.iter().map(|pid| (pid, 1.0))),
+        |_, current| by("pid", current.pids.iter().map(|pid| (pid, 1.0))),
     ),
 ];
 
 pub fn of(registry: &Registry, now: Instant) -> Vec<Family> {
-    let mut presents = HashMap::<_, Present>::new();
+    let mut currents = HashMap::<_, Current>::new();
     for (&pid, member) in registry.processes.iter().filter(|(_, it)| !it.has_exited) {
-        presents.entry(Arc::as_ptr(&member.source)).or_default().pids.push(pid);
+        currents.entry(Arc::as_ptr(&member.source)).or_default().pids.push(pid);
     }
     for live in registry.loops.values() {
         let member = registry.processes.get(&live.pid);
-        let Some(present) = member.and_then(|it| presents.get_mut(&Arc::as_ptr(&it.source))) else {
+        let Some(current) = member.and_then(|it| currents.get_mut(&Arc::as_ptr(&it.source))) else {
             continue;
         };
-        present.utilization =
-            present.utilization.into_iter().chain(live.utilization).reduce(f64::max);
-        if let Some((stall, heard_at)) = &live.stall {
-            let since = now.saturating_duration_since(*heard_at).min(MOST_EXTRAPOLATED);
-            let longest = &mut present.stalled[usize::from(stall.startup)];
+        current.utilization =
+            current.utilization.into_iter().chain(live.utilization).reduce(f64::max);
+        if let Some((stall, reported_at)) = &live.stall {
+            let since = now.saturating_duration_since(*reported_at).min(MOST_EXTRAPOLATED);
+            let longest = &mut current.stalled[usize::from(stall.startup)];
             *longest = longest.max(seconds(stall.duration_ns) + since.as_secs_f64());
         }
     }
-    let nobody = Present::default();
+    let no_process = Current::default();
     let family = |(name, kind, help, read): (_, _, _, Read)| {
         let series = registry.sources.iter().flat_map(|(source, sums)| {
-            let points = read(sums, presents.get(&Arc::as_ptr(source)).unwrap_or(&nobody));
+            let points = read(sums, currents.get(&Arc::as_ptr(source)).unwrap_or(&no_process));
             points.into_iter().map(|(labels, value)| Series {
                 source: Some(source.clone()),
                 labels,

@@ -25,21 +25,21 @@ const SHORT_ID: usize = 12;
 #[derive(Default)]
 pub struct Registry {
     sources: BTreeMap<Arc<Source>, Sums>,
-    processes: BTreeMap<Pid, Member>,
-    loops: HashMap<LoopId, Live>,
+    processes: BTreeMap<Pid, TracedProcess>,
+    loops: HashMap<LoopId, LiveLoop>,
 }
 
-struct Member {
+struct TracedProcess {
     source: Arc<Source>,
     has_exited: bool,
 }
 
 /// What is known of a loop at present.
 #[derive(Default)]
-struct Live {
+struct LiveLoop {
     pid: Pid,
     utilization: Option<f64>,
-    /// The stall that goes on, without its stacks, and when it was last heard of.
+    /// The stall that goes on, without its stacks, and when it was last reported.
     stall: Option<(Stall, Instant)>,
     last_ended: Option<u64>,
     /// Stretches less busy time: see `Sums::add_interval`.
@@ -55,7 +55,7 @@ impl Registry {
         let member = self.processes.get_mut(&record.body.pid()?)?;
         let sums = self.sources.get_mut(&member.source)?;
         let mut live = |of: LoopRef| {
-            self.loops.remove(&of.id).unwrap_or(Live { pid: of.pid, ..Live::default() })
+            self.loops.remove(&of.id).unwrap_or(LiveLoop { pid: of.pid, ..LiveLoop::default() })
         };
         let changed = match &record.body {
             Body::Interval(interval) => {
@@ -65,7 +65,7 @@ impl Registry {
                     of.tid == of.pid.main_thread(),
                     &mut live.surplus_ns,
                 );
-                Some((of.id, Live { utilization: Some(interval.figures.utilization), ..live }))
+                Some((of.id, LiveLoop { utilization: Some(interval.figures.utilization), ..live }))
             }
             Body::Stall(stall) => {
                 let mut live = live(stall.of);
@@ -132,7 +132,7 @@ impl Registry {
         let entry = self.sources.entry(Arc::new(source));
         let source = entry.key().clone();
         entry.or_insert_with(|| Sums::new(record.time)).empty_since = None;
-        self.processes.insert(process.pid, Member { source, has_exited: false });
+        self.processes.insert(process.pid, TracedProcess { source, has_exited: false });
     }
 
     /// Forgets the processes that are no longer `traced`, and sources that have long had none.

@@ -46,9 +46,9 @@ pub enum Delivery {
     Stopped,
 }
 
-enum Trouble {
-    Passing { why: String, retry_after: Option<Duration> },
-    Lasting(String),
+enum PostError {
+    Transient { why: String, retry_after: Option<Duration> },
+    Permanent(String),
 }
 
 impl Client {
@@ -104,11 +104,11 @@ impl Client {
                 self.warn(&format!("it rejected {rejected} of the items; see its log"));
                 (Outcome::Partial, Delivery::Taken { rejected })
             }
-            Err(Trouble::Lasting(why)) => {
+            Err(PostError::Permanent(why)) => {
                 self.warn(&why);
                 (Outcome::Refused, Delivery::Refused)
             }
-            Err(Trouble::Passing { why, retry_after }) => {
+            Err(PostError::Transient { why, retry_after }) => {
                 self.warn(&format!("{why}; will keep trying"));
                 let jittered = self.backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
                 self.ready_at = Instant::now() + jittered.max(retry_after.unwrap_or_default());
@@ -125,10 +125,11 @@ impl Client {
 
     /// Gives how many items were rejected. What the collector says in words is never shown, as it
     /// may repeat the headers.
-    fn post(&self, body: &[u8]) -> Result<u64, Trouble> {
-        let passing = |why| Trouble::Passing { why, retry_after: None };
-        let request = self.request(body).map_err(|error| Trouble::Lasting(error.to_string()))?;
-        let mut response = self.agent.run(request).map_err(|error| passing(describe(&error)))?;
+    fn post(&self, body: &[u8]) -> Result<u64, PostError> {
+        let transient = |why| PostError::Transient { why, retry_after: None };
+        let request =
+            self.request(body).map_err(|error| PostError::Permanent(error.to_string()))?;
+        let mut response = self.agent.run(request).map_err(|error| transient(describe(&error)))?;
         let answer = response.body_mut().with_config().limit(LONGEST_RESPONSE).read_to_vec();
         let status = response.status();
         let why = format!("it answered {status}");
@@ -141,12 +142,14 @@ impl Client {
             code if RETRYABLE.contains(&code) => {
                 let asked = response.headers().get(header::RETRY_AFTER);
                 let retry_after = asked.and_then(|it| wait(it.to_str().ok()?, Timestamp::now()));
-                Err(Trouble::Passing { why, retry_after })
+                Err(PostError::Transient { why, retry_after })
             }
-            401 | 403 => Err(Trouble::Lasting(format!("{why}; check OTEL_EXPORTER_OTLP_HEADERS"))),
-            _ => {
-                Err(Trouble::Lasting(format!("{why}; check the endpoint and the collector's log")))
+            401 | 403 => {
+                Err(PostError::Permanent(format!("{why}; check OTEL_EXPORTER_OTLP_HEADERS")))
             }
+            _ => Err(PostError::Permanent(format!(
+                "{why}; check the endpoint and the collector's log"
+            ))),
         }
     }
 

@@ -11,7 +11,7 @@ use crate::analysis::{buckets, lag};
 use crate::output::export::metrics::model::{Family, Kind, Series, Source, Value};
 use crate::record::{Bucket, Figures, Interval, LoopId, Runtime};
 
-/// Bound what a very long period gathers from short-lived processes.
+/// These bound what a very long period gathers from short-lived processes.
 const MOST_SOURCES: usize = 4096;
 const MOST_OPEN: usize = 1024;
 
@@ -95,7 +95,7 @@ impl Period {
 }
 
 /// What is kept of each source from one export to the next.
-pub struct Conventional {
+pub struct EventLoopMetrics {
     totals: BTreeMap<Arc<Source>, Totals>,
     period_began: Timestamp,
 }
@@ -108,13 +108,13 @@ struct Totals {
     open_ns: u64,
 }
 
-impl Default for Conventional {
+impl Default for EventLoopMetrics {
     fn default() -> Self {
         Self { totals: BTreeMap::new(), period_began: Timestamp::now() }
     }
 }
 
-impl Conventional {
+impl EventLoopMetrics {
     /// The metrics of the period that ends now. A source expires with its series in `others`.
     pub fn close_period(&mut self, periods: &Periods, others: &[Family]) -> Vec<Family> {
         let mut periods = mem::take(&mut *periods.lock());
@@ -191,13 +191,13 @@ mod tests {
         let (since, value) = (Timestamp::UNIX_EPOCH, Value::Number(1.0));
         let series = vec![Series { source: Some(source.clone()), labels: vec![], since, value }];
         let others = [Family { name: "a", help: "", kind: Kind::Gauge, series }];
-        let (periods, mut conventional) = (Periods::default(), Conventional::default());
+        let (periods, mut event_loop) = (Periods::default(), EventLoopMetrics::default());
         let mut close = |busy_ms: Option<u64>, others: &[Family]| {
             if let Some(ms) = busy_ms {
                 let figures = figures((1000 - ms) * MS, ms * MS, 0, vec![]);
                 periods.note(&Interval { figures, ..Interval::default() }, &source);
             }
-            let families = conventional.close_period(&periods, others).into_iter();
+            let families = event_loop.close_period(&periods, others).into_iter();
             Vec::from_iter(families.skip(DELAYS.len()).flat_map(|it| it.series).map(|it| it.value))
         };
         assert_eq!(close(Some(250), &others), [0.25, 0.25, 0.75].map(Value::Number));

@@ -18,7 +18,7 @@ use crate::output::export::metrics::model::Source;
 const QUEUE_BYTES: usize = 8 << 20;
 const BATCH_BYTES: usize = 1 << 20;
 /// How long a batch is retried. Without a limit, one that always times out would block the rest.
-const PATIENCE: Duration = Duration::from_secs(300);
+const RETRY_FOR: Duration = Duration::from_secs(300);
 
 pub struct Entry {
     pub source: Arc<Source>,
@@ -94,7 +94,7 @@ impl Exporter {
             stop.comes_before(self.client.ready_at());
             let (request, records, bytes) = self.gather(first);
             let count = records as u64;
-            match self.client.deliver(&request, Instant::now() + PATIENCE, stop) {
+            match self.client.deliver(&request, Instant::now() + RETRY_FOR, stop) {
                 Delivery::Taken { rejected } => {
                     self.counters.dropped(Loss::Refused, rejected.min(count));
                 }

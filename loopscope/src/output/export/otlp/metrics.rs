@@ -9,7 +9,7 @@ use prost::Message;
 
 use super::Stop;
 use super::client::{Client, Delivery};
-use super::eventloop::{Conventional, Periods};
+use super::eventloop::{EventLoopMetrics, Periods};
 use super::proto::{self, CUMULATIVE, Group, Metric, Request, attribute, unix_nano};
 use super::resource::Resources;
 use crate::output::export::metrics::model::{Family, Kind, Series, Source, Value};
@@ -37,13 +37,13 @@ pub struct Exporter {
 
 impl Exporter {
     pub fn run(mut self, stop: &Stop) {
-        let mut conventional = Conventional::default();
+        let mut event_loop = EventLoopMetrics::default();
         let mut due = Instant::now() + self.interval;
         loop {
             let is_last = stop.comes_before(due.max(self.client.ready_at()));
             due = Instant::now() + self.interval;
             let mut families = (self.snapshot)();
-            families.extend(conventional.close_period(&self.periods, &families));
+            families.extend(event_loop.close_period(&self.periods, &families));
             for request in requests(&families, &self.resources, Timestamp::now()) {
                 match self.client.deliver(&request, due, stop) {
                     Delivery::Taken { .. } | Delivery::Refused => {}

@@ -89,7 +89,7 @@ fn unfinished((_, seen): (u64, Seen)) -> Entry {
 }
 
 fn entry(stall: &Stall, began: Timestamp, source: &Arc<Source>, state: State) -> Entry {
-    let story = match state {
+    let description = match state {
         State::Ongoing => words::stall(stall),
         State::Ended | State::Unfinished => words::past_stall(stall),
     };
@@ -101,7 +101,7 @@ fn entry(stall: &Stall, began: Timestamp, source: &Arc<Source>, state: State) ->
         severity_number,
         severity_text: severity.into(),
         event_name: "loopscope.stall".into(),
-        body: Some(format!("Event loop stalled for {story}").into()),
+        body: Some(format!("Event loop stalled for {description}").into()),
         attributes: attributes(stall, state),
     };
     Entry { source: source.clone(), record: record.encode_to_vec() }

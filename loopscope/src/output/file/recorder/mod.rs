@@ -9,15 +9,15 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use crate::failure::Failure;
-use crate::output::live::queue::{Ending, Next, Parcel, Queue};
+use crate::output::live::queue::{Ending, Next, Queue, SizedRecord};
 use crate::record::{Record, writer};
 use folder::Folder;
-use splitter::Reel;
+use splitter::Splitter;
 
 /// After a failed write, how long Records are dropped before a new file is tried.
 const PAUSE: Duration = Duration::from_secs(10);
 /// How long the daemon's end waits for a disk that does not answer.
-const PATIENCE: Duration = Duration::from_secs(5);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(5);
 const BATCH_BYTES: usize = 16 << 10;
 
 #[derive(Clone)]
@@ -35,7 +35,7 @@ pub struct Recorder {
 struct Writer {
     options: Options,
     folder: Folder,
-    reel: Reel,
+    splitter: Splitter,
     lines: Vec<u8>,
     paused_until: Option<Instant>,
 }
@@ -46,14 +46,14 @@ impl Recorder {
         let mut writer = Writer {
             options,
             folder,
-            reel: Reel::default(),
+            splitter: Splitter::default(),
             lines: Vec::new(),
             paused_until: None,
         };
         let (queue, (finished, done)) = (Arc::<Queue>::default(), mpsc::channel());
         let recorder = Self { queue: queue.clone(), done };
         let thread = std::thread::Builder::new().name("recorder".into()).spawn(move || {
-            writer.pump(&queue);
+            writer.write_until_end(&queue);
             let _ = finished.send(());
         });
         thread
@@ -61,14 +61,14 @@ impl Recorder {
             .map_err(|error| Failure::Trace(format!("cannot start the recorder: {error}")))
     }
 
-    pub fn finish(self, last: &[Parcel], ending: Ending) {
+    pub fn finish(self, last: &[SizedRecord], ending: Ending) {
         self.queue.close(last, ending);
-        let _ = self.done.recv_timeout(PATIENCE);
+        let _ = self.done.recv_timeout(FINISH_TIMEOUT);
     }
 }
 
 impl Writer {
-    fn pump(&mut self, queue: &Queue) {
+    fn write_until_end(&mut self, queue: &Queue) {
         loop {
             match queue.pop(if self.lines.is_empty() {
                 Duration::from_secs(60)
@@ -76,7 +76,7 @@ impl Writer {
                 Duration::ZERO
             }) {
                 Next::Record(record) => {
-                    let records = self.reel.note(&record);
+                    let records = self.splitter.note(&record);
                     self.add(&records);
                     if self.lines.len() >= BATCH_BYTES {
                         self.flush();
@@ -99,7 +99,7 @@ impl Writer {
     fn flush(&mut self) {
         if self.paused_until.take_if(|until| Instant::now() >= *until).is_some() {
             self.lines.clear();
-            self.reel.cut();
+            self.splitter.end_recording();
         }
         self.write();
         if self.folder.is_file_full() {
@@ -108,7 +108,7 @@ impl Writer {
     }
 
     fn end_file(&mut self) {
-        let last = self.reel.cut();
+        let last = self.splitter.end_recording();
         self.add(&last);
         self.write();
         self.folder.close_file();

@@ -1,6 +1,6 @@
 //! Cuts a stream of Records into recordings that each stand alone: with a header, the processes and
-//! loops that they speak of, and totals and summaries of their own time. Quiet intervals are joined,
-//! the more so the more loops there are, so that a night fits on disk.
+//! loops that they refer to, and totals and summaries of their own time. Quiet intervals are
+//! joined, the more so the more loops there are, so that many hours fit on disk.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,11 +14,12 @@ use crate::record::{Body, Header, Interval, LoopId, Pid, Record, Totals};
 /// Quiet loops get about this many lines in each interval, all together.
 const LINES_AN_INTERVAL: u64 = 2;
 const LONGEST_JOINED_NS: u64 = 60_000_000_000;
-/// A process that is let go has no `exit`, so those without loops are forgotten past this many.
+/// A process that is no longer traced has no `exit`, so those without loops are forgotten past this
+/// many.
 const MOST_PROCESSES: usize = 4096;
 
 #[derive(Default)]
-pub struct Reel {
+pub struct Splitter {
     header: Header,
     processes: BTreeMap<Pid, Record>,
     loops: BTreeMap<LoopId, Record>,
@@ -47,7 +48,7 @@ struct Row {
     audit: Audit,
 }
 
-impl Reel {
+impl Splitter {
     /// Gives what is to be written.
     pub fn note(&mut self, record: &Record) -> Vec<Record> {
         match &record.body {
@@ -55,7 +56,7 @@ impl Reel {
             Body::Process(process) => {
                 self.processes.insert(process.pid, record.clone());
                 self.file.processes.remove(&process.pid);
-                self.introduce(record);
+                self.write_context(record);
                 self.forget_processes(process.pid);
             }
             Body::Loop(found) => {
@@ -63,10 +64,10 @@ impl Reel {
                 if self.file.rows.contains_key(&found.of.id) {
                     self.file.write(record.clone());
                 }
-                self.introduce(record);
+                self.write_context(record);
             }
             Body::Interval(interval) => {
-                self.introduce(record);
+                self.write_context(record);
                 self.add_interval(record, interval);
                 self.reached
                     .insert(interval.of.id, record.offset_ns + interval.figures.duration_ns);
@@ -78,7 +79,7 @@ impl Reel {
                     .is_none_or(|at| record.offset_ns >= at + self.joined_ns());
                 if it.full || (is_due && pool::is_active(it)) {
                     self.pools.insert(it.pid, record.offset_ns);
-                    self.introduce(record);
+                    self.write_context(record);
                     self.file.write(record.clone());
                 }
             }
@@ -88,7 +89,7 @@ impl Reel {
                 self.reached.remove(&summary.of.id);
             }
             Body::Exit(exit) => {
-                self.introduce(record);
+                self.write_context(record);
                 let own = self
                     .loops
                     .values()
@@ -100,7 +101,7 @@ impl Reel {
                 self.pools.remove(&exit.pid);
             }
             Body::Stall(_) | Body::Waste(_) | Body::SyncIo(_) | Body::Iteration(_) => {
-                self.introduce(record);
+                self.write_context(record);
                 record.body.of().inspect(|of| self.file.flush(of.id));
                 self.file.write(record.clone());
             }
@@ -109,7 +110,7 @@ impl Reel {
     }
 
     /// Gives the end of the current recording. What is noted next begins another.
-    pub fn cut(&mut self) -> Vec<Record> {
+    pub fn end_recording(&mut self) -> Vec<Record> {
         while let Some(&id) = self.file.rows.keys().next() {
             self.file.end_row(id);
         }
@@ -122,7 +123,7 @@ impl Reel {
     }
 
     /// Writes what a reader must have seen before this Record.
-    fn introduce(&mut self, record: &Record) {
+    fn write_context(&mut self, record: &Record) {
         if self.file.origin.is_none() {
             // A loop that has ended has no next interval, however long its process lives on.
             let recent = self
@@ -282,10 +283,10 @@ mod tests {
         fn each_recording_is_whole_and_together_they_lose_nothing(
             stalled in prop::collection::vec(any::<bool>(), 30..40), every in 150..600usize,
         ) {
-            let (mut reel, mut files) = (Reel::default(), Vec::new());
+            let (mut splitter, mut files) = (Splitter::default(), Vec::new());
             for part in stream(&stalled).chunks(every) {
-                let mut file: Vec<_> = part.iter().flat_map(|record| reel.note(record)).collect();
-                file.extend(reel.cut());
+                let mut file: Vec<_> = part.iter().flat_map(|record| splitter.note(record)).collect();
+                file.extend(splitter.end_recording());
                 files.push(file);
             }
             let (mut time_ns, mut stalls, mut lines) = (0, 0, 0);

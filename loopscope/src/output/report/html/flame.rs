@@ -37,7 +37,7 @@ impl Label {
         Self { name: explain::culprit(&frame), full: explain::in_full(&frame), owner }
     }
 
-    fn aside(words: &str) -> Self {
+    fn placeholder(words: &str) -> Self {
         Self { name: format!("({words})"), full: format!("({words})"), owner: "runtime" }
     }
 
@@ -46,8 +46,10 @@ impl Label {
         let who = if saturated { "saturated" } else { "no culprit" };
         match (culprit, cause) {
             (Some(frame), _) => Self::of(frame),
-            (None, Some(cause)) => Self::aside(&format!("{who}, {}", explain::cause_words(cause))),
-            (None, None) => Self::aside(who),
+            (None, Some(cause)) => {
+                Self::placeholder(&format!("{who}, {}", explain::cause_words(cause)))
+            }
+            (None, None) => Self::placeholder(who),
         }
     }
 }
@@ -153,7 +155,7 @@ impl Flame {
     /// The scripts' `Stacks`.
     pub fn data(&mut self, label: impl Fn(LoopId) -> String) -> Value {
         let mut stacks: Vec<_> = self.take_heaviest().into_iter().map(|(_, it)| it).collect();
-        let light = Label::aside("stacks too light to keep");
+        let light = Label::placeholder("stacks too light to keep");
         stacks.extend(self.light_ns.iter().map(|(&origin, &weight_ns)| Stack {
             origin,
             culprit: light.clone(),
@@ -183,11 +185,11 @@ impl Flame {
 fn path(frames: &[Frame]) -> Vec<Label> {
     let labels = |frames: &[Frame]| frames.iter().rev().map(Label::of).collect::<Vec<_>>();
     match frames.len() {
-        0 => vec![Label::aside("no stack")],
+        0 => vec![Label::placeholder("no stack")],
         1..=DEEPEST => labels(frames),
         depth => {
             let (inner, outer) = (&frames[..DEEPEST / 2], &frames[depth - DEEPEST / 2..]);
-            [labels(outer), vec![Label::aside("more frames")], labels(inner)].concat()
+            [labels(outer), vec![Label::placeholder("more frames")], labels(inner)].concat()
         }
     }
 }

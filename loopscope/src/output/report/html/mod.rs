@@ -19,7 +19,7 @@ use serde_json::json;
 use sha2::{Digest as _, Sha256};
 
 use super::Report;
-use crate::analysis::recording::final_stalls::{Standing, TimedStall};
+use crate::analysis::recording::final_stalls::{FinalStalls, TimedStall};
 use crate::output::words;
 use crate::output::words::diagnosis::Severity;
 use crate::output::words::summary::Digest;
@@ -45,7 +45,7 @@ pub struct Html {
     header: Option<(Timestamp, Header)>,
     end_ns: u64,
     loops: BTreeMap<LoopId, LoopRef>,
-    standing: Standing,
+    final_stalls: FinalStalls,
     charts: Charts,
     table: stalls::Table,
     flame: Flame,
@@ -140,7 +140,7 @@ impl Report for Html {
                 self.charts.add_interval(record.offset_ns, it);
             }
             Body::Stall(it) => {
-                self.standing.note(record, it).iter().for_each(|it| self.add_stall(it))
+                self.final_stalls.note(record, it).iter().for_each(|it| self.add_stall(it))
             }
             Body::Waste(waste) => {
                 self.loops.insert(waste.of.id, waste.of);
@@ -155,15 +155,15 @@ impl Report for Html {
     }
 
     fn finish(&mut self, out: &mut dyn Write) -> io::Result<()> {
-        self.standing.rest().iter().for_each(|it| self.add_stall(it));
-        let verdict = self.digest.verdict();
-        let tone = match verdict.severity {
+        self.final_stalls.rest().iter().for_each(|it| self.add_stall(it));
+        let diagnosis = self.digest.diagnosis();
+        let tone = match diagnosis.severity {
             Severity::Unknown => "unknown",
             Severity::Healthy => "good",
             Severity::Stalled | Severity::Blocked => "bad",
             _ => "strained",
         };
-        let (policy, words, about) = (policy(), Text(verdict.words), Text(self.about()));
+        let (policy, words, about) = (policy(), Text(diagnosis.words), Text(self.about()));
         writeln!(
             out,
             "<!doctype html>\n<html lang=en>\n<head>\n<meta charset=utf-8>\n\

@@ -55,7 +55,7 @@ pub fn loops(digest: &Digest) -> String {
 }
 
 pub fn culprits(digest: &Digest, has_flame: bool) -> String {
-    let groups = explain::telling(digest.culprits().top(usize::MAX));
+    let groups = explain::informative(digest.culprits().top(usize::MAX));
     let all_ns = groups.iter().map(|it| it.total_ns).fold(0, u64::saturating_add);
     let item = |group: &CulpritGroup| {
         let label = Label::of_culprit(group.culprit.as_ref(), group.saturated, group.cause);

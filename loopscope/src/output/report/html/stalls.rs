@@ -52,14 +52,14 @@ impl Table {
             }
             self.rows.pop_last();
         }
-        let nobody = if stall.saturated { "(saturated)" } else { "(none)" };
+        let no_culprit = if stall.saturated { "(saturated)" } else { "(none)" };
         let row = Row {
             of: stall.of,
             id: stall.id,
             time,
             offset_ns,
             length: words::stall_length(stall) + if stall.ongoing { "+" } else { "" },
-            culprit: stall.blamed().map_or(nobody.into(), explain::culprit),
+            culprit: stall.blamed().map_or(no_culprit.into(), explain::culprit),
             cause: stall.cause.map_or(words::ABSENT, explain::cause_words),
             phase: stall.phase.map_or(words::ABSENT.into(), |phase| phase.to_string()),
             more: more(stall),
@@ -113,8 +113,8 @@ impl Table {
 fn more(stall: &Stall) -> String {
     let mut markup = format!("{}</p>", Text(words::past_stall(stall)));
     let mut notes = explain::explanation(&Stall { stack: None, ..stall.clone() }, 0);
-    let doubt = |ns| format!("its length may be off by {}", words::duration(ns));
-    notes.extend(stall.uncertain_ns.map(doubt));
+    let uncertainty = |ns| format!("its length may be off by {}", words::duration(ns));
+    notes.extend(stall.uncertain_ns.map(uncertainty));
     notes.extend(stall.detail.as_ref().and_then(explain::detail_in_full));
     markup.extend(notes.iter().map(|note| format!("<p class=note>{}</p>", Text(note))));
     markup += &source(stall.source.as_ref(), stall.culprit.as_ref());
@@ -139,10 +139,10 @@ pub fn preformatted(lines: &[String]) -> String {
 /// Numbered lines of source, with the culprit's marked.
 pub fn source(source: Option<&Source>, culprit: Option<&Frame>) -> String {
     let Some(source) = source.filter(|it| !it.lines.is_empty()) else { return String::new() };
-    let guilty = culprit.and_then(|frame| frame.line).map(u64::from);
+    let marked = culprit.and_then(|frame| frame.line).map(u64::from);
     let line = |(number, line): (u64, &String)| {
         let text = Text(words::cut(line, SOURCE_COLUMNS).replace('\t', "    "));
-        match Some(number) == guilty {
+        match Some(number) == marked {
             true => format!("<mark>&gt;{number:>5}  {text}</mark>"),
             false => format!(" {number:>5}  {text}"),
         }

@@ -25,7 +25,7 @@ impl Filter {
     }
 
     /// Whether a row has each of the words, in any case.
-    pub fn admits(&self, row: &str) -> bool {
+    pub fn matches(&self, row: &str) -> bool {
         let row = row.to_lowercase();
         self.text.to_lowercase().split_whitespace().all(|word| row.contains(word))
     }

@@ -83,7 +83,7 @@ impl Focus {
         loops.retain(|it| {
             let process = state.process(Some(it)).map(words::process).unwrap_or_default();
             let kind = it.found.as_ref().map(words::loop_kind).unwrap_or_default();
-            self.filter.admits(&format!("{} {process} {kind}", it.label()))
+            self.filter.matches(&format!("{} {process} {kind}", it.label()))
         });
         self.order.sort(state, loops)
     }

@@ -34,7 +34,7 @@ impl Column {
         let figures = history.figures.as_ref();
         match self {
             Self::Loop => Some(-f64::from(history.of.id.0)),
-            Self::State => Some(f64::from(state.verdict_of(history).severity as u8)),
+            Self::State => Some(f64::from(state.diagnosis_of(history).severity as u8)),
             Self::Utilization => Some(figures?.utilization),
             Self::Lag => Some(figures?.lag_ns?.p99 as f64),
             Self::Rate => Some(figures?.iterations? as f64 / figures?.duration_ns.max(1) as f64),

@@ -1,5 +1,5 @@
 //! The latest Records, up to a fixed size, from which the state at any instant among them is
-//! rebuilt. Older ones live on only in the state that the rest start from.
+//! rebuilt. Older ones remain only in the state that the rest start from.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -67,7 +67,7 @@ impl History {
     }
 
     fn keep(&mut self, record: Arc<Record>) {
-        let bytes = weigh(&record);
+        let bytes = memory_bytes(&record);
         self.bytes += bytes;
         self.entries.push_back(Entry { at_ns: self.until_ns, bytes, record });
         while self.bytes > MOST_BYTES
@@ -109,7 +109,7 @@ impl History {
                 Body::Header(it) => Some(Body::Header(Header { iterations: false, ..it.clone() })),
                 _ => None,
             };
-            let bodies = header.into_iter().chain(self.base.state.introductions());
+            let bodies = header.into_iter().chain(self.base.state.context_records());
             bodies.map(|body| Arc::new(Record { body, time: first.time, offset_ns: 0 }))
         });
         let held = self.entries.iter().map(|entry| entry.record.clone());
@@ -118,7 +118,7 @@ impl History {
 }
 
 /// About how much memory an entry takes.
-fn weigh(record: &Record) -> usize {
+fn memory_bytes(record: &Record) -> usize {
     let heap = match &record.body {
         Body::Iteration(it) => it.phases.as_ref().map_or(0, Vec::capacity) * size_of::<PhaseSpan>(),
         Body::Interval(it) => {

@@ -41,7 +41,7 @@ pub fn section(frame: &mut Frame, area: Rect, title: &str, note: &str) -> Rect {
 }
 
 /// A section of as many rows as its lines need, from the top of `rest`.
-pub fn stack(frame: &mut Frame, rest: &mut Rect, (title, note): (&str, &str), lines: Vec<Line>) {
+pub fn fitted(frame: &mut Frame, rest: &mut Rect, (title, note): (&str, &str), lines: Vec<Line>) {
     let area = section(frame, take_top(rest, 1 + lines.len()), title, note);
     frame.render_widget(Paragraph::new(lines), area);
 }

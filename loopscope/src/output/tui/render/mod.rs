@@ -1,4 +1,5 @@
-//! Draws the screen. Each widget has its own file, and draws from the scene alone.
+//! Draws the screen: the page that is shown, and the lines around it. All draw from the scene
+//! alone.
 
 mod bars;
 mod footer;

@@ -135,7 +135,7 @@ fn each_view_matches_its_snapshot() {
 }
 
 #[test]
-fn every_size_draws_and_starts_with_the_verdict() {
+fn every_size_draws_and_starts_with_the_diagnosis() {
     let small = (0..=12).flat_map(|width| (0..=8).map(move |height| (width, height)));
     let widths = (13..=110).map(|width| (width, 9 + width % 16));
     let sizes: Vec<_> =

@@ -11,9 +11,9 @@ use jiff::Timestamp;
 
 use crate::analysis::culprits::{Culprits, Key};
 use crate::output::words;
-use crate::output::words::diagnosis::Verdict;
+use crate::output::words::diagnosis::Diagnosis;
 use crate::output::words::pool::{self, PoolDigest};
-use crate::output::words::waste::Findings;
+use crate::output::words::waste::WasteByKind;
 use crate::record::{
     Body, CulpritGroup, Exit, Figures, Level, Loop, LoopId, LoopRef, LoopState, Pid, Process,
     Record, Stall, Threadpool, Waste,
@@ -21,11 +21,11 @@ use crate::record::{
 use trend::Trend;
 
 const SECOND: u64 = 1_000_000_000;
-/// Well over the number of groups, so that weeding them out is rare.
+/// Well over the number of groups, so that they are rarely pruned.
 const EXAMPLES_KEPT: usize = 192;
 const STALLS_KEPT: usize = 200;
 const ENDED_LOOPS_KEPT: usize = 100;
-/// For how many seconds a stall that has ended still decides the verdict.
+/// For how many seconds a stall that has ended still decides the diagnosis.
 const RECENT_SECONDS: u64 = 10;
 /// An ongoing stall is reported each second. After this much silence its end was lost.
 const SILENCE_NS: u64 = 5 * SECOND;
@@ -76,8 +76,8 @@ pub struct LoopHistory {
     pub stalls: u64,
     pub ended: bool,
     /// Those of the last interval, and those of the whole trace.
-    findings: Findings,
-    all_findings: Findings,
+    findings: WasteByKind,
+    all_findings: WasteByKind,
     last_stall: Option<SeenStall>,
     longest: Option<Arc<Stall>>,
     /// For each recent second: how many stalls ended in it, and the longest.
@@ -101,7 +101,7 @@ impl State {
                 let history = self.history(found.of);
                 history.ended = found.state == LoopState::Ended;
                 history.found = Some(found.clone());
-                self.forget_the_long_gone();
+                self.drop_old_ended_loops();
             }
             Body::Interval(interval) => {
                 self.now_ns = self.now_ns.max(until(interval.figures.duration_ns));
@@ -111,7 +111,7 @@ impl State {
                 let history = self.history(interval.of);
                 history.stalls = history.stalls.max(interval.totals.stalls);
                 history.figures = Some(interval.figures.clone());
-                history.findings = Findings::default();
+                history.findings = WasteByKind::default();
                 let span = record.offset_ns..until(interval.figures.duration_ns);
                 history.trend.note_interval(span, &interval.figures);
             }
@@ -149,7 +149,7 @@ impl State {
                 self.exits.insert(exit.pid, exit.clone());
                 let own = self.loops.values_mut().filter(|it| it.of.pid == exit.pid);
                 own.for_each(|history| history.ended = true);
-                self.forget_the_long_gone();
+                self.drop_old_ended_loops();
             }
             Body::Summary(summary) => {
                 self.lost = self.lost.max(summary.figures.lost);
@@ -157,7 +157,7 @@ impl State {
                 history.figures = Some(summary.figures.clone());
                 history.stalls = summary.stalls;
                 (history.summarised, history.ended) = (true, true);
-                self.forget_the_long_gone();
+                self.drop_old_ended_loops();
             }
         }
     }
@@ -205,8 +205,8 @@ impl State {
         self.processes.values()
     }
 
-    /// What a later Record takes as said: the processes and the loops that have not ended.
-    pub fn introductions(&self) -> impl Iterator<Item = Body> {
+    /// What later Records refer to: the processes and the loops that have not ended.
+    pub fn context_records(&self) -> impl Iterator<Item = Body> {
         let processes = self.processes().filter(|it| !self.exits.contains_key(&it.pid));
         let loops = self.loops.values().filter(|it| !it.ended).filter_map(|it| it.found.clone());
         processes.cloned().map(Body::Process).chain(loops.map(Body::Loop))
@@ -227,7 +227,7 @@ impl State {
         history
     }
 
-    fn forget_the_long_gone(&mut self) {
+    fn drop_old_ended_loops(&mut self) {
         let ended = self.loops.values().filter(|it| it.ended).map(|it| it.of.id);
         for id in ended.rev().skip(ENDED_LOOPS_KEPT).collect::<Vec<_>>() {
             self.loops.remove(&id);
@@ -267,47 +267,48 @@ impl State {
             && self.loops.get(&seen.stall.of.id).is_some_and(|history| !history.ended)
     }
 
-    pub fn verdict_of(&self, history: &LoopHistory) -> Verdict {
-        let mut verdict = self.verdict_on_time(history);
+    pub fn diagnosis_of(&self, history: &LoopHistory) -> Diagnosis {
+        let mut diagnosis = self.diagnosis_by_time(history);
         if let Some(figures) = &history.figures {
-            verdict = verdict.with_waste(figures, history.findings().worst());
+            diagnosis = diagnosis.with_waste(figures, history.findings().worst());
         }
         let pid = &history.of.pid;
-        verdict = verdict.or_worse(Verdict::blind(self.process(Some(history))));
-        verdict.or_worse(match history.summarised {
-            true => self.whole_pools.get(pid).and_then(PoolDigest::verdict),
-            false => self.pools.get(pid).and_then(pool::verdict),
+        diagnosis = diagnosis.or_worse(Diagnosis::blind(self.process(Some(history))));
+        diagnosis.or_worse(match history.summarised {
+            true => self.whole_pools.get(pid).and_then(PoolDigest::diagnosis),
+            false => self.pools.get(pid).and_then(pool::diagnosis),
         })
     }
 
-    fn verdict_on_time(&self, history: &LoopHistory) -> Verdict {
+    fn diagnosis_by_time(&self, history: &LoopHistory) -> Diagnosis {
         if let Some(seen) = history.last_stall.as_ref().filter(|seen| self.is_live(seen)) {
-            return Verdict::blocked(&seen.stall);
+            return Diagnosis::blocked(&seen.stall);
         }
         if let Some(figures) = history.figures.as_ref().filter(|_| history.summarised) {
-            return Verdict::of_trace(figures, history.stalls, history.longest.as_deref());
+            return Diagnosis::of_trace(figures, history.stalls, history.longest.as_deref());
         }
         let recent = history.recent.range((self.now_ns / SECOND).saturating_sub(RECENT_SECONDS)..);
         let count = recent.clone().map(|(_, (count, _))| count).sum();
         let longest = recent.map(|(_, (_, stall))| &**stall).max_by_key(|stall| stall.duration_ns);
         match (longest, &history.figures) {
             (Some(_), _) => {
-                Verdict::stalled(count, &format!(" in the last {RECENT_SECONDS} s"), longest)
+                Diagnosis::stalled(count, &format!(" in the last {RECENT_SECONDS} s"), longest)
             }
-            (None, Some(figures)) => Verdict::of_figures(figures),
-            (None, None) => Verdict::unknown("Measuring…"),
+            (None, Some(figures)) => Diagnosis::of_figures(figures),
+            (None, None) => Diagnosis::unknown("Measuring…"),
         }
     }
 
-    pub fn verdict(&self) -> Verdict {
+    pub fn diagnosis(&self) -> Diagnosis {
         let judged = self.loops.values().filter(|history| self.ended || !history.ended);
-        let worst = Verdict::worst(judged.map(|it| (self.verdict_of(it), it.label())).collect());
+        let worst =
+            Diagnosis::worst(judged.map(|it| (self.diagnosis_of(it), it.label())).collect());
         let worst = worst.unwrap_or_else(|| match (self.ended, self.loops.is_empty()) {
-            (true, _) => Verdict::unknown("No event loop was seen"),
-            (false, true) => Verdict::unknown("Looking for an event loop…"),
-            (false, false) => Verdict::unknown("Every loop has ended"),
+            (true, _) => Diagnosis::unknown("No event loop was seen"),
+            (false, true) => Diagnosis::unknown("Looking for an event loop…"),
+            (false, false) => Diagnosis::unknown("Every loop has ended"),
         });
-        worst.or_worse(Verdict::blind(self.processes()))
+        worst.or_worse(Diagnosis::blind(self.processes()))
     }
 
     /// How the target ended, once it has. The daemon gives an identity, and has no one target.
@@ -333,7 +334,7 @@ impl LoopHistory {
     }
 
     /// The waste in the span of `figures`.
-    pub fn findings(&self) -> &Findings {
+    pub fn findings(&self) -> &WasteByKind {
         if self.summarised { &self.all_findings } else { &self.findings }
     }
 
@@ -369,7 +370,7 @@ mod tests {
     }
 
     #[test]
-    fn the_verdict_follows_a_loop_into_a_stall_and_out_again() {
+    fn the_diagnosis_follows_a_loop_into_a_stall_and_out_again() {
         let healthy = "Healthy: 12% busy, p99 lag 1.3 ms";
         let twice = "Stalled 2 times in the last 10 s: longest 3.3 s in timers";
         let mut state = State::default();
@@ -389,20 +390,20 @@ mod tests {
             (exit(), "Every loop has ended"),
         ] {
             state.apply(&record);
-            assert_eq!(state.verdict().words, words);
+            assert_eq!(state.diagnosis().words, words);
         }
         assert_eq!((state.stalls.len(), state.loops()[0].stalls), (4, 4));
     }
 
     #[test]
-    fn waste_and_a_full_pool_are_the_verdict_while_they_last() {
+    fn waste_and_a_full_pool_are_the_diagnosis_while_they_last() {
         let mut state = State::of(&spin());
-        assert!(state.verdict().words.starts_with("Wasting 96% of a core: leaving a ready fd"));
+        assert!(state.diagnosis().words.starts_with("Wasting 96% of a core: leaving a ready fd"));
         state.apply(&interval(1, 0.12, 0));
-        assert!(state.verdict().words.starts_with("Healthy"));
+        assert!(state.diagnosis().words.starts_with("Healthy"));
         assert!(state.loops()[0].findings().worst().is_none());
         state.apply(&full_pool());
-        assert_eq!(state.verdict().words, "Thread pool full of crypto work");
+        assert_eq!(state.diagnosis().words, "Thread pool full of crypto work");
     }
 
     #[test]
@@ -436,7 +437,7 @@ mod tests {
         }
         let main = state.loops()[0];
         assert_eq!((main.stalls, main.recent.len()), (1_000, 11));
-        assert_eq!((main.trend.moments.len(), state.stalls.len()), (256, STALLS_KEPT));
+        assert_eq!((main.trend.intervals.len(), state.stalls.len()), (256, STALLS_KEPT));
         let kept = ENDED_LOOPS_KEPT;
         assert_eq!([state.loops.len(), state.processes.len()], [kept + 1, kept + 1]);
         assert_eq!(state.exits.len(), kept);

@@ -6,14 +6,14 @@ use std::ops::Range;
 use crate::output::words::share;
 use crate::record::{Bucket, Figures, Iteration, Phase};
 
-const MOMENTS_KEPT: usize = 256;
+const INTERVALS_KEPT: usize = 256;
 pub const ITERATIONS_KEPT: usize = 32;
 /// Where each bar of the lag histogram begins.
 pub const LAG_BOUNDS_NS: [u64; 6] = [0, 100_000, 1_000_000, 10_000_000, 100_000_000, 1_000_000_000];
 
 /// One interval.
 #[derive(Clone)]
-pub struct Moment {
+pub struct IntervalShares {
     pub span: Range<u64>,
     pub utilization: f32,
     /// For each of `Phase::KNOWN`, its share in 255ths.
@@ -21,7 +21,7 @@ pub struct Moment {
     pub stalled: bool,
 }
 
-impl Moment {
+impl IntervalShares {
     pub fn share_of(&self, phase: Phase) -> Option<f64> {
         Some(f64::from(self.phases?[Phase::KNOWN.iter().position(|&it| it == phase)?]) / 255.0)
     }
@@ -30,7 +30,7 @@ impl Moment {
 /// The oldest first.
 #[derive(Clone, Default)]
 pub struct Trend {
-    pub moments: VecDeque<Moment>,
+    pub intervals: VecDeque<IntervalShares>,
     /// Each with its offset.
     pub iterations: VecDeque<(u64, Iteration)>,
     stalled_until_ns: u64,
@@ -46,12 +46,12 @@ impl Trend {
             let share_of = |phase| share(*phases.get(&phase).unwrap_or(&0), figures.duration_ns);
             std::array::from_fn(|at| (share_of(Phase::KNOWN[at]) * 255.0).ceil() as u8)
         });
-        if self.moments.len() == MOMENTS_KEPT {
-            self.moments.pop_front();
+        if self.intervals.len() == INTERVALS_KEPT {
+            self.intervals.pop_front();
         }
         let (stalled, utilization) =
             (self.stalled_until_ns > span.start, figures.utilization as f32);
-        self.moments.push_back(Moment { span, utilization, phases, stalled });
+        self.intervals.push_back(IntervalShares { span, utilization, phases, stalled });
         if figures.lag_ns.is_some() {
             self.note_lag(figures);
         }
@@ -80,8 +80,8 @@ impl Trend {
 
     pub fn note_stall(&mut self, span: Range<u64>) {
         self.stalled_until_ns = self.stalled_until_ns.max(span.end);
-        for moment in self.moments.iter_mut().rev().take_while(|it| it.span.end > span.start) {
-            moment.stalled |= moment.span.start < span.end;
+        for interval in self.intervals.iter_mut().rev().take_while(|it| it.span.end > span.start) {
+            interval.stalled |= interval.span.start < span.end;
         }
     }
 
@@ -96,8 +96,8 @@ impl Trend {
     }
 
     /// The last `most` moments.
-    pub fn latest(&self, most: usize) -> impl Iterator<Item = &Moment> + Clone {
-        self.moments.iter().skip(self.moments.len().saturating_sub(most))
+    pub fn latest(&self, most: usize) -> impl Iterator<Item = &IntervalShares> + Clone {
+        self.intervals.iter().skip(self.intervals.len().saturating_sub(most))
     }
 }
 
@@ -129,7 +129,7 @@ mod tests {
             }
             trend.note_interval(at * 10..at * 10 + 10, &Figures::default());
         }
-        let marks: Vec<_> = trend.moments.iter().map(|it| it.stalled).collect();
+        let marks: Vec<_> = trend.intervals.iter().map(|it| it.stalled).collect();
         assert_eq!(marks, [false, true, true, true, false]);
     }
 }

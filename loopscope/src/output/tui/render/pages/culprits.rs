@@ -9,7 +9,7 @@ use ratatui::text::{Line, Span};
 
 use super::source;
 use crate::analysis::culprits::Key;
-use crate::output::tui::render::layout::{headed, prose, scrolled, section, stack, take_top};
+use crate::output::tui::render::layout::{fitted, headed, prose, scrolled, section, take_top};
 use crate::output::tui::render::table::{Grid, figure};
 use crate::output::tui::render::{Scene, Theme, bars};
 use crate::output::words::{self, clean, duration, explain};
@@ -23,7 +23,7 @@ pub fn draw(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
     let Some(group) = groups.get(row) else {
         let threshold = scene.state().threshold_ns.map_or("the threshold".into(), duration);
         let words = format!("None. No loop has gone {threshold} without polling.");
-        return stack(frame, &mut rest, ("Stalls", ""), prose(&words, width));
+        return fitted(frame, &mut rest, ("Stalls", ""), prose(&words, width));
     };
     if !scene.focus.is_open {
         let rows = 2 + groups.len().min(usize::from(rest.height) / 3).max(1);
@@ -64,10 +64,11 @@ fn details(scene: &Scene, group: &CulpritGroup, width: usize) -> Vec<Line<'stati
     let stall = &seen.stall;
     lines.extend(source::lines(stall.blamed(), stall.source.as_ref(), width, theme));
 
-    let story = if state.is_live(seen) { words::stall(stall) } else { words::past_stall(stall) };
+    let description =
+        if state.is_live(seen) { words::stall(stall) } else { words::past_stall(stall) };
     let mut about = causes(stall, theme);
     let rest = Stall { stack: None, causes_ns: Default::default(), ..(**stall).clone() };
-    let notes = [story].into_iter().chain(explain::explanation(&rest, 0));
+    let notes = [description].into_iter().chain(explain::explanation(&rest, 0));
     about.extend(notes.flat_map(|line| prose(&line, width)));
     let (time, label) = (words::clock(seen.time), state.label(stall.of));
     lines.extend(headed(&format!("Causes of the longest, at {time} in {label}"), about));

@@ -4,7 +4,7 @@ use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use crate::output::tui::render::layout::{prose, stack};
+use crate::output::tui::render::layout::{fitted, prose};
 use crate::output::tui::render::{Theme, bars};
 use crate::output::tui::state::LoopHistory;
 use crate::output::tui::state::trend::LAG_BOUNDS_NS;
@@ -17,7 +17,7 @@ const SLOW_NS: u64 = 100_000_000;
 pub fn draw(frame: &mut Frame, mut area: Rect, history: &LoopHistory, theme: Theme) {
     let (trend, width) = (&history.trend, usize::from(area.width));
     let Some(shares) = trend.lag_shares() else {
-        return stack(frame, &mut area, ("Lag", ""), prose("Not measured.", width));
+        return fitted(frame, &mut area, ("Lag", ""), prose("Not measured.", width));
     };
     let mark = if trend.lag_is_sampled { "~" } else { "" };
     let line = |(at, share): (usize, f64)| {
@@ -31,7 +31,7 @@ pub fn draw(frame: &mut Frame, mut area: Rect, history: &LoopHistory, theme: The
         Line::from(vec![format!("  {range:<8} {percent:>6} ").into(), bar])
     };
     let title = format!("Lag over {}", words::duration(trend.lag_span_ns));
-    stack(
+    fitted(
         frame,
         &mut area,
         (&title, "share of time"),

@@ -100,7 +100,7 @@ fn cell(scene: &Scene, history: &LoopHistory, column: Column, label_width: usize
         }
         Column::State if history.ended && !scene.state().ended => "ended".into(),
         Column::State => {
-            let severity = scene.state().verdict_of(history).severity;
+            let severity = scene.state().diagnosis_of(history).severity;
             Line::styled(word(severity), scene.theme.severity(severity))
         }
         Column::Utilization => measured("utilization", |it| Some(words::percent(it.utilization))),

@@ -1,4 +1,4 @@
-//! The two pages that are made of several widgets: all loops, and one loop.
+//! The pages and their widgets. This file puts together two of them: all loops, and one loop.
 
 pub mod culprits;
 pub mod help;
@@ -17,7 +17,7 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Line;
 
 use super::Scene;
-use super::layout::{prose, section, stack, take_top};
+use super::layout::{fitted, prose, section, take_top};
 use crate::output::tui::state::LoopHistory;
 use crate::output::words;
 
@@ -39,7 +39,7 @@ pub fn overview(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
         let room = usize::from(rest.height).saturating_sub(below + 1);
         let mut lines = timeline::lines(scene, selected, width, room);
         lines.extend(pool);
-        stack(frame, &mut rest, (&title(scene, selected), &kind(selected)), lines);
+        fitted(frame, &mut rest, (&title(scene, selected), &kind(selected)), lines);
     }
     if of_findings > 0 {
         let area = section(frame, take_top(&mut rest, of_findings), "Waste", "4 for details");
@@ -56,7 +56,7 @@ pub fn one_loop(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
     let (width, height) = (rest.width.into(), usize::from(rest.height));
     let all = scene.focus.loops(scene.state());
     let Some(selected) = all.get(scene.focus.of_loops.row(all.iter().map(|it| it.of.id))) else {
-        return stack(
+        return fitted(
             frame,
             &mut rest,
             ("Timeline", ""),
@@ -72,8 +72,8 @@ pub fn one_loop(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
     let below = 1 + pool.len() + LAG_ROWS.max(height / 3) + usize::from(efficiency.is_some());
     let mut lines = timeline::lines(scene, selected, width, height.saturating_sub(below + 1));
     lines.extend(efficiency);
-    stack(frame, &mut rest, (&title(scene, selected), &kind(selected)), lines);
-    stack(frame, &mut rest, ("Thread pool", ""), pool);
+    fitted(frame, &mut rest, (&title(scene, selected), &kind(selected)), lines);
+    fitted(frame, &mut rest, ("Thread pool", ""), pool);
     let columns = [Constraint::Percentage(38), Constraint::Fill(1)];
     let [left, right] = Layout::horizontal(columns).spacing(1).areas(rest);
     lag::draw(frame, left, selected, scene.theme);

@@ -6,7 +6,7 @@ use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 
 use crate::output::tui::render::Scene;
-use crate::output::tui::render::layout::stack;
+use crate::output::tui::render::layout::fitted;
 use crate::output::tui::render::wrap::shorten;
 use crate::output::tui::state::SeenStall;
 use crate::output::words;
@@ -31,5 +31,5 @@ pub fn draw(frame: &mut Frame, mut area: Rect, scene: &Scene) {
         lines.push("  none".into());
     }
     let threshold = state.threshold_ns.map(|ns| format!("{} or more", words::duration(ns)));
-    stack(frame, &mut area, ("Recent stalls", &threshold.unwrap_or_default()), lines);
+    fitted(frame, &mut area, ("Recent stalls", &threshold.unwrap_or_default()), lines);
 }

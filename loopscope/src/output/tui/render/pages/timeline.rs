@@ -8,7 +8,7 @@ use super::loops::sampled;
 use crate::output::tui::focus::Page;
 use crate::output::tui::render::{Scene, bars};
 use crate::output::tui::state::LoopHistory;
-use crate::output::tui::state::trend::Moment;
+use crate::output::tui::state::trend::IntervalShares;
 use crate::output::words;
 use crate::record::Phase;
 
@@ -18,7 +18,7 @@ const WORDS_WIDTH: usize = 27;
 const FIXED_ROWS: usize = 4;
 const TALLEST_CHART: usize = 6;
 /// The first page leaves out phases that never took more than this.
-const SLIVER: f64 = 0.02;
+const LEAST_SHOWN_SHARE: f64 = 0.02;
 const NOT_MEASURED: char = '·';
 
 /// At most `height` rows, or the fixed ones. The phases that took least are the first to go.
@@ -32,11 +32,11 @@ pub fn lines(
     let theme = scene.theme;
     let room = width.saturating_sub(WORDS_WIDTH + 1);
     let cell_width = if room >= 70 { 2 } else { 1 };
-    let moments = history.trend.latest(room / cell_width);
-    let drawn_width = moments.clone().count() * cell_width;
-    let row = |words: String, style: Style, cell: &dyn Fn(&Moment) -> [char; 2]| {
+    let intervals = history.trend.latest(room / cell_width);
+    let drawn_width = intervals.clone().count() * cell_width;
+    let row = |words: String, style: Style, cell: &dyn Fn(&IntervalShares) -> [char; 2]| {
         let cells: String =
-            moments.clone().flat_map(|it| cell(it).into_iter().take(cell_width)).collect();
+            intervals.clone().flat_map(|it| cell(it).into_iter().take(cell_width)).collect();
         Line::from(vec![format!("{words:<WORDS_WIDTH$}").into(), Span::styled(cells, style)])
     };
     let words = |name: &str, field: &str, ns: Option<u64>| {
@@ -46,12 +46,12 @@ pub fn lines(
         format!("  {name:<9} {percent:>6} {:>7}", words::duration(ns))
     };
 
-    let least = if scene.focus.page == Page::Loops { SLIVER } else { 0.0 };
-    let matters = |&phase: &_| moments.clone().any(|it| it.share_of(phase) > Some(least));
-    let weight = |phase| moments.clone().filter_map(|it| it.share_of(phase)).sum::<f64>();
+    let least = if scene.focus.page == Page::Loops { LEAST_SHOWN_SHARE } else { 0.0 };
+    let matters = |&phase: &_| intervals.clone().any(|it| it.share_of(phase) > Some(least));
+    let weight = |phase| intervals.clone().filter_map(|it| it.share_of(phase)).sum::<f64>();
     let mut phases: Vec<_> = Phase::KNOWN.iter().copied().filter(matters).collect();
     phases.sort_by(|&a, &b| weight(b).total_cmp(&weight(a)));
-    // On a tall screen the chart has rows that slivers of phases would otherwise take.
+    // On a tall screen the chart has rows that the smallest phases would otherwise take.
     let spare = height.saturating_sub(FIXED_ROWS);
     phases.truncate(spare.min(3).max(spare.saturating_sub(3)));
     phases.sort();
@@ -64,12 +64,12 @@ pub fn lines(
             _ if at + 1 == chart_rows => format!("{:>1$}", "100% ", WORDS_WIDTH),
             _ => String::new(),
         };
-        let cell = |it: &Moment| [bars::column(it.utilization.into(), at, chart_rows); 2];
+        let cell = |it: &IntervalShares| [bars::column(it.utilization.into(), at, chart_rows); 2];
         lines.push(row(words, theme.work(), &cell));
     }
-    let mark = |it: &Moment| [if it.stalled { '▲' } else { ' ' }, ' '];
+    let mark = |it: &IntervalShares| [if it.stalled { '▲' } else { ' ' }, ' '];
     lines.push(row(format!("  {:<9} {:>6}", "stalls", history.stalls), theme.alarm(), &mark));
-    let wait = |it: &Moment| [bars::column(1.0 - f64::from(it.utilization), 0, 1); 2];
+    let wait = |it: &IntervalShares| [bars::column(1.0 - f64::from(it.utilization), 0, 1); 2];
     lines.push(row(
         words("poll wait", "poll_wait_ns", Some(figures.poll_wait_ns)),
         theme.wait(),
@@ -77,14 +77,15 @@ pub fn lines(
     ));
     for phase in phases {
         let ns = figures.phases_ns.as_ref().map(|all| *all.get(&phase).unwrap_or(&0));
-        let cell =
-            |it: &Moment| [it.share_of(phase).map_or(NOT_MEASURED, |it| bars::column(it, 0, 1)); 2];
+        let cell = |it: &IntervalShares| {
+            [it.share_of(phase).map_or(NOT_MEASURED, |it| bars::column(it, 0, 1)); 2]
+        };
         lines.push(row(words(&phase.to_string(), "phases_ns", ns), theme.phase(phase), &cell));
     }
 
     let which = if history.summarised { "all" } else { "the last" };
     let span = format!("  in {which} {}", words::duration(figures.duration_ns));
-    let (first, last) = (moments.clone().next(), moments.last());
+    let (first, last) = (intervals.clone().next(), intervals.last());
     let shown_ns = first.zip(last).map_or(0, |(a, b)| b.span.end.saturating_sub(a.span.start));
     let ago = format!("-{} ", words::duration(shown_ns));
     let axis = match drawn_width.checked_sub(ago.chars().count() + 2) {

@@ -8,7 +8,7 @@ use ratatui::text::Line;
 
 use super::source;
 use crate::output::tui::render::Scene;
-use crate::output::tui::render::layout::{prose, scrolled, section, stack, take_top};
+use crate::output::tui::render::layout::{fitted, prose, scrolled, section, take_top};
 use crate::output::tui::render::table::{Grid, figure};
 use crate::output::words::{duration, explain, percent, waste};
 use crate::record::Waste;
@@ -19,7 +19,7 @@ pub fn draw(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
     let row = scene.focus.of_findings.row(findings.iter().map(|it| (it.of.id, it.kind)));
     let Some(finding) = findings.get(row) else {
         let words = "None found. Waste is CPU time spent asking for I/O that is not there.";
-        return stack(frame, &mut rest, ("Waste", ""), prose(words, width));
+        return fitted(frame, &mut rest, ("Waste", ""), prose(words, width));
     };
     if !scene.focus.is_open {
         let rows = 2 + findings.len().min(usize::from(rest.height) / 3).max(1);

@@ -10,7 +10,7 @@ use ratatui::text::{Line, Span};
 
 use crate::output::tui::player::Origin;
 use crate::output::tui::render::Scene;
-use crate::output::tui::render::layout::{prose, stack};
+use crate::output::tui::render::layout::{fitted, prose};
 use crate::output::tui::state::LoopHistory;
 use crate::output::words::{duration, share};
 use crate::record::{Iteration, Phase, PhaseSpan};
@@ -36,7 +36,7 @@ pub fn draw(frame: &mut Frame, mut area: Rect, scene: &Scene, history: &LoopHist
     if history.trend.iterations.is_empty() {
         let verb = if scene.player.origin == Origin::Live { "Attach" } else { "Record" };
         let how = format!("None here. {verb} with --iterations to see each one's phases in order.");
-        return stack(frame, &mut area, ("Latest iterations", ""), prose(&how, width));
+        return fitted(frame, &mut area, ("Latest iterations", ""), prose(&how, width));
     }
     let newest = history.trend.iterations.iter().rev().map(|(_, it)| it);
     let shown: Vec<_> = newest.take(area.height.saturating_sub(2).into()).collect();
@@ -74,5 +74,5 @@ pub fn draw(frame: &mut Frame, mut area: Rect, scene: &Scene, history: &LoopHist
         }
     }
     lines.insert(0, heading);
-    stack(frame, &mut area, ("Latest iterations", "newest first"), lines);
+    fitted(frame, &mut area, ("Latest iterations", "newest first"), lines);
 }
