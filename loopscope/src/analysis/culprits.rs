@@ -1,16 +1,13 @@
 //! Groups stalls by their culprit, from their Records alone and in bounded memory.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use super::advice::advice;
-use crate::record::{Cause, CulpritGroup, Frame, LoopId, Stall};
+use super::recording::final_stalls::FinalStalls;
+use crate::record::{Cause, CulpritGroup, Frame, Stall};
 
 const MOST_GROUPS: usize = 128;
-/// How many ended stalls can still be corrected by a later Record.
-const ENDED_KEPT: usize = 32;
-/// The same with those that go on, of which a loop has one unless its end was lost.
-const MOST_KEPT: usize = 4096;
 
 /// What the stalls of a group share.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,32 +42,16 @@ impl Key {
     }
 }
 
-#[derive(Clone)]
-struct Latest {
-    stall: (LoopId, u64),
-    ongoing: bool,
-    key: Key,
-    group: CulpritGroup,
-}
-
 #[derive(Clone, Default)]
 pub struct Culprits {
     groups: BTreeMap<Key, CulpritGroup>,
-    /// Not in `groups` yet, as a later Record may correct them. The oldest first.
-    latest: VecDeque<Latest>,
+    /// Not in `groups` yet, as a later Record may correct them.
+    latest: FinalStalls<(Key, CulpritGroup)>,
 }
 
 impl Culprits {
     pub fn note(&mut self, stall: &Stall) {
-        let id = (stall.of.id, stall.id);
-        self.latest.retain(|known| known.stall != id);
-        let (key, group) = group_of(stall);
-        self.latest.push_back(Latest { stall: id, ongoing: stall.ongoing, key, group });
-
-        let mut ended = self.latest.iter().enumerate().filter(|(_, it)| !it.ongoing);
-        let settled = ended.nth_back(ENDED_KEPT).map(|(at, _)| at);
-        let settled = settled.or((self.latest.len() > MOST_KEPT).then_some(0));
-        if let Some(Latest { key, group, .. }) = settled.and_then(|at| self.latest.remove(at)) {
+        for (key, group) in self.latest.keep(stall, group_of(stall), 0) {
             add(&mut self.groups, key, group);
         }
     }
@@ -78,7 +59,7 @@ impl Culprits {
     /// The groups that took the most time, the largest first.
     pub fn top(&self, most: usize) -> Vec<CulpritGroup> {
         let mut groups = self.groups.clone();
-        self.latest.iter().for_each(|it| add(&mut groups, it.key.clone(), it.group.clone()));
+        self.latest.pending().cloned().for_each(|(key, group)| add(&mut groups, key, group));
         let mut groups: Vec<_> = groups.into_values().collect();
         groups.sort_by_key(|group| Reverse(group.total_ns));
         groups.truncate(most);

@@ -1,6 +1,6 @@
 //! Holds each stall back until no later Record can correct it.
 
-use std::collections::HashMap;
+use std::collections::VecDeque;
 
 use jiff::Timestamp;
 
@@ -16,44 +16,61 @@ pub struct TimedStall {
     pub time: Timestamp,
     pub offset_ns: u64,
     pub stall: Stall,
-    bytes: usize,
-    arrival: u64,
 }
 
-#[derive(Default)]
-pub struct FinalStalls {
-    latest: HashMap<(LoopId, u64), TimedStall>,
+#[derive(Clone)]
+struct Entry<T> {
+    id: (LoopId, u64),
+    ongoing: bool,
     bytes: usize,
-    arrivals: u64,
+    kept: T,
+}
+
+/// `T` is what is kept of each stall.
+#[derive(Clone)]
+pub struct FinalStalls<T = TimedStall> {
+    /// The oldest first.
+    pending: VecDeque<Entry<T>>,
+}
+
+impl<T> Default for FinalStalls<T> {
+    fn default() -> Self {
+        Self { pending: VecDeque::new() }
+    }
+}
+
+impl<T> FinalStalls<T> {
+    /// Replaces what is kept of a stall, which takes `bytes`. Gives those that are now final.
+    pub fn keep(&mut self, stall: &Stall, kept: T, bytes: usize) -> Vec<T> {
+        let (id, pending) = ((stall.of.id, stall.id), &mut self.pending);
+        pending.retain(|known| known.id != id);
+        pending.push_back(Entry { id, ongoing: stall.ongoing, bytes, kept });
+        let mut done = Vec::new();
+        while pending.len() > MOST_KEPT
+            || pending.iter().map(|it| it.bytes).sum::<usize>() > MOST_BYTES
+            || pending.iter().filter(|it| !it.ongoing).count() > ENDED_KEPT
+        {
+            let oldest = pending.iter().position(|it| !it.ongoing).unwrap_or(0);
+            done.extend(pending.remove(oldest).map(|it| it.kept));
+        }
+        done
+    }
+
+    pub fn pending(&self) -> impl Iterator<Item = &T> {
+        self.pending.iter().map(|it| &it.kept)
+    }
 }
 
 impl FinalStalls {
     /// Gives the stalls that are now final.
     pub fn note(&mut self, record: &Record, stall: &Stall) -> Vec<TimedStall> {
-        let (time, offset_ns, bytes) = (record.time, record.offset_ns, stack_bytes(stall));
-        self.arrivals += 1;
-        let timed =
-            TimedStall { time, offset_ns, stall: stall.clone(), bytes, arrival: self.arrivals };
-        self.bytes += bytes;
-        self.bytes -= self.latest.insert((stall.of.id, stall.id), timed).map_or(0, |it| it.bytes);
-
-        let mut final_stalls = Vec::new();
-        while self.latest.len() > MOST_KEPT
-            || self.bytes > MOST_BYTES
-            || self.latest.values().filter(|it| !it.stall.ongoing).count() > ENDED_KEPT
-        {
-            let order = |(id, it): (&_, &TimedStall)| (it.stall.ongoing, it.arrival, *id);
-            let first = self.latest.iter().map(order).min();
-            let Some(timed) = first.and_then(|(.., id)| self.latest.remove(&id)) else { break };
-            self.bytes -= timed.bytes;
-            final_stalls.push(timed);
-        }
-        final_stalls
+        let Record { time, offset_ns, .. } = *record;
+        self.keep(stall, TimedStall { time, offset_ns, stall: stall.clone() }, stack_bytes(stall))
     }
 
     /// All that are left, the earliest first.
     pub fn rest(&mut self) -> Vec<TimedStall> {
-        let mut rest: Vec<_> = std::mem::take(self).latest.into_values().collect();
+        let mut rest: Vec<_> = self.pending.drain(..).map(|it| it.kept).collect();
         rest.sort_by_key(|it| (it.offset_ns, it.stall.of.id, it.stall.id));
         rest
     }

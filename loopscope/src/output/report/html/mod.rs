@@ -52,7 +52,7 @@ pub struct Html {
 }
 
 impl Html {
-    fn add_stall(&mut self, TimedStall { time, offset_ns, stall, .. }: &TimedStall) {
+    fn add_stall(&mut self, TimedStall { time, offset_ns, stall }: &TimedStall) {
         self.loops.insert(stall.of.id, stall.of);
         self.end_ns = self.end_ns.max(offset_ns.saturating_add(stall.duration_ns));
         self.charts.add_stall(*offset_ns, stall);
