@@ -12,6 +12,7 @@ mod doctor;
 mod failure;
 mod fd;
 #[cfg(any(fuzzing, test))]
+#[path = "../../fuzz/targets/mod.rs"]
 pub mod fuzz;
 mod output;
 mod probe;

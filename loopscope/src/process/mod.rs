@@ -6,6 +6,7 @@ pub mod files;
 #[cfg(test)]
 pub mod fixtures;
 #[cfg(any(fuzzing, test))]
+#[path = "../../../fuzz/targets/internal/process.rs"]
 pub mod fuzz;
 pub mod handle;
 pub mod identity;

@@ -4,6 +4,7 @@ pub mod blocks;
 pub mod capture;
 mod frame_rule;
 #[cfg(any(fuzzing, test))]
+#[path = "../../../fuzz/targets/internal/stack.rs"]
 pub mod fuzz;
 pub mod interpreter;
 pub mod native;

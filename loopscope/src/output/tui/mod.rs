@@ -5,6 +5,7 @@
 mod filter;
 mod focus;
 #[cfg(any(fuzzing, test))]
+#[path = "../../../../fuzz/targets/internal/tui.rs"]
 pub mod fuzz;
 mod history;
 mod order;

@@ -5,6 +5,7 @@ mod align;
 mod decode;
 mod find;
 #[cfg(any(fuzzing, test))]
+#[path = "../../../../../fuzz/targets/internal/source_map.rs"]
 pub mod fuzz;
 mod map;
 pub mod paths;

@@ -29,6 +29,7 @@ mod code;
 mod frames;
 mod function;
 #[cfg(any(fuzzing, test))]
+#[path = "../../../../../fuzz/targets/internal/v8.rs"]
 pub mod fuzz;
 mod heap;
 mod layout;

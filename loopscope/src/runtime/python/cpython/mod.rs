@@ -20,6 +20,7 @@
 
 mod chain;
 #[cfg(any(fuzzing, test))]
+#[path = "../../../../../fuzz/targets/internal/cpython.rs"]
 pub mod fuzz;
 mod heap;
 mod layout;

@@ -78,7 +78,7 @@ function = "hash"
 file = "./src/**/[a-z]*.js"
 reason = "known"
 "#;
-    let daemon = include_str!("../../../deploy/daemon.toml");
+    let daemon = include_str!("../../deploy/daemon.toml");
     let more = r#"all = true
 cgroup = "/sys/fs/cgroup/cpu/shop"
 comm = ["nginx"]

@@ -3,6 +3,8 @@
 use std::{fs, panic};
 
 use super::{Target, config, elf, recordings};
+use crate::runtime::node::{source_map, v8};
+use crate::runtime::python::cpython;
 use crate::{process, stack};
 
 fn survives(name: &str, seeds: &[Vec<u8>], cases: usize) {
@@ -32,12 +34,12 @@ fn survives(name: &str, seeds: &[Vec<u8>], cases: usize) {
 
 #[test]
 fn a_hostile_v8_heap_gives_bounded_frames() {
-    survives("v8", &stack::fuzz::v8::seeds(), 400);
+    survives("v8", &v8::fuzz::seeds(), 400);
 }
 
 #[test]
 fn a_hostile_cpython_heap_gives_bounded_frames() {
-    survives("cpython", &stack::fuzz::cpython::seeds(), 400);
+    survives("cpython", &cpython::fuzz::seeds(), 400);
 }
 
 #[test]
@@ -72,7 +74,7 @@ fn hostile_procfs_text_gives_only_what_it_holds() {
 
 #[test]
 fn a_hostile_source_map_is_refused_or_in_order() {
-    survives("source-map", &crate::runtime::node::source_map::fuzz::seeds(), 600);
+    survives("source-map", &source_map::fuzz::seeds(), 600);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! The parsers as a fuzzer sees them. `cargo xtask fuzz` drives these targets with libFuzzer, and
 //! the unit tests with a few hundred mutations each.
 //!
-//! A target that needs a reader's private parts is in a `fuzz.rs` beside that reader.
+//! This folder is compiled into the `loopscope` library as its module `fuzz`. A target that needs a
+//! reader's private parts is in `internal/`, and is compiled as that reader's module `fuzz`.
 
 mod config;
 mod elf;
@@ -17,6 +18,8 @@ use std::io::Write;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use self::mutation::Shape;
+use crate::runtime::node::{source_map, v8};
+use crate::runtime::python::cpython;
 use crate::{output, process, stack};
 
 pub struct Target {
@@ -27,19 +30,15 @@ pub struct Target {
 }
 
 const TARGETS: [Target; 11] = [
-    Target { name: "v8", shape: Shape::Image, read: stack::fuzz::v8::read },
-    Target { name: "cpython", shape: Shape::Image, read: stack::fuzz::cpython::read },
+    Target { name: "v8", shape: Shape::Image, read: v8::fuzz::read },
+    Target { name: "cpython", shape: Shape::Image, read: cpython::fuzz::read },
     Target { name: "report", shape: Shape::Text, read: recordings::report },
     Target { name: "replay", shape: Shape::Text, read: output::fuzz::replay },
     Target { name: "check", shape: Shape::Text, read: recordings::check },
     Target { name: "baseline", shape: Shape::Text, read: recordings::baseline },
     Target { name: "config", shape: Shape::Text, read: config::read },
     Target { name: "procfs", shape: Shape::Text, read: process::fuzz::read },
-    Target {
-        name: "source-map",
-        shape: Shape::Text,
-        read: crate::runtime::node::source_map::fuzz::read,
-    },
+    Target { name: "source-map", shape: Shape::Text, read: source_map::fuzz::read },
     Target { name: "perf-map", shape: Shape::Text, read: stack::fuzz::perf_map },
     Target { name: "elf", shape: Shape::Binary, read: elf::read },
 ];

@@ -14,8 +14,6 @@ use super::{NativeFrame, perf_map};
 use crate::fuzz::image::Image;
 use crate::process::{Elf, ElfCache, Modules};
 use crate::record::Pid;
-pub use crate::runtime::node::v8::fuzz as v8;
-pub use crate::runtime::python::cpython::fuzz as cpython;
 
 const REGISTERS: u64 = 0;
 /// Lists that end at the first entry that begins with 0.

@@ -147,6 +147,6 @@ pub fn seeds() -> Vec<Vec<u8>> {
 #[cfg(test)]
 pub fn baseline_seeds() -> Vec<Vec<u8>> {
     assert!(sound_runs(&RULES[0]).iter().all(|run| run.problems.is_empty()));
-    let first = include_bytes!("../../../tests/fixtures/baseline-1.json");
+    let first = include_bytes!("../../tests/fixtures/baseline-1.json");
     vec![first.into(), sound(&RULES[0]).text().into()]
 }
