@@ -1,34 +1,21 @@
 //! End-to-end tests: the built `loopscope` against real programs and the real kernel.
 
 mod already_there;
-mod bad_input;
 mod blind;
-mod calls;
 mod check;
+mod commands;
 mod culprits;
 mod daemon;
-mod doctor;
-mod endings;
-mod figures;
+mod formats;
 mod harmless;
-mod hazards;
-mod iterations;
 mod levels;
-mod list;
 mod loops;
-mod models;
-mod outputs;
-mod pool;
+mod measures;
 mod python;
-mod recordings;
-mod reports;
-mod run;
 mod runtimes;
 mod source_maps;
 mod stalls;
 mod sync_io;
-mod targets;
 mod threads;
-mod tui;
 mod untrusted;
 mod waste;

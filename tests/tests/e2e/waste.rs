@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use loopscope_tests::*;
 use serde_json::json;
 
-use crate::models::{assert_flat_memory, assert_healthy, attach_to_process};
+use crate::measures::models::{assert_flat_memory, assert_healthy, attach_to_process};
 
 static BUILT: LazyLock<Command> = LazyLock::new(|| compile("waste.c", "gcc", &["-pthread"]));
 

@@ -2,7 +2,7 @@
 
 use loopscope_tests::*;
 
-use crate::bad_input::{run_unprivileged, run_without_btf};
+use super::bad_input::{run_unprivileged, run_without_btf};
 
 #[test]
 fn a_host_that_can_trace_passes_without_advice() {

@@ -53,7 +53,7 @@ pub fn cargo(subcommand: &str) -> Result<Command> {
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", &library)
         // This form overrides every other source of flags, so a user's own cannot change the bytes.
         .env("CARGO_ENCODED_RUSTFLAGS", rustflags(&library)?.join("\x1f"))
-        .env("RUSTC_WRAPPER", workspace::root().join("xtask/src/stable-rustc.sh"))
+        .env("RUSTC_WRAPPER", workspace::root().join("xtask/src/ebpf/stable-rustc.sh"))
         .env("CARGO_INCREMENTAL", "0");
     Ok(cargo)
 }
