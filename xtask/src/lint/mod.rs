@@ -1,5 +1,7 @@
 //! `cargo xtask lint`: runs each language's linter, at a pinned version, on the whole checkout.
 
+mod layout;
+
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -28,6 +30,7 @@ struct Linter {
 
 /// The quick ones first.
 const LINTERS: &[Linter] = &[
+    Linter { name: "layout", extensions: &["rs"], check: layout::check },
     Linter { name: "rustfmt", extensions: &["rs"], check: rustfmt },
     Linter { name: "shellcheck", extensions: &["sh"], check: shellcheck },
     Linter { name: "actionlint", extensions: &["yml"], check: actionlint },
@@ -46,9 +49,9 @@ pub fn names() -> Vec<&'static str> {
 
 /// Runs the `chosen` linters, or all. One that fails does not stop the rest.
 pub fn run(chosen: &[String]) -> Result<()> {
-    let listing = in_root("git").args(["ls-files", "-z", "-co", "--exclude-standard"]).read()?;
+    let listing = files()?;
     let sources: Vec<_> = listing
-        .split_terminator('\0')
+        .iter()
         .map(Path::new)
         .filter_map(|file| Some((file, language(&workspace::root().join(file))?)))
         .collect();
@@ -74,7 +77,14 @@ pub fn run(chosen: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// A file's extension, or `sh` for a shell script without one. None for a deleted file.
+/// The files of the checkout that git does not ignore, from its root.
+fn files() -> Result<Vec<String>> {
+    let listing = in_root("git").args(["ls-files", "-z", "-co", "--exclude-standard"]).read()?;
+    let is_there = |file: &&str| workspace::root().join(file).exists();
+    Ok(listing.split_terminator('\0').filter(is_there).map(Into::into).collect())
+}
+
+/// A file's extension, or `sh` for a shell script without one.
 fn language(path: &Path) -> Option<String> {
     let file = File::open(path).ok()?;
     if let Some(extension) = path.extension() {
