@@ -21,6 +21,7 @@ mod reader;
 mod record;
 mod runtime;
 mod stack;
+mod text;
 mod trace;
 
 #[doc(hidden)]

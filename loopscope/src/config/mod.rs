@@ -12,6 +12,7 @@ use std::path::Path;
 use toml::de::{DeTable, DeValue};
 
 use crate::failure::Failure;
+use crate::text;
 
 const MOST_BYTES: u64 = 1 << 20;
 
@@ -43,9 +44,11 @@ pub fn read_text(path: &Path) -> Result<String, Failure> {
     if bytes.len() as u64 > MOST_BYTES {
         return Err(refuse("it is over 1 MB; check the path".into()));
     }
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    let text = text.ok_or_else(|| refuse("it is not UTF-8; save it as UTF-8".into()))?;
-    Ok(text.trim_start_matches('\u{feff}').into())
+    let decoded = text::decode(&bytes);
+    if decoded.is_malformed || decoded.text.contains('\0') {
+        return Err(refuse("it is not UTF-8; save it as UTF-8".into()));
+    }
+    Ok(decoded.text.into())
 }
 
 pub fn read(path: &Path) -> Result<Vec<Entry>, Failure> {

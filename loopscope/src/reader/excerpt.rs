@@ -88,15 +88,14 @@ fn start(pid: Pid) -> Option<Loader> {
 /// `line` and `column` count from 1, the latter in UTF-16 units.
 fn cut(text: &[u8], line: u32, column: Option<u32>) -> Option<Source> {
     let first_line = line.saturating_sub(LINES_AROUND).max(1);
-    let all = text.strip_suffix(b"\n").unwrap_or(text).split(|&byte| byte == b'\n');
+    let text = crate::text::decode(text).text;
     let mut source = Source { first_line, lines: Vec::new(), column: None };
     let numbers = first_line..=line.saturating_add(LINES_AROUND);
-    for (number, bytes) in numbers.zip(all.skip(first_line as usize - 1)) {
-        if bytes.contains(&0) {
+    for (number, whole) in numbers.zip(text.lines().skip(first_line as usize - 1)) {
+        if whole.contains('\0') {
             return None;
         }
-        let whole = String::from_utf8_lossy(bytes.strip_suffix(b"\r").unwrap_or(bytes));
-        let at = column.filter(|_| number == line).and_then(|column| index_of(&whole, column));
+        let at = column.filter(|_| number == line).and_then(|column| index_of(whole, column));
         let length = whole.chars().count();
         let centred = at.unwrap_or(0).saturating_sub(LONGEST_LINE / 2);
         let skipped = centred.min(length.saturating_sub(LONGEST_LINE));

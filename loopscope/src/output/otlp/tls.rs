@@ -12,6 +12,7 @@ use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
 use super::settings::{Endpoint, File};
 use crate::failure::Failure;
+use crate::text;
 
 /// Where distributions keep the authorities that the host trusts.
 const BUNDLES: [&str; 4] = [
@@ -78,7 +79,9 @@ fn for_ureq(certificates: &[CertificateDer]) -> Vec<Certificate<'static>> {
 }
 
 fn read(file: &File) -> Result<Vec<u8>, Failure> {
-    fs::read(&file.path).map_err(|error| unusable(file, &format!("cannot be read: {error}")))
+    let bytes = fs::read(&file.path)
+        .map_err(|error| unusable(file, &format!("cannot be read: {error}")))?;
+    Ok(text::decode(&bytes).text.as_bytes().into())
 }
 
 /// Leaves the path out, as a key is sometimes pasted in its place.

@@ -101,7 +101,7 @@ fn system_directories() -> Vec<PathBuf> {
     files.sort();
     let config = files
         .iter()
-        .filter_map(|file| fs::read_to_string(file).ok())
+        .filter_map(|file| Some(crate::text::decode(&fs::read(file).ok()?).text.into_owned()))
         .collect::<Vec<_>>()
         .join("\n");
     let configured = config.lines().map(str::trim).filter(|line| line.starts_with('/'));

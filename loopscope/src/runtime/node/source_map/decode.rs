@@ -57,6 +57,8 @@ struct Offset {
 
 /// `place` is the map's own path, and `text` the script, if it could be read.
 pub fn decode(bytes: &[u8], place: &str, text: Option<&str>) -> Result<Map, &'static str> {
+    let decoded = crate::text::decode(bytes).text;
+    let bytes = decoded.as_bytes();
     // A first line of `)]}'` keeps a browser from running the map as a script.
     let bytes = &bytes[bytes.iter().take(16).position(|&byte| byte == b'{').ok_or(BROKEN)?..];
     let json: Json<Capped<Vec<Section>, Section, MOST_SECTIONS>> =

@@ -56,7 +56,7 @@ impl Finder {
         }
         match self.read(script, LARGEST_ORIGINAL) {
             Ok(file) if text.as_bytes().starts_with(&file) => Ok(None),
-            Ok(file) => Ok(Some(align(script, text, &String::from_utf8_lossy(&file)))),
+            Ok(file) => Ok(Some(align(script, text, &crate::text::decode(&file).text))),
             Err(Unread::Missing) => Ok(None),
             Err(why) => Err(unusable(format!("the file {why}"))),
         }
@@ -65,12 +65,7 @@ impl Finder {
     pub fn map_of(&mut self, script: &str) -> Outcome {
         let mut search = Search { script, text: None, obstacle: None };
         match self.read(script, LARGEST_FILE) {
-            Ok(bytes) => {
-                let lossy = |error: std::string::FromUtf8Error| {
-                    String::from_utf8_lossy(error.as_bytes()).into_owned()
-                };
-                search.text = Some(String::from_utf8(bytes).unwrap_or_else(lossy));
-            }
+            Ok(bytes) => search.text = Some(crate::text::decode(&bytes).text.into()),
             Err(Unread::Missing) => {}
             Err(why) => search.obstacle = Some(format!("the script {why}")),
         }
