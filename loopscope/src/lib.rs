@@ -11,6 +11,7 @@ mod daemon;
 mod doctor;
 mod failure;
 mod fd;
+mod file_url;
 #[cfg(any(fuzzing, test))]
 #[path = "../../fuzz/targets/mod.rs"]
 pub mod fuzz;

@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use percent_encoding::percent_decode_str;
-
+use crate::file_url;
 use crate::process::identity::describe::file_name;
 
 pub struct Checkout(pub PathBuf);
@@ -17,28 +16,19 @@ impl Checkout {
 
     /// A frame's file from the top, if it is in there.
     pub fn relative(&self, file: &str) -> Option<String> {
-        let path = path_of(file);
+        let path = file_url::to_path(file);
         let inside =
-            Path::new(&path).strip_prefix(&self.0).ok().filter(|_| self.0.parent().is_some());
+            Path::new(&*path).strip_prefix(&self.0).ok().filter(|_| self.0.parent().is_some());
         Some(inside?.to_str()?.into())
     }
 
     pub fn lasting_name(&self, file: &str) -> String {
-        let path = path_of(file);
+        let path = file_url::to_path(file);
         let name = (path.rfind("node_modules/").map(|at| path[at..].to_owned()))
             .or_else(|| self.relative(file))
             .unwrap_or_else(|| file_name(&path).into());
         let folder = &name[..name.len() - file_name(&name).len()];
         folder.to_owned() + &without_hash(file_name(&name))
-    }
-}
-
-fn path_of(file: &str) -> String {
-    match file.strip_prefix("file://") {
-        Some(url) => {
-            percent_decode_str(url.split('?').next().unwrap_or(url)).decode_utf8_lossy().into()
-        }
-        None => file.into(),
     }
 }
 

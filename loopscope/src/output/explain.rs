@@ -22,7 +22,7 @@ pub fn text(untrusted: &str) -> String {
 
 /// The end of a path says the most.
 fn path(untrusted: &str) -> String {
-    let untrusted = untrusted.strip_prefix("file://").unwrap_or(untrusted);
+    let untrusted = &*crate::file_url::to_path(untrusted);
     match untrusted.char_indices().nth_back(LONGEST_TEXT) {
         Some((at, _)) => format!("…{}", clean(&untrusted[at..])),
         None => clean(untrusted),

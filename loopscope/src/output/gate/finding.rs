@@ -69,8 +69,8 @@ pub fn stack(finding: &Finding) -> Vec<String> {
         _ => explain::stack(&finding.stack, MOST_FRAMES),
     };
     let top = || {
-        let file = finding.culprit.as_ref()?.file.as_deref()?;
-        let top = file.trim_start_matches("file://").strip_suffix(finding.path.as_deref()?)?;
+        let file = crate::file_url::to_path(finding.culprit.as_ref()?.file.as_deref()?);
+        let top = file.strip_suffix(finding.path.as_deref()?)?;
         top.ends_with('/').then(|| format!(" ({}", clean(top)))
     };
     let Some(top) = top() else { return lines };

@@ -131,11 +131,11 @@ fn attributes(stall: &Stall, state: State) -> Vec<KeyValue> {
 
 fn code(culprit: &Frame) -> [Option<KeyValue>; 4] {
     let function = culprit.function.as_deref().filter(|_| !culprit.is_anonymous());
-    let file = culprit.file.as_deref().map(|file| file.strip_prefix("file://").unwrap_or(file));
+    let file = culprit.file.as_deref().map(crate::file_url::to_path);
     let path = |file: &str| clean(&file[..file.floor_char_boundary(LONGEST_PATH)]);
     [
         function.map(|name| attribute("code.function.name", explain::text(name))),
-        file.map(|file| attribute("code.file.path", path(file))),
+        file.map(|file| attribute("code.file.path", path(&file))),
         culprit.line.map(|line| attribute("code.line.number", line)),
         culprit.column.map(|column| attribute("code.column.number", column)),
     ]

@@ -2,13 +2,15 @@
 
 use percent_encoding::percent_decode_str;
 
+use crate::file_url;
+
 /// Longer paths are not ones that a build tool wrote.
 pub const LONGEST: usize = 1024;
 
 /// The file that V8's name for a script stands for, if any: ES modules are named by URL.
 pub fn of_script(name: &str) -> Option<String> {
-    let path = name.strip_prefix("file://").map_or_else(|| name.into(), url_path);
-    (path.starts_with('/') && path.len() <= LONGEST).then_some(path)
+    let path = file_url::to_path(name);
+    (path.starts_with('/') && path.len() <= LONGEST).then(|| path.into())
 }
 
 /// The file that a script's `sourceMappingURL` names, unless it is on another host.
@@ -28,7 +30,6 @@ pub fn of_source(map: &str, root: &str, source: &str) -> String {
         format!("{}/{source}", root.strip_suffix('/').unwrap_or(root))
     };
     match source.split_once("://") {
-        Some(("file", path)) => normalise(&url_path(path)),
         // `webpack://<project>/./src/a.ts` is relative to a project folder that is not recorded.
         Some(("webpack" | "webpack-internal" | "turbopack", rest)) => {
             let path = match rest.split_once("/./") {
@@ -37,7 +38,7 @@ pub fn of_source(map: &str, root: &str, source: &str) -> String {
             };
             normalise(without_query(path.trim_start_matches("[project]/")))
         }
-        _ if has_scheme(&source) => source,
+        _ if has_scheme(&source) => file_url::to_path(&source).into(),
         _ => normalise(&beside(map, &source)),
     }
 }

@@ -185,10 +185,7 @@ impl Script {
 
 /// An ES module is named by its URL.
 fn path_of(name: String) -> String {
-    let mut path = match name.strip_prefix("file://").and_then(|url| url.split(['?', '#']).next()) {
-        Some(path) => percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned(),
-        None => name,
-    };
+    let mut path = crate::file_url::to_path(&name).into_owned();
     if path.len() > MAX_PATH {
         mark_cut(&mut path, MAX_PATH);
     }
