@@ -1,13 +1,12 @@
 //! User accounts: names for uids, and the user who called sudo.
 
-use std::ffi::{CStr, CString, OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
-use std::{env, mem, ptr};
+use std::collections::BTreeSet;
+use std::env;
+use std::ffi::OsString;
+
+use uzers::os::unix::UserExt;
 
 use crate::failure::Failure;
-
-/// Linux's limit on the supplementary groups of a process.
-const MAX_GROUPS: usize = 65_536;
 
 pub struct Account {
     pub name: OsString,
@@ -16,22 +15,8 @@ pub struct Account {
 
 impl Account {
     pub fn of(uid: u32) -> Option<Self> {
-        // SAFETY: `passwd` holds integers and raw pointers, for which zero is valid.
-        let mut entry: libc::passwd = unsafe { mem::zeroed() };
-        let mut strings = vec![0; 1 << 16];
-        let mut found = ptr::null_mut();
-        // SAFETY: each pointer is to a live local, and the length is that of `strings`.
-        unsafe {
-            libc::getpwuid_r(uid, &mut entry, strings.as_mut_ptr(), strings.len(), &mut found)
-        };
-        if found.is_null() || entry.pw_name.is_null() || entry.pw_dir.is_null() {
-            return None;
-        }
-        let [name, home] = [entry.pw_name, entry.pw_dir].map(|text| {
-            // SAFETY: the call succeeded, so both are C strings inside `strings`.
-            OsStr::from_bytes(unsafe { CStr::from_ptr(text) }.to_bytes()).to_owned()
-        });
-        Some(Self { name, home })
+        let user = uzers::get_user_by_uid(uid)?;
+        Some(Self { name: user.name().into(), home: user.home_dir().into() })
     }
 }
 
@@ -51,8 +36,10 @@ impl Caller {
             name: env::var_os("SUDO_USER").unwrap_or_else(|| uid.to_string().into()),
             home: env::var_os("SUDO_HOME").unwrap_or_else(|| "/".into()),
         });
-        let groups = groups_of(&account.name, gid).unwrap_or_else(|| vec![gid]);
-        Ok(Some(Self { uid, gid, groups, account }))
+        // The list leaves out a group that has no name, as `gid` may be.
+        let named = uzers::get_user_groups(&account.name, gid).unwrap_or_default();
+        let groups = BTreeSet::from_iter(named.iter().map(uzers::Group::gid).chain([gid]));
+        Ok(Some(Self { uid, gid, groups: Vec::from_iter(groups), account }))
     }
 }
 
@@ -76,14 +63,4 @@ fn id_from(variable: &str) -> Result<u32, Failure> {
              unset SUDO_UID to run the command as root"
         ))
     })
-}
-
-fn groups_of(user: &OsStr, gid: u32) -> Option<Vec<u32>> {
-    let user = CString::new(user.as_bytes()).ok()?;
-    let mut groups = vec![0; MAX_GROUPS];
-    let mut count = MAX_GROUPS as libc::c_int;
-    // SAFETY: `user` is a C string, and `groups` has room for `count` ids.
-    let found = unsafe { libc::getgrouplist(user.as_ptr(), gid, groups.as_mut_ptr(), &mut count) };
-    groups.truncate(usize::try_from(count).ok()?);
-    (found >= 0).then_some(groups)
 }
