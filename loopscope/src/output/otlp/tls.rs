@@ -1,7 +1,7 @@
 //! The certificates for an `https` endpoint, read and checked once at the start.
 
+use std::fs;
 use std::sync::Arc;
-use std::{env, fs};
 
 use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
@@ -14,14 +14,6 @@ use super::settings::{Endpoint, File};
 use crate::failure::Failure;
 use crate::text;
 
-/// Where distributions keep the authorities that the host trusts.
-const BUNDLES: [&str; 4] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
-
 pub fn configure(endpoint: &Endpoint) -> Result<TlsConfig, Failure> {
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is small to build")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
@@ -30,31 +22,30 @@ pub fn configure(endpoint: &Endpoint) -> Result<TlsConfig, Failure> {
         return Ok(config.build());
     }
     let roots = match &endpoint.certificate {
-        Some(file) => authorities(file)?,
-        None => authorities(&hosts_bundle()?)?,
+        Some(file) => authorities(&certificates(file)?)
+            .ok_or_else(|| unusable(file, "has no valid certificate"))?,
+        None => hosts_authorities()?,
     };
     let client = endpoint.client.as_ref().map(|(chain, key)| client(chain, key, &provider));
     Ok(config.root_certs(roots).client_cert(client.transpose()?).build())
 }
 
-fn hosts_bundle() -> Result<File, Failure> {
-    let usual = || BUNDLES.into_iter().find(|path| fs::metadata(path).is_ok()).map(Into::into);
-    let path = env::var_os("SSL_CERT_FILE").filter(|path| !path.is_empty()).or_else(usual);
-    path.map(|path| File { variable: "SSL_CERT_FILE".into(), path: path.into() }).ok_or_else(|| {
-        Failure::Usage(
-            "this host has no certificate authorities to check the collector by: install \
-             ca-certificates, or set OTEL_EXPORTER_OTLP_CERTIFICATE"
-                .into(),
-        )
+fn hosts_authorities() -> Result<RootCerts, Failure> {
+    let found = rustls_native_certs::load_native_certs();
+    authorities(&found.certs).ok_or_else(|| {
+        let cause = found.errors.first().map(|error| format!(" ({error})")).unwrap_or_default();
+        Failure::Usage(format!(
+            "this host has no certificate authorities to check the collector by{cause}: install \
+             ca-certificates, mend or unset SSL_CERT_FILE and SSL_CERT_DIR, or set \
+             OTEL_EXPORTER_OTLP_CERTIFICATE"
+        ))
     })
 }
 
-fn authorities(file: &File) -> Result<RootCerts, Failure> {
-    let all = certificates(file)?;
-    match RootCertStore::empty().add_parsable_certificates(all.iter().cloned()) {
-        (0, _) => Err(unusable(file, "has no valid certificate")),
-        _ => Ok(RootCerts::new_with_certs(&for_ureq(&all))),
-    }
+/// `None` if none of them is valid.
+fn authorities(all: &[CertificateDer]) -> Option<RootCerts> {
+    let (valid, _) = RootCertStore::empty().add_parsable_certificates(all.iter().cloned());
+    (valid > 0).then(|| RootCerts::new_with_certs(&for_ureq(all)))
 }
 
 /// ureq would panic in its first request on a key that does not fit the certificate.
