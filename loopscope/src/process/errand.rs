@@ -15,6 +15,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use procfs::FromRead;
+use procfs::process::Stat;
 use rustix::process::{getpriority_process, setpriority_process};
 
 use super::handle::Lifetime;
@@ -224,13 +226,11 @@ impl Runner {
 
     /// Whether it is asleep, and the CPU time that it has used.
     fn state(&self) -> Option<(bool, Duration)> {
-        let mut line = [0; 512];
+        let mut line = [0; 1024];
         let len = self.stat.as_ref()?.read_at(&mut line, 0).ok()?;
-        let mut fields = str::from_utf8(&line[..len]).ok()?.rsplit_once(") ")?.1.split(' ');
-        let is_asleep = matches!(fields.next()?, "D" | "S");
-        let ticks: u64 = fields.skip(10).take(2).flat_map(str::parse::<u64>).sum();
-        let ms = ticks * 1000 / rustix::param::clock_ticks_per_second();
-        Some((is_asleep, Duration::from_millis(ms)))
+        let stat = Stat::from_read(&line[..len]).ok()?;
+        let ms = (stat.utime + stat.stime) * 1000 / procfs::ticks_per_second();
+        Some((matches!(stat.state, 'D' | 'S'), Duration::from_millis(ms)))
     }
 
     /// It ends after its errand, and one more that says so.

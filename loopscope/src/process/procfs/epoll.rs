@@ -3,6 +3,8 @@
 use std::fs::{self, File};
 use std::io::{BufRead, ErrorKind, Read};
 
+use procfs::process::{Process, StatFlags};
+
 use super::status::Status;
 use crate::record::{Pid, Tid};
 
@@ -11,8 +13,6 @@ const FDS_SEARCHED: u32 = 256;
 /// Enough of an fd's description for its first 800 watches.
 const WATCHES_READ: u64 = 64 << 10;
 const LINK: &str = "anon_inode:[eventpoll]";
-/// `PF_FORKNOEXEC`, in the ninth field of `stat`.
-const FORKED_WITHOUT_EXEC: u64 = 0x40;
 
 /// The epoll fds that watch anything, but for those that a fork merely left here.
 pub fn own_epoll_fds(pid: Pid) -> impl Iterator<Item = u32> {
@@ -54,10 +54,8 @@ fn watched(pid: Pid, fd: u32, most_bytes: u64) -> Vec<u32> {
 }
 
 fn is_a_fork(pid: Pid) -> Option<bool> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    let flags: u64 = after_name.split_whitespace().nth(6)?.parse().ok()?;
-    Some(flags & FORKED_WITHOUT_EXEC != 0)
+    let stat = Process::new(pid.0.cast_signed()).ok()?.stat().ok()?;
+    Some(stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0)
 }
 
 /// epoll reports the data that an fd was registered with, which is often a pointer.
@@ -75,6 +73,17 @@ mod tests {
     use std::os::fd::AsRawFd;
 
     use rustix::event::epoll;
+
+    #[test]
+    fn a_fork_is_told_whatever_its_name() {
+        // A new thread has the flag of a fork, and `/proc/TID/stat` is its own.
+        let named = std::thread::spawn(|| {
+            rustix::thread::set_name(c"a) 1 (\xff) 2").unwrap();
+            super::is_a_fork(super::Pid(rustix::thread::gettid().as_raw_pid().cast_unsigned()))
+        });
+        assert_eq!(named.join().unwrap(), Some(true));
+        assert_eq!(super::is_a_fork(super::Pid(std::process::id())), Some(false));
+    }
 
     #[test]
     fn an_fd_is_found_by_its_data_unless_others_share_that() {
