@@ -1,49 +1,46 @@
 //! The `[[allow]]` tables of `loopscope.toml`, and the frames that each covers.
 
 use glob::{MatchOptions, Pattern};
+use serde::Deserialize;
 
-use super::rules::KEYS;
-use crate::config::Entry;
-use crate::failure::Failure;
+use crate::config::{key_parser, keys};
 use crate::record::Frame;
 
 /// Code that is known to block. Time with a matching frame on the stack is not judged.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(try_from = "Table")]
 pub struct Allowance {
     function: Option<String>,
     file: Option<Pattern>,
     pub reason: String,
 }
 
-impl Allowance {
-    pub fn read(table: &Entry) -> Result<Self, Failure> {
-        let mut allowance = Self::default();
-        for entry in table.table()? {
-            match entry.key.as_str() {
-                "function" => allowance.function = Some(entry.text()?),
-                "file" => {
-                    allowance.file =
-                        Some(file_pattern(&entry.text()?).map_err(|why| entry.refuse(why))?)
-                }
-                "reason" => allowance.reason = entry.text()?,
-                key if KEYS.contains(&key) => {
-                    return Err(entry
-                        .refuse("it stands inside [[allow]]; move it above the first [[allow]]"));
-                }
-                _ => return Err(entry.unknown(&["function", "file", "reason"])),
-            }
-        }
-        if allowance.function.is_none() && allowance.file.is_none() {
-            return Err(
-                table.refuse("it names no code; add function = \"name\" or file = \"path\"")
-            );
-        }
-        if allowance.reason.is_empty() {
-            return Err(table.refuse("it has no reason; add reason = \"why this may block\""));
-        }
-        Ok(allowance)
-    }
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Table {
+    #[serde(deserialize_with = "keys::text")]
+    function: Option<String>,
+    #[serde(deserialize_with = "file_key")]
+    file: Option<Pattern>,
+    #[serde(deserialize_with = "keys::text")]
+    reason: Option<String>,
+}
 
+key_parser!(file_key: Option<Pattern> = |text| keys::not_empty(text).and_then(file_pattern));
+
+impl TryFrom<Table> for Allowance {
+    type Error = &'static str;
+
+    fn try_from(Table { function, file, reason }: Table) -> Result<Self, Self::Error> {
+        if function.is_none() && file.is_none() {
+            return Err("it names no code; add function = \"name\" or file = \"path\"");
+        }
+        let reason = reason.ok_or("it has no reason; add reason = \"why this may block\"")?;
+        Ok(Self { function, file, reason })
+    }
+}
+
+impl Allowance {
     pub fn covers(&self, frame: &Frame) -> bool {
         let is_function = |wanted: &str| {
             let function = frame.function.as_deref().unwrap_or_default();
@@ -75,6 +72,15 @@ fn file_pattern(text: &str) -> Result<Pattern, String> {
 mod tests {
     use super::*;
     use crate::check::rules::tests::rules;
+
+    #[test]
+    fn a_quoted_path_and_reason_are_taken_as_they_are() {
+        let reason = "Slow since\u{a0}2024, when\nmax-stall = 100ms\nwas set";
+        let read = rules(&format!("[[allow]]\nfile = 'a\u{a0}b.js'\nreason = '''{reason}'''"));
+        let allowance = &read.unwrap().allow[0];
+        assert_eq!(allowance.reason, reason);
+        assert!(allowance.covers(&Frame { file: Some("/a\u{a0}b.js".into()), ..Frame::default() }));
+    }
 
     #[test]
     fn a_file_is_allowed_by_the_end_of_its_path() {

@@ -6,60 +6,51 @@ use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
 use super::allowance::Allowance;
-use crate::config::{Entry, duration, share};
+use crate::config::{self, Entry, duration, key_parser, keys, share};
 use crate::failure::Failure;
 
-pub const KEYS: [&str; 15] = [
-    "max-stall",
-    "max-stalls",
-    "max-lag-p50",
-    "max-lag-p99",
-    "max-utilization",
-    "max-waste",
-    "max-pool-wait",
-    "no-sync-io",
-    "threshold",
-    "warmup",
-    "include",
-    "ignore",
-    "timeout",
-    "runs",
-    "allow",
-];
 const MOST_RUNS: u64 = 1000;
 const THRESHOLD: Duration = Duration::from_millis(50);
 /// Stretches this long get a Record and a culprit, so that small regressions are named too.
 const KEPT_FROM: Duration = Duration::from_millis(10);
 
-#[derive(Args, Clone, Debug, Default, PartialEq)]
+#[derive(Args, Clone, Debug, Default, Deserialize, PartialEq)]
 #[command(next_help_heading = "Budgets")]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Rules {
     /// The longest that any stall may be, such as 100ms
     #[arg(long, value_name = "TIME", value_parser = duration::parse_interval, allow_hyphen_values = true)]
+    #[serde(deserialize_with = "keys::interval")]
     pub max_stall: Option<Duration>,
 
     /// How many stalls of --threshold or more a run may have
     #[arg(long, value_name = "N", value_parser = count, allow_hyphen_values = true)]
+    #[serde(deserialize_with = "count_key")]
     pub max_stalls: Option<u64>,
 
     /// The highest median lag of any loop
     #[arg(long, value_name = "TIME", value_parser = duration::parse, allow_hyphen_values = true)]
+    #[serde(deserialize_with = "keys::time")]
     pub max_lag_p50: Option<Duration>,
 
     /// The highest 99th percentile of lag of any loop
     #[arg(long, value_name = "TIME", value_parser = duration::parse, allow_hyphen_values = true)]
+    #[serde(deserialize_with = "keys::time")]
     pub max_lag_p99: Option<Duration>,
 
     /// The highest utilization of any loop, such as 80%
     #[arg(long, value_name = "PERCENT", value_parser = share::parse, allow_hyphen_values = true)]
+    #[serde(deserialize_with = "keys::share")]
     pub max_utilization: Option<f64>,
 
     /// The most of its time that any loop may waste, such as 5%
     #[arg(long, value_name = "PERCENT", value_parser = share::parse, allow_hyphen_values = true)]
+    #[serde(deserialize_with = "keys::share")]
     pub max_waste: Option<f64>,
 
     /// The highest 99th percentile of the wait for libuv's thread pool
     #[arg(long, value_name = "TIME", value_parser = duration::parse, allow_hyphen_values = true)]
+    #[serde(deserialize_with = "keys::time")]
     pub max_pool_wait: Option<Duration>,
 
     /// Fail on any synchronous file I/O or wait for a child on a loop, however short
@@ -69,30 +60,36 @@ pub struct Rules {
     /// The length from which --max-stalls counts a stall [default: 50ms]
     #[arg(long, value_name = "TIME", value_parser = duration::parse_interval, allow_hyphen_values = true)]
     #[arg(help_heading = "What is judged")]
+    #[serde(deserialize_with = "keys::interval")]
     pub threshold: Option<Duration>,
 
     /// Skip this much of the start of each loop, or of the load
     #[arg(long, value_name = "TIME", value_parser = duration::parse_or_zero, allow_hyphen_values = true)]
     #[arg(help_heading = "What is judged")]
+    #[serde(deserialize_with = "keys::time_or_zero")]
     pub warmup: Option<Duration>,
 
     /// Also judge time that is set apart by default
     #[arg(long, value_name = "KINDS", value_delimiter = ',', help_heading = "What is judged")]
+    #[serde(deserialize_with = "include_key")]
     pub include: Vec<Included>,
 
     /// Do not judge processes whose name, as `list` shows it, holds this; may be repeated
     #[arg(long, value_name = "NAME", help_heading = "What is judged")]
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[serde(deserialize_with = "keys::texts")]
     pub ignore: Vec<String>,
 
     /// End a run that takes longer, and show the stack that hung it
     #[arg(long, value_name = "TIME", value_parser = duration::parse, allow_hyphen_values = true)]
     #[arg(help_heading = "What is run")]
+    #[serde(deserialize_with = "keys::time")]
     pub timeout: Option<Duration>,
 
     /// How many times to run it [default: 1, or 5 with --baseline or --save-baseline]
     #[arg(long, value_name = "N", value_parser = runs, allow_hyphen_values = true)]
     #[arg(help_heading = "What is run")]
+    #[serde(deserialize_with = "runs_key")]
     pub runs: Option<u64>,
 
     #[arg(skip)]
@@ -112,6 +109,10 @@ pub enum Included {
     Held,
 }
 
+key_parser!(count_key: Option<u64> = count);
+key_parser!(runs_key: Option<u64> = runs);
+key_parser!(include_key: Vec<Included> = included);
+
 fn count(text: &str) -> Result<u64, String> {
     text.trim()
         .parse()
@@ -126,37 +127,25 @@ fn runs(text: &str) -> Result<u64, String> {
 impl Rules {
     /// Fills in from a file what the flags left open. Lists add up.
     pub fn fill_from(&mut self, entries: &[Entry]) -> Result<(), Failure> {
-        let mut seen = Vec::new();
-        for entry in entries {
-            if seen.contains(&&entry.key) {
-                return Err(entry.refuse("it is set twice; remove one of the lines"));
-            }
-            seen.push(&entry.key);
-            let time = || entry.parse(duration::parse);
-            let length = || entry.parse(duration::parse_interval);
-            match entry.key.as_str() {
-                "check" | "budgets" => self.fill_from(entry.table()?)?,
-                "max-stall" => _ = self.max_stall.get_or_insert(length()?),
-                "max-stalls" => _ = self.max_stalls.get_or_insert(entry.parse(count)?),
-                "max-lag-p50" => _ = self.max_lag_p50.get_or_insert(time()?),
-                "max-lag-p99" => _ = self.max_lag_p99.get_or_insert(time()?),
-                "max-utilization" => {
-                    _ = self.max_utilization.get_or_insert(entry.parse(share::parse)?)
-                }
-                "max-waste" => _ = self.max_waste.get_or_insert(entry.parse(share::parse)?),
-                "max-pool-wait" => _ = self.max_pool_wait.get_or_insert(time()?),
-                "no-sync-io" => self.no_sync_io |= entry.switch()?,
-                "threshold" => _ = self.threshold.get_or_insert(length()?),
-                "warmup" => _ = self.warmup.get_or_insert(entry.parse(duration::parse_or_zero)?),
-                "include" => self.include.extend(entry.each(|it| it.parse(included))?),
-                "ignore" => self.ignore.extend(entry.each(Entry::text)?),
-                "timeout" => _ = self.timeout.get_or_insert(time()?),
-                "runs" => _ = self.runs.get_or_insert(entry.parse(runs)?),
-                "allow" => self.allow.extend(entry.each(Allowance::read)?),
-                _ => return Err(entry.unknown(&KEYS)),
-            }
-        }
-        Ok(())
+        let is_section = |entry: &Entry| ["check", "budgets"].contains(&entry.key.as_str());
+        let (sections, keys): (Vec<_>, Vec<_>) = entries.iter().cloned().partition(is_section);
+        let file: Self = config::deserialize(&keys)?;
+        self.max_stall = self.max_stall.or(file.max_stall);
+        self.max_stalls = self.max_stalls.or(file.max_stalls);
+        self.max_lag_p50 = self.max_lag_p50.or(file.max_lag_p50);
+        self.max_lag_p99 = self.max_lag_p99.or(file.max_lag_p99);
+        self.max_utilization = self.max_utilization.or(file.max_utilization);
+        self.max_waste = self.max_waste.or(file.max_waste);
+        self.max_pool_wait = self.max_pool_wait.or(file.max_pool_wait);
+        self.threshold = self.threshold.or(file.threshold);
+        self.warmup = self.warmup.or(file.warmup);
+        self.timeout = self.timeout.or(file.timeout);
+        self.runs = self.runs.or(file.runs);
+        self.no_sync_io |= file.no_sync_io;
+        self.include.extend(file.include);
+        self.ignore.extend(file.ignore);
+        self.allow.extend(file.allow);
+        sections.iter().try_for_each(|section| self.fill_from(section.table()?))
     }
 
     pub fn has_budget(&self) -> bool {
@@ -198,7 +187,6 @@ fn included(text: &str) -> Result<Included, String> {
 #[cfg(test)]
 pub mod tests {
     use super::*;
-    use crate::config;
 
     pub fn rules(text: &str) -> Result<Rules, String> {
         let mut rules = Rules::default();
@@ -218,6 +206,7 @@ pub mod tests {
             "max_stall = '100 ms'\r\nmax_utilization = '80 %'\r\n",
             "max-stall\u{a0}= 100\u{a0}ms\nmax-utilization = \"80\u{202f}%\"",
             "max-stall=0.1s # why\n\n  max-utilization = 80%",
+            "max-stall = \"100\u{a0}ms\"\n[budgets]\nmax-utilization = 80%\nmax-stall = 1s",
             "[check]\nMax-Stall = 100 ms\nmax-utilization = \" 80.0% \"",
         ] {
             assert_eq!(rules(text), Ok(clean.clone()), "{text}");
@@ -248,6 +237,18 @@ pub mod tests {
                 "{message}"
             );
         }
+    }
+
+    #[test]
+    fn each_key_means_what_its_flag_does() {
+        let settings = "max-stall=1s max-stalls=2 max-lag-p50=3s max-lag-p99=4s max-utilization=5% \
+                        max-waste=6% max-pool-wait=7s threshold=8s warmup=0s include='held' \
+                        ignore='a' timeout=9s runs=10";
+        let flags = settings.split(' ').map(|it| format!("--{}", it.replace('\'', "")));
+        let command = Rules::augment_args(clap::Command::new("").no_binary_name(true));
+        let matches = command.get_matches_from(flags.chain(["--no-sync-io".into()]));
+        let expected = clap::FromArgMatches::from_arg_matches(&matches).unwrap();
+        assert_eq!(rules(&(settings.replace(' ', "\n") + "\nno-sync-io = true")), Ok(expected));
     }
 
     #[test]

@@ -3,11 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use clap::Args;
-
 use super::cgroups::{Membership, View};
-use crate::config::Entry;
-use crate::failure::Failure;
 use crate::record::{Pid, Runtime};
 
 const RUNTIMES: [Runtime; 8] = {
@@ -18,23 +14,15 @@ const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 /// The kernel cuts a process's name there.
 const COMM_BYTES: usize = 15;
 
-#[derive(Args, Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selection {
-    /// Processes in this cgroup or below it, as in /proc/PID/cgroup or under /sys/fs/cgroup
-    #[arg(long, value_name = "PATH", value_parser = Cgroup::parse)]
     cgroup: Vec<Cgroup>,
-
-    /// Processes with this name, or whose executable has it
-    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     comm: Vec<String>,
-
-    /// Processes of this runtime: node, bun, deno, python, nginx, redis, jvm or native
-    #[arg(long, value_name = "NAME", value_parser = runtime)]
     runtime: Vec<Runtime>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-struct Cgroup {
+pub struct Cgroup {
     /// As it was given.
     text: String,
     /// With cgroup v1, as the folders under the root name them; `unified` is that of v2.
@@ -52,7 +40,7 @@ pub struct Facts {
     pub runtime: Option<Runtime>,
 }
 
-fn runtime(text: &str) -> Result<Runtime, String> {
+pub fn runtime(text: &str) -> Result<Runtime, String> {
     let known = RUNTIMES.into_iter().find(|it| it.to_string().eq_ignore_ascii_case(text.trim()));
     known.ok_or_else(|| {
         format!(
@@ -62,7 +50,7 @@ fn runtime(text: &str) -> Result<Runtime, String> {
 }
 
 impl Cgroup {
-    fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         let has_hierarchies = !Path::new(CGROUP_ROOT).join("cgroup.controllers").exists();
         Self::parse_for(text, has_hierarchies)
     }
@@ -109,15 +97,8 @@ fn read(pid: Pid, file: &str) -> Option<String> {
 }
 
 impl Selection {
-    /// False if the key is not a selector.
-    pub fn add(&mut self, entry: &Entry) -> Result<bool, Failure> {
-        match entry.key.as_str() {
-            "cgroup" => self.cgroup.extend(entry.each(|it| it.parse(Cgroup::parse))?),
-            "comm" => self.comm.extend(entry.each(Entry::text)?),
-            "runtime" => self.runtime.extend(entry.each(|it| it.parse(runtime))?),
-            _ => return Ok(false),
-        }
-        Ok(true)
+    pub fn new(cgroup: Vec<Cgroup>, comm: Vec<String>, runtime: Vec<Runtime>) -> Self {
+        Self { cgroup, comm, runtime }
     }
 
     pub fn is_empty(&self) -> bool {

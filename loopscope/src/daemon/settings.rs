@@ -4,87 +4,97 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use serde::Deserialize;
 
 use super::listen;
-use super::selection::{Facts, Selection};
-use crate::config::{self, Entry, duration, share, size};
+use super::selection::{Cgroup, Facts, Selection, runtime};
+use crate::config::{self, Entry, duration, key_parser, keys, share, size};
 use crate::failure::Failure;
-use crate::record::Level;
+use crate::record::{Level, Runtime};
 use crate::trace;
 
-const KEYS: [&str; 16] = [
-    "cgroup",
-    "comm",
-    "runtime",
-    "all",
-    "service",
-    "listen",
-    "record-dir",
-    "record-size",
-    "max-processes",
-    "expire",
-    "interval",
-    "threshold",
-    "level",
-    "overhead",
-    "source-maps",
-    "no-source",
-];
 /// The probes have room for this many Node processes.
 const MOST_PROCESSES: usize = 500;
 const MOST_NAME_CHARS: usize = 100;
 
-#[derive(Args, Clone, Debug, Default)]
+#[derive(Args, Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Flags {
-    #[command(flatten)]
-    selection: Selection,
+    /// Processes in this cgroup or below it, as in /proc/PID/cgroup or under /sys/fs/cgroup
+    #[arg(long, value_name = "PATH", value_parser = Cgroup::parse)]
+    #[serde(deserialize_with = "cgroup_key")]
+    cgroup: Vec<Cgroup>,
+
+    /// Processes with this name, or whose executable has it
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[serde(deserialize_with = "keys::texts")]
+    comm: Vec<String>,
+
+    /// Processes of this runtime: node, bun, deno, python, nginx, redis, jvm or native
+    #[arg(long, value_name = "NAME", value_parser = runtime)]
+    #[serde(deserialize_with = "runtime_key")]
+    runtime: Vec<Runtime>,
 
     /// Every process that has a loop
     #[arg(long)]
     all: bool,
 
+    #[arg(skip)]
+    service: Vec<Service>,
+
     /// Read settings from this TOML file, and again on SIGHUP
     #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
     config: Option<PathBuf>,
 
     /// Where to serve /metrics and /healthz; :PORT is every IPv4 and IPv6 address [default: 127.0.0.1:9464]
     #[arg(long, value_name = "ADDRESS", value_parser = listen::parse)]
+    #[serde(deserialize_with = "listen_key")]
     listen: Option<String>,
 
     /// Keep Records in rotating files in this folder
     #[arg(long, value_name = "DIR")]
+    #[serde(deserialize_with = "keys::path")]
     record_dir: Option<PathBuf>,
 
     /// The most that those files may take together [default: 512MB]
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    #[serde(deserialize_with = "keys::size")]
     record_size: Option<u64>,
 
     /// Trace no more processes than this [default: 500]
     #[arg(long, value_name = "N", value_parser = processes)]
+    #[serde(deserialize_with = "processes_key")]
     max_processes: Option<usize>,
 
     /// Drop a service's series once it has had no process for this long [default: 5m]
     #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+    #[serde(deserialize_with = "keys::time")]
     expire: Option<Duration>,
 
     /// How often each loop's figures are added up [default: 1s]
     #[arg(long, value_name = "TIME", value_parser = duration::parse_interval)]
+    #[serde(deserialize_with = "keys::interval")]
     interval: Option<Duration>,
 
     /// How long a loop must go without polling to count as stalled [default: 50ms]
     #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+    #[serde(deserialize_with = "keys::time")]
     threshold: Option<Duration>,
 
     /// auto is light with short bursts for phases, one process at a time [default: auto]
     #[arg(long, value_name = "auto|light|full", value_parser = level)]
+    #[serde(deserialize_with = "level_key")]
     level: Option<Level>,
 
     /// The most that tracing may slow any program down by, as estimated [default: 1%]
     #[arg(long, value_name = "PERCENT", value_parser = share::parse_positive)]
+    #[serde(deserialize_with = "keys::positive_share")]
     overhead: Option<f64>,
 
     /// Also look for source maps in this directory; may be repeated
     #[arg(long, value_name = "DIR")]
+    #[serde(deserialize_with = "keys::paths")]
     source_maps: Vec<PathBuf>,
 
     /// Leave the source lines around each culprit out of the Records
@@ -96,7 +106,7 @@ pub struct Flags {
 pub struct Settings {
     pub selection: Selection,
     /// Names for services. The first that matches counts.
-    services: Vec<(String, Selection)>,
+    services: Vec<Service>,
     pub max_processes: usize,
     pub expire: Duration,
     pub fixed: Fixed,
@@ -116,6 +126,32 @@ pub struct Fixed {
     source: bool,
 }
 
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "ServiceTable")]
+struct Service {
+    name: String,
+    selection: Selection,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ServiceTable {
+    #[serde(deserialize_with = "keys::text")]
+    name: Option<String>,
+    #[serde(deserialize_with = "cgroup_key")]
+    cgroup: Vec<Cgroup>,
+    #[serde(deserialize_with = "keys::texts")]
+    comm: Vec<String>,
+    #[serde(deserialize_with = "runtime_key")]
+    runtime: Vec<Runtime>,
+}
+
+key_parser!(cgroup_key: Vec<Cgroup> = Cgroup::parse);
+key_parser!(runtime_key: Vec<Runtime> = runtime);
+key_parser!(listen_key: Option<String> = listen::parse);
+key_parser!(processes_key: Option<usize> = processes);
+key_parser!(level_key: Option<Level> = level);
+
 fn processes(text: &str) -> Result<usize, String> {
     let count = text.trim().parse().ok().filter(|&count| count > 0);
     count.ok_or_else(|| {
@@ -130,23 +166,38 @@ fn level(text: &str) -> Result<Level, String> {
     known.ok_or_else(|| format!("{text:?} is not a level; use auto, light or full"))
 }
 
-fn service(table: &Entry) -> Result<(String, Selection), Failure> {
-    let (mut name, mut selection) = (None, Selection::default());
-    for entry in table.table()? {
-        match entry.key.as_str() {
-            "name" => name = Some(entry.text()?.chars().take(MOST_NAME_CHARS).collect()),
-            _ if selection.add(entry)? => {}
-            key if KEYS.contains(&key) => {
-                return Err(entry
-                    .refuse("it stands inside [[service]]; move it above the first [[service]]"));
-            }
-            _ => return Err(entry.unknown(&["name", "cgroup", "comm", "runtime"])),
+impl TryFrom<ServiceTable> for Service {
+    type Error = &'static str;
+
+    fn try_from(table: ServiceTable) -> Result<Self, Self::Error> {
+        let selection = Selection::new(table.cgroup, table.comm, table.runtime);
+        if selection.is_empty() {
+            return Err("it selects nothing; add cgroup, comm or runtime");
         }
+        let name = table.name.ok_or("it has no name; add name = \"shop\"")?;
+        Ok(Self { name: name.chars().take(MOST_NAME_CHARS).collect(), selection })
     }
-    if selection.is_empty() {
-        return Err(table.refuse("it selects nothing; add cgroup, comm or runtime"));
+}
+
+impl Flags {
+    fn fill_from(&mut self, file: Self) {
+        self.cgroup.extend(file.cgroup);
+        self.comm.extend(file.comm);
+        self.runtime.extend(file.runtime);
+        self.service.extend(file.service);
+        self.source_maps.extend(file.source_maps);
+        self.all |= file.all;
+        self.no_source |= file.no_source;
+        self.listen = self.listen.take().or(file.listen);
+        self.record_dir = self.record_dir.take().or(file.record_dir);
+        self.record_size = self.record_size.or(file.record_size);
+        self.max_processes = self.max_processes.or(file.max_processes);
+        self.expire = self.expire.or(file.expire);
+        self.interval = self.interval.or(file.interval);
+        self.threshold = self.threshold.or(file.threshold);
+        self.level = self.level.or(file.level);
+        self.overhead = self.overhead.or(file.overhead);
     }
-    Ok((name.ok_or_else(|| table.refuse("it has no name; add name = \"shop\""))?, selection))
 }
 
 impl Settings {
@@ -156,37 +207,17 @@ impl Settings {
     }
 
     pub fn of(mut flags: Flags, entries: &[Entry]) -> Result<Self, Failure> {
-        let mut services = Vec::new();
-        for entry in entries {
-            let time = || entry.parse(duration::parse);
-            match entry.key.as_str() {
-                _ if flags.selection.add(entry)? => {}
-                "all" => flags.all |= entry.switch()?,
-                "service" => services.extend(entry.each(service)?),
-                "listen" => _ = flags.listen.get_or_insert(entry.parse(listen::parse)?),
-                "record-dir" => _ = flags.record_dir.get_or_insert(entry.text()?.into()),
-                "record-size" => _ = flags.record_size.get_or_insert(entry.parse(size::parse)?),
-                "max-processes" => _ = flags.max_processes.get_or_insert(entry.parse(processes)?),
-                "expire" => _ = flags.expire.get_or_insert(time()?),
-                "interval" => {
-                    _ = flags.interval.get_or_insert(entry.parse(duration::parse_interval)?)
-                }
-                "threshold" => _ = flags.threshold.get_or_insert(time()?),
-                "level" => _ = flags.level.get_or_insert(entry.parse(level)?),
-                "overhead" => _ = flags.overhead.get_or_insert(entry.parse(share::parse_positive)?),
-                "source-maps" => {
-                    flags.source_maps.extend(entry.each(|it| it.text().map(PathBuf::from))?)
-                }
-                "no-source" => flags.no_source |= entry.switch()?,
-                _ => return Err(entry.unknown(&KEYS)),
-            }
+        // One at a time, as a key may be there in two spellings.
+        for entry in entries.chunks(1) {
+            flags.fill_from(config::deserialize(entry)?);
         }
-        if flags.selection.is_empty() && !flags.all {
+        let selection = Selection::new(flags.cgroup, flags.comm, flags.runtime);
+        if selection.is_empty() && !flags.all {
             return Err(Failure::Usage("nothing is selected; give --cgroup, --comm, --runtime or --all, or their keys in --config".into()));
         }
         Ok(Self {
-            selection: flags.selection,
-            services,
+            selection,
+            services: flags.service,
             max_processes: flags.max_processes.unwrap_or(MOST_PROCESSES),
             expire: flags.expire.unwrap_or(Duration::from_secs(300)),
             fixed: Fixed {
@@ -204,15 +235,16 @@ impl Settings {
     }
 
     pub fn needs_runtime(&self) -> bool {
-        self.selection.needs_runtime() || self.services.iter().any(|(_, it)| it.needs_runtime())
+        self.selection.needs_runtime()
+            || self.services.iter().any(|it| it.selection.needs_runtime())
     }
 
     pub fn has_cgroups(&self) -> bool {
-        self.selection.has_cgroups() || self.services.iter().any(|(_, it)| it.has_cgroups())
+        self.selection.has_cgroups() || self.services.iter().any(|it| it.selection.has_cgroups())
     }
 
     pub fn service_of(&self, facts: &Facts) -> Option<&str> {
-        self.services.iter().find(|(_, it)| it.matches(facts)).map(|(name, _)| name.as_str())
+        self.services.iter().find(|it| it.selection.matches(facts)).map(|it| it.name.as_str())
     }
 }
 
@@ -255,6 +287,28 @@ mod tests {
     }
 
     #[test]
+    fn each_key_means_what_its_flag_does() {
+        let settings = "cgroup='/a' comm='b\u{a0}c' runtime='jvm' listen=1 record-dir='/d\u{a0}e' \
+                        record-size='2\u{a0}MB' max-processes=3 expire=4s interval=5s threshold=6s \
+                        level='full' overhead=7% source-maps='/f'";
+        let flags = settings.split(' ').map(|it| format!("--{}", it.replace('\'', "")));
+        let command = Flags::augment_args(clap::Command::new("").no_binary_name(true));
+        let matches = command.get_matches_from(flags.chain(["--no-source".into()]));
+        let flags = clap::FromArgMatches::from_arg_matches(&matches).unwrap();
+        let file = read(&(settings.replace(' ', "\n") + "\nno-source = true")).unwrap();
+        assert_eq!(format!("{file:?}"), format!("{:?}", Settings::of(flags, &[]).unwrap()));
+    }
+
+    #[test]
+    fn of_a_key_in_two_spellings_the_first_counts_and_lists_add_up() {
+        let text = "all = true\nrecord_dir = 'a'\nrecord-dir = 'b'\n\
+                    source_maps = 'c'\nSource-Maps = ['d']";
+        let fixed = read(text).unwrap().fixed;
+        assert_eq!(fixed.record_dir, Some("a".into()));
+        assert_eq!(fixed.source_maps, ["c", "d"].map(PathBuf::from));
+    }
+
+    #[test]
     fn a_mistake_gets_its_line_and_its_fix() {
         assert_eq!(
             read("all = true\r\nrecord_size = 1.5 GB").unwrap().fixed.record_size,
@@ -266,6 +320,8 @@ mod tests {
             ("cgroups = \"/a\"", "line 1: cgroups: there is no such key; did you mean cgroup?"),
             ("runtime = [\n\"node\",\n\"ruby\"]", "line 3: runtime: \"ruby\" is not a runtime"),
             ("all = true\n[[service]]\ncomm = \"a\"", "line 2: service: it has no name"),
+            ("[[service]]\nname = 'a'\nall = true", "line 3: all: it stands inside [[service]]"),
+            ("config = 'other.toml'", "line 1: config: there is no such key"),
         ] {
             assert!(read(text).unwrap_err().contains(fix), "{:?}", read(text));
         }
