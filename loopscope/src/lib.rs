@@ -11,7 +11,9 @@ mod daemon;
 mod doctor;
 mod failure;
 mod fd;
+mod file_url;
 #[cfg(any(fuzzing, test))]
+#[path = "../../fuzz/targets/mod.rs"]
 pub mod fuzz;
 mod output;
 mod probe;
@@ -20,6 +22,7 @@ mod reader;
 mod record;
 mod runtime;
 mod stack;
+mod text;
 mod trace;
 
 #[doc(hidden)]

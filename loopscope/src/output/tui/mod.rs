@@ -4,6 +4,7 @@
 
 mod focus;
 #[cfg(any(fuzzing, test))]
+#[path = "../../../../fuzz/targets/internal/tui.rs"]
 pub mod fuzz;
 mod picker;
 mod player;
