@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use similar::{Algorithm, DiffOp, capture_diff_slices_deadline};
 
-use super::map::{Map, NONE, Position, Token};
+use super::map::{Map, MapBuilder, NONE, Strings, Token};
 use super::script::is_name_part;
+use super::table::Position;
 
 /// What has not been matched by then stays without lines.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -21,16 +22,21 @@ pub fn align(path: &str, loaded: &str, original: &str) -> Map {
     let pairs = changes.into_iter().filter(|it| matches!(it, DiffOp::Equal { .. }));
     let pairs: Vec<_> = pairs.flat_map(|it| it.old_range().zip(it.new_range())).collect();
 
-    let mut map = Map { replaces_file: true, ..Map::default() };
-    let source = map.sources.push(path);
-    map.tokens = at.iter().map(|&at| Token { at, source: NONE, origin: (0, 0) }).collect();
+    let mut sources = Strings::default();
+    let source = sources.push(path);
+    let mut tokens: Vec<_> =
+        at.iter().map(|&at| Token { at, source: NONE, origin: (0, 0) }).collect();
     // One word may match by chance, so it takes a neighbour that is on its line in both texts.
     let lines = |(here, there): (usize, usize)| (at[here].0, origins[there].0);
     for neighbours in pairs.windows(2).filter(|it| lines(it[0]) == lines(it[1])) {
         for &(here, there) in neighbours {
-            map.tokens[here] = Token { at: at[here], source, origin: origins[there] };
+            tokens[here] = Token { at: at[here], source, origin: origins[there] };
         }
     }
+    let mut builder = MapBuilder::default();
+    tokens.into_iter().for_each(|token| builder.push(token));
+    let mut map = builder.finish(sources, Strings::default(), Vec::new());
+    map.replaces_file = true;
     map
 }
 

@@ -1,24 +1,28 @@
-//! Decodes the JSON of a map. `sourcemap`'s own decoder keeps `sourcesContent` and bounds nothing,
-//! so that a small file can cost gigabytes; only its reader of segments is used.
+//! Decodes the JSON of a map, and packs its mappings as they are read. The `sourcemap` crate's
+//! decoder keeps `sourcesContent` and bounds nothing, so that a small file can cost gigabytes.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-use sourcemap::vlq::parse_vlq_segment;
 
-use super::map::{Definition, Map, NONE, Position, Strings, Token};
+use super::map::{Definition, Map, MapBuilder, NONE, Strings, Token};
 use super::paths;
 use super::script::{self, Cursor};
+use super::table::Position;
 
-const MOST_TOKENS: usize = 3_000_000;
+/// More than a real map of the largest size has.
+const MOST_TOKENS: usize = 16_000_000;
+/// Tokens that are out of order have to be held unpacked, to be sorted.
+const MOST_UNSORTED_TOKENS: usize = 3_000_000;
+const MOST_DEFINITION_BYTES: usize = 48 << 20;
 const MOST_SOURCE_BYTES: usize = 16 << 20;
 const MOST_STRINGS: usize = 1_000_000;
 const MOST_SECTIONS: usize = 100_000;
-/// Five numbers of 32 bits, at five bits a letter.
-const LONGEST_SEGMENT: usize = 35;
 /// Tools place the odd token past the end of a line. One in this many means another script.
 const MISFIT: usize = 20;
 
@@ -26,6 +30,8 @@ const MISFIT: usize = 20;
 const BROKEN: &str = "is not a valid source map";
 const TOO_BIG: &str = "has too many mappings";
 const STALE: &str = "was made for another version of the script";
+/// Never shown: the map is then sorted.
+const UNSORTED: &str = "is not in order";
 
 /// An index map has `Sections`. Those have no sections of their own, which `()` stands for.
 #[derive(Deserialize)]
@@ -61,116 +67,220 @@ pub fn decode(bytes: &[u8], place: &str, text: Option<&str>) -> Result<Map, &'st
     let bytes = &bytes[bytes.iter().take(16).position(|&byte| byte == b'{').ok_or(BROKEN)?..];
     let json: Json<Capped<Vec<Section>, Section, MOST_SECTIONS>> =
         serde_json::from_slice(bytes).map_err(|_| BROKEN)?;
-    let mut decoder = Decoder { place, map: Map::default(), named: Vec::new() };
+    let mut decoder = Decoder::default();
     match &json.sections {
         Some(Capped(sections, _)) => sections
             .iter()
-            .try_for_each(|it| decoder.add(&it.map, (it.offset.line, it.offset.column)))?,
+            .try_for_each(|it| decoder.add(&it.map, (it.offset.line, it.offset.column), place))?,
         None if json.version.is_none() => return Err(BROKEN),
-        None => decoder.add(&json, (0, 0))?,
+        None => decoder.add(&json, (0, 0), place)?,
     }
-    decoder.finish(text)
+    let Decoder { parts, sources, names } = decoder;
+    let mut packer = Packer::new(&names, text);
+    match parts.iter().try_for_each(|part| part.read(|token, name| packer.push(token, name))) {
+        Err(UNSORTED) => {
+            packer = Packer::new(&names, text);
+            sorted(&parts)?.into_iter().try_for_each(|(token, name)| packer.push(token, name))?;
+        }
+        outcome => outcome?,
+    }
+    packer.finish(sources)
 }
 
+fn sorted(parts: &[Part]) -> Result<Vec<(Token, u32)>, &'static str> {
+    let mut tokens = Vec::new();
+    for part in parts {
+        part.read(|token, name| {
+            tokens.push((token, name));
+            if tokens.len() > MOST_UNSORTED_TOKENS { Err(TOO_BIG) } else { Ok(()) }
+        })?;
+    }
+    tokens.sort_by_key(|(token, _)| token.at);
+    Ok(tokens)
+}
+
+/// Joins the sections of a map, so that they share one list of sources and one of names.
+#[derive(Default)]
 struct Decoder<'a> {
-    place: &'a str,
-    map: Map,
-    /// The tokens that have a name.
-    named: Vec<(Position, u32)>,
+    parts: Vec<Part<'a>>,
+    sources: Strings,
+    names: Strings,
 }
 
-impl Decoder<'_> {
-    fn add<S>(&mut self, json: &Json<S>, offset: Position) -> Result<(), &'static str> {
+impl<'a> Decoder<'a> {
+    fn add<S>(
+        &mut self,
+        json: &'a Json<S>,
+        offset: Position,
+        place: &str,
+    ) -> Result<(), &'static str> {
         let (sources, names) = (&json.sources.0, &json.names.0);
-        let (first_source, first_name) = (self.map.sources.count(), self.map.names.count());
-        self.add_sources(sources, json.source_root.as_deref().unwrap_or_default())?;
-        for name in (0..names.count()).map(|index| names.get(index)) {
-            self.map.names.push(name.filter(|it| it.len() <= script::LONGEST_NAME).unwrap_or(""));
-        }
-        // A section ends the last token of the one before it.
-        if offset.1 > 0 {
-            self.map.tokens.push(Token { at: offset, source: NONE, origin: (0, 0) });
-        }
-        // Column, source, original line, original column and name: each counts from the last.
-        let mut fields = [0_u32; 5];
-        for (row, segments) in json.mappings.split(';').enumerate() {
-            let line = offset.0.checked_add(row as u32).ok_or(BROKEN)?;
-            fields[0] = if row == 0 { offset.1 } else { 0 };
-            for segment in segments.split(',').filter(|it| !it.is_empty()) {
-                let present = advance(&mut fields, segment).ok_or(BROKEN)?;
-                let [column, source, origin_line, origin_column, name] = fields;
-                let (at, origin) = ((line, column), (origin_line, origin_column));
-                let has_source = present >= 4 && source < sources.count();
-                let source = if has_source { first_source + source } else { NONE };
-                self.map.tokens.push(Token { at, source, origin });
-                if present == 5 && name < names.count() {
-                    self.named.push((at, first_name + name));
-                }
-                if self.map.tokens.len() > MOST_TOKENS {
-                    return Err(TOO_BIG);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn add_sources(&mut self, sources: &Strings, root: &str) -> Result<(), &'static str> {
+        let (first_source, first_name) = (self.sources.count(), self.names.count());
+        let root = json.source_root.as_deref().unwrap_or_default();
         for source in (0..sources.count()).map(|index| sources.get(index)) {
             let source = source.filter(|it| root.len() + it.len() <= paths::LONGEST);
-            let path = source.map(|it| paths::of_source(self.place, root, it));
-            self.map.sources.push(&path.unwrap_or_default());
-            if self.map.sources.bytes() > MOST_SOURCE_BYTES {
+            let path = source.map(|it| paths::of_source(place, root, it));
+            self.sources.push(&path.unwrap_or_default());
+            if self.sources.bytes() > MOST_SOURCE_BYTES {
                 return Err(TOO_BIG);
+            }
+        }
+        for name in (0..names.count()).map(|index| names.get(index)) {
+            self.names.push(name.filter(|it| it.len() <= script::LONGEST_NAME).unwrap_or(""));
+        }
+        let (sources, names) = (first_source..self.sources.count(), first_name..self.names.count());
+        self.parts.push(Part { mappings: json.mappings.as_bytes(), offset, sources, names });
+        Ok(())
+    }
+}
+
+/// The mappings of one section, and where its sources and names are in the shared lists.
+struct Part<'a> {
+    mappings: &'a [u8],
+    offset: Position,
+    sources: Range<u32>,
+    names: Range<u32>,
+}
+
+impl Part<'_> {
+    /// Gives each token to `take`, with its name or `NONE`.
+    fn read(
+        &self,
+        mut take: impl FnMut(Token, u32) -> Result<(), &'static str>,
+    ) -> Result<(), &'static str> {
+        // A section ends the last token of the one before it.
+        if self.offset.1 > 0 {
+            take(Token { at: self.offset, source: NONE, origin: (0, 0) }, NONE)?;
+        }
+        // Column, source, original line, original column and name: each counts from the last.
+        let mut fields = [self.offset.1, 0, 0, 0, 0];
+        let (mut line, mut rest) = (self.offset.0, self.mappings);
+        while let [first, after @ ..] = rest {
+            match first {
+                b',' => rest = after,
+                b';' => (line, fields[0], rest) = (line.checked_add(1).ok_or(BROKEN)?, 0, after),
+                _ => {
+                    let present = read_segment(&mut rest, &mut fields).ok_or(BROKEN)?;
+                    let [column, source, origin_line, origin_column, name] = fields;
+                    let listed = |list: &Range<u32>, index: u32, is_present: bool| {
+                        list.clone().nth(index as usize).filter(|_| is_present).unwrap_or(NONE)
+                    };
+                    let source = listed(&self.sources, source, present >= 4);
+                    let (at, origin) = ((line, column), (origin_line, origin_column));
+                    take(Token { at, source, origin }, listed(&self.names, name, present == 5))?;
+                }
             }
         }
         Ok(())
     }
-
-    fn finish(self, text: Option<&str>) -> Result<Map, &'static str> {
-        let Self { mut map, mut named, .. } = self;
-        map.tokens.sort_by_key(|token| token.at);
-        map.tokens.shrink_to_fit();
-        let Some(text) = text else { return Ok(map) };
-
-        let mut cursor = Cursor::new(text);
-        let outside = map.tokens.iter().filter(|token| cursor.seek(token.at).is_none()).count();
-        if outside * MISFIT > map.tokens.len() {
-            return Err(STALE);
-        }
-
-        named.sort_unstable();
-        named.dedup_by_key(|(at, _)| *at);
-        let mut cursor = Cursor::new(text);
-        for (at, original) in named {
-            let Some((name, starts)) = cursor.seek(at).map(script::function_starts) else {
-                continue;
-            };
-            if starts.is_empty() || name.is_empty() || map.names.get(original) == Some(name) {
-                continue;
-            }
-            let generated = map.names.push(name);
-            let definition = |start| Definition { at: (at.0, at.1 + start), generated, original };
-            map.definitions.extend(starts.into_iter().map(definition));
-            if map.bytes() > super::MOST_BYTES {
-                return Err(TOO_BIG);
-            }
-        }
-        map.definitions.sort_by_key(|definition| definition.at);
-        Ok(map)
-    }
 }
 
-/// Adds a segment's numbers to the running `fields`, and returns how many it has.
-fn advance(fields: &mut [u32; 5], segment: &str) -> Option<usize> {
-    let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/');
-    if segment.len() > LONGEST_SEGMENT || !segment.bytes().all(is_base64) {
-        return None;
+/// Adds the numbers of the segment that `rest` begins with to `fields`, and returns how many it has.
+fn read_segment(rest: &mut &[u8], fields: &mut [u32; 5]) -> Option<usize> {
+    for (index, field) in fields.iter_mut().enumerate() {
+        *field = field.checked_add_signed(read_number(rest)?)?;
+        if matches!(rest, [] | [b',' | b';', ..]) {
+            return Some(index + 1).filter(|count| matches!(count, 1 | 4 | 5));
+        }
     }
-    let steps = parse_vlq_segment(segment).ok().filter(|it| matches!(it.len(), 1 | 4 | 5))?;
-    for (field, &step) in fields.iter_mut().zip(&steps) {
-        *field = field.checked_add_signed(step.try_into().ok()?)?;
+    None
+}
+
+/// Each letter has five bits, the low ones first, and a sixth if more follow. The lowest bit is the
+/// sign. `sourcemap`'s reader allocates for each segment, and a map may have ten million.
+fn read_number(rest: &mut &[u8]) -> Option<i32> {
+    const DIGITS: [u8; 256] = {
+        let letters = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+        let (mut digits, mut digit) = ([u8::MAX; 256], 0);
+        while digit < letters.len() {
+            digits[letters[digit] as usize] = digit as u8;
+            digit += 1;
+        }
+        digits
+    };
+    let (mut bits, mut shift) = (0_i64, 0);
+    while shift < 60 {
+        let digit = Some(DIGITS[usize::from(*rest.split_off_first()?)]).filter(|&it| it < 64)?;
+        bits |= i64::from(digit & 31) << shift;
+        if digit < 32 {
+            return (if bits & 1 == 0 { bits >> 1 } else { -(bits >> 1) }).try_into().ok();
+        }
+        shift += 5;
     }
-    Some(steps.len())
+    None
+}
+
+/// Takes tokens in order, checks them against the script, and notes which of them name a function.
+struct Packer<'a> {
+    builder: MapBuilder,
+    all_names: &'a Strings,
+    cursor: Option<Cursor<'a>>,
+    /// The last token's position, and the lowest of the names that tokens there have.
+    at: Position,
+    name: u32,
+    tokens: usize,
+    tokens_outside: usize,
+    definitions: Vec<Definition>,
+    /// The names that `definitions` use, each once, and the index of each.
+    names: Strings,
+    indices: HashMap<&'a str, u32>,
+}
+
+impl<'a> Packer<'a> {
+    fn new(all_names: &'a Strings, text: Option<&'a str>) -> Self {
+        Self {
+            builder: MapBuilder::default(),
+            all_names,
+            cursor: text.map(Cursor::new),
+            at: (0, 0),
+            name: NONE,
+            tokens: 0,
+            tokens_outside: 0,
+            definitions: Vec::new(),
+            names: Strings::default(),
+            indices: HashMap::new(),
+        }
+    }
+
+    fn push(&mut self, token: Token, name: u32) -> Result<(), &'static str> {
+        if token.at < self.at {
+            return Err(UNSORTED);
+        }
+        if token.at > self.at && self.name != NONE {
+            self.define();
+        }
+        (self.at, self.name) = (token.at, self.name.min(name));
+        self.builder.push(token);
+        self.tokens += 1;
+        let is_outside = self.cursor.as_mut().is_some_and(|it| it.seek(token.at).is_none());
+        self.tokens_outside += usize::from(is_outside);
+        let definition_bytes = size_of_val(&self.definitions[..]) + self.names.bytes();
+        let fits = self.tokens <= MOST_TOKENS && definition_bytes <= MOST_DEFINITION_BYTES;
+        if fits { Ok(()) } else { Err(TOO_BIG) }
+    }
+
+    /// Notes the functions that the name at the last position may belong to.
+    fn define(&mut self) -> Option<()> {
+        let (at, original) = (self.at, std::mem::replace(&mut self.name, NONE));
+        let (generated, starts) = script::function_starts(self.cursor.as_mut()?.seek(at)?);
+        if starts.is_empty() || generated.is_empty() {
+            return None;
+        }
+        let original = self.all_names.get(original).filter(|&it| it != generated)?;
+        let [generated, original] = [generated, original]
+            .map(|name| *self.indices.entry(name).or_insert_with(|| self.names.push(name)));
+        let definition = |start| Definition { at: (at.0, at.1 + start), generated, original };
+        self.definitions.extend(starts.into_iter().map(definition));
+        Some(())
+    }
+
+    fn finish(mut self, sources: Strings) -> Result<Map, &'static str> {
+        if self.tokens_outside * MISFIT > self.tokens {
+            return Err(STALE);
+        }
+        self.define();
+        Ok(self.builder.finish(sources, self.names, self.definitions))
+    }
 }
 
 type StringList = Capped<Strings, Option<String>, MOST_STRINGS>;

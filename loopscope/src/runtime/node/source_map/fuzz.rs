@@ -18,15 +18,13 @@ pub fn read(input: &[u8]) -> bool {
     let decoded = [Some(text), None].map(|text| decode::decode(json, &place, text).ok());
     let aligned = decoded[1].is_none().then(|| align::align(SCRIPT, text, other));
     decoded.iter().chain([&aligned]).flatten().for_each(rewrite);
-    decoded[0].is_some() || aligned.is_some_and(|map| !map.tokens.is_empty())
+    decoded[0].is_some() || aligned.is_some_and(|map| !map.positions()[0].is_empty())
 }
 
 fn rewrite(map: &Map) {
-    assert!(
-        map.tokens.is_sorted_by_key(|it| it.at) && map.definitions.is_sorted_by_key(|it| it.at)
-    );
-    let places = map.tokens.iter().map(|it| it.at).chain(map.definitions.iter().map(|it| it.at));
-    for (line, column) in places.take(64) {
+    let positions = map.positions();
+    assert!(positions.iter().all(|it| it.is_sorted()));
+    for (line, column) in positions.into_iter().flatten().take(64) {
         let at = (line.saturating_add(1), column.saturating_add(1));
         let (function, column) = (Some("t".into()), Some(at.1).filter(|_| column % 2 == 0));
         let mut frame =

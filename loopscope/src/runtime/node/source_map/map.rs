@@ -1,9 +1,7 @@
 //! A decoded map, cut down to what frames need.
 
+use super::table::{Position, Table, TableBuilder, position};
 use crate::record::Frame;
-
-/// A line and a UTF-16 column, both from 0.
-pub type Position = (u32, u32);
 
 /// In place of an index.
 pub const NONE: u32 = u32::MAX;
@@ -51,23 +49,54 @@ impl Strings {
     pub fn bytes(&self) -> usize {
         self.text.len() + size_of_val(&self.ends[..])
     }
+
+    fn shrunk(mut self) -> Self {
+        self.text.shrink_to_fit();
+        self.ends.shrink_to_fit();
+        self
+    }
 }
 
-/// `tokens` and `definitions` are in the order of `at`.
-#[derive(Default)]
 pub struct Map {
-    pub tokens: Vec<Token>,
-    pub definitions: Vec<Definition>,
-    pub sources: Strings,
-    pub names: Strings,
+    /// Line, column, original line, original column, source, and 1 if the generated line up to
+    /// here came from more than one original line.
+    tokens: Table<6>,
+    /// Line, column, generated name and original name.
+    definitions: Table<4>,
+    sources: Strings,
+    names: Strings,
     /// The script is named after a file with another text, in which its own lines mean nothing.
     pub replaces_file: bool,
 }
 
+/// Takes a map's tokens in the order of `at`.
+#[derive(Default)]
+pub struct MapBuilder(TableBuilder<6>);
+
+impl MapBuilder {
+    pub fn push(&mut self, Token { at, source, origin }: Token) {
+        let before = self.0.last().filter(|row| row[0] == at.0);
+        let is_mixed = before.is_some_and(|&[_, _, other_line, _, other_source, was_mixed]| {
+            was_mixed != 0 || (other_source, other_line) != (source, origin.0)
+        });
+        self.0.push([at.0, at.1, origin.0, origin.1, source, is_mixed.into()]);
+    }
+
+    pub fn finish(self, sources: Strings, names: Strings, mut definitions: Vec<Definition>) -> Map {
+        definitions.sort_by_key(|definition| definition.at);
+        let mut table = TableBuilder::default();
+        for Definition { at, generated, original } in definitions {
+            table.push([at.0, at.1, generated, original]);
+        }
+        let [sources, names] = [sources, names].map(Strings::shrunk);
+        let (tokens, definitions) = (self.0.finish(), table.finish());
+        Map { tokens, definitions, sources, names, replaces_file: false }
+    }
+}
+
 impl Map {
     pub fn bytes(&self) -> usize {
-        let tables = size_of_val(&self.tokens[..]) + size_of_val(&self.definitions[..]);
-        tables + self.sources.bytes() + self.names.bytes()
+        self.tokens.bytes() + self.definitions.bytes() + self.sources.bytes() + self.names.bytes()
     }
 
     pub fn rewrite(&self, frame: &mut Frame) {
@@ -75,28 +104,23 @@ impl Map {
         if let Some(name) = self.name_of(frame) {
             frame.function = Some(name.into());
         }
-        if let Some(token) = self.token_of(frame)
-            && let Some(source) = self.sources.get(token.source)
-        {
+        if let Some((source, (line, column))) = self.origin_of(frame) {
             frame.file = Some(source.into());
-            frame.line = Some(token.origin.0.saturating_add(1));
-            frame.column = frame.column.map(|_| token.origin.1.saturating_add(1));
+            frame.line = Some(line.saturating_add(1));
+            frame.column = frame.column.map(|_| column.saturating_add(1));
         } else if self.replaces_file {
             (frame.line, frame.column) = (None, None);
         }
     }
 
-    fn token_of(&self, frame: &Frame) -> Option<&Token> {
+    fn origin_of(&self, frame: &Frame) -> Option<(&str, Position)> {
         let line = frame.line?.checked_sub(1)?;
-        let tokens = &self.tokens[self.tokens.partition_point(|it| it.at.0 < line)..];
-        let tokens = &tokens[..tokens.partition_point(|it| it.at.0 == line)];
-        match frame.column {
-            Some(column) => tokens[..tokens.partition_point(|it| it.at.1 < column)].last(),
-            // A line alone will do if all of it came from one line.
-            None => tokens.first().filter(|first| {
-                tokens.iter().all(|it| (it.source, it.origin.0) == (first.source, first.origin.0))
-            }),
-        }
+        let column = frame.column.map_or(Some(u32::MAX), |column| column.checked_sub(1))?;
+        let [found_line, _, origin_line, origin_column, source, is_mixed] =
+            self.tokens.back_from((line, column)).next()?;
+        // A line alone will do if all of it came from one line.
+        let is_known = found_line == line && (frame.column.is_some() || is_mixed == 0);
+        is_known.then_some((self.sources.get(source)?, (origin_line, origin_column)))
     }
 
     /// The token at the executing position names what is called or read there, never the function
@@ -104,9 +128,20 @@ impl Map {
     fn name_of(&self, frame: &Frame) -> Option<&str> {
         let (line, column) = frame.defined_at?;
         let at = (line.checked_sub(1)?, column.checked_sub(1)?);
-        let generated = frame.function.as_deref()?.rsplit('.').next();
-        let from = &self.definitions[self.definitions.partition_point(|it| it.at < at)..];
-        let mut here = from.iter().take_while(|it| it.at == at);
-        self.names.get(here.find(|it| self.names.get(it.generated) == generated)?.original)
+        let name = frame.function.as_deref()?.rsplit('.').next();
+        let here = self.definitions.back_from(at).take_while(|row| position(row) == at);
+        let [.., original] =
+            here.filter(|&[.., generated, _]| self.names.get(generated) == name).last()?;
+        self.names.get(original)
+    }
+
+    /// Where the tokens are, and where the definitions are.
+    #[cfg(any(fuzzing, test))]
+    pub fn positions(&self) -> [Vec<Position>; 2] {
+        fn all<const N: usize>(table: &Table<N>) -> Vec<Position> {
+            let rows: Vec<_> = table.back_from((u32::MAX, u32::MAX)).collect();
+            rows.iter().rev().map(position).collect()
+        }
+        [all(&self.tokens), all(&self.definitions)]
     }
 }

@@ -9,6 +9,7 @@ pub mod fuzz;
 mod map;
 pub mod paths;
 mod script;
+mod table;
 #[cfg(test)]
 mod tests;
 

@@ -1,7 +1,7 @@
 //! What the text of a generated script tells: where its map is, whether a map fits it, and which
 //! names stand at the start of a function.
 
-use super::map::Position;
+use super::table::Position;
 
 /// Longer names are not ones that a person wrote.
 pub const LONGEST_NAME: usize = 256;
@@ -65,8 +65,8 @@ pub fn function_starts(text: &str) -> (&str, Vec<u32>) {
     let name = &text[..text.len() - after_name.len()];
     let mut starts = Vec::new();
     let rest = after_name.trim_start_matches(' ');
-    if rest.starts_with('(') {
-        starts.push(rest);
+    if let Some(inside) = rest.strip_prefix('(') {
+        starts.extend(may_be_parameters(inside).then_some(rest));
     } else if let Some(value) = rest.strip_prefix(['=', ':']) {
         let value = value.trim_start_matches(' ');
         let after_async = after_keyword(value, "async");
@@ -81,6 +81,18 @@ pub fn function_starts(text: &str) -> (&str, Vec<u32>) {
     }
     let column = |start: &str| text[..text.len() - start.len()].encode_utf16().count() as u32;
     (name, starts.into_iter().map(column).collect())
+}
+
+/// Whether what follows a `(` may be parameters and a body. Most names before a `(` are calls,
+/// which a decoded map need not keep.
+fn may_be_parameters(text: &str) -> bool {
+    let rest = text.trim_start_matches(|c| is_name_part(c) || matches!(c, ',' | '.' | ' '));
+    match rest.strip_prefix(')') {
+        Some(after) => after.trim_start().chars().next().is_none_or(|c| matches!(c, '{' | '/')),
+        None => {
+            !rest.starts_with(['(', '"', '\'', '`', '+', '-', '*', '!', '&', '|', '?', '<', '>'])
+        }
+    }
 }
 
 fn after_keyword<'a>(text: &'a str, keyword: &str) -> Option<&'a str> {
@@ -118,6 +130,11 @@ mod tests {
             ("é:async(a)=>1", &[2, 7]),
             ("é=functional+1", &[]),
             ("é.b(", &[]),
+            ("é(a, ...b)\n{", &[1]),
+            ("é(a = f('b'), { c }) {", &[1]),
+            ("é(/* ) */) {", &[1]),
+            ("é(a.b, c);", &[]),
+            ("é(f(a))", &[]),
         ] {
             assert_eq!(function_starts(text), ("é", columns.to_vec()), "{text}");
         }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use sourcemap::SourceMapBuilder;
 
 use super::*;
+use crate::process::fixtures::output_of;
 
 const SCRIPT: &str = "function t(e){return n(e)}var r=e=>t(e);\n";
 
@@ -105,11 +106,13 @@ fn the_sections_of_an_index_map_start_at_their_offsets() {
 
 #[test]
 fn a_map_that_cannot_be_trusted_is_a_limit_and_changes_nothing() {
-    let endless = json!({"version": 3, "mappings": "A,".repeat(3_000_001)});
+    let endless = json!({"version": 3, "mappings": "A,".repeat(16_000_001)});
+    let unsorted = json!({"version": 3, "mappings": "C,D,".repeat(1_500_001)});
     for (script, map, why) in [
         (SCRIPT, "{\"password\": \"secret\"}".into(), "is not a valid source map"),
         (SCRIPT, json!({"version": 3, "mappings": "AADA"}).to_string(), "not a valid"),
         (SCRIPT, endless.to_string(), "has too many mappings"),
+        (SCRIPT, unsorted.to_string(), "has too many mappings"),
         ("function t(e) {\n}\n", map_json().to_string(), "another version of the script"),
     ] {
         let (_folder, path, mut maps) = with_map(script, &map);
@@ -130,8 +133,89 @@ fn the_script_used_longest_ago_is_forgotten() {
     assert!(!maps.known.contains_key(&("0".into(), None)));
 }
 
+#[test]
+fn six_of_the_largest_maps_fit_in_the_cache_together() {
+    let folder = tempfile::tempdir().unwrap();
+    let writer = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/workloads/big_bundles.js");
+    output_of("node", &[writer, "write", folder.path().to_str().unwrap()]);
+    let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+    let (text, json) = (read("bundle0.js"), read("bundle0.js.map"));
+    assert!(text.len() >= 50_000_000 && json.len() >= 60_000_000);
+    let map = decode::decode(json.as_bytes(), "/a.map", Some(&text)).unwrap();
+    assert!(6 * map.bytes() <= MOST_BYTES, "{}", map.bytes());
+
+    let line = text.lines().position(|it| it.starts_with("function b(e){Atomics")).unwrap() as u32;
+    let mut frame = frame("/a.js".as_ref(), "b", (line + 1, 23), Some((line + 1, 11)));
+    map.rewrite(&mut frame);
+    let found = (frame.function.as_deref(), frame.file.as_deref(), frame.line);
+    assert_eq!(found, (Some("block"), Some("/src/block0.ts"), Some(42)));
+}
+
+/// A map with up to `most` tokens on each line, at columns that are in order or not.
+fn random_map(random: &mut fastrand::Rng, most: u32, is_sorted: bool) -> String {
+    let mut fields = [0; 4];
+    let lines = (0..6).map(|_| {
+        let mut columns: Vec<_> =
+            (0..random.u32(..=most)).map(|it| 3 * i64::from(it) + 1).collect();
+        if !is_sorted {
+            random.shuffle(&mut columns);
+        }
+        // Some lines come from one line, and some from one but for a few tokens.
+        let jumps = random.choice([0.0, 0.001, 0.3]).unwrap();
+        fields[0] = 0;
+        let segments = columns.into_iter().map(|column| {
+            let mut next = [column, fields[1], fields[2], random.i64(0..200)];
+            if random.f64() < jumps {
+                (next[1], next[2]) = (random.i64(0..2), random.i64(0..1 << 30));
+            }
+            let present = if random.f64() < jumps { 1 } else { 4 };
+            let steps =
+                (0..present).map(|at| next[at] - std::mem::replace(&mut fields[at], next[at]));
+            sourcemap::vlq::generate_vlq_segment(&steps.collect::<Vec<_>>()).unwrap()
+        });
+        segments.collect::<Vec<_>>().join(",")
+    });
+    let mappings = lines.collect::<Vec<_>>().join(";");
+    json!({"version": 3, "sources": ["/a.ts", "/b.ts"], "names": [], "mappings": mappings})
+        .to_string()
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn lookups_agree_with_the_sourcemap_crate(
+        seed: u64,
+        most in prop::sample::select(&[2_u32, 40, 5000][..]),
+        is_sorted: bool,
+    ) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let json = random_map(&mut random, most, is_sorted);
+        let theirs = sourcemap::SourceMap::from_slice(json.as_bytes()).unwrap();
+        let ours = decode::decode(json.as_bytes(), "/a.map", None).unwrap();
+        let look_up = |line: u32, column: Option<u32>| {
+            let (line, column) = (Some(line + 1), column.map(|it| it + 1));
+            let mut frame = Frame { line, column, ..Frame::default() };
+            ours.rewrite(&mut frame);
+            frame.file.map(|file| (file, frame.line.unwrap() - 1, frame.column.map(|it| it - 1)))
+        };
+        let origin = |it: sourcemap::Token| Some((it.get_source()?.to_owned(), it.get_src_line()));
+        // Two tokens in a row are on both sides of each edge of a block.
+        let edges = theirs.tokens().enumerate().filter(|(at, _)| (at + 1) % 1024 < 2);
+        let anywhere = (0..30).map(|_| (random.u32(..7), random.u32(..3 * most + 3)));
+        for (line, column) in edges.map(|(_, it)| it.get_dst()).chain(anywhere) {
+            // That crate lets a token run on into later lines.
+            let token = theirs.lookup_token(line, column).filter(|it| it.get_dst_line() == line);
+            let expected = token.and_then(|it| Some((origin(it)?, it.get_src_col())));
+            let expected = expected.map(|((file, line), column)| (file, line, Some(column)));
+            prop_assert_eq!(look_up(line, Some(column)), expected);
+        }
+        for line in 0..7 {
+            let mut origins = theirs.tokens().filter(|it| it.get_dst_line() == line).map(origin);
+            let only = origins.next().filter(|first| origins.all(|it| it == *first)).flatten();
+            prop_assert_eq!(look_up(line, None), only.map(|(file, line)| (file, line, None)));
+        }
+    }
 
     #[test]
     fn every_encoded_position_is_found_again(

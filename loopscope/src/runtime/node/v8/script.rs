@@ -21,7 +21,8 @@ const STRIDE: u64 = 1024;
 const STRIDES_PER_READ: u64 = 64;
 const MAX_SCRIPTS: usize = 256;
 const MAX_ASKED: usize = 256;
-const MAX_MARKS: usize = 128 << 10;
+/// Enough for eight of the longest scripts, in 4 MiB. Counting one again means reading all of it.
+const MAX_MARKS: usize = 8 * (MAX_POSITION / STRIDE) as usize;
 
 /// Each worker numbers its own scripts, and addresses are reused, so it takes all of these to name
 /// a source. One that has moved is counted again.
