@@ -61,9 +61,17 @@ impl Target {
         fs::File::options().write(true).open(input).unwrap().write_all(b"x").unwrap();
     }
 
+    /// The clock's probe samples only a thread that has a CPU, and ptrace stops any. In `futex`
+    /// the thread waits for one of V8's helper threads, or has lost its CPU to one that it woke.
+    /// On a busy machine that takes most of the time, nearly all of it inside the collector.
     pub fn running(&self) -> Capture {
-        sleep(Duration::from_millis(1));
-        capture(self.thread, &self.memory, self.reader.v8_shared())
+        loop {
+            sleep(Duration::from_millis(1));
+            let capture = capture(self.thread, &self.memory, self.reader.v8_shared());
+            if capture.saved.call != libc::SYS_futex {
+                return capture;
+            }
+        }
     }
 
     pub fn read(&mut self, capture: &Capture) -> Stack {
@@ -116,8 +124,9 @@ pub fn capture(thread: u32, memory: &LiveMemory, v8_shared: u32) -> Capture {
         assert_eq!(libc::ptrace(libc::PTRACE_GETREGS, thread, none, &raw mut saved), 0);
         saved
     };
-    let libc::user_regs_struct { rip: pc, rsp: sp, rbp: fp, r9, r12, .. } = saved;
-    let registers = Registers { pc, sp, fp, r9, r12, ..bytemuck::Zeroable::zeroed() };
+    let libc::user_regs_struct { rip: pc, rsp: sp, rbp: fp, r9, r12, orig_rax, .. } = saved;
+    let call = orig_rax.cast_signed();
+    let registers = Registers { pc, sp, fp, r9, r12, call, ..bytemuck::Zeroable::zeroed() };
     let capture = match v8_shared {
         0 => Capture::from_memory(registers, memory).unwrap(),
         _ => Capture::from_sample(&sample(registers, memory, v8_shared.into())),
