@@ -21,11 +21,6 @@ pub mod thread;
 pub mod wire;
 pub mod x86_64;
 
-#[cfg(test)]
-mod interleavings;
-#[cfg(test)]
-mod scenarios;
-
 /// Keeps the compiler from moving reads and writes across it. BPF has no fence, and x86-64 needs none.
 #[inline(always)]
 pub fn barrier() {

@@ -51,16 +51,16 @@ impl Listeners<'_> {
     /// Begins a loop whose only member has this account, and does not listen.
     #[inline(always)]
     pub fn open(self, slot: u32) {
-        self.word(LAST).store(slot.into());
-        self.word(MEMBERS).add(1);
+        self.word(Field::Last).store(slot.into());
+        self.word(Field::Members).add(1);
     }
 
     /// False if the last member has left.
     #[inline(always)]
     pub fn join(self) -> bool {
-        let is_open = self.word(MEMBERS).add(1) != 0;
+        let is_open = self.word(Field::Members).add(1) != 0;
         if !is_open {
-            self.word(MEMBERS).add(u64::MAX);
+            self.word(Field::Members).add(u64::MAX);
         }
         is_open
     }
@@ -68,17 +68,17 @@ impl Listeners<'_> {
     /// Whether that was the last member.
     #[inline(always)]
     pub fn leave(self) -> bool {
-        self.word(MEMBERS).add(u64::MAX) == 1
+        self.word(Field::Members).add(u64::MAX) == 1
     }
 
     #[inline(always)]
     pub fn listening(self) -> Listening {
-        Listening(self.word(LISTENING).load())
+        Listening(self.word(Field::Listening).load())
     }
 
     #[inline(always)]
     pub fn last(self) -> u32 {
-        self.word(LAST).load() as u32
+        self.word(Field::Last).load() as u32
     }
 
     /// The account that has the loop's stretch, if the loop is deaf.
@@ -90,27 +90,31 @@ impl Listeners<'_> {
     /// Counts one more listener, and gives the state before.
     #[inline(always)]
     pub fn begin(self) -> Listening {
-        Listening(self.word(LISTENING).add(1))
+        Listening(self.word(Field::Listening).add(1))
     }
 
     /// Counts one less. The account's stretch has begun by now.
     #[inline(always)]
     pub fn stop(self, slot: u32) {
-        self.word(LAST).store(slot.into());
-        self.word(LISTENING).add(Listening::ONE_STOP - 1);
+        self.word(Field::Last).store(slot.into());
+        self.word(Field::Listening).add(Listening::ONE_STOP - 1);
     }
 
     #[inline(always)]
-    fn word(self, offset: usize) -> Word {
+    fn word(self, field: Field) -> Word {
         #[cfg(test)]
-        crate::interleavings::let_another_cpu_run();
-        Word(self.0.wrapping_byte_add(offset).cast())
+        crate::edge::interleavings::let_another_cpu_run();
+        Word(self.0.wrapping_byte_add(field as usize).cast())
     }
 }
 
-const LISTENING: usize = core::mem::offset_of!(Words, listening);
-const LAST: usize = core::mem::offset_of!(Words, last);
-const MEMBERS: usize = core::mem::offset_of!(Words, members);
+/// The offset of each of the [`Words`].
+#[repr(usize)]
+enum Field {
+    Listening = core::mem::offset_of!(Words, listening),
+    Last = core::mem::offset_of!(Words, last),
+    Members = core::mem::offset_of!(Words, members),
+}
 
 /// One of the [`Words`] of a live [`Listeners`].
 struct Word(*mut u64);

@@ -35,7 +35,7 @@ pub struct Registers {
 }
 
 /// `struct epoll_event`, which is packed on this architecture alone.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
 pub struct EpollEvent {
     pub events: u32,

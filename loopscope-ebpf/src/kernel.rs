@@ -1,17 +1,13 @@
-//! Reading the kernel's and the target's memory. The agent runs the two programs here by hand, to
-//! learn where a thread is without disturbing it.
+//! Reads the kernel's and the target's memory.
 
 use aya_ebpf::helpers::generated::{
     bpf_get_current_task, bpf_get_current_task_btf, bpf_ktime_get_ns, bpf_probe_read_kernel,
     bpf_probe_read_user, bpf_task_pt_regs,
 };
-use aya_ebpf::macros::raw_tracepoint;
-use aya_ebpf::programs::RawTracePointContext;
-use loopscope_common::opaque;
-use loopscope_common::wire::ANSWER_SIZE;
+use bytemuck::Pod;
 use loopscope_common::x86_64::Registers;
 
-use crate::maps::{self, config};
+use crate::maps::config;
 
 #[inline(always)]
 pub fn now() -> u64 {
@@ -47,11 +43,12 @@ pub fn user_registers_address() -> u64 {
     core::ptr::from_ref(user_registers()) as u64
 }
 
-/// A value from kernel memory, or zeros if the address is bad. `T` is made of integers.
+/// A value from kernel memory, or zeros if the address is bad.
 #[inline(always)]
-pub fn read<T: Copy>(base: u64, offset: u32) -> T {
+pub fn read<T: Pod>(base: u64, offset: u32) -> T {
     let mut value = core::mem::MaybeUninit::<T>::uninit();
-    // SAFETY: the helper fills all of `value`, with zeros if it fails, and cannot fault.
+    // SAFETY: the helper fills all of `value`, with zeros if it fails, and cannot fault. Any
+    // bytes are a `T`.
     unsafe {
         let from = base.wrapping_add(offset.into());
         bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, from as _);
@@ -59,10 +56,10 @@ pub fn read<T: Copy>(base: u64, offset: u32) -> T {
     }
 }
 
-/// Fills `into`, which is made of integers, from the target's memory. It never brings in a page.
+/// Fills `into` from the target's memory. It never brings in a page.
 #[inline(always)]
-pub fn read_user_into<T: Copy>(into: &mut T, address: u64) -> Option<()> {
-    // SAFETY: the helper writes no more than the size of `into`, and cannot fault.
+pub fn read_user_into<T: Pod>(into: &mut T, address: u64) -> Option<()> {
+    // SAFETY: the helper writes no more than the size of `into`, and cannot fault. Any bytes are a `T`.
     let failed = unsafe {
         bpf_probe_read_user((into as *mut T).cast(), size_of::<T>() as u32, address as _)
     };
@@ -70,36 +67,12 @@ pub fn read_user_into<T: Copy>(into: &mut T, address: u64) -> Option<()> {
 }
 
 #[inline(always)]
-pub fn read_user<T: Copy + Default>(address: u64) -> Option<T> {
-    let mut value = T::default();
+pub fn read_user<T: Pod>(address: u64) -> Option<T> {
+    let mut value = T::zeroed();
     read_user_into(&mut value, address).map(|()| value)
 }
 
 #[inline(always)]
 pub fn registers(address: u64) -> Registers {
     read(address, 0)
-}
-
-/// Answers with the addresses of the caller's task and of its saved registers, and the time.
-#[raw_tracepoint]
-fn locate_self(_: RawTracePointContext) -> u32 {
-    let Some(shared) = maps::shared() else { return 1 };
-    // Older verifiers let a pointer be stored, but not be taken apart into bytes.
-    let words = [current_task(), opaque(user_registers_address()), now()];
-    shared.answer[..24].copy_from_slice(bytemuck::bytes_of(&words));
-    0
-}
-
-/// Answers with the kernel memory at an address.
-#[raw_tracepoint]
-fn peek(ctx: RawTracePointContext) -> u32 {
-    let Some(shared) = maps::shared() else { return 1 };
-    let (address, len): (u64, u64) = (ctx.arg(0), ctx.arg(1));
-    if len > ANSWER_SIZE as u64 {
-        return 1;
-    }
-    // SAFETY: `len` fits the answer, and the helper cannot fault.
-    unsafe {
-        bpf_probe_read_kernel(shared.answer.as_mut_ptr().cast(), len as u32, address as _) as u32
-    }
 }

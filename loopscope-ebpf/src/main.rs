@@ -6,22 +6,14 @@
 #![no_main]
 #![feature(asm_experimental_arch)]
 
-mod clock;
 mod fd_sets;
 mod files;
 mod kernel;
-mod libuv;
-mod lifecycle;
 mod maps;
 mod membership;
-mod notices;
-mod passes;
-mod pool;
+mod programs;
 mod report;
-mod scheduler;
 mod stacks;
-mod sync_io;
-mod syscalls;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

@@ -1,9 +1,15 @@
 //! The maps, and the slots in them. The agent sets their sizes, and maps the arrays into its memory.
+//!
+//! A lookup gives `&'static mut`, as a map's values outlive the program. The compiler cannot check
+//! that each field has one writer at a time, as the values are shared with other CPUs and with the
+//! agent. The types in `loopscope-common` say who writes what, and a sum that all CPUs write goes
+//! through [`add`].
 
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, PerCpuArray, Queue, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, Queue, RingBuf};
+use bytemuck::Zeroable;
 use loopscope_common::account::{Account, OwnStretches, State};
 use loopscope_common::listeners::Listeners;
 use loopscope_common::thread::Thread;
@@ -63,16 +69,37 @@ static HITS: PerCpuArray<Hits> = PerCpuArray::with_max_entries(1, 0);
 #[map]
 static SCRATCH: PerCpuArray<Sample> = PerCpuArray::with_max_entries(1, 0);
 
-#[inline(always)]
-pub fn borrow<T>(value: Option<*mut T>) -> Option<&'static mut T> {
-    // SAFETY: map values outlive the program and are aligned. Each has one writer at a time, but
-    // for counters and a loop's listeners, which are changed atomically.
-    value.map(|value| unsafe { &mut *value })
+/// The kernel aligns a map's values to this.
+const VALUE_ALIGNMENT: usize = 8;
+
+/// A map whose values can be changed in place.
+pub trait Lookup<Key, Value> {
+    fn value(&'static self, key: Key) -> Option<&'static mut Value>;
 }
+
+macro_rules! impl_lookup {
+    ($map:ty, $key:ty $(, $parameter:ident)?) => {
+        impl<$($parameter,)? V: Zeroable> Lookup<$key, V> for $map {
+            #[inline(always)]
+            fn value(&'static self, key: $key) -> Option<&'static mut V> {
+                const { assert!(align_of::<V>() <= VALUE_ALIGNMENT) };
+                // SAFETY: the pointer is the kernel's, to an aligned value of this map, which is
+                // zeros or a `V` that was stored. Its memory lasts as long as the map, as no map
+                // here is allocated on demand.
+                self.get_ptr_mut(key).map(|value| unsafe { &mut *value })
+            }
+        }
+    };
+}
+
+impl_lookup!(Array<V>, u32);
+impl_lookup!(PerCpuArray<V>, u32);
+impl_lookup!(HashMap<K, V>, K, K);
+impl_lookup!(LruHashMap<K, V>, K, K);
 
 #[inline(always)]
 pub fn shared() -> Option<&'static mut Shared> {
-    borrow(SHARED.get_ptr_mut(0))
+    SHARED.value(0)
 }
 
 #[inline(always)]
@@ -82,12 +109,12 @@ pub fn sees_calls() -> bool {
 
 #[inline(always)]
 pub fn hits() -> Option<&'static mut Hits> {
-    borrow(HITS.get_ptr_mut(0))
+    HITS.value(0)
 }
 
 #[inline(always)]
 pub fn scratch() -> Option<&'static mut Sample> {
-    borrow(SCRATCH.get_ptr_mut(0))
+    SCRATCH.value(0)
 }
 
 #[inline(always)]
@@ -96,7 +123,7 @@ pub fn thread(host_tid: u32) -> Option<&'static mut Thread> {
     if host_tid == 0 {
         return None;
     }
-    borrow(THREADS.get_ptr_mut(*borrow(TRACED.get_ptr_mut(host_tid))?))
+    THREADS.value(*TRACED.value(host_tid)?)
 }
 
 #[inline(always)]
@@ -106,17 +133,17 @@ pub fn current() -> Option<&'static mut Thread> {
 
 #[inline(always)]
 pub fn account(slot: u32) -> Option<&'static mut Account> {
-    if slot == 0 { None } else { borrow(ACCOUNTS.get_ptr_mut(slot)) }
+    if slot == 0 { None } else { ACCOUNTS.value(slot) }
 }
 
 #[inline(always)]
 pub fn own_stretches(slot: u32) -> Option<&'static mut OwnStretches> {
-    if config!(own_stretches) == 0 { None } else { borrow(OWN_STRETCHES.get_ptr_mut(slot)) }
+    if config!(own_stretches) == 0 { None } else { OWN_STRETCHES.value(slot) }
 }
 
 #[inline(always)]
 pub fn waited_on(key: [u32; 2]) -> Option<u32> {
-    borrow(WAITED_ON.get_ptr_mut(key)).copied()
+    WAITED_ON.value(key).copied()
 }
 
 #[inline(always)]
@@ -152,7 +179,7 @@ fn take_slot(free: &Queue<u32>, is_counted: bool) -> Option<u32> {
 #[inline(always)]
 pub fn new_thread() -> Option<&'static mut Thread> {
     let slot = take_slot(&FREE_THREADS, false)?;
-    let thread = borrow(THREADS.get_ptr_mut(slot))?;
+    let thread = THREADS.value(slot)?;
     thread.slot = slot;
     Some(thread)
 }

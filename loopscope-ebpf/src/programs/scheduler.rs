@@ -13,11 +13,11 @@ use loopscope_common::opaque;
 use loopscope_common::thread::Thread;
 use loopscope_common::x86_64::family;
 
+use super::passes::look_at_count;
+use super::syscalls::{enter_wait, is_socket_timeout, resumed_wait};
 use crate::kernel::{now, read, read_user, user_registers};
 use crate::maps::{self, config};
-use crate::passes::look_at_count;
 use crate::report::step;
-use crate::syscalls::{enter_wait, is_socket_timeout, resumed_wait};
 
 /// A shorter wait for a CPU is the usual cost of being woken.
 const LEAST_HOLD_NS: u64 = 200_000;

@@ -8,10 +8,10 @@ use loopscope_common::account::State;
 use loopscope_common::edge::Edge;
 use loopscope_common::thread::{Life, Rules, Thread};
 
+use super::passes::end_if_void;
 use crate::kernel::{current_task, local_id, now, read};
 use crate::maps::{self, TRACED, config};
 use crate::membership::leave;
-use crate::passes::end_if_void;
 use crate::report::{Ring, ring_doorbell, step};
 
 const CLONE_THREAD: u64 = 0x10000;

@@ -13,9 +13,9 @@ use loopscope_common::thread::{Rules, Thread};
 use loopscope_common::wire::cookie;
 use loopscope_common::x86_64::{RETURN_ADDRESS_SIZE, Registers};
 
+use super::passes::marked;
 use crate::kernel::{now, read_user};
 use crate::maps;
-use crate::passes::marked;
 use crate::report::step;
 
 #[uprobe]

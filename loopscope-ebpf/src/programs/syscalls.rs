@@ -10,9 +10,9 @@ use loopscope_common::own_wait::Verdict;
 use loopscope_common::thread::{Call, Thread};
 use loopscope_common::x86_64::{Registers, family, is_accept};
 
+use super::passes::end_if_void;
 use crate::kernel::{now, read_user, registers};
 use crate::membership::{join, unlist};
-use crate::passes::end_if_void;
 use crate::report::{Ring, step};
 use crate::{fd_sets, files, maps};
 

@@ -12,7 +12,7 @@ use loopscope_common::x86_64::Registers;
 use loopscope_common::{barrier, cell, histogram};
 
 use crate::kernel::{now, read, read_user};
-use crate::maps::{self, borrow, count};
+use crate::maps::{self, Lookup, add, count};
 
 #[map]
 static POOLS: Array<Pool> = Array::with_max_entries(MOST_POOLS, BPF_F_MMAPABLE);
@@ -33,7 +33,7 @@ fn libuv_pool(ctx: ProbeContext) -> u32 {
 #[inline(always)]
 fn hit(cookie: Cookie, registers: u64) -> Option<()> {
     let thread = maps::current()?;
-    let pool = borrow(POOLS.get_ptr_mut(cookie.pool.into()))?;
+    let pool = POOLS.value(cookie.pool.into())?;
     let since = pool.watched_since;
     if since == 0 || pool.pid != thread.pid {
         return None;
@@ -48,13 +48,13 @@ fn hit(cookie: Cookie, registers: u64) -> Option<()> {
         return Some(());
     }
 
-    let worker = borrow(WORKERS.get_ptr_mut(thread.slot))?;
+    let worker = WORKERS.value(thread.slot)?;
     let is_timed = cookie.step != STARTED && worker.watched_since == since && worker.started != 0;
     let kind = if is_timed { worker.kind } else { Kind::of(work, read_user::<u64>) };
     let tally = cell(&mut pool.kinds, kind as usize)?;
     if cookie.step == STARTED {
         (worker.kind, worker.started) = (kind, now);
-        match borrow(QUEUED.get_ptr_mut(key)).map(|at| *at).filter(|&at| at >= since) {
+        match QUEUED.value(key).map(|at| *at).filter(|&at| at >= since) {
             Some(submitted) => {
                 let _ = QUEUED.remove(key);
                 add(&mut pool.queued, u64::MAX);
@@ -85,13 +85,5 @@ fn time(timings: &mut Timings, ns: u64) {
     if let Some(bucket) = cell(&mut timings.histogram.0, histogram::index(ns)) {
         add(&mut bucket.sum_ns, ns);
         count(&mut bucket.count);
-    }
-}
-
-#[inline(always)]
-fn add(sum: &mut u64, more: u64) {
-    // SAFETY: the pointer comes from a reference, and the instruction touches nothing else.
-    unsafe {
-        core::arch::asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) sum, in(reg) more);
     }
 }

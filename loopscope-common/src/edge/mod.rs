@@ -1,5 +1,10 @@
 //! The state machine. Probes report edges, and it does not know which probe made them.
 
+#[cfg(test)]
+pub mod interleavings;
+#[cfg(test)]
+mod scenarios;
+
 use bytemuck::Zeroable;
 
 use crate::account::{Account, Head, Iteration, Off, Phase, Span, State, Stretch};

@@ -15,13 +15,13 @@ use loopscope_common::thread::{Rules, Thread};
 use loopscope_common::wire::{CLOCK_PERIOD_NS, PAGE_SIZE, STACK_PAGES, Sample, sample_gap};
 use loopscope_common::x86_64::{Registers, family};
 
+use super::passes::look_at_count;
+use super::scheduler::found_running;
+use super::syscalls::{enter_wait, is_zero};
 use crate::kernel::{now, registers, user_registers_address};
 use crate::maps::{self, SAMPLES, config, count};
-use crate::passes::look_at_count;
 use crate::report::{QUIETLY, step};
-use crate::scheduler::found_running;
 use crate::stacks::{copy_stack, save_frames};
-use crate::syscalls::{enter_wait, is_zero};
 
 /// A wait counts as polling if the thread has not slept for this long, or if it has this many fds.
 const SLEEPLESS_NS: u64 = 200_000;

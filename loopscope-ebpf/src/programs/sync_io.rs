@@ -14,7 +14,7 @@ use loopscope_common::thread::{Rules, Thread};
 
 use crate::files::is_file;
 use crate::kernel::{now, registers};
-use crate::maps::{self, borrow, count};
+use crate::maps::{self, Lookup, count};
 use crate::report::{QUIETLY, ring_doorbell};
 use crate::stacks::{self, Words, copy_stack, save_frames};
 
@@ -134,11 +134,11 @@ fn hash_frames(origin: &mut Origin, shared_offset: u64) -> Option<()> {
 /// `None` if there was no room for the call.
 #[inline(always)]
 fn tally(thread: &Thread, saved: u64, origin: &Origin) -> Option<()> {
-    let add_to = |key: u64| borrow(SYNC_CALLS.get_ptr_mut(key)).map(count);
+    let add_to = |key: u64| SYNC_CALLS.value(key).map(count);
     if add_to(origin.key).is_some() {
         return Some(());
     }
-    let rank = match borrow(SYNC_KIN.get_ptr_mut(origin.kin)) {
+    let rank = match SYNC_KIN.value(origin.kin) {
         Some(kin) if kin.count >= MOST_KIN => return add_to(kin.last),
         Some(kin) => kin.count,
         None => 0,
