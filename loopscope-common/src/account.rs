@@ -1,11 +1,11 @@
 //! The account of one thread in its loop: where its time went. That thread's probes advance it edge
-//! by edge; the agent takes a copy and settles that up to the present. `listeners` says how the
+//! by edge; the agent takes a copy and brings that up to the present. `listeners` says how the
 //! accounts of threads that share a loop add up.
 
 use bytemuck::Zeroable;
 
 use crate::call::{Family, Site};
-use crate::cell;
+use crate::element;
 use crate::histogram::Histogram;
 use crate::listeners;
 use crate::own_wait::Standing;
@@ -35,7 +35,7 @@ impl Phase {
     #[inline(always)]
     pub fn from_number(number: u64) -> Self {
         let mut all = Self::ALL;
-        cell(&mut all, number as usize).map_or(Self::Unknown, |phase| *phase)
+        element(&mut all, number as usize).map_or(Self::Unknown, |phase| *phase)
     }
 }
 
@@ -99,13 +99,13 @@ pub enum State {
     Free = 0,
     Ended,
     Waiting,
-    /// A stop signal broke the wait. That is still poll wait, but the loop is deaf.
+    /// A stop signal broke the wait. That is still poll wait, but the loop cannot take events.
     Held,
     Busy,
 }
 
-/// The time for which the loop is deaf. It begins when the thread is woken, a little before the
-/// wait returns.
+/// The time for which the loop cannot take events. It begins when the thread is woken, a little
+/// before the wait returns.
 #[derive(Clone, Copy, Debug, Zeroable)]
 #[repr(C)]
 pub struct Stretch {
@@ -124,7 +124,8 @@ pub struct Stretch {
     pub off_ns: [u64; Off::ALL.len()],
     /// The part of the preempted time that another thread of the process had the CPU for.
     pub crowded_ns: u64,
-    /// For how long the process's other threads were held, added up, while it slept behind locks.
+    /// For how long the process's other threads were kept from a CPU, added up, while it slept on
+    /// locks.
     pub siblings_held_ns: u64,
     pub callbacks: Callbacks,
 }
@@ -138,7 +139,7 @@ pub struct Callbacks {
     /// The fd of the current one, and of the longest before it. Each is one more than the fd.
     pub fd: u32,
     pub longest_fd: u32,
-    /// One more than the fd of a send that failed with `EAGAIN`, if nothing has moved since.
+    /// One more than the fd of a send that failed with `EAGAIN`, if no data has moved since.
     pub full_fd: u32,
     pub sp: u64,
     /// When the current one began, from the start of the stretch.
@@ -181,7 +182,7 @@ impl Stretch {
         if self.began == 0 || self.returned == 0 { 0 } else { now.saturating_sub(self.returned) }
     }
 
-    /// The time for which the thread wanted to run and was not let.
+    /// The time for which the thread wanted to run and could not.
     #[inline(always)]
     pub fn kept_waiting_ns(&self) -> u64 {
         let [_, preempted, throttled, stopped, ..] = self.off_ns;
@@ -196,7 +197,7 @@ impl Stretch {
 
     /// Moves time that looked like running to `Preempted`.
     #[inline(always)]
-    pub fn steal(&mut self, ns: u64, now: u64) {
+    pub fn add_stolen(&mut self, ns: u64, now: u64) {
         let [_, preempted, ..] = &mut self.off_ns;
         if self.began != 0 {
             *preempted = preempted.wrapping_add(ns.min(now.saturating_sub(self.began)));
@@ -217,10 +218,10 @@ impl Stretch {
 
     /// Books the time off CPU up to `now`, and goes on in `next`.
     #[inline(always)]
-    pub fn turn(&mut self, next: Off, now: u64) {
+    pub fn set_off(&mut self, next: Off, now: u64) {
         if self.off != Off::No
             && self.began != 0
-            && let Some(total) = cell(&mut self.off_ns, self.off as usize)
+            && let Some(total) = element(&mut self.off_ns, self.off as usize)
         {
             *total = total.wrapping_add(now.saturating_sub(self.off_since));
         }
@@ -268,7 +269,7 @@ pub struct Iteration {
 pub struct Head {
     pub state: State,
     pub slot: u32,
-    /// The account that stands for the loop: this one, or that of the first thread on its fd.
+    /// The account that represents the loop: this one, or that of the first thread on its fd.
     pub loop_slot: u32,
     pub pid: u32,
     /// The slot of its thread; 0 once that has left.
@@ -277,13 +278,13 @@ pub struct Head {
     pub is_listener: u32,
     pub standing: Standing,
     pub phase: Phase,
-    /// Whether phase probes have been heard from, so that waits no longer count as iterations.
+    /// Whether phase probes have fired, so that waits no longer count as iterations.
     pub has_phases: u32,
     pub site: Site,
-    /// The addresses of its `uv_loop_t`, if it has one, and of that's internal fields.
+    /// The addresses of its `uv_loop_t`, if it has one, and of that struct's internal fields.
     pub uv_loop: u64,
     pub uv_fields: u64,
-    /// One more than libuv's count of passes at the last look, or 0; and when that was.
+    /// One more than libuv's count of passes at the last reading, or 0; and when that was.
     pub passes_seen: u64,
     pub passes_seen_at: u64,
     pub created: u64,
@@ -338,7 +339,7 @@ impl Head {
             let is_hinted =
                 self.phase == Phase::Unknown && self.stretch.began == rules.phase_stretch;
             let phase = if is_hinted { rules.phase } else { self.phase };
-            if let Some(total) = cell(&mut self.totals.phase_ns, phase as usize) {
+            if let Some(total) = element(&mut self.totals.phase_ns, phase as usize) {
                 *total = total.wrapping_add(ns);
             }
             if ns >= self.stretch.phase_ns {
@@ -354,10 +355,10 @@ impl Head {
     /// Brings a copy up to `now`, as if an edge had come.
     pub fn settle(&mut self, now: u64, rules: &Rules) {
         if self.is_void(rules) {
-            self.void();
+            self.end_at_stretch_start();
         }
         self.book(now, rules);
-        self.stretch.turn(self.stretch.off, now);
+        self.stretch.set_off(self.stretch.off, now);
     }
 
     #[inline(always)]
@@ -367,7 +368,7 @@ impl Head {
 
     /// Ends the loop as of the start of its stretch.
     #[inline(always)]
-    pub fn void(&mut self) {
+    pub fn end_at_stretch_start(&mut self) {
         (self.state, self.has_phases, self.uv_loop) = (State::Ended, 0, 0);
         self.stretch.restart(0);
     }
@@ -378,7 +379,7 @@ impl Head {
         self.state == State::Waiting && self.stretch.began == 0
     }
 
-    /// For how long the loop has been deaf, if it is.
+    /// For how long the current stretch has lasted, if there is one.
     #[inline(always)]
     pub fn deaf_for(&self, now: u64) -> Option<u64> {
         (self.stretch.began != 0).then(|| now.saturating_sub(self.stretch.began))

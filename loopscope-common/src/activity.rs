@@ -1,5 +1,5 @@
-//! What one thread does with its CPU time and its I/O calls, loop or not: the raw material of its
-//! model and of waste.
+//! What one thread does with its CPU time and its I/O calls, loop or not: the counts from which the
+//! agent tells its I/O model and its waste.
 
 use bytemuck::Zeroable;
 
@@ -9,7 +9,8 @@ use crate::call::{EAGAIN, Family, Wait, WaitKind};
 /// A spin is this many idle passes in a row. A pass, from one wait call to the next, is idle if it
 /// is shorter than `IDLE_NS` and neither sleeps nor moves data.
 pub const SPIN_PASSES: u32 = 16;
-/// Also the most that one futile call is charged with: a longer run-up to it is real work.
+/// Also the most time that counts as wasted on one futile call, which is one that fails with
+/// `EAGAIN`. A longer time before it is real work.
 pub const IDLE_NS: u64 = 50_000;
 /// A pass this long has done work, even if it was sampled.
 const WORKING_NS: u64 = 4 * IDLE_NS;
@@ -27,7 +28,7 @@ pub struct Counts {
     pub futile_sends: u64,
     /// CPU time that led up to futile calls.
     pub futile_ns: u64,
-    /// Sleeps of any kind, and those in a receive or in a `poll` that stands for one.
+    /// Sleeps of any kind, and those in a receive or in a `poll` that is the timeout of one.
     pub sleeps: u64,
     pub blocked_receives: u64,
     /// Passes of a spin and their time: first with nothing ready, then with something.
@@ -97,16 +98,16 @@ pub struct Activity {
     /// When the thread got its CPU; 0 while it has none.
     pub running_since: u64,
     /// When its last probed call returned, or it got its CPU.
-    mark: u64,
+    last_call_ended: u64,
     pass_began: u64,
     /// The CPU time at which the `select` or `poll` that it is in began.
     scan_began: u64,
     /// The time of the idle passes that have not been booked yet.
-    streak_ns: u64,
+    idle_passes_ns: u64,
     /// When the last passes began that ended a spin with real work, and how many there have been.
     working_passes: [u64; 16],
     working_count: u64,
-    pub streak: u32,
+    pub idle_passes: u32,
     pass_is_idle: u32,
     was_ready: u32,
     was_futile: u32,
@@ -127,7 +128,7 @@ impl Activity {
 
     #[inline(always)]
     pub fn is_spinning(&self) -> bool {
-        self.streak >= SPIN_PASSES
+        self.idle_passes >= SPIN_PASSES
     }
 
     /// Whether a stack taken now would show where the waste comes from.
@@ -150,7 +151,7 @@ impl Activity {
     }
 
     /// Whether such a pass went on to do real work. That is far likelier to be sampled than the
-    /// spin's own callback, and would take the blame.
+    /// spin's own callback, and would be reported as its cause.
     pub fn did_work_in(&self, pass: u64, now: u64) -> bool {
         pass != 0
             && (self.working_passes.contains(&pass)
@@ -166,21 +167,21 @@ impl Activity {
         if self.is_spinning()
             && self.is_working(now)
             && let Some(pass) =
-                crate::cell(&mut self.working_passes, self.working_count as usize % 16)
+                crate::element(&mut self.working_passes, self.working_count as usize % 16)
         {
             *pass = self.pass_began;
             add(&mut self.working_count, 1);
         }
         if self.pass_is_idle == 0 || pass_ns >= IDLE_NS {
-            (self.streak, self.streak_ns) = (0, 0);
+            (self.idle_passes, self.idle_passes_ns) = (0, 0);
         } else {
-            self.streak = self.streak.saturating_add(1);
-            add(&mut self.streak_ns, pass_ns);
+            self.idle_passes = self.idle_passes.saturating_add(1);
+            add(&mut self.idle_passes_ns, pass_ns);
         }
         if self.is_spinning() {
-            let passes = if self.streak == SPIN_PASSES { SPIN_PASSES.into() } else { 1 };
+            let passes = if self.idle_passes == SPIN_PASSES { SPIN_PASSES.into() } else { 1 };
             let [empty, ready] = if self.was_ready == 0 { [1, 0] } else { [0, 1] };
-            let (counts, ns) = (&mut self.counts, core::mem::take(&mut self.streak_ns));
+            let (counts, ns) = (&mut self.counts, core::mem::take(&mut self.idle_passes_ns));
             add(&mut counts.spin_passes[0], passes * empty);
             add(&mut counts.spin_passes[1], passes * ready);
             add(&mut counts.spin_ns[0], ns.wrapping_mul(empty));
@@ -210,7 +211,7 @@ impl Activity {
             }
             self.scan_began = 0;
         }
-        self.mark = now;
+        self.last_call_ended = now;
     }
 
     /// A receive or a send returned. `has_moved` is false at the end of a stream too.
@@ -224,11 +225,11 @@ impl Activity {
         if is_futile {
             add(&mut self.counts.futile_receives, received);
             add(&mut self.counts.futile_sends, sent);
-            self.charge(now);
+            self.add_futile_time(now);
         } else if has_moved {
             self.moved();
         }
-        self.mark = now;
+        self.last_call_ended = now;
     }
 
     #[inline(always)]
@@ -238,8 +239,8 @@ impl Activity {
 
     /// A spin's time is booked with its passes.
     #[inline(always)]
-    fn charge(&mut self, now: u64) {
-        let ns = now.saturating_sub(self.mark);
+    fn add_futile_time(&mut self, now: u64) {
+        let ns = now.saturating_sub(self.last_call_ended);
         if ns < IDLE_NS && !self.is_spinning() {
             add(&mut self.counts.futile_ns, ns);
         }
@@ -256,7 +257,7 @@ impl Activity {
             add(&mut self.counts.sleeps, 1);
             self.pass_is_idle = 0;
             if self.was_futile != 0 && off == Off::Sleep {
-                self.charge(now);
+                self.add_futile_time(now);
             }
         }
     }
@@ -269,7 +270,7 @@ impl Activity {
 
     #[inline(always)]
     pub fn switched_in(&mut self, now: u64) {
-        (self.running_since, self.mark) = (now, now);
+        (self.running_since, self.last_call_ended) = (now, now);
     }
 }
 

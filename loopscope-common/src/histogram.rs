@@ -34,7 +34,7 @@ impl Histogram {
     #[inline(always)]
     pub fn add_alike(&mut self, count: u64, ns: u64) {
         if let Some(mean) = ns.checked_div(count)
-            && let Some(bucket) = crate::cell(&mut self.0, index(mean))
+            && let Some(bucket) = crate::element(&mut self.0, index(mean))
         {
             bucket.count = bucket.count.wrapping_add(count);
             bucket.sum_ns = bucket.sum_ns.wrapping_add(ns);

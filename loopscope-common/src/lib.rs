@@ -2,7 +2,7 @@
 //! turns edges into a loop's account. It is compiled into the probes and tested on the host.
 //!
 //! Code here has to pass the kernel's verifier, so it cannot panic: arithmetic wraps or saturates,
-//! and arrays are indexed through [`cell`].
+//! and arrays are indexed through [`element`].
 
 #![cfg_attr(not(test), no_std)]
 #![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
@@ -21,7 +21,8 @@ pub mod thread;
 pub mod wire;
 pub mod x86_64;
 
-/// Keeps the compiler from moving reads and writes across it. BPF has no fence, and x86-64 needs none.
+/// Keeps the compiler from moving reads and writes across it. BPF has no fence, and x86-64 needs
+/// none.
 #[inline(always)]
 pub fn barrier() {
     // SAFETY: there is no instruction.
@@ -29,8 +30,8 @@ pub fn barrier() {
 }
 
 /// `value`, of which neither the compiler nor the verifier then knows anything. A verifier walks the
-/// code after a branch once for each thing that the branch taught it, and gives up at a million
-/// instructions. A test of this copy teaches it nothing about the original.
+/// code after a branch once for each thing that it learnt from the branch, and gives up at a million
+/// instructions. A test of this copy tells it nothing about the original.
 #[inline(always)]
 pub fn opaque(value: u64) -> u64 {
     #[cfg(target_arch = "bpf")]
@@ -53,7 +54,7 @@ pub fn opaque(value: u64) -> u64 {
 /// `array.get_mut(index)`, with a bounds check that the optimiser cannot remove. The verifier
 /// needs the check even where the index comes from an enum and cannot be out of range.
 #[inline(always)]
-pub fn cell<T, const N: usize>(array: &mut [T; N], index: usize) -> Option<&mut T> {
+pub fn element<T, const N: usize>(array: &mut [T; N], index: usize) -> Option<&mut T> {
     // SAFETY: `index` is a live, aligned local.
     array.get_mut(unsafe { core::ptr::read_volatile(&index) })
 }

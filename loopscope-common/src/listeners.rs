@@ -1,9 +1,11 @@
-//! All that the threads of one loop share: how many of them listen, and which one stopped last.
+//! All that the threads of one loop share: how many of them listen, which means that they are in
+//! their wait and ready for an event, and which one stopped last.
 //!
 //! Each thread writes only its own account, in which it has stretches as if it were alone. The loop
-//! is deaf while no thread listens, and its stretch is then that of the thread which stopped last.
-//! The first thread to listen again copies that stretch into its own account, and ends it there. So
-//! each of the loop's stretches is booked once, and the loop's totals are the sums of the accounts.
+//! has a stretch only while no thread listens, and it is then that of the thread which stopped
+//! last. The first thread to listen again copies that stretch into its own account, and ends it
+//! there. So each of the loop's stretches is booked once, and the loop's totals are the sums of the
+//! accounts.
 //!
 //! No step waits or retries, as a probe may not.
 
@@ -11,7 +13,7 @@ use core::marker::PhantomData;
 
 use bytemuck::Zeroable;
 
-/// Lies in the account that stands for the loop. Reach it through [`Listeners`].
+/// Lies in the account that represents the loop. Reach it through [`Listeners`].
 #[derive(Clone, Copy, Debug, Zeroable)]
 #[repr(C)]
 pub struct Words {
@@ -81,9 +83,9 @@ impl Listeners<'_> {
         self.word(Field::Last).load() as u32
     }
 
-    /// The account that has the loop's stretch, if the loop is deaf.
+    /// The account that has the loop's stretch, if no thread listens.
     #[inline(always)]
-    pub fn holder(self) -> Option<u32> {
+    pub fn stretch_owner(self) -> Option<u32> {
         self.listening().is_deaf().then(|| self.last())
     }
 

@@ -9,9 +9,10 @@ use crate::thread::Rules;
 /// frame once a process has threads, and a loop may reach its epoll fd by more than one path.
 const POLL_SLACK: u64 = 96;
 const EPOLL_SLACK: u64 = 384;
-/// How often a deeper wait must recur, with no own wait between, to take a doubtful one's place.
+/// How often a deeper wait must recur, with no own wait between, to replace a provisional one.
 const TAKEOVER_CALLS: u32 = 8;
 
+/// How sure it is that a wait is the loop's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Zeroable)]
 #[repr(u32)]
 pub enum Standing {
@@ -20,7 +21,7 @@ pub enum Standing {
     Provisional,
     /// It has recurred.
     Confirmed,
-    /// The runtime's own data names it.
+    /// The runtime's own data says that it is the loop's.
     Known,
 }
 
@@ -37,8 +38,9 @@ pub enum Verdict {
 pub struct OwnWait {
     pub site: Site,
     pub standing: Standing,
-    rival_calls: u32,
-    rival: Site,
+    /// A deeper wait that may replace it, and how often that has recurred.
+    candidate_calls: u32,
+    candidate: Site,
 }
 
 impl OwnWait {
@@ -46,7 +48,7 @@ impl OwnWait {
     pub fn set(&mut self, site: Site, standing: Standing) {
         self.site = site;
         self.standing = standing;
-        self.rival_calls = 0;
+        self.candidate_calls = 0;
     }
 
     #[inline(always)]
@@ -63,14 +65,16 @@ impl OwnWait {
             && site.sp.saturating_add(slack.max(rules.slack)) >= self.site.sp
     }
 
-    /// A weak wait never becomes the own one.
+    /// Says what a wait is to this loop, and updates the own wait if it has changed.
     #[inline(always)]
-    pub fn judge(&mut self, wait: &Wait, rules: &Rules, is_weak: bool) -> Verdict {
+    pub fn judge(&mut self, wait: &Wait, rules: &Rules, cannot_begin_loop: bool) -> Verdict {
         let site = wait.site;
         if site.sp <= rules.floor {
             return Verdict::Nested;
         }
-        if self.standing != Standing::Known && site.kind == WaitKind::Epoll && rules.names(site.fd)
+        if self.standing != Standing::Known
+            && site.kind == WaitKind::Epoll
+            && rules.is_own_fd(site.fd)
         {
             self.set(site, Standing::Known);
             return Verdict::Own;
@@ -78,17 +82,21 @@ impl OwnWait {
         let same = site.same_object(&self.site);
         if self.is_at(&site, rules) {
             self.site.sp = self.site.sp.max(site.sp);
-            self.rival_calls = 0;
+            self.candidate_calls = 0;
             if self.standing == Standing::Provisional {
                 self.standing = Standing::Confirmed;
             }
             return Verdict::Own;
         }
-        if self.standing == Standing::Known || rules.has(Rules::NAMED_LOOPS_ONLY) || is_weak {
+        if self.standing == Standing::Known
+            || rules.has(Rules::NAMED_LOOPS_ONLY)
+            || cannot_begin_loop
+        {
             return Verdict::Nested;
         }
-        let doubtful = self.standing == Standing::Provisional;
-        // Where the standard library polls for its own ends, no `poll` outranks an epoll wait.
+        let is_provisional = self.standing == Standing::Provisional;
+        // Where the standard library polls for socket timeouts, an epoll wait always replaces a
+        // `poll`.
         if rules.has(Rules::LONE_POLL_BLOCKS)
             && site.kind == WaitKind::Epoll
             && self.site.kind == WaitKind::Poll
@@ -100,18 +108,20 @@ impl OwnWait {
             // A loop that waits in two ways from one frame. Deeper by any amount is a callback.
             return if site.sp >= self.site.sp { Verdict::Own } else { Verdict::Nested };
         }
-        if site.sp >= self.site.sp || (doubtful && site.kind.has_fd() && !self.site.kind.has_fd()) {
+        if site.sp >= self.site.sp
+            || (is_provisional && site.kind.has_fd() && !self.site.kind.has_fd())
+        {
             self.set(site, Standing::Provisional);
             return Verdict::New;
         }
-        if self.rival != site {
-            self.rival = site;
-            self.rival_calls = 0;
+        if self.candidate != site {
+            self.candidate = site;
+            self.candidate_calls = 0;
         }
         // A callback that keeps its loop's fd served, as a busy Redis script does, never blocks.
-        if (doubtful && !same && !self.site.kind.has_fd()) || (same && wait.can_block) {
-            self.rival_calls = self.rival_calls.wrapping_add(1);
-            if self.rival_calls >= TAKEOVER_CALLS {
+        if (is_provisional && !same && !self.site.kind.has_fd()) || (same && wait.can_block) {
+            self.candidate_calls = self.candidate_calls.wrapping_add(1);
+            if self.candidate_calls >= TAKEOVER_CALLS {
                 self.set(site, Standing::Confirmed);
                 return Verdict::New;
             }

@@ -5,12 +5,13 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::wire::Sample;
 
-/// Stacks that agree in this many of their innermost script frames are kin. A module loader has
+/// Stacks that agree in this many of their innermost script frames are one group. A module loader has
 /// few such groups, but another stack for each module.
-pub const KIN_FRAMES: usize = 6;
-/// How many frames tell kin apart, and how many of them are. Later ones count as the last.
+pub const GROUP_FRAMES: usize = 6;
+/// How many frames tell the stacks of a group apart.
 pub const HASHED_FRAMES: usize = 32;
-pub const MOST_KIN: u64 = 12;
+/// Calls from any further stack are counted with the last of these.
+pub const MOST_STACKS_IN_GROUP: u64 = 12;
 
 /// How a system call can be synchronous I/O.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +41,7 @@ pub struct FirstCall {
     /// The keys of its count, and of its `Kin`.
     pub key: u64,
     pub kin: u64,
-    /// How many of its kin came before it.
+    /// How many stacks of its group came before it.
     pub rank: u64,
     pub is_startup: u32,
     pub has_script: u32,
@@ -56,7 +57,7 @@ pub fn mix(hash: u64, word: u64) -> u64 {
 }
 
 /// Whether a path that begins with these eight bytes lies in `/proc`, `/sys` or `/dev`. Runtimes
-/// and libc go there of their own accord, under any script, and no disk is behind them.
+/// and libc go there unasked, under any script, and no disk is behind them.
 #[inline(always)]
 pub fn is_kernels_path(start: u64) -> bool {
     let has = |prefix: &[u8; 8], len: u32| {

@@ -21,7 +21,7 @@ pub struct Rules {
     pub void_stretch: u64,
     /// How far the depth of the own wait may drift, where a JIT reshapes the frames above it.
     pub slack: u64,
-    /// When a stretch began whose phase no probe has told, and the phase that its stacks showed.
+    /// When a stretch began whose phase no probe has reported, and the phase that its stacks showed.
     pub phase_stretch: u64,
     pub phase: Phase,
     /// Where a V8 function keeps its SharedFunctionInfo; 0 if there is no V8.
@@ -40,12 +40,13 @@ impl Rules {
     /// The libuv in use runs timers first in an iteration, as it did up to 1.44.
     pub const TIMERS_FIRST: u32 = 8;
 
-    /// The phase uprobes, or the marker, are not attached. What they still report is ignored.
+    /// The phase uprobes, or the one uprobe on the wait (the marker), are not attached. What they
+    /// still report is ignored.
     pub const NO_PHASES: u32 = 16;
     pub const NO_MARKER: u32 = 32;
     /// The libuv in use counts its passes, as it has since 1.45.
     pub const COUNTS_PASSES: u32 = 64;
-    /// That count is all there is to go by.
+    /// Passes are known from that count alone.
     pub const COUNTED: u32 = Self::COUNTS_PASSES | Self::NO_PHASES | Self::NO_MARKER;
 
     #[inline(always)]
@@ -59,7 +60,7 @@ impl Rules {
     }
 
     #[inline(always)]
-    pub fn names(&self, fd: u32) -> bool {
+    pub fn is_own_fd(&self, fd: u32) -> bool {
         self.own_fd != 0 && self.own_fd == fd.wrapping_add(1)
     }
 
@@ -103,7 +104,7 @@ pub struct Thread {
     pub host_tid: u32,
     /// Its account; 0 if it serves no loop.
     pub account: u32,
-    /// It was counted as lost for want of one.
+    /// It was counted as lost as there was no free account.
     pub lacks_account: u32,
     pub execs: u32,
     /// In the form that `wait` gives, once it has exited.
@@ -122,14 +123,14 @@ pub struct Thread {
     /// In a main thread, for how long other processes have kept any of its process's threads from a
     /// CPU. They all add to it.
     pub all_held_ns: u64,
-    /// One more than that sum when it fell asleep behind a lock; else 0.
+    /// One more than that sum when it fell asleep on a lock; else 0.
     pub all_held_before: u64,
     pub activity: Activity,
 }
 
 impl Thread {
-    /// Whether a wait stands for a blocking receive, and so makes no loop. `is_connection` tells
-    /// whether its one fd is a connected network socket.
+    /// Whether a wait is only the timeout of a blocking receive, and so makes no loop.
+    /// `is_connection` tells whether its one fd is a connected network socket.
     #[inline(always)]
     pub fn is_socket_timeout(&self, wait: &Wait, is_connection: impl FnOnce() -> bool) -> bool {
         wait.is_lone_poll()
@@ -140,7 +141,8 @@ impl Thread {
     #[inline(always)]
     pub fn judge(&mut self, wait: &Wait, is_socket_timeout: bool) -> Verdict {
         // Neither can begin a loop, but both may be passes of one.
-        let is_weak = is_socket_timeout || (wait.site.kind == WaitKind::IoUring && !wait.can_block);
-        self.own.judge(wait, &self.rules, is_weak)
+        let cannot_begin_loop =
+            is_socket_timeout || (wait.site.kind == WaitKind::IoUring && !wait.can_block);
+        self.own.judge(wait, &self.rules, cannot_begin_loop)
     }
 }

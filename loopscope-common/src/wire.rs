@@ -57,14 +57,14 @@ pub struct Offsets {
 pub struct Shared {
     /// How deep the agent's PID namespace is nested.
     pub namespace_level: u64,
-    /// Whether the system call probes are attached, and to be believed.
+    /// Whether the system call probes are attached, and what they report is valid.
     pub sees_calls: u64,
     pub lost_events: u64,
     pub lost_iterations: u64,
     pub lost_samples: u64,
     pub lost_sync_calls: u64,
     pub lost_notices: u64,
-    /// Threads and loops left untraced for want of a slot.
+    /// Threads and loops left untraced as there was no free slot.
     pub lost_slots: u64,
     /// The answer to the agent's last question about kernel memory.
     pub answer: [u8; ANSWER_SIZE],
@@ -151,7 +151,7 @@ pub struct SampleHead {
     pub thread: u32,
     pub loop_slot: u32,
     pub time: u64,
-    /// When the stretch began, which names it; 0 for a sample of waste.
+    /// When the stretch began, which identifies it; 0 for a sample of waste.
     pub stretch: u64,
     /// Whether it may show where waste comes from.
     pub is_wasting: u64,

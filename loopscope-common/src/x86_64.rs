@@ -164,7 +164,8 @@ impl Registers {
     }
 
     /// The wait that these registers ask for, if it is one: `select` and `poll` on no fds are
-    /// sleeps, and an `io_uring_enter` that only submits cannot block. `is_zero` looks at a timeout in user memory.
+    /// sleeps, and an `io_uring_enter` that only submits cannot block. `is_zero` looks at a timeout
+    /// in user memory.
     #[inline(always)]
     pub fn wait(&self, is_zero: impl FnOnce(u64) -> bool) -> Option<Wait> {
         let (first, second) = (self.di as u32, self.si as u32);

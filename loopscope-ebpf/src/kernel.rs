@@ -59,7 +59,8 @@ pub fn read<T: Pod>(base: u64, offset: u32) -> T {
 /// Fills `into` from the target's memory. It never brings in a page.
 #[inline(always)]
 pub fn read_user_into<T: Pod>(into: &mut T, address: u64) -> Option<()> {
-    // SAFETY: the helper writes no more than the size of `into`, and cannot fault. Any bytes are a `T`.
+    // SAFETY: the helper writes no more than the size of `into`, and cannot fault. Any bytes are a
+    // `T`.
     let failed = unsafe {
         bpf_probe_read_user((into as *mut T).cast(), size_of::<T>() as u32, address as _)
     };

@@ -54,14 +54,14 @@ static OWN_STRETCHES: Array<OwnStretches> = Array::with_max_entries(1, BPF_F_MMA
 static FREE_THREADS: Queue<u32> = Queue::with_max_entries(1, 0);
 #[map]
 static FREE_ACCOUNTS: Queue<u32> = Queue::with_max_entries(1, 0);
-/// A process and a wait fd to the account that stands for their loop.
+/// A process and a wait fd to the account that represents their loop.
 #[map]
 pub static WAITED_ON: HashMap<[u32; 2], u32> = HashMap::with_max_entries(1, 0);
 #[map]
 static SHARED: Array<Shared> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 pub static EVENTS: RingBuf = RingBuf::with_byte_size(4096, 0);
-/// Apart from the events, so that samples never crowd out a stall.
+/// Apart from the events, so that samples never take the room that a stall needs.
 #[map]
 pub static SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
 #[map]
@@ -153,20 +153,20 @@ pub fn listeners(loop_slot: u32) -> Option<Listeners<'static>> {
     Some(unsafe { Listeners::at(&raw mut (*account).listeners) })
 }
 
-/// The account that stands for the thread's loop; 0 if it has none.
+/// The account that represents the thread's loop; 0 if it has none.
 #[inline(always)]
 pub fn loop_of(thread: &Thread) -> u32 {
     account(thread.account).map_or(0, |account| account.head.loop_slot)
 }
 
-/// The thread's account, if its loop is deaf in this thread's stretch.
+/// The thread's account, if no thread of its loop waits and the loop's stretch is this thread's.
 #[inline(always)]
-pub fn account_of_holder(thread: &Thread) -> Option<&'static mut Account> {
+pub fn account_if_stretch_owner(thread: &Thread) -> Option<&'static mut Account> {
     let mine = account(thread.account)?;
-    (listeners(mine.head.loop_slot)?.holder()? == thread.account).then_some(mine)
+    (listeners(mine.head.loop_slot)?.stretch_owner()? == thread.account).then_some(mine)
 }
 
-/// `is_counted` if the want of a slot has been counted before.
+/// `is_counted` if the lack of a slot has been counted before.
 #[inline(always)]
 fn take_slot(free: &Queue<u32>, is_counted: bool) -> Option<u32> {
     let slot = free.pop().ok().flatten();

@@ -24,7 +24,7 @@ pub fn join(thread: &mut Thread, site: &Site, now: u64) -> Option<()> {
             maps::listeners(had.head.slot)?.open(had.head.slot);
         } else {
             if was_last {
-                had.step(thread, Edge::Voided, now, &mut Ring);
+                had.step(thread, Edge::FoundClosed, now, &mut Ring);
             }
             thread.account = 0;
         }
@@ -57,14 +57,14 @@ fn is_joined(first: u32, pid: u32, site: &Site) -> bool {
         && maps::listeners(first).is_some_and(|listeners| listeners.join())
 }
 
-/// Takes an account's thread off its loop, and tells whether it was the last. If not, the account
-/// stays as it is: the loop may be deaf in its stretch.
+/// Removes an account's thread from its loop, and tells whether it was the last. If not, the account
+/// stays as it is: its stretch may be the loop's current one.
 #[inline(always)]
 pub fn leave(account: &mut Account) -> bool {
     let Some(listeners) = maps::listeners(account.head.loop_slot) else { return true };
     let was_last = listeners.leave();
     if was_last {
-        unlist(account);
+        remove_from_waited_on(account);
         return true;
     }
     account.head.holder = 0;
@@ -76,7 +76,7 @@ pub fn leave(account: &mut Account) -> bool {
 
 /// The next wait on the account's fd begins another loop.
 #[inline(always)]
-pub fn unlist(account: &Account) {
+pub fn remove_from_waited_on(account: &Account) {
     let key = [account.head.pid, account.head.site.fd];
     if maps::waited_on(key) == Some(account.head.loop_slot) {
         let _ = WAITED_ON.remove(key);

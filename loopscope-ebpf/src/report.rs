@@ -1,4 +1,5 @@
-//! Edges in, messages out. A full ring drops the message and counts it; nothing ever waits.
+//! Passes edges to the state machine, and sends the agent the messages that result. A full ring
+//! drops the message and counts it; nothing ever waits.
 
 use aya_ebpf::bindings::{
     BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE,
@@ -11,8 +12,8 @@ use loopscope_common::wire::{IterationEnded, StallEnded, Tag};
 
 use crate::maps::{self, EVENTS, config, count};
 
-/// The agent comes by every few milliseconds, and waking it would cost the target.
-pub const QUIETLY: u64 = BPF_RB_NO_WAKEUP as u64;
+/// The agent reads the rings every few milliseconds, and waking it would cost the target.
+pub const NO_WAKEUP: u64 = BPF_RB_NO_WAKEUP as u64;
 
 pub struct Ring;
 
@@ -58,7 +59,7 @@ fn send_stall(account: &Account, ended: u64) {
             ended,
             stretch: head.stretch,
         });
-        entry.submit(QUIETLY);
+        entry.submit(NO_WAKEUP);
     } else if let Some(shared) = maps::shared() {
         count(&mut shared.lost_events);
     }
@@ -72,19 +73,19 @@ fn send_iteration(account: &Account, ended: u64) {
     if has_room && let Some(mut entry) = EVENTS.reserve::<IterationEnded>(0) {
         let (loop_slot, iteration) = (account.head.loop_slot, account.iteration);
         entry.write(IterationEnded { tag: Tag::Iteration, loop_slot, ended, iteration });
-        entry.submit(QUIETLY);
+        entry.submit(NO_WAKEUP);
     } else if let Some(shared) = maps::shared() {
         count(&mut shared.lost_iterations);
     }
 }
 
 #[inline(always)]
-pub fn ring_doorbell() {
-    // If the ring is full, the agent is on its way already.
+pub fn wake_agent() {
+    // If the ring is full, the agent is about to read it anyway.
     let _ = EVENTS.output::<Tag>(Tag::Doorbell, BPF_RB_FORCE_WAKEUP.into());
 }
 
-/// Gives an edge to the thread's loop, if it has one.
+/// Passes an edge to the thread's loop, if it has one.
 #[inline(always)]
 pub fn step(thread: &Thread, edge: Edge, now: u64) {
     if let Some(account) = maps::account(thread.account) {

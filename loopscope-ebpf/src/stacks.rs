@@ -7,7 +7,7 @@ use loopscope_common::x86_64::RED_ZONE;
 use crate::kernel::{read_user, read_user_into};
 
 /// The words around a frame pointer, as a `SavedFrame` has them.
-pub type Words = [u64; 8];
+pub type FrameWords = [u64; 8];
 
 const OFFSET_WORD: usize = 0;
 const ARGUMENTS_WORD: usize = 2;
@@ -21,7 +21,8 @@ const ENTRY_MARKERS: [u64; 2] = [2, 4];
 const ENTRY_LAST_EXIT: u64 = 64;
 /// How many native frames may lie between a system call and the script that made it.
 const NATIVE_FRAMES: usize = 24;
-/// How many callers vouch for an exit frame, unless an entry frame comes first. A power of two.
+/// How many callers are checked to confirm an exit frame, unless an entry frame comes first. A
+/// power of two.
 const CHECKED_CALLERS: u64 = 16;
 
 /// Copies page by page, as the stack may end before the buffer does. Gives the number of pages.
@@ -58,18 +59,18 @@ pub fn save_frames(sample: &mut Sample, mut fp: u64, shared_offset: u64) -> Opti
 }
 
 #[inline(always)]
-pub fn read_frame(words: &mut Words, fp: u64) -> Option<()> {
+pub fn read_frame(words: &mut FrameWords, fp: u64) -> Option<()> {
     read_user_into(words, fp.wrapping_sub(SavedFrame::BELOW))
 }
 
 /// A tagged pointer is one more than the address.
 #[inline(always)]
-fn shared_field(words: &Words, shared_offset: u64) -> u64 {
+fn shared_field(words: &FrameWords, shared_offset: u64) -> u64 {
     words[FUNCTION_WORD].wrapping_add(shared_offset).wrapping_sub(1)
 }
 
 #[inline(always)]
-pub fn caller(words: &Words, fp: u64) -> Option<u64> {
+pub fn caller(words: &FrameWords, fp: u64) -> Option<u64> {
     let marker = words[MARKER_WORD];
     let mut next = words[CALLER_FP_WORD];
     if marker == ENTRY_MARKERS[0] || marker == ENTRY_MARKERS[1] {
@@ -80,14 +81,14 @@ pub fn caller(words: &Words, fp: u64) -> Option<u64> {
 }
 
 #[inline(always)]
-pub fn return_address(words: &Words) -> u64 {
+pub fn return_address(words: &FrameWords) -> u64 {
     words[RETURN_WORD]
 }
 
 /// A script frame's SharedFunctionInfo, and what is its bytecode offset if it is interpreted.
 #[inline(always)]
-pub fn place(words: &Words, shared_offset: u64) -> (u64, u64) {
-    if unlike_script(words) != 0 {
+pub fn place(words: &FrameWords, shared_offset: u64) -> (u64, u64) {
+    if script_frame_mismatch(words) != 0 {
         return (0, 0);
     }
     let (mut shared, offset) = (0, words[OFFSET_WORD]);
@@ -98,7 +99,7 @@ pub fn place(words: &Words, shared_offset: u64) -> (u64, u64) {
 /// Hides how a value came about, so that a test of it stays one branch. The verifier keeps only so
 /// many branches pending. `opaque` would hide it from the verifier too, at twice the instructions.
 #[inline(always)]
-fn unbranched(mut value: u64) -> u64 {
+fn hide_from_compiler(mut value: u64) -> u64 {
     // SAFETY: the instruction changes nothing.
     unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nomem, nostack)) };
     value
@@ -106,23 +107,23 @@ fn unbranched(mut value: u64) -> u64 {
 
 /// 0 for a frame with a context, a function and a count of arguments.
 #[inline(always)]
-fn unlike_script(words: &Words) -> u64 {
-    let unlike_object = |word: u64| (word & 7 ^ 1) | word.wrapping_sub(1 << 16) >> 47;
-    let objects = unlike_object(words[MARKER_WORD]) | unlike_object(words[FUNCTION_WORD]);
-    unbranched(objects | words[ARGUMENTS_WORD] >> 8)
+fn script_frame_mismatch(words: &FrameWords) -> u64 {
+    let object_mismatch = |word: u64| (word & 7 ^ 1) | word.wrapping_sub(1 << 16) >> 47;
+    let objects = object_mismatch(words[MARKER_WORD]) | object_mismatch(words[FUNCTION_WORD]);
+    hide_from_compiler(objects | words[ARGUMENTS_WORD] >> 8)
 }
 
 /// 0 if the frame at `fp` names a caller's frame a little further up.
 #[inline(always)]
-fn unlinked(words: &Words, fp: u64) -> u64 {
+fn caller_mismatch(words: &FrameWords, fp: u64) -> u64 {
     let caller = words[CALLER_FP_WORD];
-    unbranched(caller & 7 | caller.wrapping_sub(fp).wrapping_sub(16) >> 16)
+    hide_from_compiler(caller & 7 | caller.wrapping_sub(fp).wrapping_sub(16) >> 16)
 }
 
 /// The frame pointer of the script that made a system call, and its pc; each 0 if not found.
 #[inline(always)]
 pub fn innermost_script(fp: u64, sp: u64) -> (u64, u64) {
-    let mut words = Words::default();
+    let mut words = FrameWords::default();
     match script_above(fp, sp, &mut words) {
         (0, _) => script_above(find_exit(sp, &mut words), sp, &mut words),
         found => found,
@@ -130,13 +131,13 @@ pub fn innermost_script(fp: u64, sp: u64) -> (u64, u64) {
 }
 
 #[inline(always)]
-fn script_above(mut fp: u64, sp: u64, words: &mut Words) -> (u64, u64) {
+fn script_above(mut fp: u64, sp: u64, words: &mut FrameWords) -> (u64, u64) {
     let mut pc = 0;
     for _ in 0..NATIVE_FRAMES {
-        if fp < sp || read_frame(words, fp).is_none() || unlinked(words, fp) != 0 {
+        if fp < sp || read_frame(words, fp).is_none() || caller_mismatch(words, fp) != 0 {
             break;
         }
-        if unlike_script(words) == 0 {
+        if script_frame_mismatch(words) == 0 {
             return (fp, pc);
         }
         (fp, pc) = (words[CALLER_FP_WORD], return_address(words));
@@ -147,17 +148,17 @@ fn script_above(mut fp: u64, sp: u64, words: &mut Words) -> (u64, u64) {
 /// All ones if `value` is 0, else 0.
 #[inline(always)]
 fn if_zero(value: u64) -> u64 {
-    unbranched((unbranched(value.wrapping_neg()) | value) >> 63).wrapping_sub(1)
+    hide_from_compiler((hide_from_compiler(value.wrapping_neg()) | value) >> 63).wrapping_sub(1)
 }
 
 /// Where native code keeps no frame pointers, the exit frame through which V8 called it is known by
-/// its shape: a marker, and a stack pointer just below. Old ones linger in native frames' buffers,
-/// but their callers lead to overwritten words or to another exit frame.
+/// its shape: a marker, and a stack pointer just below. Old ones are left over in native frames'
+/// buffers, but their callers lead to overwritten words or to another exit frame.
 ///
 /// Each step either tries the next word or checks the next caller. It chooses by masks, as the
 /// verifier could not follow so many branches.
 #[inline(always)]
-fn find_exit(sp: u64, words: &mut Words) -> u64 {
+fn find_exit(sp: u64, words: &mut FrameWords) -> u64 {
     let mut candidate = sp.wrapping_add(SavedFrame::BELOW);
     let (mut fp, mut depth) = (candidate, 0u64);
     for _ in 0..STACK_PAGES * PAGE_SIZE / 8 {
@@ -166,12 +167,15 @@ fn find_exit(sp: u64, words: &mut Words) -> u64 {
         let is_marked = if_zero(marker & 1 | marker.wrapping_sub(2) >> 7);
         let is_entry = is_marked & if_zero(marker.wrapping_sub(2) >> 2);
         let is_exit = is_marked & if_zero(fp.wrapping_sub(words[EXIT_SP_WORD]) >> 9);
-        let is_caller = (is_marked & !is_exit) | if_zero(unlike_script(words));
+        let is_caller = (is_marked & !is_exit) | if_zero(script_frame_mismatch(words));
         let is_first = if_zero(depth);
-        if unbranched((is_entry & !if_zero(depth >> 1)) | depth >> CHECKED_CALLERS.ilog2()) != 0 {
+        if hide_from_compiler((is_entry & !if_zero(depth >> 1)) | depth >> CHECKED_CALLERS.ilog2())
+            != 0
+        {
             return candidate;
         }
-        let fits = if_zero(unlinked(words, fp)) & ((is_first & is_exit) | (!is_first & is_caller));
+        let fits =
+            if_zero(caller_mismatch(words, fp)) & ((is_first & is_exit) | (!is_first & is_caller));
         candidate = candidate.wrapping_add(8 & !fits);
         fp = (words[CALLER_FP_WORD] & fits) | (candidate & !fits);
         depth = depth.wrapping_add(1) & fits;

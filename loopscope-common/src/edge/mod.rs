@@ -1,4 +1,5 @@
-//! The state machine. Probes report edges, and it does not know which probe made them.
+//! The state machine. Probes report edges, which are changes in a thread's state, and it does not
+//! know which probe made them.
 
 #[cfg(test)]
 pub mod interleavings;
@@ -11,7 +12,7 @@ use crate::account::{Account, Head, Iteration, Off, Phase, Span, State, Stretch}
 use crate::call::was_interrupted;
 use crate::listeners::Listeners;
 use crate::thread::{Rules, Thread};
-use crate::{barrier, cell};
+use crate::{barrier, element};
 
 /// A stop that comes this soon after an interrupted wait is what interrupted it.
 const STOP_WINDOW_NS: u64 = 1_000_000;
@@ -39,7 +40,7 @@ pub enum Edge {
         passes: u64,
         within_ns: u64,
     },
-    /// The runtime's loop went round so many times.
+    /// The runtime's loop made so many passes.
     Iterated(u64),
     PhaseEntered(Phase),
     /// The call that the thread is in received data.
@@ -58,15 +59,16 @@ pub enum Edge {
     },
     /// It has a CPU, and the kernel did not report the switch.
     FoundRunning,
-    /// While it slept behind a lock, other processes kept its siblings from a CPU for this long.
+    /// While it slept on a lock, other processes kept its siblings from a CPU for this long.
     SiblingsHeld(u64),
     /// The wait fd was closed, or the thread is gone.
     Ended,
     /// The fd turns out to have been closed in this stretch.
-    Voided,
+    FoundClosed,
 }
 
-/// Where the rare things go, and how the other threads of a loop are reached.
+/// Where ended stretches and iterations are reported, and how the other threads of a loop are
+/// reached.
 pub trait Sink {
     fn listeners(&self, loop_slot: u32) -> Option<Listeners<'_>>;
     /// Its thread may be changing it, so the times of a copy may be off by one edge.
@@ -106,7 +108,7 @@ impl Account {
             Edge::Iterated(passes) => {
                 self.head.totals.iterations = self.head.totals.iterations.wrapping_add(passes)
             }
-            Edge::Voided => self.head.void(),
+            Edge::FoundClosed => self.head.end_at_stretch_start(),
             Edge::WaitLeft { result } => {
                 self.leave_wait(thread, now, sink);
                 self.note_result(result);
@@ -117,7 +119,7 @@ impl Account {
                 self.head.stretch.callbacks.full_fd =
                     if found_room { 0 } else { thread.call.fd.wrapping_add(1) };
             }
-            Edge::Stolen(ns) => self.head.stretch.steal(ns, now),
+            Edge::Stolen(ns) => self.head.stretch.add_stolen(ns, now),
             Edge::Woken(off) => self.wake(off, now),
             Edge::SwitchedOut(off) => self.switch_out(thread, off, now, sink),
             Edge::SwitchedIn { sibling_ns } => self.switch_in(thread, sibling_ns, now, sink),
@@ -147,7 +149,8 @@ impl Account {
             return None;
         }
         let listeners = sink.listeners(head.loop_slot)?;
-        // The copy comes first. Once this thread listens, the holder may begin another stretch.
+        // The copy comes first. Once this thread listens, the thread that stopped last may begin
+        // another stretch.
         let before = listeners.listening();
         let last = listeners.last();
         if before.is_deaf()
@@ -196,7 +199,7 @@ impl Account {
         if self.head.state != State::Busy {
             iteration.wait_ns = iteration.wait_ns.wrapping_add(ns);
         } else if let Some(span) =
-            cell(&mut iteration.spans, iteration.len.wrapping_sub(1) as usize)
+            element(&mut iteration.spans, iteration.len.wrapping_sub(1) as usize)
         {
             span.ns = span.ns.wrapping_add(ns);
         }
@@ -212,8 +215,8 @@ impl Account {
         head.stretch.flags = Stretch::STARTUP;
     }
 
-    /// Start-up is a stretch only where a loop was expected. Another program's loop begins with
-    /// its first sign of life.
+    /// Start-up is a stretch only where a loop was expected. Another program's loop begins with its
+    /// first wait or phase.
     #[inline(always)]
     fn skip_unexpected_startup(&mut self, thread: &Thread, now: u64) {
         if self.head.stretch.has(Stretch::STARTUP) && !thread.rules.has(Rules::EXPECTS_LOOP) {
@@ -238,7 +241,7 @@ impl Account {
         self.take_loops_stretch(sink);
         if let Some(ns) = self.head.deaf_for(now) {
             let Head { stretch, totals, .. } = &mut self.head;
-            stretch.turn(Off::No, now);
+            stretch.set_off(Off::No, now);
             totals.ended_busy_ns = totals.ended_busy_ns.wrapping_add(stretch.busy_ns(now));
             self.stretches.add(ns);
             self.longest_ns = self.longest_ns.max(ns);
@@ -330,7 +333,7 @@ impl Account {
                 head.stretch.restart(now);
             }
             head.stretch.returned = now;
-            head.stretch.turn(Off::No, now);
+            head.stretch.set_off(Off::No, now);
             head.stretch.phase = head.phase;
             head.stretch.phase_ns = now.saturating_sub(head.stretch.began);
         }
@@ -376,7 +379,7 @@ impl Account {
         }
         let iteration = &mut self.iteration;
         if sink.wants_iterations()
-            && let Some(span) = cell(&mut iteration.spans, iteration.len as usize)
+            && let Some(span) = element(&mut iteration.spans, iteration.len as usize)
         {
             *span = Span { phase, ..Span::zeroed() };
             iteration.len = iteration.len.wrapping_add(1);
@@ -401,7 +404,7 @@ impl Account {
     fn wake(&mut self, off: Off, now: u64) {
         let stretch = &mut self.head.stretch;
         if self.head.state != State::Ended {
-            stretch.turn(off, now);
+            stretch.set_off(off, now);
             if stretch.began == 0 {
                 stretch.began = now;
                 stretch.phase = self.head.phase;
@@ -428,7 +431,7 @@ impl Account {
             self.book(thread, now, sink);
             self.head.state = State::Held;
         }
-        self.head.stretch.turn(off, now);
+        self.head.stretch.set_off(off, now);
     }
 
     #[inline(always)]
@@ -438,7 +441,7 @@ impl Account {
             let ns = sibling_ns.min(now.saturating_sub(stretch.off_since));
             stretch.crowded_ns = stretch.crowded_ns.wrapping_add(ns);
         }
-        self.head.stretch.turn(Off::No, now);
+        self.head.stretch.set_off(Off::No, now);
         if self.head.state == State::Held {
             self.book(thread, now, sink);
             let head = &mut self.head;

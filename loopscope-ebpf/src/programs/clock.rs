@@ -15,12 +15,12 @@ use loopscope_common::thread::{Rules, Thread};
 use loopscope_common::wire::{CLOCK_PERIOD_NS, PAGE_SIZE, STACK_PAGES, Sample, sample_gap};
 use loopscope_common::x86_64::{Registers, family};
 
-use super::passes::look_at_count;
+use super::passes::read_pass_count;
 use super::scheduler::found_running;
 use super::syscalls::{enter_wait, is_zero};
 use crate::kernel::{now, registers, user_registers_address};
 use crate::maps::{self, SAMPLES, config, count};
-use crate::report::{QUIETLY, step};
+use crate::report::{NO_WAKEUP, step};
 use crate::stacks::{copy_stack, save_frames};
 
 /// A wait counts as polling if the thread has not slept for this long, or if it has this many fds.
@@ -52,7 +52,7 @@ fn tick(may_read: u64) -> Option<()> {
     if gap_ns > MISSED_TICKS * CLOCK_PERIOD_NS {
         step(thread, Edge::Stolen(gap_ns - CLOCK_PERIOD_NS), now);
     }
-    look_at_call(thread, &registers, may_read, now);
+    sample_system_call(thread, &registers, may_read, now);
     let is_wasting = thread.rules.wants_stacks != 0 && may_be_wasting(thread, &registers, now);
     let stretch = match long_stretch(thread, now) {
         Some(began) if now >= thread.sample_due => {
@@ -73,7 +73,8 @@ fn tick(may_read: u64) -> Option<()> {
     thread.activity.counts.samples = thread.activity.counts.samples.wrapping_add(1);
     (sample.head.frames_len, sample.head.stack_len) = (0, 0);
     let mut pages = 0;
-    // A sample without a stack still weighs against blaming the code of the others.
+    // A sample without a stack still counts, so that the code in the other samples is not given too
+    // large a share.
     if opaque(may_read) != 0 {
         if thread.rules.v8_shared != 0 {
             save_frames(sample, registers.fp, thread.rules.v8_shared.into());
@@ -84,7 +85,7 @@ fn tick(may_read: u64) -> Option<()> {
     let bytes = bytemuck::bytes_of(sample);
     let len =
         size_of::<Sample>().wrapping_sub(STACK_PAGES.wrapping_sub(pages).wrapping_mul(PAGE_SIZE));
-    if SAMPLES.output::<[u8]>(bytes.get(..len)?, QUIETLY).is_err() {
+    if SAMPLES.output::<[u8]>(bytes.get(..len)?, NO_WAKEUP).is_err() {
         count(&mut maps::shared()?.lost_samples);
     }
     Some(())
@@ -93,15 +94,20 @@ fn tick(may_read: u64) -> Option<()> {
 /// Learns what it can from the system call that the thread is in, which matters where no probe sees
 /// those calls.
 #[inline(always)]
-fn look_at_call(thread: &mut Thread, registers: &Registers, may_read: u64, now: u64) -> Option<()> {
+fn sample_system_call(
+    thread: &mut Thread,
+    registers: &Registers,
+    may_read: u64,
+    now: u64,
+) -> Option<()> {
     // Not an `Option`: the compiler would spill its undefined fields, which the verifier refuses.
     let no_wait = Wait { site: Site::zeroed(), can_block: false, nfds: 0 };
     let is_zero = |timeout| opaque(may_read) != 0 && is_zero(timeout);
     let (family, wait) = (family(registers.call), registers.wait(is_zero).unwrap_or(no_wait));
     let is_wait = wait.site.kind != WaitKind::None;
-    let has_run_on = now.saturating_sub(thread.activity.running_since) > SLEEPLESS_NS;
+    let has_not_slept = now.saturating_sub(thread.activity.running_since) > SLEEPLESS_NS;
     let is_polling =
-        family == Family::Receive || (is_wait && (has_run_on || wait.nfds >= MANY_FDS));
+        family == Family::Receive || (is_wait && (has_not_slept || wait.nfds >= MANY_FDS));
     let counts = &mut thread.activity.counts;
     counts.polling_ticks = counts.polling_ticks.wrapping_add(is_polling.into());
     counts.sending_ticks = counts.sending_ticks.wrapping_add((family == Family::Send).into());
@@ -109,7 +115,7 @@ fn look_at_call(thread: &mut Thread, registers: &Registers, may_read: u64, now: 
     let is_own = is_wait && thread.own.is_at(&wait.site, &thread.rules);
     let is_counted = thread.rules.has_all(Rules::COUNTED);
     if let Some(account) = maps::account(thread.account).filter(|_| opaque(may_read) != 0) {
-        look_at_count(thread, account, false, now);
+        read_pass_count(thread, account, false, now);
     }
     if !is_wait || maps::sees_calls() || thread.call.is_own != 0 {
         return None;
@@ -128,19 +134,19 @@ fn look_at_call(thread: &mut Thread, registers: &Registers, may_read: u64, now: 
     Some(())
 }
 
-/// Between bursts only the call that it is in can tell. A spin in JavaScript is named by the samples
-/// that have the user's code, which are outside any call.
+/// While the system call probes are off, only the call that the thread is in shows this. A spin in
+/// JavaScript is named by the samples that have the user's code, which are outside any call.
 #[inline(always)]
 fn may_be_wasting(thread: &Thread, registers: &Registers, now: u64) -> bool {
-    let is_asking = matches!(family(registers.call), Family::Wait | Family::Receive);
+    let is_polling = matches!(family(registers.call), Family::Wait | Family::Receive);
     thread.activity.may_be_wasting(now)
-        || (!maps::sees_calls() && (is_asking || thread.rules.v8_shared != 0))
+        || (!maps::sees_calls() && (is_polling || thread.rules.v8_shared != 0))
 }
 
 /// When the thread's stretch began, if it is old enough for stacks.
 #[inline(always)]
 fn long_stretch(thread: &Thread, now: u64) -> Option<u64> {
-    let head = &maps::account_of_holder(thread)?.head;
+    let head = &maps::account_if_stretch_owner(thread)?.head;
     (!head.is_void(&thread.rules) && head.deaf_for(now)? >= config!(sample_after_ns))
         .then_some(head.stretch.began)
 }

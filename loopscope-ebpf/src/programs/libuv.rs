@@ -13,7 +13,7 @@ use loopscope_common::thread::{Rules, Thread};
 use loopscope_common::wire::cookie;
 use loopscope_common::x86_64::{RETURN_ADDRESS_SIZE, Registers};
 
-use super::passes::marked;
+use super::passes::marker_hit;
 use crate::kernel::{now, read_user};
 use crate::maps;
 use crate::report::step;
@@ -44,7 +44,7 @@ fn hit(cookie: u64, sp: u64, uv_loop: u64) -> Option<()> {
     if place == cookie::RUN_ENTRY {
         // This is how a loop is found where no other uprobe is on.
         if thread.own.standing != Standing::Known {
-            adopt(thread, uv_loop)?;
+            set_own_loop(thread, uv_loop)?;
             if thread.rules.has(Rules::NO_PHASES)
                 && maps::account(thread.account)?.head.state == State::Ended
             {
@@ -61,11 +61,11 @@ fn hit(cookie: u64, sp: u64, uv_loop: u64) -> Option<()> {
         if !is_entry {
             return None;
         }
-        adopt(thread, uv_loop)?;
+        set_own_loop(thread, uv_loop)?;
         thread.run_frame = frame;
     }
     match (place == cookie::MARKER, thread.rules.has(Rules::NO_PHASES)) {
-        (true, true) => marked(thread, maps::account(thread.account)?),
+        (true, true) => marker_hit(thread, maps::account(thread.account)?),
         (false, false) => {
             step(thread, Edge::PhaseEntered(Phase::from_number(cookie & cookie::PHASE)), now())
         }
@@ -76,7 +76,7 @@ fn hit(cookie: u64, sp: u64, uv_loop: u64) -> Option<()> {
 
 /// Makes a `uv_loop_t` the thread's own loop, if it can be.
 #[inline(always)]
-fn adopt(thread: &mut Thread, uv_loop: u64) -> Option<()> {
+fn set_own_loop(thread: &mut Thread, uv_loop: u64) -> Option<()> {
     let fd: u32 = read_user(uv_loop.wrapping_add(BACKEND_FD))?;
     let site = Site { kind: WaitKind::Epoll, fd, sp: 0 };
     if thread.rules.has(Rules::NAMED_LOOPS_ONLY) {

@@ -8,17 +8,17 @@ use loopscope_common::account::State;
 use loopscope_common::edge::Edge;
 use loopscope_common::thread::{Life, Rules, Thread};
 
-use super::passes::end_if_void;
+use super::passes::end_if_fd_closed;
 use crate::kernel::{current_task, local_id, now, read};
 use crate::maps::{self, TRACED, config};
 use crate::membership::leave;
-use crate::report::{Ring, ring_doorbell, step};
+use crate::report::{Ring, step, wake_agent};
 
 const CLONE_THREAD: u64 = 0x10000;
 
 #[raw_tracepoint]
 fn task_newtask(ctx: RawTracePointContext) -> u32 {
-    born(ctx.arg(0), ctx.arg::<u64>(1) & CLONE_THREAD != 0);
+    task_created(ctx.arg(0), ctx.arg::<u64>(1) & CLONE_THREAD != 0);
     0
 }
 
@@ -35,7 +35,7 @@ fn sched_process_exit(_: RawTracePointContext) -> u32 {
 }
 
 #[inline(always)]
-fn born(task: u64, is_thread: bool) -> Option<()> {
+fn task_created(task: u64, is_thread: bool) -> Option<()> {
     let parent = maps::current()?;
     if !is_thread && config!(children) == 0 {
         return None;
@@ -73,7 +73,7 @@ fn execed(old_tid: u32) -> Option<()> {
     if let Some(account) = maps::new_account(thread, None, now) {
         account.step(thread, Edge::Started, now, &mut Ring);
     }
-    ring_doorbell();
+    wake_agent();
     Some(())
 }
 
@@ -93,7 +93,7 @@ fn exited() -> Option<()> {
 #[inline(always)]
 fn leave_loop(thread: &mut Thread) -> Option<()> {
     let (account, now) = (maps::account(thread.account)?, now());
-    end_if_void(thread, account, now);
+    end_if_fd_closed(thread, account, now);
     if leave(account) && account.head.state != State::Ended {
         step(thread, Edge::Ended, now);
     }

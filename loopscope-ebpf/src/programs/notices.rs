@@ -7,7 +7,7 @@ use aya_ebpf::programs::RawTracePointContext;
 
 use crate::kernel::{local_id, read};
 use crate::maps::{self, config, count};
-use crate::report::QUIETLY;
+use crate::report::NO_WAKEUP;
 
 #[map]
 static NOTICES: RingBuf = RingBuf::with_byte_size(4096, 0);
@@ -34,7 +34,7 @@ fn notice(task: u64) -> Option<()> {
     }
     let shared = maps::shared()?;
     let pid = local_id(task, shared.namespace_level);
-    if pid != 0 && NOTICES.output::<u32>(pid, QUIETLY).is_err() {
+    if pid != 0 && NOTICES.output::<u32>(pid, NO_WAKEUP).is_err() {
         count(&mut shared.lost_notices);
     }
     Some(())

@@ -14,7 +14,7 @@ use loopscope_common::x86_64::Registers;
 
 use crate::kernel::{now, read_user};
 use crate::maps;
-use crate::membership::unlist;
+use crate::membership::remove_from_waited_on;
 use crate::report::Ring;
 
 /// In libuv's internal fields, since 1.45.
@@ -27,27 +27,30 @@ fn wait_marker(ctx: ProbeContext) -> u32 {
     // SAFETY: the context of a uprobe is the thread's saved registers.
     let (registers, cookie) =
         unsafe { (&*ctx.regs.cast::<Registers>(), bpf_get_attach_cookie(ctx.regs.cast())) };
-    marked_wait(cookie, registers.sp, registers.first_argument() as u32);
+    wait_marker_hit(cookie, registers.sp, registers.first_argument() as u32);
     0
 }
 
 #[inline(always)]
-fn marked_wait(kind: u64, sp: u64, fd: u32) -> Option<()> {
+fn wait_marker_hit(kind: u64, sp: u64, fd: u32) -> Option<()> {
     let thread = maps::current()?;
     thread.activity.counts.marker_hits = thread.activity.counts.marker_hits.wrapping_add(1);
     let own = thread.own.site.kind;
     let site = Site { kind: own, fd: if own == WaitKind::Epoll { fd } else { 0 }, sp };
     if kind == own as u64 && thread.own.is_at(&site, &thread.rules) && !maps::sees_calls() {
-        marked(thread, maps::account(thread.account).filter(|account| account.head.uv_loop == 0)?);
+        marker_hit(
+            thread,
+            maps::account(thread.account).filter(|account| account.head.uv_loop == 0)?,
+        );
     }
     Some(())
 }
 
 #[inline(always)]
-pub fn marked(thread: &mut Thread, account: &mut Account) {
+pub fn marker_hit(thread: &mut Thread, account: &mut Account) {
     if !thread.rules.has(Rules::NO_MARKER) {
         let now = now();
-        end_if_void(thread, account, now);
+        end_if_fd_closed(thread, account, now);
         account.head.passes_seen = 0;
         account.step(thread, Edge::Iterated(1), now, &mut Ring);
         if !maps::sees_calls() {
@@ -56,10 +59,10 @@ pub fn marked(thread: &mut Thread, account: &mut Account) {
     }
 }
 
-/// Compares libuv's count with the last look at it. `is_polling` if the thread is in its own wait,
+/// Compares libuv's count with its last reading. `is_polling` if the thread is in its own wait,
 /// whose pass has then been counted and needs no edge.
 #[inline(always)]
-pub fn look_at_count(
+pub fn read_pass_count(
     thread: &Thread,
     account: &mut Account,
     is_polling: bool,
@@ -76,7 +79,7 @@ pub fn look_at_count(
     let before = core::mem::replace(&mut head.passes_seen, count);
     let looked = core::mem::replace(&mut head.passes_seen_at, now);
     let since = looked.max(thread.activity.running_since);
-    // The count is the target's word, and is freed with its loop.
+    // The count is in the target's memory, so it is not trusted, and is freed with its loop.
     if before == 0
         || count <= before
         || count - before > now.saturating_sub(looked) / SHORTEST_PASS_NS
@@ -96,12 +99,13 @@ pub fn look_at_count(
     Some(())
 }
 
-/// No probe sees a loop's fd being closed at this level, so the agent looks and says so.
+/// No probe sees a loop's fd being closed at this level, so the agent checks and notes it in the
+/// rules.
 #[inline(always)]
-pub fn end_if_void(thread: &mut Thread, account: &mut Account, now: u64) {
+pub fn end_if_fd_closed(thread: &mut Thread, account: &mut Account, now: u64) {
     if account.head.is_void(&thread.rules) {
-        account.step(thread, Edge::Voided, now, &mut Ring);
-        unlist(account);
+        account.step(thread, Edge::FoundClosed, now, &mut Ring);
+        remove_from_waited_on(account);
         thread.own.forget();
         thread.run_frame = 0;
     }

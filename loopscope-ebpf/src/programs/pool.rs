@@ -9,7 +9,7 @@ use loopscope_common::pool::{
     Cookie, Kind, MOST_POOLS, MOST_QUEUED, Pool, STARTED, SUBMITTED, Timings, Worker,
 };
 use loopscope_common::x86_64::Registers;
-use loopscope_common::{barrier, cell, histogram};
+use loopscope_common::{barrier, element, histogram};
 
 use crate::kernel::{now, read, read_user};
 use crate::maps::{self, Lookup, add, count};
@@ -51,7 +51,7 @@ fn hit(cookie: Cookie, registers: u64) -> Option<()> {
     let worker = WORKERS.value(thread.slot)?;
     let is_timed = cookie.step != STARTED && worker.watched_since == since && worker.started != 0;
     let kind = if is_timed { worker.kind } else { Kind::of(work, read_user::<u64>) };
-    let tally = cell(&mut pool.kinds, kind as usize)?;
+    let tally = element(&mut pool.kinds, kind as usize)?;
     if cookie.step == STARTED {
         (worker.kind, worker.started) = (kind, now);
         match QUEUED.value(key).map(|at| *at).filter(|&at| at >= since) {
@@ -82,7 +82,7 @@ fn time(timings: &mut Timings, ns: u64) {
     if ns > timings.longest_ns {
         timings.longest_ns = ns;
     }
-    if let Some(bucket) = cell(&mut timings.histogram.0, histogram::index(ns)) {
+    if let Some(bucket) = element(&mut timings.histogram.0, histogram::index(ns)) {
         add(&mut bucket.sum_ns, ns);
         count(&mut bucket.count);
     }

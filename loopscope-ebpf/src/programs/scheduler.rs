@@ -13,14 +13,14 @@ use loopscope_common::opaque;
 use loopscope_common::thread::Thread;
 use loopscope_common::x86_64::family;
 
-use super::passes::look_at_count;
+use super::passes::read_pass_count;
 use super::syscalls::{enter_wait, is_socket_timeout, resumed_wait};
 use crate::kernel::{now, read, read_user, user_registers};
 use crate::maps::{self, config};
 use crate::report::step;
 
 /// A shorter wait for a CPU is the usual cost of being woken.
-const LEAST_HOLD_NS: u64 = 200_000;
+const LEAST_CPU_WAIT_NS: u64 = 200_000;
 
 #[raw_tracepoint]
 fn sched_switch(ctx: RawTracePointContext) -> u32 {
@@ -65,7 +65,7 @@ fn switched_in(thread: &mut Thread, task: u64, sibling_since: u64) {
     let now = now();
     thread.activity.switched_in(now);
     step(thread, Edge::SwitchedIn { sibling_ns: now.saturating_sub(sibling_since) }, now);
-    add_up_holds(thread, task, now.min(sibling_since), now);
+    add_up_cpu_waits(thread, task, now.min(sibling_since), now);
     leave_call(thread, now);
 }
 
@@ -90,14 +90,14 @@ fn leave_call(thread: &mut Thread, now: u64) {
     }
 }
 
-/// A loop's thread that sleeps behind a lock may be waiting for threads that are kept from a CPU.
+/// A loop's thread that sleeps on a lock may be waiting for threads that are kept from a CPU.
 /// Which ones cannot be told, as a wake-up is often carried out on the sleeper's own CPU.
 #[inline(always)]
-fn add_up_holds(thread: &mut Thread, task: u64, held_until: u64, now: u64) -> Option<()> {
+fn add_up_cpu_waits(thread: &mut Thread, task: u64, held_until: u64, now: u64) -> Option<()> {
     let since = core::mem::take(&mut thread.ready_since);
     let held_ns = opaque(if since == 0 { 0 } else { held_until.saturating_sub(since) });
     let before = core::mem::take(&mut thread.all_held_before);
-    let main = (held_ns >= LEAST_HOLD_NS || before != 0).then(|| main_thread_of(task))??;
+    let main = (held_ns >= LEAST_CPU_WAIT_NS || before != 0).then(|| main_thread_of(task))??;
     if before != 0 {
         step(
             thread,
@@ -139,7 +139,7 @@ fn switched_out(thread: &mut Thread, task: u64, preempted: bool) {
 
 #[inline(always)]
 fn count_passes(thread: &Thread, is_polling: bool, now: u64) -> Option<()> {
-    look_at_count(thread, maps::account(thread.account)?, is_polling, now)
+    read_pass_count(thread, maps::account(thread.account)?, is_polling, now)
 }
 
 #[inline(always)]

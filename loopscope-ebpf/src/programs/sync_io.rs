@@ -8,15 +8,15 @@ use aya_ebpf::programs::RawTracePointContext;
 use loopscope_common::account::{State, Stretch};
 use loopscope_common::opaque;
 use loopscope_common::sync_io::{
-    Access, FirstCall, HASHED_FRAMES, KIN_FRAMES, Kin, MOST_KIN, is_kernels_path, mix,
+    Access, FirstCall, GROUP_FRAMES, HASHED_FRAMES, Kin, MOST_STACKS_IN_GROUP, is_kernels_path, mix,
 };
 use loopscope_common::thread::{Rules, Thread};
 
 use crate::files::is_file;
 use crate::kernel::{now, registers};
 use crate::maps::{self, Lookup, count};
-use crate::report::{QUIETLY, ring_doorbell};
-use crate::stacks::{self, Words, copy_stack, save_frames};
+use crate::report::{NO_WAKEUP, wake_agent};
+use crate::stacks::{self, FrameWords, copy_stack, save_frames};
 
 /// By the hash of a stack.
 #[map]
@@ -47,7 +47,7 @@ fn sync_io(ctx: RawTracePointContext) -> u32 {
 #[inline(always)]
 fn returned(saved: u64) -> Option<()> {
     let thread = maps::current()?;
-    let head = &maps::account_of_holder(thread)?.head;
+    let head = &maps::account_if_stretch_owner(thread)?.head;
     let is_startup = head.stretch.has(Stretch::STARTUP);
     if head.state != State::Busy
         || head.is_void(&thread.rules)
@@ -66,7 +66,7 @@ fn returned(saved: u64) -> Option<()> {
         }
         _ => return None,
     }
-    // The verifier has room to walk the search for a script only once.
+    // The verifier's limit on instructions lets it follow the search for a script only once.
     let (path, path_hash) = (opaque(path), opaque(path_hash));
     let (needs_script, is_startup) = (opaque(needs_script.into()), opaque(is_startup.into()));
     // An account's slot is used again, but not at the same instant.
@@ -92,7 +92,7 @@ fn returned(saved: u64) -> Option<()> {
         origin.kin = mix(mix(seed, registers.pc), registers.sp);
         origin.key = mix(origin.kin, path_hash);
     }
-    if tally(thread, saved, &origin).is_none() {
+    if count_call(thread, saved, &origin).is_none() {
         count(&mut maps::shared()?.lost_sync_calls);
     }
     Some(())
@@ -113,16 +113,16 @@ fn read_path(into: &mut [u8], address: u64) {
 }
 
 /// What may be a bytecode offset may also be a variable of compiled code, with a new value each
-/// time. So it tells only kin apart, whose number is bounded.
+/// time. So it only tells apart the stacks within a group, whose number is bounded.
 #[inline(always)]
 fn hash_frames(origin: &mut Origin, shared_offset: u64) -> Option<()> {
-    let (mut fp, mut words) = (origin.script, Words::default());
+    let (mut fp, mut words) = (origin.script, FrameWords::default());
     origin.key = origin.kin;
     for depth in 0..HASHED_FRAMES {
         stacks::read_frame(&mut words, fp)?;
         let (function, offset) = stacks::place(&words, shared_offset);
         let caller = stacks::return_address(&words);
-        if depth < KIN_FRAMES {
+        if depth < GROUP_FRAMES {
             origin.kin = mix(mix(origin.kin, function), caller);
         }
         origin.key = mix(mix(mix(origin.key, function), caller), offset);
@@ -133,19 +133,19 @@ fn hash_frames(origin: &mut Origin, shared_offset: u64) -> Option<()> {
 
 /// `None` if there was no room for the call.
 #[inline(always)]
-fn tally(thread: &Thread, saved: u64, origin: &Origin) -> Option<()> {
+fn count_call(thread: &Thread, saved: u64, origin: &Origin) -> Option<()> {
     let add_to = |key: u64| SYNC_CALLS.value(key).map(count);
     if add_to(origin.key).is_some() {
         return Some(());
     }
     let rank = match SYNC_KIN.value(origin.kin) {
-        Some(kin) if kin.count >= MOST_KIN => return add_to(kin.last),
+        Some(kin) if kin.count >= MOST_STACKS_IN_GROUP => return add_to(kin.last),
         Some(kin) => kin.count,
         None => 0,
     };
     let mut entry = FIRST_CALLS.reserve::<FirstCall>(0)?;
     if SYNC_CALLS.insert(origin.key, 1, 0).is_err() {
-        entry.discard(QUIETLY);
+        entry.discard(NO_WAKEUP);
         return None;
     }
     // It has as much room as the counts, and fewer entries.
@@ -164,8 +164,8 @@ fn tally(thread: &Thread, saved: u64, origin: &Origin) -> Option<()> {
         save_frames(sample, origin.script, thread.rules.v8_shared.into());
     }
     copy_stack(sample);
-    entry.submit(QUIETLY);
+    entry.submit(NO_WAKEUP);
     // The names are in the target's heap, and it may be about to exit.
-    ring_doorbell();
+    wake_agent();
     Some(())
 }

@@ -10,14 +10,14 @@ use loopscope_common::own_wait::Verdict;
 use loopscope_common::thread::{Call, Thread};
 use loopscope_common::x86_64::{Registers, family, is_accept};
 
-use super::passes::end_if_void;
+use super::passes::end_if_fd_closed;
 use crate::kernel::{now, read_user, registers};
-use crate::membership::{join, unlist};
+use crate::membership::{join, remove_from_waited_on};
 use crate::report::{Ring, step};
 use crate::{fd_sets, files, maps};
 
 /// A spin's ready fd is looked up once in this many passes.
-const CLUE_PASSES: u32 = 4096;
+const READY_FD_PASSES: u32 = 4096;
 
 #[raw_tracepoint]
 fn sys_enter(ctx: RawTracePointContext) -> u32 {
@@ -78,7 +78,7 @@ fn exit(saved: u64, result: i64) -> Option<()> {
     let (now, activity) = (now(), &mut thread.activity);
     if family == Family::Wait {
         activity.wait_left(result, now);
-        if result > 0 && activity.streak % CLUE_PASSES == SPIN_PASSES {
+        if result > 0 && activity.idle_passes % READY_FD_PASSES == SPIN_PASSES {
             fd_sets::note_ready(&mut activity.clue, &registers(saved));
         }
         if core::mem::take(&mut thread.call.is_own) != 0 {
@@ -121,7 +121,7 @@ fn closed(thread: &mut Thread, fd: u32) -> Option<()> {
         step(thread, Edge::Ended, now());
         thread.own.forget();
         thread.run_frame = 0;
-        unlist(maps::account(thread.account)?);
+        remove_from_waited_on(maps::account(thread.account)?);
     }
     None
 }
@@ -136,7 +136,7 @@ pub fn enter_wait(
     now: u64,
 ) -> Option<()> {
     if let Some(account) = maps::account(thread.account) {
-        end_if_void(thread, account, now);
+        end_if_fd_closed(thread, account, now);
     }
     let verdict = thread.judge(wait, is_socket_timeout);
     if verdict == Verdict::Nested {

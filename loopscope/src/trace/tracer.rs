@@ -156,7 +156,7 @@ impl Tracer {
         let head_of = |&slot: &u32| {
             let mut head = self.probes.head(slot);
             if head.stretch.began != 0 && head.is_void(&rules_of(&self.probes, &head)) {
-                head.void();
+                head.end_at_stretch_start();
             }
             head
         };

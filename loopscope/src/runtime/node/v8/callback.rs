@@ -7,7 +7,7 @@
 use std::hash::{DefaultHasher, Hasher};
 
 use super::frames::{BYTECODE_OFFSET, MARKER, Step, Walk};
-use super::signs::TASK_QUEUES;
+use super::known_functions::TASK_QUEUES;
 use crate::process::Memory;
 use crate::record::Language;
 use crate::stack::NativeFrame;

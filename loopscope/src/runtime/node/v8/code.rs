@@ -56,11 +56,11 @@ impl From<Site> for Sites {
     }
 }
 
-/// A call at which optimised code can be abandoned. Offsets are from the first instruction.
+/// A call at which optimised code can be deoptimised. Offsets are from the first instruction.
 pub struct Safepoint {
     pub returns_to: u64,
     pub deopt_index: u64,
-    /// What the return address is changed to once the code is abandoned.
+    /// What the return address is changed to once the code is deoptimised.
     trampoline: Option<u64>,
 }
 

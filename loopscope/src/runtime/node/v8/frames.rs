@@ -1,11 +1,12 @@
-//! Walks a thread's machine frames and decides what each is: JavaScript, native, or plumbing.
+//! Walks a thread's machine frames and decides what each is: JavaScript, native, or V8's code
+//! between calls.
 
 use super::code::{Code, Site, Sites, Tier};
 use super::function::{self, Function};
 use super::heap::{Heap, Tagged};
 use super::layout::Kind;
 use super::script::{Place, Scripts};
-use super::{positions, signs};
+use super::{known_functions, positions};
 use crate::process::Memory;
 use crate::record::{Frame, Language};
 use crate::stack::interpreter::{MAX_FRAMES, MachineFrame, Thread};
@@ -50,7 +51,7 @@ impl Walk {
                 break;
             }
             if skipped.is_some_and(|fp| fp < machine.at.sp) {
-                walk.miss();
+                walk.note_gap();
             }
             let found = match machine.is_generated {
                 true => Generated { thread, heap, machine, depth }.identify(),
@@ -58,7 +59,7 @@ impl Walk {
             };
             // A builtin that has no frame of its own runs on top of its caller's.
             let is_shown = match machine.function() {
-                Some(function) => !signs::is_plumbing(function),
+                Some(function) => !known_functions::is_call_glue(function),
                 None => !machine.is_generated,
             };
             if is_shown {
@@ -70,12 +71,12 @@ impl Walk {
                     walk.push(Frame { function, address: None, ..machine.to_native() }, depth);
                 }
                 Found::Native | Found::Named(_) => {}
-                Found::Missing => walk.miss(),
+                Found::Missing => walk.note_gap(),
                 Found::JavaScript(sites) => walk.push_sites(heap, scripts, &sites, depth),
             }
         }
         if skipped.is_some() {
-            walk.miss();
+            walk.note_gap();
         }
         walk
     }
@@ -84,7 +85,7 @@ impl Walk {
         self.steps.push(Step { frame, depth, is_top_level: false });
     }
 
-    fn miss(&mut self) {
+    fn note_gap(&mut self) {
         let is_own = |file: &str| !package::is_runtime(file) && package::package_of(file).is_none();
         self.has_gap = true;
         self.is_partial |=
@@ -93,13 +94,13 @@ impl Walk {
 
     fn push_sites(&mut self, heap: &Heap, scripts: &mut Scripts, found: &Sites, depth: usize) {
         if found.is_partial {
-            self.miss();
+            self.note_gap();
         }
         for (index, site) in found.sites.iter().enumerate() {
             match step(heap, scripts, site, depth, index + 1 < found.sites.len()) {
                 Some(step) => self.steps.push(step),
                 None if function::builtin_name(heap, site.shared).is_some() => {}
-                None => self.miss(),
+                None => self.note_gap(),
             }
         }
     }
@@ -155,7 +156,7 @@ enum Found {
     /// Not JavaScript, and V8 has this name for it.
     Named(String),
     JavaScript(Sites),
-    /// It may be JavaScript, but does not check out.
+    /// It may be JavaScript, but fails a check.
     Missing,
 }
 
@@ -177,7 +178,7 @@ impl Generated<'_> {
             return Found::Named("(WebAssembly)".into());
         }
         let builtin = self.machine.function();
-        if is_top && builtin.is_some_and(signs::builds_frames) {
+        if is_top && builtin.is_some_and(known_functions::builds_frames) {
             return Found::Missing;
         }
         if !marker.is_object() && !is_regexp {
@@ -215,7 +216,7 @@ impl Generated<'_> {
     }
 
     /// What the frame's SharedFunctionInfo may be. A closure may have moved since the capture, and
-    /// another may be in its place; if its frame still stands, that has the new address.
+    /// another may be in its place; if its frame is still on the stack, that has the new address.
     fn candidates(&self) -> impl Iterator<Item = Tagged> {
         let shared = |function| self.heap.field(function, self.heap.layout.function_shared);
         let then = std::iter::once_with(move || shared(self.slot(FUNCTION)?));
@@ -226,7 +227,7 @@ impl Generated<'_> {
         self.saved_shared().into_iter().chain(then.chain(now).flatten())
     }
 
-    /// The frame as a call of `shared`, if its code or bytecode bears that out.
+    /// The frame as a call of `shared`, if its code or bytecode confirms it.
     fn confirm(&self, shared: Tagged, code: Option<&Code>) -> Option<Found> {
         let (heap, pc) = (self.heap, self.machine.at.pc);
         let sites = match code {
@@ -246,7 +247,7 @@ impl Generated<'_> {
 
     /// Compiled code that has called a builtin without a frame is known by the return address.
     fn under_builtin(&self, shared: Tagged) -> Option<Sites> {
-        if self.machine.function().is_some_and(signs::is_interpreter) {
+        if self.machine.function().is_some_and(known_functions::is_interpreter) {
             return None;
         }
         let NativeFrame { sp, fp, .. } = self.machine.at;
@@ -286,8 +287,9 @@ impl Generated<'_> {
         let top_marker = Generated { machine: top, depth: 0, ..*self }.slot(MARKER);
         let is_running =
             self.depth == 0 || self.depth == 1 && !top_marker.is_some_and(Tagged::is_object);
-        let may_be_handler =
-            is_running && top.is_generated && top.function().is_none_or(signs::is_handler);
+        let may_be_handler = is_running
+            && top.is_generated
+            && top.function().is_none_or(known_functions::is_handler);
         if may_be_handler
             && top.name.is_some()
             && registers.r12 == bytecode.0
@@ -299,7 +301,8 @@ impl Generated<'_> {
         position(saved.into()).filter(|_| !is_stale)
     }
 
-    /// With no witness, only a builtin or what the probe saved at the time can be trusted.
+    /// With no code or bytecode to confirm it, only a builtin or what the probe saved at the time
+    /// can be trusted.
     fn unconfirmed(&self, is_compiled: bool) -> Option<Found> {
         let heap = self.heap;
         let builtin = self.saved_shared().or_else(|| {

@@ -64,7 +64,7 @@ fn read_scope(heap: &Heap, scope: Tagged) -> Option<(String, RangeInclusive<u64>
         at += 1;
     }
     at += if locals < MANY_LOCALS { 2 * locals } else { locals + 1 };
-    // A string that is being moved must not pass for the lack of a name.
+    // A string that is being moved must not be taken for a missing name.
     let text = |value: Tagged| match value.smi().is_some() || heap.kind(value)? == Kind::Oddball {
         true => Some(String::new()),
         false => heap.text(value, MAX_NAME),

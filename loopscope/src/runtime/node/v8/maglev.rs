@@ -1,5 +1,5 @@
 //! Positions in Maglev code, whose position table is missing or unreliable. They come from the
-//! points where the code can be abandoned: each describes the interpreter frames to go on with.
+//! points where the code can be deoptimised: each describes the interpreter frames to go on with.
 
 use std::collections::HashMap;
 
@@ -38,17 +38,19 @@ pub fn sites(
     }
     let translations = heap.bytes(heap.element(code.data, TRANSLATIONS)?)?;
     let sites_at = |point| sites_of_point(heap, code, &translations, point);
-    let mut anchors: Vec<_> =
+    let mut points_by_offset: Vec<_> =
         safepoints.iter().map(|point| (point.returns_to, point.deopt_index)).collect();
-    if let Some(&(_, point)) = anchors.iter().find(|&&(at, _)| is_return_address && at == offset) {
+    if let Some(&(_, point)) =
+        points_by_offset.iter().find(|&&(at, _)| is_return_address && at == offset)
+    {
         let sites = sites_at(point)?.into_iter().rev().collect();
         return Some(Sites { sites, is_partial: false });
     }
 
     // Anywhere else, only what the points on both sides agree on is known.
-    anchors.extend(checks(heap, code)?);
-    let before = sites_at(anchors.iter().filter(|&&(at, _)| at <= offset).max()?.1)?;
-    let after = sites_at(anchors.iter().filter(|&&(at, _)| at > offset).min()?.1)?;
+    points_by_offset.extend(checks(heap, code)?);
+    let before = sites_at(points_by_offset.iter().filter(|&&(at, _)| at <= offset).max()?.1)?;
+    let after = sites_at(points_by_offset.iter().filter(|&&(at, _)| at > offset).min()?.1)?;
     let mut sites = Vec::new();
     for (before, after) in before.iter().zip(&after).take_while(|(a, b)| a.shared == b.shared) {
         let position = before.position.and(after.position);
@@ -61,7 +63,7 @@ pub fn sites(
     Some(Sites { is_partial: sites.len() < before.len().max(after.len()), sites })
 }
 
-/// The end of each conditional jump that abandons the code, with the point that it jumps to.
+/// The end of each conditional jump that deoptimises the code, with the point that it jumps to.
 fn checks(heap: &Heap, code: &Code) -> Option<Vec<(u64, u64)>> {
     let count = heap.element(code.data, EAGER_COUNT)?.index()?.min(MAX_POINTS);
     let exit = |point| Some((heap.element(code.data, POINT_EXIT + 3 * point)?.index()?, point));

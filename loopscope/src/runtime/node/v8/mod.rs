@@ -1,6 +1,6 @@
 //! Reads JavaScript frames out of a running V8, as Node 18 to 26 build it for x86-64.
 //!
-//! The objects that it chases:
+//! The objects that it reads:
 //!
 //! ```text
 //! frame ─ fp-16 → JSFunction → SharedFunctionInfo ─┬→ ScopeInfo: name, start and end
@@ -31,12 +31,12 @@ mod function;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;
 mod heap;
+mod known_functions;
 mod layout;
 mod loaded;
 mod maglev;
 mod positions;
 mod script;
-mod signs;
 mod strings;
 #[cfg(test)]
 pub mod tests;
@@ -109,17 +109,17 @@ impl Interpreter for V8 {
 
     fn interpret(&mut self, thread: &Thread, stack: &mut Stack) {
         let functions = || thread.frames.iter().filter_map(MachineFrame::function);
-        stack.in_gc = functions().any(signs::is_collector);
-        stack.in_spawn = functions().any(signs::is_spawn);
+        stack.in_gc = functions().any(known_functions::is_collector);
+        stack.in_spawn = functions().any(known_functions::is_spawn);
         let Some(layout) = self.shared_offset.and_then(|_| self.layout.as_deref()) else {
             stack.frames = thread.frames.iter().map(MachineFrame::to_native).collect();
             return;
         };
         let mut read = || Walk::through(thread, &Heap::new(layout, thread.live), &mut self.scripts);
-        // An object that was being moved has settled by the second try.
+        // An object that was being moved is in its new place by the second try.
         let walk = Some(read()).filter(|walk| !walk.is_partial).unwrap_or_else(read);
-        stack.queue = signs::queue(thread, &walk);
-        // The collector is rewriting the very words that tell callbacks apart.
+        stack.queue = known_functions::queue(thread, &walk);
+        // The collector is rewriting the words that tell callbacks apart.
         if !stack.in_gc {
             stack.callback = callback::fingerprint(thread, &walk, &stack.native);
         }

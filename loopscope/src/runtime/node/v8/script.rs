@@ -22,7 +22,7 @@ const STRIDES_PER_READ: u64 = 64;
 const MAX_SCRIPTS: usize = 256;
 const MAX_ASKED: usize = 256;
 /// Enough for eight of the longest scripts, in 4 MiB. Counting one again means reading all of it.
-const MAX_MARKS: usize = 8 * (MAX_POSITION / STRIDE) as usize;
+const MAX_CHECKPOINTS: usize = 8 * (MAX_POSITION / STRIDE) as usize;
 
 /// Each worker numbers its own scripts, and addresses are reused, so it takes all of these to name
 /// a source. One that has moved is counted again.
@@ -36,20 +36,20 @@ struct Key {
 
 struct Script {
     /// At each multiple of `STRIDE`, as far as positions were asked for.
-    marks: Vec<Mark>,
+    checkpoints: Vec<Checkpoint>,
     /// The positions that were asked for, as the same calls are on stack after stack.
-    asked: BTreeMap<u64, Mark>,
+    asked: BTreeMap<u64, Checkpoint>,
     loaded: Option<u64>,
 }
 
 /// The line that some position is on, from 0, and where that line starts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct Mark {
+struct Checkpoint {
     line: u32,
     start: u32,
 }
 
-impl Mark {
+impl Checkpoint {
     /// Moves over `count` of `units`, which begin at `position`. One more unit, if there is one,
     /// tells whether a last CR is half of a CRLF.
     fn advance(mut self, units: &[u16], position: u64, count: usize) -> Self {
@@ -93,7 +93,7 @@ impl Scripts {
         let source_url = if heap.layout.major < 11 { 104 } else { 112 };
         let text = |offset| heap.text(heap.field(script, offset)?, 3 * MAX_PATH);
         let name = text(source_url).filter(|url| !url.is_empty()).or_else(|| text(NAME));
-        // A name that is being moved must not pass for the lack of one.
+        // A name that is being moved must not be taken for a missing one.
         if name.is_none() {
             heap.expect(heap.field(script, NAME)?, Kind::Oddball)?;
         }
@@ -110,7 +110,7 @@ impl Scripts {
             let url = heap.field(script, source_url + 8)?;
             if file.is_some() && loaded::may_be_rewritten(heap, url, offset(COLUMN_OFFSET)?, length)
             {
-                // Without its map, a line could pass for one of the file that it is named after.
+                // Without its map, a line could be taken for one of the file that it is named after.
                 let Some(units) = heap.units(source, 0..length) else {
                     return Some(Place { file, lines_and_columns: [None; 3], loaded });
                 };
@@ -119,21 +119,21 @@ impl Scripts {
             }
         }
         let known = self.known.entry(key).or_insert_with(|| Script {
-            marks: vec![Mark::default()],
+            checkpoints: vec![Checkpoint::default()],
             asked: BTreeMap::new(),
             loaded,
         });
         let loaded = known.loaded;
-        let marks_before = known.marks.len();
+        let checkpoints_before = known.checkpoints.len();
         let lines_and_columns = positions.map(|position| {
             let position = position?;
-            let mark = known.mark_at(heap, source, length, position)?;
-            let indent = if mark.line == 0 { offset(COLUMN_OFFSET)? } else { 0 };
-            let line = (mark.line + 1).checked_add_signed(offset(LINE_OFFSET)?)?;
-            let column = (position as u32 - mark.start + 1).checked_add_signed(indent)?;
+            let checkpoint = known.checkpoint_at(heap, source, length, position)?;
+            let indent = if checkpoint.line == 0 { offset(COLUMN_OFFSET)? } else { 0 };
+            let line = (checkpoint.line + 1).checked_add_signed(offset(LINE_OFFSET)?)?;
+            let column = (position as u32 - checkpoint.start + 1).checked_add_signed(indent)?;
             (line > 0 && column > 0).then_some((line, column))
         });
-        if known.marks.len() > marks_before {
+        if known.checkpoints.len() > checkpoints_before {
             self.make_room();
         }
         Some(Place { file, lines_and_columns, loaded })
@@ -142,45 +142,58 @@ impl Scripts {
     /// Forgets the small scripts first, as they are quick to count again.
     fn make_room(&mut self) {
         if self.known.len() >= MAX_SCRIPTS {
-            self.known.retain(|_, script| script.marks.len() as u64 > STRIDES_PER_READ);
+            self.known.retain(|_, script| script.checkpoints.len() as u64 > STRIDES_PER_READ);
         }
-        let marks: usize = self.known.values().map(|script| script.marks.len()).sum();
+        let checkpoints: usize = self.known.values().map(|script| script.checkpoints.len()).sum();
         if self.texts.is_full() {
             *self = Self::default();
-        } else if self.known.len() >= MAX_SCRIPTS || marks > MAX_MARKS {
+        } else if self.known.len() >= MAX_SCRIPTS || checkpoints > MAX_CHECKPOINTS {
             self.known.clear();
         }
     }
 }
 
 impl Script {
-    fn mark_at(&mut self, heap: &Heap, source: Tagged, length: u64, position: u64) -> Option<Mark> {
+    fn checkpoint_at(
+        &mut self,
+        heap: &Heap,
+        source: Tagged,
+        length: u64,
+        position: u64,
+    ) -> Option<Checkpoint> {
         if position > length.min(MAX_POSITION) {
             return None;
         }
-        if let Some(&mark) = self.asked.get(&position) {
-            return Some(mark);
+        if let Some(&checkpoint) = self.asked.get(&position) {
+            return Some(checkpoint);
         }
         let wanted = position / STRIDE;
-        while let counted = self.marks.len() as u64 - 1
+        while let counted = self.checkpoints.len() as u64 - 1
             && counted < wanted
         {
             let end = wanted.min(counted + STRIDES_PER_READ);
             let units = heap.units(source, counted * STRIDE..length.min(end * STRIDE + 1))?;
             for stride in counted..end {
                 let rest = units.get(((stride - counted) * STRIDE) as usize..)?;
-                self.marks.push(self.marks.last()?.advance(rest, stride * STRIDE, STRIDE as usize));
+                self.checkpoints.push(self.checkpoints.last()?.advance(
+                    rest,
+                    stride * STRIDE,
+                    STRIDE as usize,
+                ));
             }
         }
         let from = wanted * STRIDE;
         let units = heap.units(source, from..length.min(position + 1))?;
-        let mark =
-            self.marks.get(wanted as usize)?.advance(&units, from, (position - from) as usize);
+        let checkpoint = self.checkpoints.get(wanted as usize)?.advance(
+            &units,
+            from,
+            (position - from) as usize,
+        );
         if self.asked.len() >= MAX_ASKED {
             self.asked.clear();
         }
-        self.asked.insert(position, mark);
-        Some(mark)
+        self.asked.insert(position, checkpoint);
+        Some(checkpoint)
     }
 }
 

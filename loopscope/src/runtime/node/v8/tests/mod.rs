@@ -179,11 +179,11 @@ fn a_worker_is_read_like_the_main_thread() {
 
 #[test]
 fn the_collector_a_child_process_and_a_regular_expression_are_recognised() {
-    type Sign = fn(&Stack) -> bool;
+    type Check = fn(&Stack) -> bool;
     fn in_regexp(stack: &Stack) -> bool {
         stack.frames.iter().any(|frame| frame.function.as_deref() == Some("(regular expression)"))
     }
-    let signs: [Sign; 3] = [|stack| stack.in_gc, |stack| stack.in_spawn, in_regexp];
+    let checks: [Check; 3] = [|stack| stack.in_gc, |stack| stack.in_spawn, in_regexp];
     let works = [
         "for (;;) gc()",
         "child.execFileSync('cat', { stdio: 'inherit' })",
@@ -200,9 +200,9 @@ fn the_collector_a_child_process_and_a_regular_expression_are_recognised() {
             let stacks = target.samples(10);
             let is_named = |stack| own(stack).and_then(|it| it.function.as_deref()) == Some("work");
             let count =
-                stacks.iter().filter(|stack| signs[index](stack) && is_named(stack)).count();
+                stacks.iter().filter(|stack| checks[index](stack) && is_named(stack)).count();
             assert!(count >= 6, "{node:?} {work}: {:#?}", stacks[9].frames);
-            assert!(index == 1 || !stacks.iter().any(signs[1]), "{node:?} {work}");
+            assert!(index == 1 || !stacks.iter().any(checks[1]), "{node:?} {work}");
         }
     }
 }

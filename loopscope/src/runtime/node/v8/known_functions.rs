@@ -45,7 +45,7 @@ pub fn builds_frames(function: &str) -> bool {
 }
 
 /// It only passes control on, or does one step of the JavaScript around it.
-pub fn is_plumbing(function: &str) -> bool {
+pub fn is_call_glue(function: &str) -> bool {
     let builtins =
         ["Adaptor", "CEntry", "Call", "Construct", "JSBuiltins", "JSConstruct", "JSEntry"];
     let parts = ["Baseline", "Trampoline", "IC", "MicrotasksEntry", "RecordWrite"];
@@ -59,7 +59,8 @@ pub fn is_plumbing(function: &str) -> bool {
         )
 }
 
-/// The function that drains the ticks runs the microtasks too, so the innermost sign decides.
+/// The function that drains the ticks runs the microtasks too, so the innermost known function
+/// decides.
 pub fn queue(thread: &Thread, walk: &Walk) -> Option<Queue> {
     let microtasks = thread.frames.iter().position(|frame| {
         frame.function().is_some_and(|function| {
