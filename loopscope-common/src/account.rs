@@ -8,7 +8,7 @@ use crate::call::{Family, Site};
 use crate::element;
 use crate::histogram::Histogram;
 use crate::listeners;
-use crate::own_wait::Standing;
+use crate::own_wait::Certainty;
 use crate::thread::Rules;
 use crate::x86_64::{Registers, family};
 
@@ -100,7 +100,7 @@ pub enum State {
     Ended,
     Waiting,
     /// A stop signal broke the wait. That is still poll wait, but the loop cannot take events.
-    Held,
+    StoppedInWait,
     Busy,
 }
 
@@ -123,7 +123,7 @@ pub struct Stretch {
     pub off_since: u64,
     pub off_ns: [u64; Off::ALL.len()],
     /// The part of the preempted time that another thread of the process had the CPU for.
-    pub crowded_ns: u64,
+    pub sibling_ran_ns: u64,
     /// For how long the process's other threads were kept from a CPU, added up, while it slept on
     /// locks.
     pub siblings_held_ns: u64,
@@ -276,7 +276,7 @@ pub struct Head {
     pub holder: u32,
     /// It is counted among the loop's listeners.
     pub is_listener: u32,
-    pub standing: Standing,
+    pub certainty: Certainty,
     pub phase: Phase,
     /// Whether phase probes have fired, so that waits no longer count as iterations.
     pub has_phases: u32,
@@ -346,15 +346,15 @@ impl Head {
                 self.stretch.phase = phase;
                 self.stretch.phase_ns = ns;
             }
-        } else if self.state == State::Waiting || self.state == State::Held {
+        } else if self.state == State::Waiting || self.state == State::StoppedInWait {
             self.totals.wait_ns = self.totals.wait_ns.wrapping_add(ns);
         }
         ns
     }
 
     /// Brings a copy up to `now`, as if an edge had come.
-    pub fn settle(&mut self, now: u64, rules: &Rules) {
-        if self.is_void(rules) {
+    pub fn advance_to(&mut self, now: u64, rules: &Rules) {
+        if self.is_fd_closed(rules) {
             self.end_at_stretch_start();
         }
         self.book(now, rules);
@@ -362,8 +362,8 @@ impl Head {
     }
 
     #[inline(always)]
-    pub fn is_void(&self, rules: &Rules) -> bool {
-        rules.void_stretch != 0 && rules.void_stretch == self.stretch.began
+    pub fn is_fd_closed(&self, rules: &Rules) -> bool {
+        rules.closed_fd_stretch != 0 && rules.closed_fd_stretch == self.stretch.began
     }
 
     /// Ends the loop as of the start of its stretch.
@@ -381,7 +381,7 @@ impl Head {
 
     /// For how long the current stretch has lasted, if there is one.
     #[inline(always)]
-    pub fn deaf_for(&self, now: u64) -> Option<u64> {
+    pub fn stretch_age(&self, now: u64) -> Option<u64> {
         (self.stretch.began != 0).then(|| now.saturating_sub(self.stretch.began))
     }
 }

@@ -74,7 +74,7 @@ impl Counts {
 /// Which fds the waste is about.
 #[derive(Clone, Copy, Debug, Zeroable)]
 #[repr(C)]
-pub struct Clue {
+pub struct WasteFds {
     /// The fd of the last futile call, and of the last receive that slept.
     pub futile_fd: u32,
     pub blocked_fd: u32,
@@ -94,7 +94,7 @@ pub struct Clue {
 #[repr(C)]
 pub struct Activity {
     pub counts: Counts,
-    pub clue: Clue,
+    pub waste_fds: WasteFds,
     /// When the thread got its CPU; 0 while it has none.
     pub running_since: u64,
     /// When its last probed call returned, or it got its CPU.
@@ -162,7 +162,7 @@ impl Activity {
     #[inline(always)]
     pub fn wait_entered(&mut self, wait: &Wait, fds: u32, now: u64) {
         add(&mut self.counts.waits, 1);
-        (self.clue.wait_kind, self.clue.wait_fd) = (wait.site.kind, wait.site.fd);
+        (self.waste_fds.wait_kind, self.waste_fds.wait_fd) = (wait.site.kind, wait.site.fd);
         let pass_ns = now.saturating_sub(self.pass_began);
         if self.is_spinning()
             && self.is_working(now)
@@ -200,7 +200,7 @@ impl Activity {
     #[inline(always)]
     pub fn wait_left(&mut self, result: i64, now: u64) {
         self.was_ready = (result > 0).into();
-        if self.clue.wait_kind == WaitKind::IoUring && result != 0 {
+        if self.waste_fds.wait_kind == WaitKind::IoUring && result != 0 {
             self.pass_is_idle = 0;
         }
         if self.scan_began != 0 {
@@ -265,7 +265,7 @@ impl Activity {
     #[inline(always)]
     pub fn slept_receiving(&mut self, call: i64, fd: u32) {
         add(&mut self.counts.blocked_receives, 1);
-        (self.clue.blocked_call, self.clue.blocked_fd) = (call as u32, fd);
+        (self.waste_fds.blocked_call, self.waste_fds.blocked_fd) = (call as u32, fd);
     }
 
     #[inline(always)]

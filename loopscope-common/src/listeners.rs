@@ -34,7 +34,7 @@ impl Listening {
     const ONE_STOP: u64 = 1 << 32;
 
     #[inline(always)]
-    pub fn is_deaf(self) -> bool {
+    pub fn has_no_listener(self) -> bool {
         self.0 as u32 == 0
     }
 }
@@ -86,7 +86,7 @@ impl Listeners<'_> {
     /// The account that has the loop's stretch, if no thread listens.
     #[inline(always)]
     pub fn stretch_owner(self) -> Option<u32> {
-        self.listening().is_deaf().then(|| self.last())
+        self.listening().has_no_listener().then(|| self.last())
     }
 
     /// Counts one more listener, and gives the state before.

@@ -15,7 +15,7 @@ const TAKEOVER_CALLS: u32 = 8;
 /// How sure it is that a wait is the loop's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Zeroable)]
 #[repr(u32)]
-pub enum Standing {
+pub enum Certainty {
     None = 0,
     /// Seen once.
     Provisional,
@@ -26,7 +26,7 @@ pub enum Standing {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum WaitRole {
     Own,
     /// The own wait from now on; what went before was not this loop.
     New,
@@ -37,7 +37,7 @@ pub enum Verdict {
 #[repr(C)]
 pub struct OwnWait {
     pub site: Site,
-    pub standing: Standing,
+    pub certainty: Certainty,
     /// A deeper wait that may replace it, and how often that has recurred.
     candidate_calls: u32,
     candidate: Site,
@@ -45,15 +45,15 @@ pub struct OwnWait {
 
 impl OwnWait {
     #[inline(always)]
-    pub fn set(&mut self, site: Site, standing: Standing) {
+    pub fn set(&mut self, site: Site, certainty: Certainty) {
         self.site = site;
-        self.standing = standing;
+        self.certainty = certainty;
         self.candidate_calls = 0;
     }
 
     #[inline(always)]
     pub fn forget(&mut self) {
-        self.set(Site::zeroed(), Standing::None);
+        self.set(Site::zeroed(), Certainty::None);
     }
 
     /// Whether a call from this site is the own wait.
@@ -67,52 +67,52 @@ impl OwnWait {
 
     /// Says what a wait is to this loop, and updates the own wait if it has changed.
     #[inline(always)]
-    pub fn judge(&mut self, wait: &Wait, rules: &Rules, cannot_begin_loop: bool) -> Verdict {
+    pub fn classify(&mut self, wait: &Wait, rules: &Rules, cannot_begin_loop: bool) -> WaitRole {
         let site = wait.site;
         if site.sp <= rules.floor {
-            return Verdict::Nested;
+            return WaitRole::Nested;
         }
-        if self.standing != Standing::Known
+        if self.certainty != Certainty::Known
             && site.kind == WaitKind::Epoll
             && rules.is_own_fd(site.fd)
         {
-            self.set(site, Standing::Known);
-            return Verdict::Own;
+            self.set(site, Certainty::Known);
+            return WaitRole::Own;
         }
         let same = site.same_object(&self.site);
         if self.is_at(&site, rules) {
             self.site.sp = self.site.sp.max(site.sp);
             self.candidate_calls = 0;
-            if self.standing == Standing::Provisional {
-                self.standing = Standing::Confirmed;
+            if self.certainty == Certainty::Provisional {
+                self.certainty = Certainty::Confirmed;
             }
-            return Verdict::Own;
+            return WaitRole::Own;
         }
-        if self.standing == Standing::Known
+        if self.certainty == Certainty::Known
             || rules.has(Rules::NAMED_LOOPS_ONLY)
             || cannot_begin_loop
         {
-            return Verdict::Nested;
+            return WaitRole::Nested;
         }
-        let is_provisional = self.standing == Standing::Provisional;
+        let is_provisional = self.certainty == Certainty::Provisional;
         // Where the standard library polls for socket timeouts, an epoll wait always replaces a
         // `poll`.
         if rules.has(Rules::LONE_POLL_BLOCKS)
             && site.kind == WaitKind::Epoll
             && self.site.kind == WaitKind::Poll
         {
-            self.set(site, Standing::Provisional);
-            return Verdict::New;
+            self.set(site, Certainty::Provisional);
+            return WaitRole::New;
         }
-        if self.standing == Standing::Confirmed && site.sp.abs_diff(self.site.sp) <= POLL_SLACK {
+        if self.certainty == Certainty::Confirmed && site.sp.abs_diff(self.site.sp) <= POLL_SLACK {
             // A loop that waits in two ways from one frame. Deeper by any amount is a callback.
-            return if site.sp >= self.site.sp { Verdict::Own } else { Verdict::Nested };
+            return if site.sp >= self.site.sp { WaitRole::Own } else { WaitRole::Nested };
         }
         if site.sp >= self.site.sp
             || (is_provisional && site.kind.has_fd() && !self.site.kind.has_fd())
         {
-            self.set(site, Standing::Provisional);
-            return Verdict::New;
+            self.set(site, Certainty::Provisional);
+            return WaitRole::New;
         }
         if self.candidate != site {
             self.candidate = site;
@@ -122,10 +122,10 @@ impl OwnWait {
         if (is_provisional && !same && !self.site.kind.has_fd()) || (same && wait.can_block) {
             self.candidate_calls = self.candidate_calls.wrapping_add(1);
             if self.candidate_calls >= TAKEOVER_CALLS {
-                self.set(site, Standing::Confirmed);
-                return Verdict::New;
+                self.set(site, Certainty::Confirmed);
+                return WaitRole::New;
             }
         }
-        Verdict::Nested
+        WaitRole::Nested
     }
 }

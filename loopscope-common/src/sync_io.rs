@@ -29,7 +29,7 @@ pub enum Access {
 /// The stacks of one group that have been sent.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Kin {
+pub struct StackGroup {
     pub count: u64,
     pub last: u64,
 }
@@ -38,9 +38,9 @@ pub struct Kin {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct FirstCall {
-    /// The keys of its count, and of its `Kin`.
+    /// The keys of its count, and of its `StackGroup`.
     pub key: u64,
-    pub kin: u64,
+    pub group: u64,
     /// How many stacks of its group came before it.
     pub rank: u64,
     pub is_startup: u32,

@@ -6,7 +6,7 @@ use bytemuck::Zeroable;
 use crate::account::Phase;
 use crate::activity::Activity;
 use crate::call::{Family, Wait, WaitKind};
-use crate::own_wait::{OwnWait, Verdict};
+use crate::own_wait::{OwnWait, WaitRole};
 
 /// What the agent knows of a thread's runtime. New threads inherit it, and an exec clears it.
 #[derive(Clone, Copy, Debug, Zeroable)]
@@ -18,7 +18,7 @@ pub struct Rules {
     /// A stack showed that waits at this depth or below are inside a callback.
     pub floor: u64,
     /// When a stretch began in which the agent found the loop's fd closed.
-    pub void_stretch: u64,
+    pub closed_fd_stretch: u64,
     /// How far the depth of the own wait may drift, where a JIT reshapes the frames above it.
     pub slack: u64,
     /// When a stretch began whose phase no probe has reported, and the phase that its stacks showed.
@@ -139,10 +139,10 @@ impl Thread {
     }
 
     #[inline(always)]
-    pub fn judge(&mut self, wait: &Wait, is_socket_timeout: bool) -> Verdict {
+    pub fn classify(&mut self, wait: &Wait, is_socket_timeout: bool) -> WaitRole {
         // Neither can begin a loop, but both may be passes of one.
         let cannot_begin_loop =
             is_socket_timeout || (wait.site.kind == WaitKind::IoUring && !wait.can_block);
-        self.own.judge(wait, &self.rules, cannot_begin_loop)
+        self.own.classify(wait, &self.rules, cannot_begin_loop)
     }
 }

@@ -98,7 +98,7 @@ pub mod cookie {
 #[repr(u32)]
 pub enum Tag {
     /// Look at the threads: one has execed or a process has ended.
-    Doorbell,
+    WakeAgent,
     Stall,
     Iteration,
 }

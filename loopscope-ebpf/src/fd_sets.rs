@@ -1,6 +1,6 @@
 //! Looks into the fd sets of a wait call: how many were passed, and which one is ready.
 
-use loopscope_common::activity::Clue;
+use loopscope_common::activity::WasteFds;
 use loopscope_common::call::{Wait, WaitKind};
 use loopscope_common::x86_64::{EpollEvent, Registers};
 
@@ -41,9 +41,9 @@ pub fn count(wait: &Wait, registers: &Registers) -> u32 {
 
 /// Notes the first fd that a wait has just reported.
 #[inline(always)]
-pub fn note_ready(clue: &mut Clue, registers: &Registers) -> Option<()> {
+pub fn note_ready(waste_fds: &mut WasteFds, registers: &Registers) -> Option<()> {
     let (first, second) = (registers.first_argument(), registers.second_argument());
-    (clue.ready_key, clue.ready_events) = match clue.wait_kind {
+    (waste_fds.ready_key, waste_fds.ready_events) = match waste_fds.wait_kind {
         WaitKind::Epoll => {
             read_user::<EpollEvent>(second).map(|event| (event.data, event.events.into()))?
         }

@@ -82,7 +82,7 @@ fn send_iteration(account: &Account, ended: u64) {
 #[inline(always)]
 pub fn wake_agent() {
     // If the ring is full, the agent is about to read it anyway.
-    let _ = EVENTS.output::<Tag>(Tag::Doorbell, BPF_RB_FORCE_WAKEUP.into());
+    let _ = EVENTS.output::<Tag>(Tag::WakeAgent, BPF_RB_FORCE_WAKEUP.into());
 }
 
 /// Passes an edge to the thread's loop, if it has one.

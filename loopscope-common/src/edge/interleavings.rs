@@ -162,7 +162,7 @@ proptest! {
         let turn = Mutex::new(Turn { now: 1, choices, ..Turn::default() });
         let accounts = (0..threads).map(account).collect();
         let machine = Arc::new(Machine { turn, changed: Condvar::new(), accounts });
-        let is_deaf = || Cpu(machine.clone(), 0).listeners(0).unwrap().listening().is_deaf();
+        let has_no_listener = || Cpu(machine.clone(), 0).listeners(0).unwrap().listening().has_no_listener();
         machine.round(|_| vec![BLOCK]);
         let mut pauses = Vec::new();
         for (waiting, kinds) in rounds {
@@ -171,12 +171,12 @@ proptest! {
                 let passes = (0..3).flat_map(|n| pass(usize::from(kinds) + slot + 3 * n));
                 passes.chain(is_out(slot).then_some(EVENT)).collect()
             });
-            prop_assert_eq!(is_deaf(), waiting.is_none());
+            prop_assert_eq!(has_no_listener(), waiting.is_none());
             let began = machine.set_off().now;
             machine.set_off().now += PAUSE_NS;
             pauses.extend(waiting.is_none().then_some(began..began + PAUSE_NS));
             machine.round(|slot| is_out(slot).then_some(BLOCK).into_iter().collect());
-            prop_assert!(!is_deaf());
+            prop_assert!(!has_no_listener());
         }
 
         let Turn { now, booked, .. } = &*machine.set_off();

@@ -153,14 +153,14 @@ impl Account {
         // another stretch.
         let before = listeners.listening();
         let last = listeners.last();
-        if before.is_deaf()
+        if before.has_no_listener()
             && last != head.slot
             && let Some(stretch) = sink.stretch_of(last)
         {
             head.stretch.copy_from(stretch);
         }
         head.is_listener = 1;
-        if listeners.begin() != before || !before.is_deaf() {
+        if listeners.begin() != before || !before.has_no_listener() {
             head.stretch.began = 0;
         }
         Some(())
@@ -239,7 +239,7 @@ impl Account {
     #[inline(always)]
     fn end_stretch(&mut self, now: u64, sink: &mut impl Sink) {
         self.take_loops_stretch(sink);
-        if let Some(ns) = self.head.deaf_for(now) {
+        if let Some(ns) = self.head.stretch_age(now) {
             let Head { stretch, totals, .. } = &mut self.head;
             stretch.set_off(Off::No, now);
             totals.ended_busy_ns = totals.ended_busy_ns.wrapping_add(stretch.busy_ns(now));
@@ -298,7 +298,7 @@ impl Account {
         }
         self.skip_unexpected_startup(thread, now);
         self.book(thread, now, sink);
-        let within_ns = within_ns.min(self.head.deaf_for(now).unwrap_or(0));
+        let within_ns = within_ns.min(self.head.stretch_age(now).unwrap_or(0));
         let gap_ns = within_ns.checked_div(passes.wrapping_add(1)).unwrap_or(0);
         let (first, last) =
             (now.wrapping_sub(within_ns).wrapping_add(gap_ns), now.wrapping_sub(gap_ns));
@@ -429,7 +429,7 @@ impl Account {
             && now.saturating_sub(self.head.booked) < STOP_WINDOW_NS
         {
             self.book(thread, now, sink);
-            self.head.state = State::Held;
+            self.head.state = State::StoppedInWait;
         }
         self.head.stretch.set_off(off, now);
     }
@@ -439,10 +439,10 @@ impl Account {
         let stretch = &mut self.head.stretch;
         if stretch.off == Off::Preempted {
             let ns = sibling_ns.min(now.saturating_sub(stretch.off_since));
-            stretch.crowded_ns = stretch.crowded_ns.wrapping_add(ns);
+            stretch.sibling_ran_ns = stretch.sibling_ran_ns.wrapping_add(ns);
         }
         self.head.stretch.set_off(Off::No, now);
-        if self.head.state == State::Held {
+        if self.head.state == State::StoppedInWait {
             self.book(thread, now, sink);
             let head = &mut self.head;
             head.state = State::Busy;

@@ -9,7 +9,7 @@ use crate::call::{EINTR, Site, Wait, WaitKind};
 use crate::edge::{Edge, Edge::*, Sink};
 use crate::histogram::{BUCKETS, index, lower_bound};
 use crate::listeners::Listeners;
-use crate::own_wait::{OwnWait, Verdict, Verdict::*};
+use crate::own_wait::{OwnWait, WaitRole, WaitRole::*};
 use crate::thread::{Rules, Thread};
 
 const BLOCK: Edge = WaitEntered { can_block: true };
@@ -201,10 +201,10 @@ fn counted_passes_are_spread_over_the_time_since_the_last_look() {
     assert_eq!((account.stretches.0[0].count, account.stretches.0[0].sum_ns), (3, 198));
 }
 
-fn verdicts(waits: &[(WaitKind, u32, u64, bool)]) -> Vec<Verdict> {
+fn roles(waits: &[(WaitKind, u32, u64, bool)]) -> Vec<WaitRole> {
     let mut own = OwnWait::zeroed();
     let judge = |&(kind, fd, sp, can_block)| {
-        own.judge(
+        own.classify(
             &Wait { site: Site { kind, fd, sp }, can_block, nfds: 2 },
             &Rules::zeroed(),
             false,
@@ -216,16 +216,16 @@ fn verdicts(waits: &[(WaitKind, u32, u64, bool)]) -> Vec<Verdict> {
 #[test]
 fn a_deeper_wait_is_nested_even_on_the_same_fd() {
     let (own, script) = ((WaitKind::Epoll, 3, 9000, true), (WaitKind::Epoll, 3, 7000, false));
-    let found = verdicts(&[&[own, own][..], &[script; 20], &[own]].concat());
+    let found = roles(&[&[own, own][..], &[script; 20], &[own]].concat());
     assert_eq!(found, [&[New, Own][..], &[Nested; 20], &[Own]].concat());
 }
 
 #[test]
 fn a_poll_made_once_gives_way_to_the_real_loop() {
     let (once, real) = ((WaitKind::Poll, 0, 9000, false), (WaitKind::Epoll, 3, 5000, true));
-    assert_eq!(verdicts(&[once, real, real]), [New, New, Own]);
+    assert_eq!(roles(&[once, real, real]), [New, New, Own]);
     let deeper = (WaitKind::Poll, 0, 5000, true);
-    assert_eq!(verdicts(&[&[once][..], &[deeper; 9]].concat())[8..], [New, Own]);
+    assert_eq!(roles(&[&[once][..], &[deeper; 9]].concat())[8..], [New, Own]);
 }
 
 fn any_edge() -> impl Strategy<Value = Edge> {
@@ -254,7 +254,7 @@ proptest! {
             (now, edge)
         });
         let (mut account, seen) = play_with(0, [(1, BLOCK)].into_iter().chain(timed));
-        account.head.settle(now, &Rules::zeroed());
+        account.head.advance_to(now, &Rules::zeroed());
         let totals = account.head.totals;
         prop_assert_eq!(totals.wait_ns + totals.phase_ns.iter().sum::<u64>(), now - 1);
         prop_assert!(lengths(&seen).iter().sum::<u64>() < now);

@@ -10,7 +10,7 @@ use bytemuck::Zeroable;
 use loopscope_common::call::{Family, Site, Wait, WaitKind};
 use loopscope_common::edge::Edge;
 use loopscope_common::opaque;
-use loopscope_common::own_wait::Standing;
+use loopscope_common::own_wait::Certainty;
 use loopscope_common::thread::{Rules, Thread};
 use loopscope_common::wire::{CLOCK_PERIOD_NS, PAGE_SIZE, STACK_PAGES, Sample, sample_gap};
 use loopscope_common::x86_64::{Registers, family};
@@ -124,7 +124,7 @@ fn sample_system_call(
     counts.waiting_ticks = counts.waiting_ticks.wrapping_add((is_own && wait.can_block).into());
     // A loop that never sleeps can only be found here, and without a marker only be followed here.
     if !is_own
-        || thread.own.standing == Standing::Provisional
+        || thread.own.certainty == Certainty::Provisional
         || (thread.rules.has(Rules::NO_MARKER) && !is_counted)
     {
         // A `poll` on one fd shows whether it is a loop when it sleeps.
@@ -147,6 +147,6 @@ fn may_be_wasting(thread: &Thread, registers: &Registers, now: u64) -> bool {
 #[inline(always)]
 fn long_stretch(thread: &Thread, now: u64) -> Option<u64> {
     let head = &maps::account_if_stretch_owner(thread)?.head;
-    (!head.is_void(&thread.rules) && head.deaf_for(now)? >= config!(sample_after_ns))
+    (!head.is_fd_closed(&thread.rules) && head.stretch_age(now)? >= config!(sample_after_ns))
         .then_some(head.stretch.began)
 }

@@ -8,7 +8,7 @@ use loopscope_common::account::{Phase, State};
 use loopscope_common::call::{Site, WaitKind};
 use loopscope_common::edge::Edge;
 use loopscope_common::libuv::{BACKEND_FD, INTERNAL_FIELDS, UV_METRICS_IDLE_TIME};
-use loopscope_common::own_wait::Standing;
+use loopscope_common::own_wait::Certainty;
 use loopscope_common::thread::{Rules, Thread};
 use loopscope_common::wire::cookie;
 use loopscope_common::x86_64::{RETURN_ADDRESS_SIZE, Registers};
@@ -43,7 +43,7 @@ fn hit(cookie: u64, sp: u64, uv_loop: u64) -> Option<()> {
     }
     if place == cookie::RUN_ENTRY {
         // This is how a loop is found where no other uprobe is on.
-        if thread.own.standing != Standing::Known {
+        if thread.own.certainty != Certainty::Known {
             set_own_loop(thread, uv_loop)?;
             if thread.rules.has(Rules::NO_PHASES)
                 && maps::account(thread.account)?.head.state == State::Ended
@@ -85,17 +85,17 @@ fn set_own_loop(thread: &mut Thread, uv_loop: u64) -> Option<()> {
         if flags & UV_METRICS_IDLE_TIME == 0 {
             return None;
         }
-    } else if thread.own.standing as u32 >= Standing::Confirmed as u32
+    } else if thread.own.certainty as u32 >= Certainty::Confirmed as u32
         && !site.same_object(&thread.own.site)
     {
         return None;
     }
-    thread.own.set(site, Standing::Known);
+    thread.own.set(site, Certainty::Known);
     let account = match maps::account(thread.account) {
         Some(account) => account,
         None => maps::new_account(thread, None, now())?,
     };
-    (account.head.site, account.head.standing) = (site, Standing::Known);
+    (account.head.site, account.head.certainty) = (site, Certainty::Known);
     (account.head.uv_loop, account.head.passes_seen) = (uv_loop, 0);
     Some(())
 }

@@ -103,7 +103,7 @@ pub fn read_pass_count(
 /// rules.
 #[inline(always)]
 pub fn end_if_fd_closed(thread: &mut Thread, account: &mut Account, now: u64) {
-    if account.head.is_void(&thread.rules) {
+    if account.head.is_fd_closed(&thread.rules) {
         account.step(thread, Edge::FoundClosed, now, &mut Ring);
         remove_from_waited_on(account);
         thread.own.forget();

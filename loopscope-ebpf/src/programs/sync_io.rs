@@ -8,7 +8,8 @@ use aya_ebpf::programs::RawTracePointContext;
 use loopscope_common::account::{State, Stretch};
 use loopscope_common::opaque;
 use loopscope_common::sync_io::{
-    Access, FirstCall, GROUP_FRAMES, HASHED_FRAMES, Kin, MOST_STACKS_IN_GROUP, is_kernels_path, mix,
+    Access, FirstCall, GROUP_FRAMES, HASHED_FRAMES, MOST_STACKS_IN_GROUP, StackGroup,
+    is_kernels_path, mix,
 };
 use loopscope_common::thread::{Rules, Thread};
 
@@ -22,7 +23,7 @@ use crate::stacks::{self, FrameWords, copy_stack, save_frames};
 #[map]
 static SYNC_CALLS: HashMap<u64, u64> = HashMap::with_max_entries(1, 0);
 #[map]
-static SYNC_KIN: HashMap<u64, Kin> = HashMap::with_max_entries(1, 0);
+static SYNC_GROUPS: HashMap<u64, StackGroup> = HashMap::with_max_entries(1, 0);
 #[map]
 static FIRST_CALLS: RingBuf = RingBuf::with_byte_size(4096, 0);
 
@@ -30,7 +31,7 @@ const LAST_STDIO: u32 = 2;
 
 /// A call, and where it came from.
 struct Origin {
-    kin: u64,
+    group: u64,
     key: u64,
     /// The address of its path, and the innermost script frame; each 0 if there is none.
     path: u64,
@@ -50,7 +51,7 @@ fn returned(saved: u64) -> Option<()> {
     let head = &maps::account_if_stretch_owner(thread)?.head;
     let is_startup = head.stretch.has(Stretch::STARTUP);
     if head.state != State::Busy
-        || head.is_void(&thread.rules)
+        || head.is_fd_closed(&thread.rules)
         || (is_startup && !thread.rules.has(Rules::EXPECTS_LOOP))
     {
         return None;
@@ -71,7 +72,7 @@ fn returned(saved: u64) -> Option<()> {
     let (needs_script, is_startup) = (opaque(needs_script.into()), opaque(is_startup.into()));
     // An account's slot is used again, but not at the same instant.
     let seed = mix(mix(head.created, head.slot.into()), (registers.call as u64) << 1 | is_startup);
-    let mut origin = Origin { kin: seed, key: seed, path, script: 0, is_startup };
+    let mut origin = Origin { group: seed, key: seed, path, script: 0, is_startup };
     if thread.rules.v8_shared != 0 {
         // libuv's array of events is on the stack, and has room for whole chains of old frames.
         let from = if opaque(needs_script) != 0 {
@@ -81,7 +82,7 @@ fn returned(saved: u64) -> Option<()> {
         };
         let pc;
         (origin.script, pc) = stacks::innermost_script(registers.fp, from);
-        origin.kin = mix(seed, pc);
+        origin.group = mix(seed, pc);
     }
     if origin.script != 0 {
         hash_frames(&mut origin, thread.rules.v8_shared.into());
@@ -89,8 +90,8 @@ fn returned(saved: u64) -> Option<()> {
         return None;
     } else {
         // Native code may keep no frame pointers, but its depth tells most callers apart.
-        origin.kin = mix(mix(seed, registers.pc), registers.sp);
-        origin.key = mix(origin.kin, path_hash);
+        origin.group = mix(mix(seed, registers.pc), registers.sp);
+        origin.key = mix(origin.group, path_hash);
     }
     if count_call(thread, saved, &origin).is_none() {
         count(&mut maps::shared()?.lost_sync_calls);
@@ -117,13 +118,13 @@ fn read_path(into: &mut [u8], address: u64) {
 #[inline(always)]
 fn hash_frames(origin: &mut Origin, shared_offset: u64) -> Option<()> {
     let (mut fp, mut words) = (origin.script, FrameWords::default());
-    origin.key = origin.kin;
+    origin.key = origin.group;
     for depth in 0..HASHED_FRAMES {
         stacks::read_frame(&mut words, fp)?;
         let (function, offset) = stacks::place(&words, shared_offset);
         let caller = stacks::return_address(&words);
         if depth < GROUP_FRAMES {
-            origin.kin = mix(mix(origin.kin, function), caller);
+            origin.group = mix(mix(origin.group, function), caller);
         }
         origin.key = mix(mix(mix(origin.key, function), caller), offset);
         fp = stacks::caller(&words, fp)?;
@@ -138,9 +139,9 @@ fn count_call(thread: &Thread, saved: u64, origin: &Origin) -> Option<()> {
     if add_to(origin.key).is_some() {
         return Some(());
     }
-    let rank = match SYNC_KIN.value(origin.kin) {
-        Some(kin) if kin.count >= MOST_STACKS_IN_GROUP => return add_to(kin.last),
-        Some(kin) => kin.count,
+    let rank = match SYNC_GROUPS.value(origin.group) {
+        Some(group) if group.count >= MOST_STACKS_IN_GROUP => return add_to(group.last),
+        Some(group) => group.count,
         None => 0,
     };
     let mut entry = FIRST_CALLS.reserve::<FirstCall>(0)?;
@@ -149,11 +150,15 @@ fn count_call(thread: &Thread, saved: u64, origin: &Origin) -> Option<()> {
         return None;
     }
     // It has as much room as the counts, and fewer entries.
-    let _ = SYNC_KIN.insert(origin.kin, Kin { count: rank.wrapping_add(1), last: origin.key }, 0);
+    let _ = SYNC_GROUPS.insert(
+        origin.group,
+        StackGroup { count: rank.wrapping_add(1), last: origin.key },
+        0,
+    );
 
     // SAFETY: it is plain integers, in the ring's own memory, which is never uninitialised.
     let first = unsafe { entry.assume_init_mut() };
-    (first.key, first.kin, first.rank) = (origin.key, origin.kin, rank);
+    (first.key, first.group, first.rank) = (origin.key, origin.group, rank);
     (first.is_startup, first.has_script) = (origin.is_startup as _, (origin.script != 0).into());
     read_path(&mut first.path, origin.path);
     let sample = &mut first.sample;

@@ -6,7 +6,7 @@ use loopscope_common::activity::SPIN_PASSES;
 use loopscope_common::call::{EAGAIN, Family, Site, Wait, WaitKind, was_interrupted};
 use loopscope_common::edge::Edge;
 use loopscope_common::opaque;
-use loopscope_common::own_wait::Verdict;
+use loopscope_common::own_wait::WaitRole;
 use loopscope_common::thread::{Call, Thread};
 use loopscope_common::x86_64::{Registers, family, is_accept};
 
@@ -60,7 +60,7 @@ fn enter(saved: u64, number: i64) -> Option<()> {
     };
     let now = now();
     thread.call.family = Family::Wait;
-    thread.activity.clue.wait_call = number as u32;
+    thread.activity.waste_fds.wait_call = number as u32;
     thread.activity.wait_entered(&wait, fd_sets::count(&wait, &registers), now);
     let is_timeout = is_socket_timeout(thread, &wait, &registers);
     let edge = Edge::WaitEntered { can_block: wait.can_block };
@@ -79,7 +79,7 @@ fn exit(saved: u64, result: i64) -> Option<()> {
     if family == Family::Wait {
         activity.wait_left(result, now);
         if result > 0 && activity.idle_passes % READY_FD_PASSES == SPIN_PASSES {
-            fd_sets::note_ready(&mut activity.clue, &registers(saved));
+            fd_sets::note_ready(&mut activity.waste_fds, &registers(saved));
         }
         if core::mem::take(&mut thread.call.is_own) != 0 {
             step(thread, Edge::WaitLeft { result }, now);
@@ -89,7 +89,8 @@ fn exit(saved: u64, result: i64) -> Option<()> {
     let has_moved = result > 0 || (result == 0 && is_accept(thread.call.number));
     activity.transferred(family, result, has_moved, now);
     if result == -EAGAIN {
-        (activity.clue.futile_fd, activity.clue.futile_call) = (thread.call.fd, thread.call.number);
+        (activity.waste_fds.futile_fd, activity.waste_fds.futile_call) =
+            (thread.call.fd, thread.call.number);
     }
     if family == Family::Send {
         step(thread, Edge::Sent { found_room: result != -EAGAIN }, now);
@@ -138,15 +139,15 @@ pub fn enter_wait(
     if let Some(account) = maps::account(thread.account) {
         end_if_fd_closed(thread, account, now);
     }
-    let verdict = thread.judge(wait, is_socket_timeout);
-    if verdict == Verdict::Nested {
+    let role = thread.classify(wait, is_socket_timeout);
+    if role == WaitRole::Nested {
         return None;
     }
-    if verdict == Verdict::New || thread.account == 0 {
+    if role == WaitRole::New || thread.account == 0 {
         join(thread, &wait.site, now);
     }
     let account = maps::account(thread.account)?;
-    (account.head.site, account.head.standing) = (thread.own.site, thread.own.standing);
+    (account.head.site, account.head.certainty) = (thread.own.site, thread.own.certainty);
     account.step(thread, edge, now, &mut Ring);
     Some(())
 }

@@ -38,7 +38,7 @@ pub fn count_held_helpers(stretch: &mut Stretch, evidence: &Evidence) -> Option<
 /// and no neighbour's doing.
 pub fn count_helpers_as_gc(stretch: &mut Stretch, evidence: &Evidence) {
     if is_collecting(evidence) {
-        let ns = stretch.crowded_ns.min(stretch.off_ns[Off::Preempted as usize]);
+        let ns = stretch.sibling_ran_ns.min(stretch.off_ns[Off::Preempted as usize]);
         stretch.off_ns[Off::Preempted as usize] -= ns;
         stretch.off_ns[Off::Lock as usize] += ns;
     }

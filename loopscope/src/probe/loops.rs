@@ -7,7 +7,7 @@ use bytemuck::Zeroable;
 use loopscope_common::account::{Account, Head, OwnStretches, Phase, State, Totals};
 use loopscope_common::histogram::{Histogram, lower_bound};
 use loopscope_common::listeners::Listeners;
-use loopscope_common::own_wait::Standing;
+use loopscope_common::own_wait::Certainty;
 
 use super::slots::field;
 use super::{ONLY_IF_NEW, Probes};
@@ -91,7 +91,7 @@ impl Probes {
 
     /// Whether some thread of the loop waits for events.
     pub fn is_listening(&self, slot: u32) -> bool {
-        self.listeners(slot).is_some_and(|listeners| !listeners.listening().is_deaf())
+        self.listeners(slot).is_some_and(|listeners| !listeners.listening().has_no_listener())
     }
 
     /// The loop as if it had one thread: the one whose stretch it is deaf in, if it is deaf.
@@ -104,12 +104,12 @@ impl Probes {
         };
         let (before, last) = (listeners.listening(), listeners.last());
         let (first, holder) = (head_of(slot), head_of(last));
-        let (mut totals, mut standing) = (others.departed.0, Standing::None);
+        let (mut totals, mut certainty) = (others.departed.0, Certainty::None);
         for head in others.accounts.iter().map(|&other| head_of(other)).chain([first]) {
             add_counts(&mut totals, &head.totals);
-            standing = standing.max(head.standing);
+            certainty = certainty.max(head.certainty);
         }
-        let mut head = match before.is_deaf() && listeners.listening() == before {
+        let mut head = match before.has_no_listener() && listeners.listening() == before {
             true => holder,
             false => Head { state: State::Waiting, stretch: Zeroable::zeroed(), ..first },
         };
@@ -118,7 +118,7 @@ impl Probes {
         let busy_ns = (totals.ended_busy_ns + head.stretch.busy_ns(until)).min(whole_ns);
         (totals.phase_ns[Phase::Unknown as usize], totals.wait_ns) = (busy_ns, whole_ns - busy_ns);
         (head.phase, head.has_phases) = (Phase::Unknown, 0);
-        Head { slot, standing, totals, created: first.created, booked: until, ..head }
+        Head { slot, certainty, totals, created: first.created, booked: until, ..head }
     }
 
     /// The loop's head and its stretches. The longest of each kind starts afresh.
@@ -193,7 +193,8 @@ impl Probes {
     pub fn close_account(&mut self, slot: u32) -> Option<()> {
         let head = (slot != 0).then(|| self.take_account(slot).0)?;
         let listeners = self.listeners(head.loop_slot)?;
-        let ended = Head { state: State::Ended, standing: Standing::None, is_listener: 0, ..head };
+        let ended =
+            Head { state: State::Ended, certainty: Certainty::None, is_listener: 0, ..head };
         self.accounts.slots.set(
             slot,
             field!(Account, head),

@@ -179,7 +179,7 @@ impl Probes {
             .map_max_entries("NOTICES", if options.is_daemon { 256 << 10 } else { 4096 })
             .map_max_entries("OWN_STRETCHES", if options.own_stretches { room.loops } else { 1 })
             .map_max_entries("SYNC_CALLS", sync_stacks)
-            .map_max_entries("SYNC_KIN", sync_stacks)
+            .map_max_entries("SYNC_GROUPS", sync_stacks)
             .map_max_entries("FIRST_CALLS", if options.sync_io { sync_io::RING_SIZE } else { 4096 })
             .load(OBJECT)?;
         let multi = multi::MultiUprobes::load(OBJECT, &ebpf).ok();

@@ -36,7 +36,7 @@ impl Probes {
             events.extend(match decode(&bytes) {
                 Some(Tag::Stall) => decode(&bytes).map(Event::Stall),
                 Some(Tag::Iteration) => decode(&bytes).map(Event::Iteration),
-                Some(Tag::Doorbell) | None => None,
+                Some(Tag::WakeAgent) | None => None,
             });
         }
         events

@@ -13,7 +13,7 @@ const MOST_DRAINED: usize = 2048;
 
 pub struct SyncCalls {
     counts: HashMap<MapData, u64, u64>,
-    kin: HashMap<MapData, u64, [u64; 2]>,
+    group: HashMap<MapData, u64, [u64; 2]>,
     firsts: RingBuf<MapData>,
 }
 
@@ -22,7 +22,7 @@ impl SyncCalls {
         let mut take = |name| ebpf.take_map(name).context("the probes lack a map");
         Ok(Self {
             counts: take("SYNC_CALLS")?.try_into()?,
-            kin: take("SYNC_KIN")?.try_into()?,
+            group: take("SYNC_GROUPS")?.try_into()?,
             firsts: take("FIRST_CALLS")?.try_into()?,
         })
     }
@@ -37,8 +37,8 @@ impl SyncCalls {
         self.counts.get(&key, 0).unwrap_or(0)
     }
 
-    pub fn forget(&mut self, key: u64, kin: u64) {
-        // Kin share an entry, so it may be gone.
-        let _ = (self.counts.remove(&key), self.kin.remove(&kin));
+    pub fn forget(&mut self, key: u64, group: u64) {
+        // The stacks of a group share an entry, so it may be gone.
+        let _ = (self.counts.remove(&key), self.group.remove(&group));
     }
 }

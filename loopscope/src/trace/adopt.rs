@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use bytemuck::Zeroable;
 use loopscope_common::account::{Head, Off, Phase, State, Stretch};
 use loopscope_common::call::{EINTR, Family, Site, Wait, WaitKind, was_interrupted};
-use loopscope_common::own_wait::{Standing, Verdict};
+use loopscope_common::own_wait::{Certainty, WaitRole};
 use loopscope_common::thread::{Life, Rules, Thread};
 use loopscope_common::x86_64::{POLL, family};
 
@@ -170,7 +170,7 @@ fn first_state(
     let node_loop = target.node_loop(tid, task.registers.sp);
     if let Some(found) = &node_loop {
         let site = Site { kind: WaitKind::Epoll, fd: found.backend_fd as u32, sp: 0 };
-        thread.own.set(site, Standing::Known);
+        thread.own.set(site, Certainty::Known);
     }
     let mut registers = task.registers;
     if task.resumes_poll(tid) {
@@ -195,12 +195,12 @@ fn first_state(
         || polled_fd().is_none_or(|fd| detail::of_fd(probes, tid, fd).peer.is_some());
     let is_timeout = wait.is_some_and(|wait| thread.is_socket_timeout(&wait, is_connection));
     let is_waiting = (wait.filter(may_be_own))
-        .is_some_and(|wait| thread.judge(&wait, is_timeout) != Verdict::Nested);
+        .is_some_and(|wait| thread.classify(&wait, is_timeout) != WaitRole::Nested);
     let own_fd = || claim.map(|it| it.fd).or_else(|| (main_loop != MainLoop::No).then(first_fd)?);
     let unserved = (!is_waiting).then(own_fd).flatten();
     let now = probes.now();
     if let Some(fd) = unserved {
-        thread.own.set(Site { kind: WaitKind::Epoll, fd, sp: 0 }, Standing::Provisional);
+        thread.own.set(Site { kind: WaitKind::Epoll, fd, sp: 0 }, Certainty::Provisional);
     }
     if task.off == Off::No {
         thread.activity.running_since = if task.is_on_cpu { now } else { 0 };
@@ -218,7 +218,7 @@ fn first_state(
 
     let mut head = Head::zeroed();
     (head.pid, head.holder, head.created, head.booked) = (thread.pid, thread.slot, now, now);
-    (head.site, head.standing) = (thread.own.site, thread.own.standing);
+    (head.site, head.certainty) = (thread.own.site, thread.own.certainty);
     head.uv_loop = node_loop.map_or(0, |found| found.address);
     head.has_phases = (node_loop.is_some() && target.has_phases()).into();
     if is_waiting && head.has_phases != 0 {
@@ -233,7 +233,7 @@ fn first_state(
     }
     (head.stretch.began, head.stretch.flags) = (now, Stretch::BEFORE_TRACE);
     head.stretch.returned = if is_waiting { 0 } else { now };
-    head.state = if is_waiting { State::Held } else { State::Busy };
+    head.state = if is_waiting { State::StoppedInWait } else { State::Busy };
     if is_waiting {
         head.stretch.result = -EINTR as i32;
     } else if node_loop

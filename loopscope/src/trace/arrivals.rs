@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use loopscope_common::account::Account;
-use loopscope_common::own_wait::Standing;
+use loopscope_common::own_wait::Certainty;
 use loopscope_common::thread::{Life, Thread};
 
 use super::members::Member;
@@ -92,9 +92,9 @@ impl Tracer {
     pub fn look_at_targets(&mut self) {
         let now = self.probes.now();
         for watch in self.watches.values_mut().filter(|watch| !watch.has_waited) {
-            let standing =
-                self.probes.accounts.slots.get(watch.slot, field!(Account, head.standing));
-            watch.has_waited = standing != Standing::None;
+            let certainty =
+                self.probes.accounts.slots.get(watch.slot, field!(Account, head.certainty));
+            watch.has_waited = certainty != Certainty::None;
             // A new loop's process may have forked without an exec, or loaded its library late.
             if watch.has_waited
                 && let Some(target) = self.targets.get_mut(&watch.pid)

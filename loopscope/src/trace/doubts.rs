@@ -34,8 +34,8 @@ impl Tracer {
 
     /// Has the loop end as of the start of its stretch.
     pub fn void(&self, head: &Head) {
-        let void_stretch = field!(Thread, rules.void_stretch);
-        self.probes.threads.slots.set(head.holder, void_stretch, head.stretch.began);
+        let closed_fd_stretch = field!(Thread, rules.closed_fd_stretch);
+        self.probes.threads.slots.set(head.holder, closed_fd_stretch, head.stretch.began);
     }
 
     /// Asks for the marker or for a burst, if either could show passes inside the stretch. Gives

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use loopscope_common::activity::{Activity, Counts};
-use loopscope_common::own_wait::Standing;
+use loopscope_common::own_wait::Certainty;
 use loopscope_common::thread::Thread;
 
 use super::detail;
@@ -167,7 +167,7 @@ impl Tracer {
             return Some(());
         }
         let found = waste::findings(&recent, now.saturating_sub(then));
-        self.look_into(slot, &found, &activity.clue, now)
+        self.look_into(slot, &found, &activity.waste_fds, now)
     }
 
     pub fn row_of(&mut self, slot: u32) -> Option<&mut Row> {
@@ -202,7 +202,7 @@ impl Tracer {
         // A thread that spins on its own wait is a loop, though that may not have been shown yet.
         let own = self.probes.threads.slots.get(slot, field!(Thread, own));
         if model == Model::BusyPoll
-            && matches!(own.standing, Standing::Confirmed | Standing::Known)
+            && matches!(own.certainty, Certainty::Confirmed | Certainty::Known)
             && (own.site.kind.has_fd() || counts.since(opening).spin_passes != [0, 0])
         {
             return None;
@@ -220,10 +220,11 @@ impl Tracer {
         if model == Model::Blocking {
             // Nearly every program reads a pipe now and then. That is its model only if it has no other.
             let fd_type =
-                detail::of_fd(&self.probes, pid.main_thread(), activity.clue.blocked_fd).fd_type;
+                detail::of_fd(&self.probes, pid.main_thread(), activity.waste_fds.blocked_fd)
+                    .fd_type;
             let is_socket = matches!(fd_type.as_deref(), Some("tcp" | "udp" | "unix" | "socket"));
-            let is_socket =
-                is_socket || loopscope_common::x86_64::needs_socket(activity.clue.blocked_call);
+            let is_socket = is_socket
+                || loopscope_common::x86_64::needs_socket(activity.waste_fds.blocked_call);
             let has_loop =
                 || self.watches.values().any(|watch| watch.pid == pid && watch.row.shown.is_some());
             if target.runtime() == Runtime::Node

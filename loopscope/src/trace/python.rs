@@ -5,7 +5,7 @@
 use bytemuck::Zeroable;
 use loopscope_common::account::{Head, State, Stretch};
 use loopscope_common::call::{Site, WaitKind};
-use loopscope_common::own_wait::Standing;
+use loopscope_common::own_wait::Certainty;
 use loopscope_common::thread::Thread;
 
 use super::sampling::holder;
@@ -46,7 +46,7 @@ impl Driver {
             return;
         }
         let sp = match head.site.sp {
-            0 if head.standing == Standing::None && !head.stretch.has(Stretch::BEFORE_TRACE) => {
+            0 if head.certainty == Certainty::None && !head.stretch.has(Stretch::BEFORE_TRACE) => {
                 return;
             }
             0 => probes.task(holder(probes, head)).map_or(0, |task| task.registers.sp),
@@ -64,7 +64,7 @@ impl Driver {
             Some(Inside::Program) => self.is_programs = stayed || head.totals.blocking_waits == 0,
             // It was found hung, and has the epoll fd that nothing waits on.
             Some(Inside::StandardLibrary) if head.site.sp == 0 => {
-                self.is_programs = head.standing == Standing::Provisional;
+                self.is_programs = head.certainty == Certainty::Provisional;
             }
             _ => {}
         }
@@ -87,7 +87,7 @@ pub fn adopt(target: &Target, thread: &mut Thread, sp: u64, is_asleep: bool) -> 
     match thread_inside(target, sp) {
         Some(Inside::Uvloop(found)) => {
             let site = Site { kind: WaitKind::Epoll, fd: found.backend_fd as u32, sp: 0 };
-            thread.own.set(site, Standing::Known);
+            thread.own.set(site, Certainty::Known);
             true
         }
         Some(Inside::Asyncio { in_callback }) => {

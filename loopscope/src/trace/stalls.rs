@@ -88,7 +88,7 @@ impl Tracer {
         if let Some(image) = image.filter(|image| image.reader.must_read_at_once()) {
             let now = self.probes.now();
             let mut head = self.probes.head(slot);
-            head.settle(now, &rules_of(&self.probes, &head));
+            head.advance_to(now, &rules_of(&self.probes, &head));
             let stack = sample.read_at_once(&self.probes, image, slot, began);
             let (at, callback) =
                 std::mem::replace(&mut open.last_read, (self.probes.now(), stack.callback));
@@ -131,7 +131,7 @@ impl Tracer {
     /// Looks at a loop's current stretch. `head` was read after `now`.
     pub fn scan(&mut self, mut head: Head, now: u64, is_last: bool) -> Option<()> {
         self.close_stale(&head, now);
-        let age = head.deaf_for(now).filter(|&age| age >= self.sample_after_ns)?;
+        let age = head.stretch_age(now).filter(|&age| age >= self.sample_after_ns)?;
         if self.watches.get(&head.slot)?.row.shown.is_none()
             || head.stretch.began < self.levels.resumed_at
         {
@@ -140,7 +140,7 @@ impl Tracer {
         if self.confirm_loop(&head, age, now).is_some() {
             self.look_for_passes(&head, age, now);
         }
-        if head.is_void(&rules_of(&self.probes, &head)) {
+        if head.is_fd_closed(&rules_of(&self.probes, &head)) {
             return None;
         }
         let watch = self.watches.get_mut(&head.slot)?;
@@ -163,7 +163,7 @@ impl Tracer {
                 target.image.as_ref().and_then(|image| next_timer_ns(&image.memory, head.uv_loop));
             open.evidence.note_timer(timer);
         }
-        head.settle(now, &rules_of(&self.probes, &head));
+        head.advance_to(now, &rules_of(&self.probes, &head));
         open.seen = Some((head.stretch, now));
         let is_stall = age >= self.settings.threshold.as_nanos() as u64;
         let is_due = is_stall && (now >= open.report_due || is_last);

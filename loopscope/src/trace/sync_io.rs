@@ -62,7 +62,7 @@ struct Unread {
 
 struct Site {
     key: u64,
-    kin: u64,
+    group: u64,
     reported: u64,
     first_at: u64,
     is_startup: bool,
@@ -87,7 +87,7 @@ impl Tracer {
         for first in firsts {
             match self.watches.get_mut(&first.sample.head.loop_slot) {
                 Some(watch) => watch.call_sites.add(first),
-                None => self.probes.sync_calls.forget(first.key, first.kin),
+                None => self.probes.sync_calls.forget(first.key, first.group),
             }
         }
         self.read_call_sites(|_| true);
@@ -144,7 +144,7 @@ impl CallSites {
         }
         self.sites.push(Site {
             key: first.key,
-            kin: first.kin,
+            group: first.group,
             reported: 0,
             first_at: first.sample.head.time,
             is_startup,
@@ -248,7 +248,7 @@ impl CallSites {
     }
 
     pub fn release(self, probes: &mut Probes) {
-        self.sites.iter().for_each(|site| probes.sync_calls.forget(site.key, site.kin));
+        self.sites.iter().for_each(|site| probes.sync_calls.forget(site.key, site.group));
     }
 }
 

@@ -155,7 +155,7 @@ impl Tracer {
         let now = self.probes.now();
         let head_of = |&slot: &u32| {
             let mut head = self.probes.head(slot);
-            if head.stretch.began != 0 && head.is_void(&rules_of(&self.probes, &head)) {
+            if head.stretch.began != 0 && head.is_fd_closed(&rules_of(&self.probes, &head)) {
                 head.end_at_stretch_start();
             }
             head

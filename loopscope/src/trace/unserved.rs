@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use loopscope_common::account::Off;
 use loopscope_common::call::WaitKind;
-use loopscope_common::own_wait::Standing;
+use loopscope_common::own_wait::Certainty;
 use loopscope_common::thread::{Life, Thread};
 
 use super::adopt::{Claim, adopt_again};
@@ -122,7 +122,7 @@ fn inside_loops(
     let candidate = |thread: Thread| {
         // One `poll` or `select` may be the very call in which a callback hangs.
         let is_free = thread.own.site.kind == WaitKind::None
-            || (!thread.own.site.kind.has_fd() && thread.own.standing == Standing::Provisional);
+            || (!thread.own.site.kind.has_fd() && thread.own.certainty == Certainty::Provisional);
         let (slot, tid) = (thread.slot, Tid(thread.tid));
         let task = (is_free && thread.life == Life::Traced).then(|| probes.task(tid))??;
         Some(Candidate { slot, tid, task })

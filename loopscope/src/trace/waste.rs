@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{BufReader, Read};
 use std::time::Duration;
 
-use loopscope_common::activity::Clue;
+use loopscope_common::activity::WasteFds;
 use loopscope_common::call::WaitKind;
 use loopscope_common::thread::Thread;
 use loopscope_common::wire::Sample;
@@ -72,7 +72,13 @@ impl Sources {
 
 impl Tracer {
     /// `found` is what a thread has wasted since it was last surveyed.
-    pub fn look_into(&mut self, slot: u32, found: &[Waste], clue: &Clue, now: u64) -> Option<()> {
+    pub fn look_into(
+        &mut self,
+        slot: u32,
+        found: &[Waste],
+        waste_fds: &WasteFds,
+        now: u64,
+    ) -> Option<()> {
         let tid =
             self.members.get(&slot).filter(|member| !member.is_gone && !found.is_empty())?.tid;
         let mut is_new = false;
@@ -80,7 +86,7 @@ impl Tracer {
             let known = self.row_of(slot)?.sources.fds.get(&waste.kind).map(|about| about.at);
             is_new |= known.is_none_or(|at| now > at + 10 * FDS_LAST_NS);
             if known.is_none_or(|at| now > at + FDS_LAST_NS) {
-                let about = about(&self.probes, tid, waste.kind, clue, now);
+                let about = about(&self.probes, tid, waste.kind, waste_fds, now);
                 self.row_of(slot)?.sources.fds.insert(waste.kind, about);
             }
         }
@@ -143,19 +149,21 @@ impl Tracer {
     }
 }
 
-fn about(probes: &Probes, tid: Tid, kind: WasteKind, clue: &Clue, at: u64) -> About {
-    let is_ready = kind == WasteKind::ReadyUnserved && clue.ready_events != 0;
+fn about(probes: &Probes, tid: Tid, kind: WasteKind, waste_fds: &WasteFds, at: u64) -> About {
+    let is_ready = kind == WasteKind::ReadyUnserved && waste_fds.ready_events != 0;
     let (call, fd) = match kind {
-        WasteKind::Eagain | WasteKind::SleepPoll => (clue.futile_call, Some(clue.futile_fd)),
-        WasteKind::ReadyUnserved => {
-            (clue.wait_call, is_ready.then(|| ready_fd(tid, clue)).flatten())
+        WasteKind::Eagain | WasteKind::SleepPoll => {
+            (waste_fds.futile_call, Some(waste_fds.futile_fd))
         }
-        _ => (clue.wait_call, clue.wait_kind.has_fd().then_some(clue.wait_fd)),
+        WasteKind::ReadyUnserved => {
+            (waste_fds.wait_call, is_ready.then(|| ready_fd(tid, waste_fds)).flatten())
+        }
+        _ => (waste_fds.wait_call, waste_fds.wait_kind.has_fd().then_some(waste_fds.wait_fd)),
     };
     let detail = fd.map(|fd| detail::of_fd(probes, tid, fd)).unwrap_or_default();
     let ready = READY_BITS
         .iter()
-        .filter(|(bit, _)| clue.ready_events & bit != 0)
+        .filter(|(bit, _)| waste_fds.ready_events & bit != 0)
         .map(|&(_, name)| name.into());
     About {
         detail: Detail { syscall: call_name(call.into()).map(Into::into), ..detail },
@@ -164,10 +172,10 @@ fn about(probes: &Probes, tid: Tid, kind: WasteKind, clue: &Clue, at: u64) -> Ab
     }
 }
 
-fn ready_fd(tid: Tid, clue: &Clue) -> Option<u32> {
-    if clue.wait_kind != WaitKind::Epoll {
-        return clue.ready_key.try_into().ok();
+fn ready_fd(tid: Tid, waste_fds: &WasteFds) -> Option<u32> {
+    if waste_fds.wait_kind != WaitKind::Epoll {
+        return waste_fds.ready_key.try_into().ok();
     }
-    let info = std::fs::File::open(format!("/proc/{tid}/fdinfo/{}", clue.wait_fd)).ok()?;
-    registered_with(BufReader::new(info.take(MOST_FDINFO)), clue.ready_key)
+    let info = std::fs::File::open(format!("/proc/{tid}/fdinfo/{}", waste_fds.wait_fd)).ok()?;
+    registered_with(BufReader::new(info.take(MOST_FDINFO)), waste_fds.ready_key)
 }

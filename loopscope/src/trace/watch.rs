@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use loopscope_common::account::{Account, Head, State, Stretch};
 use loopscope_common::call::WaitKind;
-use loopscope_common::own_wait::Standing;
+use loopscope_common::own_wait::Certainty;
 use loopscope_common::thread::{Rules, Thread};
 
 use super::journal::Journal;
@@ -48,9 +48,9 @@ pub struct Watch {
     pub followed_stretch: u64,
     /// Whether it is one of Node's own loops, once that has been looked into.
     is_nodes: Option<bool>,
-    seen: Option<(LoopState, WaitKind, Standing, u64, bool)>,
+    seen: Option<(LoopState, WaitKind, Certainty, u64, bool)>,
     /// The wait in which a tick has nothing to do for it.
-    pub rest: Option<(WaitKind, u32, Standing, u64)>,
+    pub rest: Option<(WaitKind, u32, Certainty, u64)>,
 }
 
 impl Watch {
@@ -82,8 +82,8 @@ impl Watch {
         let (slots, slot) = (&probes.accounts.slots, self.slot);
         self.rest.is_some_and(|rest| {
             let site = slots.get(slot, field!(Account, head.site));
-            let standing = slots.get(slot, field!(Account, head.standing));
-            rest == (site.kind, site.fd, standing, slots.get(slot, field!(Account, head.uv_loop)))
+            let certainty = slots.get(slot, field!(Account, head.certainty));
+            rest == (site.kind, site.fd, certainty, slots.get(slot, field!(Account, head.uv_loop)))
                 && probes.is_listening(slot)
         })
     }
@@ -98,7 +98,8 @@ impl Watch {
             && self.open.is_empty()
             && head.state == State::Waiting
             && is_driver_known;
-        self.rest = can_rest.then_some((head.site.kind, head.site.fd, head.standing, head.uv_loop));
+        self.rest =
+            can_rest.then_some((head.site.kind, head.site.fd, head.certainty, head.uv_loop));
     }
 
     fn is_a_loop(&mut self, head: &Head, target: &Target, now: u64) -> bool {
@@ -108,21 +109,21 @@ impl Watch {
             let is_named = target.has_phases()
                 && target.ruled_since.is_some_and(|since| since <= head.created);
             if is_named {
-                return head.standing == Standing::Known;
+                return head.certainty == Certainty::Known;
             }
             return head.site.sp != 0
                 && *self
                     .is_nodes
                     .get_or_insert_with(|| target.node_loop(self.tid, head.site.sp).is_some());
         }
-        match head.standing {
+        match head.certainty {
             _ if self.driver.library.is_some() => true,
-            Standing::None => {
+            Certainty::None => {
                 head.state == State::Busy
                     && target.is_settled()
                     && target.rules().has(Rules::EXPECTS_LOOP)
             }
-            Standing::Provisional if !head.site.kind.has_fd() => {
+            Certainty::Provisional if !head.site.kind.has_fd() => {
                 let open_ns =
                     if head.state == State::Waiting { now.saturating_sub(head.booked) } else { 0 };
                 head.totals.wait_ns + open_ns >= LONG_WAIT_NS
@@ -152,7 +153,7 @@ impl Watch {
         let seen = Some((
             state,
             head.site.kind,
-            head.standing,
+            head.certainty,
             head.uv_loop,
             self.driver.library.is_some(),
         ));
@@ -184,7 +185,7 @@ impl Watch {
             library_version: libuv
                 .and_then(|libuv| libuv.layout.version)
                 .map(|(major, minor, patch)| format!("{major}.{minor}.{patch}")),
-            provisional: head.standing == Standing::Provisional,
+            provisional: head.certainty == Certainty::Provisional,
             merged_phases: libuv.map(|libuv| libuv.layout.merged.clone()).unwrap_or_default(),
         };
         if libuv.is_none()
@@ -231,9 +232,9 @@ impl Watch {
         let began = self.row.reported_until;
         let now = probes.now();
         let (mut head, mut stretches) = probes.take_reading(self.slot);
-        head.settle(now, &rules_of(probes, &head));
+        head.advance_to(now, &rules_of(probes, &head));
         stretches.keep(|ns| journal.admits(ns));
-        let open_ns = head.deaf_for(now).filter(|&ns| journal.admits(ns));
+        let open_ns = head.stretch_age(now).filter(|&ns| journal.admits(ns));
         let lost = journal.lost(probes);
         let reading = Reading {
             totals: head.totals,
