@@ -1,9 +1,11 @@
-//! All that the threads of one loop share: how many of them listen, and which one stopped last.
+//! All that the threads of one loop share: how many of them listen, which means that they are in
+//! their wait and ready for an event, and which one stopped last.
 //!
 //! Each thread writes only its own account, in which it has stretches as if it were alone. The loop
-//! is deaf while no thread listens, and its stretch is then that of the thread which stopped last.
-//! The first thread to listen again copies that stretch into its own account, and ends it there. So
-//! each of the loop's stretches is booked once, and the loop's totals are the sums of the accounts.
+//! has a stretch only while no thread listens, and it is then that of the thread which stopped
+//! last. The first thread to listen again copies that stretch into its own account, and ends it
+//! there. So each of the loop's stretches is booked once, and the loop's totals are the sums of the
+//! accounts.
 //!
 //! No step waits or retries, as a probe may not.
 
@@ -11,7 +13,7 @@ use core::marker::PhantomData;
 
 use bytemuck::Zeroable;
 
-/// Lies in the account that stands for the loop. Reach it through [`Listeners`].
+/// Lies in the account that represents the loop. Reach it through [`Listeners`].
 #[derive(Clone, Copy, Debug, Zeroable)]
 #[repr(C)]
 pub struct Words {
@@ -32,7 +34,7 @@ impl Listening {
     const ONE_STOP: u64 = 1 << 32;
 
     #[inline(always)]
-    pub fn is_deaf(self) -> bool {
+    pub fn has_no_listener(self) -> bool {
         self.0 as u32 == 0
     }
 }
@@ -51,16 +53,16 @@ impl Listeners<'_> {
     /// Begins a loop whose only member has this account, and does not listen.
     #[inline(always)]
     pub fn open(self, slot: u32) {
-        self.word(LAST).store(slot.into());
-        self.word(MEMBERS).add(1);
+        self.word(Field::Last).store(slot.into());
+        self.word(Field::Members).add(1);
     }
 
     /// False if the last member has left.
     #[inline(always)]
     pub fn join(self) -> bool {
-        let is_open = self.word(MEMBERS).add(1) != 0;
+        let is_open = self.word(Field::Members).add(1) != 0;
         if !is_open {
-            self.word(MEMBERS).add(u64::MAX);
+            self.word(Field::Members).add(u64::MAX);
         }
         is_open
     }
@@ -68,49 +70,53 @@ impl Listeners<'_> {
     /// Whether that was the last member.
     #[inline(always)]
     pub fn leave(self) -> bool {
-        self.word(MEMBERS).add(u64::MAX) == 1
+        self.word(Field::Members).add(u64::MAX) == 1
     }
 
     #[inline(always)]
     pub fn listening(self) -> Listening {
-        Listening(self.word(LISTENING).load())
+        Listening(self.word(Field::Listening).load())
     }
 
     #[inline(always)]
     pub fn last(self) -> u32 {
-        self.word(LAST).load() as u32
+        self.word(Field::Last).load() as u32
     }
 
-    /// The account that has the loop's stretch, if the loop is deaf.
+    /// The account that has the loop's stretch, if no thread listens.
     #[inline(always)]
-    pub fn holder(self) -> Option<u32> {
-        self.listening().is_deaf().then(|| self.last())
+    pub fn stretch_owner(self) -> Option<u32> {
+        self.listening().has_no_listener().then(|| self.last())
     }
 
     /// Counts one more listener, and gives the state before.
     #[inline(always)]
     pub fn begin(self) -> Listening {
-        Listening(self.word(LISTENING).add(1))
+        Listening(self.word(Field::Listening).add(1))
     }
 
     /// Counts one less. The account's stretch has begun by now.
     #[inline(always)]
     pub fn stop(self, slot: u32) {
-        self.word(LAST).store(slot.into());
-        self.word(LISTENING).add(Listening::ONE_STOP - 1);
+        self.word(Field::Last).store(slot.into());
+        self.word(Field::Listening).add(Listening::ONE_STOP - 1);
     }
 
     #[inline(always)]
-    fn word(self, offset: usize) -> Word {
+    fn word(self, field: Field) -> Word {
         #[cfg(test)]
-        crate::interleavings::let_another_cpu_run();
-        Word(self.0.wrapping_byte_add(offset).cast())
+        crate::edge::interleavings::let_another_cpu_run();
+        Word(self.0.wrapping_byte_add(field as usize).cast())
     }
 }
 
-const LISTENING: usize = core::mem::offset_of!(Words, listening);
-const LAST: usize = core::mem::offset_of!(Words, last);
-const MEMBERS: usize = core::mem::offset_of!(Words, members);
+/// The offset of each of the [`Words`].
+#[repr(usize)]
+enum Field {
+    Listening = core::mem::offset_of!(Words, listening),
+    Last = core::mem::offset_of!(Words, last),
+    Members = core::mem::offset_of!(Words, members),
+}
 
 /// One of the [`Words`] of a live [`Listeners`].
 struct Word(*mut u64);

@@ -9,23 +9,24 @@ use crate::thread::Rules;
 /// frame once a process has threads, and a loop may reach its epoll fd by more than one path.
 const POLL_SLACK: u64 = 96;
 const EPOLL_SLACK: u64 = 384;
-/// How often a deeper wait must recur, with no own wait between, to take a doubtful one's place.
+/// How often a deeper wait must recur, with no own wait between, to replace a provisional one.
 const TAKEOVER_CALLS: u32 = 8;
 
+/// How sure it is that a wait is the loop's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Zeroable)]
 #[repr(u32)]
-pub enum Standing {
+pub enum Certainty {
     None = 0,
     /// Seen once.
     Provisional,
     /// It has recurred.
     Confirmed,
-    /// The runtime's own data names it.
+    /// The runtime's own data says that it is the loop's.
     Known,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum WaitRole {
     Own,
     /// The own wait from now on; what went before was not this loop.
     New,
@@ -36,22 +37,23 @@ pub enum Verdict {
 #[repr(C)]
 pub struct OwnWait {
     pub site: Site,
-    pub standing: Standing,
-    rival_calls: u32,
-    rival: Site,
+    pub certainty: Certainty,
+    /// A deeper wait that may replace it, and how often that has recurred.
+    candidate_calls: u32,
+    candidate: Site,
 }
 
 impl OwnWait {
     #[inline(always)]
-    pub fn set(&mut self, site: Site, standing: Standing) {
+    pub fn set(&mut self, site: Site, certainty: Certainty) {
         self.site = site;
-        self.standing = standing;
-        self.rival_calls = 0;
+        self.certainty = certainty;
+        self.candidate_calls = 0;
     }
 
     #[inline(always)]
     pub fn forget(&mut self) {
-        self.set(Site::zeroed(), Standing::None);
+        self.set(Site::zeroed(), Certainty::None);
     }
 
     /// Whether a call from this site is the own wait.
@@ -63,59 +65,67 @@ impl OwnWait {
             && site.sp.saturating_add(slack.max(rules.slack)) >= self.site.sp
     }
 
-    /// A weak wait never becomes the own one.
+    /// Says what a wait is to this loop, and updates the own wait if it has changed.
     #[inline(always)]
-    pub fn judge(&mut self, wait: &Wait, rules: &Rules, is_weak: bool) -> Verdict {
+    pub fn classify(&mut self, wait: &Wait, rules: &Rules, cannot_begin_loop: bool) -> WaitRole {
         let site = wait.site;
         if site.sp <= rules.floor {
-            return Verdict::Nested;
+            return WaitRole::Nested;
         }
-        if self.standing != Standing::Known && site.kind == WaitKind::Epoll && rules.names(site.fd)
+        if self.certainty != Certainty::Known
+            && site.kind == WaitKind::Epoll
+            && rules.is_own_fd(site.fd)
         {
-            self.set(site, Standing::Known);
-            return Verdict::Own;
+            self.set(site, Certainty::Known);
+            return WaitRole::Own;
         }
         let same = site.same_object(&self.site);
         if self.is_at(&site, rules) {
             self.site.sp = self.site.sp.max(site.sp);
-            self.rival_calls = 0;
-            if self.standing == Standing::Provisional {
-                self.standing = Standing::Confirmed;
+            self.candidate_calls = 0;
+            if self.certainty == Certainty::Provisional {
+                self.certainty = Certainty::Confirmed;
             }
-            return Verdict::Own;
+            return WaitRole::Own;
         }
-        if self.standing == Standing::Known || rules.has(Rules::NAMED_LOOPS_ONLY) || is_weak {
-            return Verdict::Nested;
+        if self.certainty == Certainty::Known
+            || rules.has(Rules::NAMED_LOOPS_ONLY)
+            || cannot_begin_loop
+        {
+            return WaitRole::Nested;
         }
-        let doubtful = self.standing == Standing::Provisional;
-        // Where the standard library polls for its own ends, no `poll` outranks an epoll wait.
+        let is_provisional = self.certainty == Certainty::Provisional;
+        // Where the standard library polls for socket timeouts, an epoll wait always replaces a
+        // `poll`.
         if rules.has(Rules::LONE_POLL_BLOCKS)
             && site.kind == WaitKind::Epoll
             && self.site.kind == WaitKind::Poll
         {
-            self.set(site, Standing::Provisional);
-            return Verdict::New;
+            self.set(site, Certainty::Provisional);
+            return WaitRole::New;
         }
-        if self.standing == Standing::Confirmed && site.sp.abs_diff(self.site.sp) <= POLL_SLACK {
+        if self.certainty == Certainty::Confirmed && site.sp.abs_diff(self.site.sp) <= POLL_SLACK {
             // A loop that waits in two ways from one frame. Deeper by any amount is a callback.
-            return if site.sp >= self.site.sp { Verdict::Own } else { Verdict::Nested };
+            return if site.sp >= self.site.sp { WaitRole::Own } else { WaitRole::Nested };
         }
-        if site.sp >= self.site.sp || (doubtful && site.kind.has_fd() && !self.site.kind.has_fd()) {
-            self.set(site, Standing::Provisional);
-            return Verdict::New;
+        if site.sp >= self.site.sp
+            || (is_provisional && site.kind.has_fd() && !self.site.kind.has_fd())
+        {
+            self.set(site, Certainty::Provisional);
+            return WaitRole::New;
         }
-        if self.rival != site {
-            self.rival = site;
-            self.rival_calls = 0;
+        if self.candidate != site {
+            self.candidate = site;
+            self.candidate_calls = 0;
         }
         // A callback that keeps its loop's fd served, as a busy Redis script does, never blocks.
-        if (doubtful && !same && !self.site.kind.has_fd()) || (same && wait.can_block) {
-            self.rival_calls = self.rival_calls.wrapping_add(1);
-            if self.rival_calls >= TAKEOVER_CALLS {
-                self.set(site, Standing::Confirmed);
-                return Verdict::New;
+        if (is_provisional && !same && !self.site.kind.has_fd()) || (same && wait.can_block) {
+            self.candidate_calls = self.candidate_calls.wrapping_add(1);
+            if self.candidate_calls >= TAKEOVER_CALLS {
+                self.set(site, Certainty::Confirmed);
+                return WaitRole::New;
             }
         }
-        Verdict::Nested
+        WaitRole::Nested
     }
 }

@@ -10,6 +10,7 @@ pub mod fuzz;
 mod map;
 pub mod paths;
 mod script;
+mod table;
 #[cfg(test)]
 mod tests;
 
