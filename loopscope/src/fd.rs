@@ -7,3 +7,9 @@ use std::path::PathBuf;
 pub fn path(fd: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }
+
+/// Drops what may take long to close on a thread of its own.
+pub fn close_in_background(files: impl Send + 'static) {
+    // Without a thread they are closed here, with the closure.
+    let _ = std::thread::Builder::new().stack_size(64 << 10).spawn(move || drop(files));
+}

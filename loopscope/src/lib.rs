@@ -47,6 +47,11 @@ fn use_only_built_in_name_services() {
     }
 }
 
+/// What a mutex guards, even if a thread has panicked while it held that.
+fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
 /// Property tests draw the same cases on every run, and leave no files.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -44,9 +44,9 @@ mod seeds {
     use crate::fuzz::image::Recorder;
     use crate::process::fixtures::{Running, fetched, output_of};
     use crate::process::{ElfCache, LiveMemory, Modules};
-    use crate::reader::stacks::Reader;
     use crate::runtime::node::v8::tests::target::asleep;
     use crate::stack::interpreter::Thread;
+    use crate::stack::reader::StackReader;
 
     const SCRIPTS: [&str; 2] = [
         "import os\nclass É:\n def __init__(s): print(flush=True); os.read(0, 1)\n\
@@ -69,7 +69,7 @@ mod seeds {
     fn snapshot(python: &Path, script: &str) -> Option<Vec<u8>> {
         let mut process = Running::start(Command::new(python).args(["-S", "-c", script]));
         process.line();
-        let modules = &Modules::read(process.pid(), &mut ElfCache::default()).unwrap();
+        let modules = &Modules::read(process.pid(), &ElfCache::default()).unwrap();
         let memory = LiveMemory::open(process.pid()).unwrap();
         let (capture, to) = (&asleep(process.pid().0, &memory), Recorder::new(&memory));
         let CPython { version, build, evaluate, .. } = CPython::find(modules)?;
@@ -80,7 +80,7 @@ mod seeds {
             &[version.0.into(), runtime, code_type, string_type, bytes_type, start, end],
         );
 
-        let mut reader = Reader::default();
+        let mut reader = StackReader::default();
         let native = reader.unwind_capture(modules, capture);
         let frames = reader.name(modules, &native);
         crate::stack::fuzz::record(&Thread { frames: &frames, capture, modules, live: &to }, &to);

@@ -5,15 +5,16 @@ use std::sync::{Arc, LazyLock};
 
 use loopscope_common::wire::SavedFrame;
 
+use super::NativeFrame;
 use super::Stack;
 use super::capture::Capture;
 use super::frame_rule::FrameRule;
 use super::interpreter::{Interpreter, MachineFrame, Thread};
 use super::native::{self, MAX_NAME, NativeName};
-use super::{NativeFrame, perf_map};
 use crate::fuzz::image::Image;
 use crate::process::{Elf, ElfCache, Modules};
 use crate::record::Pid;
+use crate::runtime::jvm::perf_map;
 
 const REGISTERS: u64 = 0;
 /// Lists that end at the first entry that begins with 0.
@@ -32,7 +33,7 @@ type Name = [u8; 48];
 
 /// The fuzzer's own stand in for the target's.
 pub static MODULES: LazyLock<Modules> =
-    LazyLock::new(|| Modules::read(Pid(std::process::id()), &mut ElfCache::default()).unwrap());
+    LazyLock::new(|| Modules::read(Pid(std::process::id()), &ElfCache::default()).unwrap());
 
 fn place<T>(list: u64, index: u64) -> u64 {
     list + index * size_of::<T>() as u64

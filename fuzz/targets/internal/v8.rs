@@ -52,10 +52,10 @@ mod seeds {
     use super::*;
     use crate::fuzz::image::Recorder;
     use crate::process::fixtures::node_builds;
-    use crate::reader::stacks::Reader;
     use crate::stack::blocks::Blocks;
     use crate::stack::capture::Capture;
     use crate::stack::interpreter::Thread;
+    use crate::stack::reader::StackReader;
 
     const HOT: &str = "const loaded = require('vm').runInThisContext(`(function hot(n) { let sum = 0;
           const add = (i) => /a+$/.test('a' + i) ? sum : Math.sin(i);
@@ -101,7 +101,7 @@ mod seeds {
         let noted = |name: &str| constant(name).inspect(|&it| to.put(place_of(name), &[it, 1]));
         let layout = &Layout::of(version.major, noted, sizes).unwrap();
 
-        let mut reader = Reader::default();
+        let mut reader = StackReader::default();
         let native = reader.unwind_capture(modules, capture);
         let mut frames = reader.name(modules, &native);
         // The way in from the loop matters only for a timer, and is the same for all the rest.

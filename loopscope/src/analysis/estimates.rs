@@ -2,11 +2,11 @@
 
 use loopscope_common::account::{Phase, Totals};
 use loopscope_common::activity::Counts;
+use loopscope_common::wire::CLOCK_PERIOD_NS;
 
 use super::evidence::share;
 use super::ledger::Coverage;
 use super::waste;
-use crate::probe::CLOCK_PERIOD;
 use crate::record::Waste;
 
 const SECOND_NS: u64 = 1_000_000_000;
@@ -37,8 +37,7 @@ impl Estimates {
     pub fn amend(&mut self, booked: &mut Totals, counts: &Counts, coverage: &Coverage) {
         let [unknown, _, measured @ ..] = &mut booked.phase_ns;
         // The scheduler sees only the sleep in a wait. Its ticks come in lumps, so they are spread out.
-        self.owed_ns =
-            (self.owed_ns + counts.waiting_ticks * CLOCK_PERIOD.as_nanos() as u64).min(SECOND_NS);
+        self.owed_ns = (self.owed_ns + counts.waiting_ticks * CLOCK_PERIOD_NS).min(SECOND_NS);
         let moved = share(self.owed_ns, coverage.span_ns, coverage.span_ns + SECOND_NS / 4)
             .min(*unknown / 2);
         (self.owed_ns, *unknown, booked.wait_ns) =

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use loopscope_common::account::{Off, Phase};
 
+use crate::reader::Observation;
 use crate::record::{Cause, Detail, Frame, Queue};
 use crate::stack::Stack;
 
@@ -11,44 +12,16 @@ const MOST_FRAMES: usize = 4096;
 const MOST_STACKS: usize = 1024;
 const MOST_DETAILS: usize = 64;
 
-/// One sample.
-pub struct Observation {
-    pub off: Off,
-    /// The time that it stands for, compared with others of the same `off`.
-    pub weight: u64,
-    pub stack: Stack,
-    pub phase: Option<Phase>,
-    pub detail: Option<Detail>,
-    /// The thread sleeps after a send that found no room.
-    pub is_retrying: bool,
-    /// It has started a child in this stretch.
-    pub has_new_child: bool,
-}
-
-impl Observation {
-    pub fn of(off: Off) -> Self {
-        Self {
-            off,
-            weight: 1,
-            stack: Stack::default(),
-            phase: None,
-            detail: None,
-            is_retrying: false,
-            has_new_child: false,
-        }
-    }
-
-    fn cause(&self) -> Cause {
-        let is_forking =
-            || self.stack.frames.iter().any(|frame| frame.function.as_deref() == Some("uv_spawn"));
-        match self.off {
-            // libuv waits for the forked copy to exec, which spends the time undoing the copy.
-            Off::Io if is_forking() => Cause::Cpu,
-            Off::No | Off::Lock if self.stack.in_gc => Cause::Gc,
-            Off::Lock | Off::Sleep if self.is_retrying => Cause::Io,
-            Off::Io | Off::Wait if self.stack.in_spawn || self.has_new_child => Cause::ChildProcess,
-            off => off.into(),
-        }
+fn cause_of(observation: &Observation) -> Cause {
+    let Observation { off, stack, is_retrying, has_new_child, .. } = observation;
+    let is_forking = || stack.frames.iter().any(|it| it.function.as_deref() == Some("uv_spawn"));
+    match *off {
+        // libuv waits for the forked copy to exec, which spends the time undoing the copy.
+        Off::Io if is_forking() => Cause::Cpu,
+        Off::No | Off::Lock if stack.in_gc => Cause::Gc,
+        Off::Lock | Off::Sleep if *is_retrying => Cause::Io,
+        Off::Io | Off::Wait if stack.in_spawn || *has_new_child => Cause::ChildProcess,
+        off => off.into(),
     }
 }
 
@@ -97,7 +70,7 @@ pub struct Runs {
     current: Option<(u64, u64)>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Evidence {
     pub samples: u32,
     pub frames: Vec<Frame>,
@@ -113,17 +86,16 @@ pub struct Evidence {
     pub timer_due: Option<u64>,
     phases: [u64; Phase::ALL.len()],
     index: HashMap<Frame, usize>,
-    placed: usize,
 }
 
 impl Evidence {
     pub fn add(&mut self, mut observation: Observation) {
         let (weight, cause, off) =
-            (observation.weight, observation.cause(), observation.off as usize);
+            (observation.weight, cause_of(&observation), observation.off as usize);
         self.samples += 1;
         *self.causes[off].entry(cause).or_default() += weight;
         if let Some(phase) = observation.phase {
-            self.phases[phase as usize] += weight;
+            self.phases[Phase::from(phase) as usize] += weight;
         }
         if let Some(detail) = observation.detail.as_mut().filter(|_| cause != Cause::ChildProcess) {
             detail.child = None;
@@ -155,14 +127,6 @@ impl Evidence {
             self.frames.push(frame);
             self.frames.len() - 1
         }))
-    }
-
-    /// Offers the new frames to `place`, for source maps and packages to be applied, until it
-    /// says that it is done with them.
-    pub fn place_new_frames(&mut self, place: impl FnOnce(&mut [Frame]) -> bool) {
-        if place(&mut self.frames[self.placed..]) {
-            self.placed = self.frames.len();
-        }
     }
 
     pub fn note_read(&mut self, fd: u32, describe: impl FnOnce() -> Detail) {

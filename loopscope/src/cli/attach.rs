@@ -9,7 +9,7 @@ use clap::Args;
 use super::flags::{self, Tracing};
 use super::list::{self, Row};
 use crate::failure::Failure;
-use crate::output::{Picker, View};
+use crate::output::{Outputs, Picker, View};
 use crate::probe::host;
 use crate::process::Handle;
 use crate::process::procfs::discovery;
@@ -43,7 +43,8 @@ impl Attach {
             self.pids.push(pid);
         }
         let settings = self.tracing.settings(Level::Auto, self.children);
-        trace(Targets::Running(self.targets()?), &settings, self.tracing.outputs(view, false))?;
+        let outputs = self.tracing.outputs(view, false);
+        trace(Targets::Running(self.targets()?), &settings, || Outputs::open(outputs), None)?;
         Ok(ExitCode::SUCCESS)
     }
 

@@ -267,12 +267,11 @@ impl Check {
 }
 
 /// A checkout may hold a link to any file, and a message may quote what is in it.
-fn read_as_caller<T: Send + 'static>(
+fn read_as_caller<T: Send>(
     path: &Path,
     read: fn(&Path) -> Result<T, Failure>,
 ) -> Result<T, Failure> {
-    let owned = path.to_owned();
-    as_caller(move || read(&owned))
+    as_caller(|| read(path))
         .map_err(|why| Failure::Usage(format!("{path:?} {why}; check the path")))?
 }
 

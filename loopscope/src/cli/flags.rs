@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 use crate::config::{duration, share};
 use crate::output::{Options, View};
 use crate::record::{Level, Pid};
-use crate::trace::Settings;
+use crate::trace::{Policy, Settings};
 
 /// Where the Records go, and for how long.
 #[derive(Args)]
@@ -113,7 +113,7 @@ impl Tracing {
             sync_io: self.sync_io,
             all_stacks: false,
             children,
-            is_daemon: false,
+            policy: Policy::default(),
             level,
             overhead,
             pulse,

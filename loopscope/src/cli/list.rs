@@ -8,14 +8,15 @@ use serde::Serialize;
 
 use super::print;
 use crate::failure::Failure;
+use crate::process::ElfCache;
 use crate::process::identity::container::container_id;
-use crate::process::identity::describe::describe;
+use crate::process::identity::describe::{by_procfs, describe};
 use crate::process::launch::account::Account;
 use crate::process::procfs::discovery::{self, Found};
 use crate::process::procfs::status::Status;
-use crate::process::{ElfCache, Modules, errand};
+use crate::reader::wait_for_all;
 use crate::record::{Pid, Runtime};
-use crate::runtime::recognise::runtime_of;
+use crate::runtime;
 
 #[derive(Args)]
 pub struct List {
@@ -52,16 +53,17 @@ impl List {
 }
 
 pub fn rows(processes: Vec<Found>) -> Vec<Row> {
-    errand::be_impatient();
-    let mut binaries = ElfCache::default();
-    let mut rows = Vec::new();
-    // Neighbours often run the same binary, which stays cached while the last one's are held.
-    let mut modules;
-    for found in processes {
-        modules = Modules::read(found.pid, &mut binaries).ok();
-        rows.extend(Row::read(found, modules.clone().and_then(runtime_of)));
-    }
-    rows
+    let binaries = ElfCache::default();
+    let read = |&Found { pid, .. }: &Found| {
+        let binaries = binaries.clone();
+        move || (describe(pid), runtime::name_of(pid, &binaries))
+    };
+    let answers = wait_for_all(processes.iter().map(read));
+    let row = |(found, answer): (Found, Result<_, _>)| {
+        let (name, runtime) = answer.unwrap_or_else(|_| (by_procfs(found.pid), None));
+        Row::read(found, name, runtime)
+    };
+    processes.into_iter().zip(answers).filter_map(row).collect()
 }
 
 #[serde_with::skip_serializing_none]
@@ -82,13 +84,13 @@ impl Row {
         ["PID", "RUNTIME", "USER", "PORTS", "CONTAINER", "INNER PID", "PROGRAM"];
 
     /// `None` if the process has ended.
-    fn read(Found { pid, ports }: Found, runtime: Option<Runtime>) -> Option<Self> {
+    fn read(Found { pid, ports }: Found, name: String, runtime: Option<Runtime>) -> Option<Self> {
         let status = Status::read(pid).ok()?;
         let uid = status.number("Uid")?;
         Some(Self {
             pid,
             runtime,
-            name: describe(pid),
+            name,
             ports,
             container: container_id(pid),
             inner_pid: status.inner_pid(),

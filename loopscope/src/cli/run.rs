@@ -8,7 +8,7 @@ use clap::Args;
 
 use super::flags::Tracing;
 use crate::failure::Failure;
-use crate::output::View;
+use crate::output::{Outputs, View};
 use crate::process::Launch;
 use crate::record::Level;
 use crate::trace::{Targets, trace};
@@ -28,7 +28,8 @@ impl Run {
         let mut launch = Launch::prepare(&self.command)?;
         let settings = self.tracing.settings(Level::Full, true);
         let outputs = self.tracing.outputs(View::SummaryToStderr, true);
-        let traced = trace(Targets::Launched(&mut launch), &settings, outputs);
+        let traced =
+            trace(Targets::Launched(&mut launch), &settings, || Outputs::open(outputs), None);
         // A command outlives a trace that failed midway: say so at once, then wait for it.
         let failed = traced.err().map(|failure| super::report(&failure));
         let status = launch.wait();

@@ -3,15 +3,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::candidates::{Candidate, Candidates, Names};
 use super::cgroups::View;
 use super::log::Log;
 use super::selection::Facts;
 use super::settings::Settings;
-use crate::process::identity::describe::describe;
 use crate::process::procfs::{discovery, status};
-use crate::process::{Handle, errand, identity};
-use crate::record::Pid;
-use crate::trace::Helm;
+use crate::process::{Handle, identity};
+use crate::record::{Identity, Pid};
+use crate::trace::Control;
 
 const MS: u64 = 1_000_000;
 /// The pauses before each look at a process that has no loop yet. Most are gone before the first.
@@ -31,9 +31,12 @@ pub struct Discovery {
     /// By when they are due; and for each, that time and the pauses that it has had.
     queue: BTreeSet<(u64, Pid)>,
     waiting: BTreeMap<Pid, (u64, usize)>,
+    candidates: Candidates,
     traced: BTreeMap<Pid, Facts>,
     /// Selected, but past a limit.
     untraced: BTreeMap<Pid, Facts>,
+    /// Those that the probes have had no room for, each of which is said once.
+    refused: BTreeSet<Pid>,
     named: usize,
     swept_at: Option<u64>,
     lost_notices: u64,
@@ -53,8 +56,10 @@ impl Discovery {
             cgroups,
             queue: BTreeSet::new(),
             waiting: BTreeMap::new(),
+            candidates: Candidates::default(),
             traced: BTreeMap::new(),
             untraced: BTreeMap::new(),
+            refused: BTreeSet::new(),
             named: 0,
             swept_at: None,
             lost_notices: 0,
@@ -86,35 +91,45 @@ impl Discovery {
         }
     }
 
-    pub fn step(&mut self, helm: &mut Helm<'_>, settings: &Settings) {
-        let now = helm.now();
-        for pid in helm.notices() {
-            self.schedule(pid, now + PAUSES_NS[0], 1);
+    pub fn step(&mut self, trace: &mut Control<'_>, settings: &Settings) {
+        let now = trace.now();
+        let (notices, lost_notices) = trace.notices();
+        notices.into_iter().for_each(|pid| self.schedule(pid, now + PAUSES_NS[0], 1));
+        for (candidate, names) in self.candidates.take_answers(settings) {
+            let (pid, pauses) = (candidate.handle.pid(), candidate.pauses);
+            let next = self.decide(candidate, names, trace, settings);
+            self.plan(pid, next, pauses, now);
         }
-        let lost_notices = helm.gauges().lost_notices;
+        for pid in trace.take_refused() {
+            if let Some(facts) = self.traced.remove(&pid).filter(|_| Handle::open(pid).is_ok()) {
+                let why = "the probes have no room for its threads; narrow the selection";
+                if self.refused.insert(pid) {
+                    self.say_untraced(pid, &identity::describe::by_procfs(pid), why);
+                }
+                self.untraced.insert(pid, facts);
+                self.schedule(pid, now + LEAST_SWEEP_GAP_NS, PAUSES_NS.len());
+            }
+        }
         let gap_ns =
             if lost_notices > self.lost_notices { LEAST_SWEEP_GAP_NS } else { SWEEP_GAP_NS };
         if self.swept_at.is_none_or(|at| now >= at + gap_ns) {
             // After a start or a loss, a process may be only just starting.
             let is_routine = self.swept_at.is_some() && gap_ns == SWEEP_GAP_NS;
-            for pid in status::all_pids().filter(|&pid| !is_routine || !helm.traces(pid)) {
+            for pid in status::all_pids().filter(|&pid| !is_routine || !trace.traces(pid)) {
                 self.schedule(pid, now, if is_routine { PAUSES_NS.len() } else { 0 });
             }
             (self.swept_at, self.lost_notices, self.named) = (Some(now), lost_notices, 0);
         }
         while let Some(&(due, pid)) = self.queue.first().filter(|(due, _)| *due <= now) {
-            if helm.now() >= now + WORK_NS {
+            if trace.now() >= now + WORK_NS {
                 return;
             }
             self.queue.remove(&(due, pid));
             let pauses = self.waiting.remove(&pid).map_or(0, |(_, pauses)| pauses);
-            if let (Recheck::Later, Some(pause_ns)) =
-                (self.look(pid, helm, settings), PAUSES_NS.get(pauses))
-            {
-                self.schedule(pid, now + pause_ns, pauses + 1);
-            }
+            let next = self.look(pid, pauses, trace, settings);
+            self.plan(pid, next, pauses, now);
         }
-        if std::mem::take(&mut self.must_check) {
+        if self.candidates.is_empty() && std::mem::take(&mut self.must_check) {
             if let Some(limit) = self.cgroups.limit.as_ref().filter(|_| settings.has_cgroups()) {
                 self.log.say(format!("warning: {limit}"));
             }
@@ -126,91 +141,122 @@ impl Discovery {
         }
     }
 
-    fn look(&mut self, pid: Pid, helm: &mut Helm<'_>, settings: &Settings) -> Recheck {
-        let was_untraced = self.untraced.remove(&pid).is_some();
-        let Some((handle, mut facts)) = candidate(pid, settings, &self.cgroups) else {
-            return self.release(pid, helm);
-        };
-        if !helm.traces(pid) && !discovery::has_loop(pid) {
+    fn plan(&mut self, pid: Pid, next: Recheck, pauses: usize, now: u64) {
+        if let (Recheck::Later, Some(pause_ns)) = (next, PAUSES_NS.get(pauses)) {
+            self.schedule(pid, now + pause_ns, pauses + 1);
+        }
+    }
+
+    /// Has the process read, if procfs says that it may be selected.
+    fn look(
+        &mut self,
+        pid: Pid,
+        pauses: usize,
+        trace: &mut Control<'_>,
+        settings: &Settings,
+    ) -> Recheck {
+        if self.candidates.contains(pid) {
             return Recheck::Later;
         }
-        if settings.needs_runtime() {
-            facts.runtime = helm.runtime_of(pid);
+        let Some((handle, facts)) = candidate(pid, settings, &self.cgroups) else {
+            self.untraced.remove(&pid);
+            return self.release(pid, trace);
+        };
+        if !trace.traces(pid) && !discovery::has_loop(pid) {
+            self.untraced.remove(&pid);
+            return Recheck::Later;
         }
-        if !settings.selection.matches(&facts) {
-            return self.release(pid, helm);
-        }
-        if !helm.traces(pid) {
+        self.candidates.ask(Candidate { handle, facts, pauses }, trace.readers(), settings);
+        Recheck::Never
+    }
+
+    fn decide(
+        &mut self,
+        candidate: Candidate,
+        names: Option<Names>,
+        trace: &mut Control<'_>,
+        settings: &Settings,
+    ) -> Recheck {
+        let Candidate { handle, facts, .. } = candidate;
+        let (pid, was_untraced) = (handle.pid(), self.untraced.remove(&handle.pid()).is_some());
+        let Some(Names { program, identity }) = names.filter(|_| handle.is_alive()) else {
+            return self.release(pid, trace);
+        };
+        if !trace.traces(pid) {
             self.traced.remove(&pid);
-            if self.traced.len() >= settings.max_processes {
-                let why = format!(
-                    "{} processes are traced already; raise --max-processes",
-                    self.traced.len()
-                );
-                self.leave_untraced(pid, facts, (!was_untraced).then_some(why));
-                return Recheck::Never;
-            }
-            if !helm.adopt(handle) {
-                if !helm.holds(pid) && Handle::open(pid).is_ok() {
-                    let why =
-                        "the probes have no room for its threads; narrow the selection".into();
-                    self.leave_untraced(pid, facts, (!was_untraced).then_some(why));
+            let count = self.traced.len();
+            if count >= settings.max_processes {
+                if !was_untraced {
+                    self.say_untraced(
+                        pid,
+                        &program,
+                        &format!("{count} processes are traced already; raise --max-processes"),
+                    );
                 }
+                self.untraced.insert(pid, facts);
+                return Recheck::Never;
+            } else if trace.holds(pid) {
+                // Its last Records are still to come.
                 return Recheck::Later;
             }
+            trace.adopt(handle);
         }
-        let next = identify(pid, settings.service_of(&facts), helm);
+        let next = identify(pid, identity, settings.service_of(&facts), trace);
         self.traced.insert(pid, facts);
         next
     }
 
     /// A process that is exiting stays traced, so that its exit is recorded.
-    fn release(&mut self, pid: Pid, helm: &mut Helm<'_>) -> Recheck {
-        if helm.traces(pid)
+    fn release(&mut self, pid: Pid, trace: &mut Control<'_>) -> Recheck {
+        if trace.traces(pid)
             && status::Status::read(pid).is_ok_and(|it| it.field("VmSize").is_some())
         {
             self.traced.remove(&pid);
-            helm.release(pid);
+            trace.release(pid);
         }
         Recheck::Never
     }
 
-    fn leave_untraced(&mut self, pid: Pid, facts: Facts, why: Option<String>) {
-        self.untraced.insert(pid, facts);
-        let Some(why) = why else { return };
+    fn say_untraced(&mut self, pid: Pid, program: &str, why: &str) {
         self.named += 1;
         if self.named <= MOST_NAMED {
-            self.log.say(format!("process {pid} ({}) is left untraced: {why}", describe(pid)));
+            self.log.say(format!("process {pid} ({program}) is left untraced: {why}"));
         } else if self.named == MOST_NAMED + 1 {
             self.log.say("more are left untraced; loopscope_untraced_processes counts them".into());
         }
     }
 
     /// Forgets what has ended, and gives its room to what is waiting.
-    pub fn reconcile(&mut self, helm: &mut Helm<'_>, settings: &Settings) {
+    pub fn reconcile(&mut self, trace: &mut Control<'_>, settings: &Settings) {
         let before = self.traced.len();
-        self.traced.retain(|&pid, _| helm.traces(pid));
+        self.traced.retain(|&pid, _| trace.traces(pid));
         // A thread that starts just as its process is released makes the probes trace it again.
         let unselected: Vec<_> =
-            helm.traced().filter(|pid| !self.traced.contains_key(pid)).collect();
-        unselected.into_iter().for_each(|pid| helm.release(pid));
-        self.untraced.retain(|pid, _| std::path::Path::new(&format!("/proc/{pid}")).exists());
+            trace.traced().filter(|pid| !self.traced.contains_key(pid)).collect();
+        unselected.into_iter().for_each(|pid| trace.release(pid));
+        let exists = |pid: &Pid| std::path::Path::new(&format!("/proc/{pid}")).exists();
+        self.untraced.retain(|pid, _| exists(pid));
+        self.refused.retain(exists);
         let room = settings.max_processes.saturating_sub(self.traced.len());
         let next = self
             .untraced
             .keys()
             .filter(|pid| self.traced.len() < before || !self.waiting.contains_key(pid));
         for pid in next.take(room).copied().collect::<Vec<_>>() {
-            self.schedule(pid, helm.now(), 0);
+            self.schedule(pid, trace.now(), 0);
         }
     }
 }
 
 /// Names a traced process. A `service` from the settings wins over what the process shows.
-fn identify(pid: Pid, service: Option<&str>, helm: &mut Helm<'_>) -> Recheck {
-    let Some(mut identity) = errand::catch(|| identity::of(pid)) else { return Recheck::Never };
+fn identify(
+    pid: Pid,
+    mut identity: Identity,
+    service: Option<&str>,
+    trace: &mut Control<'_>,
+) -> Recheck {
     // At a reload of an app, a new worker takes over the old one's pid file.
-    let app = helm.identity(pid).and_then(|known| known.pm2_app.clone());
+    let app = trace.identity(pid).and_then(|known| known.pm2_app.clone());
     if let Some(app) = app.filter(|_| identity.pm2_app.is_none()) {
         (identity.service, identity.pm2_app) = (app.clone(), Some(app));
     }
@@ -219,7 +265,7 @@ fn identify(pid: Pid, service: Option<&str>, helm: &mut Helm<'_>) -> Recheck {
     }
     let next =
         if identity::may_yet_change(pid, &identity) { Recheck::Later } else { Recheck::Never };
-    helm.identify(pid, identity);
+    trace.identify(pid, identity);
     next
 }
 

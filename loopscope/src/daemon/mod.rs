@@ -1,5 +1,6 @@
 //! The always-on form: finds processes, keeps them traced, and hands their Records to the metrics.
 
+mod candidates;
 mod cgroups;
 mod discovery;
 mod http;
@@ -16,13 +17,14 @@ use std::time::{Duration, Instant};
 
 use crate::failure::Failure;
 use crate::output;
+use crate::output::Outputs;
 use crate::output::export::metrics::model::Family;
 use crate::output::export::metrics::{Registry, prometheus};
 use crate::output::export::otlp::{self, Otlp};
 use crate::output::file::recorder;
 use crate::probe::host;
 use crate::record::{Body, Record};
-use crate::trace::{self, Helm, Pilot, Targets, trace_piloted};
+use crate::trace::{self, Control, Controller, Targets, trace};
 use discovery::Discovery;
 use log::Log;
 use own_metrics::Status;
@@ -150,7 +152,8 @@ pub fn run(
         housekeeping_due: 0,
         warned: (0, 0),
     };
-    let traced = trace_piloted(Targets::Running(Vec::new()), &tracing, outputs, &mut daemon);
+    let traced =
+        trace(Targets::Running(Vec::new()), &tracing, || Outputs::open(outputs), Some(&mut daemon));
     let published = daemon.published.clone();
     daemon.take_records(&mut published.lock().registry);
     if let Some(otlp) = daemon.otlp {
@@ -166,18 +169,22 @@ fn start_otlp(published: &Published, log: &Log) -> Result<Option<Otlp>, Failure>
     Ok(otlp.inspect(|otlp| _ = published.exports.set(otlp.counters())))
 }
 
-impl Pilot for Daemon<'_> {
-    fn goes_on(&mut self, helm: &mut Helm<'_>) -> bool {
+impl Controller for Daemon<'_> {
+    fn handles_hangup(&self) -> bool {
+        true
+    }
+
+    fn goes_on(&mut self, trace: &mut Control<'_>) -> bool {
         if self.wants_reload.swap(false, Relaxed) {
             self.reload();
         }
-        self.discovery.step(helm, &self.settings);
+        self.discovery.step(trace, &self.settings);
         // A scrape is never waited for: the Records stay queued until the next tick.
         let published = self.published.clone();
         if let Ok(mut shared) = published.shared.try_lock() {
             self.take_records(&mut shared.registry);
-            if helm.now() >= self.housekeeping_due {
-                self.do_housekeeping(helm, &mut shared);
+            if trace.now() >= self.housekeeping_due {
+                self.do_housekeeping(trace, &mut shared);
             }
         }
         true
@@ -197,11 +204,11 @@ impl Daemon<'_> {
         }
     }
 
-    fn do_housekeeping(&mut self, helm: &mut Helm<'_>, shared: &mut Shared) {
-        let (now, gauges) = (helm.now(), helm.gauges());
+    fn do_housekeeping(&mut self, trace: &mut Control<'_>, shared: &mut Shared) {
+        let (now, gauges) = (trace.now(), trace.gauges());
         self.housekeeping_due = now + HOUSEKEEPING_NS;
-        self.discovery.reconcile(helm, &self.settings);
-        shared.registry.expire(|pid| helm.holds(pid), self.settings.expire, Instant::now());
+        self.discovery.reconcile(trace, &self.settings);
+        shared.registry.expire(|pid| trace.holds(pid), self.settings.expire, Instant::now());
         let lost = gauges.lost_in_probes + gauges.lost_records;
         if lost > self.warned.0 && now >= self.warned.1 {
             self.log.say(format!(

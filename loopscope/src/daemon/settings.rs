@@ -258,7 +258,7 @@ impl Fixed {
             overhead: self.overhead,
             source_maps: self.source_maps.clone(),
             source: self.source,
-            is_daemon: true,
+            policy: trace::Policy::HOST,
             ..trace::Settings::default()
         }
     }

@@ -5,30 +5,33 @@ use std::fs;
 
 use super::Check;
 use crate::process::identity::container::container_id;
-use crate::process::identity::describe::describe;
+use crate::process::identity::describe::{by_procfs, describe};
 use crate::process::procfs::status::Status;
 use crate::process::{ElfCache, Handle, LiveMemory, Modules};
 use crate::record::Pid;
 use crate::runtime::libuv::{Layout, PointKind, is_in};
-use crate::runtime::profile;
-use crate::runtime::recognise::recognise;
+use crate::{reader, runtime};
 
 pub fn checks(handle: &Handle) -> Vec<Check> {
     let pid = handle.pid();
+    reader::wait_for(move || read(pid)).unwrap_or_else(|_| {
+        let why = "it does not answer, as on a hung mount; stalls are seen, but no stacks";
+        let process = Check::ok("process", format!("{pid}, {}", by_procfs(pid)));
+        vec![process, Check::limited("runtime", format!("process {pid} cannot be read: {why}"))]
+    })
+}
+
+fn read(pid: Pid) -> Vec<Check> {
     let mut checks = vec![Check::ok("process", format!("{pid}, {}", describe(pid)))];
-    match Modules::read(pid, &mut ElfCache::default()) {
+    match Modules::read(pid, &ElfCache::default()) {
         Ok(modules) => {
-            let version =
-                LiveMemory::open(pid).ok().and_then(|memory| profile(&modules, &memory).version);
-            let runtime = format!("{} {}", recognise(&modules), version.unwrap_or_default());
+            let (runtime, memory) = (runtime::of(&modules), LiveMemory::open(pid).ok());
+            let version = memory.and_then(|memory| runtime.profile(&modules, &memory).version);
+            let runtime = format!("{} {}", runtime.name(), version.unwrap_or_default());
             checks.push(Check::ok("runtime", runtime.trim_end().to_owned()));
             checks.push(Check::ok("namespaces", namespaces(pid)));
             checks.extend(libuv(&modules));
         }
-        Err(error) if error.kind() == std::io::ErrorKind::TimedOut => checks.push(Check::limited(
-            "runtime",
-            format!("process {pid} cannot be read: {error}; stalls are seen, but no stacks"),
-        )),
         Err(error) => checks.push(Check::failed(
             "runtime",
             format!("cannot read the mappings of process {pid}: {error}; run loopscope with sudo"),

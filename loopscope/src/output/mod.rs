@@ -26,6 +26,7 @@ use tokio::sync::watch;
 use crate::failure::Failure;
 use crate::record::Record;
 use crate::record::compression::Compressor;
+use crate::trace::Sink;
 use file::destination;
 use file::recorder::{self, Recorder};
 use live::queue::{Ending, Queue, SizedRecord};
@@ -168,17 +169,6 @@ impl Outputs {
         Ok(())
     }
 
-    /// Hands a Record to every output, without waiting for any.
-    pub fn send(&mut self, record: Record) {
-        let record = self.tapped(record);
-        if self.outputs.is_empty() {
-            return;
-        }
-        let sized = SizedRecord::new(record);
-        let refusals = self.outputs.iter().filter(|output| !output.queue().push(&sized)).count();
-        self.lost += u64::from(refusals > 0);
-    }
-
     fn tapped(&self, record: Record) -> Arc<Record> {
         let record = Arc::new(record);
         if let Some(tap) = &self.tap {
@@ -186,25 +176,6 @@ impl Outputs {
             let _ = tap.send(record.clone());
         }
         record
-    }
-
-    /// How many Records so far were dropped by at least one output.
-    pub fn lost(&self) -> u64 {
-        self.lost
-    }
-
-    /// Resolves when the trace should stop: the user quit the TUI, stdout was closed, or a write
-    /// failed. Cancel-safe.
-    pub async fn closed(&self) {
-        // This cannot fail while `self` holds a sender.
-        let _ = self.stop.0.subscribe().wait_for(|raised| *raised).await;
-    }
-
-    /// Writes `last` wherever output is still open, and returns the first write error. If the
-    /// target ended, the TUI stays until the user leaves it.
-    pub fn finish(mut self, last: Vec<Record>, target_ended: bool) -> Result<(), Failure> {
-        let last: Vec<_> = last.into_iter().map(|it| SizedRecord::new(self.tapped(it))).collect();
-        self.close(&last, if target_ended { Ending::TargetEnded } else { Ending::Stopped })
     }
 
     fn close(&mut self, last: &[SizedRecord], ending: Ending) -> Result<(), Failure> {
@@ -216,6 +187,34 @@ impl Outputs {
             result = result.and(output.finish(last, ending));
         }
         result
+    }
+}
+
+impl Sink for Outputs {
+    fn send(&mut self, record: Record) {
+        let record = self.tapped(record);
+        if self.outputs.is_empty() {
+            return;
+        }
+        let sized = SizedRecord::new(record);
+        let refusals = self.outputs.iter().filter(|output| !output.queue().push(&sized)).count();
+        self.lost += u64::from(refusals > 0);
+    }
+
+    /// Those that at least one output has dropped.
+    fn lost(&self) -> u64 {
+        self.lost
+    }
+
+    /// The user quit the TUI, stdout was closed, or a write failed.
+    fn closed(&self) -> watch::Receiver<bool> {
+        self.stop.0.subscribe()
+    }
+
+    /// Returns the first write error. If the target ended, the TUI stays until the user leaves it.
+    fn finish(mut self: Box<Self>, last: Vec<Record>, target_ended: bool) -> Result<(), Failure> {
+        let last: Vec<_> = last.into_iter().map(|it| SizedRecord::new(self.tapped(it))).collect();
+        self.close(&last, if target_ended { Ending::TargetEnded } else { Ending::Stopped })
     }
 }
 

@@ -21,7 +21,9 @@ fn parse(lines: impl Read) -> Vec<Record> {
 }
 
 async fn closes_within(outputs: &Outputs, ms: u64) -> bool {
-    tokio::time::timeout(Duration::from_millis(ms), outputs.closed()).await.is_ok()
+    tokio::time::timeout(Duration::from_millis(ms), outputs.closed().wait_for(|it| *it))
+        .await
+        .is_ok()
 }
 
 #[test]
@@ -42,7 +44,7 @@ fn a_late_reader_gets_all_that_was_not_counted_as_lost() {
     assert!((1..=50_000).contains(&lost), "{lost}");
 
     let reading = std::thread::spawn(|| io::read_to_string(reader).unwrap());
-    outputs.finish(vec![samples::summary(1)], false).unwrap();
+    Box::new(outputs).finish(vec![samples::summary(1)], false).unwrap();
     let text = reading.join().unwrap();
     let lines: Vec<_> = text.lines().collect();
     assert_eq!(lines.len() + lost, 100_002);
@@ -54,7 +56,7 @@ fn a_late_reader_gets_all_that_was_not_counted_as_lost() {
 fn an_unread_pipe_is_given_up_with_whole_lines_in_it() {
     let (mut outputs, mut reader) = json_to_a_pipe();
     (0..1_000).for_each(|_| outputs.send(samples::iteration()));
-    outputs.finish(vec![samples::summary(0)], false).unwrap();
+    Box::new(outputs).finish(vec![samples::summary(0)], false).unwrap();
     let mut held = vec![0; 1 << 20];
     let length = reader.read(&mut held).unwrap();
     assert_eq!(held[length - 1], b'\n');
@@ -67,7 +69,7 @@ async fn a_closed_pipe_stops_a_silent_trace_and_is_no_error() {
     assert!(!closes_within(&outputs, 300).await);
     drop(reader);
     assert!(closes_within(&outputs, 10_000).await);
-    outputs.finish(vec![samples::summary(0)], false).unwrap();
+    Box::new(outputs).finish(vec![samples::summary(0)], false).unwrap();
 }
 
 #[tokio::test]
@@ -79,7 +81,7 @@ async fn a_full_disk_stops_the_trace_and_other_outputs_get_the_summary() {
     outputs.outputs.reverse();
     outputs.send(samples::exit());
     assert!(closes_within(&outputs, 10_000).await);
-    let failure = outputs.finish(vec![samples::summary(0)], false).unwrap_err();
+    let failure = Box::new(outputs).finish(vec![samples::summary(0)], false).unwrap_err();
     assert!(failure.to_string().contains("the file: the disk is full"), "{failure}");
     assert_eq!(parse(reader), [samples::exit(), samples::summary(0)]);
 }

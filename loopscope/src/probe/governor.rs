@@ -9,18 +9,18 @@ use crate::record::Level;
 const MS: u64 = 1_000_000;
 const SECOND: u64 = 1000 * MS;
 /// `full` ends once it has overspent by what the budget allows in this long.
-const OVERDRAFT_NS: f64 = SECOND as f64;
+const OVERSPEND_NS: f64 = SECOND as f64;
 /// Routine bursts get this share of the budget.
 const BURST_SHARE: f64 = 0.1;
 const ROUTINE_NS: u64 = 40 * MS;
 const LOOK_NS: u64 = 100 * MS;
 /// Each window ends with a look at every thread, and the daemon has thousands.
-const DAEMON_WINDOW_NS: u64 = 250 * MS;
+const LONG_WINDOW_NS: u64 = 250 * MS;
 const FOLLOW_NS: u64 = 250 * MS;
 const GAP_NS: std::ops::Range<u64> = SECOND..60 * SECOND;
 /// Bursts in a row that must fit half of the budget before `full` is tried again. The number doubles
 /// each time that it does not last.
-const CALM_BURSTS: std::ops::Range<u32> = 2..64;
+const CHEAP_BURSTS: std::ops::Range<u32> = 2..64;
 const LASTING_NS: u64 = 60 * SECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,17 +86,17 @@ pub struct Governor {
     pub budget: f64,
     /// What it costs to attach and detach the next routine burst, or the one that is on.
     pub burst_price_ns: u64,
-    is_daemon: bool,
+    stays_light: bool,
     mode: Mode,
     now: u64,
     /// When the mode began, and what it has cost.
     since: u64,
     spent_ns: f64,
     burst_ns: u64,
-    debt_ns: f64,
+    overspent_ns: f64,
     routine_due: u64,
-    calm: u32,
-    calm_needed: u32,
+    cheap: u32,
+    cheap_needed: u32,
     /// The last burst that was asked for, and how long a lasting suspicion waits after it.
     asked_at: Option<u64>,
     look_gap_ns: u64,
@@ -110,16 +110,16 @@ impl Governor {
             level,
             budget,
             burst_price_ns: prices::burst(0),
-            is_daemon: false,
+            stays_light: false,
             mode: if level == Level::Light { Mode::Light } else { Mode::Full },
             now: 0,
             since: 0,
             spent_ns: 0.0,
             burst_ns: 0,
-            debt_ns: 0.0,
+            overspent_ns: 0.0,
             routine_due: 0,
-            calm: 0,
-            calm_needed: CALM_BURSTS.start,
+            cheap: 0,
+            cheap_needed: CHEAP_BURSTS.start,
             asked_at: None,
             look_gap_ns: GAP_NS.start,
             has_new_suspect: false,
@@ -128,9 +128,9 @@ impl Governor {
     }
 
     /// One that never goes to `full`, however little that would cost.
-    pub fn for_daemon(level: Level, budget: f64) -> Self {
+    pub fn staying_light(level: Level, budget: f64) -> Self {
         let routine_due = GAP_NS.start;
-        Self { is_daemon: true, mode: Mode::Light, routine_due, ..Self::new(level, budget) }
+        Self { stays_light: true, mode: Mode::Light, routine_due, ..Self::new(level, budget) }
     }
 
     pub fn mode(&self) -> Mode {
@@ -144,7 +144,7 @@ impl Governor {
                 (self.since + self.burst_ns).saturating_sub(self.now).min(LOOK_NS)
             }
             _ if self.wants_to_follow => 0,
-            _ if self.is_daemon => DAEMON_WINDOW_NS,
+            _ if self.stays_light => LONG_WINDOW_NS,
             _ => LOOK_NS,
         }
     }
@@ -167,17 +167,17 @@ impl Governor {
         let age_ns = self.now - self.since;
         match self.mode {
             Mode::Full => {
-                self.debt_ns =
-                    (self.debt_ns + (overhead - self.budget) * window_ns as f64).max(0.0);
+                self.overspent_ns =
+                    (self.overspent_ns + (overhead - self.budget) * window_ns as f64).max(0.0);
                 self.has_new_suspect = false;
-                if self.level == Level::Auto && self.debt_ns > self.budget * OVERDRAFT_NS {
-                    let is_relapse = self.since != 0 && age_ns < LASTING_NS;
-                    self.calm_needed = if is_relapse {
-                        CALM_BURSTS.end.min(self.calm_needed * 2)
+                if self.level == Level::Auto && self.overspent_ns > self.budget * OVERSPEND_NS {
+                    let was_brief = self.since != 0 && age_ns < LASTING_NS;
+                    self.cheap_needed = if was_brief {
+                        CHEAP_BURSTS.end.min(self.cheap_needed * 2)
                     } else {
-                        CALM_BURSTS.start
+                        CHEAP_BURSTS.start
                     };
-                    (self.calm, self.debt_ns) = (0, 0.0);
+                    (self.cheap, self.overspent_ns) = (0, 0.0);
                     self.plan_routine(overhead);
                     self.enter(Mode::Light, 0);
                 }
@@ -185,12 +185,12 @@ impl Governor {
             Mode::Burst { has_phases } if age_ns >= self.burst_ns => {
                 let overhead = self.spent_ns / age_ns.max(1) as f64;
                 if has_phases {
-                    self.calm =
-                        if overhead < self.budget / 2.0 { self.calm.saturating_add(1) } else { 0 };
+                    self.cheap =
+                        if overhead < self.budget / 2.0 { self.cheap.saturating_add(1) } else { 0 };
                     self.plan_routine(overhead);
                 }
-                let is_calm = self.calm >= self.calm_needed && !self.is_daemon;
-                self.enter(if is_calm { Mode::Full } else { Mode::Light }, 0);
+                let is_cheap = self.cheap >= self.cheap_needed && !self.stays_light;
+                self.enter(if is_cheap { Mode::Full } else { Mode::Light }, 0);
             }
             Mode::Burst { .. } => {}
             Mode::Light => self.consider_burst(suspicion),
@@ -297,7 +297,8 @@ mod tests {
     #[test]
     fn the_daemon_stays_light_and_spaces_its_bursts_by_their_price() {
         let bursts = |burst_price_ns| {
-            let governor = Governor { burst_price_ns, ..Governor::for_daemon(Level::Auto, 0.01) };
+            let governor =
+                Governor { burst_price_ns, ..Governor::staying_light(Level::Auto, 0.01) };
             let windows = drive(governor, 100, Suspicion::None, |_| 0.0);
             assert!(windows.iter().all(|window| window.0 != Mode::Full));
             windows.iter().filter(|window| window.0.has_phases()).count()

@@ -4,9 +4,7 @@
 //! caches that both disturb. So these are set to agree with `cargo xtask bench`.
 
 use loopscope_common::activity::Counts;
-use loopscope_common::wire::Hits;
-
-use super::CLOCK_PERIOD;
+use loopscope_common::wire::{CLOCK_PERIOD_NS, Hits};
 
 /// Paid by every process.
 const CALL: u64 = 300;
@@ -36,7 +34,7 @@ pub fn burst(others: u64) -> u64 {
 
 /// The share of one CPU that the host-wide probes took.
 pub fn host(hits: Hits, window_ns: u64) -> f64 {
-    let ticks = TICK as f64 / CLOCK_PERIOD.as_nanos() as f64;
+    let ticks = TICK as f64 / CLOCK_PERIOD_NS as f64;
     ticks + (hits.calls * CALL + hits.switches * SWITCH) as f64 / window_ns.max(1) as f64
 }
 

@@ -3,27 +3,27 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use procfs::process::{Process, StatFlags};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{PidfdFlags, pidfd_open};
 
-use super::errand::{self, Subject};
 use super::procfs::status::{Status, all_pids, numbered_entries};
 use crate::failure::Failure;
 use crate::record::{Pid, Tid};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Handle {
     pid: Pid,
-    pidfd: OwnedFd,
+    pidfd: Arc<OwnedFd>,
 }
 
 impl Handle {
     /// Takes hold of a process, or says why it is not one that can be traced.
     pub fn open(pid: Pid) -> Result<Self, Failure> {
-        let handle = Self { pid, pidfd: open_pidfd(pid)? };
+        let handle = Self { pid, pidfd: open_pidfd(pid)?.into() };
         if pid.0 == std::process::id() {
             return Err(choose_another(format!("process {pid} is loopscope itself")));
         }
@@ -49,7 +49,8 @@ impl Handle {
 
     /// False once every thread has exited, reaped or not.
     pub fn is_alive(&self) -> bool {
-        is_alive(&self.pidfd)
+        let mut fds = [PollFd::new(&self.pidfd, PollFlags::IN)];
+        retry_on_intr(|| poll(&mut fds, Some(&Timespec::default()))) != Ok(1)
     }
 
     pub fn threads(&self) -> Vec<Tid> {
@@ -101,25 +102,6 @@ impl AsFd for Handle {
     }
 }
 
-/// Tells when a process has ended, and reads nothing of it.
-pub(super) struct Lifetime(OwnedFd);
-
-impl Lifetime {
-    /// `None` if it has ended already.
-    pub fn of(pid: Pid) -> Option<Self> {
-        open_pidfd(pid).ok().filter(is_alive).map(Self)
-    }
-
-    pub fn lasts(&self) -> bool {
-        is_alive(&self.0)
-    }
-}
-
-fn is_alive(pidfd: &OwnedFd) -> bool {
-    let mut fds = [PollFd::new(pidfd, PollFlags::IN)];
-    retry_on_intr(|| poll(&mut fds, Some(&Timespec::default()))) != Ok(1)
-}
-
 fn open_pidfd(pid: Pid) -> Result<OwnedFd, Failure> {
     let missing = || choose_another(format!("there is no process with pid {pid}"));
     let raw = i32::try_from(pid.0).ok().and_then(rustix::process::Pid::from_raw);
@@ -151,13 +133,13 @@ fn is_kernel_thread(pid: Pid) -> bool {
     stat.is_ok_and(|stat| stat.flags & StatFlags::PF_KTHREAD.bits() != 0)
 }
 
-/// False if the executable cannot be read: the check of privileges has the better message.
+/// A 32-bit program's auxiliary vector has a type and a value where a 64-bit one has a small type
+/// alone. Its executable would tell too, but may lie on a hung mount. False if it cannot be read:
+/// the check of privileges has the better message.
 pub fn is_32_bit(pid: Pid) -> bool {
-    let ident = errand::run_io(Subject::Process(pid), move || {
-        let mut ident = [0; 5];
-        File::open(format!("/proc/{pid}/exe"))?.read_exact(&mut ident).map(|()| ident)
-    });
-    ident.is_ok_and(|ident| ident == *b"\x7fELF\x01")
+    let mut first = [0; 8];
+    let read = File::open(format!("/proc/{pid}/auxv")).and_then(|mut it| it.read_exact(&mut first));
+    read.is_ok() && u64::from_ne_bytes(first) > u32::MAX.into()
 }
 
 #[cfg(test)]
@@ -198,7 +180,7 @@ mod tests {
         assert_eq!(handle.threads(), [Tid(child.id())]);
 
         let pid = Pid(std::process::id());
-        let own = Handle { pid, pidfd: open_pidfd(pid).unwrap() };
+        let own = Handle { pid, pidfd: open_pidfd(pid).unwrap().into() };
         assert!(own.children().contains(&handle.pid()));
         assert!(own.scanned_children().contains(&handle.pid()));
 

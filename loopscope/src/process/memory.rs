@@ -1,12 +1,11 @@
 //! Reads a target's memory without stopping it or writing to it.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::errand::{self, Subject};
 use crate::record::Pid;
 
 /// Lengths often come from the target, so none may size an allocation unchecked.
@@ -41,34 +40,33 @@ pub trait Memory {
 
 /// The address space that a process had when this was opened. Reads fail once the process has
 /// exited or called `exec`, so a reused pid is never read by mistake.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct LiveMemory {
     pid: Pid,
-    file: Arc<File>,
+    file: File,
     /// When `file` last gave a byte.
-    seen: Arc<Mutex<Option<Instant>>>,
+    seen: Cell<Option<Instant>>,
 }
 
 impl LiveMemory {
     pub fn open(pid: Pid) -> io::Result<Self> {
-        let open = move || File::open(format!("/proc/{pid}/mem"));
-        let file = Arc::new(errand::run_io(Subject::Process(pid), open)?);
-        Ok(Self { pid, file, seen: Arc::default() })
+        Ok(Self { pid, file: File::open(format!("/proc/{pid}/mem"))?, seen: Cell::default() })
     }
+}
 
+impl Memory for LiveMemory {
     /// While a read of `mem` waits for a page, some kernels keep the process's mmap lock, and not even
     /// SIGKILL ends it. `process_vm_readv` lets go, but it goes by pid. So now and then one byte of the
     /// page that it has brought in is read again, to see that this is still the same address space.
-    fn read_here(&self, address: u64, into: &mut [u8]) -> Option<()> {
+    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
         let len = into.len();
         let ours = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: len };
         let theirs = libc::iovec { iov_base: address as *mut _, iov_len: len };
         // SAFETY: the kernel writes at most `len` bytes to `into`, and checks the other address.
         let read = unsafe { libc::process_vm_readv(self.pid.0 as i32, &ours, 1, &theirs, 1, 0) };
         let is_unmapped = io::Error::last_os_error().raw_os_error() == Some(libc::EFAULT);
-        let (now, seen) =
-            (Instant::now(), || self.seen.lock().unwrap_or_else(PoisonError::into_inner));
-        let is_same = seen().is_some_and(|seen| now < seen + STILL_THE_SAME);
+        let now = Instant::now();
+        let is_same = self.seen.get().is_some_and(|seen| now < seen + STILL_THE_SAME);
         let again = match usize::try_from(read) {
             Ok(read) if read == len && (is_same || len == 0) => return Some(()),
             // Not over the first byte, which may have changed since the rest was read.
@@ -78,35 +76,21 @@ impl LiveMemory {
             _ => return None,
         };
         self.file.read_exact_at(again, address).ok()?;
-        *seen() = Some(now);
-        Some(())
-    }
-}
-
-impl Memory for LiveMemory {
-    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
-        if errand::is_inside() {
-            return self.read_here(address, into);
-        }
-        let (memory, mut bytes) = (self.clone(), vec![0; into.len()]);
-        let read = move || memory.read_here(address, &mut bytes).map(|()| bytes);
-        into.copy_from_slice(&errand::run(Subject::Process(self.pid), read)??);
+        self.seen.set(Some(now));
         Some(())
     }
 }
 
 /// The first bytes of a process's arguments, which lie in its memory.
 pub(super) fn command_line(pid: Pid, most: u64) -> io::Result<Vec<u8>> {
-    errand::run_io(Subject::Process(pid), move || {
-        let mut line = Vec::new();
-        File::open(format!("/proc/{pid}/cmdline"))?.take(most).read_to_end(&mut line)?;
-        Ok(line)
-    })
+    let mut line = Vec::new();
+    File::open(format!("/proc/{pid}/cmdline"))?.take(most).read_to_end(&mut line)?;
+    Ok(line)
 }
 
-/// False while nobody can take the process's mmap lock, or it is given up on.
-pub fn answers(pid: Pid) -> bool {
-    !command_line(pid, 1).is_err_and(|error| error.kind() == io::ErrorKind::TimedOut)
+/// Returns once the process's mmap lock could be taken, or the process is gone.
+pub fn wait_for_mmap_lock(pid: Pid) {
+    let _ = command_line(pid, 1);
 }
 
 #[cfg(test)]

@@ -1,7 +1,9 @@
 //! A process as seen from outside: its identity, memory, files and binaries.
+//!
+//! A read of its memory, its map or its files may never return, as on a hung mount. Those are made
+//! only by the threads of `reader`.
 
 mod elf;
-pub mod errand;
 pub mod files;
 #[cfg(test)]
 pub mod fixtures;
@@ -10,6 +12,7 @@ pub mod fixtures;
 pub mod fuzz;
 pub mod handle;
 pub mod identity;
+pub mod kernel;
 pub mod launch;
 mod memory;
 mod modules;
@@ -20,5 +23,5 @@ pub use elf::cache::ElfCache;
 pub use elf::libraries::binaries_of;
 pub use handle::Handle;
 pub use launch::Launch;
-pub use memory::{LiveMemory, Memory, answers};
+pub use memory::{LiveMemory, Memory, wait_for_mmap_lock};
 pub use modules::{Module, Modules};

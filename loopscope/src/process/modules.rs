@@ -1,6 +1,6 @@
 //! The binaries that a process has loaded, and the way from its addresses to theirs.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -9,8 +9,7 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{fs, io};
 
-use super::elf::cache::MOST_WEIGHT;
-use super::errand::{self, Subject};
+use super::elf::cache::{MOST_WEIGHT, vdso};
 use super::files::pinned::Pinned;
 use super::launch::open_files;
 use super::procfs::mappings::{self, Backing, FileId, Mapping};
@@ -46,52 +45,41 @@ pub struct Modules {
     /// The executable first, then by address, and the vDSO last.
     modules: Arc<[Module]>,
     executable: Option<Backing>,
-    /// Those of its binaries, even if they could not be read.
-    devices: BTreeSet<u64>,
+    cache: ElfCache,
     /// Binaries or mappings were left out for their number or size.
     is_cut: bool,
     rests_until: Option<Instant>,
 }
 
 impl Modules {
-    pub fn read(pid: Pid, cache: &mut ElfCache) -> io::Result<Self> {
+    pub fn read(pid: Pid, cache: &ElfCache) -> io::Result<Self> {
         let none = Self {
             pid,
             mappings: Arc::new([]),
             modules: Arc::new([]),
             executable: None,
-            devices: BTreeSet::new(),
+            cache: cache.clone(),
             is_cut: false,
             rests_until: None,
         };
-        none.loaded(mappings::read(pid)?, cache)
+        none.loaded(mappings::read(pid)?)
     }
 
-    /// Reads the map again, and tells whether a module came, went or moved. A process that has
-    /// ended keeps its last map, so that its last stacks can still be named.
-    pub fn refresh(&mut self, cache: &mut ElfCache) -> bool {
+    /// Reads the map again. A process that has ended keeps its last map, so that its last stacks
+    /// can still be named.
+    pub fn refresh(&mut self) {
         let began = Instant::now();
         if self.rests_until.is_some_and(|end| began < end) {
-            return false;
+            return;
         }
-        let places = |modules: &[Module]| {
-            modules.iter().map(|module| (module.backing, module.bias)).collect::<Vec<_>>()
-        };
-        let before = places(&self.modules);
         if let Ok(map) = mappings::read(self.pid)
             && !map.0.is_empty()
             && map.0 != *self.mappings
-            && let Ok(loaded) = self.loaded(map, cache)
+            && let Ok(loaded) = self.loaded(map)
         {
             *self = loaded;
         }
         self.rests_until = (self.mappings.len() > LONG_MAP).then(|| began + began.elapsed() * REST);
-        before != places(&self.modules)
-    }
-
-    /// Whether the mount of one of its binaries is given up on.
-    pub fn has_hung_mount(&self) -> bool {
-        self.devices.iter().any(|&device| errand::is_given_up(Subject::Device(device)))
     }
 
     /// What was left out, in one sentence.
@@ -156,13 +144,9 @@ impl Modules {
         mappings::containing(&self.mappings, address).map(|mapping| mapping.range.clone())
     }
 
-    /// The modules of a new map. It fails if the process does not answer, or we have no fd left: a
-    /// program without some of its binaries would pass for another.
-    fn loaded(
-        &self,
-        (mappings, is_cut): (Vec<Mapping>, bool),
-        cache: &mut ElfCache,
-    ) -> io::Result<Self> {
+    /// The modules of a new map. It fails if we have no fd left: a program without some of its
+    /// binaries would pass for another.
+    fn loaded(&self, (mappings, is_cut): (Vec<Mapping>, bool)) -> io::Result<Self> {
         let mut next = Self { mappings: mappings.into(), is_cut, ..self.clone() };
         let program = fs::read_link(format!("/proc/{}/exe", self.pid)).unwrap_or_default();
         let mut places: HashMap<_, Vec<_>> = HashMap::new();
@@ -185,13 +169,10 @@ impl Modules {
             let elf = match (self.iter().find(|known| known.backing == backing), backing) {
                 (Some(known), _) => Some(known.elf.clone()),
                 (None, Backing::File(id)) => {
-                    let (pid, range, path) = (self.pid, mapping.range.clone(), path.to_vec());
-                    let pin = move || pin_mapped(pid, range, id, &path);
-                    let file = errand::run_io(Subject::Process(pid), pin)?;
-                    next.devices.extend(file.as_ref().map(|file| file.id().device));
-                    file.map_or(Ok(None), |file| unless_out_of_fds(cache.open(&file)))?
+                    let file = pin_mapped(self.pid, mapping.range.clone(), id, path)?;
+                    file.map_or(Ok(None), |file| unless_out_of_fds(self.cache.open(&file)))?
                 }
-                (None, _) => cache.vdso(),
+                (None, _) => vdso(),
             };
             modules.extend(elf.and_then(|elf| {
                 let path = String::from_utf8_lossy(path).into_owned();
@@ -267,7 +248,7 @@ mod tests {
 
     #[test]
     fn addresses_agree_with_the_linker_of_this_process() {
-        let modules = Modules::read(Pid(std::process::id()), &mut ElfCache::default()).unwrap();
+        let modules = Modules::read(Pid(std::process::id()), &ElfCache::default()).unwrap();
         let (libc, address) = modules.find_symbol("epoll_pwait").unwrap();
         assert_eq!(address, libc::epoll_pwait as *const () as u64);
         let (module, linked) = modules.at(address).unwrap();
@@ -294,12 +275,13 @@ mod tests {
         fs::remove_file(&program).unwrap();
         fs::write(&program, "something else").unwrap();
 
-        let mut cache = ElfCache::default();
+        let cache = ElfCache::default();
         let [mut one, other] =
-            [&first, &second].map(|process| Modules::read(process.pid(), &mut cache).unwrap());
+            [&first, &second].map(|process| Modules::read(process.pid(), &cache).unwrap());
         assert_eq!(one.find_symbol("marker").unwrap().1, marker);
         assert_eq!(one.at(marker).unwrap().0.path, program.to_str().unwrap());
-        assert!(!one.refresh(&mut cache));
+        one.refresh();
+        assert_eq!(one.find_symbol("marker").unwrap().1, marker);
         let elf = Arc::downgrade(&one.executable().unwrap().elf);
         assert!(Arc::ptr_eq(&one.executable().unwrap().elf, &other.executable().unwrap().elf));
         drop((one, other));

@@ -1,6 +1,9 @@
 //! Stalls, and the stacks that explain them.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, Weak};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -35,16 +38,56 @@ pub struct Frame {
     /// has its original name just before there.
     #[serde(skip)]
     pub defined_at: Option<(u32, u32)>,
-    /// Names the text that its script was loaded with, where that may differ from the file, as when
+    /// The text that its script was loaded with, where that may differ from the file, as when
     /// a test runner has rewritten it.
     #[serde(skip)]
-    pub loaded: Option<u64>,
+    pub loaded: Option<LoadedText>,
     /// A source map has rewritten it.
     #[serde(skip)]
     pub is_mapped: bool,
     /// It started the loop, so it is under every callback and to blame for none.
     #[serde(skip)]
     pub runs_loop: bool,
+}
+
+/// A script's text, for as long as the reader of its process keeps that. It is compared by its digest.
+#[derive(Clone, Debug)]
+pub struct LoadedText(u64, Weak<String>);
+
+impl LoadedText {
+    pub fn new(digest: u64, text: &Arc<String>) -> Self {
+        Self(digest, Arc::downgrade(text))
+    }
+
+    pub fn text(&self) -> Option<Arc<String>> {
+        self.1.upgrade()
+    }
+}
+
+impl Ord for LoadedText {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.cmp(&other.0)
+    }
+}
+
+impl PartialOrd for LoadedText {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for LoadedText {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl Eq for LoadedText {}
+
+impl Hash for LoadedText {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
+    }
 }
 
 impl Frame {

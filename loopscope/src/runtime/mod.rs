@@ -1,80 +1,72 @@
-//! What is known about each runtime: how to recognise it and where to probe it.
+//! All that is particular to a runtime, in one folder each, behind [`Runtime`].
 
-mod bun_deno;
-pub mod drivers;
-mod jvm;
+mod bun;
+mod deno;
+pub mod hung;
+pub mod jvm;
 pub mod libuv;
 pub mod markers;
 mod native;
 mod nginx;
 pub mod node;
+mod profile;
 pub mod python;
-pub mod recognise;
-pub mod redis;
+mod redis;
 mod x86_64;
 
-use bytemuck::Zeroable;
-use loopscope_common::thread::Rules;
+pub use self::profile::{Caller, Library, LoopSign, MainLoop, Position, Profile, ThreadAt};
+use crate::process::{ElfCache, Memory, Modules};
+use crate::record::{self, Pid};
+use crate::stack::interpreter::Interpreter;
 
-use crate::process::{Memory, Modules};
-use crate::record::Runtime;
+/// The first that recognises a process is its runtime, so a server comes before the languages that
+/// it can embed.
+const ALL: [&dyn Runtime; 7] =
+    [&node::Node, &nginx::Nginx, &redis::Redis, &jvm::Jvm, &python::Python, &bun::Bun, &deno::Deno];
 
-pub struct Profile {
-    pub runtime: Runtime,
-    pub version: Option<String>,
-    /// What the probes need to know about it.
-    pub rules: Rules,
-    /// What runs its epoll loops, where that is the same for all of them.
-    pub library: Option<Library>,
-    pub main_loop: MainLoop,
-}
+/// Each of these may read the process, so only its reader calls them.
+pub trait Runtime: Sync {
+    fn name(&self) -> record::Runtime;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Library {
-    pub name: &'static str,
-    pub version: Option<String>,
-}
+    /// Goes by the symbols that it exports for its addons or modules, which survive stripping. Names
+    /// prove nothing: binaries are renamed and processes retitle themselves.
+    fn recognises(&self, modules: &Modules) -> bool;
 
-/// Whether an epoll fd in the process means that its main thread is a loop, waiting or not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MainLoop {
-    No,
-    /// If there is no other thread that the fd could belong to.
-    IfAlone,
-    Yes,
-}
+    /// This runs at every look at a process, so whatever takes long is cached with the binary.
+    fn profile(&self, modules: &Modules, memory: &dyn Memory) -> Profile;
 
-impl Profile {
-    /// A runtime that needs no rules.
-    fn plain(runtime: Runtime, version: Option<String>) -> Self {
-        Self { runtime, version, rules: Rules::zeroed(), library: None, main_loop: MainLoop::No }
+    /// What adds script frames to its stacks.
+    fn interpreter(&self, modules: &Modules) -> Option<Box<dyn Interpreter>> {
+        embedded_interpreter(modules)
     }
 
-    /// What runs the epoll loop of the thread with this name, whose wait is called at `sp`.
-    pub fn library_of(
-        &self,
-        modules: &Modules,
-        memory: &dyn Memory,
-        thread: &str,
-        sp: u64,
-    ) -> Option<Library> {
-        match self.runtime {
-            Runtime::Jvm => jvm::library(modules, memory, thread, sp),
-            _ => self.library.clone(),
-        }
+    /// What its memory says of a thread's loop.
+    fn position(&self, _: &Modules, _: &dyn Memory, _: &ThreadAt) -> Position {
+        Position::default()
+    }
+
+    /// What runs the epoll loop of a thread, where that differs among threads.
+    fn library(&self, _: &Modules, _: &dyn Memory, _name: &str, _sp: u64) -> Option<Library> {
+        None
+    }
+
+    /// Which threads are inside epoll loops, though they were not seen to wait.
+    fn hung_threads(&self, search: &hung::Search) -> hung::Found {
+        search.by_stack().unwrap_or_else(|| search.by_name())
     }
 }
 
-/// This runs at every look at a process, so whatever takes long is cached with the binary.
-pub fn profile(modules: &Modules, memory: &dyn Memory) -> Profile {
-    match recognise::recognise(modules) {
-        Runtime::Node => node::profile(modules, memory),
-        Runtime::Bun => bun_deno::bun(modules),
-        Runtime::Deno => bun_deno::deno(modules),
-        Runtime::Python => python::profile(modules),
-        Runtime::Nginx => nginx::profile(modules),
-        Runtime::Redis => redis::profile(modules),
-        Runtime::Jvm => jvm::profile(modules),
-        _ => native::profile(modules),
-    }
+pub fn of(modules: &Modules) -> &'static dyn Runtime {
+    ALL.into_iter().find(|runtime| runtime.recognises(modules)).unwrap_or(&native::Native)
+}
+
+/// `None` if the process cannot be read.
+pub fn name_of(pid: Pid, binaries: &ElfCache) -> Option<record::Runtime> {
+    Some(of(&Modules::read(pid, binaries).ok()?).name())
+}
+
+/// Any program may have V8 or CPython linked in.
+fn embedded_interpreter(modules: &Modules) -> Option<Box<dyn Interpreter>> {
+    let v8 = node::v8::V8::find(modules).map(|it| Box::new(it) as _);
+    v8.or_else(|| python::cpython::CPython::find(modules).map(|it| Box::new(it) as _))
 }

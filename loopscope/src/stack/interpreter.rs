@@ -20,9 +20,9 @@ pub trait Interpreter: Send {
         false
     }
 
-    /// The text that a frame's `loaded` names, for as long as it is kept.
-    fn loaded_text(&self, _loaded: u64) -> Option<&str> {
-        None
+    /// Where a V8 function keeps its SharedFunctionInfo, for the probe that saves it; else 0.
+    fn v8_shared(&self) -> u32 {
+        0
     }
 
     /// Fills in `stack`, whose `native` frames are already there.

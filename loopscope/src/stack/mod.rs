@@ -9,7 +9,7 @@ pub mod fuzz;
 pub mod interpreter;
 pub mod native;
 pub mod package;
-pub mod perf_map;
+pub mod reader;
 
 use crate::record::{Frame, Queue};
 

@@ -220,14 +220,12 @@ impl Write for Bounded {
 #[cfg(test)]
 mod tests {
     use std::process::Command;
-    use std::time::Duration;
-    use std::{mem, ptr, thread};
+    use std::{mem, ptr};
 
     use super::*;
-    use crate::process::fixtures::{Running, compile, node_builds};
+    use crate::process::fixtures::{Running, compile};
     use crate::process::{ElfCache, LiveMemory};
-    use crate::record::{Phase, Pid};
-    use crate::runtime::libuv::Layout;
+    use crate::record::Pid;
 
     /// Stops a child of this test, unwinds its main thread and lets it go on.
     fn stack_of(pid: Pid, modules: &Modules, unwinder: &mut Unwinder) -> Vec<NativeFrame> {
@@ -286,50 +284,12 @@ mod tests {
                 compile(source, &["-O1", "-fno-inline", "-fomit-frame-pointer", linking]);
             let mut process = Running::start(&mut Command::new(program));
             process.line();
-            let modules = Modules::read(process.pid(), &mut ElfCache::default()).unwrap();
+            let modules = Modules::read(process.pid(), &ElfCache::default()).unwrap();
             let mut found =
                 functions(&modules, &stack_of(process.pid(), &modules, &mut Unwinder::default()));
             assert_eq!(found.last().unwrap(), "_start");
             found.retain(|function| function.starts_with("own_") || function == "main");
             assert_eq!(found, ["own_handler", "own_inner", "own_outer", "main"]);
-        }
-    }
-
-    #[test]
-    fn a_blocked_node_unwinds_to_the_phase_that_it_is_in() {
-        let sleep = "Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0)";
-        let cases = [
-            ("setTimeout(block, 1)", "for (;;) process.hrtime.bigint()", Phase::Timers),
-            ("fs.stat('/', block)", "crypto.pbkdf2Sync('a', 'b', 2e9, 64, 'sha512')", Phase::Poll),
-            ("setImmediate(block)", "for (;;) JSON.parse('[1, 2]')", Phase::Check),
-            ("new MessageChannel().port1.on('close', block).close()", sleep, Phase::Closing),
-        ];
-        let (mut cache, mut unwinder) = (ElfCache::default(), Unwinder::default());
-        for node in node_builds() {
-            for (schedule, work, phase) in cases {
-                let script = format!(
-                    "const crypto = require('crypto'); function block() {{ fs.writeSync(1, '\\n'); {work} }} {schedule}"
-                );
-                let mut process =
-                    Running::start(Command::new(&node).args(["-e", &format!("{{ {script} }}")]));
-                process.line();
-                let modules = Modules::read(process.pid(), &mut cache).unwrap();
-                let libuv = modules.find_symbol("uv_run").unwrap().0;
-                let layout = Layout::of(&libuv.elf).unwrap();
-                for _ in 0..20 {
-                    thread::sleep(Duration::from_millis(2));
-                    let frames = stack_of(process.pid(), &modules, &mut unwinder);
-                    let found = frames.iter().find_map(|frame| {
-                        layout.phase_of_return(frame.pc.wrapping_sub(libuv.bias))
-                    });
-                    assert_eq!(
-                        found,
-                        Some(phase),
-                        "{node:?} {work}: {:#?}",
-                        functions(&modules, &frames)
-                    );
-                }
-            }
         }
     }
 

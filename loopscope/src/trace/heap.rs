@@ -1,8 +1,5 @@
 //! Keeps the agent's resident memory near what it has in use.
 
-/// How often a trace returns what is free.
-pub const TRIM_GAP_NS: u64 = 10_000_000_000;
-
 /// glibc keeps what a burst of stacks or processes left free in the middle of its heap.
 pub fn return_free_memory() {
     #[cfg(target_env = "gnu")]

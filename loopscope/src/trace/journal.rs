@@ -1,44 +1,59 @@
-//! Stamps Records with their time and hands them to the outputs.
+//! Stamps Records with their time and hands them to the sink.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::Settings;
 use crate::failure::Failure;
-use crate::output::Outputs;
-use crate::probe::{Lost, Probes};
+use crate::probe::Lost;
+use crate::process::kernel::Kernel;
 use crate::record::{Body, Header, LoopId, Record, SCHEMA};
 
 /// A smaller difference between the clocks is not taken for a step.
 const LEAST_STEP: SignedDuration = SignedDuration::from_millis(1);
 
+/// Where Records go.
+pub trait Sink {
+    /// This must not wait. What there is no room for is counted as lost.
+    fn send(&mut self, record: Record);
+    /// How many Records were lost so far.
+    fn lost(&self) -> u64;
+    /// Turns true when no more are wanted.
+    fn closed(&self) -> tokio::sync::watch::Receiver<bool>;
+    /// Takes the last Records, of which it loses none.
+    fn finish(self: Box<Self>, last: Vec<Record>, target_ended: bool) -> Result<(), Failure>;
+}
+
 pub struct Journal {
-    pub outputs: Outputs,
+    sink: Box<dyn Sink>,
+    clock: Arc<dyn Kernel>,
     /// The header's instant, on the probes' clock.
-    pub began: u64,
+    began: u64,
     /// The same by the wall clock as it is set now, and by a clock that is never set.
     began_at: Timestamp,
     steady: Instant,
-    /// How many durations were refused.
-    impossible: u64,
-    /// Records may hold source lines.
-    pub takes_source: bool,
-    /// Once the trace is ending, Records are kept for the outputs' last write, which drops none.
+    /// What the tracer itself has refused or had no room for.
+    lost_stalls: u64,
+    lost_samples: u64,
+    /// Once the trace is ending, Records are kept for the sink's last write.
     last: Option<Vec<Record>>,
     loops: u32,
     stalls: u64,
 }
 
 impl Journal {
-    pub fn begin(outputs: Outputs, settings: &Settings, now: u64) -> Self {
+    pub fn begin(sink: Box<dyn Sink>, settings: &Settings, clock: &Arc<dyn Kernel>) -> Self {
+        let now = clock.now();
         let mut journal = Self {
-            outputs,
+            sink,
+            clock: clock.clone(),
             began: now,
             began_at: Timestamp::now(),
             steady: Instant::now(),
-            impossible: 0,
-            takes_source: settings.source,
+            lost_stalls: 0,
+            lost_samples: 0,
             last: None,
             loops: 0,
             stalls: 0,
@@ -69,23 +84,44 @@ impl Journal {
         let record = Record { body, time: time.unwrap_or(self.began_at), offset_ns };
         match &mut self.last {
             Some(last) => last.push(record),
-            None => self.outputs.send(record),
+            None => self.sink.send(record),
         }
     }
 
     /// Whether the trace has lasted as long as a stretch is said to have. If not, the figure is
     /// counted as lost, and must not be written.
     pub fn admits(&mut self, duration_ns: u64) -> bool {
-        let is_possible = Duration::from_nanos(duration_ns) <= self.steady.elapsed();
-        self.impossible += u64::from(!is_possible);
+        let is_possible = duration_ns <= self.age_ns();
+        self.lost_stalls += u64::from(!is_possible);
         is_possible
     }
 
-    /// All that the probes and the outputs have lost.
-    pub fn lost(&self, probes: &Probes) -> Lost {
-        let lost = probes.lost();
-        let all = lost.all + self.outputs.lost() + self.impossible;
-        Lost { all, stalls: lost.stalls + self.impossible, ..lost }
+    /// The time since the header.
+    pub fn age_ns(&self) -> u64 {
+        self.clock.now().saturating_sub(self.began)
+    }
+
+    pub fn lose_stall(&mut self) {
+        self.lost_stalls += 1;
+    }
+
+    pub fn lose_sample(&mut self) {
+        self.lost_samples += 1;
+    }
+
+    pub fn lost_records(&self) -> u64 {
+        self.sink.lost()
+    }
+
+    /// Adds what the tracer and the sink have lost to what the probes have.
+    pub fn add_losses(&self, lost: Lost) -> Lost {
+        let all = lost.all + self.sink.lost() + self.lost_stalls + self.lost_samples;
+        Lost {
+            all,
+            stalls: lost.stalls + self.lost_stalls,
+            samples: lost.samples + self.lost_samples,
+            ..lost
+        }
     }
 
     pub fn next_loop(&mut self) -> LoopId {
@@ -103,7 +139,8 @@ impl Journal {
     }
 
     pub fn finish(self, target_ended: bool) -> Result<(), Failure> {
-        self.outputs.finish(self.last.unwrap_or_default(), target_ended)
+        drop(self.clock);
+        self.sink.finish(self.last.unwrap_or_default(), target_ended)
     }
 }
 

@@ -241,7 +241,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::analysis::evidence::Observation;
+    use crate::reader::Observation;
     use crate::stack::Stack;
 
     const MS: u64 = 1_000_000;

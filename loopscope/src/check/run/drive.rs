@@ -20,7 +20,7 @@ use crate::process::procfs::discovery;
 use crate::process::{Handle, Launch};
 use crate::record::reader::Reader;
 use crate::record::{Exit, Pid, Record};
-use crate::trace::{Helm, Pilot, Settings, Targets, trace_piloted};
+use crate::trace::{Control, Controller, Settings, Targets, trace};
 
 /// How long a server may take to listen, if no `--timeout` says otherwise.
 const PORT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -87,7 +87,6 @@ impl Plan<'_> {
         let mut launch = None;
         let targets = match &self.subject {
             Subject::Command(words) => {
-                super::priority::raise();
                 Targets::Launched(launch.insert(Launch::prepare_with(words, self.extras(None))?))
             }
             Subject::Running(pids) => Targets::Running(
@@ -112,16 +111,17 @@ impl Plan<'_> {
             tap: Some(tap),
             ..output::Options::default()
         };
-        let traced = trace_piloted(targets, &self.settings, outputs, &mut driver);
+        let traced =
+            trace(targets, &self.settings, || output::Outputs::open(outputs), Some(&mut driver));
         driver.conclude(traced, launch)
     }
 }
 
-impl Pilot for Driver<'_> {
-    fn goes_on(&mut self, helm: &mut Helm<'_>) -> bool {
+impl Controller for Driver<'_> {
+    fn goes_on(&mut self, trace: &mut Control<'_>) -> bool {
         self.records.try_iter().for_each(|record| self.observer.note(&record));
         self.stop = self
-            .advance(helm.now(), &mut helm.traced())
+            .advance(trace.now(), &mut trace.traced())
             .unwrap_or_else(|failure| Some(Stop::Failed(failure)));
         self.stop.is_none() && !self.plan.is_interrupted.load(Relaxed)
     }

@@ -6,7 +6,6 @@ pub mod drive;
 pub mod findings;
 pub mod observe;
 mod pool_wait;
-mod priority;
 mod tooling;
 pub mod usage;
 

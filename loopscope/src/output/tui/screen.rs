@@ -16,7 +16,7 @@ use ratatui::{Frame, Terminal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use crate::output::live::stream::hung_up;
-use crate::process::errand;
+use crate::reader::is_reader_thread;
 
 /// Buttons and the wheel. crossterm's own command would also ask for every motion.
 const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1006h";
@@ -109,8 +109,8 @@ impl Drop for Screen {
 fn listen() -> io::Result<Receiver<Input>> {
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        // The process's limits tell of one that is contained.
-        if !errand::is_contained() {
+        // The process's limits tell of one in its reader.
+        if !is_reader_thread() {
             restore();
             report_panic(panic);
         }

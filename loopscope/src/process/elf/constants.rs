@@ -8,7 +8,6 @@ use std::sync::Mutex;
 use memchr::memmem;
 
 use super::Elf;
-use crate::process::errand::is_whole;
 
 const MAX_SEARCHED: u64 = 32 << 20;
 const BYTES_PER_READ: u64 = 128 << 10;
@@ -54,11 +53,8 @@ impl Elf {
         let (answers, key) = (&self.constants.answers, (marker, needs_version));
         let known = answers.lock().ok()?.get(&key).cloned();
         known.unwrap_or_else(|| {
-            let (answer, is_whole) =
-                is_whole(|| (start..end).step_by(BYTES_PER_READ as usize).find_map(in_part));
-            if is_whole {
-                answers.lock().ok()?.insert(key, answer.clone());
-            }
+            let answer = (start..end).step_by(BYTES_PER_READ as usize).find_map(in_part);
+            answers.lock().ok()?.insert(key, answer.clone());
             answer
         })
     }

@@ -70,9 +70,9 @@ impl Elf {
         entry.description()?.contains(address).then_some(entry)
     }
 
-    pub(super) fn frame_index(&self) -> Option<&Index> {
+    pub(super) fn frame_index(&self) -> &Index {
         let build = || Index::Built(self.build_index().unwrap_or_default());
-        self.linked_frames.as_ref().or_else(|| self.file.kept(&self.built_frames, build))
+        self.linked_frames.as_ref().unwrap_or_else(|| self.built_frames.get_or_init(build))
     }
 
     /// The size of `.eh_frame`, if the linker gave it no table.
@@ -82,7 +82,7 @@ impl Elf {
     }
 
     fn last_entry_up_to(&self, address: u64) -> Option<u64> {
-        match self.frame_index()? {
+        match self.frame_index() {
             Index::Built(pairs) => {
                 Some(pairs[..pairs.partition_point(|pair| pair.0 <= address)].last()?.1)
             }

@@ -19,9 +19,8 @@ const DEFAULT_DIRECTORIES: [&str; 5] =
 /// A program that is about to be launched, and then its libraries. The program chooses their paths,
 /// so they are opened with the rights that it will have.
 pub fn binaries_of(program: &Path) -> Vec<Pinned> {
-    let program = program.to_owned();
-    let pin_all = move || {
-        let paths = [program.clone()].into_iter().chain(libraries_of(&program));
+    let pin_all = || {
+        let paths = [program.to_owned()].into_iter().chain(libraries_of(program));
         paths.flat_map(|path| Pinned::at(&path)).filter(|file| file.open().is_ok()).collect()
     };
     as_caller(pin_all).unwrap_or_default()

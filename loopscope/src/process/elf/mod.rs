@@ -17,7 +17,6 @@ mod tests;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
@@ -62,10 +61,9 @@ pub struct Elf {
 }
 
 impl Elf {
-    /// Reads the headers only. This may wait for the file's mount.
+    /// Reads the headers only.
     pub fn open(file: File) -> io::Result<Self> {
-        let device = file.metadata()?.dev();
-        Self::parse(Source::new(file, device))
+        Self::parse(Source::new(file))
             .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "not a 64-bit ELF file"))
     }
 

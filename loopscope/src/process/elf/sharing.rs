@@ -8,10 +8,10 @@ use std::any::{Any, TypeId};
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use super::{Elf, Source, read_at};
-use crate::process::errand::is_whole;
+use crate::locked;
 
 /// Files with equal headers and other contents. Each costs a newcomer one more comparison.
 const MOST_VARIANTS: usize = 4;
@@ -59,17 +59,13 @@ impl Elf {
         if let Some(known) = known.as_ref().and_then(|known| known.downcast_ref::<T>()) {
             return known.clone();
         }
-        let (value, is_whole) = is_whole(|| {
-            // The indexes answer without a read, so they have to be the same as well.
-            let basis = self.basis.and_then(|headers| {
-                let tables = self.tables.iter().map(|it| it.digests(&self.file));
-                Some(digest_of((headers, tables.collect::<Option<Vec<_>>>()?, self.frame_index()?)))
-            });
-            share(&self.file, basis, decode).value
+        // The indexes answer without a read, so they have to be the same as well.
+        let basis = self.basis.map(|headers| {
+            let tables: Vec<_> = self.tables.iter().map(|it| it.digests(&self.file)).collect();
+            digest_of((headers, tables, self.frame_index()))
         });
-        if is_whole {
-            locked(&self.layouts.0).insert(TypeId::of::<T>(), value.clone());
-        }
+        let value = share(&self.file, basis, decode).value;
+        locked(&self.layouts.0).insert(TypeId::of::<T>(), value.clone());
         T::clone(&value)
     }
 
@@ -140,10 +136,6 @@ fn trailed<T>(basis: u64, work: impl FnOnce() -> T) -> (T, Vec<(u64, usize)>, u6
     (value, reads, digest)
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 #[cfg(test)]
 mod tests {
     use std::cell::Cell;
@@ -151,7 +143,6 @@ mod tests {
 
     use super::*;
     use crate::process::fixtures::compile;
-    use crate::runtime::libuv::{Layout, PointKind};
 
     /// `uv_run` is `mov eax, 0x909090c3; ret`.
     const LIBRARY: &str = r#"asm(".text; .globl uv_run; .type uv_run, @function; uv_run:"
@@ -179,6 +170,11 @@ mod tests {
         copy(&forged)
     }
 
+    /// As a layout is worked out, on which uprobes are then put.
+    fn code_of(elf: &Elf) -> Option<Vec<u8>> {
+        elf.decoded(|| elf.read(elf.symbol("uv_run")?.address, 2))
+    }
+
     fn shares_indexes(one: &Elf, other: &Elf) -> bool {
         let mut tables = one.tables.iter().zip(&other.tables);
         tables.all(|(ours, theirs)| ours.indexes(&one.file) == theirs.indexes(&other.file))
@@ -203,30 +199,24 @@ mod tests {
     }
 
     #[test]
-    fn a_forged_build_id_does_not_move_a_uprobe_into_an_instruction() {
+    fn a_forged_build_id_does_not_pass_off_other_code() {
         let bytes = library("0x5ca1e002");
-        let returns = |elf: &Elf| {
-            let layout = Layout::of(elf).unwrap();
-            let points = layout.points.iter().filter(|point| point.kind == PointKind::RunReturn);
-            points.map(|point| point.address - layout.run.start).collect::<Vec<_>>()
-        };
-        // With `push rax` for its first byte, the second is a return.
         let forger = forged(&bytes, &[0xb8, 0xc3, 0x90, 0x90, 0x90], &[0x50]);
-        assert!(returns(&forger).contains(&1));
+        assert_eq!(code_of(&forger), Some(vec![0x50, 0xc3]));
         let victim = copy(&bytes);
         assert_eq!(victim.build_id(), forger.build_id());
         assert!(shares_indexes(&victim, &forger));
-        assert_eq!(returns(&victim), [5]);
+        assert_eq!(code_of(&victim), Some(vec![0xb8, 0xc3]));
     }
 
     #[test]
     fn a_forged_build_id_does_not_hide_a_symbol() {
         let bytes = library("0x5ca1e003");
         let forger = forged(&bytes, b"uv_run", b"no_run");
-        assert!(Layout::of(&forger).is_none());
+        assert!(code_of(&forger).is_none());
         let victim = copy(&bytes);
         assert_eq!(victim.build_id(), forger.build_id());
-        assert!(Layout::of(&victim).is_some());
+        assert!(code_of(&victim).is_some());
         assert!(!shares_indexes(&victim, &forger));
     }
 

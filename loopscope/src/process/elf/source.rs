@@ -1,72 +1,41 @@
-//! The open file behind an [`Elf`](super::Elf). What is not in the page cache is read on an errand,
-//! as its mount may hang.
+//! The open file behind an [`Elf`](super::Elf).
 
 use std::fs::File;
-use std::io::IoSliceMut;
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::sync::{Arc, OnceLock};
+use std::os::unix::fs::FileExt;
 
-use rustix::io::{ReadWriteFlags, preadv2};
+use rustix::fs::{AtFlags, StatxFlags, statx};
 
-use crate::process::errand::{self, Subject};
-
+/// It is `None` only while it is dropped.
 #[derive(Debug)]
-pub(super) struct Source {
-    /// `None` only while it is dropped.
-    file: Option<Arc<File>>,
-    device: Subject,
-}
+pub(super) struct Source(Option<File>);
 
 impl Source {
-    pub fn new(file: File, device: u64) -> Self {
-        Self { file: Some(Arc::new(file)), device: Subject::Device(device) }
+    pub fn new(file: File) -> Self {
+        Self(Some(file))
     }
 
     pub fn read(&self, offset: u64, len: usize) -> Option<Vec<u8>> {
-        let (file, mut bytes) = (self.file.as_ref()?, vec![0; len]);
-        // The largest offset would stand for the file's own position.
-        i64::try_from(offset).ok()?;
-        if !errand::is_inside() {
-            let into = &mut [IoSliceMut::new(&mut bytes)];
-            if preadv2(file, into, offset, ReadWriteFlags::NOWAIT) == Ok(len) {
-                return Some(bytes);
-            }
-        }
-        let file = file.clone();
-        errand::run(self.device, move || file.read_exact_at(&mut bytes, offset).map(|()| bytes))?
-            .ok()
-    }
-
-    /// What `cell` holds, or else what `build` gives if none of its reads was given up on. No lock
-    /// is held meanwhile: a thread that hangs in here must not hold up another.
-    pub fn kept<'a, T>(&self, cell: &'a OnceLock<T>, build: impl FnOnce() -> T) -> Option<&'a T> {
-        if cell.get().is_none() {
-            if errand::is_given_up(self.device) {
-                errand::run(self.device, || ())?;
-            }
-            let (value, is_whole) = errand::is_whole(build);
-            let _ = cell.set(is_whole.then_some(value)?);
-        }
-        cell.get()
+        let mut bytes = vec![0; len];
+        self.0.as_ref()?.read_exact_at(&mut bytes, offset).ok()?;
+        Some(bytes)
     }
 
     /// Empty, which opens nothing, if there is no file.
     pub fn path(&self) -> std::path::PathBuf {
-        self.file.as_ref().map(crate::fd::path).unwrap_or_default()
+        self.0.as_ref().map(crate::fd::path).unwrap_or_default()
     }
 
+    /// The server of its mount is not asked, so this does not wait.
     pub fn is_deleted(&self) -> bool {
-        let status =
-            self.file.clone().and_then(|it| errand::run(self.device, move || it.metadata()));
-        status.is_some_and(|status| status.is_ok_and(|status| status.nlink() == 0))
+        let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+        let status = |file| statx(file, "", flags, StatxFlags::NLINK).ok();
+        self.0.as_ref().and_then(status).is_some_and(|status| status.stx_nlink == 0)
     }
 }
 
 /// FUSE asks its server at each close.
 impl Drop for Source {
     fn drop(&mut self) {
-        let file = self.file.take();
-        // Without a thread the file is closed here, with the closure.
-        let _ = std::thread::Builder::new().stack_size(64 << 10).spawn(move || drop(file));
+        crate::fd::close_in_background(self.0.take());
     }
 }

@@ -129,18 +129,18 @@ impl SymbolTable {
     }
 
     /// The hashes of what its indexes were built from.
-    pub fn digests(&self, file: &Source) -> Option<[u64; 2]> {
-        Some([self.by_name(file)?.digest, self.by_address(file)?.digest])
+    pub fn digests(&self, file: &Source) -> [u64; 2] {
+        [self.by_name(file).digest, self.by_address(file).digest]
     }
 
     /// Where its indexes are in memory.
     #[cfg(test)]
     pub fn indexes(&self, file: &Source) -> [usize; 2] {
-        let (by_name, by_address) = (self.by_name(file).unwrap(), self.by_address(file).unwrap());
+        let (by_name, by_address) = (self.by_name(file), self.by_address(file));
         [by_name.value.as_ptr().addr(), by_address.value.as_ptr().addr()]
     }
 
-    fn by_name(&self, file: &Source) -> Option<&Worked<Vec<(u32, u32)>>> {
+    fn by_name(&self, file: &Source) -> &Worked<Vec<(u32, u32)>> {
         let build = || {
             let mut index = Vec::new();
             self.for_each_name(file, |entry, name| index.push((hash(name), entry)));
@@ -148,10 +148,10 @@ impl SymbolTable {
             index.shrink_to_fit();
             index
         };
-        file.kept(&self.by_name, || share(file, self.basis, build))
+        self.by_name.get_or_init(|| share(file, self.basis, build))
     }
 
-    fn by_address(&self, file: &Source) -> Option<&Worked<Vec<Extent>>> {
+    fn by_address(&self, file: &Source) -> &Worked<Vec<Extent>> {
         let build = || {
             let extent = |(index, entry)| {
                 let symbol = defined(&entry).filter(|symbol| symbol.size > 0)?;
@@ -163,7 +163,7 @@ impl SymbolTable {
             extents.shrink_to_fit();
             extents
         };
-        file.kept(&self.by_address, || share(file, self.basis, build))
+        self.by_address.get_or_init(|| share(file, self.basis, build))
     }
 
     fn named(&self, file: &Source, name: &str) -> impl Iterator<Item = Sym64<LE>> {
@@ -178,7 +178,7 @@ impl SymbolTable {
         file: &Source,
         hashes: RangeInclusive<u32>,
     ) -> impl Iterator<Item = Sym64<LE>> {
-        let index = self.by_name(file).map_or(&[][..], |index| &index.value);
+        let index = &self.by_name(file).value;
         index[index.partition_point(|(hash, _)| hash < hashes.start())..]
             .iter()
             .take_while(move |(hash, _)| hashes.contains(hash))
@@ -186,7 +186,7 @@ impl SymbolTable {
     }
 
     fn containing(&self, file: &Source, address: u64) -> Option<(String, Symbol)> {
-        let extents = &self.by_address(file)?.value;
+        let extents = &self.by_address(file).value;
         let before = &extents[..extents.partition_point(|extent| extent.address <= address)];
         let extent = before
             .iter()

@@ -9,9 +9,6 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
-use std::time::Duration;
 use std::{fmt, thread};
 
 use rustix::fs::{FileType, Mode, OFlags, fstat, fstatfs, open, openat};
@@ -20,15 +17,10 @@ use rustix::process::{Gid, getgroups};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_thread_groups};
 
 use self::in_root::find;
-use super::errand::{self, Subject};
 use super::launch::account::Caller;
 use super::procfs::status::Status;
 use crate::record::Pid;
 
-const TIME_LIMIT: Duration = Duration::from_secs(5);
-/// A thread that a hung mount holds cannot be ended, so only this many reads may be under way in
-/// one root.
-const MOST_READERS: usize = 2;
 const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 /// File systems whose regular files are interfaces of the kernel, where a read may have effects.
@@ -54,7 +46,6 @@ pub enum Unread {
     Forbidden,
     NotRegular,
     LargerThan(u64),
-    TooSlow,
     Failed(String),
 }
 
@@ -66,7 +57,6 @@ impl fmt::Display for Unread {
             Self::Forbidden => write!(f, "is not readable by the process's user"),
             Self::NotRegular => write!(f, "is not a regular file"),
             Self::LargerThan(bytes) => write!(f, "is larger than {} MiB", bytes >> 20),
-            Self::TooSlow => write!(f, "is on a file system that does not answer"),
             Self::Failed(why) => write!(f, "cannot be read ({why})"),
         }
     }
@@ -83,100 +73,75 @@ impl From<Errno> for Unread {
 }
 
 /// The files under one root.
-#[derive(Clone)]
 pub struct Files {
     /// The target's procfs directory, which a reused pid cannot take over.
-    process: Option<Arc<OwnedFd>>,
+    process: Option<OwnedFd>,
     /// As last seen. There is no user for a directory of our own.
-    view: Arc<Mutex<(Arc<OwnedFd>, Option<User>)>>,
-    readers: Arc<AtomicUsize>,
+    root: Root,
+    user: Option<User>,
 }
 
 impl Files {
     /// What a process can read. This keeps working once it has ended.
     pub fn of(pid: Pid) -> io::Result<Self> {
-        // NFS may ask its server about a root.
-        errand::run_io(Subject::Process(pid), move || {
-            let process = open(format!("/proc/{pid}"), DIRECTORY, Mode::empty())?;
-            let (root, user) = root_and_user(&process)?;
-            let view = Arc::new(Mutex::new((root, Some(user))));
-            Ok(Self { process: Some(Arc::new(process)), view, readers: Arc::default() })
-        })
+        let process = open(format!("/proc/{pid}"), DIRECTORY, Mode::empty())?;
+        let (root, user) = root_and_user(&process)?;
+        Ok(Self { process: Some(process), root, user: Some(user) })
     }
 
     /// What we can read in a directory that our own user named. No path leads out of it.
     pub fn under(directory: &Path) -> io::Result<Self> {
-        let root = Arc::new(open(directory, DIRECTORY, Mode::empty())?);
-        Ok(Self {
-            process: None,
-            view: Arc::new(Mutex::new((root, None))),
-            readers: Arc::default(),
-        })
+        let root = Root(open(directory, DIRECTORY, Mode::empty())?);
+        Ok(Self { process: None, root, user: None })
     }
 
-    /// Reads a regular file of at most `limit` bytes, and gives up after a few seconds.
-    pub fn read(&self, path: &Path, limit: u64) -> Result<Vec<u8>, Unread> {
-        let (files, path) = (self.clone(), path.to_owned());
-        in_time(&self.readers, MOST_READERS, TIME_LIMIT, move || {
-            let (root, user) = files.view();
-            user.map_or(Ok(()), |user| user.assume()).map_err(cannot_assume)?;
-            read_regular(&root, &path, limit)
-        })
+    /// Reads a regular file of at most `limit` bytes.
+    pub fn read(&mut self, path: &Path, limit: u64) -> Result<Vec<u8>, Unread> {
+        self.as_user(|root| root.read(path, limit))?
     }
 
-    /// A server may change its root and drop its privileges after it has started.
-    fn view(&self) -> (Arc<OwnedFd>, Option<User>) {
-        let now = self.process.as_ref().and_then(|process| root_and_user(process).ok());
-        let mut view = self.view.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((root, user)) = now {
-            *view = (root, Some(user));
+    /// Does many reads with the process's rights to files, and no others.
+    pub fn as_user<T: Send>(&mut self, read: impl FnOnce(&Root) -> T + Send) -> Result<T, Unread> {
+        // A server may change its root and drop its privileges after it has started.
+        if let Some(Ok((root, user))) = self.process.as_ref().map(root_and_user) {
+            (self.root, self.user) = (root, Some(user));
         }
-        view.clone()
+        on_thread_of(self.user.as_ref(), || read(&self.root))
     }
 }
 
-/// Many reads on one thread, for code that [`in_time`] runs.
-pub(super) struct Reader {
-    root: Arc<OwnedFd>,
-}
+/// The directory that paths are resolved in.
+pub struct Root(OwnedFd);
 
-impl Reader {
-    /// Leaves the calling thread with the process's rights to files and no others, for good.
-    pub fn become_user_of(pid: Pid) -> io::Result<Self> {
-        let (root, user) = root_and_user(&open(format!("/proc/{pid}"), DIRECTORY, Mode::empty())?)?;
-        user.assume()?;
-        Ok(Self { root })
-    }
-
+impl Root {
     pub fn read(&self, path: &Path, limit: u64) -> Result<Vec<u8>, Unread> {
-        read_regular(&self.root, path, limit)
+        read_regular(&self.0, path, limit)
     }
 
     /// In seconds and nanoseconds since 1970.
     pub fn modified(&self, path: &Path) -> Option<(i64, u64)> {
-        let stat = fstat(find(&self.root, path).ok()?).ok()?;
+        let stat = fstat(find(&self.0, path).ok()?).ok()?;
         Some((stat.st_mtime, stat.st_mtime_nsec))
     }
 
     /// At most `limit` of the names in a directory.
     pub fn names(&self, directory: &Path, limit: usize) -> Vec<OsString> {
-        let Ok(found) = find(&self.root, directory) else { return Vec::new() };
+        let Ok(found) = find(&self.0, directory) else { return Vec::new() };
         let entries = fs::read_dir(crate::fd::path(&found));
         entries.into_iter().flatten().take(limit).flatten().map(|it| it.file_name()).collect()
     }
 }
 
-fn root_and_user(process: &OwnedFd) -> io::Result<(Arc<OwnedFd>, User)> {
+fn root_and_user(process: &OwnedFd) -> io::Result<(Root, User)> {
     let root = openat(process, "root", DIRECTORY, Mode::empty())?;
     let status = openat(process, "status", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
     let status = Status::read_from(File::from(status))?;
     // The ids are the real, effective, saved and file system ones.
     let for_files = |name| status.numbers(name).get(3).copied().ok_or(io::ErrorKind::InvalidData);
     let groups = status.numbers("Groups").into_iter().map(Gid::from_raw_unchecked).collect();
-    Ok((Arc::new(root), User { uid: for_files("Uid")?, gid: for_files("Gid")?, groups }))
+    Ok((Root(root), User { uid: for_files("Uid")?, gid: for_files("Gid")?, groups }))
 }
 
-#[derive(Clone)]
 struct User {
     uid: u32,
     gid: u32,
@@ -207,47 +172,32 @@ impl User {
     }
 }
 
-/// Runs `read` with the rights that a launched command has to files, and gives up after a few seconds.
-pub fn as_caller<T: Send + 'static>(
-    read: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Unread> {
+/// Runs `read` with the rights that a launched command has to files.
+pub fn as_caller<T: Send>(read: impl FnOnce() -> T + Send) -> Result<T, Unread> {
     let caller = Caller::of_sudo().map_err(|failure| Unread::Failed(failure.to_string()))?;
-    in_time(&Arc::default(), 1, TIME_LIMIT, move || {
-        if let Some(Caller { uid, gid, groups, .. }) = caller {
-            let groups = groups.into_iter().map(Gid::from_raw_unchecked).collect();
-            User { uid, gid, groups }.assume().map_err(cannot_assume)?;
-        }
-        Ok(read())
-    })
-}
-
-fn cannot_assume(error: io::Error) -> Unread {
-    Unread::Failed(format!("acting as its user needs CAP_SETUID and CAP_SETGID: {error}"))
-}
-
-/// Runs `read` on a thread of its own, which is left behind if it takes too long.
-pub(super) fn in_time<T: Send + 'static>(
-    readers: &Arc<AtomicUsize>,
-    most_readers: usize,
-    limit: Duration,
-    read: impl FnOnce() -> Result<T, Unread> + Send + 'static,
-) -> Result<T, Unread> {
-    if readers.load(Ordering::SeqCst) >= most_readers {
-        return Err(Unread::TooSlow);
-    }
-    readers.fetch_add(1, Ordering::SeqCst);
-    let ((sender, receiver), count) = (mpsc::channel(), readers.clone());
-    let started = thread::Builder::new().name("file-reader".into()).spawn(move || {
-        let fault = || Err(Unread::Failed("a fault in loopscope".into()));
-        let result = errand::catch(read).unwrap_or_else(fault);
-        count.fetch_sub(1, Ordering::SeqCst);
-        let _ = sender.send(result);
+    let user = caller.map(|Caller { uid, gid, groups, .. }| User {
+        uid,
+        gid,
+        groups: groups.into_iter().map(Gid::from_raw_unchecked).collect(),
     });
-    if let Err(error) = started {
-        readers.fetch_sub(1, Ordering::SeqCst);
-        return Err(Unread::Failed(error.to_string()));
-    }
-    receiver.recv_timeout(limit).unwrap_or(Err(Unread::TooSlow))
+    on_thread_of(user.as_ref(), read)
+}
+
+/// A thread cannot get its rights back, so each call has a new one. It has the caller's name.
+fn on_thread_of<T: Send>(
+    user: Option<&User>,
+    read: impl FnOnce() -> T + Send,
+) -> Result<T, Unread> {
+    let Some(user) = user else { return Ok(read()) };
+    let name = thread::current().name().unwrap_or_default().to_owned();
+    thread::scope(|scope| {
+        let read = || user.assume().map(|()| read());
+        let started = thread::Builder::new().name(name).spawn_scoped(scope, read);
+        let joined = started.map_err(|error| Unread::Failed(error.to_string()))?.join();
+        joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(|error| {
+            Unread::Failed(format!("acting as its user needs CAP_SETUID and CAP_SETGID: {error}"))
+        })
+    })
 }
 
 pub(super) fn is_kernel_interface(file: impl AsFd) -> bool {
@@ -320,7 +270,7 @@ mod tests {
         let (shared, private) = (make("shared", GROUP, 0o640), make("private", 0, 0o640));
         let behind = make("closed/open", 0, 0o644);
 
-        let files = Files::of(unprivileged().pid()).unwrap();
+        let mut files = Files::of(unprivileged().pid()).unwrap();
         assert_eq!(files.read(&shared, 100), Ok(b"shared".to_vec()));
         assert_eq!(files.read(&private, 100), Err(Unread::Forbidden));
         assert_eq!(files.read(&behind, 100), Err(Unread::Forbidden));
@@ -334,7 +284,7 @@ mod tests {
         fs::write(&path, "text").unwrap();
         chown(&path, Some(USER), Some(USER)).unwrap();
         fs::set_permissions(&path, Permissions::from_mode(0o600)).unwrap();
-        let files = Files::of(Pid(std::process::id())).unwrap();
+        let mut files = Files::of(Pid(std::process::id())).unwrap();
         assert_eq!(files.read(&path, 100), Err(Unread::Forbidden));
     }
 
@@ -344,7 +294,7 @@ mod tests {
         let (fifo, file) = (folder.path().join("fifo"), folder.path().join("file"));
         mknodat(CWD, &fifo, FileType::Fifo, Mode::from_raw_mode(0o666), 0).unwrap();
         fs::write(&file, "12345").unwrap();
-        let files = Files::of(Pid(std::process::id())).unwrap();
+        let mut files = Files::of(Pid(std::process::id())).unwrap();
         for path in [&fifo, folder.path(), "/dev/zero".as_ref(), "/proc/self/status".as_ref()] {
             assert_eq!(files.read(path, 100), Err(Unread::NotRegular), "{path:?}");
         }
@@ -363,23 +313,9 @@ mod tests {
         fs::write(root.join("inside"), "inside").unwrap();
         symlink(&outside, root.join("out")).unwrap();
         symlink("/inside", root.join("in")).unwrap();
-        let files = Files::under(&root).unwrap();
+        let mut files = Files::under(&root).unwrap();
         assert_eq!(files.read("in".as_ref(), 100), Ok(b"inside".to_vec()));
         assert_eq!(files.read("out".as_ref(), 100), Err(Unread::Missing));
         assert_eq!(files.read("../outside".as_ref(), 100), Err(Unread::Missing));
-    }
-
-    #[test]
-    fn reads_that_hang_are_given_up_and_leave_few_threads_behind() {
-        let (readers, mut holds) = (Arc::default(), Vec::new());
-        for _ in 0..5 {
-            let (hold, held) = mpsc::channel();
-            holds.push(hold);
-            let hang = move || held.recv().map_err(|_| Unread::Missing);
-            let read: Result<(), _> =
-                in_time(&readers, MOST_READERS, Duration::from_millis(5), hang);
-            assert_eq!(read, Err(Unread::TooSlow));
-        }
-        assert_eq!(readers.load(Ordering::SeqCst), MOST_READERS);
     }
 }

@@ -10,7 +10,6 @@ use rustix::fs::{Mode, OFlags, open};
 
 use super::is_kernel_interface;
 use crate::process::Elf;
-use crate::process::errand::{self, Subject};
 use crate::process::procfs::mappings::FileId;
 
 pub struct Pinned {
@@ -19,7 +18,6 @@ pub struct Pinned {
 }
 
 impl Pinned {
-    /// This may wait for the file's mount.
     pub fn at(path: &Path) -> io::Result<Self> {
         let handle = File::from(open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?);
         let status = handle.metadata()?;
@@ -31,15 +29,11 @@ impl Pinned {
     }
 
     pub fn open(&self) -> io::Result<Elf> {
-        let (handle, device) = (self.handle.try_clone()?, self.status.dev());
-        errand::run_io(Subject::Device(device), move || {
-            if is_kernel_interface(&handle) {
-                return Err(not_regular());
-            }
-            let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-            let file = open(crate::fd::path(&handle), flags, Mode::empty())?;
-            Elf::open(file.into())
-        })
+        if is_kernel_interface(&self.handle) {
+            return Err(not_regular());
+        }
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        Elf::open(open(crate::fd::path(&self.handle), flags, Mode::empty())?.into())
     }
 }
 

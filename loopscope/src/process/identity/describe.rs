@@ -42,8 +42,15 @@ const JAVA_FLAGS_WITH_VALUE: &[&str] = &["-cp", "-classpath", "-p"];
 
 /// The text is the target's own: clean it before it reaches a terminal.
 pub fn describe(pid: Pid) -> String {
-    // `comm` stands in for a line that is empty or cannot be read.
-    let mut line = command_line(pid, MAX_COMMAND_LINE).unwrap_or_default();
+    of_line(pid, command_line(pid, MAX_COMMAND_LINE).unwrap_or_default())
+}
+
+/// For a process whose memory does not answer.
+pub fn by_procfs(pid: Pid) -> String {
+    of_line(pid, Vec::new())
+}
+
+fn of_line(pid: Pid, mut line: Vec<u8>) -> String {
     if line.iter().all(|&byte| byte == 0) {
         line = fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
     }

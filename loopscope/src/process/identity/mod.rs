@@ -7,27 +7,28 @@ pub(super) mod unit;
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
 use serde::Deserialize;
 
 use self::describe::describe;
 use self::pm2::Managed;
-use super::files::{Reader, in_time};
+use super::files::{Files, Root};
 use super::procfs::status::Status;
 use crate::record::{Identity, Pid};
 
 const MAX_CHARACTERS: usize = 100;
 const MAX_PACKAGE_JSON: u64 = 256 << 10;
-const TIME_LIMIT: Duration = Duration::from_millis(500);
-/// How many threads hung mounts may hold, for all processes together.
-const MOST_READERS: usize = 16;
 
-/// A process whose files or memory do not answer within half a second is named without them.
 pub fn of(pid: Pid) -> Identity {
-    static READERS: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+    named_by(pid, |managed| Names::read(pid, managed))
+}
+
+/// For a process whose files or memory do not answer.
+pub fn by_procfs(pid: Pid) -> Identity {
+    named_by(pid, |_| Names::default())
+}
+
+fn named_by(pid: Pid, read: impl FnOnce(Option<Managed>) -> Names) -> Identity {
     let cgroups = container::cgroups_of(pid);
     let unit = unit::unit_in(&cgroups);
     let of_unit = unit.as_deref().and_then(|unit| unit.strip_suffix(".service"));
@@ -36,8 +37,7 @@ pub fn of(pid: Pid) -> Identity {
     let managed = Managed::at_or_above(pid);
     let names = match (&managed, &of_unit) {
         (None, Some(_)) => Names::default(),
-        _ => in_time(&READERS, MOST_READERS, TIME_LIMIT, move || Ok(Names::read(pid, managed)))
-            .unwrap_or_default(),
+        _ => read(managed),
     };
     let service = names.pm2_app.clone().or(of_unit).or(names.package).or(names.program);
     Identity {
@@ -63,7 +63,6 @@ struct Names {
 }
 
 impl Names {
-    /// The calling thread loses its rights.
     fn read(pid: Pid, managed: Option<Managed>) -> Self {
         let executable = executable(pid);
         let status = Status::read(pid).ok();
@@ -75,14 +74,13 @@ impl Names {
         let program = Some(program_and_script(&describe(pid), &executable, own_pid));
         let pm2 = managed.and_then(|managed| Some((managed.home()?, managed)));
         let folder = is_node(&executable).then(|| working_directory(pid)).flatten();
-        let Ok(reader) = Reader::become_user_of(pid) else {
-            return Self { program, ..Self::default() };
+        let read = |root: &Root| {
+            let app = pm2.and_then(|(home, managed)| managed.app(&home, root));
+            (app, folder.and_then(|folder| package_name(&folder, root)))
         };
-        Self {
-            pm2_app: pm2.and_then(|(home, managed)| managed.app(&home, &reader)),
-            package: folder.and_then(|folder| package_name(&folder, &reader)),
-            program,
-        }
+        let names = Files::of(pid).ok().and_then(|mut files| files.as_user(read).ok());
+        let (pm2_app, package) = names.unwrap_or_default();
+        Self { pm2_app, package, program }
     }
 }
 
@@ -103,12 +101,12 @@ fn working_directory(pid: Pid) -> Option<PathBuf> {
     Some(Path::new("/").join(link("cwd")?.strip_prefix(link("root")?).ok()?))
 }
 
-fn package_name(folder: &Path, reader: &Reader) -> Option<String> {
+fn package_name(folder: &Path, root: &Root) -> Option<String> {
     #[derive(Deserialize)]
     struct Package {
         name: String,
     }
-    let text = reader.read(&folder.join("package.json"), MAX_PACKAGE_JSON).ok()?;
+    let text = root.read(&folder.join("package.json"), MAX_PACKAGE_JSON).ok()?;
     let package: Package = serde_json::from_slice(&text).ok()?;
     Some(package.name).filter(|name| !name.trim().is_empty())
 }

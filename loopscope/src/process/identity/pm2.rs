@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::process::files::Reader;
+use crate::process::files::Root;
 use crate::process::memory::command_line;
 use crate::process::procfs::status::Status;
 use crate::record::Pid;
@@ -48,12 +48,12 @@ impl Managed {
         })
     }
 
-    pub fn app(&self, home: &Path, reader: &Reader) -> Option<String> {
+    pub fn app(&self, home: &Path, root: &Root) -> Option<String> {
         let (folder, pid) = (home.join("pids"), self.pid.to_string());
-        let names = reader.names(&folder, MOST_PID_FILES);
+        let names = root.names(&folder, MOST_PID_FILES);
         let holders = names.iter().filter_map(|name| {
             let (app, path) = (app_of_file(name.to_str()?)?, folder.join(name));
-            (reader.read(&path, 16).ok()? == pid.as_bytes()).then(|| (reader.modified(&path), app))
+            (root.read(&path, 16).ok()? == pid.as_bytes()).then(|| (root.modified(&path), app))
         });
         // A daemon that was killed leaves files behind, and pids come round again.
         holders.max().map(|(_, app)| app.to_owned())

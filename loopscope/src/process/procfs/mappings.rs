@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
 
-use crate::process::errand::{self, Subject};
 use crate::record::Pid;
 
 const MAX_MAP_BYTES: u64 = 32 << 20;
@@ -34,14 +33,12 @@ pub enum Backing {
 
 /// The mappings in order of address, and whether there are more than were read.
 pub fn read(pid: Pid) -> io::Result<(Vec<Mapping>, bool)> {
-    errand::run_io(Subject::Process(pid), move || {
-        let mut text = BufReader::new(File::open(format!("/proc/{pid}/maps"))?.take(MAX_MAP_BYTES));
-        let mut mappings = Vec::new();
-        for line in (&mut text).split(b'\n') {
-            mappings.extend(parse(&line?));
-        }
-        Ok((mappings, text.get_ref().limit() == 0))
-    })
+    let mut text = BufReader::new(File::open(format!("/proc/{pid}/maps"))?.take(MAX_MAP_BYTES));
+    let mut mappings = Vec::new();
+    for line in (&mut text).split(b'\n') {
+        mappings.extend(parse(&line?));
+    }
+    Ok((mappings, text.get_ref().limit() == 0))
 }
 
 pub fn containing(mappings: &[Mapping], address: u64) -> Option<&Mapping> {

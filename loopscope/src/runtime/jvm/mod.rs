@@ -1,12 +1,16 @@
 //! HotSpot, and which of its threads run Netty or a plain NIO selector.
 
+pub mod perf_map;
+
 use std::fs;
 
 use loopscope_common::thread::Rules;
 
-use super::{Library, Profile};
+use self::perf_map::PerfMap;
+use super::{Library, LoopSign, Profile, Runtime, hung};
 use crate::process::{Memory, Modules};
-use crate::record::Runtime;
+use crate::record;
+use crate::stack::interpreter::Interpreter;
 
 /// The JIT reshapes every frame above the wait, and Netty reaches it by several paths.
 const SLACK: u64 = 16 << 10;
@@ -24,34 +28,64 @@ const NETTY_NATIVE: &str = "netty_transport_native_epoll";
 const WRAPPER_SIZE: usize = 256;
 /// The class path is opened early, so its jars have low fds.
 const FDS_SEARCHED: u32 = 512;
+const HOTSPOT: &str = "gHotSpotVMStructs";
 
-pub fn profile(modules: &Modules) -> Profile {
-    let hotspot = modules.find_symbol("gHotSpotVMStructs");
-    let version = hotspot.and_then(|(module, _)| module.elf.version_after(" JRE ("));
-    let mut profile = Profile::plain(Runtime::Jvm, version);
-    profile.rules.flags = Rules::LONE_POLL_BLOCKS;
-    profile.rules.slack = SLACK;
-    profile
+pub struct Jvm;
+
+impl Runtime for Jvm {
+    fn name(&self) -> record::Runtime {
+        record::Runtime::Jvm
+    }
+
+    fn recognises(&self, modules: &Modules) -> bool {
+        modules.find_symbol(HOTSPOT).is_some()
+    }
+
+    fn profile(&self, modules: &Modules, _: &dyn Memory) -> Profile {
+        let version = modules.find_symbol(HOTSPOT).and_then(|it| it.0.elf.version_after(" JRE ("));
+        let loop_sign = LoopSign::WaitsOfAnyLibrary;
+        let mut profile = Profile { version, loop_sign, ..Profile::default() };
+        (profile.rules.flags, profile.rules.slack) = (Rules::LONE_POLL_BLOCKS, SLACK);
+        profile
+    }
+
+    fn interpreter(&self, modules: &Modules) -> Option<Box<dyn Interpreter>> {
+        Some(Box::new(PerfMap::of(modules.pid())?))
+    }
+
+    /// Netty's NIO transport waits as any selector does, so on a thread with an unknown name it is `nio`.
+    fn library(
+        &self,
+        modules: &Modules,
+        memory: &dyn Memory,
+        thread: &str,
+        sp: u64,
+    ) -> Option<Library> {
+        let netty = || Library { name: "netty", version: netty_version(modules) };
+        let nio = Library { name: "nio", version: None };
+        if is_nettys(thread) {
+            return Some(netty());
+        }
+        if !modules.iter().any(|module| module.name.contains(NETTY_NATIVE)) {
+            return Some(nio);
+        }
+        memory.bytes(sp, WRAPPER_SIZE)?.as_chunks::<8>().0.iter().find_map(|&word| {
+            let caller = &modules.at(u64::from_ne_bytes(word))?.0.name;
+            caller
+                .contains(NETTY_NATIVE)
+                .then(netty)
+                .or((caller == "libnio.so").then(|| nio.clone()))
+        })
+    }
+
+    /// It has many threads and selectors, and no loop in native code.
+    fn hung_threads(&self, search: &hung::Search) -> hung::Found {
+        search.by_name()
+    }
 }
 
 pub fn is_nettys(thread: &str) -> bool {
     NETTY_THREADS.iter().any(|prefix| thread.starts_with(prefix))
-}
-
-/// Netty's NIO transport waits as any selector does, so on a thread with an unknown name it is `nio`.
-pub fn library(modules: &Modules, memory: &dyn Memory, thread: &str, sp: u64) -> Option<Library> {
-    let netty = || Library { name: "netty", version: netty_version(modules) };
-    let nio = Library { name: "nio", version: None };
-    if is_nettys(thread) {
-        return Some(netty());
-    }
-    if !modules.iter().any(|module| module.name.contains(NETTY_NATIVE)) {
-        return Some(nio);
-    }
-    memory.bytes(sp, WRAPPER_SIZE)?.as_chunks::<8>().0.iter().find_map(|&word| {
-        let caller = &modules.at(u64::from_ne_bytes(word))?.0.name;
-        caller.contains(NETTY_NATIVE).then(netty).or((caller == "libnio.so").then(|| nio.clone()))
-    })
 }
 
 /// From the name of an open jar. One that is packed into another has none.

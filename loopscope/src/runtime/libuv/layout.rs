@@ -256,7 +256,7 @@ mod tests {
             Command::new(node).args(["-e", "console.log(); process.stdin.resume()"]),
         );
         process.line();
-        let modules = Modules::read(process.pid(), &mut ElfCache::default()).unwrap();
+        let modules = Modules::read(process.pid(), &ElfCache::default()).unwrap();
         modules.find_symbol("uv_run").unwrap().0.path.clone().into()
     }
 

@@ -106,10 +106,8 @@ mod tests {
         for node in node_builds() {
             let mut process = Running::start(Command::new(&node).args(["-e", &script]));
             let (worker, pid) = (process.line(), process.pid());
-            let (modules, memory) = (
-                Modules::read(pid, &mut ElfCache::default()).unwrap(),
-                LiveMemory::open(pid).unwrap(),
-            );
+            let (modules, memory) =
+                (Modules::read(pid, &ElfCache::default()).unwrap(), LiveMemory::open(pid).unwrap());
 
             let libuv = modules.find_symbol("uv_run").unwrap().0;
             let bss = libuv.elf.bss();

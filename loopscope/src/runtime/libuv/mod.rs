@@ -7,14 +7,14 @@ mod phases;
 mod pool;
 mod x86_64;
 
-pub use layout::{Layout, Point, PointKind};
+pub use layout::{Layout, PointKind};
 pub use loops::{UvLoop, find_loop, loop_at, next_timer_ns};
 pub use pool::{PoolLayout, is_size};
 
-use super::recognise::imitates_node;
+use super::node::compatible;
 use crate::process::Elf;
 
 /// Bun and Deno define some of libuv's functions for Node's addons, and run no loop with them.
 pub fn is_in(elf: &Elf) -> bool {
-    elf.symbol("uv_run").is_some() && !imitates_node(elf)
+    elf.symbol("uv_run").is_some() && !compatible::is_such(elf)
 }

@@ -1,24 +1,52 @@
 //! Node: its version, and where it keeps each thread's loop.
 
+pub(super) mod compatible;
 pub mod source_map;
 pub mod v8;
 
 use loopscope_common::thread::Rules;
 
-use super::Profile;
 use super::libuv::{UvLoop, find_loop};
+use super::{LoopSign, Position, Profile, Runtime, ThreadAt};
 use crate::process::{Memory, Modules};
-use crate::record::Runtime;
+use crate::record;
 
+/// `node::Start`. Node's interface for addons proves nothing, as other runtimes offer it too.
+const START: &str = "_ZN4node5StartEiPPc";
 /// `node::per_process::metadata`, which begins with the `std::string` behind `process.versions.node`.
 const METADATA: &str = "_ZN4node11per_process8metadataE";
 /// A worker's loop is a local of the function at the root of its stack.
 const WORKER_ROOT_SIZE: u64 = 64 << 10;
 
-pub fn profile(modules: &Modules, memory: &dyn Memory) -> Profile {
-    let mut profile = Profile::plain(Runtime::Node, version(modules, memory));
-    profile.rules.flags = Rules::EXPECTS_LOOP | Rules::NAMED_LOOPS_ONLY;
-    profile
+pub struct Node;
+
+impl Runtime for Node {
+    fn name(&self) -> record::Runtime {
+        record::Runtime::Node
+    }
+
+    fn recognises(&self, modules: &Modules) -> bool {
+        modules.find_symbol(START).is_some()
+    }
+
+    fn profile(&self, modules: &Modules, memory: &dyn Memory) -> Profile {
+        let version = version(modules, memory);
+        let mut profile = Profile {
+            is_complete: version.is_some(),
+            version,
+            main_fd: own_loop(modules, memory, None).map(|found| found.backend_fd as u32),
+            loop_sign: LoopSign::Marked,
+            has_scripts: true,
+            ..Profile::default()
+        };
+        profile.rules.flags = Rules::EXPECTS_LOOP | Rules::NAMED_LOOPS_ONLY;
+        profile
+    }
+
+    fn position(&self, modules: &Modules, memory: &dyn Memory, thread: &ThreadAt) -> Position {
+        let uv_loop = own_loop(modules, memory, (!thread.is_main).then_some(thread.sp));
+        Position { uv_loop, ..Position::default() }
+    }
 }
 
 pub fn version(modules: &Modules, memory: &dyn Memory) -> Option<String> {

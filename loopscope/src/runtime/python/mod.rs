@@ -6,51 +6,68 @@ use std::ops::Range;
 
 use loopscope_common::thread::Rules;
 
-use self::cpython::{CPython, uvloop_run};
-use super::Profile;
+use self::cpython::{ASYNCIO, CPython, UVLOOP, uvloop_run};
 use super::libuv::{UvLoop, loop_at};
+use super::{Caller, Library, LoopSign, Position, Profile, Runtime, ThreadAt, hung};
 use crate::process::{Memory, Modules};
-use crate::record::Runtime;
+use crate::record;
 
 /// As the interpreter specialises the call that waits, it reaches it through other C functions.
 const WAIT_DRIFT: u64 = 1024;
 /// How much of a C stack is searched for a loop.
 const STACK_SEARCHED: u64 = 256 << 10;
+/// A callback's wait may come from this much higher up the next time.
+const NESTED_DRIFT: u64 = 128;
 
-/// What a thread is in the middle of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Inside {
-    Asyncio {
-        in_callback: bool,
-    },
-    Uvloop(UvLoop),
-    /// No loop, and the innermost frames are the standard library's.
-    StandardLibrary,
-    /// No loop that is known, and the innermost frames are the program's or a package's.
-    Program,
+pub struct Python;
+
+impl Runtime for Python {
+    fn name(&self) -> record::Runtime {
+        record::Runtime::Python
+    }
+
+    fn recognises(&self, modules: &Modules) -> bool {
+        modules.find_symbol("_PyRuntime").is_some()
+    }
+
+    fn profile(&self, modules: &Modules, _: &dyn Memory) -> Profile {
+        let mut profile = Profile {
+            version: CPython::find(modules).map(|python| python.version()),
+            loop_sign: LoopSign::Frames,
+            has_scripts: true,
+            ..Profile::default()
+        };
+        (profile.rules.flags, profile.rules.slack) = (Rules::LONE_POLL_BLOCKS, WAIT_DRIFT);
+        profile
+    }
+
+    fn position(&self, modules: &Modules, memory: &dyn Memory, thread: &ThreadAt) -> Position {
+        position(modules, memory, thread).unwrap_or_default()
+    }
+
+    /// gevent swaps the main thread's stack between greenlets, so its loop leaves no frame there.
+    fn hung_threads(&self, search: &hung::Search) -> hung::Found {
+        let has_gevent = || search.modules.iter().any(|module| module.path.contains("/gevent/"));
+        let main = || (search.has_port || has_gevent()).then(|| search.main_thread());
+        search.by_stack().or_else(main).unwrap_or_default()
+    }
 }
 
-pub fn profile(modules: &Modules) -> Profile {
-    let version = CPython::find(modules).map(|python| python.version());
-    let mut profile = Profile::plain(Runtime::Python, version);
-    (profile.rules.flags, profile.rules.slack) = (Rules::LONE_POLL_BLOCKS, WAIT_DRIFT);
-    profile
-}
-
-/// Looks at the thread whose stack pointer is `sp`, or was a moment ago.
-pub fn inside(modules: &Modules, memory: &dyn Memory, sp: u64) -> Option<Inside> {
+fn position(modules: &Modules, memory: &dyn Memory, thread: &ThreadAt) -> Option<Position> {
+    let (sp, none) = (thread.sp, Position::default());
+    let library = |name| Some(Library { name, version: None });
     let stack = sp..modules.mapping_at(sp)?.end.min(sp.saturating_add(STACK_SEARCHED));
     if let Some(found) = running_uvloop(modules, memory, &stack) {
-        return Some(Inside::Uvloop(found));
+        return Some(Position { uv_loop: Some(found), library: library(UVLOOP), ..none });
     }
-    let position = CPython::find(modules)?.position(memory, &stack)?;
-    Some(if position.in_asyncio {
-        Inside::Asyncio { in_callback: position.in_asyncio_callback }
-    } else if position.is_standard_wait {
-        Inside::StandardLibrary
-    } else {
-        Inside::Program
-    })
+    let frames = CPython::find(modules)?.position(memory, &stack)?;
+    if frames.in_asyncio {
+        let is_nested = frames.in_asyncio_callback && thread.is_waiting;
+        let floor = is_nested.then(|| sp.saturating_add(NESTED_DRIFT));
+        return Some(Position { library: library(ASYNCIO), floor, ..none });
+    }
+    let caller = if frames.is_standard_wait { Caller::StandardLibrary } else { Caller::Program };
+    Some(Position { caller: Some(caller), ..none })
 }
 
 /// The registers of a thread that runs are not known, so its stack cannot be unwound. But a loop

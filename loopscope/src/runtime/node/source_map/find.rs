@@ -9,18 +9,15 @@ use percent_encoding::percent_decode_str;
 use super::align::align;
 use super::map::Map;
 use super::{Outcome, decode, paths, script};
-use crate::process::errand::{self, Subject};
 use crate::process::files::{Files, Unread};
-use crate::record::Pid;
+use crate::record::{LoadedText, Pid};
 
 /// For a map, and for a script, which may hold one.
 const LARGEST_FILE: u64 = 64 << 20;
 /// For a file that a loaded text is compared with.
 const LARGEST_ORIGINAL: u64 = 2 << 20;
 
-#[derive(Clone)]
 pub struct Finder {
-    pid: Pid,
     target: Result<Files, String>,
     directories: Vec<Files>,
 }
@@ -28,25 +25,15 @@ pub struct Finder {
 impl Finder {
     pub fn new(pid: Pid, directories: &[PathBuf]) -> Self {
         Self {
-            pid,
             target: Files::of(pid).map_err(|error| error.to_string()),
             directories: directories.iter().flat_map(|it| Files::under(it)).collect(),
         }
     }
 
     /// The map for the text that a script was loaded with, which its file may not have.
-    pub fn map_of_loaded(&self, script: &str, text: Option<&str>) -> Outcome {
-        // The caller is the tracing thread.
-        let (finder, path, text) = (self.clone(), script.to_owned(), text.map(str::to_owned));
-        errand::run(Subject::Process(self.pid), move || finder.compare(&path, text.as_deref()))
-            .unwrap_or_else(|| {
-                Err(format!("{script} is shown as it was loaded, for lack of time."))
-            })
-    }
-
-    fn compare(&self, script: &str, text: Option<&str>) -> Outcome {
+    pub fn map_of_loaded(&mut self, script: &str, loaded: &LoadedText) -> Outcome {
         let unusable = |why: String| format!("{script} is shown as it was loaded, as {why}.");
-        let text = text.ok_or_else(|| unusable("its text was not kept".into()))?;
+        let text = &*loaded.text().ok_or_else(|| unusable("its text was not kept".into()))?;
         if let Some(url) =
             script::map_url(script::unwrapped(text)).filter(|it| it.starts_with("data:"))
         {
@@ -107,7 +94,7 @@ impl Finder {
         }
         for place in &places {
             for tail in paths::tails(place) {
-                for directory in &self.directories {
+                for directory in &mut self.directories {
                     let bytes = directory.read(Path::new(&tail), LARGEST_FILE);
                     if let Some(map) = search.attempt(&tail, place, bytes) {
                         return Some(map);
@@ -118,8 +105,8 @@ impl Finder {
         None
     }
 
-    fn read(&self, path: &str, limit: u64) -> Result<Vec<u8>, Unread> {
-        let files = self.target.as_ref().map_err(|why| Unread::Failed(why.clone()))?;
+    fn read(&mut self, path: &str, limit: u64) -> Result<Vec<u8>, Unread> {
+        let files = self.target.as_mut().map_err(|why| Unread::Failed(why.clone()))?;
         files.read(Path::new(path), limit)
     }
 }

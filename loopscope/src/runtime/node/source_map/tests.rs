@@ -44,11 +44,8 @@ fn frame(file: &Path, function: &str, at: (u32, u32), defined_at: Option<(u32, u
     }
 }
 
-/// Applies the maps once they are all read, however slow the machine is.
 fn mapped(maps: &mut SourceMaps, mut frame: Frame) -> String {
-    while !maps.apply(std::slice::from_mut(&mut frame), |_| None) {
-        thread::sleep(Duration::from_millis(5));
-    }
+    maps.apply(std::slice::from_mut(&mut frame));
     let name = frame.file.as_deref().unwrap().rsplit('/').next().unwrap();
     format!("{} {name}:{}:{}", frame.function.unwrap(), frame.line.unwrap(), frame.column.unwrap())
 }
@@ -83,9 +80,10 @@ fn the_map_in_a_loaded_text_stands_before_the_one_on_disk() {
     let map = data_encoding::BASE64.encode(map.to_string().as_bytes());
     let text = format!("{SCRIPT}//# sourceMappingURL=data:application/json;base64,{map}\n}}}});");
     let on_disk = frame(&path, "t", (1, 22), None);
-    let mut frames = [Frame { loaded: Some(7), ..on_disk.clone() }];
-    while !maps.apply(&mut frames, |_| Some(&text)) {}
-    assert!(maps.apply(&mut frames, |_| Some(&text)));
+    let text = std::sync::Arc::new(text);
+    let mut frames = [Frame { loaded: Some(LoadedText::new(7, &text)), ..on_disk.clone() }];
+    maps.apply(&mut frames);
+    maps.apply(&mut frames);
     assert_eq!(frames[0].file.as_deref(), path.with_file_name("loaded.ts").to_str());
     assert_eq!(frames[0].line, Some(2));
     assert_eq!(mapped(&mut maps, on_disk), "t a.ts:2:10");
@@ -117,7 +115,7 @@ fn a_map_that_cannot_be_trusted_is_a_limit_and_changes_nothing() {
     ] {
         let (_folder, path, mut maps) = with_map(script, &map);
         assert_eq!(mapped(&mut maps, frame(&path, "t", (1, 12), Some((1, 11)))), "t a.js:1:12");
-        let limits = maps.limits().join("\n");
+        let limits = String::from_iter(maps.limits().cloned());
         assert!(limits.contains(why) && !limits.contains("secret"), "{limits}");
     }
 }

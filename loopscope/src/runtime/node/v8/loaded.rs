@@ -3,8 +3,10 @@
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
 use super::heap::{Heap, Tagged};
+use crate::record::LoadedText;
 
 /// In UTF-16 units. A longer script is a bundle, whose map is looked for on disk.
 const LONGEST: u64 = 2 << 20;
@@ -22,26 +24,22 @@ pub fn may_be_rewritten(heap: &Heap, url: Tagged, column_offset: i32, length: u6
 
 #[derive(Default)]
 pub struct Texts {
-    by_digest: HashMap<u64, String>,
+    by_digest: HashMap<u64, Arc<String>>,
     bytes: usize,
 }
 
 impl Texts {
-    /// Gives the same number for the same text, which a runner loads anew for each test file.
-    pub fn keep(&mut self, units: &[u16], line_offset: i32, column_offset: i32) -> u64 {
+    /// Gives an equal result for the same text, which a runner loads anew for each test file.
+    pub fn keep(&mut self, units: &[u16], line_offset: i32, column_offset: i32) -> LoadedText {
         let text = shifted(&String::from_utf16_lossy(units), line_offset, column_offset);
         let mut hasher = DefaultHasher::new();
         text.hash(&mut hasher);
         let digest = hasher.finish();
-        self.by_digest.entry(digest).or_insert_with(|| {
+        let text = self.by_digest.entry(digest).or_insert_with(|| {
             self.bytes += text.len();
-            text
+            text.into()
         });
-        digest
-    }
-
-    pub fn get(&self, digest: u64) -> Option<&str> {
-        self.by_digest.get(&digest).map(String::as_str)
+        LoadedText::new(digest, text)
     }
 
     pub fn is_full(&self) -> bool {
@@ -76,8 +74,8 @@ mod tests {
             (1, 2, "\n  ()=>{a\nb}"),
             (i32::MIN, i32::MIN, "b}"),
         ] {
-            let digest = texts.keep(&units, lines, columns);
-            assert_eq!(texts.get(digest).unwrap(), expected);
+            let loaded = texts.keep(&units, lines, columns);
+            assert_eq!(*loaded.text().unwrap(), expected);
         }
         assert_eq!(texts.by_digest.len(), 4);
     }

@@ -80,10 +80,6 @@ impl V8 {
             version,
         })
     }
-
-    pub fn shared_offset(&self) -> u32 {
-        self.shared_offset.unwrap_or(0)
-    }
 }
 
 impl Interpreter for V8 {
@@ -104,8 +100,8 @@ impl Interpreter for V8 {
         Some(LimitKind::NoScriptFrames.because(limit))
     }
 
-    fn loaded_text(&self, loaded: u64) -> Option<&str> {
-        self.scripts.text(loaded)
+    fn v8_shared(&self) -> u32 {
+        self.shared_offset.unwrap_or(0)
     }
 
     fn interpret(&mut self, thread: &Thread, stack: &mut Stack) {

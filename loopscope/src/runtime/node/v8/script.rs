@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::heap::{Heap, Tagged};
 use super::layout::Kind;
 use super::loaded::{self, Texts};
+use crate::record::LoadedText;
 use crate::stack::native::mark_cut;
 
 const SOURCE: u64 = 8;
@@ -39,7 +40,7 @@ struct Script {
     checkpoints: Vec<Checkpoint>,
     /// The positions that were asked for, as the same calls are on stack after stack.
     asked: BTreeMap<u64, Checkpoint>,
-    loaded: Option<u64>,
+    loaded: Option<LoadedText>,
 }
 
 /// The line that some position is on, from 0, and where that line starts.
@@ -70,7 +71,7 @@ pub struct Place {
     /// Both from 1, for each position.
     pub lines_and_columns: [Option<(u32, u32)>; 3],
     /// See `Frame::loaded`.
-    pub loaded: Option<u64>,
+    pub loaded: Option<LoadedText>,
 }
 
 #[derive(Default)]
@@ -80,10 +81,6 @@ pub struct Scripts {
 }
 
 impl Scripts {
-    pub fn text(&self, loaded: u64) -> Option<&str> {
-        self.texts.get(loaded)
-    }
-
     pub fn place(
         &mut self,
         heap: &Heap,
@@ -123,7 +120,7 @@ impl Scripts {
             asked: BTreeMap::new(),
             loaded,
         });
-        let loaded = known.loaded;
+        let loaded = known.loaded.clone();
         let checkpoints_before = known.checkpoints.len();
         let lines_and_columns = positions.map(|position| {
             let position = position?;

@@ -66,7 +66,7 @@ pub struct CPython {
 }
 
 /// What a thread's Python frames say of the loop that it is in.
-pub struct Position {
+pub struct LoopFrames {
     pub in_asyncio: bool,
     pub in_asyncio_callback: bool,
     /// If the thread is in a wait, the standard library asked for it.
@@ -107,9 +107,9 @@ impl CPython {
     }
 
     /// Where the thread that has this part of a C stack is now.
-    pub fn position(&mut self, memory: &dyn Memory, stack: &Range<u64>) -> Option<Position> {
+    pub fn position(&mut self, memory: &dyn Memory, stack: &Range<u64>) -> Option<LoopFrames> {
         let links = self.frames_on(memory, stack)?;
-        Some(Position {
+        Some(LoopFrames {
             in_asyncio: signs::asyncio_loop(&links).is_some(),
             in_asyncio_callback: signs::asyncio_callback(&links).is_some(),
             is_standard_wait: signs::is_standard_wait(&links),

@@ -14,10 +14,12 @@ use self::target::Target;
 use super::*;
 use crate::process::fixtures::{Running, compile, node_builds, output_of};
 use crate::process::{ElfCache, LiveMemory, Memory};
-use crate::reader::stacks::Reader;
+use crate::record::Phase;
 use crate::record::{Frame, Language, Queue};
+use crate::stack::NativeFrame;
 use crate::stack::interpreter::MAX_FRAMES;
 use crate::stack::native;
+use crate::stack::reader::StackReader;
 
 pub const EXACT: &str = include_str!("exact.js");
 pub const NATIVES: &[&str] = &["--allow-natives-syntax"];
@@ -293,6 +295,39 @@ fn one_slow_callback_keeps_its_fingerprint() {
 }
 
 #[test]
+fn a_blocked_node_unwinds_to_the_phase_that_it_is_in() {
+    let sleep = "Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0)";
+    let cases = [
+        ("setTimeout(block, 1)", "for (;;) process.hrtime.bigint()", Phase::Timers),
+        ("fs.stat('/', block)", "crypto.pbkdf2Sync('a', 'b', 2e9, 64, 'sha512')", Phase::Poll),
+        ("setImmediate(block)", "for (;;) JSON.parse('[1, 2]')", Phase::Check),
+        ("new MessageChannel().port1.on('close', block).close()", sleep, Phase::Closing),
+    ];
+    for node in node_builds() {
+        for (schedule, work, phase) in cases {
+            let script = format!(
+                "{{ const crypto = require('crypto'); function block() {{ ready(); {work} }} {schedule} }}"
+            );
+            let mut target = Target::start(&node, &[], &script);
+            let libuv = Clone::clone(target.modules.find_symbol("uv_run").unwrap().0);
+            let layout = crate::runtime::libuv::Layout::of(&libuv.elf).unwrap();
+            for _ in 0..20 {
+                std::thread::sleep(std::time::Duration::from_millis(2));
+                let stack = target.read(&target::capture(target.thread, &target.memory, 0));
+                let phase_of =
+                    |frame: &NativeFrame| layout.phase_of_return(frame.pc.wrapping_sub(libuv.bias));
+                assert_eq!(
+                    stack.native.iter().find_map(phase_of),
+                    Some(phase),
+                    "{node:?} {work}: {:#?}",
+                    stack.frames
+                );
+            }
+        }
+    }
+}
+
+#[test]
 fn an_unknown_v8_gives_native_frames_and_says_so() {
     let source = r#"#include <unistd.h>
         int _ZN2v88internal7Version6major_E = 12, _ZN2v88internal7Version6minor_E = 9;
@@ -300,9 +335,9 @@ fn an_unknown_v8_gives_native_frames_and_says_so() {
     let (_directory, program) = compile(source, &[]);
     let mut process = Running::start(&mut std::process::Command::new(program));
     process.line();
-    let modules = Modules::read(process.pid(), &mut ElfCache::default()).unwrap();
+    let modules = Modules::read(process.pid(), &ElfCache::default()).unwrap();
     let memory = LiveMemory::open(process.pid()).unwrap();
-    let mut reader = Reader::new(&modules, &memory);
+    let mut reader = StackReader::new(crate::runtime::of(&modules).interpreter(&modules));
     assert!(reader.limit().unwrap().text.contains("V8 12.9"));
     assert_eq!(reader.v8_shared(), 0);
     let capture = target::capture(process.pid().0, &memory, 0);

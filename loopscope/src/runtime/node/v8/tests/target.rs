@@ -14,10 +14,10 @@ use tempfile::TempDir;
 
 use crate::process::fixtures::Running;
 use crate::process::{Elf, ElfCache, LiveMemory, Memory, Modules};
-use crate::reader::stacks::Reader;
 use crate::record::Pid;
 use crate::stack::Stack;
 use crate::stack::capture::Capture;
+use crate::stack::reader::StackReader;
 
 /// It shares the script's first line. `ready` prints a line; `pause` then waits for a byte.
 const PRELUDE: &str = "globalThis.fs = require('fs'); globalThis.ready = () => fs.writeSync(1, '\\n'); \
@@ -30,7 +30,7 @@ pub struct Target {
     pub thread: u32,
     pub modules: Modules,
     pub memory: LiveMemory,
-    pub reader: Reader,
+    pub reader: StackReader,
 }
 
 impl Target {
@@ -44,7 +44,8 @@ impl Target {
         let first_line = Some(process.line());
         let modules = modules_of(process.pid());
         let memory = LiveMemory::open(process.pid()).unwrap();
-        let (reader, thread) = (Reader::new(&modules, &memory), process.pid().0);
+        let (reader, thread) =
+            (StackReader::new(crate::runtime::of(&modules).interpreter(&modules)), process.pid().0);
         Self { process, _directory: directory, first_line, thread, modules, memory, reader }
     }
 

@@ -1,0 +1,74 @@
+//! What a target's sockets and epoll fds are, read from the kernel's own structs. procfs would list
+//! every socket of the namespace to find one, and a copy of the fd would change its cgroup.
+
+use std::net::{IpAddr, SocketAddr};
+
+use super::LiveKernel;
+use crate::record::{Detail, Tid};
+
+const TCP_STATES: [&str; 11] = [
+    "established",
+    "syn_sent",
+    "syn_recv",
+    "fin_wait1",
+    "fin_wait2",
+    "time_wait",
+    "close",
+    "close_wait",
+    "last_ack",
+    "listen",
+    "closing",
+];
+
+impl LiveKernel {
+    /// The address of what the kernel keeps for an open file of its kind. Copies of an fd share it.
+    pub(super) fn object_of(&self, tid: Tid, fd: u32) -> Option<u64> {
+        let offsets = &self.layout.probes;
+        let follow = |base, offset| self.peek::<u64>(base, offset);
+        let table =
+            follow(follow(self.task_address(tid)?, offsets.task_files)?, offsets.files_table)?;
+        self.peek::<u32>(table, offsets.table_len).filter(|&len| fd < len)?;
+        let file = follow(follow(table, offsets.table_files)?, fd.checked_mul(8)?)?;
+        follow(file, offsets.file_private)
+    }
+
+    /// Whether a thread sleeps on the epoll instance at this address, or another wait includes it.
+    pub(super) fn is_awaited(&self, epoll: u64) -> Option<bool> {
+        // An empty list points at itself.
+        let has_entry =
+            |at: u32| Some(self.peek::<u64>(epoll, at)? != epoll.checked_add(at.into())?);
+        let [sleepers, pollers] = self.layout.epoll_waiters.map(has_entry);
+        Some(sleepers? || pollers?)
+    }
+
+    pub(super) fn describe_socket(&self, socket: u64) -> Option<Detail> {
+        let layout = &self.layout;
+        let sock = self.peek::<u64>(socket, layout.probes.socket_sock)?;
+        let is_stream =
+            i32::from(self.peek::<u16>(socket, layout.socket_type)?) == libc::SOCK_STREAM;
+        let of_type = |name: &str| Detail { fd_type: Some(name.into()), ..Detail::default() };
+        let [local, peer]: [Option<IpAddr>; 2] =
+            match self.peek::<u16>(sock, layout.sock_family)?.into() {
+                libc::AF_INET => {
+                    layout.sock_v4.map(|at| self.peek::<[u8; 4]>(sock, at).map(Into::into))
+                }
+                libc::AF_INET6 => {
+                    layout.sock_v6.map(|at| self.peek::<[u8; 16]>(sock, at).map(Into::into))
+                }
+                libc::AF_UNIX => return Some(of_type("unix")),
+                _ => return None,
+            };
+        let [local_port, peer_port] = layout.sock_ports.map(|at| self.peek::<u16>(sock, at));
+        let address = |ip: Option<IpAddr>, port: Option<u16>| {
+            Some(SocketAddr::new(ip?.to_canonical(), port.filter(|&port| port != 0)?).to_string())
+        };
+        let state =
+            TCP_STATES.get(usize::from(self.peek::<u8>(sock, layout.sock_state)?).wrapping_sub(1));
+        Some(Detail {
+            local: address(local, local_port),
+            peer: address(peer, peer_port.map(u16::from_be)),
+            state: state.filter(|_| is_stream).map(|&state| state.into()),
+            ..of_type(if is_stream { "tcp" } else { "udp" })
+        })
+    }
+}

@@ -1,0 +1,104 @@
+//! Loads the programs, and attaches them.
+
+mod host_wide;
+mod multi;
+mod uprobes;
+
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use anyhow::{Context, Result, anyhow};
+use aya::programs::{Program, UProbe};
+use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use loopscope_common::wire::Config;
+
+pub use self::host_wide::HostProbes;
+use self::multi::MultiUprobes;
+pub use self::uprobes::UprobeLinker;
+use super::kernel::btf::Layout;
+use crate::probe::Options;
+use crate::probe::hazards::Hazard;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes.bpf.o");
+
+/// For all loops together, at one time.
+const MOST_SYNC_STACKS: u32 = 32_768;
+/// Room for about a thousand first calls.
+const FIRST_CALLS_SIZE: u32 = 32 << 20;
+
+#[derive(Clone)]
+pub struct Programs(Arc<Mutex<Ebpf>>);
+
+impl Programs {
+    pub fn new(ebpf: Ebpf) -> Self {
+        Self(Arc::new(ebpf.into()))
+    }
+
+    /// No other thread uses any program meanwhile.
+    pub fn with<T>(&self, name: &str, work: impl FnOnce(&mut Program) -> Result<T>) -> Result<T> {
+        work(crate::locked(&self.0).program_mut(name).context("the probes lack a program")?)
+    }
+}
+
+/// There are no `MultiUprobes` where each uprobe has to be a perf event.
+pub fn load(options: &Options, hazards: &[Hazard]) -> Result<(Ebpf, Option<MultiUprobes>, Layout)> {
+    // Both read the kernel's BTF, which is a good part of the time to attach.
+    let layout = thread::spawn(Layout::read);
+    let mut loader = EbpfLoader::new();
+    let layout = layout.join().map_err(|_| anyhow!("cannot read the kernel's BTF"))??;
+    let config = Config {
+        threshold_ns: options.threshold.as_nanos() as u64,
+        sample_after_ns: options.sample_after.as_nanos() as u64,
+        iterations: options.iterations.into(),
+        children: options.children.into(),
+        own_stretches: options.own_stretches.into(),
+        guards_ticks: hazards.contains(&Hazard::Usercopy).into(),
+        offsets: layout.probes,
+    };
+    let room = options.room;
+    let sync_stacks = if options.sync_io { MOST_SYNC_STACKS } else { 1 };
+    let mut ebpf = loader
+        .btf(None)
+        // The reason for a refusal is in any log. The whole walk can take minutes to print.
+        .verifier_log_level(VerifierLogLevel::STATS)
+        .override_global("CONFIG", bytemuck::bytes_of(&config), true)
+        .map_max_entries("TRACED", room.threads)
+        .map_max_entries("THREADS", room.threads)
+        .map_max_entries("FREE_THREADS", room.threads)
+        .map_max_entries("WORKERS", room.threads)
+        .map_max_entries("POOLS", room.pools)
+        .map_max_entries("ACCOUNTS", room.loops)
+        .map_max_entries("FREE_ACCOUNTS", room.loops)
+        .map_max_entries("WAITED_ON", room.loops)
+        .map_max_entries("EVENTS", if options.iterations { 4 << 20 } else { 256 << 10 })
+        .map_max_entries("SAMPLES", if options.all_stacks { 16 << 20 } else { 2 << 20 })
+        .map_max_entries("NOTICES", if options.notices { 256 << 10 } else { 4096 })
+        .map_max_entries("OWN_STRETCHES", if options.own_stretches { room.loops } else { 1 })
+        .map_max_entries("SYNC_CALLS", sync_stacks)
+        .map_max_entries("SYNC_GROUPS", sync_stacks)
+        .map_max_entries("FIRST_CALLS", if options.sync_io { FIRST_CALLS_SIZE } else { 4096 })
+        .load(OBJECT)?;
+    let multi = MultiUprobes::load(OBJECT, &ebpf).ok();
+    // The verifier is the rest of it, and takes programs side by side.
+    thread::scope(|scope| {
+        let load = |name: &str, program: &mut Program| {
+            match program {
+                _ if name == "sync_io" && !options.sync_io => Ok(()),
+                _ if name.starts_with("notice_") && !options.notices => Ok(()),
+                Program::RawTracePoint(program) => program.load(),
+                Program::PerfEvent(program) => program.load(),
+                Program::UProbe(program) if multi.is_none() => UProbe::load(program),
+                _ => Ok(()),
+            }
+            .with_context(|| name.to_owned())
+        };
+        let loads: Vec<_> = ebpf
+            .programs_mut()
+            .map(|(name, program)| scope.spawn(move || load(name, program)))
+            .collect();
+        loads
+            .into_iter()
+            .try_for_each(|load| load.join().map_err(|_| anyhow!("cannot load a probe"))?)
+    })?;
+    Ok((ebpf, multi, layout))
+}

@@ -1,0 +1,219 @@
+//! Takes and names the stacks of a process.
+
+use std::time::Duration;
+
+use loopscope_common::account::{Off, Stretch};
+use loopscope_common::wire::{self, CLOCK_PERIOD_NS, sample_gap};
+
+use super::image::Image;
+use super::{Reader, Request, detail};
+use crate::process::Memory;
+use crate::process::kernel::{Kernel, Task, ThreadSlot};
+use crate::process::procfs::offspring::newest_child;
+use crate::record::{Detail, Frame, Language, Phase, Tid};
+use crate::runtime::libuv::next_timer_ns;
+use crate::stack::Stack;
+use crate::stack::capture::Capture;
+
+/// A child's start is known only to the clock tick.
+const CHILD_AGE_SLACK: Duration = Duration::from_millis(20);
+
+/// What one sample showed.
+pub struct Observation {
+    pub off: Off,
+    /// The time that it stands for, compared with others of the same `off`.
+    pub weight: u64,
+    pub stack: Stack,
+    pub phase: Option<Phase>,
+    pub detail: Option<Detail>,
+    /// The thread sleeps after a send that found no room.
+    pub is_retrying: bool,
+    /// It has started a child in this stretch.
+    pub has_new_child: bool,
+}
+
+impl Observation {
+    pub fn of(off: Off) -> Self {
+        let (stack, phase, detail) = (Stack::default(), None, None);
+        Self { off, weight: 1, stack, phase, detail, is_retrying: false, has_new_child: false }
+    }
+}
+
+/// A sample whose frames may have no names yet. Most long stretches end short of the threshold, and
+/// theirs never get any.
+pub struct Sample {
+    capture: Capture,
+    pub observation: Observation,
+    /// If its stack was read at once: when, and the stretch as it was then.
+    pub read_at: Option<(u64, Stretch)>,
+}
+
+/// Names a stretch.
+#[derive(Clone, Copy)]
+pub struct StretchRef {
+    pub thread: ThreadSlot,
+    pub began: u64,
+}
+
+/// A thread that is asleep in a stretch.
+pub struct Sleeper {
+    pub tid: Tid,
+    pub weight: u64,
+}
+
+/// What the process showed at one moment of a stretch.
+pub struct Glance {
+    pub sample: Option<Sample>,
+    /// When its loop's next timer is due.
+    pub timer_due: Option<u64>,
+}
+
+impl Sample {
+    /// From the clock, of a running thread.
+    pub fn running(sample: &wire::Sample) -> Self {
+        let began = Some(sample.head.stretch).filter(|&began| began != 0);
+        let age = began.map_or(0, |began| sample.head.time.saturating_sub(began));
+        let observation = Observation {
+            weight: sample_gap(age).max(CLOCK_PERIOD_NS),
+            detail: detail::name_of_call(&sample.head.registers),
+            ..Observation::of(Off::No)
+        };
+        Self { capture: Capture::from_sample(sample), observation, read_at: None }
+    }
+}
+
+impl Reader {
+    /// Samples a thread if it sleeps, and reads the timers of `uv_loop` if that is not 0.
+    pub fn glance(
+        &self,
+        of: StretchRef,
+        sleeper: Option<Sleeper>,
+        uv_loop: u64,
+    ) -> Request<Glance> {
+        self.ask(move |image, kernel| {
+            let sample = sleeper.and_then(|sleeper| asleep(image, kernel, of, &sleeper));
+            let timer_due = (uv_loop != 0).then(|| next_timer_ns(&image.memory, uv_loop)).flatten();
+            let is_current = || kernel.stretch(of.thread, kernel.now()).began == of.began;
+            Some(Glance { sample, timer_due: timer_due.filter(|_| is_current()) })
+        })
+    }
+
+    /// For a running thread whose frames are in the heap.
+    pub fn read_at_once(&self, of: StretchRef, mut sample: Sample) -> Request<Glance> {
+        self.ask(move |image, kernel| {
+            read_at_once(image, kernel, of, &mut sample, |stretch| !stretch.off.is_voluntary());
+            Some(Glance { sample: Some(sample), timer_due: None })
+        })
+    }
+
+    /// Names the frames of samples. With `are_first`, libraries that have been loaded lately are
+    /// looked for.
+    pub fn read(
+        &self,
+        samples: Vec<Sample>,
+        is_startup: bool,
+        are_first: bool,
+    ) -> Request<Vec<Observation>> {
+        self.ask(move |image, _| {
+            if are_first {
+                image.modules.refresh();
+            }
+            let read = |Sample { capture, mut observation, read_at }| {
+                if read_at.is_none() {
+                    observation.stack = image.stack(&capture);
+                }
+                observation.phase = image.phase_of(&observation.stack.native, is_startup);
+                observation
+            };
+            Some(samples.into_iter().map(read).collect())
+        })
+    }
+
+    /// The stack of a system call. With `has_script` the probe saw script frames in it, and without
+    /// those it has no frames.
+    pub fn call_stack(&self, sample: &wire::Sample, has_script: bool) -> Request<Stack> {
+        let capture = Capture::from_sample(sample);
+        let is_script = |frame: &Frame| frame.language != Language::Native && frame.file.is_some();
+        self.has_asked.set(true);
+        self.memory.ask_in_spare_time(move |view| {
+            let image = view.image.as_mut().filter(|image| !image.stacks.must_read_at_once())?;
+            // The names of scripts go with the thread's memory, but a wait is told by native frames.
+            let is_wait = capture.saved.wait(|_| false).is_some();
+            (!has_script || is_wait || image.memory.word(capture.saved.sp).is_some())
+                .then_some(())?;
+            let mut stack = image.stack(&capture);
+            if !stack.frames.iter().any(is_script) && image.ends_unmapped(&stack) {
+                image.modules.refresh();
+                stack = image.stack(&capture);
+            }
+            stack.in_spawn |=
+                stack.frames.iter().any(|it| it.function.as_deref() == Some("spawnSync"));
+            if has_script && !stack.frames.iter().any(is_script) {
+                stack.frames.clear();
+            }
+            Some(stack)
+        })
+    }
+}
+
+/// `None` unless the thread stays asleep in that stretch while its stack is copied.
+fn asleep(
+    image: &mut Image,
+    kernel: &dyn Kernel,
+    of: StretchRef,
+    sleeper: &Sleeper,
+) -> Option<Sample> {
+    let Sleeper { tid, weight } = *sleeper;
+    let task = kernel.task(tid).filter(|task| task.off.is_voluntary())?;
+    let now = kernel.now();
+    let stretch = Some(kernel.stretch(of.thread, now)).filter(|it| it.began == of.began)?;
+    let capture = Capture::from_memory(task.registers, &image.memory)?;
+    let mut observation = Observation { weight, ..Observation::of(task.off) };
+    let mut about =
+        detail::of_call(kernel, &image.memory, tid, &task.registers).unwrap_or_default();
+    if let Some(fd) = stretch.callbacks.full_fd.checked_sub(1)
+        && matches!(task.off, Off::Lock | Off::Sleep)
+    {
+        observation.is_retrying = true;
+        about = Detail { syscall: Some("write".into()), ..detail::of_fd(kernel, tid, fd) };
+    }
+    let has_slept = || kernel.task(tid).is_some_and(|later: Task| task.slept_until(&later));
+    has_slept().then_some(())?;
+    if matches!(task.off, Off::Child | Off::Wait)
+        || (task.off == Off::Io && about.fd_type.as_deref() == Some("pipe"))
+    {
+        let child = newest_child(image.modules.pid(), tid);
+        let age = Duration::from_nanos(now.saturating_sub(of.began));
+        observation.has_new_child =
+            child.as_ref().is_some_and(|it| it.age <= age + CHILD_AGE_SLACK);
+        about.child = child.map(|child| child.name);
+    }
+    observation.detail = Some(about).filter(|about| *about != Detail::default());
+    let mut sample = Sample { capture, observation, read_at: None };
+    if image.stacks.must_read_at_once() {
+        read_at_once(image, kernel, of, &mut sample, |_| has_slept());
+    }
+    Some(sample)
+}
+
+/// Reads frames that are not in the capture. They count only if, before and after the read, the
+/// stretch is open and the thread `is_unchanged`.
+fn read_at_once(
+    image: &mut Image,
+    kernel: &dyn Kernel,
+    of: StretchRef,
+    sample: &mut Sample,
+    is_unchanged: impl Fn(&Stretch) -> bool,
+) {
+    let is_current = |stretch: &Stretch| stretch.began == of.began && is_unchanged(stretch);
+    let now = kernel.now();
+    let before = kernel.stretch(of.thread, now);
+    let stack = is_current(&before).then(|| image.stack(&sample.capture));
+    let stack = stack.filter(|_| is_current(&kernel.stretch(of.thread, kernel.now())));
+    let stack = stack.unwrap_or_else(|| image.stacks.read_late(&image.modules, &sample.capture));
+    // It may have imported an extension, or started this thread, since the map was read.
+    if image.ends_unmapped(&stack) && image.refreshed_for.replace(of.began) != Some(of.began) {
+        image.modules.refresh();
+    }
+    (sample.observation.stack, sample.read_at) = (stack, Some((now, before)));
+}

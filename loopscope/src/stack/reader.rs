@@ -1,0 +1,101 @@
+//! One process's stack reader: native frames, with its interpreter's frames among them.
+
+use super::blocks::Blocks;
+use super::capture::Capture;
+use super::interpreter::{Interpreter, MAX_FRAMES, MachineFrame, Thread};
+use super::native::{Names, Unwinder};
+use super::{NativeFrame, Stack};
+use crate::process::{Memory, Modules};
+use crate::record::{Frame, Limit};
+
+/// Of a deeper stack, `Stack::native` keeps this many frames at each end.
+const NATIVE_ENDS: usize = 512;
+
+#[derive(Default)]
+pub struct StackReader {
+    unwinder: Unwinder,
+    names: Names,
+    interpreter: Option<Box<dyn Interpreter>>,
+}
+
+impl StackReader {
+    pub fn new(interpreter: Option<Box<dyn Interpreter>>) -> Self {
+        Self { interpreter, ..Self::default() }
+    }
+
+    /// What its stacks cannot show, and why.
+    pub fn limit(&self) -> Option<Limit> {
+        self.interpreter.as_ref()?.limit()
+    }
+
+    pub fn v8_shared(&self) -> u32 {
+        self.interpreter.as_ref().map_or(0, |interpreter| interpreter.v8_shared())
+    }
+
+    /// Whether a capture must be read while the thread is still doing what it was.
+    pub fn must_read_at_once(&self) -> bool {
+        self.interpreter.as_ref().is_some_and(|interpreter| interpreter.must_read_at_once())
+    }
+
+    /// The native frames of a capture that had to be read at once, and was not.
+    pub fn read_late(&mut self, modules: &Modules, capture: &Capture) -> Stack {
+        let interpreter = self.interpreter.take();
+        let stack = self.read(modules, capture, capture);
+        self.interpreter = interpreter;
+        Stack { is_partial: true, ..stack }
+    }
+
+    pub fn read(&mut self, modules: &Modules, capture: &Capture, memory: &dyn Memory) -> Stack {
+        let mut native = self.unwind_capture(modules, capture);
+        let frames = self.name(modules, &native);
+        let is_whole = frames.len() == native.len() && self.unwinder.is_whole(modules, &native);
+
+        self.unwinder.resume(modules, &mut native, &capture.over(&Blocks::of_stack(memory)));
+        if native.len() > 2 * NATIVE_ENDS {
+            native.drain(NATIVE_ENDS..native.len() - NATIVE_ENDS);
+            native.shrink_to_fit();
+        }
+        let mut stack = Stack { native, ..Stack::default() };
+        match &mut self.interpreter {
+            Some(interpreter) => interpreter
+                .interpret(&Thread { frames: &frames, capture, modules, live: memory }, &mut stack),
+            None => stack.frames = frames.iter().map(MachineFrame::to_native).collect(),
+        }
+        // Frames that are read at once come from the heap, wherever the capture ends.
+        if stack.frames.len() > MAX_FRAMES || !(is_whole || self.must_read_at_once()) {
+            stack.frames.truncate(MAX_FRAMES);
+            Frame::mark_cut(&mut stack.frames);
+        }
+        stack
+    }
+
+    pub fn name(&mut self, modules: &Modules, native: &[NativeFrame]) -> Vec<MachineFrame> {
+        let frames = native.iter().take(NATIVE_ENDS).enumerate().map(|(depth, &at)| MachineFrame {
+            at,
+            name: self.names.get(modules, at.pc, depth > 0),
+            is_generated: !self.unwinder.has_rule(modules, at.pc, depth > 0),
+        });
+        frames.collect()
+    }
+
+    /// Unwinds by captured memory alone. Where native frames outgrow the copy of the stack, it goes
+    /// on from the next frame that the probe saved.
+    pub fn unwind_capture(&mut self, modules: &Modules, capture: &Capture) -> Vec<NativeFrame> {
+        let mut frames = self.unwinder.unwind(modules, capture.registers(), capture);
+        // A frame pointer may be any number in code that keeps none. Compiled JavaScript is in no
+        // binary, so there it must have led the probe to a further frame.
+        let is_plausible = |caller: NativeFrame| {
+            modules.at(caller.pc).is_some() || capture.frames.iter().any(|it| it.fp == caller.fp)
+        };
+        for saved in &capture.frames {
+            if frames.last().is_some_and(|last| last.sp <= saved.fp)
+                && let Some(caller) = super::native::caller_of(saved.fp, capture)
+                && is_plausible(caller)
+            {
+                frames.push(caller);
+                self.unwinder.resume(modules, &mut frames, capture);
+            }
+        }
+        frames
+    }
+}

@@ -1,0 +1,141 @@
+//! What tracing costs one process, and which of its uprobes it can afford.
+
+use loopscope_common::activity::Counts;
+
+use super::Uprobes;
+use crate::probe::prices;
+use crate::record::{Level, Pid};
+use crate::trace::Settings;
+
+/// The share of the budget over which the marker goes, where libuv's count can stand in for it and
+/// where nothing can. It comes back at a third of that.
+const MARKER_SHARES: [f64; 2] = [0.2, 0.6];
+/// How long it must have been affordable before it comes back, and how long it stays once a stretch
+/// has needed it.
+const CHEAP_FOR_NS: u64 = 1_000_000_000;
+const HOLD_NS: u64 = 250_000_000;
+const POOL_SHARE: f64 = 0.3;
+/// A marker that misses this many of the loop's waits is in a function that the loop does not use.
+const MISSES: u64 = 8;
+
+/// A process that has run for less since its last turn has nothing new to show.
+const LEAST_CPU_NS: u64 = 1_000_000;
+
+#[derive(Default)]
+pub struct Costs {
+    /// What its threads have done in the governor's current window.
+    usage: Counts,
+    /// The CPU time that it has used since its last turn at the phase uprobes.
+    unsampled_ns: u64,
+    /// How many other traced processes have their uprobes in the same file.
+    others: u64,
+    /// When the marker was last found too dear, for as long as it is off for that.
+    dear_at: Option<u64>,
+    demanded_at: u64,
+    marker_misses: u64,
+    has_marker_hit: bool,
+}
+
+/// What one window cost.
+pub struct Window {
+    /// The share of the process's time that tracing took.
+    pub share: f64,
+    pub is_pool_dear: bool,
+    /// Something has changed that bears on the marker.
+    pub is_stale: bool,
+}
+
+impl Costs {
+    pub fn add(&mut self, counts: Counts) {
+        self.usage = self.usage.plus(counts);
+    }
+
+    pub fn set_others(&mut self, others: u64) {
+        self.others = others;
+    }
+
+    pub fn unsampled_ns(&self) -> u64 {
+        self.unsampled_ns
+    }
+
+    /// Notes its turn at the phase uprobes, and gives the number of others.
+    pub fn take_turn(&mut self) -> u64 {
+        self.unsampled_ns = 0;
+        self.others
+    }
+
+    pub fn affords_marker(&self) -> bool {
+        self.dear_at.is_none()
+    }
+
+    pub fn is_marker_unused(&self) -> bool {
+        !self.has_marker_hit && self.marker_misses >= MISSES
+    }
+
+    /// A long stretch needs the marker, whatever it costs. Returns whether it was off.
+    pub fn demand_marker(&mut self, now: u64) -> bool {
+        self.demanded_at = now;
+        self.dear_at.take().is_some()
+    }
+
+    /// Ends a window of the governor's, in which the loops made so many passes and the thread pool's
+    /// uprobes had so many hits.
+    pub fn end_window(
+        &mut self,
+        settings: &Settings,
+        uprobes: &Uprobes,
+        [passes, pool_hits]: [u64; 2],
+        window_ns: u64,
+        now: u64,
+    ) -> Window {
+        let before = (self.affords_marker(), self.is_marker_unused());
+        let (usage, others) = (std::mem::take(&mut self.usage), self.others);
+        let budget = if settings.level == Level::Full { f64::INFINITY } else { settings.overhead };
+        let share = |hits: u64| prices::share(hits * prices::uprobe(others), &usage, window_ns);
+        self.unsampled_ns += usage.cpu_ns;
+        self.has_marker_hit |= usage.marker_hits > 0;
+        if uprobes.has_marker() {
+            self.marker_misses += usage.unseen_waits + usage.waiting_ticks;
+        }
+        let limit = budget * MARKER_SHARES[usize::from(!uprobes.counts_passes())];
+        let limit = if self.affords_marker() { limit } else { limit / 3.0 };
+        // Without a marker, sleeps are the passes that are known of.
+        if share(passes.max(usage.unseen_waits)) > limit && now >= self.demanded_at + HOLD_NS {
+            self.dear_at = Some(now);
+        }
+        self.dear_at.take_if(|at| now >= *at + CHEAP_FOR_NS);
+
+        // Where they take turns, no other process has phase uprobes while this one has.
+        let others = [if settings.takes_turns() { 0 } else { others }, others];
+        Window {
+            share: prices::share(prices::target_ns(&usage, pool_hits, others), &usage, window_ns),
+            is_pool_dear: share(pool_hits) > budget * POOL_SHARE,
+            is_stale: (self.affords_marker(), self.is_marker_unused()) != before,
+        }
+    }
+}
+
+/// Takes each process with the CPU time that it has used since its last turn. So every busy one
+/// comes round, and the busiest most often.
+pub fn next_turn(candidates: impl Iterator<Item = (Pid, u64)>) -> Option<Pid> {
+    let busy = candidates.filter(|&(_, cpu_ns)| cpu_ns >= LEAST_CPU_NS);
+    busy.max_by_key(|&(_, cpu_ns)| cpu_ns).map(|(pid, _)| pid)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_busy_process_gets_turns_and_an_idle_one_none() {
+        let rates = [0, 2_000_000, 20_000_000, 900_000_000];
+        let (mut used, mut turns) = ([0; 4], [0; 4]);
+        for _ in 0..1000 {
+            used.iter_mut().zip(rates).for_each(|(used, rate)| *used += rate);
+            let Pid(chosen) = next_turn((0..).map(Pid).zip(used)).unwrap();
+            used[chosen as usize] = 0;
+            turns[chosen as usize] += 1;
+        }
+        assert!(turns[0] == 0 && turns.is_sorted_by(|a, b| a < b), "{turns:?}");
+    }
+}

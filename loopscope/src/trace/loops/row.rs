@@ -1,0 +1,97 @@
+//! What a loop and a group of threads have in common: a `loop` Record, intervals, waste and a summary.
+
+use loopscope_common::activity::Counts;
+
+use super::waste::WasteSources;
+use crate::analysis::culprits::Culprits;
+use crate::analysis::gaps::Gaps;
+use crate::analysis::ledger::{Ledger, Reading};
+use crate::record::{self, Body, Interval, LoopRef, Stall, Summary};
+use crate::trace::processes::Target;
+use crate::trace::tracer::Context;
+
+const CULPRITS_LISTED: usize = 20;
+
+#[derive(Default)]
+pub struct Row {
+    /// Its last `loop` Record; `None` while it is not shown.
+    shown: Option<record::Loop>,
+    ledger: Ledger,
+    culprits: Culprits,
+    /// The calls and CPU time of all the threads that have served it.
+    counts: Counts,
+    pub waste: WasteSources,
+    began: u64,
+    reported_until: u64,
+}
+
+impl Row {
+    pub fn shown(&self) -> Option<&record::Loop> {
+        self.shown.as_ref()
+    }
+
+    pub fn of(&self) -> Option<LoopRef> {
+        self.shown().map(|shown| shown.of)
+    }
+
+    pub fn add(&mut self, counts: Counts) {
+        self.counts = self.counts.plus(counts);
+    }
+
+    pub fn cpu_ns(&self) -> u64 {
+        self.counts.cpu_ns
+    }
+
+    pub fn note_stall(&mut self, stall: &Stall, is_new: bool) {
+        self.ledger.stalls += u64::from(is_new);
+        self.culprits.note(stall);
+    }
+
+    /// Writes a `loop` Record, if it says anything new.
+    pub fn show(&mut self, cx: &mut Context, next: record::Loop, began: u64, now: u64) {
+        if self.shown.as_ref() != Some(&next) {
+            if self.shown.is_none() {
+                (self.began, self.reported_until) = (began, began);
+            }
+            cx.journal
+                .write(if self.shown.is_some() { now } else { began }, Body::Loop(next.clone()));
+            self.shown = Some(next);
+        }
+    }
+
+    /// `reading` holds up to `until`, and lacks the counts and the losses. `unseen` is when nothing saw
+    /// the passes. Returns when the interval began.
+    pub fn write_interval(
+        &mut self,
+        cx: &mut Context,
+        target: &mut Target,
+        reading: Reading,
+        until: u64,
+        unseen: &Gaps,
+    ) -> u64 {
+        let (began, lost) = (std::mem::replace(&mut self.reported_until, until), cx.lost());
+        let reading =
+            Reading { counts: self.counts, lost: lost.all, lost_samples: lost.samples, ..reading };
+        let coverage = cx.levels.coverage(began..until, target.uprobes.phase_gaps(), unseen);
+        if let Some(of) = self.of()
+            && let Some((figures, totals, wastes)) = self.ledger.interval(reading, coverage)
+        {
+            cx.journal.write(began, Body::Interval(Box::new(Interval { of, figures, totals })));
+            self.waste.write(target, of, wastes, began);
+        }
+        began
+    }
+
+    pub fn write_summary(&self, cx: &mut Context) {
+        let Some(shown) = &self.shown else { return };
+        let figures = self.ledger.whole();
+        let summary = Summary {
+            of: shown.of,
+            figures,
+            stalls: self.ledger.stalls,
+            culprits: self.culprits.top(CULPRITS_LISTED),
+            model: shown.model,
+        };
+        cx.journal.write(self.began, Body::Summary(Box::new(summary)));
+    }
+}

@@ -1,0 +1,314 @@
+//! The traced processes: takes them on, hands each what the probes say of it, and shares the probes'
+//! budget among them.
+
+mod adoption;
+mod hung;
+mod looks;
+mod pool;
+mod process;
+mod status;
+mod survey;
+mod target;
+mod threads;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use self::process::TracedProcess;
+pub use self::target::Target;
+use super::levels::next_turn;
+use super::schedule::Needs;
+use super::tracer::Context;
+use crate::failure::Failure;
+use crate::probe::{LoopSlot, Lost, Message, ThreadSlot, prices};
+use crate::process::Handle;
+use crate::process::handle::is_32_bit;
+use crate::reader::Libuv;
+use crate::record::{Limit, LimitKind, Pid};
+
+const STALLS_LOST: &str = "Some stalls may be missed: the probes' messages came faster than they \
+                           were read; trace fewer processes, or raise --threshold.";
+
+#[derive(Default)]
+pub struct Processes {
+    all: BTreeMap<Pid, TracedProcess>,
+    /// The process that each slot was last given to.
+    loops: BTreeMap<LoopSlot, Pid>,
+    /// Those that were named, and could not be taken on.
+    refused: Vec<Pid>,
+    /// Whether this tick has asked each thread if it has execed.
+    has_listed_threads: bool,
+    /// As of the last interval.
+    lost: Lost,
+}
+
+impl Processes {
+    pub fn iter(&self) -> impl Iterator<Item = &TracedProcess> {
+        self.all.values()
+    }
+
+    pub fn get(&self, pid: Pid) -> Option<&TracedProcess> {
+        self.all.get(&pid)
+    }
+
+    pub fn get_mut(&mut self, pid: Pid) -> Option<&mut TracedProcess> {
+        self.all.get_mut(&pid)
+    }
+
+    pub fn adopt(&mut self, cx: &mut Context, handle: Handle, is_named: bool) {
+        self.all.entry(handle.pid()).or_insert_with(|| {
+            let mut target = Target::new(cx, handle.pid(), Some(handle), is_named);
+            target.look(cx.now());
+            let mut process = TracedProcess::adopting(target);
+            process.equip(cx);
+            process
+        });
+    }
+
+    pub fn adopt_before_exec(
+        &mut self,
+        cx: &mut Context,
+        handle: Handle,
+        name: String,
+        libuv: Option<Arc<Libuv>>,
+    ) {
+        let mut target = Target::new(cx, handle.pid(), Some(handle), true);
+        target.status.name = name;
+        self.all.entry(target.pid).or_insert(TracedProcess::adopting(target)).set_libuv(cx, libuv);
+    }
+
+    pub fn is_adopting(&self) -> bool {
+        self.iter().any(TracedProcess::is_adopting)
+    }
+
+    pub fn take_refused(&mut self) -> Vec<Pid> {
+        std::mem::take(&mut self.refused)
+    }
+
+    /// Reads the probes, and has each process act on that. The order matters: a message's loop and
+    /// that loop's thread were set up before it was sent, so each is read after what may refer to it.
+    pub fn observe(&mut self, cx: &mut Context, is_last: bool) -> Needs {
+        self.take_answers(cx);
+        let (messages, loops) = (cx.backend.messages(), cx.backend.loops().take_new());
+        let (threads, now) = (cx.backend.threads().take_new(), cx.now());
+        if !loops.is_empty() || !threads.is_empty() {
+            cx.schedule.note_change(now);
+        }
+        threads.into_iter().for_each(|slot| self.add_thread(cx, slot));
+        self.has_listed_threads = is_last || cx.schedule.lists_threads(cx.levels.window_due(), now);
+        if self.has_listed_threads {
+            self.all.values_mut().for_each(|process| process.refresh_threads(cx));
+        }
+        for (slot, first) in loops {
+            let pid = Pid(cx.backend.loops().head(slot).pid);
+            self.loops.insert(slot, pid);
+            match self.all.get_mut(&pid) {
+                Some(process) => process.add_loop(slot, first),
+                None => cx.backend.loops().release(slot),
+            }
+        }
+        messages.into_iter().for_each(|message| self.deliver(cx, message));
+        self.all
+            .values_mut()
+            .map(|process| process.step(cx, now, is_last))
+            .fold(Needs::default(), Needs::and)
+    }
+
+    fn add_thread(&mut self, cx: &mut Context, slot: ThreadSlot) {
+        let pid = cx.backend.threads().state(slot).pid;
+        let process = self.all.entry(pid).or_insert_with(|| {
+            let handle = Handle::open(pid);
+            // If it is still traced, the handle is not on a later owner of its pid.
+            let is_ours = cx.backend.threads().state(slot).exit.is_none();
+            let mut target =
+                Target::new(cx, pid, handle.as_ref().ok().filter(|_| is_ours).cloned(), false);
+            if let Err(Failure::Trace(why)) = handle
+                && !is_32_bit(pid)
+            {
+                target.status.limit(LimitKind::Unreadable, format!("No phases or stacks: {why}."));
+            }
+            let mut process = TracedProcess::new(target);
+            process.equip(cx);
+            process
+        });
+        process.add_thread(cx, slot);
+    }
+
+    fn deliver(&mut self, cx: &mut Context, message: Message) {
+        let slot = LoopSlot(match &message {
+            Message::Sample(sample) => sample.head.loop_slot,
+            Message::FirstCall(call) => call.sample.head.loop_slot,
+            Message::Stall(stall) => stall.loop_slot,
+            Message::Iteration(iteration) => iteration.loop_slot,
+        });
+        // A spin may be inside a callback, and so a stall as well.
+        if let Message::Sample(sample) = &message
+            && sample.head.is_wasting != 0
+            && let Some(process) =
+                self.all.get_mut(&cx.backend.threads().state(ThreadSlot(sample.head.thread)).pid)
+        {
+            process.add_waste_sample(cx, sample);
+        }
+        let unclaimed = match self.loops.get(&slot).and_then(|pid| self.all.get_mut(pid)) {
+            Some(process) => process.deliver(cx, slot, message),
+            None => Some(message),
+        };
+        if let Some(Message::FirstCall(call)) = unclaimed {
+            cx.backend.forget_sync_calls(call.key, call.group);
+        }
+    }
+
+    /// Returns whether they call for a tick.
+    pub fn take_answers(&mut self, cx: &mut Context) -> bool {
+        let (mut needs_tick, mut children) = (false, Vec::new());
+        for process in self.all.values_mut() {
+            let answered = process.take_answers(cx);
+            needs_tick |= answered.needs_tick;
+            match answered.adopted {
+                Some((false, true)) => self.refused.push(process.pid()),
+                Some((true, _)) if cx.settings.children => {
+                    children.extend(process.handle().into_iter().flat_map(Handle::children))
+                }
+                _ => {}
+            }
+        }
+        children.into_iter().flat_map(Handle::open).for_each(|child| self.adopt(cx, child, false));
+        needs_tick
+    }
+
+    pub fn awaits_answers(&self) -> bool {
+        self.iter().any(TracedProcess::awaits_answers)
+    }
+
+    /// Writes the last Records of what has ended, and frees its slots.
+    pub fn remove_ended(&mut self, cx: &mut Context) {
+        if !self.has_listed_threads {
+            return;
+        }
+        let are_all_gone =
+            self.all.values_mut().fold(true, |all, it| it.remove_exited_threads(cx) && all);
+        if are_all_gone && !cx.settings.policy.is_open_ended {
+            cx.journal.begin_ending();
+        }
+        self.all.retain(|_, process| !process.remove_ended(cx));
+        cx.backend.tidy();
+    }
+
+    pub fn survey(&mut self, cx: &mut Context) {
+        self.all.values_mut().for_each(|process| process.survey(cx));
+    }
+
+    /// Ends the governor's window, and carries out what it decides. The threads have just been surveyed.
+    pub fn govern(&mut self, cx: &mut Context) {
+        let (before, window_ns) =
+            (cx.levels.mode(), cx.levels.next_window(cx.readers.kernel.now()));
+        let host = cx
+            .backend
+            .host_wide()
+            .take_hits()
+            .into_iter()
+            .map(|hits| prices::host(hits, window_ns));
+        let own = self.all.values_mut().map(|process| process.end_window(cx, window_ns));
+        let overhead = (host.fold(0.0, f64::max) + own.fold(0.0, f64::max)).min(1.0);
+        cx.levels
+            .govern(window_ns, overhead, || cx.settings.takes_turns().then(|| self.give_turn())?);
+        let is_stale = cx.levels.take_stale();
+        if is_stale {
+            self.count_others();
+        }
+        // A probe that the kernel refused is tried again in each window.
+        if is_stale || cx.levels.mode() != before || cx.levels.mode().sees_calls() {
+            self.equip(cx);
+        }
+    }
+
+    /// Chooses the process for a routine burst, and gives the number of others that run its file.
+    fn give_turn(&mut self) -> Option<(Pid, u64)> {
+        let unsampled = |(&pid, it): (&Pid, &mut TracedProcess)| {
+            Some((pid, it.costs_of_phases()?.unsampled_ns()))
+        };
+        let pid = next_turn(self.all.iter_mut().filter_map(unsampled))?;
+        Some((pid, self.all.get_mut(&pid)?.costs_of_phases()?.take_turn()))
+    }
+
+    /// Tells each process how many others make its uprobes dearer.
+    fn count_others(&mut self) {
+        let mut counts = HashMap::<usize, u64>::new();
+        for file in self.iter().filter_map(TracedProcess::probed_file) {
+            *counts.entry(file).or_default() += 1;
+        }
+        for process in self.all.values_mut() {
+            process.set_others(process.probed_file().map_or(0, |file| counts[&file] - 1));
+        }
+    }
+
+    /// Makes what is attached fit the mode. New probes come before old ones go, so no pass is missed.
+    fn equip(&mut self, cx: &mut Context) {
+        let now = cx.now();
+        if cx.levels.mode().sees_calls() {
+            if let Err(error) = cx.backend.host_wide().see_calls(true, now) {
+                let sentence = format!(
+                    "System calls were missed: the kernel refused their probes ({error:#})."
+                );
+                self.state_limit(cx, &LimitKind::CallsMissed.because(sentence));
+            }
+            cx.levels.note_calls(true, cx.readers.kernel.now());
+        }
+        self.all.values_mut().for_each(|process| process.equip(cx));
+    }
+
+    /// Lets the system call probes go, once the mode has no use for them and the markers are in place.
+    pub fn switch_calls(&mut self, cx: &mut Context) {
+        let (were_seen, now) = (cx.levels.sees_calls(), cx.now());
+        if cx.levels.mode().sees_calls()
+            || (were_seen && self.iter().any(TracedProcess::awaits_marker))
+        {
+            return;
+        }
+        // Detaching cannot fail.
+        let _ = cx.backend.host_wide().see_calls(false, now);
+        if were_seen {
+            cx.levels.note_calls(false, now);
+            self.all.values_mut().for_each(|process| process.note_coverage(cx));
+        }
+    }
+
+    /// Detaches all that costs anything, or attaches it again. The benchmark compares such slices with
+    /// their neighbours.
+    pub fn set_suspended(&mut self, cx: &mut Context, is_suspended: bool) -> anyhow::Result<()> {
+        if is_suspended == cx.levels.is_suspended() {
+            return Ok(());
+        } else if is_suspended {
+            self.survey(cx);
+            self.govern(cx);
+        }
+        cx.backend.host_wide().set_running(!is_suspended)?;
+        cx.levels.set_suspended(is_suspended, cx.readers.kernel.now());
+        match is_suspended {
+            true => self.all.values_mut().for_each(|process| process.equip(cx)),
+            false => self.equip(cx),
+        }
+        Ok(())
+    }
+
+    pub fn write_intervals(&mut self, cx: &mut Context) {
+        self.all.values_mut().for_each(|process| process.write_intervals(cx));
+        // The probes cannot tell whose threads or stalls they had no room for, so each process says it.
+        let before = std::mem::replace(&mut self.lost, cx.lost());
+        if self.lost.slots > before.slots {
+            self.state_limit(cx, &cx.backend.room().limit());
+        }
+        if self.lost.stalls > before.stalls {
+            self.state_limit(cx, &LimitKind::StallsMissed.because(STALLS_LOST));
+        }
+    }
+
+    fn state_limit(&mut self, cx: &mut Context, limit: &Limit) {
+        self.all.values_mut().for_each(|process| process.state_limit(cx, limit));
+    }
+
+    /// Gives the processes that are still held.
+    pub fn write_summaries(self, cx: &mut Context) -> Vec<Handle> {
+        self.all.into_values().filter_map(|process| process.finish(cx)).collect()
+    }
+}

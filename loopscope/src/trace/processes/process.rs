@@ -1,0 +1,475 @@
+//! One traced process, from its arrival to its last Record.
+
+use std::sync::Arc;
+
+use loopscope_common::wire;
+
+use super::adoption::Adoption;
+use super::hung::HungSearch;
+use super::pool::TracedPool;
+use super::target::Target;
+use super::threads::Threads;
+use crate::probe::governor::Mode;
+use crate::probe::{LoopSlot, Message, ThreadSlot};
+use crate::process::Handle;
+use crate::process::identity::describe;
+use crate::reader::{Health, Libuv, Look};
+use crate::record::{Body, Exit, Identity, Limit, LimitKind, Pid, Tid};
+use crate::runtime::LoopSign;
+use crate::trace::levels::{Costs, Wanted};
+use crate::trace::loops::Rows;
+use crate::trace::schedule::Needs;
+use crate::trace::tracer::Context;
+
+pub struct TracedProcess {
+    target: Target,
+    threads: Threads,
+    rows: Rows,
+    pool: Option<TracedPool>,
+    adoption: Option<Adoption>,
+    hung: HungSearch,
+    /// The controller has let go of it, and it lives on.
+    is_released: bool,
+    /// One of its threads is being sampled for waste, as of the last survey.
+    samples_waste: bool,
+}
+
+/// What came of a reader's answers.
+#[derive(Default)]
+pub struct Answered {
+    pub needs_tick: bool,
+    /// Its adoption is over: whether any thread is followed, and whether the user named it.
+    pub adopted: Option<(bool, bool)>,
+}
+
+impl TracedProcess {
+    /// One whose threads the probes have taken on by themselves.
+    pub fn new(target: Target) -> Self {
+        Self {
+            target,
+            threads: Threads::default(),
+            rows: Rows::default(),
+            pool: None,
+            adoption: None,
+            hung: HungSearch::default(),
+            is_released: false,
+            samples_waste: false,
+        }
+    }
+
+    pub fn adopting(target: Target) -> Self {
+        Self { adoption: Some(Adoption::of_all_threads()), ..Self::new(target) }
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.target.pid
+    }
+
+    pub fn handle(&self) -> Option<&Handle> {
+        self.target.handle.as_ref()
+    }
+
+    pub fn is_released(&self) -> bool {
+        self.is_released
+    }
+
+    pub fn is_adopting(&self) -> bool {
+        self.adoption.as_ref().is_some_and(Adoption::is_of_all_threads)
+    }
+
+    /// Of its threads and its loops.
+    pub fn counts(&self) -> (usize, usize) {
+        (self.threads.iter().len(), self.rows.loops().len())
+    }
+
+    pub fn identity(&self) -> Option<&Identity> {
+        self.target.status.identity.as_ref()
+    }
+
+    pub fn identify(&mut self, cx: &mut Context, identity: Identity) {
+        self.target.status.identity = Some(identity);
+        self.target.announce_again(cx, cx.now());
+    }
+
+    pub fn state_limit(&mut self, cx: &mut Context, limit: &Limit) {
+        if self.target.status.is_announced() {
+            self.target.state_limit(cx, limit.kind, &limit.text, cx.now());
+        }
+    }
+
+    pub fn add_thread(&mut self, cx: &mut Context, slot: ThreadSlot) {
+        self.threads.add(cx, &self.target, slot);
+        if self.is_released {
+            self.release(cx);
+        }
+    }
+
+    pub fn add_loop(&mut self, slot: LoopSlot, first: ThreadSlot) {
+        let first = self.threads.iter().find(|thread| thread.slot == first);
+        let thread =
+            first.or_else(|| self.threads.iter().find(|thread| thread.serves == Some(slot)));
+        self.rows.add_loop(slot, thread.map_or(Tid(self.target.pid.0), |thread| thread.tid));
+    }
+
+    /// Gives it back if the loop is not one of this process's.
+    pub fn deliver(
+        &mut self,
+        cx: &mut Context,
+        slot: LoopSlot,
+        message: Message,
+    ) -> Option<Message> {
+        self.rows.deliver(cx, slot, message)
+    }
+
+    pub fn add_waste_sample(&mut self, cx: &mut Context, sample: &wire::Sample) -> Option<()> {
+        let thread = self.threads.get_mut(ThreadSlot(sample.head.thread))?;
+        thread.survey.add_sample(cx, &self.target, &mut self.rows, thread.serves, sample)
+    }
+
+    /// Asks each thread whether it has execed, and forgets the program if one has. Its uprobes stay,
+    /// as the next may use the same libuv.
+    pub fn refresh_threads(&mut self, cx: &mut Context) {
+        if !self.threads.refresh(cx) {
+            return;
+        }
+        let (target, now) = (&mut self.target, cx.now());
+        (target.program, target.ruled_since, self.hung) = (None, None, HungSearch::default());
+        // What was lost stays lost, and a process that could not be held is never looked at.
+        target.status.keep_limits(|kind| match kind {
+            LimitKind::Unreadable => target.handle.is_none(),
+            LimitKind::NoPool => target.uprobes.libuv().is_some(),
+            kind => matches!(kind, LimitKind::ThreadsUntraced | LimitKind::StallsMissed),
+        });
+        target.looks.note_exec(now);
+        cx.levels.mark_stale();
+        if cx.settings.policy.is_open_ended {
+            self.release(cx);
+        } else if self.target.uprobes.libuv().is_none() {
+            self.set_libuv(cx, None);
+        }
+        self.target.look(now);
+    }
+
+    /// Ends its threads as if they had exited.
+    pub fn release(&mut self, cx: &mut Context) {
+        (self.is_released, self.target.handle, self.target.is_named) = (true, None, false);
+        (self.adoption, self.hung) = (None, HungSearch::default());
+        self.set_libuv(cx, None);
+        let now = cx.now();
+        self.threads.ids().for_each(|(slot, _)| cx.backend.threads().unfollow(slot, now));
+        cx.schedule.note_change(now);
+    }
+
+    /// Whether its loops have to wait until more is known of it. Their messages are kept meanwhile.
+    fn is_unread(&self) -> bool {
+        self.target.looks.is_under_way()
+            || self.target.uprobes.is_starting()
+            || self.adoption.is_some()
+    }
+
+    /// Its part of a tick.
+    pub fn step(&mut self, cx: &mut Context, now: u64, is_last: bool) -> Needs {
+        // A new loop's process may have forked without an exec, or loaded its library late.
+        if self.rows.note_first_waits(cx) {
+            self.target.look_again(now);
+        }
+        if !self.is_unread() {
+            if !self.target.status.is_announced() {
+                self.announce_if_settled(cx);
+            }
+            if self.rows.step(cx, &mut self.target, is_last) {
+                self.threads.wake();
+                self.equip(cx);
+            }
+            self.hung.ask_if_due(cx, &self.target, &self.threads, &self.rows, now);
+        }
+        if self.target.looks.due().is_some_and(|due| due <= now) {
+            self.target.look(now);
+        }
+        let is_at_once = self.target.must_read_at_once();
+        let of_loops = self.rows.needs(is_at_once);
+        of_loops.and(Needs {
+            is_urgent: is_at_once || self.samples_waste,
+            reads_at_once: is_at_once && self.samples_waste,
+            due: self
+                .hung
+                .due()
+                .filter(|_| !self.is_unread())
+                .into_iter()
+                .chain(self.target.looks.due())
+                .min(),
+        })
+    }
+
+    fn announce_if_settled(&mut self, cx: &mut Context) {
+        if self.target.is_of_note() && self.target.is_settled() && !self.is_adopting() {
+            self.target.announce(cx, cx.now());
+        }
+    }
+
+    pub fn awaits_answers(&self) -> bool {
+        self.is_unread()
+            || self.target.has_drafts()
+            || self.target.uprobes.awaits_answers()
+            || self.hung.is_under_way()
+            || self.rows.awaits_answers()
+            || self.pool.as_ref().is_some_and(TracedPool::awaits_answers)
+    }
+
+    pub fn take_answers(&mut self, cx: &mut Context) -> Answered {
+        let Some(health) = self.target.reader.check() else { return Answered::default() };
+        let (was_unread, awaited_marker, now) =
+            (self.is_unread(), self.target.uprobes.awaits_marker(), cx.now());
+        if self.target.status.note_health(health) {
+            self.health_changed(cx, health);
+        }
+        let (look, was_starting) =
+            (self.target.looks.take_answer(now), self.target.uprobes.is_starting());
+        let has_looked = look.map(|look| self.take_look(cx, look.ok())).is_some();
+        if self.target.uprobes.take_answers(now) || has_looked {
+            self.threads.apply_rules(cx, &self.target);
+            self.rows.note_coverage(cx, &self.target);
+        }
+        if has_looked || (was_starting && !self.target.uprobes.is_starting()) {
+            self.program_changed(cx, !has_looked);
+        }
+        if let Some(pool) = &mut self.pool {
+            pool.take_answers(cx, &mut self.target, &self.threads);
+        }
+        let found = self.hung.take_answer(cx, &mut self.target, &self.threads, &self.rows);
+        self.adoption = self.adoption.take().or(found);
+        let adopted = self.advance_adoption(cx);
+        let has_owner = self.rows.take_answers(cx, &mut self.target);
+        self.target.take_drafts(cx);
+        let has_marker = awaited_marker && !self.target.uprobes.awaits_marker();
+        Answered {
+            needs_tick: has_owner || has_marker || (was_unread && !self.is_unread()),
+            adopted,
+        }
+    }
+
+    /// States that the reader has been given up on, and starts over once it answers again.
+    fn health_changed(&mut self, cx: &mut Context, health: Health) {
+        if health == Health::Answering {
+            if !self.target.uprobes.has_phases() {
+                self.set_libuv(cx, None);
+            }
+            self.target.look(cx.now());
+        } else {
+            self.target.announce_again(cx, cx.now());
+        }
+    }
+
+    fn take_look(&mut self, cx: &mut Context, look: Option<Look>) {
+        let target = &mut self.target;
+        let is_first =
+            target.program.is_none() && look.as_ref().is_some_and(|it| it.program.is_ok());
+        if is_first || target.status.name.is_empty() {
+            let name = look.as_ref().map(|look| look.name.clone());
+            target.status.name = name.unwrap_or_else(|| describe::by_procfs(target.pid));
+        }
+        let Some(Look { program, has_shadow_stack, is_alive, .. }) = look else { return };
+        let program = match program {
+            Ok(program) if is_alive || target.status.is_announced() => {
+                target.program.insert(program)
+            }
+            Err(error) if is_alive => return target.status.note_unreadable(&error),
+            _ => return,
+        };
+        if target.looks.is_new() {
+            target.status.keep_limits(|kind| kind != LimitKind::Unreadable);
+        }
+        for hazard in cx.backend.hazards() {
+            target.status.limit(LimitKind::KernelHazard, hazard.sentence());
+        }
+        let libuv = program.libuv.clone();
+        if libuv.is_some() && program.profile.is_complete {
+            target.looks.set_due(None);
+        }
+        let file = |libuv: Option<&Arc<Libuv>>| libuv.map(|libuv| Arc::as_ptr(&libuv.elf));
+        let is_other = file(libuv.as_ref()) != file(target.uprobes.libuv())
+            && (libuv.is_some() || target.looks.are_over());
+        // Uprobes last through an exec, and through the start of the C library.
+        if is_alive && is_other || has_shadow_stack && target.uprobes.has_phases() {
+            self.set_libuv(cx, libuv);
+        }
+    }
+
+    /// After a look, or once its libuv `has_uprobes`.
+    fn program_changed(&mut self, cx: &mut Context, has_uprobes: bool) {
+        let (target, now) = (&mut self.target, cx.now());
+        // Its loop may have been set up and entered between the look and the uprobes.
+        if has_uprobes
+            && target
+                .profile()
+                .is_some_and(|it| it.loop_sign == LoopSign::Marked && it.main_fd.is_none())
+        {
+            target.look(now);
+        }
+        if target.uprobes.has_phases() && target.looks.due().is_none() && target.program.is_some() {
+            target.ruled_since.get_or_insert(now);
+        }
+        self.rows.wake();
+        cx.levels.mark_stale();
+        cx.schedule.note_change(now);
+        self.announce_if_settled(cx);
+    }
+
+    /// Drops its uprobes, and puts new ones in this libuv.
+    pub fn set_libuv(&mut self, cx: &mut Context, libuv: Option<Arc<Libuv>>) {
+        let target = &mut self.target;
+        target.uprobes.reset(
+            cx,
+            libuv.clone(),
+            target.handle.as_ref().map(|it| (it, &target.reader)),
+        );
+        (target.costs, self.pool) = (Costs::default(), None);
+        target.status.keep_limits(|kind| kind != LimitKind::NoPool);
+        match libuv.map(|libuv| TracedPool::start(cx, target, libuv)) {
+            Some(Err(why)) => target.status.limit(LimitKind::NoPool, why),
+            pool => self.pool = pool.and_then(Result::ok),
+        }
+        self.equip(cx);
+    }
+
+    /// Threads are followed once the program is known and its uprobes are in place.
+    fn advance_adoption(&mut self, cx: &mut Context) -> Option<(bool, bool)> {
+        let (target, is_of_all) = (&mut self.target, self.adoption.as_ref()?.is_of_all_threads());
+        (!target.looks.is_under_way() && !target.uprobes.awaits_answers()).then_some(())?;
+        if target.program.is_some() {
+            target.ruled_since.get_or_insert(cx.now());
+        }
+        let has_any = self.adoption.as_mut()?.advance(cx, target)?;
+        self.adoption = None;
+        is_of_all.then_some(())?;
+        // Marked loops are known from the process's memory, and a command has yet to start.
+        if target.loop_sign() != LoopSign::Marked && target.is_settled() {
+            self.hung = HungSearch::after_adoption(cx.now());
+        }
+        let is_named = target.is_named;
+        if !has_any {
+            target.status.keep_limits(|_| false);
+            self.release(cx);
+        }
+        Some((has_any, is_named))
+    }
+
+    pub fn survey(&mut self, cx: &mut Context) {
+        self.threads.survey(cx, &mut self.target, &mut self.rows);
+        self.samples_waste = self.threads.iter().any(|thread| thread.survey.is_sampling());
+    }
+
+    /// Ends a window of the governor's, and returns the share of its time that tracing took.
+    pub fn end_window(&mut self, cx: &mut Context, window_ns: u64) -> f64 {
+        let hits = [self.rows.take_passes(cx), self.pool.as_mut().map_or(0, TracedPool::take_hits)];
+        let Target { costs, uprobes, .. } = &mut self.target;
+        let window = costs.end_window(&cx.settings, uprobes, hits, window_ns, cx.now());
+        if window.is_stale {
+            cx.levels.mark_stale();
+        }
+        if let Some(pool) = &mut self.pool {
+            pool.govern(cx, &mut self.target, &mut self.threads, window.is_pool_dear);
+        }
+        window.share
+    }
+
+    /// `None` if it could have no phases.
+    pub fn costs_of_phases(&mut self) -> Option<&mut Costs> {
+        self.target.uprobes.has_phases().then_some(&mut self.target.costs)
+    }
+
+    /// Names the file that has its uprobes. Processes that run one program have one libc as well.
+    pub fn probed_file(&self) -> Option<usize> {
+        let program = || self.target.program.as_ref()?.executable.as_ref();
+        Some(Arc::as_ptr(self.target.uprobes.libuv().map(|it| &it.elf).or_else(program)?).addr())
+    }
+
+    pub fn set_others(&mut self, others: u64) {
+        self.target.costs.set_others(others);
+    }
+
+    /// Makes its uprobes fit the level.
+    pub fn equip(&mut self, cx: &mut Context) {
+        let (target, is_on) = (&mut self.target, !cx.levels.is_suspended());
+        let (waits, are_all_libuvs) = self.rows.waits(cx, target);
+        let is_counted =
+            cx.settings.policy.rations_uprobes && target.uprobes.counts_passes() && are_all_libuvs;
+        let has_marker =
+            is_on && cx.levels.mode() != Mode::Full && !is_counted && target.costs.affords_marker();
+        let wanted = Wanted {
+            phases: is_on && cx.levels.gives_phases(target.pid),
+            marker: has_marker.then_some(waits),
+        };
+        let before = target.uprobes.flags(0);
+        if let Some(handle) = &target.handle {
+            target.uprobes.equip(cx, (handle, &target.reader), &wanted);
+        }
+        if target.uprobes.flags(0) != before {
+            self.threads.apply_rules(cx, target);
+        }
+        self.note_coverage(cx);
+    }
+
+    pub fn awaits_marker(&self) -> bool {
+        self.target.uprobes.awaits_marker()
+    }
+
+    pub fn note_coverage(&mut self, cx: &mut Context) {
+        self.rows.note_coverage(cx, &self.target);
+    }
+
+    pub fn write_intervals(&mut self, cx: &mut Context) {
+        if let Some(pool) = &mut self.pool {
+            pool.end_interval(cx, &mut self.target, &mut self.threads);
+        }
+        self.rows.write_intervals(cx, &mut self.target);
+    }
+
+    /// Returns whether it has no thread left.
+    pub fn remove_exited_threads(&mut self, cx: &mut Context) -> bool {
+        self.threads.remove_exited(cx, &mut self.target, &mut self.rows);
+        self.threads.is_empty() && self.adoption.is_none()
+    }
+
+    /// Writes the last Records of the loops that have ended. Returns whether the process has, and has
+    /// written its own.
+    pub fn remove_ended(&mut self, cx: &mut Context) -> bool {
+        if self.is_unread() {
+            return false;
+        }
+        let (code, at) = self.threads.exit();
+        let is_served = |slot| self.threads.iter().any(|it| !it.is_gone && it.serves == Some(slot));
+        self.rows.remove_ended(
+            cx,
+            &mut self.target,
+            is_served,
+            self.threads.is_empty().then_some(at),
+        );
+        let is_over =
+            self.threads.is_empty() && !self.awaits_answers() && self.rows.loops().len() == 0;
+        if is_over {
+            if self.target.is_of_note() {
+                self.target.announce(cx, at);
+            }
+            if let Some(pool) = &mut self.pool {
+                pool.end_interval(cx, &mut self.target, &mut self.threads);
+            }
+            if self.target.status.is_announced() && !self.is_released {
+                let signal = Some(code & 0x7f).filter(|&signal| signal != 0);
+                let status = signal.is_none().then_some(code >> 8 & 0xff);
+                cx.journal.write(at, Body::Exit(Exit { pid: self.target.pid, status, signal }));
+            }
+            cx.levels.mark_stale();
+        }
+        if is_over || !(self.threads.is_empty() || self.target.has_drafts()) {
+            self.rows.write_summaries(cx, false);
+        }
+        is_over
+    }
+
+    /// Gives its handle, if it is still held.
+    pub fn finish(mut self, cx: &mut Context) -> Option<Handle> {
+        self.rows.write_summaries(cx, true);
+        self.target.handle
+    }
+}

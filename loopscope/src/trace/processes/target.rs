@@ -1,0 +1,161 @@
+//! A process as its threads and loops need it: its reader, its program, its uprobes and its limits.
+
+use std::collections::VecDeque;
+
+use bytemuck::Zeroable;
+use loopscope_common::thread::Rules;
+
+use super::looks::Looks;
+use super::status::Status;
+use crate::process::Handle;
+use crate::reader::{Draft, Program, Reader, Sources};
+use crate::record::{self, Body, LimitKind, Limits, Pid, Tid};
+use crate::runtime::{LoopSign, Profile};
+use crate::trace::levels::{Costs, Uprobes};
+use crate::trace::tracer::Context;
+
+const NO_LIBUV: &str = "No phases: it does not run on libuv, or hides its symbols.";
+
+pub struct Target {
+    pub pid: Pid,
+    /// `None` for one that was gone before the agent came to it, or has been released.
+    pub handle: Option<Handle>,
+    /// The user named it, so it is shown even if it has no loop.
+    pub is_named: bool,
+    pub reader: Reader,
+    pub looks: Looks,
+    pub program: Option<Program>,
+    pub uprobes: Uprobes,
+    pub costs: Costs,
+    pub status: Status,
+    /// Since when the probes have been telling this runtime's loops from its other waits.
+    pub ruled_since: Option<u64>,
+    /// Records that wait for its source files, each with its time.
+    drafts: VecDeque<Draft<Vec<(u64, Body)>>>,
+}
+
+impl Target {
+    pub fn new(cx: &Context, pid: Pid, handle: Option<Handle>, is_named: bool) -> Self {
+        Self {
+            pid,
+            handle,
+            is_named,
+            reader: Reader::new(pid, &cx.readers),
+            looks: Looks::default(),
+            program: None,
+            uprobes: Uprobes::default(),
+            costs: Costs::default(),
+            status: Status::default(),
+            ruled_since: None,
+            drafts: VecDeque::new(),
+        }
+    }
+
+    pub fn profile(&self) -> Option<&Profile> {
+        self.program.as_ref().map(|program| &program.profile)
+    }
+
+    pub fn loop_sign(&self) -> LoopSign {
+        self.profile().map_or(LoopSign::Waits, |profile| profile.loop_sign)
+    }
+
+    pub fn must_read_at_once(&self) -> bool {
+        self.program.as_ref().is_some_and(|program| program.must_read_at_once)
+    }
+
+    /// Whether its program is known for good, or at least as well as it will be.
+    pub fn is_settled(&self) -> bool {
+        self.looks.are_over()
+            && !self.uprobes.is_starting()
+            && (self.program.is_some() || self.status.has_limit(|_| true))
+    }
+
+    /// Asks for another look, unless there has just been one.
+    pub fn look_again(&mut self, now: u64) {
+        let lacks_rules = self.ruled_since.is_none() && self.loop_sign() == LoopSign::Marked;
+        if lacks_rules || self.looks.is_another_of_use(now) {
+            self.look(now);
+        }
+    }
+
+    pub fn look(&mut self, now: u64) {
+        self.looks.ask(self.handle.as_ref(), &self.reader, now);
+    }
+
+    /// What the probes should know of one of its threads.
+    pub fn rules(&self, tid: Tid) -> Rules {
+        let mut rules = self.profile().map_or(Rules::zeroed(), |profile| profile.rules);
+        rules.flags = self.uprobes.flags(rules.flags);
+        // The main loop may have passed the uprobes that would name it before they were there.
+        let main_fd =
+            self.profile().and_then(|it| it.main_fd).filter(|_| tid == self.pid.main_thread());
+        rules.own_fd = main_fd.map_or(0, |fd| fd.wrapping_add(1));
+        rules
+    }
+
+    pub fn thread_name(&self, tid: Tid) -> Option<String> {
+        self.handle.as_ref()?.thread_name(tid)
+    }
+
+    /// Whether it must be announced even if it has no loop.
+    pub fn is_of_note(&self) -> bool {
+        self.is_named || self.status.has_limit(LimitKind::may_hide_stalls)
+    }
+
+    /// Adds a limit, and says so at once.
+    pub fn state_limit(&mut self, cx: &mut Context, kind: LimitKind, sentence: &str, at: u64) {
+        self.status.limit(kind, sentence);
+        self.announce(cx, at);
+    }
+
+    /// Writes a `process` Record, if there is anything new to say.
+    pub fn announce(&mut self, cx: &mut Context, at: u64) {
+        let no_libuv =
+            || self.program.iter().map(|_| LimitKind::NoLibuv.because(NO_LIBUV)).collect();
+        let mut limits: Vec<_> = self.uprobes.limits().unwrap_or_else(no_libuv);
+        let [of_stacks, of_files] = self.reader.limits();
+        limits.extend(of_stacks.into_iter().filter(|_| self.program.is_some()).chain(of_files));
+        let layers = [
+            ("kernel", true),
+            ("uprobes", self.uprobes.has_phases()),
+            ("stacks", self.program.is_some()),
+        ];
+        let record = record::Process {
+            pid: self.pid,
+            name: String::new(),
+            runtime: self.program.as_ref().map_or(record::Runtime::Native, |it| it.runtime),
+            runtime_version: self.profile().and_then(|profile| profile.version.clone()),
+            layers: layers.into_iter().filter(|it| it.1).map(|it| it.0.into()).collect(),
+            limits: Limits(limits),
+            identity: None,
+        };
+        self.status.announce(record, &mut cx.journal, at);
+    }
+
+    /// The same, if there has been one before.
+    pub fn announce_again(&mut self, cx: &mut Context, at: u64) {
+        if self.status.is_announced() {
+            self.announce(cx, at);
+        }
+    }
+
+    /// Writes Records once their frames have been looked up in its source files.
+    pub fn write_later(
+        &mut self,
+        records: impl Fn(&mut Sources) -> Vec<(u64, Body)> + Send + Sync + 'static,
+    ) {
+        self.drafts.push_back(self.reader.draft(records));
+    }
+
+    pub fn take_drafts(&mut self, cx: &mut Context) {
+        while let Some(records) = self.drafts.front_mut().and_then(Draft::take) {
+            self.drafts.pop_front();
+            self.announce_again(cx, cx.now());
+            records.into_iter().for_each(|(at, body)| cx.journal.write(at, body));
+        }
+    }
+
+    pub fn has_drafts(&self) -> bool {
+        !self.drafts.is_empty()
+    }
+}

@@ -1,0 +1,149 @@
+//! The traced threads of one process: which are there, and what each runs and serves.
+
+use std::collections::BTreeMap;
+
+use super::survey::{Survey, ThreadRef};
+use super::target::Target;
+use crate::probe::{LoopSlot, ThreadSlot};
+use crate::record::Tid;
+use crate::trace::loops::Rows;
+use crate::trace::tracer::Context;
+
+#[derive(Default)]
+pub struct Threads {
+    all: BTreeMap<ThreadSlot, TracedThread>,
+    /// One has come, gone or execed since this was last taken.
+    have_changed: bool,
+    /// The status and time of the last one to exit.
+    exit: Option<(i32, u64)>,
+    /// When the last survey of all of them began.
+    surveyed_at: u64,
+}
+
+pub struct TracedThread {
+    pub slot: ThreadSlot,
+    pub tid: Tid,
+    pub serves: Option<LoopSlot>,
+    /// It had exited by the last tick, so its last messages have been read.
+    pub is_gone: bool,
+    execs: u32,
+    pub survey: Survey,
+}
+
+impl Threads {
+    pub fn add(&mut self, cx: &mut Context, target: &Target, slot: ThreadSlot) {
+        let (state, survey) = (cx.backend.threads().state(slot), Survey::new(cx.now()));
+        let thread = TracedThread {
+            slot,
+            tid: state.tid,
+            serves: state.serves,
+            is_gone: false,
+            execs: 0,
+            survey,
+        };
+        if target.program.is_some() {
+            thread.apply_rules(cx, target);
+        }
+        self.all.insert(slot, thread);
+        self.have_changed = true;
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = (ThreadSlot, Tid)> {
+        self.iter().map(|thread| (thread.slot, thread.tid))
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &TracedThread> {
+        self.all.values()
+    }
+
+    pub fn get_mut(&mut self, slot: ThreadSlot) -> Option<&mut TracedThread> {
+        self.all.get_mut(&slot)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub fn take_changed(&mut self) -> bool {
+        std::mem::take(&mut self.have_changed)
+    }
+
+    pub fn exit(&self) -> (i32, u64) {
+        self.exit.unwrap_or_default()
+    }
+
+    /// Notes which loop each serves, and returns whether one has execed.
+    pub fn refresh(&mut self, cx: &mut Context) -> bool {
+        let mut has_execed = false;
+        for thread in self.all.values_mut() {
+            let state = cx.backend.threads().state(thread.slot);
+            if state.execs != std::mem::replace(&mut thread.execs, state.execs) {
+                (thread.tid, has_execed) = (state.pid.main_thread(), true);
+            }
+            thread.serves = state.serves;
+        }
+        self.have_changed |= has_execed;
+        has_execed
+    }
+
+    pub fn apply_rules(&self, cx: &mut Context, target: &Target) {
+        self.iter().for_each(|thread| thread.apply_rules(cx, target));
+    }
+
+    /// Adds what they have done to their rows, and looks into any waste.
+    pub fn survey(&mut self, cx: &mut Context, target: &mut Target, rows: &mut Rows) {
+        let now = cx.now();
+        for thread in self.all.values_mut() {
+            if thread.survey.is_needed(cx, thread.slot) {
+                thread.take_survey(cx, target, rows, self.surveyed_at);
+            }
+        }
+        rows.groups.introduce(cx);
+        self.surveyed_at = now;
+    }
+
+    /// Has the next survey take in all of them, whether or not they have run.
+    pub fn wake(&mut self) {
+        self.all.values_mut().for_each(|thread| thread.survey.wake(self.surveyed_at));
+    }
+
+    /// Each that has exited is marked in one call, and removed in the next.
+    pub fn remove_exited(&mut self, cx: &mut Context, target: &mut Target, rows: &mut Rows) {
+        for (slot, mut thread) in self.all.extract_if(.., |_, thread| thread.is_gone) {
+            thread.take_survey(cx, target, rows, self.surveyed_at);
+            rows.groups.introduce(cx);
+            rows.groups.leave(thread.survey.group.take());
+            let exit = cx.backend.threads().state(slot).exit;
+            self.exit = exit.into_iter().chain(self.exit).max_by_key(|&(_, at)| at);
+            self.have_changed = true;
+            cx.backend.threads().release(slot);
+        }
+        for thread in self.all.values_mut() {
+            thread.is_gone = cx.backend.threads().state(thread.slot).exit.is_some();
+            if thread.is_gone {
+                cx.schedule.note_change(cx.readers.kernel.now());
+            }
+        }
+    }
+}
+
+impl TracedThread {
+    /// An exec clears the rules, and those of the last program must not come back.
+    fn apply_rules(&self, cx: &mut Context, target: &Target) {
+        let threads = cx.backend.threads();
+        if threads.state(self.slot).execs == self.execs {
+            threads.set_rules(self.slot, &target.rules(self.tid));
+        }
+    }
+
+    fn take_survey(&mut self, cx: &mut Context, target: &mut Target, rows: &mut Rows, last: u64) {
+        self.survey.wake(last);
+        let thread = ThreadRef {
+            slot: self.slot,
+            tid: self.tid,
+            serves: self.serves,
+            is_gone: self.is_gone,
+        };
+        self.survey.take(cx, target, rows, thread);
+    }
+}

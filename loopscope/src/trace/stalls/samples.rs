@@ -1,0 +1,121 @@
+//! The samples of one stretch, on their way from the probes through the reader into evidence.
+
+use std::collections::VecDeque;
+
+use loopscope_common::account::{Head, Phase, Stretch};
+use loopscope_common::wire::{self, sample_gap};
+
+use super::Scope;
+use super::inside::InsideLoop;
+use crate::analysis::evidence::Evidence;
+use crate::probe::ThreadSlot;
+use crate::reader::{Glance, Observation, Request, Sample, Sleeper, StretchRef, detail};
+
+/// Samples that are read at once, this close together, may show one instant of a thread.
+const SAME_INSTANT_NS: u64 = 1_000_000;
+/// The heap moves on, so samples are read once there are this many, whatever the threshold.
+const READ_AT: usize = 12;
+/// Beyond this many, the reader is too far behind.
+const MOST_WAITING: usize = 256;
+
+#[derive(Default)]
+pub struct Samples {
+    taking: VecDeque<Request<Glance>>,
+    unread: Vec<Sample>,
+    reading: Request<Vec<Observation>>,
+    evidence: Evidence,
+    pub inside: InsideLoop,
+    /// They are to be read as they come.
+    is_wanted: bool,
+    is_startup: bool,
+    taken_at: u64,
+    /// When a sample was last read at once, and the callback that it showed.
+    last_read: (u64, Option<u64>),
+}
+
+impl Samples {
+    /// From the clock.
+    pub fn add_running(&mut self, scope: &mut Scope, sample: &wire::Sample) {
+        let of = StretchRef { thread: ThreadSlot(sample.head.thread), began: sample.head.stretch };
+        if self.taking.len() + self.unread.len() >= MOST_WAITING {
+            scope.cx.journal.lose_sample();
+        } else if scope.target.must_read_at_once() {
+            self.taking.push_back(scope.target.reader.read_at_once(of, Sample::running(sample)));
+        } else if scope.target.program.is_some() {
+            self.unread.push(Sample::running(sample));
+        }
+    }
+
+    /// The clock finds no thread that sleeps, so the reader takes its stack.
+    pub fn take_if_due(&mut self, scope: &mut Scope, head: &Head, age_ns: u64, now: u64) {
+        let (stretch, tid) = (&head.stretch, scope.holder(head));
+        let weight = now.saturating_sub(self.taken_at.max(stretch.began));
+        self.is_startup = stretch.has(Stretch::STARTUP);
+        if weight < sample_gap(age_ns) {
+            return;
+        }
+        if let Some(fd) = stretch.callbacks.fd.checked_sub(1) {
+            self.evidence.note_read(fd, || detail::of_fd(&*scope.cx.readers.kernel, tid, fd));
+        }
+        let sleeper = stretch.off.is_voluntary().then_some(Sleeper { tid, weight });
+        if sleeper.is_some() && !self.taking.is_empty() {
+            return;
+        }
+        self.taken_at = now;
+        if scope.target.program.is_some()
+            && self.taking.is_empty()
+            && (sleeper.is_some() || head.uv_loop != 0)
+        {
+            let of = StretchRef { thread: ThreadSlot(head.holder), began: stretch.began };
+            self.taking.push_back(scope.target.reader.glance(of, sleeper, head.uv_loop));
+        }
+    }
+
+    /// Has them read from now on.
+    pub fn read_all(&mut self, stretch: &Stretch) {
+        (self.is_wanted, self.is_startup) = (true, stretch.has(Stretch::STARTUP));
+    }
+
+    pub fn take_answers(&mut self, scope: &mut Scope) {
+        while let Some(answer) = self.taking.front_mut().and_then(Request::take_answer) {
+            self.taking.pop_front();
+            let Ok(Glance { sample, timer_due }) = answer else { continue };
+            self.evidence.note_timer(timer_due);
+            let sample = sample.and_then(|sample| self.if_inside_loop(scope, sample));
+            self.unread.extend(sample);
+        }
+        for observation in self.reading.take_answer().into_iter().flatten().flatten() {
+            self.evidence.add(observation);
+        }
+        if !self.reading.is_open() && self.unread.len() >= if self.is_wanted { 1 } else { READ_AT }
+        {
+            let (samples, are_first) =
+                (std::mem::take(&mut self.unread), self.evidence.samples == 0);
+            self.reading = scope.target.reader.read(samples, self.is_startup, are_first);
+        }
+    }
+
+    /// A stack that was read at once tells whether the thread is in its loop.
+    fn if_inside_loop(&mut self, scope: &mut Scope, mut sample: Sample) -> Option<Sample> {
+        let Some((now, stretch)) = sample.read_at else { return Some(sample) };
+        let stack = &mut sample.observation.stack;
+        let (at, callback) = std::mem::replace(&mut self.last_read, (now, stack.callback));
+        if now < at + SAME_INSTANT_NS && callback == stack.callback {
+            stack.callback = None;
+        }
+        scope.owner.note_stack(stack.library);
+        (scope.owner.is_programs() || self.inside.note(stack, &stretch, now)).then_some(sample)
+    }
+
+    pub fn are_all_read(&self) -> bool {
+        self.taking.is_empty() && self.unread.is_empty() && !self.reading.is_open()
+    }
+
+    pub fn evidence(&self) -> &Evidence {
+        &self.evidence
+    }
+
+    pub fn phase(&self) -> Option<Phase> {
+        self.evidence.phase()
+    }
+}
