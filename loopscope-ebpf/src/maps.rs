@@ -74,6 +74,7 @@ const VALUE_ALIGNMENT: usize = 8;
 
 /// A map whose values can be changed in place.
 pub trait Lookup<Key, Value> {
+    #[expect(clippy::mut_from_ref, reason = "the value is in the kernel, and not part of `self`")]
     fn value(&'static self, key: Key) -> Option<&'static mut Value>;
 }
 
