@@ -1,6 +1,5 @@
 //! Time in a test: the shared clock, bounded waits, and comparisons of durations.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -37,17 +36,6 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "waited {PATIENCE:?} in vain until {what}");
         sleep(Duration::from_millis(5));
     }
-}
-
-/// Tries a scenario up to three times, as the machine may add a stray delay to any one of them.
-pub fn despite_hiccups(mut scenario: impl FnMut()) {
-    for attempt in 1..3 {
-        if catch_unwind(AssertUnwindSafe(&mut scenario)).is_ok() {
-            return;
-        }
-        eprintln!("attempt {attempt} of 3 failed");
-    }
-    scenario();
 }
 
 #[track_caller]

@@ -6,13 +6,10 @@
 //! another level than `full`. Every instant is in nanoseconds on `CLOCK_MONOTONIC`, which the
 //! tests and the workloads share.
 
-mod cgroup;
 mod chatter;
 mod clock;
-mod contention;
 mod daemon;
-mod footprint;
-mod namespace;
+mod host;
 mod node;
 mod programs;
 mod python;
@@ -22,13 +19,14 @@ mod terminal;
 mod trace;
 mod workload;
 
-pub use cgroup::Cgroup;
 pub use chatter::Chatter;
-pub use clock::{MS, assert_near, despite_hiccups, now, wait_until};
-pub use contention::{Quota, SharedCore, beside_hogs};
+pub use clock::{MS, assert_near, now, wait_until};
 pub use daemon::Daemon;
-pub use footprint::{BpfObject, fd_infos, has_breakpoints, verifier_steps};
-pub use namespace::{Namespace, pids_of};
+pub use host::cgroup::Cgroup;
+pub use host::contention::{Quota, SharedCore, beside_hogs};
+pub use host::footprint::{BpfObject, fd_infos, has_breakpoints, verifier_steps};
+pub use host::namespace::{Namespace, pids_of};
+pub use host::pauses::again_if_paused;
 pub use node::{Node, default_node, for_each_node};
 pub use programs::{compile, loopscope, npm_modules, program, under, workload_path};
 pub use python::{for_each_python, web_python};

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::programs::fetched;
-use crate::{compile, despite_hiccups, program, run};
+use crate::{again_if_paused, compile, program, run};
 
 const WEB: &str = "python-web";
 
@@ -19,7 +19,7 @@ pub fn for_each_python(mut scenario: impl FnMut(&dyn Fn() -> Command)) {
         .extend(builds.filter(|(name, _)| *name != WEB).map(|(_, it)| it.as_str().unwrap().into()));
     for path in paths {
         eprintln!("=== Python build {}", path.display());
-        despite_hiccups(|| scenario(&|| Command::new(&path)));
+        again_if_paused(|| scenario(&|| Command::new(&path)));
     }
 }
 

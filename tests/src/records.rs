@@ -151,8 +151,9 @@ impl Records {
         assert_eq!(stalls.len(), 1, "thread {tid} should have one stall during {span}");
         let stall = stalls[0];
         assert_eq!(stall["ongoing"], false, "the stall has ended: {stall}");
-        // Where no probe marked its ends, the stall states a bound of its own.
-        let bound = stall["uncertain_ns"].as_i64().unwrap_or(0).max(2 * MS);
+        // Where no probe marked its ends, the stall states a bound of its own, which is believed
+        // only so far.
+        let bound = stall["uncertain_ns"].as_i64().unwrap_or(0).clamp(2 * MS, 30 * MS);
         assert_near("the stall", stall.int("duration_ns"), span.int("duration_ns"), bound);
         stall
     }

@@ -8,7 +8,7 @@ use std::time::Instant;
 use serde_json::Value;
 
 use crate::clock::PATIENCE;
-use crate::namespace::descendant;
+use crate::host::namespace::descendant;
 use crate::{Fields, Running, wait_until};
 
 pub struct Workload {

@@ -53,9 +53,6 @@ const PAIRED: [&str; 18] = [
 const UNITS: [&str; 2] = ["--lib", "--bins"];
 const END_TO_END: [&str; 2] = ["--test", "e2e"];
 
-/// A virtual machine stands still for 100 ms now and then, which is a stall to any test that is
-/// running. A few failures may be that; more are not.
-const MOST_REPEATED: usize = 4;
 const LINES_TOLD: usize = 40;
 
 /// Runs the tests whose names contain `filter`, of the test `target` or of all.
@@ -67,7 +64,7 @@ pub fn run(filter: Option<&str>, target: Option<&str>) -> Result<()> {
     let tests = target.map_or(vec!["--tests"], |target| vec!["--test", target]);
     workspace::cargo("build").args(["--bin", "loopscope"]).args(tests).run()?;
 
-    let attempt = |targets: &[&str], threads: u8, filters: &[&str], settings: &[(&str, &str)]| {
+    let test = |targets: &[&str], threads: u8, filters: &[&str], settings: &[(&str, &str)]| {
         let mut cargo = workspace::cargo("test");
         if let Some(sudo) = &sudo {
             cargo.arg("--config").arg(runner(sudo, settings)?);
@@ -77,19 +74,8 @@ pub fn run(filter: Option<&str>, target: Option<&str>) -> Result<()> {
         if filter.is_none() {
             cargo.args(programs.left_out_tests.keys().map(|tests| format!("--skip={tests}")));
         }
-        failures(cargo.arg(format!("--test-threads={threads}")).args(filters))
-    };
-    let test = |targets: &[&str], threads: u8, filters: &[&str], settings: &[(&str, &str)]| {
-        let failed = attempt(targets, threads, filters, settings)?;
-        if failed.is_empty() {
-            return Ok(());
-        }
-        ensure!(failed.len() <= MOST_REPEATED, "{} tests failed{}", failed.len(), told(&failed));
-        let mut names: Vec<_> = failed.keys().map(String::as_str).collect();
-        eprintln!("xtask: running once more, in case the machine paused: {}", names.join(", "));
-        names.push("--exact");
-        let failed = attempt(targets, 1, &names, settings)?;
-        ensure!(failed.is_empty(), "failed twice{}", told(&failed));
+        let failed = failures(cargo.arg(format!("--test-threads={threads}")).args(filters))?;
+        ensure!(failed.is_empty(), "{} of the tests failed{}", failed.len(), told(&failed));
         Ok(())
     };
     let mut outcome = match (target, filter) {

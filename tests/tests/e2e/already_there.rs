@@ -76,7 +76,7 @@ fn a_process_hung_in_exec_sync_is_stalled_until_the_child_ends() {
 #[test]
 fn a_process_asleep_in_its_wait_is_idle_not_stalled() {
     for_each_node(|node| {
-        despite_hiccups(|| {
+        again_if_paused(|| {
             let service = node.start("service.js");
             service.wait_until_asleep();
             let mut trace = Trace::attach(&service);

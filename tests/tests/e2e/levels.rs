@@ -43,7 +43,7 @@ fn light_probes_no_system_call_of_a_server_under_load() {
 
 #[test]
 fn auto_gives_up_what_a_bystander_would_pay_for_and_takes_it_back() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let mut service = default_node().start("service.js");
         let mut trace = Trace::attach_with(&service, &["--level", "auto"]);
         let from = wait_for_level(&mut trace, "full").end();
@@ -82,7 +82,7 @@ fn a_stall_in_a_loop_too_fast_for_a_uprobe_is_within_its_stated_bound() {
     for_each_node(|node| {
         let mut service = node.start("service.js");
         let mut trace = Trace::attach_with(&service, &["--level", "light"]);
-        despite_hiccups(|| {
+        again_if_paused(|| {
             let block = service.ask("blockAmidSpin 600 200");
             let stall = trace.wait_for("the end of the stall", |it| {
                 it.is("stall")
@@ -114,7 +114,7 @@ fn utilization_at_light_is_within_two_hundredths_of_full() {
     let mut traces =
         ["full", "light"].map(|level| Trace::attach_with(&service, &["--level", level]));
     for load in ["idle", "half", "saturated", "empty"] {
-        despite_hiccups(|| {
+        again_if_paused(|| {
             let from = now() + 100 * MS;
             service.ask(&format!("load {load} 1100"));
             let to = now() - 10 * MS;
@@ -130,7 +130,7 @@ fn utilization_at_light_is_within_two_hundredths_of_full() {
 #[test]
 fn a_program_with_nothing_to_put_a_uprobe_on_gets_its_stalls_at_light() {
     for shares_a_core in [false, true] {
-        despite_hiccups(|| {
+        again_if_paused(|| {
             let command = compile("plain_epoll.c", "musl-gcc", &["-static", "-s"]);
             let mut program = Workload::start(command);
             let trace = Trace::attach_with(&program, &["--level", "light"]);
@@ -160,7 +160,7 @@ fn a_budget_without_a_percent_sign_is_refused() {
 #[test]
 fn work_after_a_loops_fd_is_closed_is_no_stall() {
     for level in ["full", "light"] {
-        despite_hiccups(|| {
+        again_if_paused(|| {
             let mut program = Workload::start(compile("leaver.c", "gcc", &["-pthread"]));
             let mut trace =
                 Trace::spawn(Trace::command(&["--level", level, &program.pid.to_string()]));

@@ -11,7 +11,7 @@ fn traced_threads(records: &Records) -> BTreeSet<u32> {
 #[test]
 fn workers_have_loops_of_their_own_whenever_they_start() {
     for_each_node(|node| {
-        despite_hiccups(|| {
+        again_if_paused(|| {
             let mut service = node.start("service.js");
             let early = service.ask("worker").id("tid");
             let mut trace = Trace::attach(&service);
@@ -41,7 +41,7 @@ fn workers_have_loops_of_their_own_whenever_they_start() {
 #[test]
 fn children_follows_cluster_workers_whenever_they_start() {
     for_each_node(|node| {
-        despite_hiccups(|| {
+        again_if_paused(|| {
             let mut primary = node.start("service.js");
             let early = primary.ask("fork").id("tid");
             let mut trace = Trace::attach_with(&primary, &["--children"]);
@@ -78,7 +78,7 @@ fn other_processes_of_the_same_binary_are_left_alone() {
 
 #[test]
 fn several_pids_are_traced_at_once() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let node = default_node();
         let (mut first, mut second) = (node.start("service.js"), node.start("service.js"));
         let mut trace = Trace::attach_with(&first, &[&second.pid.to_string()]);

@@ -82,7 +82,7 @@ fn a_sleeping_thread_in_another_pid_namespace_is_not_taken_for_the_one_with_the_
 
 #[test]
 fn a_collection_is_gc() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let mut service = service(web_python(), &["asyncio", "serve"]);
         let trace = Trace::attach(&service);
         let collect = service.ask("collect");
@@ -102,7 +102,7 @@ fn a_loop_that_is_hung_at_attach_is_a_stall() {
     ];
     for library in LIBRARIES {
         for (how, cause, function) in cases {
-            despite_hiccups(|| {
+            again_if_paused(|| {
                 let hung = service(python_for(library), &[library, "hang", how]);
                 if how != "compute" {
                     hung.wait_until_asleep();
@@ -124,7 +124,7 @@ fn a_loop_that_is_hung_at_attach_is_a_stall() {
 #[test]
 fn time_outside_any_loop_is_no_stall() {
     for library in LIBRARIES {
-        despite_hiccups(|| {
+        again_if_paused(|| {
             let mut script = service(python_for(library), &[library, "script"]);
             let mut trace = Trace::spawn(Trace::command(&[&script.pid.to_string()]));
             trace.wait_for("the process", |it| it.is("process"));
@@ -150,7 +150,7 @@ fn time_outside_any_loop_is_no_stall() {
 fn uvicorn_is_blamed_for_a_sleep_in_a_route_and_not_when_idle_or_under_load() {
     for library in LIBRARIES {
         let mut server = Workload::start(running(web_python(), "web.py", &[library]));
-        despite_hiccups(|| {
+        again_if_paused(|| {
             let mut trace = Trace::attach(&server);
             trace.next_boundary(server.pid);
             trace.next_boundary(server.pid);

@@ -106,7 +106,7 @@ fn stall_of(mut service: Workload, args: &[&str]) -> (Value, String) {
 fn minified_code_gets_its_own_names_and_lines_on_every_node() {
     let build = Build::minified("--sourcemap");
     for_each_node(|node| {
-        despite_hiccups(|| {
+        again_if_paused(|| {
             build.assert_mapped(stall_of(Workload::start(build.command(node)), &[]))
         });
     });
@@ -120,7 +120,7 @@ fn a_map_is_found_inline_by_its_comment_and_by_its_name() {
         Build::minified("--sourcemap=inline"),
         Build::minified("--sourcemap=external"),
     ] {
-        despite_hiccups(|| build.assert_mapped(stall_of(build.start(), &[])));
+        again_if_paused(|| build.assert_mapped(stall_of(build.start(), &[])));
     }
 }
 
@@ -129,7 +129,7 @@ fn a_map_kept_elsewhere_is_found_with_the_flag() {
     let build = Build::with_map_elsewhere();
     let (empty, maps) = (build.path("src"), build.path("maps"));
     let args = ["--source-maps", empty.to_str().unwrap(), "--source-maps", maps.to_str().unwrap()];
-    despite_hiccups(|| {
+    again_if_paused(|| {
         build.assert_generated(stall_of(build.start(), &[]));
         build.assert_mapped(stall_of(build.start(), &args));
     });
@@ -151,7 +151,7 @@ fn a_map_is_read_only_if_the_targets_user_can_read_it() {
         service.ask("become 54321");
         stall_of(service, &[])
     };
-    despite_hiccups(|| {
+    again_if_paused(|| {
         build.assert_mapped(stall_with_mode(0o644));
         let limits = build.assert_generated(stall_with_mode(0o640));
         assert!(limits.contains("not readable by the process's user"), "{limits}");
@@ -162,7 +162,7 @@ fn a_map_is_read_only_if_the_targets_user_can_read_it() {
 fn a_link_is_followed_in_the_targets_root_and_not_in_ours() {
     let build = Build::with_map_elsewhere();
     symlink(build.path(MAP_ELSEWHERE), build.path(MAP)).unwrap();
-    despite_hiccups(|| {
+    again_if_paused(|| {
         build.assert_mapped(stall_of(build.start(), &[]));
         let mut without_maps = Command::new("unshare");
         without_maps.args(["--mount", "sh", "-c", r#"mount -t tmpfs none "$0" && exec "$@""#]);
@@ -182,7 +182,7 @@ fn a_fifo_in_place_of_the_map_is_not_opened() {
     let mut writer = Command::new("sh");
     writer.args(["-c", r#"exec 3>"$0"; : >"$1""#]).arg(build.path(MAP)).arg(build.path("opened"));
     let _writer = Running::spawn(writer);
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let limits = build.assert_generated(stall_of(build.start(), &[]));
         assert!(limits.contains("is not a regular file"), "{limits}");
     });
@@ -193,7 +193,7 @@ fn a_fifo_in_place_of_the_map_is_not_opened() {
 fn an_oversize_map_is_a_limit() {
     let build = Build::minified("--sourcemap");
     File::options().write(true).open(build.path(MAP)).unwrap().set_len(1 << 32).unwrap();
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let limits = build.assert_generated(stall_of(build.start(), &[]));
         assert!(limits.contains("is larger than 64 MiB"), "{limits}");
     });

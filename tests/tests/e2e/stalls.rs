@@ -7,7 +7,7 @@ fn a_block_in_each_kind_of_callback_is_one_stall_in_its_phase() {
     let places =
         [("timer", "timers"), ("io", "poll"), ("immediate", "check"), ("close", "closing")];
     for_each_node(|node| {
-        despite_hiccups(|| {
+        again_if_paused(|| {
             let mut service = node.start("service.js");
             let trace = Trace::attach(&service);
             let blocks = places.map(|(place, _)| service.ask(&format!("block {place} 200")));
@@ -28,7 +28,7 @@ fn a_block_in_each_kind_of_callback_is_one_stall_in_its_phase() {
 #[test]
 fn exec_sync_is_a_stall_not_poll_wait() {
     for_each_node(|node| {
-        despite_hiccups(|| {
+        again_if_paused(|| {
             let mut service = node.start("service.js");
             let trace = Trace::attach(&service);
             let call = service.ask("execSync 300");
@@ -44,7 +44,7 @@ fn exec_sync_is_a_stall_not_poll_wait() {
 
 #[test]
 fn a_stall_is_reported_while_it_lasts_and_again_when_it_ends() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let mut service = default_node().start("service.js");
         let mut trace = Trace::attach(&service);
         service.send("block immediate 800");
@@ -64,7 +64,7 @@ fn a_stall_is_reported_while_it_lasts_and_again_when_it_ends() {
 
 #[test]
 fn the_threshold_decides_what_is_a_stall() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let mut service = default_node().start("service.js");
         let trace = Trace::attach_with(&service, &["--threshold", "120ms"]);
         service.ask("block timer 100");

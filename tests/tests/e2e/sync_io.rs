@@ -51,7 +51,7 @@ fn sync_io_is_refused_at_a_level_that_would_miss_calls() {
 
 #[test]
 fn own_stretches_on_a_shared_core_add_up_to_the_cpu_time() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let mut workload = default_node().start("sync_io.js");
         let trace = Trace::attach_with(&workload, &["--level", "full"]);
         let core = SharedCore::with(workload.pid);

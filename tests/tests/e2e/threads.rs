@@ -40,7 +40,7 @@ fn has_three_stalls(
 
 #[test]
 fn threads_that_share_a_busy_epoll_fd_are_one_loop_that_stalls_when_all_are_blocked() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let mut workload = threaded("shared");
         let trace = attach(&workload);
         let events = workload.ask("storm 1500").int("events");
@@ -57,7 +57,7 @@ fn threads_that_share_a_busy_epoll_fd_are_one_loop_that_stalls_when_all_are_bloc
 #[test]
 fn a_poll_or_select_loop_that_waits_for_a_mutex_is_stalled() {
     for mode in ["poll", "select", "lone"] {
-        despite_hiccups(|| {
+        again_if_paused(|| {
             let workload = threaded(mode);
             let mut trace = attach(&workload);
             trace.wait_for("a loop", |record| record.is("loop"));

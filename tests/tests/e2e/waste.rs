@@ -169,7 +169,7 @@ fn a_sweep_has_the_calls_that_it_counted_itself() {
 #[test]
 fn a_pure_spin_wastes_its_threads_cpu_time() {
     for (scenario, calls) in [("rounded", "waits"), ("writable", "waits"), ("retry", "receives")] {
-        despite_hiccups(|| {
+        again_if_paused(|| {
             let (records, own) = whole_run(scenario);
             assert_counts(&records, &own);
             let (waste, cpu_ns) = (only(&records, "waste"), own.int("cpu_ns"));
@@ -201,7 +201,7 @@ fn the_fastest_spin_is_counted_exactly_in_flat_memory() {
 
 #[test]
 fn text_tells_of_a_spin_once_and_ends_with_it_as_the_verdict() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let mut program = start("closed");
         program.send("60000");
         let (pid, level) = (program.pid.to_string(), level());
@@ -232,7 +232,7 @@ fn text_tells_of_a_spin_once_and_ends_with_it_as_the_verdict() {
 #[test]
 fn a_loop_that_writes_in_each_pass_is_no_spin() {
     for scenario in ["download", "stream"] {
-        despite_hiccups(|| {
+        again_if_paused(|| {
             let (records, own) = whole_run(scenario);
             assert_counts(&records, &own);
             assert!(own.int("sends") > 1000, "{own}");
@@ -258,7 +258,7 @@ fn a_loop_asleep_throughout_is_idle_and_parked_threads_are_no_loops() {
 
 #[test]
 fn node_is_healthy_when_idle_when_slicing_work_and_under_load() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let mut server = default_node().start("waste.js");
         let url = format!("http://127.0.0.1:{}/", server.ask("listen").int("port"));
         let mut trace = Trace::attach(&server);

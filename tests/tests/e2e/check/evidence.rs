@@ -72,7 +72,7 @@ fn a_hundred_idle_workers_pass() {
 
 #[test]
 fn waiting_for_collector_threads_that_neighbours_preempt_breaks_no_budget() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let quiet = check(&["--max-stall", "1s"], &gated(&["garbage"])).1;
         // 40 ms, unless the machine is so slow that a collection takes most of that by itself.
         let limit = format!("{}ms", (quiet["budgets"][0].int("measured.ns") * 3 / 2 / MS).max(40));

@@ -45,7 +45,7 @@ fn sigint_and_sigterm_end_the_trace_with_a_summary() {
 
 #[test]
 fn the_trace_ends_after_its_duration() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let service = default_node().start("service.js");
         let records = Trace::attach_with(&service, &["--duration", "1s"]).wait();
         let traced = records.summary(service.pid).int("duration_ns");

@@ -61,7 +61,7 @@ fn assert_traced_from_the_start(command: &Command) -> (Records, Value) {
 
 #[test]
 fn the_command_is_traced_from_its_start_and_summed_up_on_stderr() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let command = default_node().command("slow_start.js");
         let (records, stall) = assert_traced_from_the_start(&command);
         assert_eq!(stall["phase"], "timers");
@@ -72,7 +72,7 @@ fn the_command_is_traced_from_its_start_and_summed_up_on_stderr() {
 
 #[test]
 fn descendants_of_the_command_are_traced_from_their_start() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let mut shell = Command::new("sh");
         shell.args(["-c", r#""$@"; exit $?"#, "sh"]);
         assert_traced_from_the_start(&under(shell, &default_node().command("slow_start.js")));

@@ -8,7 +8,7 @@ use loopscope_tests::*;
 
 /// A stall's phase shows that the uprobes found the code that the target really runs.
 fn assert_fully_traced(service: &mut Workload) {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let trace = Trace::attach(service);
         let block = service.ask("block immediate 100");
         let records = trace.finish();
@@ -61,7 +61,7 @@ fn a_binary_is_read_through_the_targets_mounts() {
 
 #[test]
 fn the_tool_works_inside_a_pid_namespace() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let namespace = Namespace::create();
         let mut service = Workload::start(namespace.enter(&default_node().command("service.js")));
         let pid = service.greeting.id("pid");

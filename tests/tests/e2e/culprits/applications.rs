@@ -76,7 +76,7 @@ fn express_hashing_with_bcryptjs_blames_the_package_as_the_profiler_does() {
 #[test]
 fn the_typescript_language_server_blames_what_the_profiler_does() {
     let node = default_node();
-    despite_hiccups(|| {
+    again_if_paused(|| {
         agrees_with_the_profiler("typescript", |flags, folder| {
             let mut command = script(&node, &[], "editor.js", folder);
             command.args(flags);

@@ -98,8 +98,7 @@ fn the_line_is_right_in_every_tier_and_in_inlined_code() {
         let mut failures = Failures::default();
         let mut check = |name: &str, workload, truth, holds: fn(&Planted)| {
             failures.catch(name, || {
-                let mut planted = Planted::find(&records, workload, truth);
-                planted.may_lack_lines &= name == "maglev";
+                let planted = Planted::find(&records, workload, truth);
                 holds(&planted);
                 let stacks = list(&planted.stall["stacks"]);
                 assert_eq!(stacks[0]["stack"], planted.stall["stack"], "the heaviest is first");

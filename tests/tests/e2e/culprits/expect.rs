@@ -1,6 +1,8 @@
 //! Compares a stall with what the workload knows about it.
 
-use std::thread;
+use std::path::Path;
+use std::process::Command;
+use std::{fs, thread};
 
 use loopscope_tests::*;
 
@@ -24,14 +26,41 @@ pub fn javascript(stack: &Value) -> impl Iterator<Item = &Value> {
     list(stack).iter().filter(|frame| frame["language"] == "javascript")
 }
 
+fn compilation_logs() -> &'static Path {
+    Path::new(env!("CARGO_TARGET_TMPDIR"))
+}
+
+/// V8 keeps no positions for the code that Node 24's Maglev makes. So that build is made to log what
+/// it compiles, in a file that it names after its pid.
+pub fn log_compilations(node: &Node, command: &mut Command) {
+    let mut ask = Command::new(&node.path);
+    ask.arg("--version");
+    if run(ask).stdout.starts_with("v24.") {
+        command.args(["--trace-opt", "--redirect-code-traces"]).current_dir(compilation_logs());
+    }
+}
+
+/// The functions that Maglev has compiled, if this is Node 24.
+fn without_lines(workload: &Workload) -> Vec<String> {
+    let is_24 = workload.greeting["node"].as_str().is_some_and(|it| it.starts_with("24."));
+    let prefix = format!("code-{}-", workload.pid);
+    let logs = fs::read_dir(compilation_logs()).unwrap().flatten();
+    let logs = logs.filter(|it| is_24 && it.file_name().to_string_lossy().starts_with(&prefix));
+    let text: String = logs.map(|log| fs::read_to_string(log.path()).unwrap()).collect();
+    let lines = text.lines().filter(|it| it.contains("completed") && it.contains("target MAGLEV"));
+    let name =
+        |line: &str| Some(line.split_once("<JSFunction")?.1.split_once("(sfi")?.0.trim().into());
+    lines.filter_map(name).collect()
+}
+
 /// If a test fails while it holds this, both sides are printed.
 pub struct Planted<'a> {
     pub records: &'a Records,
     pub stall: &'a Value,
     /// The workload's answer. Its `sites` are V8's own stack trace from the slow line.
     pub truth: &'a Value,
-    /// V8 keeps no positions for the code that Node 24's Maglev makes.
-    pub may_lack_lines: bool,
+    /// The functions whose frames may have no line.
+    may_lack_lines: Vec<String>,
 }
 
 impl<'a> Planted<'a> {
@@ -39,8 +68,7 @@ impl<'a> Planted<'a> {
     pub fn find(records: &'a Records, workload: &Workload, truth: &'a Value) -> Self {
         let tid = if truth["tid"].is_null() { workload.pid } else { truth.id("tid") };
         let stall = records.stall_during(tid, truth);
-        let version = workload.greeting["node"].as_str().unwrap_or_default();
-        let planted = Self { records, stall, truth, may_lack_lines: version.starts_with("24.") };
+        let planted = Self { records, stall, truth, may_lack_lines: without_lines(workload) };
 
         assert_eq!(stall["ongoing"], false);
         let shares = stall["causes_ns"].as_object().expect("it has causes");
@@ -96,7 +124,8 @@ impl<'a> Planted<'a> {
 
     #[track_caller]
     fn same_position(&self, frame: &Value, site: &Value, part: &str) {
-        if !(self.may_lack_lines && frame[part].is_null()) {
+        if !(frame[part].is_null() && self.may_lack_lines.iter().any(|it| it == function_of(frame)))
+        {
             assert_eq!(frame[part], site[part], "the {part} of {frame}, which V8 has as {site}");
         }
     }

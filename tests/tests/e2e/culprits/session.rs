@@ -6,7 +6,7 @@ use std::process::Command;
 use loopscope_tests::*;
 use tempfile::TempDir;
 
-use super::expect::Planted;
+use super::expect::{Planted, log_compilations};
 
 /// A command of the workload, and what must hold of the stall that it plants.
 pub type Case = (&'static str, fn(&Planted));
@@ -14,14 +14,15 @@ pub type Case = (&'static str, fn(&Planted));
 /// Runs a script of `workloads/culprits/` with Node flags, the npm packages and one argument.
 pub fn script(node: &Node, flags: &[&str], name: &str, argument: &str) -> Command {
     let mut command = Command::new(&node.path);
+    log_compilations(node, &mut command);
     command.args(flags).arg(workload_path("culprits").join(name)).arg(argument);
     command.env("NODE_PATH", npm_modules());
     command
 }
 
-/// Tries a build again if it fails, as a busy machine can turn a planted stall into `preempted`.
+/// A pause of the machine turns a planted stall into `preempted`.
 pub fn on_each_build(mut scenario: impl FnMut(&Node)) {
-    for_each_node(|node| despite_hiccups(|| scenario(node)));
+    for_each_node(|node| again_if_paused(|| scenario(node)));
 }
 
 pub struct Session {

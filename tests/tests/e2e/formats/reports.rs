@@ -23,7 +23,7 @@ impl Recording {
     fn new() -> Self {
         let mut made = None;
         // A thread that is kept off the CPU has no culprit.
-        despite_hiccups(|| {
+        again_if_paused(|| {
             let Self { records, pid, spans, .. } = made.insert(Self::take());
             for span in spans {
                 assert_eq!(records.stall_during(*pid, span)["cause"], "cpu");

@@ -9,7 +9,7 @@ use super::later_node;
 
 #[test]
 fn two_tools_on_one_target_are_both_right_and_either_may_leave() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let mut service = default_node().start("service.js");
         let [first, second] = [(); 2].map(|()| Trace::attach_with(&service, &["--level", "full"]));
         let shared = service.ask("block immediate 100");

@@ -18,7 +18,7 @@ fn utilization_is_within_a_hundredth_of_nodes_own() {
         let mut service = node.start("service.js");
         let mut trace = Trace::attach(&service);
         for (load, plausible) in &loads {
-            despite_hiccups(|| {
+            again_if_paused(|| {
                 let answer = service.ask(&format!("load {load} 650"));
                 trace.next_boundary(service.pid);
                 let marks = answer["marks"].as_array().unwrap();
@@ -55,7 +55,7 @@ fn the_iteration_count_equals_libuvs_own() {
             let boundary = trace.next_boundary(service.pid);
             (count, trace.records.sum(service.pid, 0, boundary, "iterations"))
         };
-        despite_hiccups(|| {
+        again_if_paused(|| {
             let (own_before, before) = reading(&mut service);
             service.ask("churn 1000");
             let (own_after, after) = reading(&mut service);
@@ -106,7 +106,7 @@ fn poll_wait_and_phases_add_up_to_wall_time() {
 
 #[test]
 fn a_static_musl_program_gets_its_poll_wait_and_stalls() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let mut program = Workload::start(compile("plain_epoll.c", "musl-gcc", &["-static"]));
         let pid = program.pid;
         let mut trace = Trace::attach(&program);

@@ -38,7 +38,7 @@ fn run_shows_each_callback_in_the_phase_and_order_in_which_it_ran() {
         other => panic!("unknown callback {other}"),
     };
     for_each_node(|node| {
-        despite_hiccups(|| {
+        again_if_paused(|| {
             let (records, callbacks) = Trace::run(&["--iterations"], &node.command("callbacks.js"));
             assert_eq!(callbacks.len(), 8, "every callback ran: {callbacks:?}");
             let spans = timeline(&records);

@@ -55,7 +55,7 @@ pub fn assert_flat_memory(trace: &mut Trace, load: impl FnOnce(&mut Trace)) {
 fn each_echo_server_has_its_model_and_only_the_polling_one_wastes() {
     for model in ["blocking", "busy_poll", "select", "epoll", "io_uring"] {
         eprintln!("=== {model}");
-        despite_hiccups(|| {
+        again_if_paused(|| {
             let server = echo(&[model]);
             // A sweep has to be worth a finding on the fastest machine.
             let mut client = connect(&server, if model == "busy_poll" { 500 } else { 80 });
@@ -76,7 +76,7 @@ fn each_echo_server_has_its_model_and_only_the_polling_one_wastes() {
 
 #[test]
 fn a_stall_in_an_io_uring_loop_is_found_with_its_function() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let mut server = echo(&["io_uring"]);
         let mut client = connect(&server, 4);
         let mut trace = Trace::attach(&server);

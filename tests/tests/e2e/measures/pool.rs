@@ -36,7 +36,7 @@ fn assert_completed(records: &Records, pid: u32, counts: &Value) {
 #[test]
 fn slow_hashes_fill_the_pool_and_a_stat_waits_with_no_stall() {
     for_each_node(|node| {
-        despite_hiccups(|| {
+        again_if_paused(|| {
             let mut service = start(node, None);
             let trace = Trace::attach(&service);
             let own = service.ask("fill 4");

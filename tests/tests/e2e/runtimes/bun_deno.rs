@@ -14,7 +14,7 @@ fn start(runtime: &str, argument: &str) -> Workload {
 #[test]
 fn each_is_named_and_idle_but_for_a_planted_block() {
     for runtime in ["bun", "deno"] {
-        despite_hiccups(|| {
+        again_if_paused(|| {
             let mut workload = start(runtime, "idle");
             let mut trace = Trace::attach(&workload);
             let from = trace.next_boundary(workload.pid);

@@ -49,7 +49,7 @@ fn plant(workload: &mut Workload, clients: &Clients) -> Value {
 fn netty_and_nio_are_healthy_under_load_and_a_planted_stall_is_measured() {
     let echo = Echo::compile();
     for (style, thread) in [("netty", "nioEventLoopGro"), ("nio", "selector")] {
-        despite_hiccups(|| {
+        again_if_paused(|| {
             let (mut workload, clients) = echo.start(style, &[]);
             let mut trace = attach(workload.pid, &[]);
             idle(&mut trace);
@@ -80,7 +80,7 @@ fn netty_and_nio_are_healthy_under_load_and_a_planted_stall_is_measured() {
 fn a_perf_map_gives_a_stall_its_java_culprit() {
     let flags = ["-XX:+PreserveFramePointer", "-XX:TieredStopAtLevel=1", "-Xbatch"];
     let echo = Echo::compile();
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let (mut workload, clients) = echo.start("netty", &flags);
         // A rehearsal, so that the stretch holds no compiling beside the block that is timed.
         plant(&mut workload, &clients);

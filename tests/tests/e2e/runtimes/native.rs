@@ -11,7 +11,7 @@ fn tokio_echo() -> Workload {
 
 #[test]
 fn memcached_is_healthy_libevent_loops() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let port = free_port();
         let mut command = program("memcached");
         command.args(["-u", "root", "-l", "127.0.0.1", "-t", "2", "-p", &port.to_string()]);
@@ -38,7 +38,7 @@ fn memcached_is_healthy_libevent_loops() {
 
 #[test]
 fn tokio_is_one_healthy_loop_and_parked_threads_raise_no_stalls() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let workload = tokio_echo();
         let mut trace = attach(workload.pid, &[]);
         idle(&mut trace);
@@ -58,7 +58,7 @@ fn tokio_is_one_healthy_loop_and_parked_threads_raise_no_stalls() {
 
 #[test]
 fn a_task_that_blocks_the_polling_tokio_worker_is_a_stall_with_its_rust_name() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let mut workload = tokio_echo();
         let client = Clients::to(&workload, 1);
         client.round("hello");

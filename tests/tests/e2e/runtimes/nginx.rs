@@ -52,7 +52,7 @@ impl Nginx {
 
 #[test]
 fn workers_are_healthy_loops_across_a_reload_and_the_master_is_none() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let nginx = Nginx::start(2);
         let mut trace = attach(nginx.master.pid(), &["--children"]);
         idle(&mut trace);

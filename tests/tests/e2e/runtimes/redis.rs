@@ -59,7 +59,7 @@ fn wait_for_end_of_stall(trace: &mut Trace) -> Value {
 
 #[test]
 fn it_is_recognised_and_healthy_idle_and_under_load() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let redis = Redis::start();
         let mut trace = attach(redis.pid(), &[]);
         idle(&mut trace);
@@ -79,7 +79,7 @@ fn it_is_recognised_and_healthy_idle_and_under_load() {
 
 #[test]
 fn a_slow_command_agrees_with_the_slowlog_and_is_the_culprit() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let redis = Redis::start();
         let mut trace = attach(redis.pid(), &[]);
         redis.ask("DEBUG SLEEP 0.2");
@@ -96,7 +96,7 @@ fn a_slow_command_agrees_with_the_slowlog_and_is_the_culprit() {
 
 #[test]
 fn a_script_past_its_busy_limit_is_one_whole_stall() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let redis = Redis::start();
         let mut trace = attach(redis.pid(), &[]);
         let _client = redis.start_script();
@@ -112,7 +112,7 @@ fn a_script_past_its_busy_limit_is_one_whole_stall() {
 
 #[test]
 fn a_script_that_is_busy_at_attach_is_one_stall_until_it_is_killed() {
-    despite_hiccups(|| {
+    again_if_paused(|| {
         let redis = Redis::start();
         let _client = redis.start_script();
         let mut trace = attach(redis.pid(), &[]);

@@ -385,7 +385,6 @@ fn damaged_memory_gives_a_bounded_stack() {
                 };
                 let (intact, addresses) = read(BTreeMap::new());
                 let address = || prop::sample::select(addresses.clone());
-                let live = live.clone();
                 let word = prop_oneof![
                     any::<u64>(),
                     prop::sample::select(vec![0, u64::MAX, 0x7fff_ffff << 32]),

@@ -1,0 +1,66 @@
+//! A virtual machine stands still now and then, which is a stall to any program that is being traced.
+//! A real-time thread on each CPU measures that, as no other thread can keep it waiting.
+
+use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+const PERIOD: Duration = Duration::from_millis(3);
+/// A thread that wakes this late has met a pause.
+const LEAST_PAUSE: Duration = Duration::from_millis(5);
+const MOST_TRIES: usize = 3;
+
+/// Runs a scenario. If it fails and the machine paused meanwhile, says so and runs it again.
+pub fn again_if_paused(mut scenario: impl FnMut()) {
+    for tries in 1.. {
+        let (outcome, pause) = watching(|| catch_unwind(AssertUnwindSafe(&mut scenario)));
+        let Err(panic) = outcome else { return };
+        if pause < LEAST_PAUSE || tries == MOST_TRIES {
+            eprintln!("try {tries} failed, and the machine's longest pause was {pause:.1?}");
+            resume_unwind(panic);
+        }
+        let test = thread::current().name().unwrap_or_default().to_owned();
+        let notice = format!("retry: {test} failed while the machine paused for {pause:.1?}\n");
+        // Written directly, as the test runner hides what a passing test prints.
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
+    }
+}
+
+/// The result of `work`, which must not panic, and the longest pause of any CPU while it ran.
+fn watching<T>(work: impl FnOnce() -> T) -> (T, Duration) {
+    let (is_done, cpus) = (&AtomicBool::new(false), sched_getaffinity(None).unwrap());
+    thread::scope(|scope| {
+        let cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| cpus.is_set(cpu));
+        let watchers: Vec<_> = cpus.map(|cpu| scope.spawn(move || watch(cpu, is_done))).collect();
+        let result = work();
+        is_done.store(true, Relaxed);
+        (result, watchers.into_iter().map(|it| it.join().unwrap()).max().unwrap_or_default())
+    })
+}
+
+fn watch(cpu: usize, is_done: &AtomicBool) -> Duration {
+    let mut only = CpuSet::new();
+    only.set(cpu);
+    sched_setaffinity(None, &only).unwrap();
+    // SAFETY: it reads the one struct that it is given.
+    let refused = unsafe {
+        libc::sched_setscheduler(0, libc::SCHED_FIFO, &libc::sched_param { sched_priority: 1 })
+    };
+    assert_eq!(
+        refused,
+        0,
+        "measuring pauses needs root and real-time scheduling: {}",
+        std::io::Error::last_os_error()
+    );
+    let (mut longest, mut last) = (Duration::ZERO, Instant::now());
+    while !is_done.load(Relaxed) {
+        thread::sleep(PERIOD);
+        let slept = std::mem::replace(&mut last, Instant::now()).elapsed();
+        longest = longest.max(slept.saturating_sub(PERIOD));
+    }
+    longest
+}
