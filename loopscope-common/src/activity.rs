@@ -28,8 +28,9 @@ pub struct Counts {
     pub futile_sends: u64,
     /// CPU time that led up to futile calls.
     pub futile_ns: u64,
-    /// Sleeps of any kind, and those in a receive or in a `poll` that is the timeout of one.
-    pub sleeps: u64,
+    /// Sleeps that had a futile call since the one before.
+    pub futile_sleeps: u64,
+    /// Sleeps in a receive, or in a `poll` that is the timeout of one.
     pub blocked_receives: u64,
     /// Passes of a spin and their time: first with nothing ready, then with something.
     pub spin_passes: [u64; 2],
@@ -107,6 +108,8 @@ pub struct Activity {
     /// When the last passes began that ended a spin with real work, and how many there have been.
     working_passes: [u64; 16],
     working_count: u64,
+    /// How many futile calls it had made when it last fell asleep.
+    futile_at_sleep: u64,
     pub idle_passes: u32,
     pass_is_idle: u32,
     was_ready: u32,
@@ -254,7 +257,9 @@ impl Activity {
         crate::barrier();
         self.counts.cpu_ns = cpu_ns;
         if off.is_voluntary() {
-            add(&mut self.counts.sleeps, 1);
+            let futile = self.counts.futile_receives.wrapping_add(self.counts.futile_sends);
+            add(&mut self.counts.futile_sleeps, (futile != self.futile_at_sleep).into());
+            self.futile_at_sleep = futile;
             self.pass_is_idle = 0;
             if self.was_futile != 0 && off == Off::Sleep {
                 self.add_futile_time(now);
@@ -297,6 +302,22 @@ mod tests {
         let (empty, ready) = (passes(1000, 0, |_, _| {}), passes(1000, 1, |_, _| {}));
         assert_eq!((empty.spin_passes, empty.spin_ns), ([100, 0], [100_000, 0]));
         assert_eq!((ready.spin_passes, ready.spin_ns), ([0, 100], [0, 100_000]));
+    }
+
+    #[test]
+    fn only_a_sleep_after_a_futile_call_is_one_between_retries() {
+        let mut activity = Activity::zeroed();
+        for is_futile in [false, true, false, false, true] {
+            activity.transferred(
+                Family::Receive,
+                if is_futile { -EAGAIN } else { 1 },
+                !is_futile,
+                0,
+            );
+            activity.switched_out(Off::Sleep, 0);
+            activity.switched_out(Off::Wait, 0);
+        }
+        assert_eq!(activity.counts.futile_sleeps, 2);
     }
 
     #[test]

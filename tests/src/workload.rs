@@ -44,6 +44,8 @@ impl Workload {
     #[track_caller]
     pub fn answer(&mut self) -> Value {
         match self.process.line_by(Instant::now() + PATIENCE) {
+            // V8 logs this to stdout even when its other logs go to a file.
+            Ok(line) if line.starts_with("[manually marking") => self.answer(),
             Ok(line) => serde_json::from_str(&line).unwrap_or_else(|_| panic!("not JSON: {line}")),
             Err(reason) => panic!("no answer from the workload: {reason}"),
         }

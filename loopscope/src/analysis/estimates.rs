@@ -84,10 +84,9 @@ impl Estimates {
         }
         let is_fresh = *covered_ns >= LEAST_COVERED_NS;
         if is_fresh {
-            // These two are counted at every level.
-            let [sleeps, cpu_ns] =
-                [pending.sleeps, pending.cpu_ns].map(|all| share(all, *covered_ns, *span_ns));
-            let found = waste::findings(&Counts { sleeps, cpu_ns, ..*pending }, *covered_ns);
+            // CPU time is counted at every level.
+            let cpu_ns = share(pending.cpu_ns, *covered_ns, *span_ns);
+            let found = waste::findings(&Counts { cpu_ns, ..*pending }, *covered_ns);
             let waste_ns = found.iter().map(|waste| waste.waste_ns).sum();
             self.seen = (found, cpu_ns.max(waste_ns));
         }

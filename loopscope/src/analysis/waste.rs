@@ -11,7 +11,7 @@ const LEAST_NS: u64 = 1_000_000;
 const LEAST_PERCENT: u64 = 1;
 /// Retrying is waste from this many calls a second, of which three in four are futile.
 const LEAST_TRIES_PER_SECOND: u64 = 1000;
-/// It is `sleep_poll` from this many sleeps a second.
+/// It is `sleep_poll` from this many sleeps a second that follow futile calls.
 const LEAST_SLEEPS_PER_SECOND: u64 = 10;
 /// A scan passes this many fds for each call, and for each fd that is ready.
 const SCAN_RATIO: u64 = 100;
@@ -64,8 +64,8 @@ pub fn findings(counts: &Counts, duration_ns: u64) -> Vec<Waste> {
     if let Some((tries, futile)) = mostly_futile(counts)
         && per_second(tries, duration_ns) > LEAST_TRIES_PER_SECOND
     {
-        let sleeps =
-            per_second(counts.sleeps, duration_ns) >= LEAST_SLEEPS_PER_SECOND && counts.sleeps > 1;
+        let sleeps = per_second(counts.futile_sleeps, duration_ns) >= LEAST_SLEEPS_PER_SECOND
+            && counts.futile_sleeps > 1;
         let kind = if sleeps { WasteKind::SleepPoll } else { WasteKind::Eagain };
         found.push(finding(kind, tries, futile, tries, counts.futile_ns));
     }
@@ -97,7 +97,7 @@ fn advice(kind: WasteKind) -> &'static str {
             "A non-blocking call is retried until it succeeds: wait for the fd with epoll or poll, or let the call block."
         }
         WasteKind::SleepPoll => {
-            "Sockets are tried in turn between short sleeps: wait on all of them with epoll, which also removes the sleep from their latency."
+            "Sockets are tried in turn between short futile_sleeps: wait on all of them with epoll, which also removes the sleep from their latency."
         }
         WasteKind::ReadyUnserved => {
             "An fd keeps reporting ready and is not served: ask for writability only while there is data to send, and close a socket whose peer has gone."
@@ -125,7 +125,7 @@ mod tests {
             ..Counts::default()
         };
         assert_eq!(kinds(retries), [WasteKind::Eagain]);
-        assert_eq!(kinds(Counts { sleeps: 900, ..retries }), [WasteKind::SleepPoll]);
+        assert_eq!(kinds(Counts { futile_sleeps: 900, ..retries }), [WasteKind::SleepPoll]);
         assert_eq!(model(&retries, SECOND_NS), Some(Model::BusyPoll));
     }
 

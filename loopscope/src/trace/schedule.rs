@@ -7,7 +7,7 @@ use super::Settings;
 /// One change brings others, as a process's threads start or end one after another.
 const AFTER_CHANGE_NS: u64 = 100_000_000;
 const TRIM_GAP_NS: u64 = 10_000_000_000;
-/// How often samples are fetched while some must be read at once.
+/// The pause while what there is to sample does not last.
 pub const AT_ONCE: Duration = Duration::from_millis(3);
 
 /// How soon the traced processes need the next tick.
@@ -15,7 +15,8 @@ pub const AT_ONCE: Duration = Duration::from_millis(3);
 pub struct Needs {
     /// A long stretch or a spin is being followed, or one could go unnoticed.
     pub is_urgent: bool,
-    pub reads_at_once: bool,
+    /// What there is to sample does not last.
+    pub is_immediate: bool,
     pub due: Option<u64>,
 }
 
@@ -23,7 +24,7 @@ impl Needs {
     pub fn and(self, other: Self) -> Self {
         Self {
             is_urgent: self.is_urgent || other.is_urgent,
-            reads_at_once: self.reads_at_once || other.reads_at_once,
+            is_immediate: self.is_immediate || other.is_immediate,
             due: self.due.into_iter().chain(other.due).min(),
         }
     }
@@ -90,7 +91,7 @@ impl Schedule {
         let parts = if needs.is_urgent || self.settings.iterations { 4 } else { 2 };
         let scan = (self.settings.threshold / parts)
             .clamp(Duration::from_millis(2), Duration::from_millis(25))
-            .min(if needs.reads_at_once { AT_ONCE } else { Duration::MAX });
+            .min(if needs.is_immediate { AT_ONCE } else { Duration::MAX });
         let next = needs
             .due
             .into_iter()

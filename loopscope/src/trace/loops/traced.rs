@@ -154,8 +154,7 @@ impl TracedLoop {
     }
 
     pub fn needs(&self, must_read_at_once: bool) -> Needs {
-        let reads_at_once = must_read_at_once && self.stalls.is_inside_loop(&self.owner);
-        Needs { is_urgent: self.stalls.is_urgent(), reads_at_once, due: None }
+        self.stalls.needs(&self.owner, must_read_at_once)
     }
 
     /// Returns whether it had to wait, and can go on.

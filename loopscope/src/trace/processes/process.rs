@@ -190,7 +190,7 @@ impl TracedProcess {
         let of_loops = self.rows.needs(is_at_once);
         of_loops.and(Needs {
             is_urgent: is_at_once || self.samples_waste,
-            reads_at_once: is_at_once && self.samples_waste,
+            is_immediate: is_at_once && self.samples_waste,
             due: self
                 .hung
                 .due()

@@ -19,6 +19,7 @@ use self::report::{Report, Reports};
 use self::samples::Samples;
 use super::loops::{Owner, Row};
 use super::processes::Target;
+use super::schedule::Needs;
 use super::tracer::Context;
 use crate::probe::{Hint, LoopSlot, ThreadSlot};
 use crate::process::procfs::epoll::is_closed;
@@ -81,15 +82,15 @@ impl Stalls {
         self.open.is_empty()
     }
 
-    /// Whether a stretch is being followed, or one could go unnoticed.
-    pub fn is_urgent(&self) -> bool {
-        self.open.values().any(|open| !open.has_ended) || self.passes.unseen().is_open()
-    }
-
-    /// Whether a stretch goes on that counts as the loop's.
-    pub fn is_inside_loop(&self, owner: &Owner) -> bool {
+    pub fn needs(&self, owner: &Owner, must_read_at_once: bool) -> Needs {
+        let is_inside = |open: &OpenStretch| open.samples.inside.is_on() || owner.is_programs();
         let mut current = self.open.values().filter(|open| open.over_at.is_none());
-        current.any(|open| open.samples.inside.is_on() || owner.is_programs())
+        Needs {
+            is_urgent: self.open.values().any(|it| !it.has_ended) || self.passes.unseen().is_open(),
+            is_immediate: current
+                .any(|it| it.samples.needs_more_ticks() || (must_read_at_once && is_inside(it))),
+            due: None,
+        }
     }
 
     pub fn add_sample(&mut self, scope: &mut Scope, sample: &wire::Sample) {

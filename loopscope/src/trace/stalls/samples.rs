@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use loopscope_common::account::{Head, Phase, Stretch};
+use loopscope_common::account::{Head, Off, Phase, Stretch};
 use loopscope_common::wire::{self, sample_gap};
 
 use super::Scope;
@@ -15,6 +15,9 @@ use crate::reader::{Glance, Observation, Request, Sample, Sleeper, StretchRef, d
 const SAME_INSTANT_NS: u64 = 1_000_000;
 /// The heap moves on, so samples are read once there are this many, whatever the threshold.
 const READ_AT: usize = 12;
+/// A stretch that sleeps much is looked at more often until so many samples show that, or it is this old.
+const LEAST_SLEEPERS: u32 = 2;
+const SEEK_SLEEPERS_NS: u64 = 500_000_000;
 /// Beyond this many, the reader is too far behind.
 const MOST_WAITING: usize = 256;
 
@@ -29,6 +32,9 @@ pub struct Samples {
     is_wanted: bool,
     is_startup: bool,
     taken_at: u64,
+    /// How many have found the thread asleep, and whether that is too few for the time that it slept.
+    sleepers: u32,
+    lacks_sleepers: bool,
     /// When a sample was last read at once, and the callback that it showed.
     last_read: (u64, Option<u64>),
 }
@@ -51,6 +57,11 @@ impl Samples {
         let (stretch, tid) = (&head.stretch, scope.holder(head));
         let weight = now.saturating_sub(self.taken_at.max(stretch.began));
         self.is_startup = stretch.has(Stretch::STARTUP);
+        let asleep = Off::ALL.into_iter().zip(stretch.off_ns).filter(|(off, _)| off.is_voluntary());
+        self.lacks_sleepers = self.sleepers < LEAST_SLEEPERS
+            && scope.target.program.is_some()
+            && age_ns < SEEK_SLEEPERS_NS
+            && asleep.map(|(_, ns)| ns).sum::<u64>() > age_ns / 4;
         if weight < sample_gap(age_ns) {
             return;
         }
@@ -81,6 +92,8 @@ impl Samples {
             self.taking.pop_front();
             let Ok(Glance { sample, timer_due }) = answer else { continue };
             self.evidence.note_timer(timer_due);
+            self.sleepers +=
+                u32::from(sample.as_ref().is_some_and(|it| it.observation.off != Off::No));
             let sample = sample.and_then(|sample| self.if_inside_loop(scope, sample));
             self.unread.extend(sample);
         }
@@ -105,6 +118,11 @@ impl Samples {
         }
         scope.owner.note_stack(stack.library);
         (scope.owner.is_programs() || self.inside.note(stack, &stretch, now)).then_some(sample)
+    }
+
+    /// Short sleeps that keep step with the ticks may be missed by all of them.
+    pub fn needs_more_ticks(&self) -> bool {
+        self.lacks_sleepers
     }
 
     pub fn are_all_read(&self) -> bool {

@@ -70,7 +70,7 @@ fn a_page_that_never_comes_holds_up_neither_the_tool_nor_the_targets_other_threa
     scene.trace.process.wait().assert_status(0);
 }
 
-fn hold_mmap_lock(workload: &mut Workload, folder: &Path) {
+pub fn hold_mmap_lock(workload: &mut Workload, folder: &Path) {
     fs::write(folder.join("hang"), "").unwrap();
     workload.ask("lock");
     let threads = format!("/proc/{}/task", workload.pid);
@@ -123,6 +123,6 @@ fn letting_go_of_a_library_on_a_hung_mount_holds_up_nothing() {
     let mut scene = Scene::new(&["library"]);
     scene.hang();
     scene.hung.ask("unload");
-    scene.hung.ask("block");
-    scene.assert_only_it_is_given_up();
+    assert_named(&mut scene.trace, &mut scene.hung, "block");
+    assert_named(&mut scene.trace, &mut scene.neighbour, "hog");
 }

@@ -3,6 +3,7 @@
 mod huge;
 mod hung;
 mod links;
+mod neighbours;
 
 use std::path::Path;
 use std::process::Command;

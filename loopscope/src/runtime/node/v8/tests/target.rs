@@ -125,9 +125,10 @@ pub fn capture(thread: u32, memory: &LiveMemory, v8_shared: u32) -> Capture {
         assert_eq!(libc::ptrace(libc::PTRACE_GETREGS, thread, none, &raw mut saved), 0);
         saved
     };
-    let libc::user_regs_struct { rip: pc, rsp: sp, rbp: fp, r9, r12, orig_rax, .. } = saved;
-    let call = orig_rax.cast_signed();
-    let registers = Registers { pc, sp, fp, r9, r12, call, ..bytemuck::Zeroable::zeroed() };
+    let libc::user_regs_struct { rip: pc, rsp: sp, rbp: fp, r9, r11, r12, orig_rax, .. } = saved;
+    let (ax, si, di, call) = (saved.rax, saved.rsi, saved.rdi, orig_rax.cast_signed());
+    let registers =
+        Registers { pc, sp, fp, ax, si, di, r9, r11, r12, call, ..bytemuck::Zeroable::zeroed() };
     let capture = match v8_shared {
         0 => Capture::from_memory(registers, memory).unwrap(),
         _ => Capture::from_sample(&sample(registers, memory, v8_shared.into())),
