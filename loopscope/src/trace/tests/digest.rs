@@ -51,7 +51,13 @@ fn line_of(record: &Record) -> Option<String> {
                 String::from_iter(kinds.map(|it| format!(", {it:?}")))
             )
         }
-        Body::Loop(it) => format!("loop {} {} {} at {at}", it.of.id.0, it.name, it.state),
+        Body::Loop(it) => format!(
+            "loop {} {} {} at {at}{}",
+            it.of.id.0,
+            it.name,
+            it.state,
+            when(it.provisional, ", provisional")
+        ),
         Body::Stall(it) => format!(
             "stall {} of loop {} from {at} to {}{}{}",
             it.id,
