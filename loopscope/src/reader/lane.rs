@@ -18,13 +18,14 @@ use crate::locked;
 
 const DEADLINE: Duration = Duration::from_secs(3);
 /// Work that computes gets this many times its CPU time on top, as the CPU may be scarce, but no
-/// more than `LONGEST` in all.
+/// more than `LONGEST` in all. Nor does a request wait longer than that for its turn.
 const CPU_ALLOWANCE: u32 = 5;
 const LONGEST: Duration = Duration::from_secs(15);
 
 /// Called when there is an answer to take.
 pub type Wake = Arc<dyn Fn() + Send + Sync>;
-type Job<S> = Box<dyn FnOnce(&mut S) + Send>;
+/// With when it was asked for.
+type Job<S> = (Instant, Box<dyn FnOnce(&mut S) + Send>);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Health {
@@ -131,7 +132,7 @@ impl<S: Send + 'static> Lane<S> {
 
     /// For work that has no answer.
     pub fn tell(&self, work: impl FnOnce(&mut S) + Send + 'static) {
-        self.enqueue(|queue| queue.jobs.push_back(Box::new(work)));
+        self.enqueue(|queue| queue.jobs.push_back((Instant::now(), Box::new(work))));
     }
 
     pub fn is_idle(&self) -> bool {
@@ -141,7 +142,11 @@ impl<S: Send + 'static> Lane<S> {
     /// Applies the deadline. Whoever waits for an answer calls this now and then.
     pub fn check(&self) -> Health {
         let (mut queue, mut health) = (locked(&self.0.queue), locked(&self.0.health));
-        if *health == Health::Answering && queue.work.as_ref().is_some_and(Work::is_overdue) {
+        let mut oldest = queue.jobs.front().into_iter().chain(queue.spare_time_jobs.first());
+        let is_behind = oldest.any(|(asked_at, _)| asked_at.elapsed() > LONGEST);
+        if *health == Health::Answering
+            && (is_behind || queue.work.as_ref().is_some_and(Work::is_overdue))
+        {
             *health = Health::Stuck;
             (queue.jobs, queue.spare_time_jobs) = Default::default();
         }
@@ -160,7 +165,7 @@ impl<S: Send + 'static> Lane<S> {
                 let _ = sender.send(answer);
             }
         };
-        self.enqueue(|queue| push(queue, Box::new(job)));
+        self.enqueue(|queue| push(queue, (Instant::now(), Box::new(job))));
         Request(Some((receiver, self.0.health.clone())))
     }
 
@@ -198,7 +203,7 @@ impl<S> Shared<S> {
             if std::mem::replace(&mut has_answered, !is_spare_time) || job.is_none() {
                 (self.wake)();
             }
-            let Some(job) = job else { return };
+            let Some((_, job)) = job else { return };
             is_sound = catch_unwind(AssertUnwindSafe(|| job(&mut locked(&self.state)))).is_ok();
         }
     }
@@ -279,6 +284,14 @@ mod tests {
         drop(release);
         until(|| (lane.check() == Health::Answering).then_some(()));
         assert_eq!(answer(lane.ask(|_| Some(3))), Ok(3));
+    }
+
+    #[test]
+    fn a_lane_that_is_far_behind_is_given_up_on_though_each_job_is_in_time() {
+        let lane = lane();
+        let (_held, queued) = (hold(&lane), lane.ask(|_| Some(1)));
+        locked(&lane.0.queue).jobs[0].0 -= LONGEST;
+        assert_eq!((lane.check(), answer(queued)), (Health::Stuck, Err(Unanswered)));
     }
 
     #[test]

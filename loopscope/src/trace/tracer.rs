@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::journal::Journal;
 use super::levels::Levels;
-use super::processes::Processes;
+use super::processes::{Processes, budget};
 use super::schedule::{Schedule, pulse};
 use super::{Settings, Sink, heap};
 use crate::failure::Failure;
@@ -77,7 +77,7 @@ impl Tracer {
     pub fn tick(&mut self) -> Result<Option<Duration>, Failure> {
         let Self { cx, processes } = self;
         let (is_off, slice_left) = pulse(cx.settings.pulse, cx.now());
-        processes.set_suspended(cx, is_off)?;
+        budget::set_suspended(cx, processes, is_off)?;
         if is_off {
             return Ok(Some(slice_left));
         }
@@ -94,9 +94,9 @@ impl Tracer {
         let is_interval_due = cx.schedule.take_interval(now);
         if is_interval_due || now >= cx.levels.window_due() {
             processes.survey(cx);
-            processes.govern(cx);
+            budget::govern(cx, processes);
         }
-        processes.switch_calls(cx);
+        budget::switch_calls(cx, processes);
         if is_interval_due {
             processes.write_intervals(cx);
             cx.levels.end_interval();
@@ -148,6 +148,11 @@ impl Tracer {
         // Loops that were found in the first pass may wait for their readers until the second.
         for is_last in [false, true] {
             self.processes.observe(&mut self.cx, is_last);
+            self.wait_for_answers();
+        }
+        // What has just ended is marked, then removed, and then has its last Records.
+        for _ in 0..3 {
+            self.processes.remove_ended(&mut self.cx);
             self.wait_for_answers();
         }
         self.processes.survey(&mut self.cx);

@@ -127,16 +127,17 @@ impl Backend for Bpf {
 
     fn follow(&mut self, arrival: &Arrival, process: &Handle) -> Followed {
         let (tid, task, claim) = (arrival.start.tid, &arrival.start.task, arrival.claim);
-        if let Some(earlier) = claim.and_then(|it| it.replaces) {
-            self.threads.unfollow(earlier, self.kernel.now());
-            self.loops.close_account(self.threads.account(earlier));
-        }
+        let replaces = claim.and_then(|it| it.replaces);
         if !process.has_thread(tid) {
             return Followed::Gone;
-        } else if self.threads.follows(task.host_tid) {
+        } else if replaces.is_none() && self.threads.follows(task.host_tid) {
             return Followed::Yes;
         }
         let Some(slot) = self.threads.claim() else { return Followed::NoRoom };
+        if let Some(earlier) = replaces {
+            self.threads.unfollow(earlier, self.kernel.now());
+            self.loops.close_account(self.threads.account(earlier));
+        }
         let (mut thread, head) = first_state::of(arrival, slot, self.kernel.now());
         let is_sure_of_fd =
             head.is_some_and(|it| it.site.sp != 0) || claim.is_none_or(|it| it.is_sure);

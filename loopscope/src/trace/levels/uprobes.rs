@@ -155,6 +155,10 @@ impl Uprobes {
         markers.chain([&mut self.start_and_end]).fold(has_phases, |any, it| it.take_answer() | any)
     }
 
+    pub fn forget_refused_markers(&mut self) {
+        self.markers.retain(|(_, marker)| !matches!(marker, Attachment::Refused(_)));
+    }
+
     pub fn awaits_answers(&self) -> bool {
         self.is_starting() || self.phases.is_asked() || self.awaits_marker()
     }
@@ -168,7 +172,7 @@ impl Uprobes {
         self.start_and_end.is_asked()
     }
 
-    pub fn is_refused(&self) -> bool {
+    fn is_refused(&self) -> bool {
         matches!(self.start_and_end, Attachment::Refused(_))
     }
 

@@ -94,6 +94,10 @@ impl Rows {
         self.loops.values_mut().fold(false, |any, it| it.take_answers(cx, target) | any)
     }
 
+    pub fn awaits_owner(&self) -> bool {
+        self.loops().any(TracedLoop::awaits_owner)
+    }
+
     pub fn awaits_answers(&self) -> bool {
         self.loops().any(TracedLoop::awaits_answers)
     }

@@ -115,7 +115,9 @@ impl TracedLoop {
         }
         let (now, was_shown) = (cx.now(), self.is_shown());
         let head = cx.backend.loops().head(self.slot);
-        self.owner.ask_if_unknown(cx, target, &head, self.tid, now);
+        if !is_last {
+            self.owner.ask_if_unknown(cx, target, &head, self.tid, now);
+        }
         if self.owner.is_awaited() {
             self.rest = None;
             return false;
@@ -171,6 +173,10 @@ impl TracedLoop {
         self.call_sites.take_answers();
         self.row.waste.take_answers();
         has_owner
+    }
+
+    pub fn awaits_owner(&self) -> bool {
+        self.owner.is_awaited()
     }
 
     pub fn awaits_answers(&self) -> bool {

@@ -74,7 +74,9 @@ impl HungSearch {
         threads: &Threads,
         rows: &Rows,
     ) -> Option<Adoption> {
-        let (Searched { mut epolls, found }, now) = (self.request.take_answer()?.ok()?, cx.now());
+        let (answer, now) = (self.request.take_answer()?, cx.now());
+        let Searched { mut epolls, found } =
+            answer.inspect_err(|_| self.due = Some(now + SEARCH_GAP_NS)).ok()?;
         let port =
             epolls.first().and_then(|it| it.port.clone()).filter(|_| found.threads.is_empty());
         target.status.keep_limits(|kind| kind != LimitKind::UnservedWait);

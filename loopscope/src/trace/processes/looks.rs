@@ -6,6 +6,7 @@ use crate::reader::{Look, Reader, Request, Unanswered};
 
 const FIRST_PAUSE_NS: u64 = 1_000_000;
 const NEW_FOR_NS: u64 = 250_000_000;
+const RECOVERY_PAUSE_NS: u64 = 5_000_000_000;
 
 #[derive(Default)]
 pub struct Looks {
@@ -14,7 +15,9 @@ pub struct Looks {
     /// The reader has yet to forget the program from before that.
     is_reader_behind: bool,
     asked_at: u64,
+    answered_at: Option<u64>,
     due: Option<u64>,
+    has_recovered: bool,
 }
 
 impl Looks {
@@ -34,6 +37,7 @@ impl Looks {
     pub fn take_answer(&mut self, now: u64) -> Option<Result<Look, Unanswered>> {
         let answer = self.request.take_answer()?;
         self.is_reader_behind &= answer.is_err();
+        self.answered_at = Some(now);
         let age_ns = self.asked_at.saturating_sub(self.execed_at);
         self.due = self.due.or(self.is_new().then(|| now + FIRST_PAUSE_NS.max(age_ns / 4)));
         Some(answer)
@@ -44,8 +48,20 @@ impl Looks {
         self.execed_at != 0 && self.asked_at < self.execed_at + NEW_FOR_NS
     }
 
-    pub fn set_due(&mut self, due: Option<u64>) {
-        self.due = due;
+    pub fn has_had_any(&self) -> bool {
+        self.answered_at.is_some()
+    }
+
+    /// The program is known for good.
+    pub fn stop(&mut self) {
+        self.due = None;
+    }
+
+    /// The reader answers again. From the second time on there is a pause, as it may be the very look
+    /// and its uprobes that take too long.
+    pub fn note_recovery(&mut self, now: u64) {
+        let is_again = std::mem::replace(&mut self.has_recovered, true);
+        self.due = Some(now + if is_again { RECOVERY_PAUSE_NS } else { 0 });
     }
 
     pub fn due(&self) -> Option<u64> {
@@ -53,7 +69,7 @@ impl Looks {
     }
 
     pub fn is_another_of_use(&self, now: u64) -> bool {
-        self.due.is_some() || self.asked_at == 0 || now > self.asked_at + NEW_FOR_NS
+        self.due.is_some() || self.answered_at.is_none_or(|at| now > at + NEW_FOR_NS)
     }
 
     pub fn is_under_way(&self) -> bool {

@@ -1,26 +1,26 @@
-//! The traced processes: takes them on, hands each what the probes say of it, and shares the probes'
-//! budget among them.
+//! The traced processes: takes them on, and hands each what the probes say of it.
 
 mod adoption;
+pub mod budget;
 mod hung;
 mod looks;
 mod pool;
 mod process;
+mod program;
 mod status;
 mod survey;
 mod target;
 mod threads;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use self::process::TracedProcess;
 pub use self::target::Target;
-use super::levels::next_turn;
 use super::schedule::Needs;
 use super::tracer::Context;
 use crate::failure::Failure;
-use crate::probe::{LoopSlot, Lost, Message, ThreadSlot, prices};
+use crate::probe::{LoopSlot, Lost, Message, ThreadSlot};
 use crate::process::Handle;
 use crate::process::handle::is_32_bit;
 use crate::reader::Libuv;
@@ -196,99 +196,6 @@ impl Processes {
 
     pub fn survey(&mut self, cx: &mut Context) {
         self.all.values_mut().for_each(|process| process.survey(cx));
-    }
-
-    /// Ends the governor's window, and carries out what it decides. The threads have just been surveyed.
-    pub fn govern(&mut self, cx: &mut Context) {
-        let (before, window_ns) =
-            (cx.levels.mode(), cx.levels.next_window(cx.readers.kernel.now()));
-        let host = cx
-            .backend
-            .host_wide()
-            .take_hits()
-            .into_iter()
-            .map(|hits| prices::host(hits, window_ns));
-        let own = self.all.values_mut().map(|process| process.end_window(cx, window_ns));
-        let overhead = (host.fold(0.0, f64::max) + own.fold(0.0, f64::max)).min(1.0);
-        cx.levels
-            .govern(window_ns, overhead, || cx.settings.takes_turns().then(|| self.give_turn())?);
-        let is_stale = cx.levels.take_stale();
-        if is_stale {
-            self.count_others();
-        }
-        // A probe that the kernel refused is tried again in each window.
-        if is_stale || cx.levels.mode() != before || cx.levels.mode().sees_calls() {
-            self.equip(cx);
-        }
-    }
-
-    /// Chooses the process for a routine burst, and gives the number of others that run its file.
-    fn give_turn(&mut self) -> Option<(Pid, u64)> {
-        let unsampled = |(&pid, it): (&Pid, &mut TracedProcess)| {
-            Some((pid, it.costs_of_phases()?.unsampled_ns()))
-        };
-        let pid = next_turn(self.all.iter_mut().filter_map(unsampled))?;
-        Some((pid, self.all.get_mut(&pid)?.costs_of_phases()?.take_turn()))
-    }
-
-    /// Tells each process how many others make its uprobes dearer.
-    fn count_others(&mut self) {
-        let mut counts = HashMap::<usize, u64>::new();
-        for file in self.iter().filter_map(TracedProcess::probed_file) {
-            *counts.entry(file).or_default() += 1;
-        }
-        for process in self.all.values_mut() {
-            process.set_others(process.probed_file().map_or(0, |file| counts[&file] - 1));
-        }
-    }
-
-    /// Makes what is attached fit the mode. New probes come before old ones go, so no pass is missed.
-    fn equip(&mut self, cx: &mut Context) {
-        let now = cx.now();
-        if cx.levels.mode().sees_calls() {
-            if let Err(error) = cx.backend.host_wide().see_calls(true, now) {
-                let sentence = format!(
-                    "System calls were missed: the kernel refused their probes ({error:#})."
-                );
-                self.state_limit(cx, &LimitKind::CallsMissed.because(sentence));
-            }
-            cx.levels.note_calls(true, cx.readers.kernel.now());
-        }
-        self.all.values_mut().for_each(|process| process.equip(cx));
-    }
-
-    /// Lets the system call probes go, once the mode has no use for them and the markers are in place.
-    pub fn switch_calls(&mut self, cx: &mut Context) {
-        let (were_seen, now) = (cx.levels.sees_calls(), cx.now());
-        if cx.levels.mode().sees_calls()
-            || (were_seen && self.iter().any(TracedProcess::awaits_marker))
-        {
-            return;
-        }
-        // Detaching cannot fail.
-        let _ = cx.backend.host_wide().see_calls(false, now);
-        if were_seen {
-            cx.levels.note_calls(false, now);
-            self.all.values_mut().for_each(|process| process.note_coverage(cx));
-        }
-    }
-
-    /// Detaches all that costs anything, or attaches it again. The benchmark compares such slices with
-    /// their neighbours.
-    pub fn set_suspended(&mut self, cx: &mut Context, is_suspended: bool) -> anyhow::Result<()> {
-        if is_suspended == cx.levels.is_suspended() {
-            return Ok(());
-        } else if is_suspended {
-            self.survey(cx);
-            self.govern(cx);
-        }
-        cx.backend.host_wide().set_running(!is_suspended)?;
-        cx.levels.set_suspended(is_suspended, cx.readers.kernel.now());
-        match is_suspended {
-            true => self.all.values_mut().for_each(|process| process.equip(cx)),
-            false => self.equip(cx),
-        }
-        Ok(())
     }
 
     pub fn write_intervals(&mut self, cx: &mut Context) {

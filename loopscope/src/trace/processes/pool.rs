@@ -98,6 +98,13 @@ impl TracedPool {
         Some(())
     }
 
+    pub fn retry(&mut self, cx: &Context, target: &mut Target) {
+        if matches!(self.uprobes, Attachment::Refused(_)) && self.paused_at.is_none() {
+            target.status.keep_limits(|kind| kind != LimitKind::NoPool);
+            self.attach(cx, target);
+        }
+    }
+
     pub fn awaits_answers(&self) -> bool {
         self.uprobes.is_asked() || self.request.is_open()
     }
@@ -110,7 +117,7 @@ impl TracedPool {
                 Attachment::Refused(_) if self.paused_at.is_some() => self.paused_at = Some(since),
                 Attachment::Refused(why) => {
                     let sentence =
-                        format!("No thread pool figures: the kernel refused uprobes ({why}).");
+                        format!("No thread pool figures: it could not be given uprobes ({why}).");
                     target.status.limit(LimitKind::NoPool, sentence);
                 }
                 _ => {

@@ -7,13 +7,13 @@ use loopscope_common::wire;
 use super::adoption::Adoption;
 use super::hung::HungSearch;
 use super::pool::TracedPool;
+use super::program;
 use super::target::Target;
 use super::threads::Threads;
 use crate::probe::governor::Mode;
 use crate::probe::{LoopSlot, Message, ThreadSlot};
 use crate::process::Handle;
-use crate::process::identity::describe;
-use crate::reader::{Health, Libuv, Look};
+use crate::reader::{Health, Libuv};
 use crate::record::{Body, Exit, Identity, Limit, LimitKind, Pid, Tid};
 use crate::runtime::LoopSign;
 use crate::trace::levels::{Costs, Wanted};
@@ -132,15 +132,9 @@ impl TracedProcess {
         if !self.threads.refresh(cx) {
             return;
         }
-        let (target, now) = (&mut self.target, cx.now());
-        (target.program, target.ruled_since, self.hung) = (None, None, HungSearch::default());
-        // What was lost stays lost, and a process that could not be held is never looked at.
-        target.status.keep_limits(|kind| match kind {
-            LimitKind::Unreadable => target.handle.is_none(),
-            LimitKind::NoPool => target.uprobes.libuv().is_some(),
-            kind => matches!(kind, LimitKind::ThreadsUntraced | LimitKind::StallsMissed),
-        });
-        target.looks.note_exec(now);
+        let now = cx.now();
+        program::forget(&mut self.target, now);
+        self.hung = HungSearch::default();
         cx.levels.mark_stale();
         if cx.settings.policy.is_open_ended {
             self.release(cx);
@@ -170,10 +164,10 @@ impl TracedProcess {
     /// Its part of a tick.
     pub fn step(&mut self, cx: &mut Context, now: u64, is_last: bool) -> Needs {
         // A new loop's process may have forked without an exec, or loaded its library late.
-        if self.rows.note_first_waits(cx) {
+        if !is_last && self.rows.note_first_waits(cx) {
             self.target.look_again(now);
         }
-        if !self.is_unread() {
+        if is_last || !self.is_unread() {
             if !self.target.status.is_announced() {
                 self.announce_if_settled(cx);
             }
@@ -225,13 +219,18 @@ impl TracedProcess {
         }
         let (look, was_starting) =
             (self.target.looks.take_answer(now), self.target.uprobes.is_starting());
-        let has_looked = look.map(|look| self.take_look(cx, look.ok())).is_some();
+        let has_looked = look.is_some();
+        if let Some(libuv) = look.and_then(|look| program::learn(cx, &mut self.target, look.ok())) {
+            self.set_libuv(cx, libuv);
+        }
         if self.target.uprobes.take_answers(now) || has_looked {
             self.threads.apply_rules(cx, &self.target);
-            self.rows.note_coverage(cx, &self.target);
+            self.note_coverage(cx);
         }
         if has_looked || (was_starting && !self.target.uprobes.is_starting()) {
-            self.program_changed(cx, !has_looked);
+            program::note_change(cx, &mut self.target, !has_looked);
+            self.rows.wake();
+            self.announce_if_settled(cx);
         }
         if let Some(pool) = &mut self.pool {
             pool.take_answers(cx, &mut self.target, &self.threads);
@@ -248,71 +247,16 @@ impl TracedProcess {
         }
     }
 
-    /// States that the reader has been given up on, and starts over once it answers again.
+    /// States that the reader has been given up on. Once it answers again, what was refused is retried.
     fn health_changed(&mut self, cx: &mut Context, health: Health) {
-        if health == Health::Answering {
-            if !self.target.uprobes.has_phases() {
-                self.set_libuv(cx, None);
-            }
-            self.target.look(cx.now());
-        } else {
-            self.target.announce_again(cx, cx.now());
+        if health != Health::Answering {
+            return self.target.announce_again(cx, cx.now());
+        } else if !self.target.uprobes.has_phases() {
+            self.set_libuv(cx, None);
         }
-    }
-
-    fn take_look(&mut self, cx: &mut Context, look: Option<Look>) {
-        let target = &mut self.target;
-        let is_first =
-            target.program.is_none() && look.as_ref().is_some_and(|it| it.program.is_ok());
-        if is_first || target.status.name.is_empty() {
-            let name = look.as_ref().map(|look| look.name.clone());
-            target.status.name = name.unwrap_or_else(|| describe::by_procfs(target.pid));
-        }
-        let Some(Look { program, has_shadow_stack, is_alive, .. }) = look else { return };
-        let program = match program {
-            Ok(program) if is_alive || target.status.is_announced() => {
-                target.program.insert(program)
-            }
-            Err(error) if is_alive => return target.status.note_unreadable(&error),
-            _ => return,
-        };
-        if target.looks.is_new() {
-            target.status.keep_limits(|kind| kind != LimitKind::Unreadable);
-        }
-        for hazard in cx.backend.hazards() {
-            target.status.limit(LimitKind::KernelHazard, hazard.sentence());
-        }
-        let libuv = program.libuv.clone();
-        if libuv.is_some() && program.profile.is_complete {
-            target.looks.set_due(None);
-        }
-        let file = |libuv: Option<&Arc<Libuv>>| libuv.map(|libuv| Arc::as_ptr(&libuv.elf));
-        let is_other = file(libuv.as_ref()) != file(target.uprobes.libuv())
-            && (libuv.is_some() || target.looks.are_over());
-        // Uprobes last through an exec, and through the start of the C library.
-        if is_alive && is_other || has_shadow_stack && target.uprobes.has_phases() {
-            self.set_libuv(cx, libuv);
-        }
-    }
-
-    /// After a look, or once its libuv `has_uprobes`.
-    fn program_changed(&mut self, cx: &mut Context, has_uprobes: bool) {
-        let (target, now) = (&mut self.target, cx.now());
-        // Its loop may have been set up and entered between the look and the uprobes.
-        if has_uprobes
-            && target
-                .profile()
-                .is_some_and(|it| it.loop_sign == LoopSign::Marked && it.main_fd.is_none())
-        {
-            target.look(now);
-        }
-        if target.uprobes.has_phases() && target.looks.due().is_none() && target.program.is_some() {
-            target.ruled_since.get_or_insert(now);
-        }
-        self.rows.wake();
-        cx.levels.mark_stale();
-        cx.schedule.note_change(now);
-        self.announce_if_settled(cx);
+        self.target.uprobes.forget_refused_markers();
+        self.pool.iter_mut().for_each(|pool| pool.retry(cx, &mut self.target));
+        self.target.looks.note_recovery(cx.now());
     }
 
     /// Drops its uprobes, and puts new ones in this libuv.
@@ -343,7 +287,7 @@ impl TracedProcess {
         self.adoption = None;
         is_of_all.then_some(())?;
         // Marked loops are known from the process's memory, and a command has yet to start.
-        if target.loop_sign() != LoopSign::Marked && target.is_settled() {
+        if target.loop_sign() != LoopSign::Marked && target.looks.has_had_any() {
             self.hung = HungSearch::after_adoption(cx.now());
         }
         let is_named = target.is_named;
@@ -427,7 +371,10 @@ impl TracedProcess {
 
     /// Returns whether it has no thread left.
     pub fn remove_exited_threads(&mut self, cx: &mut Context) -> bool {
-        self.threads.remove_exited(cx, &mut self.target, &mut self.rows);
+        // Their last counts need their loops' rows.
+        if !self.is_unread() && !self.rows.awaits_owner() {
+            self.threads.remove_exited(cx, &mut self.target, &mut self.rows);
+        }
         self.threads.is_empty() && self.adoption.is_none()
     }
 

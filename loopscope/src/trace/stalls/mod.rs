@@ -27,6 +27,8 @@ use crate::record::Tid;
 
 /// How long to wait for the message that ends a stretch before taking it as lost.
 const GRACE_NS: u64 = 100_000_000;
+/// Beyond this many that wait for their Records, the reader is too far behind.
+const MOST_OPEN: usize = 1024;
 const FD_CHECK_GAP_NS: u64 = 25_000_000;
 
 /// The loop that the stretches are of.
@@ -94,10 +96,16 @@ impl Stalls {
     }
 
     pub fn add_sample(&mut self, scope: &mut Scope, sample: &wire::Sample) {
+        if self.open.len() >= MOST_OPEN {
+            return scope.cx.journal.lose_sample();
+        }
         self.open.entry(sample.head.stretch).or_default().samples.add_running(scope, sample);
     }
 
     pub fn end(&mut self, scope: &mut Scope, event: &StallEnded) {
+        if self.open.len() >= MOST_OPEN && !self.open.contains_key(&event.stretch.began) {
+            return scope.cx.journal.lose_stall();
+        }
         let open = self.open.entry(event.stretch.began).or_default();
         (open.has_ended, open.over_at) = (true, Some(event.ended));
         open.reports.ask(scope, &self.passes, Report::Ended, event.stretch, event.ended);
@@ -110,6 +118,7 @@ impl Stalls {
         let sample_after_ns = scope.cx.settings.sample_after().as_nanos() as u64;
         let age_ns = head.stretch_age(now).filter(|&age_ns| {
             age_ns >= sample_after_ns
+                && self.open.len() < MOST_OPEN
                 && scope.row.of().is_some()
                 && scope.cx.levels.has_followed_since(head.stretch.began)
                 && !self.has_lost_its_fd(scope, &head, age_ns, now)

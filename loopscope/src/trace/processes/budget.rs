@@ -1,0 +1,99 @@
+//! Shares the probes' budget among the processes, and attaches what the governor decides.
+
+use std::collections::HashMap;
+
+use super::{Processes, TracedProcess};
+use crate::probe::prices;
+use crate::record::{LimitKind, Pid};
+use crate::trace::levels::next_turn;
+use crate::trace::tracer::Context;
+
+/// Ends the governor's window, and carries out what it decides. The threads have just been surveyed.
+pub fn govern(cx: &mut Context, processes: &mut Processes) {
+    let (before, window_ns) = (cx.levels.mode(), cx.levels.next_window(cx.readers.kernel.now()));
+    let host =
+        cx.backend.host_wide().take_hits().into_iter().map(|hits| prices::host(hits, window_ns));
+    let own = processes.all.values_mut().map(|process| process.end_window(cx, window_ns));
+    let overhead = (host.fold(0.0, f64::max) + own.fold(0.0, f64::max)).min(1.0);
+    cx.levels
+        .govern(window_ns, overhead, || cx.settings.takes_turns().then(|| give_turn(processes))?);
+    let is_stale = cx.levels.take_stale();
+    if is_stale {
+        count_others(processes);
+    }
+    // A probe that the kernel refused is tried again in each window.
+    if is_stale || cx.levels.mode() != before || cx.levels.mode().sees_calls() {
+        equip(cx, processes);
+    }
+}
+
+/// Chooses the process for a routine burst, and gives the number of others that run its file.
+fn give_turn(processes: &mut Processes) -> Option<(Pid, u64)> {
+    let unsampled =
+        |(&pid, it): (&Pid, &mut TracedProcess)| Some((pid, it.costs_of_phases()?.unsampled_ns()));
+    let pid = next_turn(processes.all.iter_mut().filter_map(unsampled))?;
+    Some((pid, processes.all.get_mut(&pid)?.costs_of_phases()?.take_turn()))
+}
+
+/// Tells each process how many others make its uprobes dearer.
+fn count_others(processes: &mut Processes) {
+    let mut counts = HashMap::<usize, u64>::new();
+    for file in processes.iter().filter_map(TracedProcess::probed_file) {
+        *counts.entry(file).or_default() += 1;
+    }
+    for process in processes.all.values_mut() {
+        process.set_others(process.probed_file().map_or(0, |file| counts[&file] - 1));
+    }
+}
+
+/// Makes what is attached fit the mode. New probes come before old ones go, so no pass is missed.
+fn equip(cx: &mut Context, processes: &mut Processes) {
+    let now = cx.now();
+    if cx.levels.mode().sees_calls() {
+        if let Err(error) = cx.backend.host_wide().see_calls(true, now) {
+            let sentence =
+                format!("System calls were missed: the kernel refused their probes ({error:#}).");
+            processes.state_limit(cx, &LimitKind::CallsMissed.because(sentence));
+        }
+        cx.levels.note_calls(true, cx.readers.kernel.now());
+    }
+    processes.all.values_mut().for_each(|process| process.equip(cx));
+}
+
+/// Lets the system call probes go, once the mode has no use for them and the markers are in place.
+pub fn switch_calls(cx: &mut Context, processes: &mut Processes) {
+    let (were_seen, now) = (cx.levels.sees_calls(), cx.now());
+    if cx.levels.mode().sees_calls()
+        || (were_seen && processes.iter().any(TracedProcess::awaits_marker))
+    {
+        return;
+    }
+    // Detaching cannot fail.
+    let _ = cx.backend.host_wide().see_calls(false, now);
+    if were_seen {
+        cx.levels.note_calls(false, now);
+        processes.all.values_mut().for_each(|process| process.note_coverage(cx));
+    }
+}
+
+/// Detaches all that costs anything, or attaches it again. The benchmark compares such slices with
+/// their neighbours.
+pub fn set_suspended(
+    cx: &mut Context,
+    processes: &mut Processes,
+    is_suspended: bool,
+) -> anyhow::Result<()> {
+    if is_suspended == cx.levels.is_suspended() {
+        return Ok(());
+    } else if is_suspended {
+        processes.survey(cx);
+        govern(cx, processes);
+    }
+    cx.backend.host_wide().set_running(!is_suspended)?;
+    cx.levels.set_suspended(is_suspended, cx.readers.kernel.now());
+    match is_suspended {
+        true => processes.all.values_mut().for_each(|process| process.equip(cx)),
+        false => equip(cx, processes),
+    }
+    Ok(())
+}
