@@ -54,15 +54,9 @@ pub fn culprit(stacks: &[(Vec<&Frame>, u64)]) -> Option<Frame> {
     let candidates: &[fn(&Frame) -> bool] =
         if has_script { &[is_users, is_packages, is_script] } else { &[is_programs] };
     candidates.iter().find_map(|is_candidate| {
-        let narrowed: Vec<(Vec<_>, u64)> = (stacks.iter())
-            .map(|(frames, weight)| {
-                (
-                    frames.iter().copied().filter(|frame| is_candidate(frame)).collect::<Vec<_>>(),
-                    *weight,
-                )
-            })
-            .filter(|(frames, _)| !frames.is_empty())
-            .collect();
+        let mut narrowed = stacks.to_vec();
+        narrowed.iter_mut().for_each(|(frames, _)| frames.retain(|frame| is_candidate(frame)));
+        narrowed.retain(|(frames, _)| !frames.is_empty());
         let covered = weight_of(&narrowed);
         (covered * 2 >= whole).then(|| innermost(&narrowed, covered))?
     })
@@ -152,15 +146,11 @@ mod tests {
     #[test]
     fn the_users_code_comes_before_a_package_and_a_package_before_the_runtime() {
         let through = "read@libc.so.6 readSync@node:fs hash@node_modules/bcryptjs";
-        assert_eq!(
-            blamed(&[(&format!("{through} login@app.js main@app.js"), 1)]).unwrap(),
-            "login"
-        );
+        let from_user = format!("{through} login@app.js main@app.js");
+        assert_eq!(blamed(&[(&from_user, 1)]).unwrap(), "login");
         assert_eq!(blamed(&[(through, 9), ("login@app.js", 1)]).unwrap(), "hash");
-        assert_eq!(
-            blamed(&[("nanosleep@libc.so.6 debugCommand@redis main@redis", 1)]).unwrap(),
-            "debugCommand"
-        );
+        let native = "nanosleep@libc.so.6 debugCommand@redis main@redis";
+        assert_eq!(blamed(&[(native, 1)]).unwrap(), "debugCommand");
     }
 
     #[test]
@@ -179,9 +169,7 @@ mod tests {
             ("c@app.js render@app.js", 3),
         ];
         assert_eq!(blamed(&spread).unwrap(), "render");
-        assert_eq!(
-            blamed(&[("a@app.js render@app.js", 6), ("b@app.js render@app.js", 4)]).unwrap(),
-            "a"
-        );
+        let uneven = [("a@app.js render@app.js", 6), ("b@app.js render@app.js", 4)];
+        assert_eq!(blamed(&uneven).unwrap(), "a");
     }
 }

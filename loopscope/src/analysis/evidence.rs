@@ -169,11 +169,8 @@ impl Runs {
 
 /// The item with the most weight, if any has some.
 pub fn heaviest<T>(weighted: impl IntoIterator<Item = (T, u64)>) -> Option<T> {
-    weighted
-        .into_iter()
-        .filter(|&(_, weight)| weight > 0)
-        .max_by_key(|&(_, weight)| weight)
-        .map(|(item, _)| item)
+    let (item, weight) = weighted.into_iter().max_by_key(|&(_, weight)| weight)?;
+    (weight > 0).then_some(item)
 }
 
 /// The share of `total` that `part` has in `whole`.

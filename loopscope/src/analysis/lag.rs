@@ -13,11 +13,8 @@ pub fn with_open(ended: &[Bucket], open_ns: u64, longest_ns: u64, window_ns: u64
 
 /// `window_ns` is the time that holds all of the stretches.
 pub fn percentiles(stretches: &[Bucket], longest_ns: u64, window_ns: u64) -> Percentiles {
-    let mut groups: Vec<(f64, f64)> = stretches
-        .iter()
-        .filter(|Bucket(_, count, _)| *count > 0)
-        .map(|&Bucket(_, count, sum)| (sum as f64 / count as f64, count as f64))
-        .collect();
+    let group = |&Bucket(_, count, sum): &Bucket| (sum as f64 / count as f64, count as f64);
+    let mut groups: Vec<_> = stretches.iter().filter(|it| it.1 > 0).map(group).collect();
     groups.sort_by(|a, b| b.0.total_cmp(&a.0));
     let stretched: f64 = groups.iter().map(|(length, count)| length * count).sum();
     let window = stretched.max(window_ns as f64);

@@ -118,12 +118,9 @@ fn added(to: &account::Totals, times: &account::Totals) -> account::Totals {
 impl Reading {
     fn since(&self, earlier: &Reading) -> Figures {
         let (totals, before) = (&self.totals, &earlier.totals);
-        let phases: BTreeMap<record::Phase, u64> = (Phase::ALL.into_iter().zip(0..))
-            .map(|(phase, at): (Phase, usize)| {
-                (phase.into(), totals.phase_ns[at] - before.phase_ns[at])
-            })
-            .filter(|&(_, ns)| ns > 0)
-            .collect();
+        let gain = |at: Phase| totals.phase_ns[at as usize] - before.phase_ns[at as usize];
+        let mut phases = BTreeMap::from(Phase::ALL.map(|phase| (phase.into(), gain(phase))));
+        phases.retain(|_, ns| *ns > 0);
         let busy_ns: u64 = phases.values().sum();
         let poll_wait_ns = totals.wait_ns - before.wait_ns;
         let duration_ns = busy_ns + poll_wait_ns;
@@ -135,11 +132,10 @@ impl Reading {
         let own_lag_ns = (own.as_ref())
             .map(|own| lag::with_open(own, self.own_open_ns, self.own.longest_ns, window_ns));
         let counts = self.counts.since(earlier.counts);
+        let iterations = totals.iterations.saturating_sub(before.iterations);
         Figures {
             duration_ns,
-            iterations: self
-                .has_stretches
-                .then_some(totals.iterations.saturating_sub(before.iterations)),
+            iterations: self.has_stretches.then_some(iterations),
             poll_wait_ns,
             busy_ns,
             utilization: busy_ns as f64 / duration_ns.max(1) as f64,
@@ -222,30 +218,18 @@ impl Ledger {
         self.last = reading;
         self.longest_ns = self.longest_ns.max(reading.longest_ns);
         self.own_longest_ns = self.own_longest_ns.max(reading.own.longest_ns);
-        let Figures {
-            duration_ns,
-            iterations,
-            poll_wait_ns,
-            busy_ns,
-            phases_ns,
-            cpu_ns,
-            waste_ns,
-            lost,
-            lost_samples,
-            ..
-        } = self.whole();
-        let stalls = self.stalls;
+        let whole = self.whole();
         let totals = Totals {
-            duration_ns,
-            iterations,
-            poll_wait_ns,
-            busy_ns,
-            phases_ns,
-            stalls,
-            cpu_ns,
-            waste_ns,
-            lost,
-            lost_samples,
+            duration_ns: whole.duration_ns,
+            iterations: whole.iterations,
+            poll_wait_ns: whole.poll_wait_ns,
+            busy_ns: whole.busy_ns,
+            phases_ns: whole.phases_ns,
+            stalls: self.stalls,
+            cpu_ns: whole.cpu_ns,
+            waste_ns: whole.waste_ns,
+            lost: whole.lost,
+            lost_samples: whole.lost_samples,
         };
         Some((figures, totals, wastes.unwrap_or_default()))
     }

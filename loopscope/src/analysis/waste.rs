@@ -55,12 +55,10 @@ pub fn findings(counts: &Counts, duration_ns: u64) -> Vec<Waste> {
         advice: advice(kind).into(),
         ..Waste::default()
     };
-    let spins = [WasteKind::ZeroTimeout, WasteKind::ReadyUnserved].into_iter().enumerate();
-    let mut found: Vec<_> = spins
-        .map(|(at, kind)| {
-            finding(kind, counts.waits, counts.spin_passes[at], counts.waits, counts.spin_ns[at])
-        })
-        .collect();
+    let spin = |kind, at: usize| {
+        finding(kind, counts.waits, counts.spin_passes[at], counts.waits, counts.spin_ns[at])
+    };
+    let mut found = vec![spin(WasteKind::ZeroTimeout, 0), spin(WasteKind::ReadyUnserved, 1)];
     if let Some((tries, futile)) = mostly_futile(counts)
         && per_second(tries, duration_ns) > LEAST_TRIES_PER_SECOND
     {
@@ -71,13 +69,8 @@ pub fn findings(counts: &Counts, duration_ns: u64) -> Vec<Waste> {
     }
     let (scanned, ready) = (counts.fds_scanned, counts.fds_ready);
     if scanned >= SCAN_RATIO.saturating_mul(ready.max(counts.scans)) {
-        let scan = finding(
-            WasteKind::Scan,
-            counts.scans,
-            scanned.saturating_sub(ready),
-            scanned,
-            counts.scan_ns,
-        );
+        let idle = scanned.saturating_sub(ready);
+        let scan = finding(WasteKind::Scan, counts.scans, idle, scanned, counts.scan_ns);
         found.push(Waste { fds_scanned: Some(scanned), fds_ready: Some(ready), ..scan });
     }
     found.retain(|waste| is_worth_reporting(waste.waste_ns, duration_ns));
@@ -97,7 +90,7 @@ fn advice(kind: WasteKind) -> &'static str {
             "A non-blocking call is retried until it succeeds: wait for the fd with epoll or poll, or let the call block."
         }
         WasteKind::SleepPoll => {
-            "Sockets are tried in turn between short futile_sleeps: wait on all of them with epoll, which also removes the sleep from their latency."
+            "Sockets are tried in turn between short sleeps: wait on all of them with epoll, which also removes the sleep from their latency."
         }
         WasteKind::ReadyUnserved => {
             "An fd keeps reporting ready and is not served: ask for writability only while there is data to send, and close a socket whose peer has gone."
@@ -112,18 +105,17 @@ fn advice(kind: WasteKind) -> &'static str {
 mod tests {
     use super::*;
 
+    fn receives(futile_receives: u64) -> Counts {
+        Counts { receives: 90_000, futile_receives, futile_ns: SECOND_NS / 20, ..Counts::default() }
+    }
+
     fn kinds(counts: Counts) -> Vec<WasteKind> {
         findings(&counts, SECOND_NS).iter().map(|waste| waste.kind).collect()
     }
 
     #[test]
     fn retries_are_told_apart_by_their_sleeps() {
-        let retries = Counts {
-            receives: 90_000,
-            futile_receives: 85_000,
-            futile_ns: SECOND_NS / 20,
-            ..Counts::default()
-        };
+        let retries = receives(85_000);
         assert_eq!(kinds(retries), [WasteKind::Eagain]);
         assert_eq!(kinds(Counts { futile_sleeps: 900, ..retries }), [WasteKind::SleepPoll]);
         assert_eq!(model(&retries, SECOND_NS), Some(Model::BusyPoll));
@@ -131,12 +123,7 @@ mod tests {
 
     #[test]
     fn reading_until_one_eagain_is_not_waste() {
-        let edge_triggered = Counts {
-            receives: 90_000,
-            futile_receives: 45_000,
-            futile_ns: SECOND_NS / 20,
-            ..Counts::default()
-        };
+        let edge_triggered = receives(45_000);
         assert_eq!((kinds(edge_triggered), model(&edge_triggered, SECOND_NS)), (vec![], None));
     }
 

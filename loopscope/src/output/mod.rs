@@ -124,8 +124,10 @@ impl Outputs {
         let cannot_start = |error| Failure::Trace(format!("cannot start the output: {error}"));
         if let Some(path) = &options.record {
             let file = destination::create(path, options.force)?;
-            let json = Json(Compressor::for_name(path).map_err(cannot_start)?);
-            outputs.add(&format!("{path:?}"), file, json).map_err(cannot_start)?;
+            let compressor = Compressor::for_name(path).map_err(cannot_start)?;
+            let (name, stop) = (format!("{path:?}"), Some(outputs.stop.clone()));
+            let stream = Stream::spawn(name, file, Json, compressor, stop).map_err(cannot_start)?;
+            outputs.outputs.push(Output::Stream(stream));
         }
         if let Some(recorder) = &options.recorder {
             outputs.outputs.push(Output::Recorder(Recorder::spawn(recorder.clone())?));
@@ -145,18 +147,18 @@ impl Outputs {
                 Err(_) => self.add("stdout", stdout, Text::default()),
             },
             View::Text => self.add("stdout", stdout, Text::default()),
-            View::Json if options.summary_to_stderr => {
-                self.add("stdout", stdout, Json::default())?;
-                self.add_summary_to_stderr()
+            View::Json => {
+                self.add("stdout", stdout, Json)?;
+                if options.summary_to_stderr { self.add_summary_to_stderr() } else { Ok(()) }
             }
-            View::Json => self.add("stdout", stdout, Json::default()),
             View::SummaryToStderr => self.add_summary_to_stderr(),
             View::None => Ok(()),
         }
     }
 
     fn add(&mut self, name: &str, file: File, format: impl Format) -> io::Result<()> {
-        let stream = Stream::spawn(name.into(), file, format, Some(self.stop.clone()))?;
+        let stop = Some(self.stop.clone());
+        let stream = Stream::spawn(name.into(), file, format, Compressor::Plain, stop)?;
         self.outputs.push(Output::Stream(stream));
         Ok(())
     }
@@ -164,7 +166,8 @@ impl Outputs {
     /// A closed stderr is no reason to stop the trace.
     fn add_summary_to_stderr(&mut self) -> io::Result<()> {
         let stderr = File::from(io::stderr().as_fd().try_clone_to_owned()?);
-        let stream = Stream::spawn("stderr".into(), stderr, Digest::default(), None)?;
+        let digest = Digest::default();
+        let stream = Stream::spawn("stderr".into(), stderr, digest, Compressor::Plain, None)?;
         self.outputs.push(Output::Stream(stream));
         Ok(())
     }

@@ -15,6 +15,10 @@ fn record(kind: &str, id: u32, mut fields: Value) -> Record {
     serde_json::from_value(fields).unwrap()
 }
 
+pub fn at(offset_ns: u64, record: Record) -> Record {
+    Record { offset_ns, ..record }
+}
+
 pub fn process(name: &str) -> Record {
     let fields = json!({
         "name": name, "runtime": "node", "runtime_version": "20.1.0",

@@ -9,15 +9,13 @@ use super::*;
 fn json_to_a_pipe() -> (Outputs, PipeReader) {
     let (reader, writer) = io::pipe().unwrap();
     let mut outputs = Outputs::default();
-    outputs.add("the pipe", OwnedFd::from(writer).into(), Json::default()).unwrap();
+    outputs.add("the pipe", OwnedFd::from(writer).into(), Json).unwrap();
     (outputs, reader)
 }
 
 fn parse(lines: impl Read) -> Vec<Record> {
-    BufReader::new(lines)
-        .lines()
-        .map(|line| serde_json::from_str(&line.unwrap()).unwrap())
-        .collect()
+    let lines = BufReader::new(lines).lines();
+    lines.map(|line| serde_json::from_str(&line.unwrap()).unwrap()).collect()
 }
 
 async fn closes_within(outputs: &Outputs, ms: u64) -> bool {
@@ -75,9 +73,8 @@ async fn a_closed_pipe_stops_a_silent_trace_and_is_no_error() {
 #[tokio::test]
 async fn a_full_disk_stops_the_trace_and_other_outputs_get_the_summary() {
     let (mut outputs, reader) = json_to_a_pipe();
-    outputs
-        .add("the file", destination::create("/dev/full".as_ref(), false).unwrap(), Json::default())
-        .unwrap();
+    let full = destination::create("/dev/full".as_ref(), false).unwrap();
+    outputs.add("the file", full, Json).unwrap();
     outputs.outputs.reverse();
     outputs.send(samples::exit());
     assert!(closes_within(&outputs, 10_000).await);

@@ -203,6 +203,13 @@ impl Stall {
         self.stack.as_deref().filter(|frames| !self.saturated && !frames.is_empty())
     }
 
+    /// Each stack with its time. Without `stacks`, all the time is that of the heaviest one.
+    pub fn weighted_stacks(&self) -> impl Iterator<Item = (&[Frame], u64)> {
+        let all = self.stacks.as_deref().unwrap_or_default();
+        let only = (self.stack.as_deref().unwrap_or_default(), self.duration_ns);
+        all.iter().map(|it| (&it.stack[..], it.weight_ns)).chain(all.is_empty().then_some(only))
+    }
+
     /// Its main cause, or that of its own time if that was a stall by itself.
     pub fn own_cause(&self) -> Option<Cause> {
         self.largest_cause(false).filter(|_| self.own_ns.is_some()).or(self.cause)

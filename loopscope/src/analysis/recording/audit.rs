@@ -200,12 +200,6 @@ impl Row {
             lost: totals.lost,
             ..Figures::default()
         };
-        Summary {
-            of: self.of,
-            figures,
-            stalls: self.stalls,
-            model: self.model,
-            ..Default::default()
-        }
+        Summary { of: self.of, figures, stalls: self.stalls, model: self.model, culprits: vec![] }
     }
 }

@@ -87,12 +87,8 @@ mod tests {
 
     #[test]
     fn what_only_one_part_measured_is_marked_as_sampled() {
-        let part = |duration_ns, phases_ns| Figures {
-            duration_ns,
-            busy_ns: 10,
-            phases_ns,
-            ..Figures::default()
-        };
+        let busy = Figures { busy_ns: 10, ..Figures::default() };
+        let part = |duration_ns, phases_ns| Figures { duration_ns, phases_ns, ..busy.clone() };
         let mut whole = part(300, None);
         figures(&mut whole, &part(100, Some([(Phase::Poll, 10)].into())));
         assert_eq!(whole.phases_ns, Some([(Phase::Poll, 10), (Phase::Unknown, 10)].into()));

@@ -13,14 +13,10 @@ fn is_gc(evidence: &Evidence, off: Off) -> bool {
     heaviest(weights.map(|(&cause, &weight)| (cause, weight))) == Some(Cause::Gc)
 }
 
-fn is_collecting(evidence: &Evidence) -> bool {
-    is_gc(evidence, Off::No)
-}
-
 /// While neighbours or a quota hold up a collection's helper threads, the wait for them is not the
 /// collection's. Gives the cause to which that time is estimated to belong, if there is any.
 pub fn count_held_helpers(stretch: &mut Stretch, evidence: &Evidence) -> Option<Cause> {
-    (is_collecting(evidence) || is_gc(evidence, Off::Lock)).then_some(())?;
+    (is_gc(evidence, Off::No) || is_gc(evidence, Off::Lock)).then_some(())?;
     let off_ns = &mut stretch.off_ns;
     let held =
         [Off::Throttled, Off::Preempted].into_iter().max_by_key(|&it| off_ns[it as usize])?;
@@ -37,7 +33,7 @@ pub fn count_held_helpers(stretch: &mut Stretch, evidence: &Evidence) -> Option<
 /// The helpers may also take the CPU from the thread that they work for. That counts as waiting for
 /// them, not as preemption by another program.
 pub fn count_helpers_as_gc(stretch: &mut Stretch, evidence: &Evidence) {
-    if is_collecting(evidence) {
+    if is_gc(evidence, Off::No) {
         let ns = stretch.sibling_ran_ns.min(stretch.off_ns[Off::Preempted as usize]);
         stretch.off_ns[Off::Preempted as usize] -= ns;
         stretch.off_ns[Off::Lock as usize] += ns;
@@ -73,7 +69,7 @@ pub fn split(
         let whole: u64 = weights.values().sum();
         let largest = heaviest(weights.iter().map(|(&cause, &weight)| (cause, weight)));
         // A collection waits for its helpers in sleeps that are too short to be sampled.
-        let waits_for_helpers = largest.is_none() && off == Off::Lock && is_collecting(evidence);
+        let waits_for_helpers = largest.is_none() && off == Off::Lock && is_gc(evidence, Off::No);
         let largest = largest.unwrap_or(if waits_for_helpers { Cause::Gc } else { off.into() });
         let mut left = ns;
         for (&cause, &weight) in weights.iter().filter(|&(&cause, _)| cause != largest) {

@@ -66,6 +66,8 @@ pub fn describe(
     let trigger =
         stretch.callbacks.longest_fd.checked_sub(1).and_then(|fd| evidence.reads.get(&fd));
     let ended = stretch.began + duration_ns;
+    let timer_due = evidence.timer_due.filter(|&due| due < ended);
+    let has_culprit = is_blamed && !rests_on_one_sample(evidence, own_ns);
     Stall {
         duration_ns,
         startup: stretch.has(Stretch::STARTUP),
@@ -82,19 +84,11 @@ pub fn describe(
         trigger: (trigger.cloned())
             .filter(|read| matches!(read.fd_type.as_deref(), Some("tcp" | "udp" | "unix")))
             .filter(|_| is_blamed && matches!(phase, None | Some(Phase::Poll))),
-        timer_delay_ns: evidence
-            .timer_due
-            .filter(|&due| due < ended)
-            .map(|due| ended - due.max(stretch.began)),
+        timer_delay_ns: timer_due.map(|due| ended - due.max(stretch.began)),
         samples: evidence.samples,
-        stack: stacks
-            .iter()
-            .find(|weighted| !weighted.stack.is_empty())
-            .map(|weighted| weighted.stack.clone()),
+        stack: stacks.iter().map(|it| &it.stack).find(|stack| !stack.is_empty()).cloned(),
         stacks: (!stacks.is_empty()).then_some(stacks),
-        culprit: (is_blamed && !rests_on_one_sample(evidence, own_ns))
-            .then(|| profile.culprit())
-            .flatten(),
+        culprit: if has_culprit { profile.culprit() } else { None },
         ..Stall::default()
     }
 }
@@ -147,10 +141,9 @@ impl<'a> Profile<'a> {
         let has_users: Vec<_> =
             kinds.map(|kind| self.frames(&kind.frames).into_iter().any(blame::is_users)).collect();
         if has_users.contains(&true) {
-            self.weights_ns
-                .iter_mut()
-                .zip(has_users)
-                .for_each(|(ns, counts)| *ns *= u64::from(counts));
+            for (ns, counts) in self.weights_ns.iter_mut().zip(has_users) {
+                *ns *= u64::from(counts);
+            }
         }
         let heaviest = self.stacks(2).into_iter().next().map(|weighted| weighted.stack);
         (heaviest.filter(|stack| !stack.is_empty()), self.culprit())
@@ -248,11 +241,8 @@ mod tests {
     const LENGTHS: Lengths = Lengths { threshold_ns: 50 * MS, slow_ns: 50 * MS };
 
     fn sample(off: Off, in_gc: bool, callback: u64) -> Observation {
-        let frame = Frame {
-            file: Some("app.js".into()),
-            language: Language::Javascript,
-            ..Frame::default()
-        };
+        let (file, language) = (Some("app.js".into()), Language::Javascript);
+        let frame = Frame { file, language, ..Frame::default() };
         let stack =
             Stack { frames: vec![frame], in_gc, callback: Some(callback), ..Stack::default() };
         Observation { stack, weight: 5 * MS, ..Observation::of(off) }
@@ -332,11 +322,8 @@ mod tests {
     #[test]
     fn native_code_is_not_blamed_for_scripts_that_could_not_be_read() {
         let native = |is_partial| {
-            let frame = Frame {
-                function: Some("init".into()),
-                language: Language::Native,
-                ..Frame::default()
-            };
+            let (function, language) = (Some("init".into()), Language::Native);
+            let frame = Frame { function, language, ..Frame::default() };
             let stack = Stack { frames: vec![frame], is_partial, ..Stack::default() };
             Observation { stack, ..sample(Off::No, false, 0) }
         };

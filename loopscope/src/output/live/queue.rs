@@ -1,7 +1,6 @@
 //! The bounded queue in front of each output. Pushing never waits for the output.
 
 use std::collections::VecDeque;
-use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -28,25 +27,9 @@ impl SizedRecord {
             }
             Body::Interval(it) => 1024 + it.figures.stretches.len() * 2 * size_of::<Bucket>(),
             // These are rare, and the length of their JSON follows whatever fields they have.
-            _ => {
-                let mut length = Length(0);
-                serde_json::to_writer(&mut length, &*record).map_or(0, |()| 2 * length.0)
-            }
+            _ => serde_json::to_vec(&*record).map_or(0, |json| 2 * json.len()),
         };
         Self { bytes: size_of::<Self>() + size_of::<Record>() + heap, record }
-    }
-}
-
-struct Length(usize);
-
-impl io::Write for Length {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0 += bytes.len();
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }
 

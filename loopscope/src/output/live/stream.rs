@@ -29,23 +29,13 @@ pub trait Format: Send + 'static {
     fn end(&mut self, _lines: &mut Vec<u8>) -> io::Result<()> {
         Ok(())
     }
-
-    /// What the lines pass through on their way out. Asked for once.
-    fn compressor(&mut self) -> Compressor {
-        Compressor::Plain
-    }
 }
 
-#[derive(Default)]
-pub struct Json(pub Compressor);
+pub struct Json;
 
 impl Format for Json {
     fn record(&mut self, record: &Record, lines: &mut Vec<u8>) -> io::Result<()> {
         writer::write_line(record, lines)
-    }
-
-    fn compressor(&mut self) -> Compressor {
-        std::mem::take(&mut self.0)
     }
 }
 
@@ -63,6 +53,7 @@ impl Stream {
         name: String,
         file: File,
         mut format: impl Format,
+        compressor: Compressor,
         stop: Option<Stop>,
     ) -> io::Result<Self> {
         let (report, outcome) = mpsc::channel();
@@ -71,7 +62,7 @@ impl Stream {
         let stream = Self { queue: queue.clone(), name, is_file, writes: writes.clone(), outcome };
         std::thread::Builder::new().name("output".into()).spawn(move || {
             let _stop = stop.map(Stop::on_drop);
-            let to = Destination { file, compressor: format.compressor(), writes };
+            let to = Destination { file, compressor, writes };
             let result = write_until_end(&queue, &mut format, to);
             queue.abandon();
             let _ = report.send(result);

@@ -7,7 +7,7 @@ use super::stream::Format;
 use crate::output::words::summary::Digest;
 use crate::output::words::waste::{self, PrintedWaste};
 use crate::output::words::{self, clean, explain, pool};
-use crate::record::{Body, Figures, Iteration, LoopId, Process, Record, Stall, SyncIo, Waste};
+use crate::record::{Body, Figures, Iteration, LoopId, Process, Record, Stall, SyncIo};
 
 /// An ongoing stall is printed when first seen, and again each time its length has doubled, but
 /// not sooner or later than this.
@@ -53,9 +53,13 @@ impl Text {
             }
             Body::Interval(it) => (it.of, interval(&it.figures)),
             Body::Iteration(it) => (it.of, iteration(it)),
-            Body::Stall(it) if self.is_due(it) => (it.of, stall_lines(it)),
+            Body::Stall(it) if self.is_due(it) => {
+                let first = format!("STALL {}", words::stall(it));
+                (it.of, indented(first, &explain::explanation(it, STACK_LINES)))
+            }
             Body::Waste(it) if self.printed.should_print(it, record.offset_ns) => {
-                (it.of, waste_lines(it))
+                let first = format!("WASTE {}", waste::headline(it));
+                (it.of, indented(first, &waste::explanation(it, STACK_LINES)))
             }
             Body::SyncIo(it) => (it.of, sync_io(it)),
             _ => return Vec::new(),
@@ -92,16 +96,6 @@ impl Text {
     }
 }
 
-fn stall_lines(stall: &Stall) -> String {
-    let first = format!("STALL {}", words::stall(stall));
-    indented(first, &explain::explanation(stall, STACK_LINES))
-}
-
-fn waste_lines(finding: &Waste) -> String {
-    let first = format!("WASTE {}", waste::headline(finding));
-    indented(first, &waste::explanation(finding, STACK_LINES))
-}
-
 fn sync_io(io: &SyncIo) -> String {
     let mut words = vec![format!("SYNC I/O {}", words::count(io.calls, "call"))];
     words.extend(io.startup.then(|| "during startup".into()));
@@ -134,12 +128,9 @@ fn iteration(iteration: &Iteration) -> String {
     let spans = iteration.phases.iter().flatten();
     let spans = spans.map(|it| format!("{} {}", it.phase, words::duration(it.duration_ns)));
     let spans = spans.collect::<Vec<_>>().join(" > ");
-    format!(
-        "iteration {}, poll wait {}{}{spans}",
-        words::duration(iteration.duration_ns),
-        words::duration(iteration.poll_wait_ns),
-        if spans.is_empty() { "" } else { ": " },
-    )
+    let [whole, wait] = [iteration.duration_ns, iteration.poll_wait_ns].map(words::duration);
+    let colon = if spans.is_empty() { "" } else { ": " };
+    format!("iteration {whole}, poll wait {wait}{colon}{spans}")
 }
 
 #[cfg(test)]

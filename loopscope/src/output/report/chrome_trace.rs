@@ -103,9 +103,9 @@ enum Counted {
     Pool,
 }
 
+#[derive(Default)]
 pub struct Trace {
-    /// The events so far, each after a comma; or the first error.
-    spool: io::Result<BufWriter<File>>,
+    spool: Spool,
     processes: BTreeMap<Pid, String>,
     names: HashMap<LoopId, String>,
     lanes: BTreeMap<(LoopId, Kind), Vec<Lane>>,
@@ -117,23 +117,16 @@ pub struct Trace {
     about: BTreeMap<&'static str, String>,
 }
 
-impl Default for Trace {
+/// The events so far, each after a comma; or the first error.
+struct Spool(io::Result<BufWriter<File>>);
+
+impl Default for Spool {
     fn default() -> Self {
-        Self {
-            spool: tempfile::tempfile().map(BufWriter::new),
-            processes: BTreeMap::new(),
-            names: HashMap::new(),
-            lanes: BTreeMap::new(),
-            tracks: BTreeSet::new(),
-            counters: HashMap::new(),
-            stalls: FinalStalls::default(),
-            left_out: 0,
-            about: BTreeMap::new(),
-        }
+        Self(tempfile::tempfile().map(BufWriter::new))
     }
 }
 
-fn write(spool: &mut io::Result<BufWriter<File>>, event: &Event<impl Serialize>) {
+fn write(Spool(spool): &mut Spool, event: &Event<impl Serialize>) {
     let Ok(file) = spool else { return };
     let written = file.write_all(b",\n").and_then(|()| Ok(serde_json::to_writer(file, event)?));
     if let Err(error) = written {
@@ -331,7 +324,7 @@ impl Report for Trace {
         if self.left_out > 0 {
             self.about.insert("overlapping_slices_left_out", self.left_out.to_string());
         }
-        let spool = std::mem::replace(&mut self.spool, Err(io::ErrorKind::NotFound.into()));
+        let spool = std::mem::replace(&mut self.spool.0, Err(io::ErrorKind::NotFound.into()));
         let mut events = spool.and_then(|it| Ok(it.into_inner()?)).map_err(|error| {
             io::Error::other(format!("its temporary file failed ({error}); set TMPDIR"))
         })?;
@@ -356,17 +349,8 @@ mod tests {
         records.iter().for_each(|record| trace.note(record));
         trace.finish(&mut out).unwrap();
         let trace: Value = serde_json::from_slice(&out).unwrap();
-        trace["traceEvents"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter(|it| it["ph"] == ph)
-            .cloned()
-            .collect()
-    }
-
-    fn at(offset_ns: u64, record: Record) -> Record {
-        Record { offset_ns, ..record }
+        let all = trace["traceEvents"].as_array().unwrap();
+        all.iter().filter(|it| it["ph"] == ph).cloned().collect()
     }
 
     #[test]

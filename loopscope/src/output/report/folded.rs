@@ -29,13 +29,7 @@ impl Folded {
 
     fn note_stall(&mut self, stall: &Stall) {
         let root = self.root(stall.of);
-        let stacks: Vec<_> = match stall.stacks.as_deref() {
-            None | Some([]) => {
-                vec![(fold(&root, stall.stack.as_deref().unwrap_or_default()), stall.duration_ns)]
-            }
-            Some(all) => all.iter().map(|it| (fold(&root, &it.stack), it.weight_ns)).collect(),
-        };
-        stacks.into_iter().for_each(|(stack, ns)| self.add(stack, ns));
+        stall.weighted_stacks().for_each(|(frames, ns)| self.add(fold(&root, frames), ns));
     }
 
     fn add(&mut self, mut stack: String, ns: u64) {
@@ -63,10 +57,8 @@ impl Report for Folded {
                 self.names.insert(found.of.id, found.name.chars().take(100).collect());
             }
             Body::Stall(stall) => {
-                self.final_stalls
-                    .note(record, stall)
-                    .iter()
-                    .for_each(|it| self.note_stall(&it.stall));
+                let done = self.final_stalls.note(record, stall);
+                done.iter().for_each(|it| self.note_stall(&it.stall));
             }
             Body::Waste(waste) => {
                 let root = format!("{};[waste: {}]", self.root(waste.of), waste.kind);

@@ -21,9 +21,7 @@ impl Report for Markdown {
 
     fn finish(&mut self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "# loopscope report\n\n**Verdict:** {}", code(&self.0.diagnosis().words))?;
-        if let [head, rows @ ..] = &self.0.table()[..]
-            && !rows.is_empty()
-        {
+        if let Some((head, rows @ [_, ..])) = self.0.table().split_first() {
             writeln!(out, "\n| {} |\n|---|{}", head.join(" | "), "--:|".repeat(head.len() - 1))?;
             for [label, figures @ ..] in rows {
                 let figures = figures.join(" | ").replace('<', "&lt;");

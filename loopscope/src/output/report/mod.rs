@@ -15,10 +15,6 @@ use crate::analysis::recording::audit::{Audit, Missing};
 use crate::failure::Failure;
 use crate::record::Record;
 use crate::record::reader::Reader;
-use chrome_trace::Trace;
-use folded::Folded;
-use html::Html;
-use markdown::Markdown;
 
 pub trait Report {
     /// Each Record in turn, then a rebuilt `summary` for each loop that had none.
@@ -48,10 +44,10 @@ impl ReportFormat {
     pub fn start(self) -> Box<dyn Report> {
         match self {
             Self::Text => Box::<Digest>::default(),
-            Self::Markdown => Box::<Markdown>::default(),
-            Self::Html => Box::<Html>::default(),
-            Self::Trace => Box::<Trace>::default(),
-            Self::Folded => Box::<Folded>::default(),
+            Self::Markdown => Box::<markdown::Markdown>::default(),
+            Self::Html => Box::<html::Html>::default(),
+            Self::Trace => Box::<chrome_trace::Trace>::default(),
+            Self::Folded => Box::<folded::Folded>::default(),
         }
     }
 }
@@ -88,10 +84,8 @@ fn gaps(Missing { summaries, intervals_ns, stalls, .. }: Missing, was_cut: bool)
         gaps.push(format!("Intervals are missing for {time} of loop time, which totals include."));
     }
     if stalls > 0 {
-        gaps.push(format!(
-            "Details are missing for {}, which totals include.",
-            count(stalls, "stall")
-        ));
+        let stalls = count(stalls, "stall");
+        gaps.push(format!("Details are missing for {stalls}, which totals include."));
     }
     gaps
 }

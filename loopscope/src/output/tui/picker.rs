@@ -30,11 +30,8 @@ impl Picker {
 
     /// The rows that pass the filter, each with its place among all.
     pub fn shown(&self) -> Vec<(usize, &Vec<String>)> {
-        self.rows
-            .iter()
-            .enumerate()
-            .filter(|(_, row)| self.filter.matches(&row.join(" ")))
-            .collect()
+        let rows = self.rows.iter().enumerate();
+        rows.filter(|(_, row)| self.filter.matches(&row.join(" "))).collect()
     }
 
     /// The place of the row that the user picked, or `None` if they left.

@@ -65,11 +65,8 @@ fn read(path: &Path) -> Records {
 
 impl Feed for Recording {
     fn next(&mut self) -> Next {
-        match self
-            .first
-            .take()
-            .map_or_else(|| self.records.recv_timeout(READ_TIMEOUT), |it| Ok(Ok(it)))
-        {
+        let first = self.first.take().map(Ok);
+        match first.map_or_else(|| self.records.recv_timeout(READ_TIMEOUT), Ok) {
             Ok(Ok(record)) => return Next::Record(Arc::new(record)),
             Err(RecvTimeoutError::Timeout) => return Next::Empty,
             Ok(Err(failure)) => self.failure = Some(failure),

@@ -54,13 +54,10 @@ impl Diagnosis {
 
     /// A loop that had `stalls` stalls `when` (say " in the last 10 s").
     pub fn stalled(stalls: u64, when: &str, longest: Option<&Stall>) -> Self {
-        let longest_words = longest.map(words::brief_past_stall);
-        let words = match (stalls, longest_words) {
-            (1, Some(stall)) => format!("Stalled once{when}: {stall}"),
-            (1, None) => format!("Stalled once{when}"),
-            (_, Some(stall)) => format!("Stalled {stalls} times{when}: longest {stall}"),
-            (_, None) => format!("Stalled {stalls} times{when}"),
-        };
+        let (times, which) =
+            if stalls == 1 { ("once".into(), "") } else { (format!("{stalls} times"), "longest ") };
+        let stall = longest.map(|it| format!(": {which}{}", words::brief_past_stall(it)));
+        let words = format!("Stalled {times}{when}{}", stall.unwrap_or_default());
         Self { severity: Severity::Stalled, weight: longest.map_or(0, |it| it.duration_ns), words }
     }
 
@@ -182,10 +179,8 @@ mod tests {
         ] {
             let span = Figures { duration_ns: 1000 * MS, busy_ns: 1000 * MS, ..Figures::default() };
             let figures = Figures { utilization, waste_ns: Some(waste_ms * MS), ..span };
-            assert_eq!(
-                Diagnosis::of_trace(&figures, stalls, None).with_waste(&figures, None).words,
-                words
-            );
+            let diagnosis = Diagnosis::of_trace(&figures, stalls, None);
+            assert_eq!(diagnosis.with_waste(&figures, None).words, words);
         }
     }
 

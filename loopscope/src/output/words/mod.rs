@@ -97,19 +97,14 @@ pub fn lag(figures: &Figures, pick: fn(Percentiles) -> u64) -> String {
     figures.lag_ns.map_or(ABSENT.into(), |lag| duration(pick(lag)))
 }
 
-/// The phases that took any time, the largest first.
-pub fn phases_by_time(figures: &Figures) -> Vec<(Phase, u64)> {
-    let all = figures.phases_ns.iter().flatten().map(|(&phase, &ns)| (phase, ns));
-    let mut phases: Vec<_> = all.filter(|&(_, ns)| ns > 0).collect();
-    phases.sort_by_key(|&(_, ns)| Reverse(ns));
-    phases
-}
-
 /// The largest phases as shares of wall time: `timers 8%, poll 3%`.
 pub fn phase_shares(figures: &Figures, most: usize) -> Option<String> {
     let about = if figures.sampled.contains_key("phases_ns") { "~" } else { "" };
     let word = |(phase, ns)| format!("{phase} {about}{}", percent(share(ns, figures.duration_ns)));
-    let words: Vec<_> = phases_by_time(figures).into_iter().take(most).map(word).collect();
+    let mut phases = Vec::from_iter(figures.phases_ns.clone()?);
+    phases.retain(|&(_, ns)| ns > 0);
+    phases.sort_by_key(|&(_, ns)| Reverse(ns));
+    let words: Vec<_> = phases.into_iter().take(most).map(word).collect();
     (!words.is_empty()).then(|| words.join(", "))
 }
 

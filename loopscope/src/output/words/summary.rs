@@ -15,7 +15,7 @@ use crate::output::live::stream::Format;
 use crate::output::report::Report;
 use crate::output::words;
 use crate::record::{
-    Body, Exit, Level, LoopId, LoopRef, Pid, Process, Record, Stall, Summary, Waste,
+    Body, CulpritGroup, Exit, Level, LoopId, LoopRef, Pid, Process, Record, Stall, Summary, Waste,
 };
 
 const LONGEST_STALLS: usize = 5;
@@ -121,24 +121,21 @@ impl Digest {
             "ITERATIONS",
             "STALLS",
         ];
-        let mut rows = vec![head.map(String::from)];
-        rows.extend(self.summaries.values().map(
-            |Summary { of, figures, stalls, model, .. }| {
-                [
-                    self.label(*of),
-                    words::model(*model, self.threads.get(&of.id).copied()),
-                    words::duration(figures.duration_ns),
-                    words::percent(figures.utilization),
-                    waste::total_cost(figures).map_or(words::ABSENT.into(), words::percent),
-                    words::lag(figures, |lag| lag.p50),
-                    words::lag(figures, |lag| lag.p99),
-                    words::lag(figures, |lag| lag.max),
-                    figures.iterations.map_or(words::ABSENT.into(), |count| count.to_string()),
-                    stalls.to_string(),
-                ]
-            },
-        ));
-        rows
+        let row = |Summary { of, figures, stalls, model, .. }: &Summary| {
+            [
+                self.label(*of),
+                words::model(*model, self.threads.get(&of.id).copied()),
+                words::duration(figures.duration_ns),
+                words::percent(figures.utilization),
+                waste::total_cost(figures).map_or(words::ABSENT.into(), words::percent),
+                words::lag(figures, |lag| lag.p50),
+                words::lag(figures, |lag| lag.p99),
+                words::lag(figures, |lag| lag.max),
+                figures.iterations.map_or(words::ABSENT.into(), |count| count.to_string()),
+                stalls.to_string(),
+            ]
+        };
+        [head.map(String::from)].into_iter().chain(self.summaries.values().map(row)).collect()
     }
 
     /// The titles and lines of the sections that have any.
@@ -203,10 +200,8 @@ impl Digest {
 
     fn culprit_lines(&self) -> Vec<String> {
         let groups = explain::informative(self.culprits.top(CULPRITS));
-        groups
-            .iter()
-            .flat_map(|it| [explain::group(it), format!("  {}", clean(&it.advice))])
-            .collect()
+        let lines = |it: &CulpritGroup| [explain::group(it), format!("  {}", clean(&it.advice))];
+        groups.iter().flat_map(lines).collect()
     }
 
     fn pool_lines(&self) -> Vec<String> {
@@ -227,22 +222,19 @@ impl Digest {
         // Each summary counts the losses of the whole trace.
         let lost = self.summaries.values().map(|it| it.figures.lost).max().filter(|&lost| lost > 0);
         let lost = lost.map(|lost| format!("{}: some detail is missing.", words::lost(lost)));
-        let sampled =
-            self.summaries.values().map(|it| &it.figures).find(|it| it.level == Level::Light).map(
-                |it| {
-                    let fields = it.sampled.iter().map(|(field, &share)| {
-                        let name = field.trim_end_matches("_ns").replace('_', " ");
-                        format!("{} {}", clean(&name), words::percent(share))
-                    });
-                    let fields: Vec<_> = fields.collect();
-                    let coverage = if fields.is_empty() {
-                        "no calls or phases were seen".into()
-                    } else {
-                        format!("sampled, with coverage: {}", fields.join(", "))
-                    };
-                    format!("Traced at {}; {coverage}.", words::level(it.level, it.overhead))
-                },
-            );
+        let light =
+            self.summaries.values().map(|it| &it.figures).find(|it| it.level == Level::Light);
+        let sampled = light.map(|it| {
+            let fields = it.sampled.iter().map(|(field, &share)| {
+                let name = field.trim_end_matches("_ns").replace('_', " ");
+                format!("{} {}", clean(&name), words::percent(share))
+            });
+            let coverage = match it.sampled.is_empty() {
+                true => "no calls or phases were seen".into(),
+                false => format!("sampled, with coverage: {}", Vec::from_iter(fields).join(", ")),
+            };
+            format!("Traced at {}; {coverage}.", words::level(it.level, it.overhead))
+        });
         lost.into_iter().chain(sampled).chain(limits.into_iter().map(clean)).collect()
     }
 }

@@ -171,11 +171,8 @@ mod tests {
             (63, &unserved(), false),
             (64, &unserved(), true),
         ] {
-            assert_eq!(
-                printed.should_print(waste, second * 1_000_000_000),
-                should_print,
-                "at {second} s"
-            );
+            let found = printed.should_print(waste, second * 1_000_000_000);
+            assert_eq!(found, should_print, "at {second} s");
         }
     }
 

@@ -31,18 +31,14 @@ fn plain(value: Option<Value>) -> Points {
 }
 
 fn by<K: ToString>(label: &'static str, values: impl IntoIterator<Item = (K, f64)>) -> Points {
-    values
-        .into_iter()
-        .map(|(key, value)| (vec![(label, key.to_string())], Value::Number(value)))
-        .collect()
+    let point = |(key, value): (K, _)| (vec![(label, key.to_string())], Value::Number(value));
+    values.into_iter().map(point).collect()
 }
 
 fn by_loop(sums: &Sums, read: fn(&Loops) -> Option<Value>) -> Points {
     let name = |is_main| if is_main { "main" } else { "other" };
-    sums.loops
-        .iter()
-        .filter_map(|(&is_main, loops)| Some((vec![("loop", name(is_main).into())], read(loops)?)))
-        .collect()
+    let point = |(&is_main, loops)| Some((vec![("loop", name(is_main).into())], read(loops)?));
+    sums.loops.iter().filter_map(point).collect()
 }
 
 fn time(ns: u64) -> Option<Value> {
@@ -103,13 +99,10 @@ const FAMILIES: [(&str, Kind, &str, Read); 16] = [
         Counter,
         "The time of stalls by their culprit.",
         |sums, _| {
-            let labels = |(function, file): &(String, String)| {
-                vec![("function", function.clone()), ("file", file.clone())]
+            let point = |((function, file), ns)| {
+                (vec![("function", function), ("file", file)], Value::Number(seconds(ns)))
             };
-            sums.culprits_ns
-                .iter()
-                .map(|(key, &ns)| (labels(key), Value::Number(seconds(ns))))
-                .collect()
+            sums.culprits_ns.clone().into_iter().map(point).collect()
         },
     ),
     (

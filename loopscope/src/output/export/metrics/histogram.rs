@@ -11,6 +11,7 @@ pub const POOL_WAIT: &[f64] = &[0.0001, 0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0,
 /// Lag is that of imaginary events that arrive at this rate.
 const EVENTS_A_SECOND: f64 = 1000.0;
 
+#[derive(Default)]
 pub struct Histogram {
     bounds: &'static [f64],
     /// At most each bound, and then in all. Events of lag come in fractions.

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::record::{Body, Identity, LoopId, LoopRef, Pid, Process, Record, Stall};
+use crate::record::{Body, Identity, Interval, LoopId, LoopRef, Pid, Process, Record, Stall};
 use model::{Family, Source};
 use sums::Sums;
 
@@ -54,21 +54,16 @@ impl Registry {
         }
         let member = self.processes.get_mut(&record.body.pid()?)?;
         let sums = self.sources.get_mut(&member.source)?;
-        let mut live = |of: LoopRef| {
-            self.loops.remove(&of.id).unwrap_or(LiveLoop { pid: of.pid, ..LiveLoop::default() })
-        };
-        let changed = match &record.body {
+        let new = |of: LoopRef| LiveLoop { pid: of.pid, ..LiveLoop::default() };
+        match &record.body {
             Body::Interval(interval) => {
-                let (of, mut live) = (interval.of, live(interval.of));
-                sums.add_interval(
-                    &interval.figures,
-                    of.tid == of.pid.main_thread(),
-                    &mut live.surplus_ns,
-                );
-                Some((of.id, LiveLoop { utilization: Some(interval.figures.utilization), ..live }))
+                let Interval { of, figures, .. } = &**interval;
+                let live = self.loops.entry(of.id).or_insert(new(*of));
+                sums.add_interval(figures, of.tid == of.pid.main_thread(), &mut live.surplus_ns);
+                live.utilization = Some(figures.utilization);
             }
             Body::Stall(stall) => {
-                let mut live = live(stall.of);
+                let live = self.loops.entry(stall.of.id).or_insert(new(stall.of));
                 if stall.ongoing {
                     let brief =
                         Stall { stack: None, stacks: None, source: None, ..(**stall).clone() };
@@ -79,27 +74,16 @@ impl Registry {
                         sums.add_stall(stall);
                     }
                 }
-                Some((stall.of.id, live))
             }
             Body::Summary(summary) => {
-                live(summary.of).stall.inspect(|(stall, _)| sums.add_stall(stall));
-                None
+                let open = self.loops.remove(&summary.of.id).and_then(|live| live.stall);
+                open.inspect(|(stall, _)| sums.add_stall(stall));
             }
-            Body::Waste(waste) => {
-                sums.add_waste(waste);
-                None
-            }
-            Body::Threadpool(pool) => {
-                sums.add_pool(pool);
-                None
-            }
-            Body::Exit(_) => {
-                member.has_exited = true;
-                None
-            }
-            _ => None,
-        };
-        self.loops.extend(changed);
+            Body::Waste(waste) => *sums.waste_ns.entry(waste.kind).or_default() += waste.waste_ns,
+            Body::Threadpool(pool) => sums.add_pool(pool),
+            Body::Exit(_) => member.has_exited = true,
+            _ => {}
+        }
         Some(member.source.clone())
     }
 
@@ -120,12 +104,9 @@ impl Registry {
         }
         if self.sources.len() >= MOST_SOURCES && !self.sources.contains_key(&source) {
             // A service that runs matters more than one that is waiting to expire.
-            let dead = self
-                .sources
-                .iter()
-                .filter_map(|(source, sums)| Some((sums.empty_since?, source.clone())));
-            match dead.min() {
-                Some((_, oldest)) => _ = self.sources.remove(&oldest),
+            let dead = self.sources.iter().filter_map(|(it, sums)| Some((sums.empty_since?, it)));
+            match dead.min().map(|(_, oldest)| oldest.clone()) {
+                Some(oldest) => _ = self.sources.remove(&oldest),
                 None => source.identity = named("other"),
             }
         }

@@ -6,12 +6,13 @@ use std::time::Instant;
 use jiff::Timestamp;
 
 use super::histogram::{self, Histogram};
-use crate::record::{Bucket, Cause, Figures, Phase, Stall, Threadpool, Waste, WasteKind};
+use crate::record::{Bucket, Cause, Figures, Phase, Stall, Threadpool, WasteKind};
 
 /// Any more share the function `other`.
 const MOST_CULPRITS: usize = 16;
 const MOST_LABEL_CHARS: usize = 100;
 
+#[derive(Default)]
 pub struct Loops {
     pub wait_ns: u64,
     pub busy_ns: u64,
@@ -19,6 +20,7 @@ pub struct Loops {
     pub lag: Option<Histogram>,
 }
 
+#[derive(Default)]
 pub struct Sums {
     pub since: Timestamp,
     /// Since when it has had no process.
@@ -57,27 +59,17 @@ impl Sums {
     pub fn new(since: Timestamp) -> Self {
         Self {
             since,
-            empty_since: None,
-            loops: BTreeMap::new(),
-            phases_ns: BTreeMap::new(),
             stalls: Cause::KNOWN.iter().map(|&cause| (cause, (0, 0))).collect(),
             stall_lengths: Histogram::new(histogram::STALL),
-            startup_stalls: 0,
-            culprits_ns: BTreeMap::new(),
             waste_ns: WasteKind::KNOWN.iter().map(|&kind| (kind, 0)).collect(),
-            pool_waits: None,
+            ..Self::default()
         }
     }
 
     /// A thread that is woken and gets no CPU is in poll wait and in a stretch at once. That time
     /// builds up in `surplus_ns`, and is taken off the wait so that lag counts it once.
     pub fn add_interval(&mut self, figures: &Figures, is_main: bool, surplus_ns: &mut i64) {
-        let loops = self.loops.entry(is_main).or_insert(Loops {
-            wait_ns: 0,
-            busy_ns: 0,
-            iterations: None,
-            lag: None,
-        });
+        let loops = self.loops.entry(is_main).or_default();
         loops.wait_ns += figures.poll_wait_ns;
         loops.busy_ns += figures.busy_ns;
         if let Some(iterations) = figures.iterations {
@@ -107,19 +99,13 @@ impl Sums {
         }
         self.stall_lengths.add(seconds(stall.duration_ns), 1.0);
         if let Some(frame) = stall.blamed() {
-            let mut key = (
-                label(frame.function.as_deref()),
-                label(frame.file.as_deref().or(frame.module.as_deref())),
-            );
+            let file = frame.file.as_deref().or(frame.module.as_deref());
+            let mut key = (label(frame.function.as_deref()), label(file));
             if self.culprits_ns.len() >= MOST_CULPRITS && !self.culprits_ns.contains_key(&key) {
                 key = ("other".into(), String::new());
             }
             *self.culprits_ns.entry(key).or_default() += stall.duration_ns;
         }
-    }
-
-    pub fn add_waste(&mut self, waste: &Waste) {
-        *self.waste_ns.entry(waste.kind).or_default() += waste.waste_ns;
     }
 
     pub fn add_pool(&mut self, pool: &Threadpool) {

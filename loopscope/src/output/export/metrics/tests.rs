@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::record::{Bucket, Cause, Exit, Figures, Frame, Interval, Percentiles, Runtime};
+use crate::record::{Bucket, Cause, Exit, Figures, Frame, Percentiles, Runtime};
 
 const MS: u64 = 1_000_000;
 
@@ -24,42 +24,23 @@ impl Fixture {
 
     fn start(&mut self, pid: u32, service: &str) {
         let identity = Some(Identity { service: service.into(), ..Identity::default() });
-        self.note(Body::Process(Process {
-            pid: Pid(pid),
-            runtime: Runtime::Node,
-            identity,
-            ..Process::default()
-        }));
+        let (pid, runtime) = (Pid(pid), Runtime::Node);
+        self.note(Body::Process(Process { pid, runtime, identity, ..Process::default() }));
     }
 
     fn interval(&mut self, pid: u32, wait_ms: u64, busy_ms: u64, stretches_ms: &[u64]) {
         let stretches = stretches_ms.iter().map(|ms| Bucket(0, 1, ms * MS)).collect();
         let lag_ns = Some(Percentiles::default());
-        let figures = Figures {
-            poll_wait_ns: wait_ms * MS,
-            busy_ns: busy_ms * MS,
-            stretches,
-            lag_ns,
-            ..Figures::default()
-        };
-        self.note(Body::Interval(Box::new(Interval {
-            of: of(pid),
-            figures,
-            ..Interval::default()
-        })));
+        let (poll_wait_ns, busy_ns) = (wait_ms * MS, busy_ms * MS);
+        let figures = Figures { poll_wait_ns, busy_ns, stretches, lag_ns, ..Figures::default() };
+        let interval = Interval { of: of(pid), figures, ..Interval::default() };
+        self.note(Body::Interval(Box::new(interval)));
     }
 
     fn stall(&mut self, id: u64, ms: u64, ongoing: bool, function: &str) {
         let culprit = Some(Frame { function: Some(function.into()), ..Frame::default() });
-        let stall = Stall {
-            of: of(1),
-            id,
-            duration_ns: ms * MS,
-            ongoing,
-            cause: Some(Cause::Cpu),
-            culprit,
-            ..Stall::default()
-        };
+        let (of, duration_ns, cause) = (of(1), ms * MS, Some(Cause::Cpu));
+        let stall = Stall { of, id, duration_ns, ongoing, cause, culprit, ..Stall::default() };
         self.note(Body::Stall(Box::new(stall)));
     }
 
@@ -70,11 +51,8 @@ impl Fixture {
     fn values(&self, name: &str, label: &str) -> Vec<f64> {
         let is_wanted =
             |line: &&str| line.starts_with(&format!("loopscope_{name}{{")) && line.contains(label);
-        self.text()
-            .lines()
-            .filter(is_wanted)
-            .map(|line| line.rsplit(' ').next().unwrap().parse().unwrap())
-            .collect()
+        let value = |line: &str| line.rsplit(' ').next().unwrap().parse().unwrap();
+        self.text().lines().filter(is_wanted).map(value).collect()
     }
 }
 
@@ -87,10 +65,8 @@ fn a_service_s_counters_go_on_through_a_restart_and_expire_after_it() {
         it.note(Body::Exit(Exit { pid: Pid(pid), ..Exit::default() }));
         it.0.expire(|_| false, Duration::from_secs(60), it.1);
     }
-    assert_eq!(
-        (it.values("busy_seconds_total", "shop"), it.values("processes", "")),
-        (vec![0.5], vec![0.0])
-    );
+    assert_eq!(it.values("busy_seconds_total", "shop"), [0.5]);
+    assert_eq!(it.values("processes", ""), [0.0]);
     it.0.expire(|_| false, Duration::from_secs(60), it.1 + Duration::from_secs(61));
     assert_eq!(it.text(), "");
 }
@@ -119,10 +95,8 @@ fn a_stall_shows_while_it_lasts_and_is_counted_once() {
     it.stall(1, 900, false, "work");
     it.stall(1, 900, false, "work");
     assert_eq!(it.values("stall_in_progress_seconds", "false"), [0.0]);
-    assert_eq!(
-        (it.values("stalls_total", "cpu"), it.values("culprit_seconds_total", "work")),
-        (vec![1.0], vec![0.9])
-    );
+    assert_eq!(it.values("stalls_total", "cpu"), [1.0]);
+    assert_eq!(it.values("culprit_seconds_total", "work"), [0.9]);
 }
 
 #[test]

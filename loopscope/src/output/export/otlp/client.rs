@@ -133,6 +133,7 @@ impl Client {
         let answer = response.body_mut().with_config().limit(LONGEST_RESPONSE).read_to_vec();
         let status = response.status();
         let why = format!("it answered {status}");
+        let permanent = |what| Err(PostError::Permanent(format!("{why}; check {what}")));
         match status.as_u16() {
             200..300 => {
                 let answer = answer.ok().and_then(|bytes| proto::Response::decode(&*bytes).ok());
@@ -144,12 +145,8 @@ impl Client {
                 let retry_after = asked.and_then(|it| wait(it.to_str().ok()?, Timestamp::now()));
                 Err(PostError::Transient { why, retry_after })
             }
-            401 | 403 => {
-                Err(PostError::Permanent(format!("{why}; check OTEL_EXPORTER_OTLP_HEADERS")))
-            }
-            _ => Err(PostError::Permanent(format!(
-                "{why}; check the endpoint and the collector's log"
-            ))),
+            401 | 403 => permanent("OTEL_EXPORTER_OTLP_HEADERS"),
+            _ => permanent("the endpoint and the collector's log"),
         }
     }
 

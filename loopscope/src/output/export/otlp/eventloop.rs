@@ -108,13 +108,11 @@ struct Totals {
     open_ns: u64,
 }
 
-impl Default for EventLoopMetrics {
-    fn default() -> Self {
+impl EventLoopMetrics {
+    pub fn new() -> Self {
         Self { totals: BTreeMap::new(), period_began: Timestamp::now() }
     }
-}
 
-impl EventLoopMetrics {
     /// The metrics of the period that ends now. A source expires with its series in `others`.
     pub fn close_period(&mut self, periods: &Periods, others: &[Family]) -> Vec<Family> {
         let mut periods = mem::take(&mut *periods.lock());
@@ -191,7 +189,7 @@ mod tests {
         let (since, value) = (Timestamp::UNIX_EPOCH, Value::Number(1.0));
         let series = vec![Series { source: Some(source.clone()), labels: vec![], since, value }];
         let others = [Family { name: "a", help: "", kind: Kind::Gauge, series }];
-        let (periods, mut event_loop) = (Periods::default(), EventLoopMetrics::default());
+        let (periods, mut event_loop) = (Periods::default(), EventLoopMetrics::new());
         let mut close = |busy_ms: Option<u64>, others: &[Family]| {
             if let Some(ms) = busy_ms {
                 let figures = figures((1000 - ms) * MS, ms * MS, 0, vec![]);

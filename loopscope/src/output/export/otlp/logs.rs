@@ -29,20 +29,14 @@ pub struct Entry {
 /// What is queued or being sent.
 #[derive(Default)]
 pub struct Backlog {
-    records: AtomicUsize,
+    pub records: AtomicUsize,
     bytes: AtomicUsize,
     has_overflowed: AtomicBool,
 }
 
-impl Backlog {
-    pub fn records(&self) -> usize {
-        self.records.load(Relaxed)
-    }
-}
-
 pub struct Queue {
     sender: Sender<Entry>,
-    backlog: Arc<Backlog>,
+    pub backlog: Arc<Backlog>,
     size: usize,
     counters: Counters,
 }
@@ -59,10 +53,6 @@ impl Queue {
         bytes.fetch_add(length, Relaxed);
         // If the exporter is gone, the entry stays in the backlog.
         let _ = self.sender.send(entry);
-    }
-
-    pub fn close(self) -> Arc<Backlog> {
-        self.backlog
     }
 }
 

@@ -37,7 +37,7 @@ pub struct Exporter {
 
 impl Exporter {
     pub fn run(mut self, stop: &Stop) {
-        let mut event_loop = EventLoopMetrics::default();
+        let mut event_loop = EventLoopMetrics::new();
         let mut due = Instant::now() + self.interval;
         loop {
             let is_last = stop.comes_before(due.max(self.client.ready_at()));
@@ -83,24 +83,28 @@ fn unit(name: &str) -> &'static str {
 }
 
 fn metric(family: &Family, all: &[&Series], now: Timestamp) -> Metric {
-    let (mut numbers, mut histograms) = (Vec::new(), Vec::new());
+    let mut data_points = Vec::new();
     for series in all {
         let since = (family.kind != Kind::Gauge).then_some(series.since);
         let (start_time_unix_nano, time_unix_nano) = (since.map_or(0, unix_nano), unix_nano(now));
         let labels = series.labels.iter();
         let attributes = labels.map(|(key, value)| attribute(*key, clean(value))).collect();
         match &series.value {
-            Value::Number(value) => numbers.push(proto::NumberDataPoint {
-                start_time_unix_nano,
-                time_unix_nano,
-                attributes,
-                as_double: Some(*value),
-            }),
+            Value::Number(value) => {
+                let as_double = Some(*value);
+                let point = proto::NumberDataPoint {
+                    start_time_unix_nano,
+                    time_unix_nano,
+                    attributes,
+                    as_double,
+                };
+                data_points.push(point.encode_to_vec());
+            }
             Value::Histogram { bounds, counts, sum } => {
                 // OTLP counts what lies between two bounds.
                 let below = [0].iter().chain(counts);
                 let between = counts.iter().zip(below).map(|(to, from)| to.saturating_sub(*from));
-                histograms.push(proto::HistogramDataPoint {
+                let point = proto::HistogramDataPoint {
                     start_time_unix_nano,
                     time_unix_nano,
                     attributes,
@@ -108,24 +112,19 @@ fn metric(family: &Family, all: &[&Series], now: Timestamp) -> Metric {
                     sum: Some(*sum),
                     bucket_counts: between.collect(),
                     explicit_bounds: bounds.to_vec(),
-                });
+                };
+                data_points.push(point.encode_to_vec());
             }
         }
     }
     let (name, description) = (family.name.into(), family.help.into());
     let mut metric = Metric { name, description, unit: unit(family.name).into(), ..<_>::default() };
-    let aggregation_temporality = CUMULATIVE;
-    match family.kind {
-        Kind::Gauge => metric.gauge = Some(proto::Gauge { data_points: numbers }),
-        Kind::Counter => {
-            let (data_points, is_monotonic) = (numbers, true);
-            metric.sum = Some(proto::Sum { data_points, aggregation_temporality, is_monotonic });
-        }
-        Kind::Histogram => {
-            let data_points = histograms;
-            metric.histogram = Some(proto::Histogram { data_points, aggregation_temporality });
-        }
-    }
+    let (field, aggregation_temporality, is_monotonic) = match family.kind {
+        Kind::Gauge => (&mut metric.gauge, 0, false),
+        Kind::Counter => (&mut metric.sum, CUMULATIVE, true),
+        Kind::Histogram => (&mut metric.histogram, CUMULATIVE, false),
+    };
+    *field = Some(proto::Data { data_points, aggregation_temporality, is_monotonic });
     metric
 }
 
@@ -141,12 +140,8 @@ mod tests {
         let series = |number: u32| {
             let identity = Identity { service: number.to_string(), ..Identity::default() };
             let source = Some(Arc::new(Source { identity, ..Source::default() }));
-            Series {
-                source,
-                labels: vec![],
-                since: Timestamp::UNIX_EPOCH,
-                value: Value::Number(1.0),
-            }
+            let (since, value) = (Timestamp::UNIX_EPOCH, Value::Number(1.0));
+            Series { source, labels: vec![], since, value }
         };
         let series = (0..130).map(series).collect();
         let family = Family { name: "a", help: "", kind: Kind::Gauge, series };

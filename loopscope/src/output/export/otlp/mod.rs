@@ -13,6 +13,7 @@ mod stalls;
 mod tls;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -101,10 +102,10 @@ impl Otlp {
     pub fn finish(self) {
         let backlog = self.logs.map(|(stalls, queue)| {
             stalls.finish().into_iter().for_each(|entry| queue.push(entry));
-            queue.close()
+            queue.backlog
         });
         self.threads.finish();
-        if let Some(left @ 1..) = backlog.map(|backlog| backlog.records()) {
+        if let Some(left @ 1..) = backlog.map(|backlog| backlog.records.load(Relaxed)) {
             (self.warn)(format!(
                 "log records of stalls that the collector did not take in time: {left}"
             ));

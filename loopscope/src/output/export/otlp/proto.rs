@@ -120,35 +120,23 @@ pub struct Metric {
     #[prost(string, tag = "3")]
     pub unit: String,
     #[prost(message, optional, tag = "5")]
-    pub gauge: Option<Gauge>,
+    pub gauge: Option<Data>,
     #[prost(message, optional, tag = "7")]
-    pub sum: Option<Sum>,
+    pub sum: Option<Data>,
     #[prost(message, optional, tag = "9")]
-    pub histogram: Option<Histogram>,
+    pub histogram: Option<Data>,
 }
 
+/// `Sum`, or `Histogram` or `Gauge`, which have only its first two fields and its first.
 #[derive(Message)]
-pub struct Gauge {
-    #[prost(message, repeated, tag = "1")]
-    pub data_points: Vec<NumberDataPoint>,
-}
-
-#[derive(Message)]
-pub struct Sum {
-    #[prost(message, repeated, tag = "1")]
-    pub data_points: Vec<NumberDataPoint>,
+pub struct Data {
+    /// Each is an encoded `NumberDataPoint`, or an encoded `HistogramDataPoint`.
+    #[prost(bytes = "vec", repeated, tag = "1")]
+    pub data_points: Vec<Vec<u8>>,
     #[prost(int32, tag = "2")]
     pub aggregation_temporality: i32,
     #[prost(bool, tag = "3")]
     pub is_monotonic: bool,
-}
-
-#[derive(Message)]
-pub struct Histogram {
-    #[prost(message, repeated, tag = "1")]
-    pub data_points: Vec<HistogramDataPoint>,
-    #[prost(int32, tag = "2")]
-    pub aggregation_temporality: i32,
 }
 
 #[derive(Message)]

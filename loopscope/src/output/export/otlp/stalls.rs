@@ -152,12 +152,8 @@ mod tests {
     use crate::record::Exit;
 
     fn stall(id: u64, ms: u64, ongoing: bool) -> Body {
-        Body::Stall(Box::new(Stall {
-            id,
-            duration_ns: ms * 1_000_000,
-            ongoing,
-            ..Stall::default()
-        }))
+        let duration_ns = ms * 1_000_000;
+        Body::Stall(Box::new(Stall { id, duration_ns, ongoing, ..Stall::default() }))
     }
 
     #[test]

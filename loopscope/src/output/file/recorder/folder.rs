@@ -70,14 +70,13 @@ impl Folder {
             }
         };
         let Some((path, size)) = self.files.back_mut() else { return Ok(()) };
-        let written = file
-            .write_all(lines)
-            .map_err(|error| destination::incomplete(&format!("{path:?}"), &error));
-        *size = if written.is_ok() {
-            *size + more
-        } else {
-            file.metadata().map_or(*size, |it| it.len())
+        let written = file.write_all(lines);
+        *size = match written {
+            Ok(()) => *size + more,
+            Err(_) => file.metadata().map_or(*size, |it| it.len()),
         };
+        let written =
+            written.map_err(|error| destination::incomplete(&format!("{path:?}"), &error));
         if *size == 0 {
             let _ = self.files.pop_back().map(|(empty, _)| fs::remove_file(empty));
         }

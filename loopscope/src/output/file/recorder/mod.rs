@@ -43,22 +43,16 @@ struct Writer {
 impl Recorder {
     pub fn spawn(options: Options) -> Result<Self, Failure> {
         let folder = Folder::open(&options.folder, options.most_bytes)?;
-        let mut writer = Writer {
-            options,
-            folder,
-            splitter: Splitter::default(),
-            lines: Vec::new(),
-            paused_until: None,
-        };
+        let splitter = Splitter::default();
+        let mut writer = Writer { options, folder, splitter, lines: vec![], paused_until: None };
         let (queue, (finished, done)) = (Arc::<Queue>::default(), mpsc::channel());
         let recorder = Self { queue: queue.clone(), done };
         let thread = std::thread::Builder::new().name("recorder".into()).spawn(move || {
             writer.write_until_end(&queue);
             let _ = finished.send(());
         });
-        thread
-            .map(|_| recorder)
-            .map_err(|error| Failure::Trace(format!("cannot start the recorder: {error}")))
+        thread.map_err(|error| Failure::Trace(format!("cannot start the recorder: {error}")))?;
+        Ok(recorder)
     }
 
     pub fn finish(self, last: &[SizedRecord], ending: Ending) {
@@ -70,11 +64,8 @@ impl Recorder {
 impl Writer {
     fn write_until_end(&mut self, queue: &Queue) {
         loop {
-            match queue.pop(if self.lines.is_empty() {
-                Duration::from_secs(60)
-            } else {
-                Duration::ZERO
-            }) {
+            let timeout = Duration::from_secs(if self.lines.is_empty() { 60 } else { 0 });
+            match queue.pop(timeout) {
                 Next::Record(record) => {
                     let records = self.splitter.note(&record);
                     self.add(&records);
@@ -119,10 +110,8 @@ impl Writer {
             && !self.lines.is_empty()
             && let Err(message) = self.folder.write(&self.lines)
         {
-            (self.options.on_error)(format!(
-                "{message}; the recorder tries again in {} s",
-                PAUSE.as_secs()
-            ));
+            let pause = PAUSE.as_secs();
+            (self.options.on_error)(format!("{message}; the recorder tries again in {pause} s"));
             self.folder.close_file();
             self.paused_until = Some(Instant::now() + PAUSE);
         }

@@ -73,10 +73,8 @@ impl Splitter {
                     .insert(interval.of.id, record.offset_ns + interval.figures.duration_ns);
             }
             Body::Threadpool(it) => {
-                let is_due = self
-                    .pools
-                    .get(&it.pid)
-                    .is_none_or(|at| record.offset_ns >= at + self.joined_ns());
+                let last = self.pools.get(&it.pid);
+                let is_due = last.is_none_or(|at| record.offset_ns >= at + self.joined_ns());
                 if it.full || (is_due && pool::is_active(it)) {
                     self.pools.insert(it.pid, record.offset_ns);
                     self.write_context(record);
@@ -90,12 +88,8 @@ impl Splitter {
             }
             Body::Exit(exit) => {
                 self.write_context(record);
-                let own = self
-                    .loops
-                    .values()
-                    .filter_map(|it| it.body.of())
-                    .filter(|of| of.pid == exit.pid);
-                own.for_each(|of| self.file.flush(of.id));
+                let loops = self.loops.values().filter_map(|it| it.body.of());
+                loops.filter(|of| of.pid == exit.pid).for_each(|of| self.file.flush(of.id));
                 self.file.write(record.clone());
                 self.processes.remove(&exit.pid);
                 self.pools.remove(&exit.pid);
@@ -126,10 +120,8 @@ impl Splitter {
     fn write_context(&mut self, record: &Record) {
         if self.file.origin.is_none() {
             // A loop that has ended has no next interval, however long its process lives on.
-            let recent = self
-                .reached
-                .values()
-                .filter(|&&at| at + 2 * self.header.interval_ns >= record.offset_ns);
+            let is_recent = |at: &&u64| *at + 2 * self.header.interval_ns >= record.offset_ns;
+            let recent = self.reached.values().filter(is_recent);
             let offset_ns = recent.fold(record.offset_ns, |first, &at| first.min(at));
             self.file.origin = Some(offset_ns);
             let header = Body::Header(self.header.clone());
@@ -237,41 +229,23 @@ mod tests {
             offset_ns: second * SECOND,
         };
         let of = |n| LoopRef { id: LoopId(n), pid: Pid(n), ..LoopRef::default() };
-        let mut all = vec![at(
-            0,
-            Body::Header(Header { interval_ns: SECOND, threshold_ns: 50, ..Header::default() }),
-        )];
+        let header = Header { interval_ns: SECOND, threshold_ns: 50, ..Header::default() };
+        let mut all = vec![at(0, Body::Header(header))];
         for n in 0..20 {
             all.push(at(0, Body::Process(Process { pid: Pid(n), ..Process::default() })));
             all.push(at(0, Body::Loop(Loop { of: of(n), ..Loop::default() })));
         }
         for (second, &has_stall) in (0..).zip(stalled) {
-            all.extend(has_stall.then(|| {
-                at(
-                    second,
-                    Body::Stall(Box::new(Stall { of: of(0), id: second, ..Stall::default() })),
-                )
-            }));
-            all.extend((0..20).map(|n| {
-                let lag_ns = Some(Percentiles {
-                    max: if has_stall && n == 0 { 60 } else { 1 },
-                    ..Percentiles::default()
-                });
-                let figures = Figures {
-                    duration_ns: SECOND,
-                    poll_wait_ns: SECOND,
-                    lag_ns,
-                    ..Figures::default()
-                };
-                at(
-                    second,
-                    Body::Interval(Box::new(Interval {
-                        of: of(n),
-                        figures,
-                        ..Interval::default()
-                    })),
-                )
-            }));
+            let stall = Stall { of: of(0), id: second, ..Stall::default() };
+            all.extend(has_stall.then(|| at(second, Body::Stall(Box::new(stall)))));
+            for n in 0..20 {
+                let max = if has_stall && n == 0 { 60 } else { 1 };
+                let lag_ns = Some(Percentiles { max, ..Percentiles::default() });
+                let (duration_ns, poll_wait_ns) = (SECOND, SECOND);
+                let figures = Figures { duration_ns, poll_wait_ns, lag_ns, ..Figures::default() };
+                let interval = Interval { of: of(n), figures, ..Interval::default() };
+                all.push(at(second, Body::Interval(Box::new(interval))));
+            }
         }
         all
     }

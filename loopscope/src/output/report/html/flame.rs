@@ -2,7 +2,7 @@
 //! when there are too many, but never their time.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::Serialize;
@@ -92,18 +92,9 @@ impl Flame {
     pub fn add_stall(&mut self, stall: &Stall) {
         let origin = Origin { waste: false, of: stall.of.id };
         let culprit = Label::of_culprit(stall.blamed(), stall.saturated, stall.cause);
-        match stall.stacks.as_deref() {
-            None | Some([]) => {
-                let frames = stall.stack.as_deref().unwrap_or_default();
-                self.add(origin, &culprit, frames, stall.duration_ns);
-            }
-            Some(all) => {
-                all.iter().for_each(|it| self.add(origin, &culprit, &it.stack, it.weight_ns));
-                let weights = all.iter().map(|it| it.weight_ns);
-                let unsampled_ns = weights.fold(stall.duration_ns, u64::saturating_sub);
-                self.add(origin, &culprit, &[], unsampled_ns);
-            }
-        }
+        stall.weighted_stacks().for_each(|(frames, ns)| self.add(origin, &culprit, frames, ns));
+        let weights = stall.weighted_stacks().map(|(_, ns)| ns);
+        self.add(origin, &culprit, &[], weights.fold(stall.duration_ns, u64::saturating_sub));
     }
 
     pub fn add_waste(&mut self, waste: &Waste) {
@@ -162,20 +153,21 @@ impl Flame {
             path: vec![light.clone()],
             weight_ns,
         }));
-        let loops = Index::of(stacks.iter().map(|it| it.origin.of));
-        let frames = Index::of(stacks.iter().flat_map(|it| it.path.iter().chain([&it.culprit])));
+        let loops = distinct(stacks.iter().map(|it| it.origin.of));
+        let frames = distinct(stacks.iter().flat_map(|it| it.path.iter().chain([&it.culprit])));
+        let index = |label: &Label| frames.partition_point(|it| *it < label);
         let data = |stack: &Stack| {
             json!({
                 "waste": stack.origin.waste,
-                "loop": loops.at(stack.origin.of),
-                "culprit": frames.at(&stack.culprit),
-                "path": stack.path.iter().map(|it| frames.at(it)).collect::<Value>(),
+                "loop": loops.partition_point(|it| *it < stack.origin.of),
+                "culprit": index(&stack.culprit),
+                "path": stack.path.iter().map(index).collect::<Value>(),
                 "ms": ms(stack.weight_ns),
             })
         };
         json!({
-            "loops": loops.0.iter().copied().map(label).collect::<Value>(),
-            "frames": frames.0,
+            "loops": loops.iter().copied().map(label).collect::<Value>(),
+            "frames": frames,
             "stacks": stacks.iter().map(data).collect::<Value>(),
         })
     }
@@ -194,18 +186,7 @@ fn path(frames: &[Frame]) -> Vec<Label> {
     }
 }
 
-/// Distinct items, numbered in their order.
-struct Index<T>(Vec<T>);
-
-impl<T: Ord> Index<T> {
-    fn of(items: impl Iterator<Item = T>) -> Self {
-        let mut items: Vec<_> = items.collect();
-        items.sort_unstable();
-        items.dedup();
-        Self(items)
-    }
-
-    fn at(&self, item: T) -> usize {
-        self.0.partition_point(|it| *it < item)
-    }
+/// The distinct items in their order, so that each is known by its index.
+fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
+    Vec::from_iter(BTreeSet::from_iter(items))
 }

@@ -21,11 +21,9 @@ fn line(text: &str) -> Text<String> {
 }
 
 fn left_out(all: usize, most: usize, noun: &str) -> String {
-    let left = all.saturating_sub(most) as u64;
-    if left == 0 {
-        String::new()
-    } else {
-        format!("<p class=note>Left out: {}.</p>", words::count(left, noun))
+    match all.saturating_sub(most) as u64 {
+        0 => String::new(),
+        left => format!("<p class=note>Left out: {}.</p>", words::count(left, noun)),
     }
 }
 
@@ -37,10 +35,7 @@ fn list(class: &str, items: impl Iterator<Item = String>) -> String {
 
 pub fn loops(digest: &Digest) -> String {
     let table = digest.table();
-    let [head, rows @ ..] = &table[..] else { return String::new() };
-    if rows.is_empty() {
-        return String::new();
-    }
+    let Some((head, rows @ [_, ..])) = table.split_first() else { return String::new() };
     let row = |tag: &str, cells: &[String]| {
         let cells: String = cells.iter().map(|it| format!("<{tag}>{}</{tag}>", line(it))).collect();
         format!("<tr>{cells}</tr>\n")

@@ -1,6 +1,7 @@
 //! A loop's figures over time, in a bounded number of points. When there are too many, neighbours
 //! merge: shares become means, and maxima are kept.
 
+use std::array::from_fn;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
@@ -86,7 +87,7 @@ impl Point {
             end_ns: offset_ns.saturating_add(figures.duration_ns),
             duration_ns: figures.duration_ns,
             busy_ns: figures.busy_ns,
-            phases_ns: std::array::from_fn(|at| phase_ns(Phase::KNOWN[at]).unwrap_or(0)),
+            phases_ns: from_fn(|at| phase_ns(Phase::KNOWN[at]).unwrap_or(0)),
             peak: share(figures.busy_ns, figures.duration_ns),
             p99_ns: figures.lag_ns.map(|lag| lag.p99),
             max_ns: figures.lag_ns.map(|lag| lag.max),
@@ -127,20 +128,16 @@ impl Point {
 
 impl Merge for Point {
     fn merge(&mut self, other: Self) {
-        *self = Self {
-            start_ns: self.start_ns.min(other.start_ns),
-            end_ns: self.end_ns.max(other.end_ns),
-            duration_ns: self.duration_ns.saturating_add(other.duration_ns),
-            busy_ns: self.busy_ns.saturating_add(other.busy_ns),
-            phases_ns: std::array::from_fn(|at| {
-                self.phases_ns[at].saturating_add(other.phases_ns[at])
-            }),
-            peak: self.peak.max(other.peak),
-            p99_ns: self.p99_ns.max(other.p99_ns),
-            max_ns: self.max_ns.max(other.max_ns),
-            sampled: std::array::from_fn(|at| self.sampled[at] || other.sampled[at]),
-            lost: self.lost.saturating_add(other.lost),
-        };
+        self.start_ns = self.start_ns.min(other.start_ns);
+        self.end_ns = self.end_ns.max(other.end_ns);
+        self.duration_ns = self.duration_ns.saturating_add(other.duration_ns);
+        self.busy_ns = self.busy_ns.saturating_add(other.busy_ns);
+        self.phases_ns = from_fn(|at| self.phases_ns[at].saturating_add(other.phases_ns[at]));
+        self.peak = self.peak.max(other.peak);
+        self.p99_ns = self.p99_ns.max(other.p99_ns);
+        self.max_ns = self.max_ns.max(other.max_ns);
+        self.sampled = from_fn(|at| self.sampled[at] || other.sampled[at]);
+        self.lost = self.lost.saturating_add(other.lost);
     }
 }
 

@@ -19,10 +19,6 @@ fn render(records: impl IntoIterator<Item = Record>) -> (String, Value) {
     (page, data)
 }
 
-fn at(offset_ns: u64, record: Record) -> Record {
-    Record { offset_ns, ..record }
-}
-
 fn numbers(list: &Value, field: &str) -> Vec<f64> {
     list.as_array().unwrap().iter().map(|it| it[field].as_f64().unwrap()).collect()
 }
@@ -57,11 +53,8 @@ fn the_longest_stalls_are_listed_and_the_others_counted() {
 
     assert!(page.contains("the 300 longest of 1000 stalls. The 700 that"));
     for id in 0..1000 {
-        assert_eq!(
-            page.contains(&format!("<tbody id=stall-1-{id}>")),
-            id * 7 % 1000 >= 700,
-            "{id}"
-        );
+        let is_listed = page.contains(&format!("<tbody id=stall-1-{id}>"));
+        assert_eq!(is_listed, id * 7 % 1000 >= 700, "{id}");
     }
     let marks = &data["charts"][0]["marks"];
     assert_eq!(numbers(marks, "count").iter().sum::<f64>(), 1000.0);

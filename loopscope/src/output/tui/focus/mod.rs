@@ -6,6 +6,7 @@ pub mod order;
 use std::cell::Cell;
 
 use ratatui::crossterm::event::KeyCode;
+use strum::VariantArray;
 
 use super::player::Move;
 use super::state::{LoopHistory, State};
@@ -17,7 +18,7 @@ use order::Order;
 
 const PAGE_ROWS: isize = 10;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, VariantArray)]
 pub enum Page {
     #[default]
     Loops,
@@ -25,11 +26,6 @@ pub enum Page {
     Stalls,
     Waste,
     Limits,
-}
-
-impl Page {
-    pub const ALL: [Self; 5] =
-        [Self::Loops, Self::Timeline, Self::Stalls, Self::Waste, Self::Limits];
 }
 
 /// What a key asks for beyond the focus.
@@ -92,7 +88,7 @@ impl Focus {
         if self.page == Page::Loops && !self.shows_help && self.filter.press(key) {
             return None;
         }
-        let turned = |by: usize| Page::ALL[(self.page as usize + by) % Page::ALL.len()];
+        let turned = |by: usize| Page::VARIANTS[(self.page as usize + by) % Page::VARIANTS.len()];
         match key {
             KeyCode::Char('q' | 'Q') => return Some(Request::Quit),
             KeyCode::Char('w') => return Some(Request::Save),
@@ -102,9 +98,9 @@ impl Focus {
             KeyCode::Esc => self.turn_to(Page::Loops),
             KeyCode::Enter => self.open(state),
             KeyCode::Tab => self.turn_to(turned(1)),
-            KeyCode::BackTab => self.turn_to(turned(Page::ALL.len() - 1)),
+            KeyCode::BackTab => self.turn_to(turned(Page::VARIANTS.len() - 1)),
             KeyCode::Char(digit @ '1'..='5') => {
-                self.turn_to(Page::ALL[digit as usize - '1' as usize]);
+                self.turn_to(Page::VARIANTS[digit as usize - '1' as usize]);
             }
             KeyCode::Char('/') => {
                 self.turn_to(Page::Loops);

@@ -1,9 +1,12 @@
 //! The columns of the table of loops, and its order.
 
+use strum::VariantArray;
+
 use crate::output::tui::state::{LoopHistory, State};
 use crate::output::words::waste;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// From left to right.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, VariantArray)]
 pub enum Column {
     Loop,
     #[default]
@@ -17,18 +20,6 @@ pub enum Column {
 }
 
 impl Column {
-    /// From left to right.
-    pub const ALL: [Self; 8] = [
-        Self::Loop,
-        Self::State,
-        Self::Utilization,
-        Self::Lag,
-        Self::Rate,
-        Self::Waste,
-        Self::Stalls,
-        Self::LongestLag,
-    ];
-
     /// What was not measured sorts below what was.
     fn value(self, state: &State, history: &LoopHistory) -> Option<f64> {
         let figures = history.figures.as_ref();
@@ -54,10 +45,8 @@ pub struct Order {
 
 impl Order {
     pub fn next(self) -> Self {
-        Self {
-            column: Column::ALL[(self.column as usize + 1) % Column::ALL.len()],
-            reversed: false,
-        }
+        let column = Column::VARIANTS[(self.column as usize + 1) % Column::VARIANTS.len()];
+        Self { column, reversed: false }
     }
 
     /// Loops that have ended come last.

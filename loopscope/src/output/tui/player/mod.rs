@@ -15,8 +15,9 @@ use history::{Cursor, History};
 const SLOWEST: f64 = 0.25;
 const FASTEST: f64 = 1024.0;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Origin {
+    #[default]
     Live,
     /// A recording that can be read again from its start.
     File,
@@ -50,6 +51,7 @@ struct Past {
     playing: bool,
 }
 
+#[derive(Default)]
 pub struct Player {
     pub origin: Origin,
     pub history: History,
@@ -65,17 +67,7 @@ pub struct Player {
 
 impl Player {
     pub fn new(origin: Origin) -> Self {
-        Self {
-            origin,
-            history: History::default(),
-            past: None,
-            speed: 1.0,
-            first_ns: None,
-            length_ns: 0,
-            length_is_final: false,
-            exhausted: false,
-            wants_rewind: false,
-        }
+        Self { origin, speed: 1.0, ..Self::default() }
     }
 
     pub fn state(&self) -> &State {

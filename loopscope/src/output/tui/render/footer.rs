@@ -1,9 +1,6 @@
 //! The bottom line: the keys that matter on this page, or the filter, or a notice.
 
-use ratatui::Frame;
-use ratatui::layout::Rect;
-use ratatui::style::Stylize;
-use ratatui::text::{Line, Span};
+use ratatui::prelude::*;
 use ratatui::widgets::Paragraph;
 
 use super::Scene;

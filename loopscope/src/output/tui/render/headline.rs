@@ -1,7 +1,6 @@
 //! The top of the screen: the diagnosis, under how the target ended if it has.
 
-use ratatui::style::Style;
-use ratatui::text::Line;
+use ratatui::prelude::*;
 
 use super::Theme;
 use super::wrap::wrap;

@@ -2,10 +2,8 @@
 
 use std::cell::Cell;
 
-use ratatui::Frame;
-use ratatui::layout::Rect;
-use ratatui::style::{Style, Styled, Stylize};
-use ratatui::text::Line;
+use ratatui::prelude::*;
+use ratatui::style::Styled;
 use ratatui::widgets::{Block, Borders, Paragraph};
 use unicode_width::UnicodeWidthStr;
 

@@ -1,7 +1,6 @@
 //! The list of processes that `attach` offers.
 
-use ratatui::Frame;
-use ratatui::text::Line;
+use ratatui::prelude::*;
 
 use super::footer;
 use super::layout::{section, take_bottom};
@@ -31,9 +30,6 @@ pub fn draw(frame: &mut Frame, picker: &Picker) {
         columns.iter().map(|&at| Line::from(shorten(&row[at], widest(at)) + " ")).collect()
     };
     let rows = [&picker.heading].into_iter().chain(shown.iter().map(|(_, row)| *row));
-    Grid(rows.map(cells).collect()).draw(
-        frame,
-        area,
-        (!shown.is_empty()).then_some(picker.selected),
-    );
+    let selected = (!shown.is_empty()).then_some(picker.selected);
+    Grid(rows.map(cells).collect()).draw(frame, area, selected);
 }

@@ -1,10 +1,7 @@
 //! Where the instant on the screen lies in the trace.
 
 use jiff::SignedDuration;
-use ratatui::Frame;
-use ratatui::layout::Rect;
-use ratatui::style::Stylize;
-use ratatui::text::{Line, Span};
+use ratatui::prelude::*;
 
 use super::Scene;
 use crate::output::tui::player::{Mode, Origin};

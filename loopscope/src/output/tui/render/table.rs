@@ -1,9 +1,6 @@
 //! A table with a selected row, whose columns are as wide as their cells.
 
-use ratatui::Frame;
-use ratatui::layout::{Alignment, Constraint, Rect};
-use ratatui::style::Style;
-use ratatui::text::Line;
+use ratatui::prelude::*;
 use ratatui::widgets::{HighlightSpacing, Row, Table, TableState};
 
 use super::wrap::shorten;

@@ -1,9 +1,7 @@
 //! The pages with their keys, and whether the screen is live.
 
-use ratatui::Frame;
-use ratatui::layout::Rect;
-use ratatui::style::{Style, Stylize};
-use ratatui::text::{Line, Span};
+use ratatui::prelude::*;
+use strum::VariantArray;
 
 use super::Scene;
 use super::pages::limits;
@@ -25,7 +23,7 @@ pub fn draw(frame: &mut Frame, area: Rect, scene: &Scene) {
         let style = if is_shown { Style::new().reversed().bold() } else { Style::new() };
         Span::styled(format!(" {} {page:?}{count} ", page as usize + 1), style)
     };
-    let tabs = Line::from_iter(Page::ALL.map(tab));
+    let tabs = Line::from_iter(Page::VARIANTS.iter().copied().map(tab));
     let at = words::duration(scene.player.at_ns());
     let status = match scene.player.mode() {
         Mode::Live => Line::from(vec![Span::styled("LIVE ", scene.theme.wait().bold()), at.into()]),

@@ -5,6 +5,7 @@ use ratatui::backend::TestBackend;
 use ratatui::buffer::Buffer;
 use ratatui::crossterm::event::KeyCode;
 use ratatui::style::Color;
+use serde_json::Value;
 
 use super::*;
 use crate::output::samples::*;
@@ -188,17 +189,11 @@ fn the_last_screen_says_how_the_target_ended_and_nothing_is_still_counting() {
 }
 
 /// The incident with each of these values changed in its JSON.
-fn rewritten(change: &dyn Fn(&str, &mut serde_json::Value)) -> Vec<Record> {
-    fn walk(
-        key: &str,
-        value: &mut serde_json::Value,
-        change: &dyn Fn(&str, &mut serde_json::Value),
-    ) {
+fn rewritten(change: &dyn Fn(&str, &mut Value)) -> Vec<Record> {
+    fn walk(key: &str, value: &mut Value, change: &dyn Fn(&str, &mut Value)) {
         match value {
-            serde_json::Value::Array(all) => all.iter_mut().for_each(|it| walk(key, it, change)),
-            serde_json::Value::Object(all) => {
-                all.iter_mut().for_each(|(key, it)| walk(key, it, change))
-            }
+            Value::Array(all) => all.iter_mut().for_each(|it| walk(key, it, change)),
+            Value::Object(all) => all.iter_mut().for_each(|(key, it)| walk(key, it, change)),
             _ => change(key, value),
         }
     }

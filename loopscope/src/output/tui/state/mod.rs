@@ -270,7 +270,9 @@ impl State {
     pub fn diagnosis_of(&self, history: &LoopHistory) -> Diagnosis {
         let mut diagnosis = self.diagnosis_by_time(history);
         if let Some(figures) = &history.figures {
-            diagnosis = diagnosis.with_waste(figures, history.findings().worst());
+            let findings =
+                if history.summarised { &history.all_findings } else { &history.findings };
+            diagnosis = diagnosis.with_waste(figures, findings.worst());
         }
         let pid = &history.of.pid;
         diagnosis = diagnosis.or_worse(Diagnosis::blind(self.process(Some(history))));
@@ -321,9 +323,7 @@ impl State {
     #[cfg(test)]
     pub fn of(records: &[Record]) -> Self {
         let mut state = Self::default();
-        for record in records {
-            state.apply(record);
-        }
+        records.iter().for_each(|record| state.apply(record));
         state
     }
 }
@@ -331,11 +331,6 @@ impl State {
 impl LoopHistory {
     pub fn label(&self) -> String {
         words::loop_label(self.of, self.found.as_ref().map(|found| found.name.as_str()))
-    }
-
-    /// The waste in the span of `figures`.
-    pub fn findings(&self) -> &WasteByKind {
-        if self.summarised { &self.all_findings } else { &self.findings }
     }
 
     fn note_stall(&mut self, seen: SeenStall) {
@@ -401,7 +396,7 @@ mod tests {
         assert!(state.diagnosis().words.starts_with("Wasting 96% of a core: leaving a ready fd"));
         state.apply(&interval(1, 0.12, 0));
         assert!(state.diagnosis().words.starts_with("Healthy"));
-        assert!(state.loops()[0].findings().worst().is_none());
+        assert!(state.loops()[0].findings.worst().is_none());
         state.apply(&full_pool());
         assert_eq!(state.diagnosis().words, "Thread pool full of crypto work");
     }
@@ -424,12 +419,10 @@ mod tests {
             state.apply(&at(n, interval(1, 0.5, 0)));
             state.apply(&at(n, stall(n, 60, false)));
             let (id, pid) = (LoopId(n as u32 + 2), Pid(n as u32 + 100));
+            let of = LoopRef { id, pid, ..LoopRef::default() };
             for body in [
                 Body::Process(Process { pid, ..Process::default() }),
-                Body::Loop(Loop {
-                    of: LoopRef { id, pid, ..LoopRef::default() },
-                    ..Loop::default()
-                }),
+                Body::Loop(Loop { of, ..Loop::default() }),
                 Body::Exit(Exit { pid, ..Exit::default() }),
             ] {
                 state.apply(&Record { body, ..exit() });

@@ -3,9 +3,7 @@
 use std::cell::Cell;
 use std::cmp::Reverse;
 
-use ratatui::Frame;
-use ratatui::layout::Rect;
-use ratatui::text::{Line, Span};
+use ratatui::prelude::*;
 
 use super::source;
 use crate::analysis::culprits::Key;

@@ -1,9 +1,6 @@
 //! Every key, and what the words on the screen mean.
 
-use ratatui::Frame;
-use ratatui::layout::Rect;
-use ratatui::style::Stylize;
-use ratatui::text::Line;
+use ratatui::prelude::*;
 
 use crate::output::tui::render::Scene;
 use crate::output::tui::render::layout::scrolled;

@@ -1,8 +1,6 @@
 //! The histogram of a loop's lag over the whole trace.
 
-use ratatui::Frame;
-use ratatui::layout::Rect;
-use ratatui::text::{Line, Span};
+use ratatui::prelude::*;
 
 use crate::output::tui::render::layout::{fitted, prose};
 use crate::output::tui::render::{Theme, bars};
@@ -31,10 +29,6 @@ pub fn draw(frame: &mut Frame, mut area: Rect, history: &LoopHistory, theme: The
         Line::from(vec![format!("  {range:<8} {percent:>6} ").into(), bar])
     };
     let title = format!("Lag over {}", words::duration(trend.lag_span_ns));
-    fitted(
-        frame,
-        &mut area,
-        (&title, "share of time"),
-        shares.into_iter().enumerate().map(line).collect(),
-    );
+    let lines = shares.into_iter().enumerate().map(line).collect();
+    fitted(frame, &mut area, (&title, "share of time"), lines);
 }

@@ -1,7 +1,6 @@
 //! What cannot be seen of each process and its loops, and why.
 
-use ratatui::Frame;
-use ratatui::layout::Rect;
+use ratatui::prelude::*;
 
 use crate::output::tui::render::Scene;
 use crate::output::tui::render::layout::{headed, prose, scrolled};

@@ -1,8 +1,7 @@
 //! The table of loops.
 
-use ratatui::Frame;
-use ratatui::layout::Rect;
-use ratatui::text::Line;
+use ratatui::prelude::*;
+use strum::VariantArray;
 
 use crate::output::tui::focus::order::Column;
 use crate::output::tui::render::layout::section;
@@ -34,7 +33,7 @@ pub fn draw(frame: &mut Frame, area: Rect, scene: &Scene, loops: &[&LoopHistory]
     let is_shown = |&column: &Column| {
         column != Column::LongestLag || area.width >= WIDE || focus.order.column == column
     };
-    let columns: Vec<_> = Column::ALL.into_iter().filter(is_shown).collect();
+    let columns: Vec<_> = Column::VARIANTS.iter().copied().filter(is_shown).collect();
     let label_width = usize::from(area.width / 4).max(12);
     let row = |it: &&LoopHistory| {
         Vec::from_iter(columns.iter().map(|&at| cell(scene, it, at, label_width)))

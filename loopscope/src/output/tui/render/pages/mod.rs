@@ -12,9 +12,7 @@ mod timeline;
 pub mod waste;
 mod waterfall;
 
-use ratatui::Frame;
-use ratatui::layout::{Constraint, Layout, Rect};
-use ratatui::text::Line;
+use ratatui::prelude::*;
 
 use super::Scene;
 use super::layout::{fitted, prose, section, take_top};
@@ -56,12 +54,8 @@ pub fn one_loop(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
     let (width, height) = (rest.width.into(), usize::from(rest.height));
     let all = scene.focus.loops(scene.state());
     let Some(selected) = all.get(scene.focus.of_loops.row(all.iter().map(|it| it.of.id))) else {
-        return fitted(
-            frame,
-            &mut rest,
-            ("Timeline", ""),
-            prose("There is no loop to show.", width),
-        );
+        let lines = prose("There is no loop to show.", width);
+        return fitted(frame, &mut rest, ("Timeline", ""), lines);
     };
     let pool = pool::lines(scene, selected, if height > 28 { 5 } else { 1 });
     let efficiency =

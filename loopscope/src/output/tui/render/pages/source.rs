@@ -1,7 +1,6 @@
 //! Where a culprit is: its source lines, and its stack.
 
-use ratatui::style::Stylize;
-use ratatui::text::{Line, Span};
+use ratatui::prelude::*;
 use unicode_width::UnicodeWidthStr;
 
 use crate::output::tui::render::Theme;

@@ -1,9 +1,6 @@
 //! The latest stalls of all loops, the newest first.
 
-use ratatui::Frame;
-use ratatui::layout::Rect;
-use ratatui::style::{Style, Stylize};
-use ratatui::text::{Line, Span};
+use ratatui::prelude::*;
 
 use crate::output::tui::render::Scene;
 use crate::output::tui::render::layout::fitted;

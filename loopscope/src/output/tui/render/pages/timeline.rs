@@ -1,8 +1,7 @@
 //! One loop's time, a column for each interval: how busy it was, in which phases, and its stalls.
 //! Each share has a row of its own with its name, so none is told by colour.
 
-use ratatui::style::{Style, Stylize};
-use ratatui::text::{Line, Span};
+use ratatui::prelude::*;
 
 use super::loops::sampled;
 use crate::output::tui::focus::Page;
@@ -70,11 +69,8 @@ pub fn lines(
     let mark = |it: &IntervalShares| [if it.stalled { '▲' } else { ' ' }, ' '];
     lines.push(row(format!("  {:<9} {:>6}", "stalls", history.stalls), theme.alarm(), &mark));
     let wait = |it: &IntervalShares| [bars::column(1.0 - f64::from(it.utilization), 0, 1); 2];
-    lines.push(row(
-        words("poll wait", "poll_wait_ns", Some(figures.poll_wait_ns)),
-        theme.wait(),
-        &wait,
-    ));
+    let waited = words("poll wait", "poll_wait_ns", Some(figures.poll_wait_ns));
+    lines.push(row(waited, theme.wait(), &wait));
     for phase in phases {
         let ns = figures.phases_ns.as_ref().map(|all| *all.get(&phase).unwrap_or(&0));
         let cell = |it: &IntervalShares| {

@@ -2,9 +2,7 @@
 
 use std::cell::Cell;
 
-use ratatui::Frame;
-use ratatui::layout::Rect;
-use ratatui::text::Line;
+use ratatui::prelude::*;
 
 use super::source;
 use crate::output::tui::render::Scene;
@@ -32,29 +30,17 @@ pub fn draw(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
     words.extend(finding.culprit.iter().map(explain::in_full));
     words.extend(waste::explanation(finding, 0));
     let mut lines: Vec<_> = words.iter().flat_map(|it| prose(it, width)).collect();
-    lines.extend(source::lines(
-        finding.culprit.as_ref(),
-        finding.source.as_ref(),
-        width,
-        scene.theme,
-    ));
+    let (culprit, text) = (finding.culprit.as_ref(), finding.source.as_ref());
+    lines.extend(source::lines(culprit, text, width, scene.theme));
     lines.extend(source::stack(finding.stack.as_deref(), width));
     let scroll = if scene.focus.is_open { &scene.focus.scroll } else { &Cell::new(0) };
-    scrolled(
-        frame,
-        rest,
-        &format!("{} in {}", finding.kind, state.label(finding.of)),
-        lines,
-        scroll,
-    );
+    let title = format!("{} in {}", finding.kind, state.label(finding.of));
+    scrolled(frame, rest, &title, lines, scroll);
 }
 
 fn cost(finding: &Waste) -> String {
-    format!(
-        "{}{}",
-        if finding.coverage.is_some() { "~" } else { "" },
-        percent(waste::cost(finding))
-    )
+    let about = if finding.coverage.is_some() { "~" } else { "" };
+    format!("{about}{}", percent(waste::cost(finding)))
 }
 
 pub fn grid(scene: &Scene, findings: &[&Waste]) -> Grid {

@@ -3,10 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use ratatui::Frame;
-use ratatui::layout::Rect;
-use ratatui::style::Stylize;
-use ratatui::text::{Line, Span};
+use ratatui::prelude::*;
 
 use crate::output::tui::player::Origin;
 use crate::output::tui::render::Scene;
