@@ -32,7 +32,7 @@ fn daemon_file(text: &str) -> bool {
     let entries = config::parse(text, "file");
     let settings = entries.and_then(|it| daemon::Settings::of(daemon::Flags::default(), &it));
     let is_sound =
-        |it: &daemon::Settings| it.max_processes > 0 && !it.fixed.tracing().interval.is_zero();
+        |it: &daemon::Settings| it.max_processes > 0 && !it.fixed.tracing.interval.is_zero();
     settings.inspect(|settings| assert!(is_sound(settings), "{settings:?}")).is_ok()
 }
 

@@ -12,9 +12,10 @@ use crate::own_wait::Certainty;
 use crate::thread::Rules;
 use crate::x86_64::{Registers, family};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]
 #[repr(u32)]
 pub enum Phase {
+    #[default]
     Unknown = 0,
     Outside,
     Timers,

@@ -9,7 +9,7 @@ use crate::call::{Family, Wait, WaitKind};
 use crate::own_wait::{OwnWait, WaitRole};
 
 /// What the agent knows of a thread's runtime. New threads inherit it, and an exec clears it.
-#[derive(Clone, Copy, Debug, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, Zeroable)]
 #[repr(C)]
 pub struct Rules {
     pub flags: u32,

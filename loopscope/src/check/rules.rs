@@ -232,10 +232,8 @@ pub mod tests {
             ("[[allow]]\nfile = \"a\"\nreason = \"b\"\nmax-stall = \"1s\"", 4, "move it above"),
         ] {
             let message = rules(text).unwrap_err();
-            assert!(
-                message.contains(&format!("line {line}:")) && message.contains(fix),
-                "{message}"
-            );
+            assert!(message.contains(&format!("line {line}:")), "{message}");
+            assert!(message.contains(fix), "{message}");
         }
     }
 

@@ -4,8 +4,6 @@ use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use clap::Args;
-
 use super::flags::{self, Tracing};
 use super::list::{self, Row};
 use crate::failure::Failure;
@@ -16,7 +14,7 @@ use crate::process::procfs::discovery;
 use crate::record::{Level, Pid, Runtime};
 use crate::trace::{Targets, trace};
 
-#[derive(Args)]
+#[derive(clap::Args)]
 pub struct Attach {
     /// The processes to trace; with none, a terminal offers a list
     #[arg(value_name = "PID", value_parser = flags::pid, allow_negative_numbers = true)]
@@ -43,7 +41,7 @@ impl Attach {
             self.pids.push(pid);
         }
         let settings = self.tracing.settings(Level::Auto, self.children);
-        let outputs = self.tracing.outputs(view, false);
+        let outputs = self.tracing.stream.outputs(view, false);
         trace(Targets::Running(self.targets()?), &settings, || Outputs::open(outputs), None)?;
         Ok(ExitCode::SUCCESS)
     }

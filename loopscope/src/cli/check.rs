@@ -146,9 +146,8 @@ impl Check {
             // A report of an earlier check must not be taken for this one's. The failure itself
             // matters more than one to write it down.
             let problem = Problem::new(ProblemKind::NotMeasured, failure.to_string());
-            let _ = self
-                .reports
-                .write_files(&Verdict { problems: vec![problem], ..Verdict::default() });
+            let verdict = Verdict { problems: vec![problem], ..Verdict::default() };
+            let _ = self.reports.write_files(&verdict);
         })?;
         self.reports.print(&verdict).and(self.reports.write_files(&verdict))?;
         Ok(verdict.exit_status().into())
@@ -195,15 +194,9 @@ impl Check {
         let usage = |message: &str| Err(Failure::Usage(message.into()));
         match (self.command.split_first(), pid.first(), recording.first()) {
             (Some((program, arguments)), ..) => {
-                let first = arguments
-                    .first()
-                    .map(|word| word.to_string_lossy())
-                    .filter(|word| !word.contains('='));
-                let name = format!(
-                    "{} {}",
-                    file_name(&program.to_string_lossy()),
-                    first.unwrap_or_default()
-                );
+                let first = arguments.first().map(|word| word.to_string_lossy());
+                let first = first.filter(|word| !word.contains('=')).unwrap_or_default();
+                let name = format!("{} {first}", file_name(&program.to_string_lossy()));
                 Ok(name.trim_end().into())
             }
             (_, Some(_), _) if load.is_none() && duration.is_none() => {
@@ -323,9 +316,8 @@ impl Reports {
             let _ = io::stderr().write_all(annotations.as_bytes());
             print::json_lines(&[verdict])?;
         } else {
-            print::lines(
-                annotations.lines().chain(render::table(verdict).lines()).map(Into::into),
-            )?;
+            let table = render::table(verdict);
+            print::lines(annotations.lines().chain(table.lines()).map(Into::into))?;
         }
         for problem in &verdict.problems {
             // GitHub obeys this anywhere in a line, and a process chooses its own name.

@@ -2,14 +2,12 @@
 
 use std::process::ExitCode;
 
-use clap::Args;
-
 use super::{flags, print};
 use crate::doctor::{Check, examine};
 use crate::failure::Failure;
 use crate::record::Pid;
 
-#[derive(Args)]
+#[derive(clap::Args)]
 pub struct Doctor {
     /// A process to examine as well
     #[arg(value_parser = flags::pid, allow_negative_numbers = true)]
@@ -31,7 +29,7 @@ impl Doctor {
             };
             print::table(examination.checks.iter().map(row))?;
         }
-        match examination.first_failure() {
+        match examination.checks.iter().find(|check| check.has_failed()) {
             Some(check) => Err(Failure::Trace(check.detail.clone())),
             None => Ok(ExitCode::SUCCESS),
         }

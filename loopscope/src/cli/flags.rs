@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 use crate::config::{duration, share};
 use crate::output::{Options, View};
 use crate::record::{Level, Pid};
-use crate::trace::{Policy, Settings};
+use crate::trace::Settings;
 
 /// Where the Records go, and for how long.
 #[derive(Args)]
@@ -33,7 +33,7 @@ pub struct Stream {
 #[derive(Args)]
 pub struct Tracing {
     #[command(flatten)]
-    stream: Stream,
+    pub stream: Stream,
 
     /// How often to report on each loop
     #[arg(long, value_name = "TIME", default_value = "1s")]
@@ -102,41 +102,29 @@ impl Tracing {
             None if self.iterations || self.sync_io => Level::Full,
             None => default_level,
         };
-        let Self { interval, threshold, iterations, overhead, pulse, .. } = *self;
-        let source_maps = self.source_maps.clone();
         Settings {
-            interval,
-            threshold,
-            slow_callback: threshold,
+            interval: self.interval,
+            threshold: self.threshold,
+            slow_callback: self.threshold,
             duration: self.stream.duration,
-            iterations,
+            iterations: self.iterations,
             sync_io: self.sync_io,
-            all_stacks: false,
             children,
-            policy: Policy::default(),
             level,
-            overhead,
-            pulse,
-            source_maps,
+            overhead: self.overhead,
+            pulse: self.pulse,
+            source_maps: self.source_maps.clone(),
             source: !self.no_source,
+            ..Settings::default()
         }
-    }
-
-    pub fn outputs(&self, default_view: View, summary_to_stderr: bool) -> Options {
-        self.stream.outputs(default_view, summary_to_stderr)
     }
 }
 
 impl Stream {
     pub fn outputs(&self, default_view: View, summary_to_stderr: bool) -> Options {
         let view = if self.json { View::Json } else { default_view };
-        Options {
-            view,
-            record: self.record.clone(),
-            force: self.force,
-            summary_to_stderr,
-            ..Options::default()
-        }
+        let (record, force) = (self.record.clone(), self.force);
+        Options { view, record, force, summary_to_stderr, ..Options::default() }
     }
 }
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use clap::Args;
 use serde::Serialize;
 
 use super::print;
@@ -11,14 +10,13 @@ use crate::failure::Failure;
 use crate::process::ElfCache;
 use crate::process::identity::container::container_id;
 use crate::process::identity::describe::{by_procfs, describe};
-use crate::process::launch::account::Account;
 use crate::process::procfs::discovery::{self, Found};
 use crate::process::procfs::status::Status;
 use crate::reader::wait_for_all;
 use crate::record::{Pid, Runtime};
 use crate::runtime;
 
-#[derive(Args)]
+#[derive(clap::Args)]
 pub struct List {
     /// Write one JSON object for each process, one a line
     #[arg(long)]
@@ -38,15 +36,12 @@ impl List {
             print::table([heading].into_iter().chain(rows.iter().map(Row::cells)))?;
         }
         if survey.hidden > 0 {
-            print::diagnostic(&format!(
-                "processes hidden for lack of privileges: {}; {}",
-                survey.hidden,
-                if rustix::process::geteuid().is_root() {
-                    "they hold capabilities that this root lacks"
-                } else {
-                    "run with sudo to see them"
-                }
-            ));
+            let why = match rustix::process::geteuid().is_root() {
+                true => "they hold capabilities that this root lacks",
+                false => "run with sudo to see them",
+            };
+            let hidden = survey.hidden;
+            print::diagnostic(&format!("processes hidden for lack of privileges: {hidden}; {why}"));
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -95,7 +90,7 @@ impl Row {
             container: container_id(pid),
             inner_pid: status.inner_pid(),
             uid,
-            user: Account::of(uid).map(|account| account.name.to_string_lossy().into_owned()),
+            user: uzers::get_user_by_uid(uid).map(|user| user.name().to_string_lossy().into()),
         })
     }
 

@@ -1,20 +1,19 @@
-//! The command line: one module for each subcommand, which only wires other parts together.
+//! The command line. The modules of its subcommands only wire other parts together.
 
 mod attach;
 mod check;
-mod completions;
 mod daemon;
 mod doctor;
 mod flags;
 mod list;
-mod manual;
 mod print;
+mod reference;
 mod replay;
 mod report;
 mod run;
-mod schema;
 
 use std::error::Error;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ErrorKind};
@@ -54,9 +53,15 @@ enum Command {
     /// Print the JSON Schema of a Record
     Schema,
     /// Print the script with which a shell completes commands and flags
-    Completions(completions::Completions),
+    Completions {
+        /// The shell that will read the script
+        shell: clap_complete::Shell,
+    },
     /// Write the man pages
-    Manual(manual::Manual),
+    Manual {
+        /// Where to write loopscope.1, and a page for each command
+        folder: PathBuf,
+    },
 }
 
 pub fn execute() -> ExitCode {
@@ -69,9 +74,9 @@ pub fn execute() -> ExitCode {
         Command::Replay(replay) => replay.execute(),
         Command::List(list) => list.execute(),
         Command::Doctor(doctor) => doctor.execute(),
-        Command::Schema => schema::execute(),
-        Command::Completions(completions) => completions.execute(),
-        Command::Manual(manual) => manual.execute(),
+        Command::Schema => reference::schema(),
+        Command::Completions { shell } => reference::completions(shell),
+        Command::Manual { folder } => reference::manual(&folder),
     });
     outcome.unwrap_or_else(|failure| report(&failure))
 }

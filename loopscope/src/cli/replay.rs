@@ -4,12 +4,10 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::Args;
-
 use crate::failure::Failure;
 use crate::output;
 
-#[derive(Args)]
+#[derive(clap::Args)]
 pub struct Replay {
     /// The recording, or - for standard input
     file: PathBuf,

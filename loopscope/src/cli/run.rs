@@ -4,16 +4,14 @@ use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
 
-use clap::Args;
-
 use super::flags::Tracing;
 use crate::failure::Failure;
 use crate::output::{Outputs, View};
-use crate::process::Launch;
+use crate::process::launch::{Extras, Launch};
 use crate::record::Level;
 use crate::trace::{Targets, trace};
 
-#[derive(Args)]
+#[derive(clap::Args)]
 pub struct Run {
     #[command(flatten)]
     tracing: Tracing,
@@ -25,9 +23,9 @@ pub struct Run {
 
 impl Run {
     pub fn execute(self) -> Result<ExitCode, Failure> {
-        let mut launch = Launch::prepare(&self.command)?;
+        let mut launch = Launch::prepare(&self.command, Extras::default())?;
         let settings = self.tracing.settings(Level::Full, true);
-        let outputs = self.tracing.outputs(View::SummaryToStderr, true);
+        let outputs = self.tracing.stream.outputs(View::SummaryToStderr, true);
         let traced =
             trace(Targets::Launched(&mut launch), &settings, || Outputs::open(outputs), None);
         // A command outlives a trace that failed midway: say so at once, then wait for it.

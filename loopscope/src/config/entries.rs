@@ -96,12 +96,10 @@ fn entry(key: String, at: usize, value: &DeValue<'_>, place: &impl Fn(usize) -> 
         DeValue::Datetime(time) => Value::Text(time.to_string()),
         DeValue::Boolean(is_on) => Value::Switch(*is_on),
         DeValue::Table(table) => Value::Table(entries(table, place)),
-        DeValue::Array(items) => Value::List(
-            items
-                .iter()
-                .map(|it| entry(key.clone(), it.span().start, it.get_ref(), place))
-                .collect(),
-        ),
+        DeValue::Array(items) => {
+            let item = |it: &Spanned<_>| entry(key.clone(), it.span().start, it.get_ref(), place);
+            Value::List(items.iter().map(item).collect())
+        }
     };
     Entry { key, place: place(at), value }
 }

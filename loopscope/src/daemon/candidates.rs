@@ -41,10 +41,8 @@ impl Candidates {
 
     pub fn ask(&mut self, candidate: Candidate, readers: &Readers, settings: &Settings) {
         let (pid, mut facts) = (candidate.handle.pid(), candidate.facts.clone());
-        let (selection, binaries) = (
-            settings.selection.clone(),
-            settings.needs_runtime().then(|| readers.binaries.clone()),
-        );
+        let selection = settings.selection.clone();
+        let binaries = settings.needs_runtime().then(|| readers.binaries.clone());
         let new = || (candidate.handle.clone(), Lane::new((), readers.wake.clone()));
         let request = self.lanes.entry(pid).or_insert_with(new).1.ask(move |()| {
             facts.runtime = binaries.and_then(|binaries| runtime::name_of(pid, &binaries));
@@ -61,11 +59,9 @@ impl Candidates {
             lane.check();
             !lane.is_idle() && (handle.is_alive() || self.asked.contains_key(&handle.pid()))
         });
-        let answers = self
-            .asked
-            .iter_mut()
-            .filter_map(|(&pid, (_, request))| Some((pid, request.take_answer()?)));
-        let answers: Vec<_> = answers.collect();
+        let asked = self.asked.iter_mut();
+        let answers: Vec<_> =
+            asked.filter_map(|(&pid, (_, request))| Some((pid, request.take_answer()?))).collect();
         let answered = |(pid, answer): (Pid, Result<_, _>)| {
             let (candidate, _) = self.asked.remove(&pid)?;
             let (facts, names) = answer.unwrap_or_else(|_| {

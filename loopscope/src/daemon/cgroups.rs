@@ -9,6 +9,7 @@ use std::os::unix::fs::MetadataExt;
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
+use crate::process::procfs::text;
 use crate::record::Pid;
 
 const OWN_NAMESPACE: &str = "/proc/thread-self/ns/cgroup";
@@ -52,12 +53,12 @@ impl View {
                     .into(),
             ),
         };
-        Self { of_init: read("1").unwrap_or_default(), limit }
+        Self { of_init: text(1, "cgroup").unwrap_or_default(), limit }
     }
 
     /// `None` if the process is gone.
     pub fn of(&self, pid: Pid) -> Option<Vec<Membership>> {
-        Some(self.memberships(&read(&pid.to_string())?))
+        Some(self.memberships(&text(pid, "cgroup")?))
     }
 
     /// A path is the host's if it first goes up as far as that of process 1 does.
@@ -84,12 +85,8 @@ fn join_init() -> io::Result<()> {
     Ok(())
 }
 
-fn read(process: &str) -> Option<String> {
-    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{process}/cgroup")).ok()?).into())
-}
-
 fn leads_outside(process: &str) -> bool {
-    read(process).is_some_and(|cgroups| lines(&cgroups).any(|(_, ups, _)| ups > 0))
+    text(process, "cgroup").is_some_and(|cgroups| lines(&cgroups).any(|(_, ups, _)| ups > 0))
 }
 
 /// For each hierarchy: its controllers, how many `..` the path starts with, and the rest of it.

@@ -187,11 +187,9 @@ impl Discovery {
             let count = self.traced.len();
             if count >= settings.max_processes {
                 if !was_untraced {
-                    self.say_untraced(
-                        pid,
-                        &program,
-                        &format!("{count} processes are traced already; raise --max-processes"),
-                    );
+                    let why =
+                        format!("{count} processes are traced already; raise --max-processes");
+                    self.say_untraced(pid, &program, &why);
                 }
                 self.untraced.insert(pid, facts);
                 return Recheck::Never;
@@ -238,10 +236,8 @@ impl Discovery {
         self.untraced.retain(|pid, _| exists(pid));
         self.refused.retain(exists);
         let room = settings.max_processes.saturating_sub(self.traced.len());
-        let next = self
-            .untraced
-            .keys()
-            .filter(|pid| self.traced.len() < before || !self.waiting.contains_key(pid));
+        let is_due = |pid: &&Pid| self.traced.len() < before || !self.waiting.contains_key(pid);
+        let next = self.untraced.keys().filter(is_due);
         for pid in next.take(room).copied().collect::<Vec<_>>() {
             self.schedule(pid, trace.now(), 0);
         }

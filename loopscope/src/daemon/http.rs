@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use http_body_util::Full;
@@ -18,40 +19,40 @@ use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
+use super::Published;
+use crate::output::export::metrics::prometheus;
+
 const MOST_CONNECTIONS: usize = 32;
 const DEADLINE: Duration = Duration::from_secs(10);
 const MOST_REQUEST_BYTES: usize = 16 << 10;
 /// An answer is used again for this many times as long as it took, which bounds what a flood costs.
 const REUSE: u32 = 4;
+const UNHEALTHY: &str = "tracing has not begun, or is held up\n";
 const TEXT: &str = "text/plain; charset=utf-8";
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub trait Endpoints: Send + Sync + 'static {
-    fn metrics(&self) -> String;
-    fn is_healthy(&self) -> bool;
-    /// A connection was closed for being too slow, or one too many.
-    fn count_dropped(&self);
-}
-
-struct Server<S> {
-    endpoints: S,
+struct Server {
+    published: Published,
     /// The last metrics, and until when they are good.
     last: Mutex<Option<(Bytes, Instant)>>,
 }
 
-pub fn serve(listener: std::net::TcpListener, endpoints: impl Endpoints) -> io::Result<SocketAddr> {
+pub(super) fn serve(
+    listener: std::net::TcpListener,
+    published: Published,
+) -> io::Result<SocketAddr> {
     let address = listener.local_addr()?;
     listener.set_nonblocking(true)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
-    let server = Arc::new(Server { endpoints, last: Mutex::new(None) });
+    let server = Arc::new(Server { published, last: Mutex::new(None) });
     std::thread::Builder::new()
         .name("http".into())
         .spawn(move || runtime.block_on(server.accept(listener)))?;
     Ok(address)
 }
 
-impl<S: Endpoints> Server<S> {
+impl Server {
     async fn accept(self: Arc<Self>, listener: TcpListener) {
         let mut open = VecDeque::<JoinHandle<()>>::new();
         loop {
@@ -65,7 +66,7 @@ impl<S: Endpoints> Server<S> {
                 && let Some(oldest) = open.pop_front()
             {
                 oldest.abort();
-                self.endpoints.count_dropped();
+                self.published.counters.http_dropped.fetch_add(1, Relaxed);
             }
             open.push_back(tokio::spawn(self.clone().serve_connection(stream)));
             // A request that is there already is answered before the next client is let in.
@@ -80,7 +81,7 @@ impl<S: Endpoints> Server<S> {
         builder.keep_alive(false).half_close(true).max_buf_size(MOST_REQUEST_BYTES);
         let connection = builder.serve_connection(TokioIo::new(stream), service);
         if tokio::time::timeout(DEADLINE, connection).await.is_err() {
-            self.endpoints.count_dropped();
+            self.published.counters.http_dropped.fetch_add(1, Relaxed);
         }
     }
 
@@ -89,12 +90,8 @@ impl<S: Endpoints> Server<S> {
         let (status, kind, body) = match request.uri().path() {
             _ if !is_read => (StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n".into()),
             "/metrics" => (StatusCode::OK, METRICS, self.metrics()),
-            "/healthz" if self.endpoints.is_healthy() => (StatusCode::OK, TEXT, "ok\n".into()),
-            "/healthz" => (
-                StatusCode::SERVICE_UNAVAILABLE,
-                TEXT,
-                "tracing has not begun, or is held up\n".into(),
-            ),
+            "/healthz" if self.published.is_healthy() => (StatusCode::OK, TEXT, "ok\n".into()),
+            "/healthz" => (StatusCode::SERVICE_UNAVAILABLE, TEXT, UNHEALTHY.into()),
             _ => (StatusCode::NOT_FOUND, TEXT, "try /metrics or /healthz\n".into()),
         };
         let mut response = Response::new(Full::new(body));
@@ -105,10 +102,10 @@ impl<S: Endpoints> Server<S> {
     }
 
     fn metrics(&self) -> Bytes {
-        let (mut last, began) =
-            (self.last.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
+        let (mut last, began) = (crate::locked(&self.last), Instant::now());
         last.take_if(|(_, until)| began >= *until);
-        let fresh = || (self.endpoints.metrics().into(), Instant::now() + began.elapsed() * REUSE);
+        let encode = || prometheus::encode(&self.published.snapshot()).into();
+        let fresh = || (encode(), Instant::now() + began.elapsed() * REUSE);
         last.get_or_insert_with(fresh).0.clone()
     }
 }

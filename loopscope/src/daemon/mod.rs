@@ -12,16 +12,16 @@ pub mod settings;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use crate::failure::Failure;
-use crate::output;
-use crate::output::Outputs;
+use crate::locked;
+use crate::output::export::metrics::Registry;
 use crate::output::export::metrics::model::Family;
-use crate::output::export::metrics::{Registry, prometheus};
 use crate::output::export::otlp::{self, Otlp};
 use crate::output::file::recorder;
+use crate::output::{self, Outputs};
 use crate::probe::host;
 use crate::record::{Body, Record};
 use crate::trace::{self, Control, Controller, Targets, trace};
@@ -51,32 +51,18 @@ struct Published {
 }
 
 impl Published {
-    fn lock(&self) -> MutexGuard<'_, Shared> {
-        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn snapshot(&self) -> Vec<Family> {
         let (mut families, status) = {
-            let shared = self.lock();
+            let shared = locked(&self.shared);
             (shared.registry.snapshot(Instant::now()), shared.status.clone())
         };
         families.extend(own_metrics::families(&status, &self.counters));
         families.extend(self.exports.get().into_iter().flat_map(otlp::Counters::families));
         families
     }
-}
-
-impl http::Endpoints for Published {
-    fn metrics(&self) -> String {
-        prometheus::encode(&self.snapshot())
-    }
 
     fn is_healthy(&self) -> bool {
-        self.lock().ticked_at.is_some_and(|at| at.elapsed() < HEALTHY_FOR)
-    }
-
-    fn count_dropped(&self) {
-        self.counters.http_dropped.fetch_add(1, Relaxed);
+        locked(&self.shared).ticked_at.is_some_and(|at| at.elapsed() < HEALTHY_FOR)
     }
 }
 
@@ -113,7 +99,9 @@ pub fn run(
     // Threads that are started after this see the same paths.
     let cgroups = cgroups::View::enter();
     let (log, published) = (Log::start()?, Published::default());
-    let otlp = start_otlp(&published, &log)?;
+    let (read, otlp_log) = (published.clone(), log.clone());
+    let otlp = Otlp::from_env(move || read.snapshot(), move |message| otlp_log.say(message))?;
+    let otlp = otlp.inspect(|otlp| _ = published.exports.set(otlp.counters()));
     let address = http::serve(listener, published.clone()).map_err(anyhow::Error::from)?;
     log.say(format!("listening on http://{address}/metrics"));
     if !host::can_read_any_process() {
@@ -129,7 +117,7 @@ pub fn run(
         recorder::Options { folder, most_bytes: settings.fixed.record_size, on_error }
     });
     let outputs = output::Options { tap: Some(tap), recorder, ..outputs };
-    let tracing = trace::Settings { duration, pulse, ..settings.fixed.tracing() };
+    let tracing = trace::Settings { duration, pulse, ..settings.fixed.tracing.clone() };
     for folder in &tracing.source_maps {
         if let Err(error) = std::fs::read_dir(folder) {
             log.say(format!(
@@ -155,18 +143,12 @@ pub fn run(
     let traced =
         trace(Targets::Running(Vec::new()), &tracing, || Outputs::open(outputs), Some(&mut daemon));
     let published = daemon.published.clone();
-    daemon.take_records(&mut published.lock().registry);
+    daemon.take_records(&mut locked(&published.shared).registry);
     if let Some(otlp) = daemon.otlp {
         otlp.finish();
     }
     daemon.log.flush();
     traced.map(drop)
-}
-
-fn start_otlp(published: &Published, log: &Log) -> Result<Option<Otlp>, Failure> {
-    let (read, log) = (published.clone(), log.clone());
-    let otlp = Otlp::from_env(move || read.snapshot(), move |message| log.say(message))?;
-    Ok(otlp.inspect(|otlp| _ = published.exports.set(otlp.counters())))
 }
 
 impl Controller for Daemon<'_> {

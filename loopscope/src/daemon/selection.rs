@@ -1,9 +1,10 @@
 //! Which processes are wanted. A process must match one value of each kind that is given.
 
-use std::fs;
 use std::path::Path;
 
 use super::cgroups::{Membership, View};
+use crate::process::identity::describe::file_name;
+use crate::process::procfs;
 use crate::record::{Pid, Runtime};
 
 const CGROUP_ROOT: &str = "/sys/fs/cgroup";
@@ -66,18 +67,16 @@ impl Cgroup {
 
     fn holds(&self, facts: &Facts) -> bool {
         facts.cgroups.iter().any(|Membership { controllers, path }| {
-            let controllers = if controllers.is_empty() {
-                "unified"
-            } else {
-                controllers.trim_start_matches("name=")
+            let controllers = match controllers.as_str() {
+                "" => "unified",
+                named => named.trim_start_matches("name="),
             };
             let is_hierarchy = |wanted: &str| {
                 controllers.split(',').any(|it| wanted.split(',').any(|name| name == it))
             };
+            let is_below = |rest: &str| rest.is_empty() || rest.starts_with('/');
             self.hierarchy.as_deref().is_none_or(is_hierarchy)
-                && path
-                    .strip_prefix(&self.path)
-                    .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+                && path.strip_prefix(&self.path).is_some_and(is_below)
         })
     }
 }
@@ -87,10 +86,6 @@ impl Facts {
         self.comm.as_bytes() == &name.as_bytes()[..name.len().min(COMM_BYTES)]
             || self.executable == name
     }
-}
-
-fn read(pid: Pid, file: &str) -> Option<String> {
-    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).ok()?).into())
 }
 
 impl Selection {
@@ -114,14 +109,8 @@ impl Selection {
     pub fn look_at(&self, pid: Pid, view: &View) -> Option<Facts> {
         let mut facts = Facts { cgroups: view.of(pid)?, ..Facts::default() };
         any_or_none(&self.cgroup, |it| it.holds(&facts)).then_some(())?;
-        facts.comm = read(pid, "comm")?.trim_end_matches('\n').into();
-        let executable = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
-        facts.executable = executable
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .trim_end_matches(" (deleted)")
-            .into();
+        facts.comm = procfs::text(pid, "comm")?.trim_end_matches('\n').into();
+        facts.executable = file_name(&procfs::executable(pid)).into();
         any_or_none(&self.comm, |name| facts.is_named(name)).then_some(facts)
     }
 
@@ -171,21 +160,15 @@ mod tests {
             ("/sys/fs/cgroup/unified/shop", v1, false),
         ] {
             let facts = Facts { cgroups: View::default().memberships(cgroups), ..Facts::default() };
-            assert_eq!(
-                Cgroup::parse_for(given, cgroups == v1).unwrap().holds(&facts),
-                expected,
-                "{given} {cgroups}"
-            );
+            let cgroup = Cgroup::parse_for(given, cgroups == v1).unwrap();
+            assert_eq!(cgroup.holds(&facts), expected, "{given} {cgroups}");
         }
     }
 
     #[test]
     fn kinds_narrow_each_other_and_values_widen() {
-        let selection = Selection {
-            comm: vec!["node".into(), "a-name-that-is-cut-short".into()],
-            runtime: vec![Runtime::Node],
-            ..Selection::default()
-        };
+        let comm = vec!["node".into(), "a-name-that-is-cut-short".into()];
+        let selection = Selection::new(Vec::new(), comm, vec![Runtime::Node]);
         let facts = |comm: &str, executable: &str, runtime| Facts {
             comm: comm.into(),
             executable: executable.into(),
@@ -193,10 +176,8 @@ mod tests {
             ..Facts::default()
         };
         let node = facts("MainThread", "node", Runtime::Node);
-        assert!(
-            selection.matches(&node)
-                && selection.matches(&facts("a-name-that-is-", "x", Runtime::Node))
-        );
+        assert!(selection.matches(&node));
+        assert!(selection.matches(&facts("a-name-that-is-", "x", Runtime::Node)));
         assert!(!selection.matches(&facts("node", "node", Runtime::Native)));
         assert_eq!(selection.unmatched([&node].into_iter()), ["--comm a-name-that-is-cut-short"]);
     }

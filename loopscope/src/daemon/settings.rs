@@ -118,12 +118,7 @@ pub struct Fixed {
     pub listen: String,
     pub record_dir: Option<PathBuf>,
     pub record_size: u64,
-    interval: Duration,
-    threshold: Duration,
-    level: Level,
-    overhead: f64,
-    source_maps: Vec<PathBuf>,
-    source: bool,
+    pub tracing: trace::Settings,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -215,6 +210,18 @@ impl Settings {
         if selection.is_empty() && !flags.all {
             return Err(Failure::Usage("nothing is selected; give --cgroup, --comm, --runtime or --all, or their keys in --config".into()));
         }
+        let threshold = flags.threshold.unwrap_or(Duration::from_millis(50));
+        let tracing = trace::Settings {
+            interval: flags.interval.unwrap_or(Duration::from_secs(1)),
+            threshold,
+            slow_callback: threshold,
+            level: flags.level.unwrap_or(Level::Auto),
+            overhead: flags.overhead.unwrap_or(0.01),
+            source_maps: flags.source_maps,
+            source: !flags.no_source,
+            policy: trace::Policy::HOST,
+            ..trace::Settings::default()
+        };
         Ok(Self {
             selection,
             services: flags.service,
@@ -224,12 +231,7 @@ impl Settings {
                 listen: flags.listen.unwrap_or(listen::DEFAULT.into()),
                 record_dir: flags.record_dir,
                 record_size: flags.record_size.unwrap_or(512_000_000),
-                interval: flags.interval.unwrap_or(Duration::from_secs(1)),
-                threshold: flags.threshold.unwrap_or(Duration::from_millis(50)),
-                level: flags.level.unwrap_or(Level::Auto),
-                overhead: flags.overhead.unwrap_or(0.01),
-                source_maps: flags.source_maps,
-                source: !flags.no_source,
+                tracing,
             },
         })
     }
@@ -245,22 +247,6 @@ impl Settings {
 
     pub fn service_of(&self, facts: &Facts) -> Option<&str> {
         self.services.iter().find(|it| it.selection.matches(facts)).map(|it| it.name.as_str())
-    }
-}
-
-impl Fixed {
-    pub fn tracing(&self) -> trace::Settings {
-        trace::Settings {
-            interval: self.interval,
-            threshold: self.threshold,
-            slow_callback: self.threshold,
-            level: self.level,
-            overhead: self.overhead,
-            source_maps: self.source_maps.clone(),
-            source: self.source,
-            policy: trace::Policy::HOST,
-            ..trace::Settings::default()
-        }
     }
 }
 
@@ -305,15 +291,13 @@ mod tests {
                     source_maps = 'c'\nSource-Maps = ['d']";
         let fixed = read(text).unwrap().fixed;
         assert_eq!(fixed.record_dir, Some("a".into()));
-        assert_eq!(fixed.source_maps, ["c", "d"].map(PathBuf::from));
+        assert_eq!(fixed.tracing.source_maps, ["c", "d"].map(PathBuf::from));
     }
 
     #[test]
     fn a_mistake_gets_its_line_and_its_fix() {
-        assert_eq!(
-            read("all = true\r\nrecord_size = 1.5 GB").unwrap().fixed.record_size,
-            1_500_000_000
-        );
+        let fixed = read("all = true\r\nrecord_size = 1.5 GB").unwrap().fixed;
+        assert_eq!(fixed.record_size, 1_500_000_000);
         for (text, fix) in [
             ("listen = 1", "nothing is selected"),
             ("all = true\nrecord-size = 512", "line 2: record-size: \"512\" has no unit"),

@@ -14,17 +14,13 @@ const WITHOUT_PROBES: &str = "`list` works, as do `report`, `replay` and `check 
     recording from elsewhere; Fargate, gVisor and unprivileged containers allow no more than that";
 
 pub fn checks() -> Vec<Check> {
-    let lockdown = host::lockdown_mode();
+    let lockdown = host::lockdown_mode().unwrap_or("not reported".into());
     let mut checks = vec![
         Check::ok("kernel", rustix::system::uname().release().to_string_lossy()),
         Check::required("architecture", host::architecture(), std::env::consts::ARCH),
         capabilities(),
         Check::required("btf", host::btf(), host::BTF),
-        Check::required(
-            "lockdown",
-            host::lockdown(),
-            lockdown.as_deref().unwrap_or("not reported"),
-        ),
+        Check::required("lockdown", host::lockdown(), &lockdown),
         Check::required("procfs", host::procfs(), "shows loopscope's PID namespace"),
     ];
     checks.extend(hazards());

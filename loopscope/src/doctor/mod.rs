@@ -46,12 +46,6 @@ pub fn examine(pid: Option<Pid>) -> Result<Examination, Failure> {
     Ok(Examination { can_trace: !checks.iter().any(Check::has_failed), checks })
 }
 
-impl Examination {
-    pub fn first_failure(&self) -> Option<&Check> {
-        self.checks.iter().find(|check| check.has_failed())
-    }
-}
-
 impl Check {
     fn ok(name: &'static str, detail: impl Into<String>) -> Self {
         Self { name, status: Status::Ok, detail: detail.into() }
@@ -72,7 +66,7 @@ impl Check {
         }
     }
 
-    fn has_failed(&self) -> bool {
+    pub fn has_failed(&self) -> bool {
         self.status == Status::Failed
     }
 }

@@ -3,8 +3,9 @@
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Stdio};
-use std::{env, fs};
+use std::{env, fs, mem, ptr};
 
+use loopscope_common::x86_64::Registers;
 use tempfile::TempDir;
 
 use crate::record::Pid;
@@ -39,6 +40,29 @@ pub fn compile(source: &str, flags: &[&str]) -> (TempDir, PathBuf) {
     fs::write(&input, source).unwrap();
     output_of("cc", &[&[input.to_str().unwrap(), "-o", program.to_str().unwrap()], flags].concat());
     (directory, program)
+}
+
+/// Stops a thread of a child of this test, gives `read` its registers, and lets it go on.
+pub fn while_stopped<T>(thread: u32, read: impl FnOnce(Registers) -> T) -> T {
+    let (thread, none) = (thread.cast_signed(), ptr::null_mut::<libc::c_void>());
+    // SAFETY: the registers are plain integers, and the only pointer passed is to them.
+    let saved = unsafe {
+        let mut saved: libc::user_regs_struct = mem::zeroed();
+        let seized = libc::ptrace(libc::PTRACE_SEIZE, thread, none, none);
+        assert_eq!(seized, 0, "this test needs ptrace");
+        assert_eq!(libc::ptrace(libc::PTRACE_INTERRUPT, thread, none, none), 0);
+        assert_eq!(libc::waitpid(thread, ptr::null_mut(), libc::__WALL), thread);
+        assert_eq!(libc::ptrace(libc::PTRACE_GETREGS, thread, none, &raw mut saved), 0);
+        saved
+    };
+    let libc::user_regs_struct { rip: pc, rsp: sp, rbp: fp, r9, r11, r12, orig_rax, .. } = saved;
+    let (ax, si, di, call) = (saved.rax, saved.rsi, saved.rdi, orig_rax.cast_signed());
+    let registers =
+        Registers { pc, sp, fp, ax, si, di, r9, r11, r12, call, ..bytemuck::Zeroable::zeroed() };
+    let result = read(registers);
+    // SAFETY: no pointer is passed.
+    assert_eq!(unsafe { libc::ptrace(libc::PTRACE_DETACH, thread, none, none) }, 0);
+    result
 }
 
 /// A child process that is killed when this is dropped.

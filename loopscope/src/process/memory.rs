@@ -30,6 +30,12 @@ pub trait Memory {
         Some(u32::from_ne_bytes(bytes))
     }
 
+    /// The words of as many as `len` bytes.
+    fn words(&self, address: u64, len: usize) -> Option<Vec<u64>> {
+        let bytes = self.bytes(address, len)?;
+        Some(bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect())
+    }
+
     /// Fails for a `len` above 64 MB.
     fn bytes(&self, address: u64, len: usize) -> Option<Vec<u8>> {
         let mut bytes = (len <= MAX_BYTES).then(|| vec![0; len])?;

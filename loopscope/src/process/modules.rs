@@ -111,23 +111,15 @@ impl Modules {
         let mapping = mappings::containing(&self.mappings, address)?;
         let in_file = || {
             let module = self.iter().find(|module| module.backing == mapping.backing)?;
-            Some((
-                module,
-                module
-                    .elf
-                    .address_of(mapping.offset.checked_add(address - mapping.range.start)?)?,
-            ))
+            let offset = mapping.offset.checked_add(address - mapping.range.start)?;
+            Some((module, module.elf.address_of(offset)?))
         };
         // Neither `.bss` nor code that was moved to huge pages has the file behind it.
         let in_image = || {
-            self.iter().map(|module| (module, address.wrapping_sub(module.bias))).find(
-                |(module, linked)| {
-                    module
-                        .elf
-                        .loads()
-                        .any(|segment| linked.wrapping_sub(segment.address) < segment.memory_size)
-                },
-            )
+            let mut linked = self.iter().map(|module| (module, address.wrapping_sub(module.bias)));
+            linked.find(|(module, linked)| {
+                module.elf.loads().any(|load| linked.wrapping_sub(load.address) < load.memory_size)
+            })
         };
         in_file().or_else(in_image)
     }
@@ -253,10 +245,8 @@ mod tests {
         assert_eq!(address, libc::epoll_pwait as *const () as u64);
         let (module, linked) = modules.at(address).unwrap();
         assert_eq!((&module.name, linked), (&libc.name, address - libc.bias));
-        assert_eq!(
-            Path::new(&modules.executable().unwrap().path),
-            std::env::current_exe().unwrap()
-        );
+        let executable = Path::new(&modules.executable().unwrap().path);
+        assert_eq!(executable, std::env::current_exe().unwrap());
         let on_stack = &raw const modules as u64;
         assert!(modules.at(on_stack).is_none());
         assert!(modules.mapping_at(on_stack).unwrap().contains(&on_stack));

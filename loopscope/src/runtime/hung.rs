@@ -110,8 +110,7 @@ impl<'a> Code<'a> {
     fn is_inside_loop(&mut self, sp: u64) -> Option<bool> {
         let modules = self.modules;
         let end = modules.mapping_at(sp)?.end.min(sp.saturating_add(STACK_SEARCHED));
-        let stack = self.memory.bytes(sp & !7, (end - sp) as usize)?;
-        let words = stack.as_chunks().0.iter().rev().map(|&word| u64::from_ne_bytes(word));
+        let words = self.memory.words(sp & !7, (end - sp) as usize)?.into_iter().rev();
         Some(words.filter(|&word| modules.at(word).is_some()).take(MOST_CALLERS).any(|pc| {
             let known = self.in_loop.get(&pc).copied();
             let is_in_loop = known.unwrap_or_else(|| self.is_in_loop(pc) == Some(true));
@@ -128,9 +127,8 @@ impl<'a> Code<'a> {
             return Some(true);
         }
         let mut calls = reachable(&body, pc).into_iter().filter(|at| is_call(&body[at]));
-        Some(
-            calls.any(|at| self.leads_to_wait(&body[&at], 2) && reachable(&body, at).contains(&pc)),
-        )
+        let is_wait = |at| self.leads_to_wait(&body[&at], 2);
+        Some(calls.any(|at| is_wait(at) && reachable(&body, at).contains(&pc)))
     }
 
     /// Whether a call or a jump gets to a wait, through an import's stub or `depth` wrappers.
@@ -141,10 +139,8 @@ impl<'a> Code<'a> {
         };
         let in_wrapper = || {
             // All stubs of a binary make up one function, and one that was never called leads there.
-            let first = self
-                .decode(target, 16)?
-                .into_values()
-                .find(|it| it.mnemonic() != Mnemonic::Endbr64)?;
+            let mut opening = self.decode(target, 16)?.into_values();
+            let first = opening.find(|it| it.mnemonic() != Mnemonic::Endbr64)?;
             let body = match first.mnemonic() {
                 Mnemonic::Jmp => Body::from([(target, first)]),
                 _ => self

@@ -22,7 +22,7 @@ use crate::stack::interpreter::Interpreter;
 /// The first that recognises a process is its runtime, so a server comes before the languages that
 /// it can embed.
 const ALL: [&dyn Runtime; 7] =
-    [&node::Node, &nginx::Nginx, &redis::Redis, &jvm::Jvm, &python::Python, &bun::Bun, &deno::Deno];
+    [&node::Node, &nginx::Nginx, &redis::Redis, &jvm::Jvm, &python::Python, &bun::BUN, &deno::DENO];
 
 /// Each of these may read the process, so only its reader calls them.
 pub trait Runtime: Sync {
@@ -35,9 +35,10 @@ pub trait Runtime: Sync {
     /// This runs at every look at a process, so whatever takes long is cached with the binary.
     fn profile(&self, modules: &Modules, memory: &dyn Memory) -> Profile;
 
-    /// What adds script frames to its stacks.
+    /// What adds script frames to its stacks. Any program may have V8 or CPython linked in.
     fn interpreter(&self, modules: &Modules) -> Option<Box<dyn Interpreter>> {
-        embedded_interpreter(modules)
+        let v8 = node::v8::V8::find(modules).map(|it| Box::new(it) as _);
+        v8.or_else(|| python::cpython::CPython::find(modules).map(|it| Box::new(it) as _))
     }
 
     /// What its memory says of a thread's loop.
@@ -63,10 +64,4 @@ pub fn of(modules: &Modules) -> &'static dyn Runtime {
 /// `None` if the process cannot be read.
 pub fn name_of(pid: Pid, binaries: &ElfCache) -> Option<record::Runtime> {
     Some(of(&Modules::read(pid, binaries).ok()?).name())
-}
-
-/// Any program may have V8 or CPython linked in.
-fn embedded_interpreter(modules: &Modules) -> Option<Box<dyn Interpreter>> {
-    let v8 = node::v8::V8::find(modules).map(|it| Box::new(it) as _);
-    v8.or_else(|| python::cpython::CPython::find(modules).map(|it| Box::new(it) as _))
 }

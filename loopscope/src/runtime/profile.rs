@@ -1,12 +1,11 @@
 //! What a runtime tells the tracer of a process and its threads, in terms that hold for any runtime.
 
-use bytemuck::Zeroable;
 use loopscope_common::thread::Rules;
 
 use super::libuv::UvLoop;
 use crate::record::Limit;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Profile {
     pub version: Option<String>,
     /// What the probes need to know about it.
@@ -24,22 +23,6 @@ pub struct Profile {
     pub limit: Option<Limit>,
 }
 
-impl Default for Profile {
-    fn default() -> Self {
-        Self {
-            version: None,
-            rules: Rules::zeroed(),
-            library: None,
-            main_loop: MainLoop::No,
-            main_fd: None,
-            loop_sign: LoopSign::Waits,
-            has_scripts: false,
-            is_complete: false,
-            limit: None,
-        }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Library {
     pub name: &'static str,
@@ -47,8 +30,9 @@ pub struct Library {
 }
 
 /// Whether an epoll fd in the process means that its main thread is a loop, waiting or not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum MainLoop {
+    #[default]
     No,
     /// If there is no other thread that the fd could belong to.
     IfAlone,
@@ -56,9 +40,10 @@ pub enum MainLoop {
 }
 
 /// What tells that a thread runs a loop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum LoopSign {
     /// Its waits.
+    #[default]
     Waits,
     /// The same, and `Runtime::library` has to say whose loop it is.
     WaitsOfAnyLibrary,

@@ -1,7 +1,6 @@
 //! A thread's registers and the top of its stack at one instant.
 
 use loopscope_common::wire::{PAGE_SIZE, STACK_PAGES, Sample, SavedFrame};
-use loopscope_common::x86_64;
 
 use super::Registers;
 use crate::process::Memory;
@@ -11,7 +10,7 @@ const ASLEEP_PAGES: usize = 4 * STACK_PAGES;
 
 #[derive(Clone)]
 pub struct Capture {
-    pub saved: x86_64::Registers,
+    pub saved: Registers,
     /// The frames that the probe walked by their frame pointers, innermost first.
     pub frames: Vec<SavedFrame>,
     /// The thread was asleep, and not interrupted by the clock.
@@ -34,24 +33,14 @@ impl Capture {
         }
     }
 
-    pub fn from_memory(saved: x86_64::Registers, memory: &dyn Memory) -> Option<Self> {
-        let base = page_of(saved.sp);
+    pub fn from_memory(saved: Registers, memory: &dyn Memory) -> Option<Self> {
+        let base = saved.sp & !(PAGE_SIZE as u64 - 1);
         let pages = (0..ASLEEP_PAGES).map_while(|page| {
             memory.bytes(base.checked_add((page * PAGE_SIZE) as u64)?, PAGE_SIZE)
         });
         let stack = pages.collect::<Vec<_>>().concat();
-        (!stack.is_empty()).then_some(Self {
-            saved,
-            is_asleep: true,
-            frames: Vec::new(),
-            base,
-            stack,
-        })
-    }
-
-    pub fn registers(&self) -> Registers {
-        let x86_64::Registers { pc, sp, fp, ax, si, di, r9, r11, r12, r13, .. } = self.saved;
-        Registers { pc, sp, fp, ax, si, di, r9, r11, r12, r13 }
+        let capture = Self { saved, is_asleep: true, frames: Vec::new(), base, stack };
+        (!capture.stack.is_empty()).then_some(capture)
     }
 
     /// As if the probe had saved the frames but could copy no page.
@@ -72,12 +61,8 @@ impl Capture {
         }
         part(&self.stack, self.base, address, len).or_else(|| {
             self.frames.iter().find_map(|frame| {
-                part(
-                    bytemuck::bytes_of(&frame.words),
-                    frame.fp.wrapping_sub(SavedFrame::BELOW),
-                    address,
-                    len,
-                )
+                let base = frame.fp.wrapping_sub(SavedFrame::BELOW);
+                part(bytemuck::bytes_of(&frame.words), base, address, len)
             })
         })
     }
@@ -88,10 +73,6 @@ impl Memory for Capture {
         into.copy_from_slice(self.get(address, into.len())?);
         Some(())
     }
-}
-
-fn page_of(address: u64) -> u64 {
-    address & !(PAGE_SIZE as u64 - 1)
 }
 
 pub struct Overlay<'a> {

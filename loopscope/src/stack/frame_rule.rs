@@ -109,6 +109,7 @@ impl Known<'_> {
             X86_64::RSP => self.frame.sp,
             X86_64::RBP => self.frame.fp,
             X86_64::RA => self.frame.pc,
+            // Hand-written code, such as OpenSSL's, keeps its frame's address in one of these for a while.
             X86_64::RAX => self.top?.ax,
             X86_64::RSI => self.top?.si,
             X86_64::RDI => self.top?.di,

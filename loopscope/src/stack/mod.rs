@@ -11,6 +11,8 @@ pub mod native;
 pub mod package;
 pub mod reader;
 
+pub use loopscope_common::x86_64::Registers;
+
 use crate::record::{Frame, Queue};
 
 /// What one capture showed.
@@ -32,25 +34,6 @@ pub struct Stack {
     pub callback: Option<u64>,
     /// The loop that the thread is inside, where a thread can also be outside any.
     pub library: Option<&'static str>,
-}
-
-/// The registers that stack readers need, at the instant of a sample.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Registers {
-    pub pc: u64,
-    pub sp: u64,
-    pub fp: u64,
-    /// Hand-written code, such as OpenSSL's, keeps its frame's address in one of these for a while.
-    pub ax: u64,
-    pub si: u64,
-    pub di: u64,
-    pub r11: u64,
-    /// In V8's interpreter, the bytecode offset.
-    pub r9: u64,
-    /// In V8's interpreter, the bytecode array.
-    pub r12: u64,
-    /// In V8's generated code, a pointer into the isolate.
-    pub r13: u64,
 }
 
 /// The instruction, stack and frame pointers as they are in one frame.

@@ -102,10 +102,8 @@ impl Unwinder {
             self.new_rules += 1;
             (self.new_rules <= MAX_NEW_RULES).then_some(())?;
         }
-        entry
-            .or_insert_with(|| (Arc::downgrade(&module.elf), FrameRule::at(&module.elf, address)))
-            .1
-            .as_ref()
+        let read = || (Arc::downgrade(&module.elf), FrameRule::at(&module.elf, address));
+        entry.or_insert_with(read).1.as_ref()
     }
 }
 
@@ -170,16 +168,14 @@ pub fn demangle(raw: &str) -> String {
     let mut name = Bounded::default();
     // The older Rust names are valid C++ names too, but end in a hash.
     let may_be_rust = raw.starts_with("_R") || raw.contains("17h");
-    let written = if let Some(rust) = rustc_demangle::try_demangle(raw).ok().filter(|_| may_be_rust)
-    {
+    let rust = rustc_demangle::try_demangle(raw).ok().filter(|_| may_be_rust);
+    let written = if let Some(rust) = rust {
         write!(name, "{rust:#}")
-    } else if let Some(symbol) =
-        raw.starts_with("_Z").then(|| cpp_demangle::Symbol::new(raw).ok()).flatten()
+    } else if raw.starts_with("_Z")
+        && let Ok(symbol) = cpp_demangle::Symbol::new(raw)
     {
-        symbol.structured_demangle(
-            &mut name,
-            &cpp_demangle::DemangleOptions::new().no_params().no_return_type(),
-        )
+        let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+        symbol.structured_demangle(&mut name, &options)
     } else {
         Err(fmt::Error)
     };
@@ -220,55 +216,15 @@ impl Write for Bounded {
 #[cfg(test)]
 mod tests {
     use std::process::Command;
-    use std::{mem, ptr};
 
     use super::*;
-    use crate::process::fixtures::{Running, compile};
+    use crate::process::fixtures::{Running, compile, while_stopped};
     use crate::process::{ElfCache, LiveMemory};
-    use crate::record::Pid;
-
-    /// Stops a child of this test, unwinds its main thread and lets it go on.
-    fn stack_of(pid: Pid, modules: &Modules, unwinder: &mut Unwinder) -> Vec<NativeFrame> {
-        let (child, none) = (pid.0.cast_signed(), ptr::null_mut::<libc::c_void>());
-        // SAFETY: the registers are plain integers, and the only pointer passed is to them.
-        let saved = unsafe {
-            let mut saved: libc::user_regs_struct = mem::zeroed();
-            assert_eq!(
-                libc::ptrace(libc::PTRACE_SEIZE, child, none, none),
-                0,
-                "this test needs ptrace"
-            );
-            assert_eq!(libc::ptrace(libc::PTRACE_INTERRUPT, child, none, none), 0);
-            assert_eq!(libc::waitpid(child, ptr::null_mut(), 0), child);
-            assert_eq!(libc::ptrace(libc::PTRACE_GETREGS, child, none, &raw mut saved), 0);
-            saved
-        };
-        let libc::user_regs_struct { r9, r11, r12, r13, .. } = saved;
-        let (ax, si, di) = (saved.rax, saved.rsi, saved.rdi);
-        let registers = Registers {
-            pc: saved.rip,
-            sp: saved.rsp,
-            fp: saved.rbp,
-            ax,
-            si,
-            di,
-            r9,
-            r11,
-            r12,
-            r13,
-        };
-        let frames = unwinder.unwind(modules, registers, &LiveMemory::open(pid).unwrap());
-        // SAFETY: no pointer is passed.
-        assert_eq!(unsafe { libc::ptrace(libc::PTRACE_DETACH, child, none, none) }, 0);
-        frames
-    }
 
     fn functions(modules: &Modules, frames: &[NativeFrame]) -> Vec<String> {
-        frames
-            .iter()
-            .enumerate()
-            .filter_map(|(depth, frame)| name(modules, frame.pc, depth > 0).function)
-            .collect()
+        let function =
+            |(depth, frame): (_, &NativeFrame)| name(modules, frame.pc, depth > 0).function;
+        frames.iter().enumerate().filter_map(function).collect()
     }
 
     #[test]
@@ -285,8 +241,9 @@ mod tests {
             let mut process = Running::start(&mut Command::new(program));
             process.line();
             let modules = Modules::read(process.pid(), &ElfCache::default()).unwrap();
-            let mut found =
-                functions(&modules, &stack_of(process.pid(), &modules, &mut Unwinder::default()));
+            let memory = LiveMemory::open(process.pid()).unwrap();
+            let unwind = |registers| Unwinder::default().unwind(&modules, registers, &memory);
+            let mut found = functions(&modules, &while_stopped(process.pid().0, unwind));
             assert_eq!(found.last().unwrap(), "_start");
             found.retain(|function| function.starts_with("own_") || function == "main");
             assert_eq!(found, ["own_handler", "own_inner", "own_outer", "main"]);
@@ -295,14 +252,10 @@ mod tests {
 
     #[test]
     fn names_are_demangled_without_parameters_and_bounded() {
-        assert_eq!(
-            demangle("_ZN4node11Environment9RunTimersEP10uv_timer_s"),
-            "node::Environment::RunTimers"
-        );
-        assert_eq!(
-            demangle("_ZN3std2io5stdio6_print17h0123456789abcdefE"),
-            "std::io::stdio::_print"
-        );
+        let cpp = "_ZN4node11Environment9RunTimersEP10uv_timer_s";
+        assert_eq!(demangle(cpp), "node::Environment::RunTimers");
+        let rust = "_ZN3std2io5stdio6_print17h0123456789abcdefE";
+        assert_eq!(demangle(rust), "std::io::stdio::_print");
         assert_eq!(demangle("_Z!"), "_Z!");
         assert_eq!(demangle("f"), "f");
         assert_eq!(demangle(&"é".repeat(500)), "é".repeat(MAX_NAME / 2 - 2) + "…");

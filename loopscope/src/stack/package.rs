@@ -55,11 +55,8 @@ mod tests {
             ("node:internal/timers", None, true),
             ("node_modules/", None, false),
         ] {
-            assert_eq!(
-                (package_of(file).as_deref(), is_runtime(file)),
-                (package, runtime),
-                "{file}"
-            );
+            assert_eq!(package_of(file).as_deref(), package, "{file}");
+            assert_eq!(is_runtime(file), runtime, "{file}");
         }
     }
 }

@@ -81,7 +81,7 @@ impl StackReader {
     /// Unwinds by captured memory alone. Where native frames outgrow the copy of the stack, it goes
     /// on from the next frame that the probe saved.
     pub fn unwind_capture(&mut self, modules: &Modules, capture: &Capture) -> Vec<NativeFrame> {
-        let mut frames = self.unwinder.unwind(modules, capture.registers(), capture);
+        let mut frames = self.unwinder.unwind(modules, capture.saved, capture);
         // A frame pointer may be any number in code that keeps none. Compiled JavaScript is in no
         // binary, so there it must have led the probe to a further frame.
         let is_plausible = |caller: NativeFrame| {

@@ -9,7 +9,7 @@ use crate::record::Level;
 /// Stacks are taken once a stretch is this old, or half of the threshold.
 const SAMPLE_AFTER: Duration = Duration::from_millis(10);
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     pub interval: Duration,
     pub threshold: Duration,
@@ -35,7 +35,7 @@ pub struct Settings {
 }
 
 /// The ways in which a trace of a whole host differs from one of a few processes, which is the default.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Policy {
     /// The controller adds and releases processes, and is told of those that change. The trace goes
     /// on without any. One that execs is released, as its new program may not be wanted.

@@ -78,19 +78,13 @@ pub fn compare(
 
     // A run that served more requests may have more stalls.
     let usual_events = median(&before.events);
-    let work: Vec<_> = after
-        .events
-        .iter()
-        .map(|events| if by_event { (usual_events / events).min(1.0) } else { 1.0 })
-        .collect();
+    let share = |events: &f64| if by_event { (usual_events / events).min(1.0) } else { 1.0 };
+    let work = after.events.iter().map(share).collect();
     let stalls = Stalls { kept_from_ms: before.kept_from_ms.max(after.kept_from_ms), work };
     let total_gain =
         median(&stalls.total_excess(after, true)) - median(&stalls.total_excess(before, false));
-    let unknown = Culprit {
-        stalls: vec![0.0; before.events.len()],
-        total_ms: vec![0.0; before.events.len()],
-        ..Culprit::default()
-    };
+    let zeros = vec![0.0; before.events.len()];
+    let unknown = Culprit { stalls: zeros.clone(), total_ms: zeros, ..Culprit::default() };
     for (now, then) in after.culprits.iter().zip(matches(&before.culprits, &after.culprits)) {
         let (mut figure, gain) = stalls.compare(then.unwrap_or(&unknown), now);
         // Time that only moved from another culprit, as when a function is renamed, is no regression.
@@ -155,10 +149,8 @@ impl Stalls {
         let scale = Scale("stalls", from_ms, count * self.kept_from_ms, LEAST_STALL_RATIO);
         let (baseline, measured) =
             (from_ms(median(&then.total_ms)), from_ms(median(&now.total_ms)));
-        (
-            Compared { baseline, measured, ..compared(scale, &before, &after) },
-            median(&after) - median(&before),
-        )
+        let gain = median(&after) - median(&before);
+        (Compared { baseline, measured, ..compared(scale, &before, &after) }, gain)
     }
 }
 
@@ -173,13 +165,9 @@ fn matches<'a>(before: &'a [Culprit], after: &[Culprit]) -> Vec<Option<&'a Culpr
     ];
     let (mut free, mut found): (Vec<_>, _) = (before.iter().collect(), vec![None; after.len()]);
     for is_alike in passes {
-        for (found, Culprit { name, .. }) in
-            found.iter_mut().zip(after).filter(|(found, _)| found.is_none())
-        {
-            let at = free
-                .iter()
-                .position(|it| it.name.function == name.function && is_alike(&it.name, name));
-            *found = at.map(|at| free.remove(at));
+        for (found, now) in found.iter_mut().zip(after).filter(|(found, _)| found.is_none()) {
+            let is_match = |it: &Name| it.function == now.name.function && is_alike(it, &now.name);
+            *found = free.iter().position(|it| is_match(&it.name)).map(|at| free.remove(at));
         }
     }
     found

@@ -57,10 +57,8 @@ pub const ANONYMOUS: &str = "(anonymous)";
 impl Name {
     pub fn of(finding: &Finding, checkout: &Checkout) -> Self {
         let Some(frame) = &finding.culprit else {
-            return Self {
-                function: format!("({})", finding.cause.unwrap_or_default()),
-                file: String::new(),
-            };
+            let function = format!("({})", finding.cause.unwrap_or_default());
+            return Self { function, file: String::new() };
         };
         let function =
             frame.function.as_deref().filter(|_| !frame.is_anonymous()).unwrap_or(ANONYMOUS);
@@ -79,9 +77,8 @@ impl Baseline {
         let mut culprits = BTreeMap::new();
         for (at, run) in runs.iter().enumerate() {
             for finding in run.findings.of(FindingKind::Stall) {
-                let totals = culprits
-                    .entry(Name::of(finding, checkout))
-                    .or_insert(vec![(0, 0u64); runs.len()]);
+                let name = Name::of(finding, checkout);
+                let totals = culprits.entry(name).or_insert(vec![(0, 0u64); runs.len()]);
                 totals[at].0 += finding.count;
                 totals[at].1 = totals[at].1.saturating_add(finding.total_ns.unwrap_or(0));
             }
@@ -140,12 +137,9 @@ impl Baseline {
         let culprits = baseline.culprits.iter().flat_map(|it| [&it.stalls, &it.total_ms]);
         let optional =
             [&baseline.waste_percent, &baseline.pace_ns].into_iter().filter(|it| !it.is_empty());
-        let lists: Vec<_> =
-            [&baseline.events, &baseline.iterations, &baseline.busy_ms, &baseline.lag_p99_ms]
-                .into_iter()
-                .chain(optional)
-                .chain(culprits)
-                .collect();
+        let required =
+            [&baseline.events, &baseline.iterations, &baseline.busy_ms, &baseline.lag_p99_ms];
+        let lists: Vec<_> = required.into_iter().chain(optional).chain(culprits).collect();
         let is_valid = |value: &f64| (0.0..1e15).contains(value);
         if runs == 0
             || baseline.culprits.len() > MOST_CULPRITS

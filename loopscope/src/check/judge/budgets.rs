@@ -47,6 +47,7 @@ fn has_records_from(run: &Run, length: Option<Duration>) -> Measured<()> {
 fn all(rules: &Rules) -> [Budget; 8] {
     use FindingKind::{Stall, SyncIo, Waste};
     let time = |limit: Option<Duration>| limit.map(|limit| Amount::Ns(ns(limit)));
+    let share = |limit: Option<f64>| limit.map(Amount::Share);
     let budget =
         |name, limit, culprits: &'static [_], read: Read| Budget { name, limit, read, culprits };
     [
@@ -72,18 +73,12 @@ fn all(rules: &Rules) -> [Budget; 8] {
         budget("max-lag-p99", time(rules.max_lag_p99), &[Stall], |run, _| {
             both(&run.lag_p99, Amount::Ns)
         }),
-        budget(
-            "max-utilization",
-            rules.max_utilization.map(Amount::Share),
-            &[Stall, Waste],
-            |run, _| both(&run.utilization, Amount::Share),
-        ),
-        budget("max-waste", rules.max_waste.map(Amount::Share), &[Waste], |run, rules| {
-            let waste = run
-                .waste
-                .as_ref()
-                .filter(|it| !run.lacks_waste || Some(it.value) > rules.max_waste);
-            let waste = waste.ok_or(NO_CALLS)?;
+        budget("max-utilization", share(rules.max_utilization), &[Stall, Waste], |run, _| {
+            both(&run.utilization, Amount::Share)
+        }),
+        budget("max-waste", share(rules.max_waste), &[Waste], |run, rules| {
+            let is_known = |it: &&Worst<f64>| !run.lacks_waste || Some(it.value) > rules.max_waste;
+            let waste = run.waste.as_ref().filter(is_known).ok_or(NO_CALLS)?;
             Ok((Amount::Share(waste.value), None, waste.on.clone()))
         }),
         budget("max-pool-wait", time(rules.max_pool_wait), &[], |run, _| {
@@ -142,9 +137,8 @@ pub fn judge(
             problems.push(Problem::new(ProblemKind::LostData, LOST_SAMPLES));
         }
         for &kind in culprits.iter().filter(|_| judged.broken) {
-            judged
-                .findings
-                .extend(findings.top(kind, |it| it.worst_ns.is_none_or(|ns| ns >= least_ns)));
+            let top = findings.top(kind, |it| it.worst_ns.is_none_or(|ns| ns >= least_ns));
+            judged.findings.extend(top);
         }
         if culprits.contains(&FindingKind::SyncIo) && judged.measured.is_some() {
             judged.unattributed = runs.iter().map(|run| run.unattributed_calls).max();

@@ -103,11 +103,9 @@ impl Judge<'_> {
         for (&class, &totals) in runs.iter().flat_map(|run| &run.set_apart) {
             all.entry(class).or_default().add(totals);
         }
-        for (at, allowance) in self.rules.allow.iter().enumerate() {
+        for (at, reason) in self.rules.allow.iter().map(|it| &it.reason).enumerate() {
             if !all.contains_key(&Class::Allowed(at)) {
-                verdict
-                    .notes
-                    .push(format!("The allowance {:?} matched nothing.", allowance.reason));
+                verdict.notes.push(format!("The allowance {reason:?} matched nothing."));
             }
         }
         for (class, StallTotals { stalls, total_ns, worst_ns }) in all {
@@ -117,13 +115,8 @@ impl Judge<'_> {
                 Class::Judged => continue,
             };
             let runs = runs.len() as u64;
-            verdict.set_apart.push(SetApart {
-                kind,
-                reason,
-                stalls: stalls.div_ceil(runs),
-                total_ns: total_ns / runs,
-                worst_ns,
-            });
+            let (stalls, total_ns) = (stalls.div_ceil(runs), total_ns / runs);
+            verdict.set_apart.push(SetApart { kind, reason, stalls, total_ns, worst_ns });
         }
     }
 

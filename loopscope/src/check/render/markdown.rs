@@ -20,10 +20,8 @@ pub fn markdown(verdict: &Verdict) -> String {
         blocks.push(format!("### {}\n\n{}", reason.title, fenced(&lines)));
     }
     for (title, lines) in sections::background(verdict, &explained) {
-        blocks.push(format!(
-            "<details><summary>{title}</summary>\n\n{}\n\n</details>",
-            fenced(&lines)
-        ));
+        let lines = fenced(&lines);
+        blocks.push(format!("<details><summary>{title}</summary>\n\n{lines}\n\n</details>"));
     }
     format!("\n{}\n\n", blocks.join("\n\n"))
 }

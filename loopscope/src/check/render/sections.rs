@@ -35,11 +35,8 @@ pub fn background(verdict: &Verdict, explained: &[&Finding]) -> Vec<(&'static st
     fn listed(items: impl Iterator<Item = String>) -> Vec<String> {
         items.flat_map(|item| wrap(&item, 2)).collect()
     }
-    let is_explained = |it: &Finding| {
-        explained
-            .iter()
-            .any(|explained| (explained.kind, &explained.culprit) == (it.kind, &it.culprit))
-    };
+    let is_explained =
+        |it: &Finding| explained.iter().any(|was| was.kind == it.kind && was.culprit == it.culprit);
     let others: Vec<_> = verdict.culprits.iter().filter(|it| !is_explained(it)).collect();
     let brief = |it: &&Finding| format!("{}: {}", finding::who(it), finding::what(it));
     let mut culprits = listed(others.iter().take(MOST_FINDINGS).map(brief));

@@ -34,17 +34,8 @@ fn found() -> Finding {
 
 fn broken(budget: &'static str, findings: Vec<Finding>) -> Judged {
     let [limit, measured, wall] = [100, 300, 340].map(|ms| Amount::Ns(ms * MS));
-    let (measured, wall) = (Some(measured), Some(wall));
-    Judged {
-        budget,
-        limit,
-        measured,
-        wall,
-        broken: true,
-        unattributed: None,
-        on: Some("main".into()),
-        findings,
-    }
+    let (measured, wall, on) = (Some(measured), Some(wall), Some("main".into()));
+    Judged { budget, limit, measured, wall, broken: true, unattributed: None, on, findings }
 }
 
 fn compared(figure: &'static str, ratio: f64, findings: Vec<Finding>) -> Compared {

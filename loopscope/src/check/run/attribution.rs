@@ -49,12 +49,10 @@ pub fn classify(stack: &[Frame], setting: Setting, rules: &Rules) -> Class {
     let in_callback = has_users && entry.is_some_and(is_callback);
     let innermost = stack.iter().find(|frame| blame::is_users(frame) || tooling::is_runner(frame));
     let is_loading = entry.is_some_and(tooling::is_loader);
+    let is_startup = (setting.is_startup && !in_callback) || (setting.is_outside && !has_users);
     if apart(Included::Tooling, setting.is_tool) {
         Class::Apart(Apart::Tooling)
-    } else if apart(
-        Included::Startup,
-        (setting.is_startup && !in_callback) || (setting.is_outside && !has_users),
-    ) {
+    } else if apart(Included::Startup, is_startup) {
         Class::Apart(Apart::Startup)
     } else if apart(Included::Loading, is_loading && !setting.is_startup) {
         Class::Apart(Apart::Loading)
@@ -71,11 +69,8 @@ pub fn split(stall: &Stall, is_tool: bool, rules: &Rules) -> Split {
     let causes = stall.causes_ns.iter().map(|(&cause, &ns)| (cause, ns));
     let held = causes.clone().filter(|&(cause, _)| is_left_out(cause));
     let own_ns = held.fold(stall.duration_ns, |left, (_, ns)| left.saturating_sub(ns));
-    let setting = Setting {
-        is_tool,
-        is_startup: stall.startup,
-        is_outside: stall.phase == Some(Phase::Outside),
-    };
+    let is_outside = stall.phase == Some(Phase::Outside);
+    let setting = Setting { is_tool, is_startup: stall.startup, is_outside };
 
     let only = stall.stack.clone().or_else(|| Some(vec![stall.culprit.clone()?]));
     let only = [WeightedStack { weight_ns: own_ns, samples: 1, stack: only.unwrap_or_default() }];
@@ -94,24 +89,19 @@ pub fn split(stall: &Stall, is_tool: bool, rules: &Rules) -> Split {
     if classes.is_empty() {
         classes.insert(classify(&[], setting, rules), own_ns);
     }
-    discount_coarse_sample(
-        &mut classes,
-        share(sample_gap(stall.duration_ns), own_ns, stall.duration_ns),
-    );
+    let sample_ns = share(sample_gap(stall.duration_ns), own_ns, stall.duration_ns);
+    discount_coarse_sample(&mut classes, sample_ns);
 
     let judged: Vec<_> =
         classed.iter().filter(|(class, _)| *class == Class::Judged).map(|(_, it)| *it).collect();
     let weighted: Vec<_> =
         judged.iter().map(|it| (it.stack.iter().collect(), it.weight_ns.min(own_ns))).collect();
+    let is_all_judged = judged.len() == classed.len();
+    let was_held = own_ns <= stall.duration_ns / 2 || stall.cause.is_some_and(Cause::is_held);
     let culprit = match &stall.culprit {
-        Some(culprit) if judged.len() == classed.len() => Some(culprit.clone()),
+        Some(culprit) if is_all_judged => Some(culprit.clone()),
         // Where the tracer blamed nothing, neither do we, unless its reason was the time left out.
-        None if own_ns > stall.duration_ns / 2
-            && !stall.cause.is_some_and(Cause::is_held)
-            && judged.len() == classed.len() =>
-        {
-            None
-        }
+        None if is_all_judged && !was_held => None,
         _ => blame::culprit(&weighted),
     };
     let judged = Stall {

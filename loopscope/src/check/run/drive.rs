@@ -71,11 +71,8 @@ struct Driver<'a> {
 
 impl Plan<'_> {
     fn extras(&self, port: Option<u16>) -> Extras {
-        let variables = port.map(|port| ("PORT".into(), port.to_string().into()));
-        Extras {
-            stdout_to_stderr: self.reserves_stdout,
-            variables: variables.into_iter().collect(),
-        }
+        let variables = Vec::from_iter(port.map(|port| ("PORT".into(), port.to_string().into())));
+        Extras { stdout_to_stderr: self.reserves_stdout, variables }
     }
 
     /// Whether the command is a server, which is ended once it has been judged.
@@ -84,18 +81,16 @@ impl Plan<'_> {
     }
 
     pub fn run(&self, record: Option<(PathBuf, bool)>) -> Result<Run, Failure> {
-        let mut launch = None;
+        let (mut launch, mut command) = (None, None);
         let targets = match &self.subject {
             Subject::Command(words) => {
-                Targets::Launched(launch.insert(Launch::prepare_with(words, self.extras(None))?))
+                let launch = launch.insert(Launch::prepare(words, self.extras(None))?);
+                command = Some(Handle::open(launch.pid())?);
+                Targets::Launched(launch)
             }
             Subject::Running(pids) => Targets::Running(
                 pids.iter().map(|&pid| Handle::open(pid)).collect::<Result<_, _>>()?,
             ),
-        };
-        let command = match &targets {
-            Targets::Launched(launch) => Some(Handle::open(launch.pid())?),
-            Targets::Running(_) => None,
         };
         let (tap, records) = mpsc::channel();
         let mut observer = Observer::new(self.rules);
@@ -104,13 +99,8 @@ impl Plan<'_> {
         let stage = if must_wait { Stage::Starting(0) } else { Stage::Judged(0) };
         let mut driver =
             Driver { plan: self, observer, records, command, load: None, stage, stop: None };
-        let (record, force) = record.unzip();
-        let outputs = output::Options {
-            record,
-            force: force == Some(true),
-            tap: Some(tap),
-            ..output::Options::default()
-        };
+        let (record, force) = record.map_or((None, false), |(path, force)| (Some(path), force));
+        let outputs = output::Options { record, force, tap: Some(tap), ..Default::default() };
         let traced =
             trace(targets, &self.settings, || output::Outputs::open(outputs), Some(&mut driver));
         driver.conclude(traced, launch)
@@ -120,27 +110,22 @@ impl Plan<'_> {
 impl Controller for Driver<'_> {
     fn goes_on(&mut self, trace: &mut Control<'_>) -> bool {
         self.records.try_iter().for_each(|record| self.observer.note(&record));
-        self.stop = self
-            .advance(trace.now(), &mut trace.traced())
-            .unwrap_or_else(|failure| Some(Stop::Failed(failure)));
+        let stop = self.advance(trace);
+        self.stop = stop.unwrap_or_else(|failure| Some(Stop::Failed(failure)));
         self.stop.is_none() && !self.plan.is_interrupted.load(Relaxed)
     }
 }
 
 impl Driver<'_> {
-    fn advance(
-        &mut self,
-        now: u64,
-        traced: &mut dyn Iterator<Item = Pid>,
-    ) -> Result<Option<Stop>, Failure> {
-        let plan = self.plan;
+    fn advance(&mut self, trace: &Control<'_>) -> Result<Option<Stop>, Failure> {
+        let (plan, now) = (self.plan, trace.now());
         let has_passed =
             |since: u64, time: Duration| u128::from(now.saturating_sub(since)) >= time.as_nanos();
         let has_ended = |command: &Handle| !command.is_alive();
         match self.stage {
             Stage::Starting(due) if now >= due => {
                 self.stage = Stage::Starting(now + PORT_POLL_NS);
-                let mut ports = traced.flat_map(discovery::ports_of);
+                let mut ports = trace.traced().flat_map(discovery::ports_of);
                 let port = ports.find(|&port| plan.port.is_none_or(|wanted| wanted == port));
                 if port.is_some() || (plan.port.is_none() && self.command.is_none()) {
                     self.begin(now, port)?;
@@ -168,7 +153,7 @@ impl Driver<'_> {
         (self.stage, self.observer.from) = (Stage::Judged(now), now);
         if let Some(line) = &self.plan.load {
             let words = ["/bin/sh", "-c", line].map(OsString::from);
-            self.load.insert(Launch::prepare_with(&words, self.plan.extras(port))?).release()?;
+            self.load.insert(Launch::prepare(&words, self.plan.extras(port))?).release()?;
         }
         Ok(())
     }
@@ -195,10 +180,7 @@ impl Driver<'_> {
         let failed = |what: &str, status: Option<Option<ExitStatus>>| {
             let status = status.flatten().filter(|status| !status.success())?;
             let exit = Exit { pid: Pid(0), status: status.code(), signal: status.signal() };
-            Some(format!(
-                "{what} failed: it {}; fix that first, as part of a run proves nothing",
-                words::exit(&exit)
-            ))
+            Some(failed_because(what, &exit))
         };
         let port = self.plan.port.map_or("any TCP port".into(), |port| format!("port {port}"));
         let problem = |kind, message: String| Some(Problem::new(kind, message));
@@ -207,17 +189,14 @@ impl Driver<'_> {
                 problem(ProblemKind::Interrupted, "the check was interrupted; run it again".into())
             }
             Some(Stop::Timeout(time)) => Some(timeout(time, &mut run)),
-            Some(Stop::NoPort) => Some(Problem {
-                kind: if self.plan.rules.timeout.is_some() {
-                    ProblemKind::Timeout
-                } else {
-                    ProblemKind::CommandFailed
-                },
-                message: format!(
+            Some(Stop::NoPort) => {
+                let is_timed = self.plan.rules.timeout.is_some();
+                let kind = if is_timed { ProblemKind::Timeout } else { ProblemKind::CommandFailed };
+                let message = format!(
                     "the server did not listen on {port} in time; check --port, or raise --timeout"
-                ),
-                findings: std::mem::take(&mut run.hangs),
-            }),
+                );
+                Some(Problem { kind, message, findings: std::mem::take(&mut run.hangs) })
+            }
             _ => {
                 let early = match self.stage {
                     Stage::Starting(_) => Some(format!("the server ended before it listened on {port}; check --port, and that it stays in the foreground")),
@@ -255,10 +234,8 @@ fn timeout(time: Duration, run: &mut Run) -> Problem {
             run.left[..run.left.len().min(5)].join(", ")
         ),
     };
-    let message = format!(
-        "the run timed out after {} and was ended; {why}",
-        words::duration(time.as_nanos() as u64)
-    );
+    let time = words::duration(time.as_nanos() as u64);
+    let message = format!("the run timed out after {time} and was ended; {why}");
     Problem { kind: ProblemKind::Timeout, message, findings: std::mem::take(&mut run.hangs) }
 }
 
@@ -267,13 +244,12 @@ fn crash(exit: &Exit) -> Option<String> {
     let on_purpose = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGKILL];
     let has_failed = exit.status.is_some_and(|status| status != 0)
         || exit.signal.is_some_and(|it| !on_purpose.contains(&it));
-    has_failed.then(|| {
-        format!(
-            "process {} failed: it {}; fix that first, as part of a run proves nothing",
-            exit.pid,
-            words::exit(exit)
-        )
-    })
+    has_failed.then(|| failed_because(&format!("process {}", exit.pid), exit))
+}
+
+fn failed_because(what: &str, exit: &Exit) -> String {
+    let how = words::exit(exit);
+    format!("{what} failed: it {how}; fix that first, as part of a run proves nothing")
 }
 
 /// A recording, as one run.

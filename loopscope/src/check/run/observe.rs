@@ -21,6 +21,7 @@ use crate::record::{
 /// A worker that lives for 20 ms is busy for all of them, which is no overload.
 const LEAST_WINDOW_NS: u64 = 1_000_000_000;
 
+#[derive(Default)]
 struct WatchedLoop {
     of: LoopRef,
     name: String,
@@ -111,10 +112,8 @@ impl<'a> Observer<'a> {
                 }
             }
             Body::Stall(stall) => {
-                self.final_stalls
-                    .note(record, stall)
-                    .into_iter()
-                    .for_each(|it| self.note_stall(&it));
+                let finished = self.final_stalls.note(record, stall);
+                finished.into_iter().for_each(|it| self.note_stall(&it));
             }
             Body::Waste(waste) if self.is_judged(waste.of, at, waste.duration_ns) => {
                 self.run.findings.add(findings::of_waste(waste, self.name(waste.of.pid)));
@@ -138,15 +137,7 @@ impl<'a> Observer<'a> {
 
     fn watched(&mut self, of: LoopRef, began: u64) -> &mut WatchedLoop {
         let usage = Usage::new(self.header.threshold_ns);
-        self.loops.entry(of.id).or_insert(WatchedLoop {
-            of,
-            name: String::new(),
-            began,
-            has_polled: false,
-            has_plain_prepare: false,
-            cut_ns: 0,
-            usage,
-        })
+        self.loops.entry(of.id).or_insert(WatchedLoop { of, began, usage, ..Default::default() })
     }
 
     fn name(&self, pid: Pid) -> &str {
@@ -188,11 +179,8 @@ impl<'a> Observer<'a> {
 
     fn set_apart(&mut self, class: Class, ns: u64) {
         if ns > 0 {
-            self.run.set_apart.entry(class).or_default().add(StallTotals {
-                stalls: 1,
-                total_ns: ns,
-                worst_ns: ns,
-            });
+            let stall = StallTotals { stalls: 1, total_ns: ns, worst_ns: ns };
+            self.run.set_apart.entry(class).or_default().add(stall);
         }
     }
 
@@ -224,11 +212,8 @@ impl<'a> Observer<'a> {
     fn note_stall(&mut self, TimedStall { offset_ns, stall, .. }: &TimedStall) {
         let (of, threshold_ns) = (stall.of, self.rules.threshold().as_nanos() as u64);
         if stall.ongoing && stall.duration_ns >= threshold_ns {
-            let hang = findings::of_stall(
-                &attribution::whole(stall),
-                stall.duration_ns,
-                self.name(of.pid),
-            );
+            let whole = attribution::whole(stall);
+            let hang = findings::of_stall(&whole, stall.duration_ns, self.name(of.pid));
             self.run.hangs.push(Finding { kind: FindingKind::Hang, ..hang });
         }
         if self.is_ignored(of.pid) {
@@ -286,10 +271,8 @@ impl<'a> Observer<'a> {
         calls.iter().for_each(|(io, class)| self.count_call(io, *class));
         let judged =
             self.loops.values().filter(|it| it.usage.was_watched() && !self.is_tools(it.of));
-        let judged: Vec<_> = judged
-            .filter(|it| it.has_polled || !it.usage.has_stretches)
-            .map(|it| it.of.id)
-            .collect();
+        let judged = judged.filter(|it| it.has_polled || !it.usage.has_stretches);
+        let judged: Vec<_> = judged.map(|it| it.of.id).collect();
         let longest = judged.iter().map(|id| self.loops[id].usage.window_ns()).max();
         for id in judged {
             self.add_loop(id, longest.unwrap_or(0).clamp(1, LEAST_WINDOW_NS));
@@ -357,15 +340,10 @@ impl<'a> Observer<'a> {
                     .into(),
             );
         }
-        let blind = self
-            .processes
-            .get(&of.pid)
-            .filter(|it| !it.process.layers.iter().any(|layer| layer == "stacks"));
-        if let Some(WatchedProcess { process, .. }) = blind {
-            run.note(format!(
-                "No stacks could be read in {}, so all of its time is judged.",
-                process.name
-            ));
+        if let Some(Process { name, layers, .. }) = process
+            && !layers.iter().any(|layer| layer == "stacks")
+        {
+            run.note(format!("No stacks could be read in {name}, so all of its time is judged."));
         }
         self.raise_longest(longest, of);
     }
@@ -388,10 +366,8 @@ impl<'a> Observer<'a> {
             (with(LimitKind::may_hide_stalls), with(|kind| kind == LimitKind::NoScriptFrames));
         self.run.no_scripts = no_scripts;
         if let Some(why) = blind {
-            self.run.add_problem(
-                ProblemKind::NotMeasured,
-                format!("stalls may have gone unseen {why}"),
-            );
+            let message = format!("stalls may have gone unseen {why}");
+            self.run.add_problem(ProblemKind::NotMeasured, message);
         }
     }
 

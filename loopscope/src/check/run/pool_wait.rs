@@ -26,10 +26,8 @@ pub struct PoolWait {
 impl PoolWait {
     pub fn note(&mut self, at: u64, pool: &Threadpool) {
         let work = &pool.work;
-        self.timed.1 = merge_timings(
-            (&mut self.timed.0, self.timed.1),
-            (&work.queue_waits, work.queue_wait_ns),
-        );
+        let waits = (&work.queue_waits[..], work.queue_wait_ns);
+        self.timed.1 = merge_timings((&mut self.timed.0, self.timed.1), waits);
         if work.untimed_waits > 0 {
             self.untimed_ns = self.untimed_ns.max(self.oldest_ns());
         }

@@ -105,15 +105,11 @@ pub fn is_runner(frame: &Frame) -> bool {
 
 /// Files that the runtime reads by itself, once, under whichever code first needs a date or a name.
 pub fn is_runtimes_file(stack: &[Frame], path: Option<&str>) -> bool {
-    let mut functions = stack
-        .iter()
-        .filter(|it| it.language == Language::Native)
-        .filter_map(|it| it.function.as_deref());
-    functions.any(|name| {
-        ["tzset", "tzfile", "tzname", "TimeZone", "ares_init"]
-            .iter()
-            .any(|part| name.contains(part))
-    }) || path.is_some_and(|path| RUNTIME_FILES.iter().any(|start| path.starts_with(start)))
+    let parts = ["tzset", "tzfile", "tzname", "TimeZone", "ares_init"];
+    let native = stack.iter().filter(|it| it.language == Language::Native);
+    let mut functions = native.filter_map(|it| it.function.as_deref());
+    functions.any(|name| parts.iter().any(|part| name.contains(part)))
+        || path.is_some_and(|path| RUNTIME_FILES.iter().any(|start| path.starts_with(start)))
 }
 
 /// What Node's own loaders look for.

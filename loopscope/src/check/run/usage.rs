@@ -119,10 +119,8 @@ impl Usage {
     }
 
     pub fn busy_ns(&self) -> Both<u64> {
-        Both {
-            judged: buckets::sum_ns(&self.stretches.judged),
-            wall: buckets::sum_ns(&self.stretches.wall),
-        }
+        let Both { judged, wall } = &self.stretches;
+        Both { judged: buckets::sum_ns(judged), wall: buckets::sum_ns(wall) }
     }
 
     pub fn lag(&self, window_ns: u64) -> Both<Percentiles> {

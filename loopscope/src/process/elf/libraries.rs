@@ -52,11 +52,11 @@ fn libraries_of(program: &Path) -> Vec<PathBuf> {
             if seen.len() >= MAX_LIBRARIES || !seen.insert(name.clone()) {
                 continue;
             }
-            let library =
-                search.iter().map(|directory| directory.join(&name)).find_map(|candidate| {
-                    let elf = open(&candidate).filter(|elf| elf.machine() == machine)?;
-                    Some((candidate, elf.needs()))
-                });
+            let library = search.iter().find_map(|directory| {
+                let candidate = directory.join(&name);
+                let elf = open(&candidate).filter(|elf| elf.machine() == machine)?;
+                Some((candidate, elf.needs()))
+            });
             if let Some((library, needs)) = library {
                 found.push(library.clone());
                 queue.push_back((library, needs, rpath.clone()));
@@ -80,29 +80,18 @@ fn directories(list: Option<OsString>, owner: &Path) -> Vec<PathBuf> {
             None => directory,
         }
     };
-    list.iter()
-        .filter(|list| !list.is_empty())
-        .flat_map(env::split_paths)
-        .take(MAX_DIRECTORIES)
-        .map(expand)
-        .collect()
+    let paths = list.iter().filter(|list| !list.is_empty()).flat_map(env::split_paths);
+    paths.take(MAX_DIRECTORIES).map(expand).collect()
 }
 
 /// The directories that `ldconfig` is told to index, then the linker's built-in ones.
 fn system_directories() -> Vec<PathBuf> {
-    let mut files: Vec<_> = fs::read_dir(LINKER_CONFIG)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|file| file.path())
-        .collect();
+    let entries = fs::read_dir(LINKER_CONFIG).into_iter().flatten().flatten();
+    let mut files: Vec<_> = entries.map(|file| file.path()).collect();
     files.retain(|file| file.extension() == Some(OsStr::new("conf")));
     files.sort();
-    let config = files
-        .iter()
-        .filter_map(|file| Some(crate::text::decode(&fs::read(file).ok()?).text.into_owned()))
-        .collect::<Vec<_>>()
-        .join("\n");
+    let read = |file| Some(crate::text::decode(&fs::read(file).ok()?).text.into_owned());
+    let config = files.iter().filter_map(read).collect::<Vec<_>>().join("\n");
     let configured = config.lines().map(str::trim).filter(|line| line.starts_with('/'));
     configured.chain(DEFAULT_DIRECTORIES).map(PathBuf::from).collect()
 }
@@ -122,10 +111,8 @@ mod tests {
             let paths = listing.split_whitespace().filter(|word| word.starts_with('/'));
             let expected: BTreeSet<_> = paths.map(|path| real(path.as_ref())).collect();
             assert!(!expected.is_empty());
-            assert_eq!(
-                libraries_of(&node).iter().map(|path| real(path)).collect::<BTreeSet<_>>(),
-                expected
-            );
+            let found: BTreeSet<_> = libraries_of(&node).iter().map(|path| real(path)).collect();
+            assert_eq!(found, expected);
         }
     }
 }

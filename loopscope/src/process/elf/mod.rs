@@ -91,18 +91,17 @@ impl Elf {
         let count = usize::from(header.e_shnum.get(LE)).min(MAX_SECTIONS);
         let sections: Vec<SectionHeader64<LE>> =
             read_array(&file, header.e_shoff.get(LE), count).unwrap_or_default();
-        let names = sections
-            .get(usize::from(header.e_shstrndx.get(LE)))
-            .and_then(|names| {
-                read_at(&file, names.sh_offset.get(LE), names.sh_size.get(LE).min(1 << 16) as usize)
-            })
-            .unwrap_or_default();
+        let names = sections.get(usize::from(header.e_shstrndx.get(LE))).and_then(|names| {
+            read_at(&file, names.sh_offset.get(LE), names.sh_size.get(LE).min(1 << 16) as usize)
+        });
+        let names = names.unwrap_or_default();
         let section = |name: &[u8]| {
             let is_named = |at: u32| names.get(at as usize..).and_then(until_nul) == Some(name);
             let found = sections.iter().find(|section| is_named(section.sh_name.get(LE)))?;
             let start = found.sh_addr.get(LE);
             Some(start..start.checked_add(found.sh_size.get(LE))?)
         };
+        let table = |kind| SymbolTable::find(&sections, kind);
 
         let mut parsed = Self {
             machine: header.e_machine.get(LE),
@@ -111,10 +110,7 @@ impl Elf {
             eh_frame: section(b".eh_frame"),
             constants: constants::Constants::at(section(b".rodata")),
             build_id: None,
-            tables: [elf::SHT_DYNSYM, elf::SHT_SYMTAB]
-                .into_iter()
-                .filter_map(|kind| SymbolTable::find(&sections, kind))
-                .collect(),
+            tables: [elf::SHT_DYNSYM, elf::SHT_SYMTAB].into_iter().filter_map(table).collect(),
             linked_frames: None,
             built_frames: OnceLock::new(),
             layouts: sharing::Layouts::default(),
@@ -134,12 +130,8 @@ impl Elf {
         self.segments_of(elf::PT_NOTE).find_map(|segment| {
             let bytes = read_at(&self.file, segment.offset, segment.file_size.min(4096) as usize)?;
             let notes = NoteIterator::<FileHeader64<LE>>::new(LE, 4, &bytes).ok()?;
-            notes
-                .map_while(Result::ok)
-                .find(|note| {
-                    note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID
-                })
-                .map(|note| note.desc().to_vec())
+            let mut ours = notes.map_while(Result::ok).filter(|it| it.name() == elf::ELF_NOTE_GNU);
+            Some(ours.find(|note| note.n_type(LE) == elf::NT_GNU_BUILD_ID)?.desc().to_vec())
         })
     }
 
@@ -164,12 +156,9 @@ impl Elf {
     /// The zero-filled data; empty if there is none.
     pub fn bss(&self) -> Range<u64> {
         let unbacked = || {
-            let segment =
+            let &Segment { address, file_size, memory_size, .. } =
                 self.loads().filter(|segment| segment.memory_size > segment.file_size).last()?;
-            Some(
-                segment.address.checked_add(segment.file_size)?
-                    ..segment.address.checked_add(segment.memory_size)?,
-            )
+            Some(address.checked_add(file_size)?..address.checked_add(memory_size)?)
         };
         self.bss.clone().or_else(unbacked).unwrap_or(0..0)
     }

@@ -36,9 +36,8 @@ pub struct Symbol {
 impl Elf {
     /// A symbol that this file defines. An exported one wins over a local one of the same name.
     pub fn symbol(&self, name: &str) -> Option<Symbol> {
-        self.tables
-            .iter()
-            .find_map(|table| table.named(&self.file, name).find_map(|entry| defined(&entry)))
+        let mut entries = self.tables.iter().flat_map(|table| table.named(&self.file, name));
+        entries.find_map(|entry| defined(&entry))
     }
 
     /// Builds now the indexes that are otherwise built on first use.
@@ -188,11 +187,8 @@ impl SymbolTable {
     fn containing(&self, file: &Source, address: u64) -> Option<(String, Symbol)> {
         let extents = &self.by_address(file).value;
         let before = &extents[..extents.partition_point(|extent| extent.address <= address)];
-        let extent = before
-            .iter()
-            .rev()
-            .take(MAX_CANDIDATES)
-            .find(|extent| address - extent.address < extent.size.into())?;
+        let mut nearest = before.iter().rev().take(MAX_CANDIDATES);
+        let extent = nearest.find(|extent| address - extent.address < extent.size.into())?;
         let name = self.name(file, &self.entry(file, extent.index)?)?;
         Some((name, Symbol { address: extent.address, size: extent.size.into() }))
     }
@@ -205,15 +201,13 @@ impl SymbolTable {
         let (mut window, mut start) = (Vec::new(), 0);
         for (at, index) in order {
             if window.is_empty() || (at - start) as usize >= STRINGS_PER_READ {
-                let Some(next) = self.strings(file, at, STRINGS_PER_READ + MAX_NAME) else {
-                    return;
-                };
+                let len = STRINGS_PER_READ + MAX_NAME;
+                let Some(next) = self.strings(file, at, len) else { return };
                 (window, start) = (next, at);
             }
             let rest = window.get((at - start) as usize..).unwrap_or_default();
-            if let Some(name) =
-                until_nul(&rest[..rest.len().min(MAX_NAME)]).filter(|name| !name.is_empty())
-            {
+            let name = until_nul(&rest[..rest.len().min(MAX_NAME)]);
+            if let Some(name) = name.filter(|name| !name.is_empty()) {
                 visit(index, name);
             }
         }
@@ -221,9 +215,8 @@ impl SymbolTable {
 
     fn entries(&self, file: &Source) -> impl Iterator<Item = (u32, Sym64<LE>)> {
         let batches = (0..self.count).step_by(ENTRIES_PER_READ as usize);
-        (0..).zip(
-            batches.map_while(move |first| self.batch(file, first, ENTRIES_PER_READ)).flatten(),
-        )
+        let batches = batches.map_while(move |first| self.batch(file, first, ENTRIES_PER_READ));
+        (0..).zip(batches.flatten())
     }
 
     fn entry(&self, file: &Source, index: u32) -> Option<Sym64<LE>> {

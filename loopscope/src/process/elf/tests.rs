@@ -3,7 +3,7 @@
 use std::os::unix::fs::FileExt;
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
+use proptest::test_runner::{Config, TestRunner};
 
 use super::symbols::Symbol;
 use super::*;
@@ -32,21 +32,14 @@ fn symbols_and_functions_agree_with_nm() {
         assert_eq!(elf.symbols_with_prefix("probe_"), expected);
         for (name, symbol) in &expected {
             assert_eq!(elf.symbol(name), Some(*symbol));
-            assert_eq!(
-                elf.symbol_at(symbol.address + symbol.size - 1),
-                Some((name.clone(), *symbol))
-            );
-            assert_ne!(
-                elf.symbol_at(symbol.address + symbol.size).map(|found| found.0).as_ref(),
-                Some(name)
-            );
+            let end = symbol.address + symbol.size;
+            assert_eq!(elf.symbol_at(end - 1), Some((name.clone(), *symbol)));
+            assert_ne!(elf.symbol_at(end).map(|found| found.0).as_ref(), Some(name));
         }
         let [constant, local, zeroes] = [0, 1, 2].map(|index| expected[index].1);
         assert_eq!(elf.read(constant.address, 4), Some(vec![4, 3, 2, 1]));
-        assert_eq!(
-            elf.function_at(local.address + 1),
-            Some(local.address..local.address + local.size)
-        );
+        let extent = local.address..local.address + local.size;
+        assert_eq!(elf.function_at(local.address + 1), Some(extent));
         assert_eq!(elf.function_at(constant.address), None);
         assert!(elf.bss().contains(&zeroes.address));
         assert_eq!(elf.file_offset(zeroes.address), None);
@@ -62,10 +55,8 @@ fn a_file_truncated_while_open_has_no_answers() {
     let elf = Elf::open(File::open(&path).unwrap()).unwrap();
     let main = elf.symbol("main").unwrap().address;
     File::create(&path).unwrap();
-    assert_eq!(
-        (elf.symbol("main"), elf.symbol_at(main), elf.function_at(main)),
-        (None, None, None)
-    );
+    let answers = (elf.symbol("main"), elf.symbol_at(main), elf.function_at(main));
+    assert_eq!(answers, (None, None, None));
 }
 
 #[test]
@@ -75,12 +66,7 @@ fn a_damaged_file_never_gives_an_answer_that_misses_the_address() {
     let main = Elf::open(File::open(&path).unwrap()).unwrap().symbol("main").unwrap().address;
     let word = prop_oneof![Just(u64::MAX), Just(0), any::<u64>(), 0..8192_u64];
     let damage = prop::collection::vec((1..intact.len() / 8, word), 1..40);
-    let config = Config {
-        cases: 1000,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    };
+    let config = Config { cases: 1000, ..crate::seeded() };
     let outcome = TestRunner::new(config).run(&damage, |damage| {
         let mut bytes = intact.clone();
         for (index, word) in damage {
@@ -91,12 +77,9 @@ fn a_damaged_file_never_gives_an_answer_that_misses_the_address() {
         let Ok(elf) = Elf::open(file) else { return Ok(()) };
         let _ =
             (elf.symbol("main"), elf.imports("puts"), elf.needs(), elf.bss(), elf.read(main, 16));
-        prop_assert!(
-            elf.symbols_with_prefix("probe_").iter().all(|(name, _)| name.starts_with("probe_"))
-        );
-        prop_assert!(
-            elf.symbol_at(main).is_none_or(|(_, symbol)| main - symbol.address < symbol.size)
-        );
+        let probes = elf.symbols_with_prefix("probe_");
+        prop_assert!(probes.iter().all(|(name, _)| name.starts_with("probe_")));
+        prop_assert!(elf.symbol_at(main).is_none_or(|(_, it)| main - it.address < it.size));
         prop_assert!(elf.function_at(main).is_none_or(|function| function.contains(&main)));
         Ok(())
     });

@@ -115,7 +115,22 @@ pub struct Root(OwnedFd);
 
 impl Root {
     pub fn read(&self, path: &Path, limit: u64) -> Result<Vec<u8>, Unread> {
-        read_regular(&self.0, path, limit)
+        let found = find(&self.0, path)?;
+        let stat = fstat(&found)?;
+        let is_regular = FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile;
+        if !is_regular || is_kernel_interface(&found) {
+            return Err(Unread::NotRegular);
+        }
+        let size = stat.st_size as u64;
+        if size > limit {
+            return Err(Unread::LargerThan(limit));
+        }
+        // Going through the descriptor opens the very inode that was checked.
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = open(crate::fd::path(&found), flags, Mode::empty())?;
+        let mut bytes = Vec::with_capacity(size as usize);
+        let read = File::from(file).take(size).read_to_end(&mut bytes);
+        read.map(|_| bytes).map_err(|error| Unread::Failed(error.to_string()))
     }
 
     /// In seconds and nanoseconds since 1970.
@@ -202,25 +217,6 @@ fn on_thread_of<T: Send>(
 
 pub(super) fn is_kernel_interface(file: impl AsFd) -> bool {
     fstatfs(file).is_ok_and(|system| KERNEL_INTERFACES.contains(&(system.f_type as u32)))
-}
-
-fn read_regular(root: &OwnedFd, path: &Path, limit: u64) -> Result<Vec<u8>, Unread> {
-    let found = find(root, path)?;
-    let stat = fstat(&found)?;
-    if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile || is_kernel_interface(&found)
-    {
-        return Err(Unread::NotRegular);
-    }
-    let size = stat.st_size as u64;
-    if size > limit {
-        return Err(Unread::LargerThan(limit));
-    }
-    // Going through the descriptor opens the very inode that was checked.
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let file = open(crate::fd::path(&found), flags, Mode::empty())?;
-    let mut bytes = Vec::with_capacity(size as usize);
-    let read = File::from(file).take(size).read_to_end(&mut bytes);
-    read.map(|_| bytes).map_err(|error| Unread::Failed(error.to_string()))
 }
 
 #[cfg(test)]

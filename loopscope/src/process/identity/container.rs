@@ -1,7 +1,6 @@
 //! Which container and pod a process is in, read from its cgroup paths (v1 and v2).
 
-use std::fs;
-
+use crate::process::procfs;
 use crate::record::Pid;
 
 /// The length of an id as `docker ps` prints it.
@@ -9,12 +8,7 @@ const SHORT_ID: usize = 12;
 
 /// The short id of the process's container.
 pub fn container_id(pid: Pid) -> Option<String> {
-    id_in(&cgroups_of(pid)).map(|id| id[..SHORT_ID].to_owned())
-}
-
-/// A line for each hierarchy, or none if the process has ended.
-pub fn cgroups_of(pid: Pid) -> String {
-    String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/cgroup")).unwrap_or_default()).into()
+    id_in(&procfs::text(pid, "cgroup")?).map(|id| id[..SHORT_ID].to_owned())
 }
 
 /// The innermost id wins: a container may run containers of its own.

@@ -1,9 +1,8 @@
 //! A short name for a process: its program, and its script if it has one. Other arguments may
 //! hold secrets, so a word is shown only when it is known to be the script.
 
-use std::fs;
-
 use crate::process::memory::command_line;
+use crate::process::procfs;
 use crate::record::Pid;
 
 /// Room for a long Java class path ahead of the main class.
@@ -52,11 +51,9 @@ pub fn by_procfs(pid: Pid) -> String {
 
 fn of_line(pid: Pid, mut line: Vec<u8>) -> String {
     if line.iter().all(|&byte| byte == 0) {
-        line = fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
+        line = procfs::text(pid, "comm").unwrap_or_default().into();
     }
-    let executable = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
-    let executable = executable.to_string_lossy();
-    name(&String::from_utf8_lossy(&line), executable.trim_end_matches(" (deleted)"))
+    name(&String::from_utf8_lossy(&line), &procfs::executable(pid))
 }
 
 pub fn name(command_line: &str, executable: &str) -> String {

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use self::describe::describe;
 use self::pm2::Managed;
 use super::files::{Files, Root};
-use super::procfs::status::Status;
+use super::procfs::{self, status::Status};
 use crate::record::{Identity, Pid};
 
 const MAX_CHARACTERS: usize = 100;
@@ -29,7 +29,7 @@ pub fn by_procfs(pid: Pid) -> Identity {
 }
 
 fn named_by(pid: Pid, read: impl FnOnce(Option<Managed>) -> Names) -> Identity {
-    let cgroups = container::cgroups_of(pid);
+    let cgroups = procfs::text(pid, "cgroup").unwrap_or_default();
     let unit = unit::unit_in(&cgroups);
     let of_unit = unit.as_deref().and_then(|unit| unit.strip_suffix(".service"));
     let of_unit = of_unit.map(|name| name.trim_end_matches('@').to_owned());
@@ -85,9 +85,8 @@ impl Names {
 }
 
 fn executable(pid: Pid) -> String {
-    let path = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
-    let name = path.file_name().map_or("unknown".into(), |name| name.to_string_lossy());
-    name.trim_end_matches(" (deleted)").to_owned()
+    let path = procfs::executable(pid);
+    if path.is_empty() { "unknown" } else { describe::file_name(&path) }.into()
 }
 
 fn is_node(executable: &str) -> bool {

@@ -1,4 +1,4 @@
-//! User accounts: names for uids, and the user who called sudo.
+//! The user who called sudo.
 
 use std::collections::BTreeSet;
 use std::env;
@@ -8,38 +8,29 @@ use uzers::os::unix::UserExt;
 
 use crate::failure::Failure;
 
-pub struct Account {
-    pub name: OsString,
-    pub home: OsString,
-}
-
-impl Account {
-    pub fn of(uid: u32) -> Option<Self> {
-        let user = uzers::get_user_by_uid(uid)?;
-        Some(Self { name: user.name().into(), home: user.home_dir().into() })
-    }
-}
-
-/// The user who called sudo.
 pub struct Caller {
     pub uid: u32,
     pub gid: u32,
     pub groups: Vec<u32>,
-    pub account: Account,
+    pub name: OsString,
+    pub home: OsString,
 }
 
 impl Caller {
     /// `None` unless sudo made this process root on behalf of another user.
     pub fn of_sudo() -> Result<Option<Self>, Failure> {
         let Some((uid, gid)) = sudo_ids()? else { return Ok(None) };
-        let account = Account::of(uid).unwrap_or_else(|| Account {
-            name: env::var_os("SUDO_USER").unwrap_or_else(|| uid.to_string().into()),
-            home: env::var_os("SUDO_HOME").unwrap_or_else(|| "/".into()),
-        });
+        let (name, home) = match uzers::get_user_by_uid(uid) {
+            Some(user) => (user.name().into(), user.home_dir().into()),
+            None => (
+                env::var_os("SUDO_USER").unwrap_or_else(|| uid.to_string().into()),
+                env::var_os("SUDO_HOME").unwrap_or_else(|| "/".into()),
+            ),
+        };
         // The list leaves out a group that has no name, as `gid` may be.
-        let named = uzers::get_user_groups(&account.name, gid).unwrap_or_default();
+        let named = uzers::get_user_groups::<OsString>(&name, gid).unwrap_or_default();
         let groups = BTreeSet::from_iter(named.iter().map(uzers::Group::gid).chain([gid]));
-        Ok(Some(Self { uid, gid, groups: Vec::from_iter(groups), account }))
+        Ok(Some(Self { uid, gid, groups: Vec::from_iter(groups), name, home }))
     }
 }
 

@@ -49,11 +49,7 @@ pub struct Extras {
 impl Launch {
     /// The child holds what is open until it execs, so call it before any probe exists, or else
     /// release it at once.
-    pub fn prepare(command: &[OsString]) -> Result<Self, Failure> {
-        Self::prepare_with(command, Extras::default())
-    }
-
-    pub fn prepare_with(command: &[OsString], extras: Extras) -> Result<Self, Failure> {
+    pub fn prepare(command: &[OsString], extras: Extras) -> Result<Self, Failure> {
         Self::prepare_as(command, Caller::of_sudo()?, extras)
     }
 
@@ -241,11 +237,11 @@ fn environment(
     more: Vec<(OsString, OsString)>,
 ) -> impl Iterator<Item = OsString> {
     let mut variables: BTreeMap<_, _> = env::vars_os().chain(more).collect();
-    if let Some(Caller { account, .. }) = caller {
+    if let Some(Caller { name, home, .. }) = caller {
         variables.retain(|name, _| !name.as_bytes().starts_with(b"SUDO_"));
-        variables.insert("HOME".into(), account.home.clone());
-        variables.insert("USER".into(), account.name.clone());
-        variables.insert("LOGNAME".into(), account.name.clone());
+        variables.insert("HOME".into(), home.clone());
+        variables.insert("USER".into(), name.clone());
+        variables.insert("LOGNAME".into(), name.clone());
     }
     variables.into_iter().map(|(name, value)| [name, value].join(OsStr::new("=")))
 }
@@ -290,7 +286,6 @@ mod tests {
     use std::sync::Mutex;
 
     use super::*;
-    use crate::process::launch::account::Account;
 
     /// A waiting child holds the gates that other tests have open at the time of its fork.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
@@ -328,8 +323,8 @@ mod tests {
     #[test]
     fn the_command_runs_as_the_caller_or_not_at_all() {
         let _turn = ONE_AT_A_TIME.lock();
-        let account = Account { name: "ada".into(), home: "/home/ada".into() };
-        let caller = Caller { uid: 61001, gid: 61002, groups: vec![61002, 61003], account };
+        let (name, home) = ("ada".into(), "/home/ada".into());
+        let caller = Caller { uid: 61001, gid: 61002, groups: vec![61002, 61003], name, home };
         let script = r#"[ "$(id -ru) $(id -u) $(id -G) $USER $LOGNAME $HOME" = \
             "61001 61001 61002 61003 ada ada /home/ada" ]"#;
         let command = ["/bin/sh", "-c", script].map(OsString::from);

@@ -16,6 +16,7 @@ const SELECT_AND_POLL: &[libc::c_long] = &[
     libc::SYS_ppoll,
 ];
 
+const SLEEPS: [&str; 4] = ["do_select", "do_poll", "do_sys_poll", "poll_schedule_timeout"];
 const FIRST_FDS: usize = 4096;
 const NEAREST_ANCESTORS: usize = 64;
 
@@ -123,11 +124,7 @@ fn sleeps_in_select_or_poll(pid: Pid) -> bool {
                 SELECT_AND_POLL.contains(&number)
             }
             // A `poll` resumed after a stop has lost its number, and Yama may hide the number.
-            _ => read("wchan").is_some_and(|function| {
-                ["do_select", "do_poll", "do_sys_poll", "poll_schedule_timeout"]
-                    .iter()
-                    .any(|name| function.starts_with(name))
-            }),
+            _ => read("wchan").is_some_and(|at| SLEEPS.iter().any(|name| at.starts_with(name))),
         }
     })
 }

@@ -95,10 +95,8 @@ mod tests {
             pipe
         });
         let info = std::fs::read(format!("/proc/self/fdinfo/{}", epoll.as_raw_fd())).unwrap();
-        assert_eq!(
-            super::registered_with(&info[..], 0xdead_beef_0000),
-            Some(pipes[0].0.as_raw_fd() as u32)
-        );
+        let first = pipes[0].0.as_raw_fd() as u32;
+        assert_eq!(super::registered_with(&info[..], 0xdead_beef_0000), Some(first));
         assert_eq!(super::registered_with(&info[..], 7), None);
     }
 }

@@ -18,11 +18,8 @@ pub struct Child {
 
 fn newest(pid: i32, tid: i32) -> Option<Stat> {
     let children = Process::new(pid).ok()?.task_from_tid(tid).ok()?.children().ok()?;
-    let stats = children
-        .iter()
-        .rev()
-        .take(MOST_CHILDREN)
-        .filter_map(|&pid| Process::new(pid as i32).ok()?.stat().ok());
+    let last = children.iter().rev().take(MOST_CHILDREN);
+    let stats = last.filter_map(|&pid| Process::new(pid as i32).ok()?.stat().ok());
     stats.max_by_key(|stat| (stat.starttime, stat.pid))
 }
 

@@ -43,10 +43,8 @@ impl Runtime for Jvm {
 
     fn profile(&self, modules: &Modules, _: &dyn Memory) -> Profile {
         let version = modules.find_symbol(HOTSPOT).and_then(|it| it.0.elf.version_after(" JRE ("));
-        let loop_sign = LoopSign::WaitsOfAnyLibrary;
-        let mut profile = Profile { version, loop_sign, ..Profile::default() };
-        (profile.rules.flags, profile.rules.slack) = (Rules::LONE_POLL_BLOCKS, SLACK);
-        profile
+        let rules = Rules { flags: Rules::LONE_POLL_BLOCKS, slack: SLACK, ..Rules::default() };
+        Profile { version, rules, loop_sign: LoopSign::WaitsOfAnyLibrary, ..Profile::default() }
     }
 
     fn interpreter(&self, modules: &Modules) -> Option<Box<dyn Interpreter>> {
@@ -69,12 +67,12 @@ impl Runtime for Jvm {
         if !modules.iter().any(|module| module.name.contains(NETTY_NATIVE)) {
             return Some(nio);
         }
-        memory.bytes(sp, WRAPPER_SIZE)?.as_chunks::<8>().0.iter().find_map(|&word| {
-            let caller = &modules.at(u64::from_ne_bytes(word))?.0.name;
-            caller
-                .contains(NETTY_NATIVE)
-                .then(netty)
-                .or((caller == "libnio.so").then(|| nio.clone()))
+        memory.words(sp, WRAPPER_SIZE)?.into_iter().find_map(|word| {
+            match &*modules.at(word)?.0.name {
+                caller if caller.contains(NETTY_NATIVE) => Some(netty()),
+                "libnio.so" => Some(nio.clone()),
+                _ => None,
+            }
         })
     }
 

@@ -87,13 +87,11 @@ impl Layout {
             .symbol("uv_version")
             .and_then(|symbol| decode(elf, symbol.address)?.constant_result())
             .map(|version| ((version >> 16) as u8, (version >> 8) as u8, version as u8));
+        // `uv_metrics_info` came with the new order.
+        let has_old_order = || elf.symbol("uv_metrics_info").is_none();
         let mut layout = Self {
             version,
-            // `uv_metrics_info` came with the new order.
-            timers_first: version.map_or_else(
-                || elf.symbol("uv_metrics_info").is_none(),
-                |version| version < (1, 45, 0),
-            ),
+            timers_first: version.map_or_else(has_old_order, |version| version < (1, 45, 0)),
             run: bounds(elf, start).unwrap_or(start..start),
             points: Vec::new(),
             merged: BTreeMap::new(),
@@ -203,13 +201,10 @@ fn merged(points: &[Point]) -> BTreeMap<Phase, Vec<Phase>> {
     let has = |kind| points.iter().any(|point| point.kind == kind);
     let is_found = |phase| has(PointKind::Entry(phase)) || has(PointKind::Inside(phase));
     let mut merged = BTreeMap::<Phase, Vec<Phase>>::new();
-    for (position, &(missing, _)) in
-        CYCLE.iter().enumerate().filter(|(_, (phase, _))| !is_found(*phase))
-    {
+    let lacking = CYCLE.iter().enumerate().filter(|(_, (phase, _))| !is_found(*phase));
+    for (position, &(missing, _)) in lacking {
         let hosts = merged.entry(missing).or_default();
-        for &(earlier, always_called) in
-            CYCLE[..position].iter().rev().chain(CYCLE[position..].iter().rev())
-        {
+        for &(earlier, always_called) in CYCLE[position..].iter().chain(&CYCLE[..position]).rev() {
             if is_found(earlier) && !hosts.contains(&earlier) {
                 hosts.push(earlier);
             }
@@ -281,14 +276,10 @@ mod tests {
     fn points_in_uv_run_are_instructions_according_to_objdump() {
         for libuv in node_builds().iter().map(|node| libuv_of(node)) {
             let layout = Layout::of(&open(&libuv)).unwrap();
-            let bounds = [
-                format!("--start-address={}", layout.run.start),
-                format!("--stop-address={}", layout.run.end),
-            ];
-            let listing = output_of(
-                "objdump",
-                &["-d", "--no-show-raw-insn", &bounds[0], &bounds[1], libuv.to_str().unwrap()],
-            );
+            let start = format!("--start-address={}", layout.run.start);
+            let stop = format!("--stop-address={}", layout.run.end);
+            let arguments = ["-d", "--no-show-raw-insn", &start, &stop, libuv.to_str().unwrap()];
+            let listing = output_of("objdump", &arguments);
             for point in layout.points.iter().filter(|point| layout.run.contains(&point.address)) {
                 let label = format!("{:x}:", point.address);
                 let line =
@@ -311,18 +302,12 @@ mod tests {
             compile(source, &["-O1", "-shared", "-fPIC", "-s", "-fcf-protection"]);
         let elf = open(&library);
         let layout = Layout::of(&elf).unwrap();
-        let entries: Vec<_> = layout
-            .points
-            .iter()
-            .filter(|point| matches!(point.kind, PointKind::Entry(_)))
-            .collect();
+        let is_entry = |point: &&Point| matches!(point.kind, PointKind::Entry(_));
+        let entries: Vec<_> = layout.points.iter().filter(is_entry).collect();
         let kinds: Vec<_> = entries.iter().map(|point| point.kind).collect();
         assert_eq!(kinds, [PointKind::Entry(Phase::Idle), PointKind::Entry(Phase::Check)]);
-        assert_eq!(
-            elf.read(entries[0].address - 4, 4).unwrap(),
-            [0xf3, 0x0f, 0x1e, 0xfa],
-            "endbr64 is stepped over"
-        );
+        let before = elf.read(entries[0].address - 4, 4).unwrap();
+        assert_eq!(before, [0xf3, 0x0f, 0x1e, 0xfa], "endbr64 is stepped over");
         assert_eq!(layout.merged[&Phase::Prepare], [Phase::Idle]);
         assert_eq!(layout.merged[&Phase::Pending], [Phase::Check, Phase::Idle]);
     }

@@ -56,15 +56,9 @@ pub fn next_timer_ns(memory: &dyn Memory, uv_loop: u64) -> Option<u64> {
 }
 
 fn measured_loop(memory: &dyn Memory, address: u64) -> Option<UvLoop> {
-    let handle_type = memory.u32(address.checked_add(fields::WQ_ASYNC_TYPE)?)?;
+    let found = loop_at(memory, address).filter(|found| found.backend_fd >= 0)?;
     let flags = memory.u32(memory.word(address + fields::INTERNAL_FIELDS)?)?;
-    let backend_fd = memory.u32(address + fields::BACKEND_FD)?.try_into().ok()?;
-    let has_polled = memory.u32(address.checked_add(fields::ASYNC_EVENTS)?)? != 0;
-    (handle_type == UV_ASYNC && flags & UV_METRICS_IDLE_TIME != 0).then_some(UvLoop {
-        address,
-        backend_fd,
-        has_polled,
-    })
+    (flags & UV_METRICS_IDLE_TIME != 0).then_some(found)
 }
 
 #[cfg(test)]
@@ -84,10 +78,7 @@ mod tests {
             let call = fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall")).unwrap();
             let fields: Vec<_> = call.split_whitespace().collect();
             let hex = |index: usize| u64::from_str_radix(&fields[index][2..], 16).unwrap();
-            if [libc::SYS_epoll_pwait, libc::SYS_epoll_wait]
-                .iter()
-                .any(|number| fields[0] == number.to_string())
-            {
+            if let Ok(libc::SYS_epoll_pwait | libc::SYS_epoll_wait) = fields[0].parse() {
                 return (hex(1) as i32, hex(7));
             }
             thread::sleep(Duration::from_millis(5));
@@ -116,11 +107,8 @@ mod tests {
 
             let (fd, sp) = epoll_wait_of(pid, &worker);
             let top = modules.mapping_at(sp).unwrap().end;
-            assert_eq!(
-                find_loop(&memory, top - (64 << 10)..top).map(|found| found.backend_fd),
-                Some(fd),
-                "{node:?}"
-            );
+            let found = find_loop(&memory, top - (64 << 10)..top);
+            assert_eq!(found.map(|found| found.backend_fd), Some(fd), "{node:?}");
         }
     }
 

@@ -126,8 +126,7 @@ impl PoolLayout {
     /// The work that the thread with this stack is running, if it is a pool thread and is.
     pub fn running(&self, memory: &dyn Memory, bias: u64, stack: Range<u64>) -> Option<Kind> {
         let start = stack.end.saturating_sub(ROOT_SIZE).max(stack.start) & !7;
-        let bytes = memory.bytes(start, stack.end.checked_sub(start)? as usize)?;
-        let words: Vec<_> = bytes.as_chunks().0.iter().map(|it| u64::from_ne_bytes(*it)).collect();
+        let words = memory.words(start, stack.end.checked_sub(start)? as usize)?;
         let frame = words.iter().rposition(|&word| word == self.work_return.wrapping_add(bias))?;
         // libuv links running work to itself, and `worker` keeps that link in a saved register.
         let is_running = |link: &&u64| {

@@ -96,16 +96,12 @@ impl Function {
     }
 
     pub fn returns(&self) -> impl Iterator<Item = u64> {
-        self.code
-            .iter()
-            .filter(|instruction| instruction.mnemonic() == Mnemonic::Ret)
-            .map(Instruction::ip)
+        self.code.iter().filter(|it| it.mnemonic() == Mnemonic::Ret).map(Instruction::ip)
     }
 
     /// The result of a function that only returns a constant.
     pub fn constant_result(&self) -> Option<u64> {
-        let (_, _, values) =
-            self.reached().find(|(_, instruction, _)| instruction.mnemonic() == Mnemonic::Ret)?;
+        let (_, _, values) = self.reached().find(|(_, it, _)| it.mnemonic() == Mnemonic::Ret)?;
         match values.get(Register::RAX) {
             Value::Constant(result) => Some(result),
             _ => None,
@@ -114,14 +110,11 @@ impl Function {
 
     /// The offsets in the loop that are read, written or pointed to.
     pub fn loop_fields(&self) -> BTreeSet<u64> {
-        self.reached()
-            .filter_map(|(_, instruction, values)| values.loop_field(instruction))
-            .collect()
+        self.reached().filter_map(|(_, it, values)| values.loop_field(it)).collect()
     }
 
     pub fn calls(&self) -> impl Iterator<Item = Call> {
-        let calls =
-            self.reached().filter(|(_, instruction, _)| instruction.mnemonic() == Mnemonic::Call);
+        let calls = self.reached().filter(|(_, it, _)| it.mnemonic() == Mnemonic::Call);
         calls.map(|(index, instruction, values)| {
             let target = instruction.is_call_near().then(|| instruction.near_branch_target());
             let passes_loop = values.get(Register::RDI) == Value::Loop(0);
@@ -162,9 +155,7 @@ impl Function {
 
     fn reached(&self) -> impl Iterator<Item = (usize, &Instruction, &Values)> {
         let all = self.code.iter().zip(&self.values).enumerate();
-        all.filter_map(|(index, (instruction, values))| {
-            Some((index, instruction, values.as_ref()?))
-        })
+        all.filter_map(|(index, (it, values))| Some((index, it, values.as_ref()?)))
     }
 
     /// Ends because a register's value at an instruction can only change to `Unknown`.
@@ -200,9 +191,8 @@ impl Values {
     }
 
     fn common_with(&self, other: &Self) -> Self {
-        Self(std::array::from_fn(
-            |n| if self.0[n] == other.0[n] { self.0[n] } else { Value::Unknown },
-        ))
+        let common = |n: usize| if self.0[n] == other.0[n] { self.0[n] } else { Value::Unknown };
+        Self(std::array::from_fn(common))
     }
 
     fn loop_field(&self, instruction: &Instruction) -> Option<u64> {

@@ -38,10 +38,8 @@ impl Runtime for Native {
     fn hung_threads(&self, search: &hung::Search) -> hung::Found {
         let found = search.by_stack().unwrap_or_else(|| search.by_name());
         // The workers of tokio share one loop.
-        hung::Found {
-            each_has_a_loop: found.each_has_a_loop && tokio(search.modules).is_none(),
-            ..found
-        }
+        let each_has_a_loop = found.each_has_a_loop && tokio(search.modules).is_none();
+        hung::Found { each_has_a_loop, ..found }
     }
 }
 

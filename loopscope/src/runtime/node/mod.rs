@@ -31,16 +31,18 @@ impl Runtime for Node {
 
     fn profile(&self, modules: &Modules, memory: &dyn Memory) -> Profile {
         let version = version(modules, memory);
-        let mut profile = Profile {
+        Profile {
             is_complete: version.is_some(),
             version,
+            rules: Rules {
+                flags: Rules::EXPECTS_LOOP | Rules::NAMED_LOOPS_ONLY,
+                ..Rules::default()
+            },
             main_fd: own_loop(modules, memory, None).map(|found| found.backend_fd as u32),
             loop_sign: LoopSign::Marked,
             has_scripts: true,
             ..Profile::default()
-        };
-        profile.rules.flags = Rules::EXPECTS_LOOP | Rules::NAMED_LOOPS_ONLY;
-        profile
+        }
     }
 
     fn position(&self, modules: &Modules, memory: &dyn Memory, thread: &ThreadAt) -> Position {

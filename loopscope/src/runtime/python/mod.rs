@@ -31,14 +31,13 @@ impl Runtime for Python {
     }
 
     fn profile(&self, modules: &Modules, _: &dyn Memory) -> Profile {
-        let mut profile = Profile {
+        Profile {
             version: CPython::find(modules).map(|python| python.version()),
             loop_sign: LoopSign::Frames,
             has_scripts: true,
+            rules: Rules { flags: Rules::LONE_POLL_BLOCKS, slack: WAIT_DRIFT, ..Rules::default() },
             ..Profile::default()
-        };
-        (profile.rules.flags, profile.rules.slack) = (Rules::LONE_POLL_BLOCKS, WAIT_DRIFT);
-        profile
+        }
     }
 
     fn position(&self, modules: &Modules, memory: &dyn Memory, thread: &ThreadAt) -> Position {
@@ -76,8 +75,7 @@ fn position(modules: &Modules, memory: &dyn Memory, thread: &ThreadAt) -> Option
 fn running_uvloop(modules: &Modules, memory: &dyn Memory, stack: &Range<u64>) -> Option<UvLoop> {
     const SAVED_WORDS: usize = 32;
     let run = uvloop_run(modules)?;
-    let bytes = memory.bytes(stack.start & !7, (stack.end - stack.start) as usize)?;
-    let words: Vec<_> = bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect();
+    let words = memory.words(stack.start & !7, (stack.end - stack.start) as usize)?;
     let returns = words.iter().rposition(|word| run.contains(word))?;
     let near = words.iter().skip(returns.saturating_sub(SAVED_WORDS)).take(2 * SAVED_WORDS);
     near.copied().find_map(|word| loop_at(memory, word))

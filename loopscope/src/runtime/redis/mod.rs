@@ -28,15 +28,14 @@ impl Runtime for Redis {
             let [_, major, minor, patch] = constant_of(modules, function)?.to_be_bytes();
             Some(format!("{prefix}{major}.{minor}.{patch}"))
         };
-        let mut profile = Profile {
+        Profile {
             version: version("VM_GetServerVersion", "valkey-")
                 .or_else(|| version("RM_GetServerVersion", "")),
             library: Some(Library { name: "ae", version: None }),
             main_loop: MainLoop::Yes,
+            rules: Rules { flags: Rules::EXPECTS_LOOP, ..Rules::default() },
             ..Profile::default()
-        };
-        profile.rules.flags = Rules::EXPECTS_LOOP;
-        profile
+        }
     }
 
     fn position(&self, modules: &Modules, memory: &dyn Memory, thread: &ThreadAt) -> Position {
@@ -56,9 +55,8 @@ fn command_depth(modules: &Modules, memory: &dyn Memory, sp: u64) -> Option<u64>
     let stack = modules.mapping_at(sp)?;
     let start = sp.saturating_sub(STACK_SEARCHED).max(stack.start) & !7;
     let end = sp.saturating_add(STACK_SEARCHED).min(stack.end);
-    let bytes = memory.bytes(start, (end - start) as usize)?;
-    let outermost = bytes.as_chunks::<8>().0.iter().rposition(|&word| {
-        let linked = u64::from_ne_bytes(word).wrapping_sub(program.bias);
+    let outermost = memory.words(start, (end - start) as usize)?.iter().rposition(|word| {
+        let linked = word.wrapping_sub(program.bias);
         (1..function.size).contains(&linked.wrapping_sub(function.address))
     })?;
     Some(start + 8 * outermost as u64)

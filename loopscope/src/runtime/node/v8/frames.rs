@@ -136,18 +136,9 @@ fn step(
     if site.since.is_some() && since.unzip().0 != line {
         (line, column) = (None, None);
     }
-    let function = Some(if name.is_empty() { "(anonymous)".into() } else { name });
-    let frame = Frame {
-        function,
-        file,
-        line,
-        column,
-        inlined,
-        language: Language::Javascript,
-        defined_at,
-        loaded,
-        ..Frame::default()
-    };
+    let mut frame = Frame { file, line, column, inlined, defined_at, loaded, ..Frame::default() };
+    frame.function = Some(if name.is_empty() { "(anonymous)".into() } else { name });
+    frame.language = Language::Javascript;
     Some(Step { frame, depth, is_top_level })
 }
 
@@ -281,7 +272,7 @@ impl Generated<'_> {
             positions::in_bytecode(self.heap, bytecode, offset)
         };
         let saved = self.slot(BYTECODE_OFFSET)?.smi()?;
-        let (top, registers) = (self.thread.frames.first()?, self.thread.capture.registers());
+        let (top, registers) = (self.thread.frames.first()?, &self.thread.capture.saved);
         // A handler runs on its function's frame, or on one of its own just above. Any other frame
         // is in a call.
         let top_marker = Generated { machine: top, depth: 0, ..*self }.slot(MARKER);
@@ -290,6 +281,7 @@ impl Generated<'_> {
         let may_be_handler = is_running
             && top.is_generated
             && top.function().is_none_or(known_functions::is_handler);
+        // The interpreter keeps the bytecode array in r12, and the offset in r9.
         if may_be_handler
             && top.name.is_some()
             && registers.r12 == bytecode.0

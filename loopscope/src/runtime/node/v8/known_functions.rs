@@ -49,14 +49,11 @@ pub fn is_call_glue(function: &str) -> bool {
     let builtins =
         ["Adaptor", "CEntry", "Call", "Construct", "JSBuiltins", "JSConstruct", "JSEntry"];
     let parts = ["Baseline", "Trampoline", "IC", "MicrotasksEntry", "RecordWrite"];
+    let internal = ["Execution::", "(anonymous namespace)::Invoke"];
     is_interpreter(function)
         || starts_with_any(function, "Builtins_", &builtins)
         || function.starts_with("Builtins_") && parts.iter().any(|part| function.contains(part))
-        || starts_with_any(
-            function,
-            "v8::internal::",
-            &["Execution::", "(anonymous namespace)::Invoke"],
-        )
+        || starts_with_any(function, "v8::internal::", &internal)
 }
 
 /// The function that drains the ticks runs the microtasks too, so the innermost known function

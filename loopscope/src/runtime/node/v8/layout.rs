@@ -38,15 +38,12 @@ pub fn shared_offset(elf: &Elf) -> Option<u32> {
 /// Looks up the `v8dbg_*` constants, without the last part of a field's or a type's name, which
 /// changes between versions.
 pub fn constants(elf: &Elf) -> impl Fn(&str) -> Option<u32> {
-    let symbols = elf.symbols_with_prefix("v8dbg_");
-    let addresses: HashMap<_, _> = symbols
-        .iter()
-        .filter_map(|(name, symbol)| {
-            let name = name.strip_prefix("v8dbg_")?;
-            let stem = name.rsplit_once("__").map_or(name, |(stem, _)| stem);
-            Some((stem.to_owned(), symbol.address))
-        })
-        .collect();
+    let addresses = elf.symbols_with_prefix("v8dbg_").into_iter().filter_map(|(name, symbol)| {
+        let name = name.strip_prefix("v8dbg_")?;
+        let stem = name.rsplit_once("__").map_or(name, |(stem, _)| stem);
+        Some((stem.to_owned(), symbol.address))
+    });
+    let addresses: HashMap<_, _> = addresses.collect();
     move |name| constant(elf, *addresses.get(name)?)
 }
 

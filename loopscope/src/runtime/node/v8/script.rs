@@ -172,20 +172,14 @@ impl Script {
             let units = heap.units(source, counted * STRIDE..length.min(end * STRIDE + 1))?;
             for stride in counted..end {
                 let rest = units.get(((stride - counted) * STRIDE) as usize..)?;
-                self.checkpoints.push(self.checkpoints.last()?.advance(
-                    rest,
-                    stride * STRIDE,
-                    STRIDE as usize,
-                ));
+                let last = self.checkpoints.last()?;
+                self.checkpoints.push(last.advance(rest, stride * STRIDE, STRIDE as usize));
             }
         }
         let from = wanted * STRIDE;
         let units = heap.units(source, from..length.min(position + 1))?;
-        let checkpoint = self.checkpoints.get(wanted as usize)?.advance(
-            &units,
-            from,
-            (position - from) as usize,
-        );
+        let before = self.checkpoints.get(wanted as usize)?;
+        let checkpoint = before.advance(&units, from, (position - from) as usize);
         if self.asked.len() >= MAX_ASKED {
             self.asked.clear();
         }

@@ -32,11 +32,8 @@ pub struct Link {
 /// The state of the thread whose C stack includes `stack`. `likely` is tried first.
 pub fn thread_on(heap: &Heap, stack: &Range<u64>, likely: &[u64]) -> Option<u64> {
     let layout = heap.layout;
-    let interpreters = list(
-        heap,
-        heap.word(heap.roots.runtime, layout.first_interpreter),
-        layout.next_interpreter,
-    );
+    let first = heap.word(heap.roots.runtime, layout.first_interpreter);
+    let interpreters = list(heap, first, layout.next_interpreter);
     let threads = interpreters.take(MAX_INTERPRETERS).flat_map(|interpreter| {
         list(heap, heap.word(interpreter, layout.first_thread), layout.next_thread)
     });

@@ -92,14 +92,8 @@ impl CPython {
         let evaluate = parts.iter().filter_map(|name| code_of(module, name)).collect();
         let collectors = ["gc_collect_main", "gc_collect_main.lto_priv.0", "_PyGC_Collect"];
         let is_stripped = collectors.iter().all(|name| module.elf.symbol(name).is_none());
-        Some(Self {
-            elf: module.elf.clone(),
-            version,
-            is_stripped,
-            build,
-            evaluate,
-            recent: Vec::new(),
-        })
+        let elf = module.elf.clone();
+        Some(Self { elf, version, is_stripped, build, evaluate, recent: Vec::new() })
     }
 
     pub fn version(&self) -> String {

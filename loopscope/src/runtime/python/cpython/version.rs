@@ -16,12 +16,8 @@ pub struct Version(pub u32);
 
 impl Version {
     pub fn of(elf: &Elf) -> Option<Self> {
-        match elf.symbol("Py_Version") {
-            Some(symbol) => {
-                Some(Self(u32::from_le_bytes(elf.read(symbol.address, 4)?.try_into().ok()?)))
-            }
-            None => Self::from_code(elf),
-        }
+        let Some(symbol) = elf.symbol("Py_Version") else { return Self::from_code(elf) };
+        Some(Self(u32::from_le_bytes(elf.read(symbol.address, 4)?.try_into().ok()?)))
     }
 
     /// Before 3.11 the version is only a string, which has no symbol.

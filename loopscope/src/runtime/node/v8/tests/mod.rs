@@ -8,18 +8,16 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
+use proptest::test_runner::{Config, TestRunner};
 
 use self::target::Target;
 use super::*;
 use crate::process::fixtures::{Running, compile, node_builds, output_of};
 use crate::process::{ElfCache, LiveMemory, Memory};
-use crate::record::Phase;
-use crate::record::{Frame, Language, Queue};
-use crate::stack::NativeFrame;
+use crate::record::{Frame, Language, Phase, Queue};
 use crate::stack::interpreter::MAX_FRAMES;
-use crate::stack::native;
 use crate::stack::reader::StackReader;
+use crate::stack::{NativeFrame, native};
 
 pub const EXACT: &str = include_str!("exact.js");
 pub const NATIVES: &[&str] = &["--allow-natives-syntax"];
@@ -316,12 +314,8 @@ fn a_blocked_node_unwinds_to_the_phase_that_it_is_in() {
                 let stack = target.read(&target::capture(target.thread, &target.memory, 0));
                 let phase_of =
                     |frame: &NativeFrame| layout.phase_of_return(frame.pc.wrapping_sub(libuv.bias));
-                assert_eq!(
-                    stack.native.iter().find_map(phase_of),
-                    Some(phase),
-                    "{node:?} {work}: {:#?}",
-                    stack.frames
-                );
+                let found = stack.native.iter().find_map(phase_of);
+                assert_eq!(found, Some(phase), "{node:?} {work}: {:#?}", stack.frames);
             }
         }
     }
@@ -392,12 +386,7 @@ fn damaged_memory_gives_a_bounded_stack() {
                     address().prop_map(move |other| live.word(other).unwrap()),
                 ];
                 let damage = prop::collection::btree_map(address(), word, 1..400);
-                let config = Config {
-                    cases: 100,
-                    rng_seed: RngSeed::Fixed(1),
-                    failure_persistence: None,
-                    ..Config::default()
-                };
+                let config = Config { cases: 100, ..crate::seeded() };
                 let changed = RefCell::new(0);
                 let outcome = TestRunner::new(config).run(&damage, |words| {
                     let (stack, _) = read(words);

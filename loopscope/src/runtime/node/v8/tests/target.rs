@@ -1,18 +1,18 @@
 //! A Node child process whose stacks a test captures with ptrace, as the probes would.
 
+use std::fs;
 use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::thread::sleep;
 use std::time::Duration;
-use std::{fs, mem, ptr};
 
 use loopscope_common::wire::{SAVED_FRAMES, STACK_PAGES, Sample, SavedFrame};
 use loopscope_common::x86_64::Registers;
 use tempfile::TempDir;
 
-use crate::process::fixtures::Running;
+use crate::process::fixtures::{Running, while_stopped};
 use crate::process::{Elf, ElfCache, LiveMemory, Memory, Modules};
 use crate::record::Pid;
 use crate::stack::Stack;
@@ -111,31 +111,10 @@ pub fn asleep(thread: u32, memory: &LiveMemory) -> Capture {
 
 /// With a `v8_shared`, it saves what the clock's probe does.
 pub fn capture(thread: u32, memory: &LiveMemory, v8_shared: u32) -> Capture {
-    let (thread, none) = (thread.cast_signed(), ptr::null_mut::<libc::c_void>());
-    // SAFETY: the registers are plain integers, and the only pointer passed is to them.
-    let saved = unsafe {
-        let mut saved: libc::user_regs_struct = mem::zeroed();
-        assert_eq!(
-            libc::ptrace(libc::PTRACE_SEIZE, thread, none, none),
-            0,
-            "this test needs ptrace"
-        );
-        assert_eq!(libc::ptrace(libc::PTRACE_INTERRUPT, thread, none, none), 0);
-        assert_eq!(libc::waitpid(thread, ptr::null_mut(), libc::__WALL), thread);
-        assert_eq!(libc::ptrace(libc::PTRACE_GETREGS, thread, none, &raw mut saved), 0);
-        saved
-    };
-    let libc::user_regs_struct { rip: pc, rsp: sp, rbp: fp, r9, r11, r12, orig_rax, .. } = saved;
-    let (ax, si, di, call) = (saved.rax, saved.rsi, saved.rdi, orig_rax.cast_signed());
-    let registers =
-        Registers { pc, sp, fp, ax, si, di, r9, r11, r12, call, ..bytemuck::Zeroable::zeroed() };
-    let capture = match v8_shared {
+    while_stopped(thread, |registers| match v8_shared {
         0 => Capture::from_memory(registers, memory).unwrap(),
         _ => Capture::from_sample(&sample(registers, memory, v8_shared.into())),
-    };
-    // SAFETY: no pointer is passed.
-    assert_eq!(unsafe { libc::ptrace(libc::PTRACE_DETACH, thread, none, none) }, 0);
-    capture
+    })
 }
 
 fn sample(registers: Registers, memory: &LiveMemory, v8_shared: u64) -> Sample {
@@ -144,10 +123,8 @@ fn sample(registers: Registers, memory: &LiveMemory, v8_shared: u64) -> Sample {
     sample.head.stack_base = registers.sp & !(sample.stack[0].len() as u64 - 1);
     for page in 0..STACK_PAGES {
         let size = sample.stack[page].len() as u64;
-        if memory
-            .read((registers.sp / size + page as u64) * size, &mut sample.stack[page])
-            .is_some()
-        {
+        let address = (registers.sp / size + page as u64) * size;
+        if memory.read(address, &mut sample.stack[page]).is_some() {
             sample.head.stack_len += size as u32;
         }
     }
