@@ -23,11 +23,13 @@ pub struct Names {
     pub identity: Identity,
 }
 
+type Answer = (Facts, Option<Names>);
+
 #[derive(Default)]
 pub struct Candidates {
     /// One that is stuck stays for as long as its process lives, so that this holds no second thread.
     lanes: BTreeMap<Pid, (Handle, Lane<()>)>,
-    asked: BTreeMap<Pid, (Candidate, Request<(Facts, Option<Names>)>)>,
+    asked: BTreeMap<Pid, (Candidate, Request<Answer>)>,
 }
 
 impl Candidates {
