@@ -185,9 +185,8 @@ impl Processes {
         if !self.has_listed_threads {
             return;
         }
-        let are_all_gone =
-            self.all.values_mut().fold(true, |all, it| it.remove_exited_threads(cx) && all);
-        if are_all_gone && !cx.settings.policy.is_open_ended {
+        self.all.values_mut().for_each(|process| process.remove_exited_threads(cx));
+        if !cx.settings.policy.is_open_ended && self.iter().all(TracedProcess::has_exited) {
             cx.journal.begin_ending();
         }
         self.all.retain(|_, process| !process.remove_ended(cx));

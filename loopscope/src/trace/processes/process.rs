@@ -369,12 +369,14 @@ impl TracedProcess {
         self.rows.write_intervals(cx, &mut self.target);
     }
 
-    /// Returns whether it has no thread left.
-    pub fn remove_exited_threads(&mut self, cx: &mut Context) -> bool {
+    pub fn remove_exited_threads(&mut self, cx: &mut Context) {
         // Their last counts need their loops' rows.
         if !self.is_unread() && !self.rows.awaits_owner() {
             self.threads.remove_exited(cx, &mut self.target, &mut self.rows);
         }
+    }
+
+    pub fn has_exited(&self) -> bool {
         self.threads.is_empty() && self.adoption.is_none()
     }
 

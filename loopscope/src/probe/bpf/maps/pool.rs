@@ -23,7 +23,7 @@ struct PoolSlot {
 
 impl PoolTable {
     pub fn new(maps: &Arc<Maps>) -> Self {
-        Self { maps: maps.clone(), owners: vec![Weak::new(); maps.pools.len() as usize] }
+        Self { maps: maps.clone(), owners: (0..maps.pools.len()).map(|_| Weak::new()).collect() }
     }
 
     pub fn open(&mut self, pid: Pid, size_offset: u64) -> Option<Box<dyn PoolCounts>> {
