@@ -97,8 +97,7 @@ fn read_ahead(targets: &Targets<'_>, binaries: ElfCache) {
     };
     Lane::new((), Arc::new(|| ())).tell(move |()| {
         for modules in pids.into_iter().flat_map(|pid| Modules::read(pid, &binaries)) {
-            // No more than this, as the kernel's BTF takes much memory meanwhile.
-            modules.find_symbol("uv_run").and_then(|_| modules.find_symbol("uv__io_poll"));
+            Libuv::among(modules.iter().map(|module| &module.elf));
         }
         program.and_then(|program| read_programs(program, &binaries));
     });

@@ -42,10 +42,10 @@ impl Programs {
 
 /// There are no `MultiUprobes` where each uprobe has to be a perf event.
 pub fn load(options: &Options, hazards: &[Hazard]) -> Result<(Ebpf, Option<MultiUprobes>, Layout)> {
-    // Both read the kernel's BTF, which is a good part of the time to attach.
-    let layout = thread::spawn(Layout::read);
+    // Each reads the kernel's BTF. Side by side they would set the agent's peak memory.
+    let layout = Layout::read()?;
     let mut loader = EbpfLoader::new();
-    let layout = layout.join().map_err(|_| anyhow!("cannot read the kernel's BTF"))??;
+    loader.btf(None);
     let config = Config {
         threshold_ns: options.threshold.as_nanos() as u64,
         sample_after_ns: options.sample_after.as_nanos() as u64,
@@ -58,7 +58,6 @@ pub fn load(options: &Options, hazards: &[Hazard]) -> Result<(Ebpf, Option<Multi
     let room = options.room;
     let sync_stacks = if options.sync_io { MOST_SYNC_STACKS } else { 1 };
     let mut ebpf = loader
-        .btf(None)
         // The reason for a refusal is in any log. The whole walk can take minutes to print.
         .verifier_log_level(VerifierLogLevel::STATS)
         .override_global("CONFIG", bytemuck::bytes_of(&config), true)
@@ -79,7 +78,7 @@ pub fn load(options: &Options, hazards: &[Hazard]) -> Result<(Ebpf, Option<Multi
         .map_max_entries("FIRST_CALLS", if options.sync_io { FIRST_CALLS_SIZE } else { 4096 })
         .load(OBJECT)?;
     let multi = MultiUprobes::load(OBJECT, &ebpf).ok();
-    // The verifier is the rest of it, and takes programs side by side.
+    // The verifier is most of the time to attach, and takes programs side by side.
     thread::scope(|scope| {
         let load = |name: &str, program: &mut Program| {
             match program {
