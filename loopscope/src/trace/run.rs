@@ -55,8 +55,8 @@ pub fn trace<S: Sink + 'static>(
     runtime.context("cannot start the agent")?.block_on(async {
         let (signals, answers) = (Signals::listen()?, Arc::new(Notify::new()));
         let binaries = ElfCache::new(settings.policy.shares_binaries);
-        read_ahead(&targets, binaries.clone());
-        let (backend, sink) = (Bpf::start(settings.probes())?, open_sink()?);
+        let backend = Bpf::start(settings.probes(), || read_ahead(&targets, binaries.clone()))?;
+        let sink = open_sink()?;
         let probes = backend.alert().and_then(readable).map_err(anyhow::Error::from)?;
         let mut events =
             Events { signals, probes, answers: answers.clone(), sink_closed: sink.closed() };

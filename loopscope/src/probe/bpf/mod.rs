@@ -39,17 +39,18 @@ pub struct Bpf {
 
 impl Bpf {
     /// Loads the probes and attaches those that are not tied to a process. They keep nothing until
-    /// a thread is handed to them.
-    pub fn start(options: Options) -> Result<Self, Failure> {
+    /// a thread is handed to them. `meanwhile` is called once the kernel's BTF, which takes much
+    /// memory, has been read and dropped.
+    pub fn start(options: Options, meanwhile: impl FnOnce()) -> Result<Self, Failure> {
         let hazards = hazards::present()?;
         if hazards.contains(&Hazard::Ringbuf) {
             return Err(Failure::Trace(Hazard::Ringbuf.sentence()));
         }
-        Self::load(options, hazards).map_err(trial::explain)
+        Self::load(options, hazards, meanwhile).map_err(trial::explain)
     }
 
-    fn load(options: Options, hazards: Vec<Hazard>) -> Result<Self> {
-        let (mut ebpf, multi, layout) = programs::load(&options, &hazards)?;
+    fn load(options: Options, hazards: Vec<Hazard>, meanwhile: impl FnOnce()) -> Result<Self> {
+        let (mut ebpf, multi, layout) = programs::load(&options, &hazards, meanwhile)?;
         let maps = Arc::new(Maps::take(&mut ebpf, &options)?);
         let (threads, rings) = (ThreadTable::take(&mut ebpf, &maps)?, Rings::take(&mut ebpf)?);
         let (sync_calls, hits) = (SyncCalls::take(&mut ebpf)?, maps::take(&mut ebpf, "HITS")?);

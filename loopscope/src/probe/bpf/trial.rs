@@ -49,7 +49,7 @@ pub fn bpf() -> Result<(), Failure> {
 
 /// Loads every probe, attaches those that are tied to no process, and tries a uprobe.
 pub fn probes() -> Result<Uprobes, Failure> {
-    let probes = Bpf::start(Options {
+    let all = Options {
         threshold: Duration::ZERO,
         sample_after: Duration::ZERO,
         iterations: false,
@@ -60,7 +60,8 @@ pub fn probes() -> Result<Uprobes, Failure> {
         notices: true,
         sees_calls: true,
         room: Room::HOST,
-    })?;
+    };
+    let probes = Bpf::start(all, || ())?;
     Ok(match probe_self(&probes) {
         Ok(()) if probes.uprobes.multi.is_some() => Uprobes::SharedLinks,
         Ok(()) => Uprobes::PerfEvents,

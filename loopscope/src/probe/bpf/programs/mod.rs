@@ -41,11 +41,17 @@ impl Programs {
 }
 
 /// There are no `MultiUprobes` where each uprobe has to be a perf event.
-pub fn load(options: &Options, hazards: &[Hazard]) -> Result<(Ebpf, Option<MultiUprobes>, Layout)> {
-    // Each reads the kernel's BTF. Side by side they would set the agent's peak memory.
-    let layout = Layout::read()?;
+pub fn load(
+    options: &Options,
+    hazards: &[Hazard],
+    meanwhile: impl FnOnce(),
+) -> Result<(Ebpf, Option<MultiUprobes>, Layout)> {
+    // Both read the kernel's BTF, which is a good part of the time to attach.
+    let layout = thread::spawn(Layout::read);
     let mut loader = EbpfLoader::new();
     loader.btf(None);
+    let layout = layout.join().map_err(|_| anyhow!("cannot read the kernel's BTF"))??;
+    meanwhile();
     let config = Config {
         threshold_ns: options.threshold.as_nanos() as u64,
         sample_after_ns: options.sample_after.as_nanos() as u64,
