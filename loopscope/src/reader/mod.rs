@@ -111,6 +111,10 @@ impl Reader {
         Some(self.memory.check())
     }
 
+    pub fn may_have_answers(&self) -> bool {
+        self.has_asked.get()
+    }
+
     /// What its stacks cannot show, and which of its source maps could not be used.
     pub fn limits(&self) -> [Vec<Limit>; 2] {
         self.limits.each_ref().map(|limits| locked(limits).clone())

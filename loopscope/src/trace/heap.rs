@@ -8,3 +8,12 @@ pub fn return_free_memory() {
         libc::malloc_trim(0)
     };
 }
+
+/// Each thread would get an arena of its own, whose free end is never given back.
+pub fn use_one_arena() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes two integers, and the allocator's own lock.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
+}

@@ -51,6 +51,7 @@ pub fn trace<S: Sink + 'static>(
     }
     probe::host::require()?;
     open_files::raise_limit();
+    super::heap::use_one_arena();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.context("cannot start the agent")?.block_on(async {
         let (signals, answers) = (Signals::listen()?, Arc::new(Notify::new()));

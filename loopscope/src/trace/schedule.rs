@@ -44,12 +44,14 @@ impl Schedule {
         Self { settings, started_at: None, interval_due: never, trim_due: never, changed_at: 0 }
     }
 
-    /// Intervals and `--duration` count from the first call.
+    /// Intervals and `--duration` count from here.
     pub fn start(&mut self, now: u64) {
-        if self.started_at.is_none() {
-            self.interval_due = now.saturating_add(self.settings.interval.as_nanos() as u64);
-            (self.started_at, self.trim_due) = (Some(now), now + TRIM_GAP_NS);
-        }
+        self.interval_due = now.saturating_add(self.settings.interval.as_nanos() as u64);
+        (self.started_at, self.trim_due) = (Some(now), now + TRIM_GAP_NS);
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.started_at.is_some()
     }
 
     fn end(&self) -> Option<u64> {

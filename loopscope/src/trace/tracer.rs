@@ -81,11 +81,11 @@ impl Tracer {
         if is_off {
             return Ok(Some(slice_left));
         }
-        let needs = processes.observe(cx, false);
+        processes.observe(cx, false);
         processes.remove_ended(cx);
 
         let now = cx.now();
-        if !processes.is_adopting() {
+        if !cx.schedule.has_started() && !processes.is_adopting() {
             cx.schedule.start(now);
         }
         if cx.schedule.is_over(now) {
@@ -102,7 +102,9 @@ impl Tracer {
             cx.levels.end_interval();
             free_memory(cx, now);
         }
-        Ok(Some(cx.schedule.pause(needs, cx.levels.window_due(), cx.now()).min(slice_left)))
+        Ok(Some(
+            cx.schedule.pause(processes.rest(), cx.levels.window_due(), cx.now()).min(slice_left),
+        ))
     }
 
     /// Takes up what readers have answered. Returns whether that calls for a tick.

@@ -24,7 +24,7 @@ pub struct GroupKey {
 
 /// Those of one process.
 #[derive(Default)]
-pub struct Groups(BTreeMap<GroupKey, Group>);
+pub struct Groups(BTreeMap<GroupKey, Box<Group>>);
 
 #[derive(Default)]
 struct Group {
@@ -68,7 +68,7 @@ impl Groups {
                 model,
                 ..record::Loop::default()
             };
-            Group { first: Some(first), read_at: began, ..Group::default() }
+            Group { first: Some(first), read_at: began, ..Group::default() }.into()
         });
         group.threads += 1;
         group.peak = group.peak.max(group.threads);
@@ -95,7 +95,8 @@ impl Groups {
 
     /// Writes the first `loop` Record of each new group, once a survey has counted its threads.
     pub fn introduce(&mut self, cx: &mut Context) {
-        for Group { row, first, peak, read_at, .. } in self.0.values_mut() {
+        for group in self.0.values_mut() {
+            let Group { row, first, peak, read_at, .. } = &mut **group;
             if let Some(first) = first.take() {
                 row.show(cx, record::Loop { threads: Some(*peak), ..first }, *read_at, *read_at);
             }

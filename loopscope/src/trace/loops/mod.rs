@@ -25,7 +25,7 @@ use crate::record::Tid;
 
 #[derive(Default)]
 pub struct Rows {
-    loops: BTreeMap<LoopSlot, TracedLoop>,
+    loops: BTreeMap<LoopSlot, Box<TracedLoop>>,
     pub groups: Groups,
     /// Those that have ended, until their summaries are written.
     ended: Vec<Row>,
@@ -33,11 +33,11 @@ pub struct Rows {
 
 impl Rows {
     pub fn add_loop(&mut self, slot: LoopSlot, tid: Tid) {
-        self.loops.insert(slot, TracedLoop::new(slot, tid));
+        self.loops.insert(slot, TracedLoop::new(slot, tid).into());
     }
 
     pub fn loops(&self) -> impl ExactSizeIterator<Item = &TracedLoop> {
-        self.loops.values()
+        self.loops.values().map(|traced| &**traced)
     }
 
     /// The row that a thread counts in: its group's, or that of its loop if that is shown.
@@ -81,7 +81,7 @@ impl Rows {
 
     /// Has the next tick look at each loop, even one at rest.
     pub fn wake(&mut self) {
-        self.loops.values_mut().for_each(TracedLoop::wake);
+        self.loops.values_mut().for_each(|it| it.wake());
     }
 
     pub fn needs(&self, must_read_at_once: bool) -> Needs {
@@ -145,7 +145,7 @@ impl Rows {
     pub fn write_summaries(&mut self, cx: &mut Context, all: bool) {
         self.ended.drain(..).for_each(|row| row.write_summary(cx));
         if all {
-            let loops = self.loops.values_mut().filter_map(TracedLoop::shown_row);
+            let loops = self.loops.values_mut().filter_map(|it| it.shown_row());
             loops.chain(self.groups.rows()).for_each(|row| row.write_summary(cx));
         }
     }

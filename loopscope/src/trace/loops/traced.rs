@@ -84,6 +84,10 @@ impl TracedLoop {
         is_first
     }
 
+    pub fn rest(&self) -> Option<LoopWait> {
+        self.rest
+    }
+
     pub fn wake(&mut self) {
         self.rest = None;
     }

@@ -29,8 +29,9 @@ pub fn govern(cx: &mut Context, processes: &mut Processes) {
 
 /// Chooses the process for a routine burst, and gives the number of others that run its file.
 fn give_turn(processes: &mut Processes) -> Option<(Pid, u64)> {
-    let unsampled =
-        |(&pid, it): (&Pid, &mut TracedProcess)| Some((pid, it.costs_of_phases()?.unsampled_ns()));
+    let unsampled = |(&pid, it): (&Pid, &mut Box<TracedProcess>)| {
+        Some((pid, it.costs_of_phases()?.unsampled_ns()))
+    };
     let pid = next_turn(processes.all.iter_mut().filter_map(unsampled))?;
     Some((pid, processes.all.get_mut(&pid)?.costs_of_phases()?.take_turn()))
 }
@@ -72,6 +73,7 @@ pub fn switch_calls(cx: &mut Context, processes: &mut Processes) {
     let _ = cx.backend.host_wide().see_calls(false, now);
     if were_seen {
         cx.levels.note_calls(false, now);
+        processes.wake_all();
         processes.all.values_mut().for_each(|process| process.note_coverage(cx));
     }
 }
@@ -89,6 +91,7 @@ pub fn set_suspended(
         processes.survey(cx);
         govern(cx, processes);
     }
+    processes.wake_all();
     cx.backend.host_wide().set_running(!is_suspended)?;
     cx.levels.set_suspended(is_suspended, cx.readers.kernel.now());
     match is_suspended {

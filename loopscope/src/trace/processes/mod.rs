@@ -12,7 +12,7 @@ mod survey;
 mod target;
 mod threads;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use self::process::TracedProcess;
@@ -20,7 +20,7 @@ pub use self::target::Target;
 use super::schedule::Needs;
 use super::tracer::Context;
 use crate::failure::Failure;
-use crate::probe::{LoopSlot, Lost, Message, ThreadSlot};
+use crate::probe::{LoopSlot, LoopWait, Lost, Message, ThreadSlot};
 use crate::process::Handle;
 use crate::process::handle::is_32_bit;
 use crate::reader::Libuv;
@@ -31,7 +31,12 @@ const STALLS_LOST: &str = "Some stalls may be missed: the probes' messages came 
 
 #[derive(Default)]
 pub struct Processes {
-    all: BTreeMap<Pid, TracedProcess>,
+    all: BTreeMap<Pid, Box<TracedProcess>>,
+    /// The daemon has too many to visit each at every tick. One that is not awake is left alone until
+    /// the probes tell of it, or one of its loops is no longer in the wait that `resting` has for it.
+    awake: BTreeSet<Pid>,
+    resting: BTreeMap<LoopSlot, (Pid, LoopWait)>,
+    needs_of_resting: Needs,
     /// The process that each slot was last given to.
     loops: BTreeMap<LoopSlot, Pid>,
     /// Those that were named, and could not be taken on.
@@ -44,19 +49,49 @@ pub struct Processes {
 
 impl Processes {
     pub fn iter(&self) -> impl Iterator<Item = &TracedProcess> {
-        self.all.values()
+        self.all.values().map(|process| &**process)
     }
 
     pub fn get(&self, pid: Pid) -> Option<&TracedProcess> {
-        self.all.get(&pid)
+        Some(self.all.get(&pid)?)
     }
 
+    /// This wakes it.
     pub fn get_mut(&mut self, pid: Pid) -> Option<&mut TracedProcess> {
-        self.all.get_mut(&pid)
+        self.all.get_mut(&pid).inspect(|_| _ = self.awake.insert(pid)).map(|process| &mut **process)
+    }
+
+    fn get_or_add(&mut self, pid: Pid, new: impl FnOnce() -> TracedProcess) -> &mut TracedProcess {
+        self.awake.insert(pid);
+        self.all.entry(pid).or_insert_with(|| new().into())
+    }
+
+    fn each_awake(&mut self, mut visit: impl FnMut(&mut TracedProcess)) {
+        self.awake.retain(|pid| self.all.get_mut(pid).map(|process| visit(process)).is_some());
+    }
+
+    fn wake_all(&mut self) {
+        self.awake = self.all.keys().copied().collect();
+        (self.resting, self.needs_of_resting) = Default::default();
+    }
+
+    /// Ends a tick: lets those rest that have nothing under way, and says when the next is needed.
+    pub fn rest(&mut self) -> Needs {
+        let mut needs = self.needs_of_resting;
+        self.awake.retain(|pid| {
+            let Some(process) = self.all.get(pid) else { return false };
+            let own = process.needs();
+            needs = needs.and(own);
+            let Some(waits) = process.rest().filter(|_| own.due.is_none()) else { return true };
+            self.resting.extend(waits.map(|(slot, wait)| (slot, (*pid, wait))));
+            self.needs_of_resting = self.needs_of_resting.and(own);
+            false
+        });
+        needs
     }
 
     pub fn adopt(&mut self, cx: &mut Context, handle: Handle, is_named: bool) {
-        self.all.entry(handle.pid()).or_insert_with(|| {
+        self.get_or_add(handle.pid(), || {
             let mut target = Target::new(cx, handle.pid(), Some(handle), is_named);
             target.look(cx.now());
             let mut process = TracedProcess::adopting(target);
@@ -74,7 +109,7 @@ impl Processes {
     ) {
         let mut target = Target::new(cx, handle.pid(), Some(handle), true);
         target.status.name = name;
-        self.all.entry(target.pid).or_insert(TracedProcess::adopting(target)).set_libuv(cx, libuv);
+        self.get_or_add(target.pid, || TracedProcess::adopting(target)).set_libuv(cx, libuv);
     }
 
     pub fn is_adopting(&self) -> bool {
@@ -87,7 +122,7 @@ impl Processes {
 
     /// Reads the probes, and has each process act on that. The order matters: a message's loop and
     /// that loop's thread were set up before it was sent, so each is read after what may refer to it.
-    pub fn observe(&mut self, cx: &mut Context, is_last: bool) -> Needs {
+    pub fn observe(&mut self, cx: &mut Context, is_last: bool) {
         self.take_answers(cx);
         let (messages, loops) = (cx.backend.messages(), cx.backend.loops().take_new());
         let (threads, now) = (cx.backend.threads().take_new(), cx.now());
@@ -97,26 +132,27 @@ impl Processes {
         threads.into_iter().for_each(|slot| self.add_thread(cx, slot));
         self.has_listed_threads = is_last || cx.schedule.lists_threads(cx.levels.window_due(), now);
         if self.has_listed_threads {
-            self.all.values_mut().for_each(|process| process.refresh_threads(cx));
+            self.wake_all();
+            self.each_awake(|process| process.refresh_threads(cx));
         }
+        let has_moved =
+            |(slot, (_, wait)): &(&LoopSlot, &(Pid, _))| cx.backend.loops().wait(**slot) != *wait;
+        self.awake.extend(self.resting.iter().filter(has_moved).map(|(_, &(pid, _))| pid));
         for (slot, first) in loops {
             let pid = Pid(cx.backend.loops().head(slot).pid);
             self.loops.insert(slot, pid);
-            match self.all.get_mut(&pid) {
+            match self.get_mut(pid) {
                 Some(process) => process.add_loop(slot, first),
                 None => cx.backend.loops().release(slot),
             }
         }
         messages.into_iter().for_each(|message| self.deliver(cx, message));
-        self.all
-            .values_mut()
-            .map(|process| process.step(cx, now, is_last))
-            .fold(Needs::default(), Needs::and)
+        self.each_awake(|process| process.step(cx, now, is_last));
     }
 
     fn add_thread(&mut self, cx: &mut Context, slot: ThreadSlot) {
         let pid = cx.backend.threads().state(slot).pid;
-        let process = self.all.entry(pid).or_insert_with(|| {
+        let process = self.get_or_add(pid, || {
             let handle = Handle::open(pid);
             // If it is still traced, the handle is not on a later owner of its pid.
             let is_ours = cx.backend.threads().state(slot).exit.is_none();
@@ -145,11 +181,11 @@ impl Processes {
         if let Message::Sample(sample) = &message
             && sample.head.is_wasting != 0
             && let Some(process) =
-                self.all.get_mut(&cx.backend.threads().state(ThreadSlot(sample.head.thread)).pid)
+                self.get_mut(cx.backend.threads().state(ThreadSlot(sample.head.thread)).pid)
         {
             process.add_waste_sample(cx, sample);
         }
-        let unclaimed = match self.loops.get(&slot).and_then(|pid| self.all.get_mut(pid)) {
+        let unclaimed = match self.loops.get(&slot).copied().and_then(|pid| self.get_mut(pid)) {
             Some(process) => process.deliver(cx, slot, message),
             None => Some(message),
         };
@@ -161,7 +197,8 @@ impl Processes {
     /// Returns whether they call for a tick.
     pub fn take_answers(&mut self, cx: &mut Context) -> bool {
         let (mut needs_tick, mut children) = (false, Vec::new());
-        for process in self.all.values_mut() {
+        for pid in &self.awake {
+            let Some(process) = self.all.get_mut(pid) else { continue };
             let answered = process.take_answers(cx);
             needs_tick |= answered.needs_tick;
             match answered.adopted {
@@ -193,8 +230,10 @@ impl Processes {
         cx.backend.tidy();
     }
 
+    /// This wakes them all, for the governor and the intervals that follow it.
     pub fn survey(&mut self, cx: &mut Context) {
-        self.all.values_mut().for_each(|process| process.survey(cx));
+        self.wake_all();
+        self.each_awake(|process| process.survey(cx));
     }
 
     pub fn write_intervals(&mut self, cx: &mut Context) {

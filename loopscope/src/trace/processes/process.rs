@@ -11,7 +11,7 @@ use super::program;
 use super::target::Target;
 use super::threads::Threads;
 use crate::probe::governor::Mode;
-use crate::probe::{LoopSlot, Message, ThreadSlot};
+use crate::probe::{LoopSlot, LoopWait, Message, ThreadSlot};
 use crate::process::Handle;
 use crate::reader::{Health, Libuv};
 use crate::record::{Body, Exit, Identity, Limit, LimitKind, Pid, Tid};
@@ -162,7 +162,7 @@ impl TracedProcess {
     }
 
     /// Its part of a tick.
-    pub fn step(&mut self, cx: &mut Context, now: u64, is_last: bool) -> Needs {
+    pub fn step(&mut self, cx: &mut Context, now: u64, is_last: bool) {
         // A new loop's process may have forked without an exec, or loaded its library late.
         if !is_last && self.rows.note_first_waits(cx) {
             self.target.look_again(now);
@@ -180,6 +180,16 @@ impl TracedProcess {
         if self.target.looks.due().is_some_and(|due| due <= now) {
             self.target.look(now);
         }
+    }
+
+    /// The waits of its loops, if a tick has nothing to do for as long as they sleep there.
+    pub fn rest(&self) -> Option<impl Iterator<Item = (LoopSlot, LoopWait)>> {
+        let is_idle = !self.target.reader.may_have_answers() && self.adoption.is_none();
+        let waits = self.rows.loops().filter_map(|it| Some((it.slot(), it.rest()?)));
+        (is_idle && self.rows.loops().all(|it| it.rest().is_some())).then_some(waits)
+    }
+
+    pub fn needs(&self) -> Needs {
         let is_at_once = self.target.must_read_at_once();
         let of_loops = self.rows.needs(is_at_once);
         of_loops.and(Needs {

@@ -26,18 +26,20 @@ pub struct TracedThread {
     pub serves: Option<LoopSlot>,
     /// It had exited by the last tick, so its last messages have been read.
     pub is_gone: bool,
+    has_exited: bool,
     execs: u32,
-    pub survey: Survey,
+    pub survey: Box<Survey>,
 }
 
 impl Threads {
     pub fn add(&mut self, cx: &mut Context, target: &Target, slot: ThreadSlot) {
-        let (state, survey) = (cx.backend.threads().state(slot), Survey::new(cx.now()));
+        let (state, survey) = (cx.backend.threads().state(slot), Box::new(Survey::new(cx.now())));
         let thread = TracedThread {
             slot,
             tid: state.tid,
             serves: state.serves,
             is_gone: false,
+            has_exited: false,
             execs: 0,
             survey,
         };
@@ -80,7 +82,7 @@ impl Threads {
             if state.execs != std::mem::replace(&mut thread.execs, state.execs) {
                 (thread.tid, has_execed) = (state.pid.main_thread(), true);
             }
-            thread.serves = state.serves;
+            (thread.serves, thread.has_exited) = (state.serves, state.exit.is_some());
         }
         self.have_changed |= has_execed;
         has_execed
@@ -118,11 +120,9 @@ impl Threads {
             self.have_changed = true;
             cx.backend.threads().release(slot);
         }
-        for thread in self.all.values_mut() {
-            thread.is_gone = cx.backend.threads().state(thread.slot).exit.is_some();
-            if thread.is_gone {
-                cx.schedule.note_change(cx.readers.kernel.now());
-            }
+        for thread in self.all.values_mut().filter(|thread| thread.has_exited) {
+            thread.is_gone = true;
+            cx.schedule.note_change(cx.readers.kernel.now());
         }
     }
 }
