@@ -52,6 +52,11 @@ impl Rows {
         self.loops().any(TracedLoop::is_shown)
     }
 
+    /// Whether a row has Records to come though nothing happens.
+    pub fn is_ending(&self) -> bool {
+        !self.ended.is_empty() || self.loops().any(TracedLoop::is_orphan)
+    }
+
     pub fn has_waited(&self) -> bool {
         self.loops().any(TracedLoop::has_waited)
     }

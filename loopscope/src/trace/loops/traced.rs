@@ -84,6 +84,10 @@ impl TracedLoop {
         is_first
     }
 
+    pub fn is_orphan(&self) -> bool {
+        self.is_orphan
+    }
+
     pub fn rest(&self) -> Option<LoopWait> {
         self.rest
     }

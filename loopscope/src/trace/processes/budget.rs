@@ -50,7 +50,7 @@ fn count_others(processes: &mut Processes) {
 /// Makes what is attached fit the mode. New probes come before old ones go, so no pass is missed.
 fn equip(cx: &mut Context, processes: &mut Processes) {
     let now = cx.now();
-    if cx.levels.mode().sees_calls() {
+    if cx.levels.mode().sees_calls() && !cx.levels.is_suspended() {
         if let Err(error) = cx.backend.host_wide().see_calls(true, now) {
             let sentence =
                 format!("System calls were missed: the kernel refused their probes ({error:#}).");
@@ -94,9 +94,6 @@ pub fn set_suspended(
     processes.wake_all();
     cx.backend.host_wide().set_running(!is_suspended)?;
     cx.levels.set_suspended(is_suspended, cx.readers.kernel.now());
-    match is_suspended {
-        true => processes.all.values_mut().for_each(|process| process.equip(cx)),
-        false => equip(cx, processes),
-    }
+    equip(cx, processes);
     Ok(())
 }

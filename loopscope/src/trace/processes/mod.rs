@@ -36,6 +36,7 @@ pub struct Processes {
     /// the probes tell of it, or one of its loops is no longer in the wait that `resting` has for it.
     awake: BTreeSet<Pid>,
     resting: BTreeMap<LoopSlot, (Pid, LoopWait)>,
+    /// Of all that have gone to rest since they were last woken together.
     needs_of_resting: Needs,
     /// The process that each slot was last given to.
     loops: BTreeMap<LoopSlot, Pid>,
@@ -70,6 +71,13 @@ impl Processes {
         self.awake.retain(|pid| self.all.get_mut(pid).map(|process| visit(process)).is_some());
     }
 
+    /// Visits them all, and wakes those for which it gives true.
+    fn wake_if(&mut self, mut visit: impl FnMut(&mut TracedProcess) -> bool) {
+        self.awake.extend(
+            self.all.iter_mut().filter_map(|(&pid, process)| visit(process).then_some(pid)),
+        );
+    }
+
     fn wake_all(&mut self) {
         self.awake = self.all.keys().copied().collect();
         (self.resting, self.needs_of_resting) = Default::default();
@@ -82,7 +90,10 @@ impl Processes {
             let Some(process) = self.all.get(pid) else { return false };
             let own = process.needs();
             needs = needs.and(own);
-            let Some(waits) = process.rest().filter(|_| own.due.is_none()) else { return true };
+            let Some(waits) = process.rest().filter(|_| own.due.is_none() && !own.is_immediate)
+            else {
+                return true;
+            };
             self.resting.extend(waits.map(|(slot, wait)| (slot, (*pid, wait))));
             self.needs_of_resting = self.needs_of_resting.and(own);
             false
@@ -132,12 +143,8 @@ impl Processes {
         threads.into_iter().for_each(|slot| self.add_thread(cx, slot));
         self.has_listed_threads = is_last || cx.schedule.lists_threads(cx.levels.window_due(), now);
         if self.has_listed_threads {
-            self.wake_all();
-            self.each_awake(|process| process.refresh_threads(cx));
+            self.wake_if(|process| process.refresh_threads(cx));
         }
-        let has_moved =
-            |(slot, (_, wait)): &(&LoopSlot, &(Pid, _))| cx.backend.loops().wait(**slot) != *wait;
-        self.awake.extend(self.resting.iter().filter(has_moved).map(|(_, &(pid, _))| pid));
         for (slot, first) in loops {
             let pid = Pid(cx.backend.loops().head(slot).pid);
             self.loops.insert(slot, pid);
@@ -147,6 +154,12 @@ impl Processes {
             }
         }
         messages.into_iter().for_each(|message| self.deliver(cx, message));
+        let has_moved =
+            |(slot, (_, wait)): &(&LoopSlot, &(Pid, _))| cx.backend.loops().wait(**slot) != *wait;
+        self.awake.extend(self.resting.iter().filter(has_moved).map(|(_, &(pid, _))| pid));
+        if !self.awake.is_empty() {
+            self.resting.retain(|_, (pid, _)| !self.awake.contains(pid));
+        }
         self.each_awake(|process| process.step(cx, now, is_last));
     }
 
@@ -222,22 +235,24 @@ impl Processes {
         if !self.has_listed_threads {
             return;
         }
-        self.all.values_mut().for_each(|process| process.remove_exited_threads(cx));
+        self.each_awake(|process| process.remove_exited_threads(cx));
         if !cx.settings.policy.is_open_ended && self.iter().all(TracedProcess::has_exited) {
             cx.journal.begin_ending();
         }
-        self.all.retain(|_, process| !process.remove_ended(cx));
+        let before = self.all.len();
+        self.all.retain(|pid, process| !(self.awake.contains(pid) && process.remove_ended(cx)));
+        if self.all.len() < before && self.needs_of_resting.is_urgent {
+            self.wake_all();
+        }
         cx.backend.tidy();
     }
 
-    /// This wakes them all, for the governor and the intervals that follow it.
     pub fn survey(&mut self, cx: &mut Context) {
-        self.wake_all();
-        self.each_awake(|process| process.survey(cx));
+        self.wake_if(|process| process.survey(cx));
     }
 
     pub fn write_intervals(&mut self, cx: &mut Context) {
-        self.all.values_mut().for_each(|process| process.write_intervals(cx));
+        self.wake_if(|process| process.write_intervals(cx));
         // The probes cannot tell whose threads or stalls they had no room for, so each process says it.
         let before = std::mem::replace(&mut self.lost, cx.lost());
         if self.lost.slots > before.slots {

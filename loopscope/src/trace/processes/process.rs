@@ -126,12 +126,17 @@ impl TracedProcess {
         thread.survey.add_sample(cx, &self.target, &mut self.rows, thread.serves, sample)
     }
 
-    /// Asks each thread whether it has execed, and forgets the program if one has. Its uprobes stay,
-    /// as the next may use the same libuv.
-    pub fn refresh_threads(&mut self, cx: &mut Context) {
-        if !self.threads.refresh(cx) {
-            return;
+    /// Asks each thread what has become of it, and returns whether anything has.
+    pub fn refresh_threads(&mut self, cx: &mut Context) -> bool {
+        let (has_execed, has_changed) = self.threads.refresh(cx);
+        if has_execed {
+            self.note_exec(cx);
         }
+        has_execed || has_changed
+    }
+
+    /// Its uprobes stay, as the next program may use the same libuv.
+    fn note_exec(&mut self, cx: &mut Context) {
         let now = cx.now();
         program::forget(&mut self.target, now);
         self.hung = HungSearch::default();
@@ -184,9 +189,16 @@ impl TracedProcess {
 
     /// The waits of its loops, if a tick has nothing to do for as long as they sleep there.
     pub fn rest(&self) -> Option<impl Iterator<Item = (LoopSlot, LoopWait)>> {
-        let is_idle = !self.target.reader.may_have_answers() && self.adoption.is_none();
+        let is_idle = !self.may_have_answers()
+            && self.adoption.is_none()
+            && !self.threads.is_ending()
+            && !self.rows.is_ending();
         let waits = self.rows.loops().filter_map(|it| Some((it.slot(), it.rest()?)));
         (is_idle && self.rows.loops().all(|it| it.rest().is_some())).then_some(waits)
+    }
+
+    pub fn may_have_answers(&self) -> bool {
+        self.target.reader.may_have_answers()
     }
 
     pub fn needs(&self) -> Needs {
@@ -308,9 +320,10 @@ impl TracedProcess {
         Some((has_any, is_named))
     }
 
-    pub fn survey(&mut self, cx: &mut Context) {
-        self.threads.survey(cx, &mut self.target, &mut self.rows);
-        self.samples_waste = self.threads.iter().any(|thread| thread.survey.is_sampling());
+    /// Returns whether that leaves the next tick something to do.
+    pub fn survey(&mut self, cx: &mut Context) -> bool {
+        self.samples_waste = self.threads.survey(cx, &mut self.target, &mut self.rows);
+        self.samples_waste || self.may_have_answers()
     }
 
     /// Ends a window of the governor's, and returns the share of its time that tracing took.
@@ -372,11 +385,13 @@ impl TracedProcess {
         self.rows.note_coverage(cx, &self.target);
     }
 
-    pub fn write_intervals(&mut self, cx: &mut Context) {
+    /// Returns whether a part of them is still to come.
+    pub fn write_intervals(&mut self, cx: &mut Context) -> bool {
         if let Some(pool) = &mut self.pool {
             pool.end_interval(cx, &mut self.target, &mut self.threads);
         }
         self.rows.write_intervals(cx, &mut self.target);
+        self.may_have_answers()
     }
 
     pub fn remove_exited_threads(&mut self, cx: &mut Context) {

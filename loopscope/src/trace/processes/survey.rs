@@ -31,8 +31,8 @@ pub struct Survey {
     /// For a thread that has no loop.
     pub group: Option<GroupKey>,
     sampler: Option<WasteSampler>,
-    /// Its count of switches, if surveys have nothing to do until it runs again.
-    asleep_at: Option<u64>,
+    /// The last survey found nothing, nor will the next unless it runs.
+    is_idle: bool,
     ticks: Ticks,
     /// Its counts at the last survey, and when that was.
     surveyed: (Counts, u64),
@@ -47,8 +47,9 @@ impl Survey {
         Self { surveyed: start, window: start, booked: start, ..Self::default() }
     }
 
-    pub fn is_needed(&self, cx: &mut Context, slot: ThreadSlot) -> bool {
-        self.asleep_at.is_none_or(|switches| cx.backend.threads().has_run(slot, switches))
+    /// Its count of switches, if it is idle.
+    pub fn idle_at(&self) -> Option<u64> {
+        self.is_idle.then_some(self.surveyed.0.switches)
     }
 
     pub fn is_sampling(&self) -> bool {
@@ -56,8 +57,8 @@ impl Survey {
     }
 
     /// Moves its times on as if it had been in the surveys that it slept through, up to `last`.
-    pub fn wake(&mut self, last: u64) {
-        if self.asleep_at.take().is_none() || last <= self.surveyed.1 {
+    pub fn skip_to(&mut self, last: u64) {
+        if last <= self.surveyed.1 {
             return;
         }
         self.ticks.add(&Counts::default(), last - self.surveyed.1);
@@ -90,13 +91,10 @@ impl Survey {
         let (recent, span_ns) = (counts.since(before), now.saturating_sub(then));
         cx.levels.suspect(self.ticks.add(&recent, span_ns));
         target.costs.add(recent);
-        if recent == Counts::default()
+        self.is_idle = recent == Counts::default()
             && !self.ticks.is_suspect()
             && !self.is_sampling()
-            && self.model().is_none()
-        {
-            self.asleep_at = Some(counts.switches);
-        }
+            && self.model().is_none();
         if rows.of(None, thread.serves).is_some() {
             rows.groups.leave(self.group.take());
         } else {

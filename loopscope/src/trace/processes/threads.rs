@@ -28,6 +28,8 @@ pub struct TracedThread {
     pub is_gone: bool,
     has_exited: bool,
     execs: u32,
+    /// Its count of switches, if surveys have nothing to do until it runs again.
+    asleep_at: Option<u64>,
     pub survey: Box<Survey>,
 }
 
@@ -41,6 +43,7 @@ impl Threads {
             is_gone: false,
             has_exited: false,
             execs: 0,
+            asleep_at: None,
             survey,
         };
         if target.program.is_some() {
@@ -74,39 +77,50 @@ impl Threads {
         self.exit.unwrap_or_default()
     }
 
-    /// Notes which loop each serves, and returns whether one has execed.
-    pub fn refresh(&mut self, cx: &mut Context) -> bool {
-        let mut has_execed = false;
+    /// Whether there is none, or one has exited.
+    pub fn is_ending(&self) -> bool {
+        self.is_empty() || self.iter().any(|thread| thread.has_exited)
+    }
+
+    /// Returns whether one has execed, and whether one has exited or serves another loop.
+    pub fn refresh(&mut self, cx: &mut Context) -> (bool, bool) {
+        let (mut has_execed, mut has_changed) = (false, false);
         for thread in self.all.values_mut() {
             let state = cx.backend.threads().state(thread.slot);
             if state.execs != std::mem::replace(&mut thread.execs, state.execs) {
                 (thread.tid, has_execed) = (state.pid.main_thread(), true);
             }
+            has_changed |= thread.serves != state.serves || state.exit.is_some();
             (thread.serves, thread.has_exited) = (state.serves, state.exit.is_some());
         }
         self.have_changed |= has_execed;
-        has_execed
+        (has_execed, has_changed)
     }
 
     pub fn apply_rules(&self, cx: &mut Context, target: &Target) {
         self.iter().for_each(|thread| thread.apply_rules(cx, target));
     }
 
-    /// Adds what they have done to their rows, and looks into any waste.
-    pub fn survey(&mut self, cx: &mut Context, target: &mut Target, rows: &mut Rows) {
-        let now = cx.now();
+    /// Adds what they have done to their rows. Returns whether one is being sampled for waste.
+    pub fn survey(&mut self, cx: &mut Context, target: &mut Target, rows: &mut Rows) -> bool {
+        let (now, mut is_sampling) = (cx.now(), false);
         for thread in self.all.values_mut() {
-            if thread.survey.is_needed(cx, thread.slot) {
+            if thread
+                .asleep_at
+                .is_none_or(|switches| cx.backend.threads().has_run(thread.slot, switches))
+            {
                 thread.take_survey(cx, target, rows, self.surveyed_at);
+                is_sampling |= thread.survey.is_sampling();
             }
         }
         rows.groups.introduce(cx);
         self.surveyed_at = now;
+        is_sampling
     }
 
     /// Has the next survey take in all of them, whether or not they have run.
     pub fn wake(&mut self) {
-        self.all.values_mut().for_each(|thread| thread.survey.wake(self.surveyed_at));
+        self.all.values_mut().for_each(|thread| thread.wake(self.surveyed_at));
     }
 
     /// Each that has exited is marked in one call, and removed in the next.
@@ -137,7 +151,7 @@ impl TracedThread {
     }
 
     fn take_survey(&mut self, cx: &mut Context, target: &mut Target, rows: &mut Rows, last: u64) {
-        self.survey.wake(last);
+        self.wake(last);
         let thread = ThreadRef {
             slot: self.slot,
             tid: self.tid,
@@ -145,5 +159,12 @@ impl TracedThread {
             is_gone: self.is_gone,
         };
         self.survey.take(cx, target, rows, thread);
+        self.asleep_at = self.survey.idle_at();
+    }
+
+    fn wake(&mut self, last_survey: u64) {
+        if self.asleep_at.take().is_some() {
+            self.survey.skip_to(last_survey);
+        }
     }
 }
