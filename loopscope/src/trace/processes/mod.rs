@@ -35,7 +35,7 @@ pub struct Processes {
     /// The daemon has too many to visit each at every tick. One that is not awake is left alone until
     /// the probes tell of it, or one of its loops is no longer in the wait that `resting` has for it.
     awake: BTreeSet<Pid>,
-    resting: BTreeMap<LoopSlot, (Pid, LoopWait)>,
+    resting: Vec<(Pid, LoopSlot, LoopWait)>,
     /// Of all that have gone to rest since they were last woken together.
     needs_of_resting: Needs,
     /// The process that each slot was last given to.
@@ -86,6 +86,9 @@ impl Processes {
     /// Ends a tick: lets those rest that have nothing under way, and says when the next is needed.
     pub fn rest(&mut self) -> Needs {
         let mut needs = self.needs_of_resting;
+        if !self.awake.is_empty() {
+            self.resting.retain(|(pid, ..)| !self.awake.contains(pid));
+        }
         self.awake.retain(|pid| {
             let Some(process) = self.all.get(pid) else { return false };
             let own = process.needs();
@@ -94,7 +97,7 @@ impl Processes {
             else {
                 return true;
             };
-            self.resting.extend(waits.map(|(slot, wait)| (slot, (*pid, wait))));
+            self.resting.extend(waits.map(|(slot, wait)| (*pid, slot, wait)));
             self.needs_of_resting = self.needs_of_resting.and(own);
             false
         });
@@ -154,12 +157,9 @@ impl Processes {
             }
         }
         messages.into_iter().for_each(|message| self.deliver(cx, message));
-        let has_moved =
-            |(slot, (_, wait)): &(&LoopSlot, &(Pid, _))| cx.backend.loops().wait(**slot) != *wait;
-        self.awake.extend(self.resting.iter().filter(has_moved).map(|(_, &(pid, _))| pid));
-        if !self.awake.is_empty() {
-            self.resting.retain(|_, (pid, _)| !self.awake.contains(pid));
-        }
+        let probes = cx.backend.loops();
+        let moved = self.resting.iter().filter(|(_, slot, wait)| probes.wait(*slot) != *wait);
+        self.awake.extend(moved.map(|it| it.0));
         self.each_awake(|process| process.step(cx, now, is_last));
     }
 

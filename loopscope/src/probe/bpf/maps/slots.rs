@@ -104,12 +104,14 @@ impl<T: Slot> Mapped<T> {
         (0..self.len).for_each(|slot| _ = std::hint::black_box(self.read(slot)));
     }
 
+    #[inline]
     pub fn pointer<F>(&self, slot: u32, field: Field<T, F>) -> Option<*mut F> {
         let offset = slot as usize * size_of::<T>() + field.offset;
         (slot < self.len).then(|| self.memory.as_mut_ptr().wrapping_add(offset).cast())
     }
 
     /// A copy of a field, which a probe may be changing; zeros for a slot that does not exist.
+    #[inline]
     pub fn get<F: Copy + Zeroable>(&self, slot: u32, field: Field<T, F>) -> F {
         // SAFETY: `Field` makes it an aligned `F` within the mapping, and `Slot` a valid one.
         self.pointer(slot, field).map_or_else(F::zeroed, |at| unsafe { at.read_volatile() })
