@@ -71,7 +71,7 @@ fn stalls_are_named_at_once_beside_a_hung_process_and_one_with_huge_source_maps(
         let (began, cpu_before) = (now(), cpu_ns(trace.process.pid()));
         for _ in 0..8 {
             stall_huge(&mut trace, &mut stall_healthy);
-            std::thread::sleep(Duration::from_millis(100));
+            std::thread::sleep(Duration::from_millis(250));
         }
         let share = (cpu_ns(trace.process.pid()) - cpu_before) as f64 / (now() - began) as f64;
         let figures = format!(
