@@ -13,8 +13,12 @@ pub fn govern(cx: &mut Context, processes: &mut Processes) {
     let (before, window_ns) = (cx.levels.mode(), cx.levels.next_window(cx.readers.kernel.now()));
     let host =
         cx.backend.host_wide().take_hits().into_iter().map(|hits| prices::host(hits, window_ns));
-    let own = processes.all.values_mut().map(|process| process.end_window(cx, window_ns));
-    let overhead = (host.fold(0.0, f64::max) + own.fold(0.0, f64::max)).min(1.0);
+    let mut dearest = 0.0_f64;
+    processes.wake_if(|process| {
+        dearest = dearest.max(process.end_window(cx, window_ns));
+        process.may_have_answers()
+    });
+    let overhead = (host.fold(0.0, f64::max) + dearest).min(1.0);
     cx.levels
         .govern(window_ns, overhead, || cx.settings.takes_turns().then(|| give_turn(processes))?);
     let is_stale = cx.levels.take_stale();
@@ -58,7 +62,8 @@ fn equip(cx: &mut Context, processes: &mut Processes) {
         }
         cx.levels.note_calls(true, cx.readers.kernel.now());
     }
-    processes.all.values_mut().for_each(|process| process.equip(cx));
+    processes.wake_all();
+    processes.each_awake(|process| process.equip(cx));
 }
 
 /// Lets the system call probes go, once the mode has no use for them and the markers are in place.
@@ -74,7 +79,7 @@ pub fn switch_calls(cx: &mut Context, processes: &mut Processes) {
     if were_seen {
         cx.levels.note_calls(false, now);
         processes.wake_all();
-        processes.all.values_mut().for_each(|process| process.note_coverage(cx));
+        processes.each_awake(|process| process.note_coverage(cx));
     }
 }
 
@@ -91,7 +96,6 @@ pub fn set_suspended(
         processes.survey(cx);
         govern(cx, processes);
     }
-    processes.wake_all();
     cx.backend.host_wide().set_running(!is_suspended)?;
     cx.levels.set_suspended(is_suspended, cx.readers.kernel.now());
     equip(cx, processes);

@@ -11,7 +11,7 @@ mod digest;
 use std::fs;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use self::backend::{Scripted, World};
 use super::tracer::Tracer;
@@ -103,12 +103,17 @@ fn play(scenario: &str) {
 
 /// Readers take no time.
 fn tick(tracer: &mut Tracer) -> u64 {
+    let deadline = Instant::now() + Duration::from_secs(30);
     loop {
         let pause = tracer.tick().unwrap().unwrap();
         if !tracer.processes.awaits_answers() {
             return (pause.as_nanos() as u64).max(1);
         }
-        tracer.wait_for_answers();
+        while tracer.processes.awaits_answers() {
+            assert!(Instant::now() < deadline, "an answer is never taken");
+            std::thread::sleep(Duration::from_micros(200));
+            tracer.take_answers();
+        }
     }
 }
 
