@@ -78,7 +78,8 @@ struct Shared<S> {
 
 struct Queue<S> {
     jobs: VecDeque<Job<S>>,
-    spare_time_jobs: Vec<Job<S>>,
+    /// The next is the last.
+    spare_time_jobs: Vec<(u64, Job<S>)>,
     /// `None` while there is nothing to do.
     work: Option<Work>,
 }
@@ -121,13 +122,16 @@ impl<S: Send + 'static> Lane<S> {
         self.request(work, |queue, job| queue.jobs.push_back(job))
     }
 
-    /// For work that may come faster than it can be done. It is done when there is no other, and the
-    /// newest first, as what it reads does not last.
+    /// For work that may come faster than it can be done. It is done when there is no other: the lowest
+    /// rank first, and of those the newest, as what it reads does not last.
     pub fn ask_in_spare_time<T: Send + 'static>(
         &self,
+        rank: u64,
         work: impl FnOnce(&mut S) -> Option<T> + Send + 'static,
     ) -> Request<T> {
-        self.request(work, |queue, job| queue.spare_time_jobs.push(job))
+        self.request(work, |Queue { spare_time_jobs: jobs, .. }, job| {
+            jobs.insert(jobs.partition_point(|(other, _)| *other >= rank), (rank, job));
+        })
     }
 
     /// For work that has no answer.
@@ -142,7 +146,8 @@ impl<S: Send + 'static> Lane<S> {
     /// Applies the deadline. Whoever waits for an answer calls this now and then.
     pub fn check(&self) -> Health {
         let (mut queue, mut health) = (locked(&self.0.queue), locked(&self.0.health));
-        let mut oldest = queue.jobs.front().into_iter().chain(queue.spare_time_jobs.first());
+        let mut oldest =
+            queue.jobs.front().into_iter().chain(queue.spare_time_jobs.first().map(|it| &it.1));
         let is_behind = oldest.any(|(asked_at, _)| asked_at.elapsed() > LONGEST);
         if *health == Health::Answering
             && (is_behind || queue.work.as_ref().is_some_and(Work::is_overdue))
@@ -196,7 +201,7 @@ impl<S> Shared<S> {
                 (queue.jobs, queue.spare_time_jobs) = Default::default();
             }
             let is_spare_time = queue.jobs.is_empty();
-            let job = queue.jobs.pop_front().or_else(|| queue.spare_time_jobs.pop());
+            let job = queue.jobs.pop_front().or_else(|| Some(queue.spare_time_jobs.pop()?.1));
             queue.work =
                 job.is_some().then(|| Work { began: Instant::now(), thread: Some((tid, cpu)) });
             drop(queue);
@@ -329,7 +334,7 @@ mod tests {
     }
 
     #[test]
-    fn work_is_done_in_order_and_then_the_newest_for_spare_time_unless_it_is_dropped() {
+    fn work_is_done_in_order_and_then_by_rank_in_spare_time_unless_it_is_dropped() {
         let lane = lane();
         let (release, _held) = hold(&lane);
         let note = |number| {
@@ -338,9 +343,10 @@ mod tests {
                 Some(done.clone())
             }
         };
-        let last = lane.ask_in_spare_time(note(1));
-        let _kept = [lane.ask_in_spare_time(note(2)), lane.ask(note(3)), lane.ask(note(4))];
+        let _oldest = lane.ask_in_spare_time(0, note(1));
+        let last = lane.ask_in_spare_time(1, note(6));
+        let _kept = [lane.ask_in_spare_time(0, note(2)), lane.ask(note(3)), lane.ask(note(4))];
         drop((lane.ask(note(5)), release));
-        assert_eq!(answer(last), Ok(vec![3, 4, 2, 1]));
+        assert_eq!(answer(last), Ok(vec![3, 4, 2, 1, 6]));
     }
 }

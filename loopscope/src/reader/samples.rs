@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use loopscope_common::account::{Off, Stretch};
+use loopscope_common::sync_io::FirstCall;
 use loopscope_common::wire::{self, CLOCK_PERIOD_NS, sample_gap};
 
 use super::image::Image;
@@ -129,13 +130,16 @@ impl Reader {
         })
     }
 
-    /// The stack of a system call. With `has_script` the probe saw script frames in it, and without
-    /// those it has no frames.
-    pub fn call_stack(&self, sample: &wire::Sample, has_script: bool) -> Request<Stack> {
-        let capture = Capture::from_sample(sample);
+    /// The stack of a system call. If the probe saw script frames in it, it has no frames without those.
+    ///
+    /// A module loader sends stacks faster than they can be read, and they are lost when the process
+    /// ends. So the first of each group goes before any repeat, and start-up comes after the rest.
+    pub fn call_stack(&self, call: &FirstCall) -> Request<Stack> {
+        let (capture, has_script) = (Capture::from_sample(&call.sample), call.has_script != 0);
+        let rank = call.rank.saturating_mul(2).saturating_add((call.is_startup != 0).into());
         let is_script = |frame: &Frame| frame.language != Language::Native && frame.file.is_some();
         self.has_asked.set(true);
-        self.memory.ask_in_spare_time(move |view| {
+        self.memory.ask_in_spare_time(rank, move |view| {
             let image = view.image.as_mut().filter(|image| !image.stacks.must_read_at_once())?;
             // The names of scripts go with the thread's memory, but a wait is told by native frames.
             let is_wait = capture.saved.wait(|_| false).is_some();

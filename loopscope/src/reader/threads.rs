@@ -6,6 +6,8 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rustix::process::{getpriority_process, setpriority_process};
+
 use crate::locked;
 
 const NAME: &str = "reader";
@@ -45,7 +47,13 @@ pub fn is_reader_thread() -> bool {
 impl Threads {
     fn keep_one_idle(&mut self) {
         if self.idle == 0 && self.busy.len() < MOST {
-            self.idle += usize::from(thread::Builder::new().name(NAME.into()).spawn(serve).is_ok());
+            // A thread does not inherit the priority that `check` gives the tracer.
+            let nice = getpriority_process(None).unwrap_or(0);
+            let start = move || {
+                let _ = setpriority_process(None, nice);
+                serve();
+            };
+            self.idle += usize::from(thread::Builder::new().name(NAME.into()).spawn(start).is_ok());
         }
     }
 

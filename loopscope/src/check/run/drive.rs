@@ -84,6 +84,7 @@ impl Plan<'_> {
         let (mut launch, mut command) = (None, None);
         let targets = match &self.subject {
             Subject::Command(words) => {
+                super::priority::raise();
                 let launch = launch.insert(Launch::prepare(words, self.extras(None))?);
                 command = Some(Handle::open(launch.pid())?);
                 Targets::Launched(launch)

@@ -6,6 +6,7 @@ pub mod drive;
 pub mod findings;
 pub mod observe;
 mod pool_wait;
+mod priority;
 mod tooling;
 pub mod usage;
 

@@ -45,10 +45,7 @@ impl CallSites {
     pub fn add(&mut self, target: &Target, first: &FirstCall) {
         let is_read = target.program.is_some() && self.unread.len() < MOST_UNREAD;
         if is_read {
-            self.unread.push((
-                self.sites.len(),
-                target.reader.call_stack(&first.sample, first.has_script != 0),
-            ));
+            self.unread.push((self.sites.len(), target.reader.call_stack(first)));
         }
         self.sites.push(Site {
             key: first.key,
