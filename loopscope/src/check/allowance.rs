@@ -83,6 +83,12 @@ mod tests {
     }
 
     #[test]
+    fn of_a_key_in_two_spellings_the_last_counts() {
+        let twice = rules("[[allow]]\nFile = 'a'\nreason = 'b'\nfile = 'c'\nREASON = 'd'");
+        assert_eq!(twice.unwrap(), rules("[[allow]]\nfile = 'c'\nreason = 'd'").unwrap());
+    }
+
+    #[test]
     fn a_file_is_allowed_by_the_end_of_its_path() {
         let frame = Frame { file: Some("file:///ci/app/src/old/a.js".into()), ..Frame::default() };
         for (pattern, covers) in [

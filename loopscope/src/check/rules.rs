@@ -128,8 +128,16 @@ impl Rules {
     /// Fills in from a file what the flags left open. Lists add up.
     pub fn fill_from(&mut self, entries: &[Entry]) -> Result<(), Failure> {
         let is_section = |entry: &Entry| ["check", "budgets"].contains(&entry.key.as_str());
-        let (sections, keys): (Vec<_>, Vec<_>) = entries.iter().cloned().partition(is_section);
-        let file: Self = config::deserialize(&keys)?;
+        for run in entries.chunk_by(|a, b| !is_section(a) && !is_section(b)) {
+            match run {
+                [section] if is_section(section) => self.fill_from(section.table()?)?,
+                keys => self.add(config::deserialize(keys)?),
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, file: Self) {
         self.max_stall = self.max_stall.or(file.max_stall);
         self.max_stalls = self.max_stalls.or(file.max_stalls);
         self.max_lag_p50 = self.max_lag_p50.or(file.max_lag_p50);
@@ -145,7 +153,6 @@ impl Rules {
         self.include.extend(file.include);
         self.ignore.extend(file.ignore);
         self.allow.extend(file.allow);
-        sections.iter().try_for_each(|section| self.fill_from(section.table()?))
     }
 
     pub fn has_budget(&self) -> bool {
@@ -207,6 +214,7 @@ pub mod tests {
             "max-stall\u{a0}= 100\u{a0}ms\nmax-utilization = \"80\u{202f}%\"",
             "max-stall=0.1s # why\n\n  max-utilization = 80%",
             "max-stall = \"100\u{a0}ms\"\n[budgets]\nmax-utilization = 80%\nmax-stall = 1s",
+            "check.max-stall = '100ms'\nmax-stall = 1s\nmax-utilization = 80%",
             "[check]\nMax-Stall = 100 ms\nmax-utilization = \" 80.0% \"",
         ] {
             assert_eq!(rules(text), Ok(clean.clone()), "{text}");

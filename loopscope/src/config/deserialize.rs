@@ -101,6 +101,7 @@ impl<'de> de::Deserializer<'de> for &Entry {
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
         match &self.value {
             Value::Text(text) => visitor.visit_str(text),
+            Value::Repeated(all) if let Some(last) = all.last() => last.deserialize_any(visitor),
             _ => Err(de::Error::custom("it takes one value; write it as key = \"value\"")),
         }
     }
@@ -113,8 +114,7 @@ impl<'de> de::Deserializer<'de> for &Entry {
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
-        let items =
-            if let Value::List(items) = &self.value { items } else { slice::from_ref(self) };
+        let items = self.items();
         let mut cursor = Cursor { rest: items.iter(), current: None };
         visitor.visit_seq(&mut cursor).map_err(|mistake| mistake.at(cursor.current))
     }

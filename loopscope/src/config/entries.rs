@@ -1,5 +1,7 @@
 //! Parses TOML as people type it into keys and values, each with its line.
 
+use std::collections::BTreeMap;
+
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 use toml_parser::lexer::TokenKind;
@@ -25,6 +27,30 @@ pub(super) enum Value {
     Switch(bool),
     List(Vec<Entry>),
     Table(Vec<Entry>),
+    /// A key that one table of a list has in several spellings. Lists add up, or else the last counts.
+    Repeated(Vec<Entry>),
+}
+
+impl Entry {
+    /// A lone value is a list of one.
+    pub(super) fn items(&self) -> Vec<Self> {
+        match &self.value {
+            Value::List(items) => items.iter().map(Self::with_each_key_once).collect(),
+            Value::Repeated(spellings) => spellings.iter().flat_map(Self::items).collect(),
+            _ => vec![self.with_each_key_once()],
+        }
+    }
+
+    fn with_each_key_once(&self) -> Self {
+        let Value::Table(entries) = &self.value else { return self.clone() };
+        let mut by_key = BTreeMap::<_, Vec<_>>::new();
+        entries.iter().for_each(|it| by_key.entry(&it.key).or_default().push(it.clone()));
+        let merge = |first: &Self| match by_key.remove(&first.key)? {
+            alone if alone.len() == 1 => Some(first.clone()),
+            all => Some(Self { value: Value::Repeated(all), ..first.clone() }),
+        };
+        Self { value: Value::Table(entries.iter().filter_map(merge).collect()), ..self.clone() }
+    }
 }
 
 /// The entries in the order of their lines. `name` is for error messages.

@@ -295,6 +295,14 @@ mod tests {
     }
 
     #[test]
+    fn in_a_service_the_last_name_counts_and_lists_add_up() {
+        let services = |keys| read(&format!("all = true\n[[service]]\n{keys}")).unwrap().services;
+        let twice = services("Name = 'a'\ncomm = 'b'\nname = 'c'\nComm = ['d', 'e']");
+        let once = services("name = 'c'\ncomm = ['b', 'd', 'e']");
+        assert_eq!(format!("{twice:?}"), format!("{once:?}"));
+    }
+
+    #[test]
     fn a_mistake_gets_its_line_and_its_fix() {
         let fixed = read("all = true\r\nrecord_size = 1.5 GB").unwrap().fixed;
         assert_eq!(fixed.record_size, 1_500_000_000);
