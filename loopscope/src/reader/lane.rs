@@ -84,7 +84,19 @@ struct Queue<S> {
     work: Option<Work>,
 }
 
+impl<S> Queue<S> {
+    fn is_behind(&self) -> bool {
+        let spare = self.spare_time_jobs.first().map(|(_, job)| job);
+        self.jobs.front().into_iter().chain(spare).any(|(asked_at, _)| asked_at.elapsed() > LONGEST)
+    }
+
+    fn clear(&mut self) {
+        (self.jobs, self.spare_time_jobs) = Default::default();
+    }
+}
+
 /// The job that is being done, or else the wait for a thread.
+#[derive(Clone, Copy, PartialEq)]
 struct Work {
     began: Instant,
     /// Its thread, and the CPU time that this had used by then.
@@ -145,15 +157,14 @@ impl<S: Send + 'static> Lane<S> {
 
     /// Applies the deadline. Whoever waits for an answer calls this now and then.
     pub fn check(&self) -> Health {
+        let work = locked(&self.0.queue).work;
+        // This may read procfs, so nothing is locked.
+        let overdue = work.filter(Work::is_overdue);
         let (mut queue, mut health) = (locked(&self.0.queue), locked(&self.0.health));
-        let mut oldest =
-            queue.jobs.front().into_iter().chain(queue.spare_time_jobs.first().map(|it| &it.1));
-        let is_behind = oldest.any(|(asked_at, _)| asked_at.elapsed() > LONGEST);
-        if *health == Health::Answering
-            && (is_behind || queue.work.as_ref().is_some_and(Work::is_overdue))
-        {
+        let is_stuck = queue.is_behind() || (overdue.is_some() && queue.work == overdue);
+        if *health == Health::Answering && is_stuck {
             *health = Health::Stuck;
-            (queue.jobs, queue.spare_time_jobs) = Default::default();
+            queue.clear();
         }
         *health
     }
@@ -198,7 +209,7 @@ impl<S> Shared<S> {
             let mut queue = locked(&self.queue);
             *locked(&self.health) = if is_sound { Health::Answering } else { Health::Faulted };
             if !is_sound {
-                (queue.jobs, queue.spare_time_jobs) = Default::default();
+                queue.clear();
             }
             let is_spare_time = queue.jobs.is_empty();
             let job = queue.jobs.pop_front().or_else(|| Some(queue.spare_time_jobs.pop()?.1));

@@ -38,7 +38,7 @@ impl<'a> Control<'a> {
     }
 
     pub fn traced(&self) -> impl Iterator<Item = Pid> {
-        self.0.processes.iter().filter(|it| !it.is_released()).map(|it| it.pid())
+        self.0.processes.iter().filter(|it| !it.is_released()).map(|it| it.target.pid)
     }
 
     pub fn traces(&self, pid: Pid) -> bool {
@@ -89,12 +89,14 @@ impl<'a> Control<'a> {
     }
 
     pub fn identity(&self, pid: Pid) -> Option<&Identity> {
-        self.0.processes.get(pid)?.identity()
+        self.0.processes.get(pid)?.target.status.identity.as_ref()
     }
 
     pub fn identify(&mut self, pid: Pid, identity: Identity) {
-        if let Some(process) = self.0.processes.get_mut(pid) {
-            process.identify(&mut self.0.cx, identity);
+        let (now, Tracer { cx, processes }) = (self.0.cx.now(), &mut *self.0);
+        if let Some(process) = processes.get_mut(pid) {
+            process.target.status.identity = Some(identity);
+            process.target.announce_again(cx, now);
         }
     }
 

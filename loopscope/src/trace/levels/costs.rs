@@ -26,9 +26,9 @@ pub struct Costs {
     /// What its threads have done in the governor's current window.
     usage: Counts,
     /// The CPU time that it has used since its last turn at the phase uprobes.
-    unsampled_ns: u64,
+    pub unsampled_ns: u64,
     /// How many other traced processes have their uprobes in the same file.
-    others: u64,
+    pub others: u64,
     /// When the marker was last found too dear, for as long as it is off for that.
     dear_at: Option<u64>,
     demanded_at: u64,
@@ -48,20 +48,6 @@ pub struct Window {
 impl Costs {
     pub fn add(&mut self, counts: Counts) {
         self.usage = self.usage.plus(counts);
-    }
-
-    pub fn set_others(&mut self, others: u64) {
-        self.others = others;
-    }
-
-    pub fn unsampled_ns(&self) -> u64 {
-        self.unsampled_ns
-    }
-
-    /// Notes its turn at the phase uprobes, and gives the number of others.
-    pub fn take_turn(&mut self) -> u64 {
-        self.unsampled_ns = 0;
-        self.others
     }
 
     pub fn affords_marker(&self) -> bool {

@@ -1,8 +1,9 @@
 //! Shares the probes' budget among the processes, and attaches what the governor decides.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use super::{Processes, TracedProcess};
+use super::{Processes, Target, TracedProcess};
 use crate::probe::prices;
 use crate::record::{LimitKind, Pid};
 use crate::trace::levels::next_turn;
@@ -16,7 +17,7 @@ pub fn govern(cx: &mut Context, processes: &mut Processes) {
     let mut dearest = 0.0_f64;
     processes.wake_if(|process| {
         dearest = dearest.max(process.end_window(cx, window_ns));
-        process.may_have_answers()
+        process.target.reader.may_have_answers()
     });
     let overhead = (host.fold(0.0, f64::max) + dearest).min(1.0);
     cx.levels
@@ -33,21 +34,28 @@ pub fn govern(cx: &mut Context, processes: &mut Processes) {
 
 /// Chooses the process for a routine burst, and gives the number of others that run its file.
 fn give_turn(processes: &mut Processes) -> Option<(Pid, u64)> {
-    let unsampled = |(&pid, it): (&Pid, &mut Box<TracedProcess>)| {
-        Some((pid, it.costs_of_phases()?.unsampled_ns()))
-    };
-    let pid = next_turn(processes.all.iter_mut().filter_map(unsampled))?;
-    Some((pid, processes.all.get_mut(&pid)?.costs_of_phases()?.take_turn()))
+    let with_phases = processes.iter().map(|it| &it.target).filter(|it| it.uprobes.has_phases());
+    let pid = next_turn(with_phases.map(|it| (it.pid, it.costs.unsampled_ns)))?;
+    let costs = &mut processes.all.get_mut(&pid)?.target.costs;
+    costs.unsampled_ns = 0;
+    Some((pid, costs.others))
+}
+
+/// Names the file that has its uprobes. Processes that run one program have one libc as well.
+fn probed_file(process: &TracedProcess) -> Option<usize> {
+    let Target { program, uprobes, .. } = &process.target;
+    let program = || program.as_ref()?.executable.as_ref();
+    Some(Arc::as_ptr(uprobes.libuv().map(|it| &it.elf).or_else(program)?).addr())
 }
 
 /// Tells each process how many others make its uprobes dearer.
 fn count_others(processes: &mut Processes) {
     let mut counts = HashMap::<usize, u64>::new();
-    for file in processes.iter().filter_map(TracedProcess::probed_file) {
+    for file in processes.iter().filter_map(probed_file) {
         *counts.entry(file).or_default() += 1;
     }
     for process in processes.all.values_mut() {
-        process.set_others(process.probed_file().map_or(0, |file| counts[&file] - 1));
+        process.target.costs.others = probed_file(process).map_or(0, |file| counts[&file] - 1);
     }
 }
 
@@ -70,7 +78,7 @@ fn equip(cx: &mut Context, processes: &mut Processes) {
 pub fn switch_calls(cx: &mut Context, processes: &mut Processes) {
     let (were_seen, now) = (cx.levels.sees_calls(), cx.now());
     if cx.levels.mode().sees_calls()
-        || (were_seen && processes.iter().any(TracedProcess::awaits_marker))
+        || (were_seen && processes.iter().any(|it| it.target.uprobes.awaits_marker()))
     {
         return;
     }

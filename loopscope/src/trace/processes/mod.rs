@@ -215,9 +215,9 @@ impl Processes {
             let answered = process.take_answers(cx);
             needs_tick |= answered.needs_tick;
             match answered.adopted {
-                Some((false, true)) => self.refused.push(process.pid()),
+                Some((false, true)) => self.refused.push(*pid),
                 Some((true, _)) if cx.settings.children => {
-                    children.extend(process.handle().into_iter().flat_map(Handle::children))
+                    children.extend(process.target.handle.iter().flat_map(Handle::children))
                 }
                 _ => {}
             }

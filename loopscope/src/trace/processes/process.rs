@@ -14,7 +14,7 @@ use crate::probe::governor::Mode;
 use crate::probe::{LoopSlot, LoopWait, Message, ThreadSlot};
 use crate::process::Handle;
 use crate::reader::{Health, Libuv};
-use crate::record::{Body, Exit, Identity, Limit, LimitKind, Pid, Tid};
+use crate::record::{Body, Exit, Limit, LimitKind, Pid, Tid};
 use crate::runtime::LoopSign;
 use crate::trace::levels::{Costs, Wanted};
 use crate::trace::loops::Rows;
@@ -22,7 +22,7 @@ use crate::trace::schedule::Needs;
 use crate::trace::tracer::Context;
 
 pub struct TracedProcess {
-    target: Target,
+    pub target: Target,
     threads: Threads,
     rows: Rows,
     pool: Option<TracedPool>,
@@ -61,14 +61,6 @@ impl TracedProcess {
         Self { adoption: Some(Adoption::of_all_threads()), ..Self::new(target) }
     }
 
-    pub fn pid(&self) -> Pid {
-        self.target.pid
-    }
-
-    pub fn handle(&self) -> Option<&Handle> {
-        self.target.handle.as_ref()
-    }
-
     pub fn is_released(&self) -> bool {
         self.is_released
     }
@@ -80,15 +72,6 @@ impl TracedProcess {
     /// Of its threads and its loops.
     pub fn counts(&self) -> (usize, usize) {
         (self.threads.iter().len(), self.rows.loops().len())
-    }
-
-    pub fn identity(&self) -> Option<&Identity> {
-        self.target.status.identity.as_ref()
-    }
-
-    pub fn identify(&mut self, cx: &mut Context, identity: Identity) {
-        self.target.status.identity = Some(identity);
-        self.target.announce_again(cx, cx.now());
     }
 
     pub fn state_limit(&mut self, cx: &mut Context, limit: &Limit) {
@@ -189,16 +172,12 @@ impl TracedProcess {
 
     /// The waits of its loops, if a tick has nothing to do for as long as they sleep there.
     pub fn rest(&self) -> Option<impl Iterator<Item = (LoopSlot, LoopWait)>> {
-        let is_idle = !self.may_have_answers()
+        let is_idle = !self.target.reader.may_have_answers()
             && self.adoption.is_none()
             && !self.threads.is_ending()
             && !self.rows.is_ending();
         let waits = self.rows.loops().filter_map(|it| Some((it.slot(), it.rest()?)));
         (is_idle && self.rows.loops().all(|it| it.rest().is_some())).then_some(waits)
-    }
-
-    pub fn may_have_answers(&self) -> bool {
-        self.target.reader.may_have_answers()
     }
 
     pub fn needs(&self) -> Needs {
@@ -323,7 +302,7 @@ impl TracedProcess {
     /// Returns whether that leaves the next tick something to do.
     pub fn survey(&mut self, cx: &mut Context) -> bool {
         self.samples_waste = self.threads.survey(cx, &mut self.target, &mut self.rows);
-        self.samples_waste || self.may_have_answers()
+        self.samples_waste || self.target.reader.may_have_answers()
     }
 
     /// Ends a window of the governor's, and returns the share of its time that tracing took.
@@ -338,21 +317,6 @@ impl TracedProcess {
             pool.govern(cx, &mut self.target, &mut self.threads, window.is_pool_dear);
         }
         window.share
-    }
-
-    /// `None` if it could have no phases.
-    pub fn costs_of_phases(&mut self) -> Option<&mut Costs> {
-        self.target.uprobes.has_phases().then_some(&mut self.target.costs)
-    }
-
-    /// Names the file that has its uprobes. Processes that run one program have one libc as well.
-    pub fn probed_file(&self) -> Option<usize> {
-        let program = || self.target.program.as_ref()?.executable.as_ref();
-        Some(Arc::as_ptr(self.target.uprobes.libuv().map(|it| &it.elf).or_else(program)?).addr())
-    }
-
-    pub fn set_others(&mut self, others: u64) {
-        self.target.costs.set_others(others);
     }
 
     /// Makes its uprobes fit the level.
@@ -377,10 +341,6 @@ impl TracedProcess {
         self.note_coverage(cx);
     }
 
-    pub fn awaits_marker(&self) -> bool {
-        self.target.uprobes.awaits_marker()
-    }
-
     pub fn note_coverage(&mut self, cx: &mut Context) {
         self.rows.note_coverage(cx, &self.target);
     }
@@ -391,7 +351,7 @@ impl TracedProcess {
             pool.end_interval(cx, &mut self.target, &mut self.threads);
         }
         self.rows.write_intervals(cx, &mut self.target);
-        self.may_have_answers()
+        self.target.reader.may_have_answers()
     }
 
     pub fn remove_exited_threads(&mut self, cx: &mut Context) {

@@ -188,8 +188,10 @@ impl Stalls {
                 open.samples.read_all(stretch);
             }
             open.samples.take_answers(scope);
-            if let Some((thread, phase)) =
-                open.needs_phase.filter(|_| open.over_at.is_none()).zip(open.samples.phase())
+            if let Some((thread, phase)) = open
+                .needs_phase
+                .filter(|_| open.over_at.is_none())
+                .zip(open.samples.evidence().phase())
             {
                 scope.cx.backend.threads().tell(thread, Hint::Phase(began, phase));
             }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use loopscope_common::account::{Head, Off, Phase, Stretch};
+use loopscope_common::account::{Head, Off, Stretch};
 use loopscope_common::wire::{self, sample_gap};
 
 use super::Scope;
@@ -131,9 +131,5 @@ impl Samples {
 
     pub fn evidence(&self) -> &Evidence {
         &self.evidence
-    }
-
-    pub fn phase(&self) -> Option<Phase> {
-        self.evidence.phase()
     }
 }
