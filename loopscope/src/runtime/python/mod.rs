@@ -6,9 +6,9 @@ use std::ops::Range;
 
 use loopscope_common::thread::Rules;
 
-use self::cpython::{ASYNCIO, CPython, UVLOOP, uvloop_run};
+use self::cpython::{CPython, UVLOOP, uvloop_run};
 use super::libuv::{UvLoop, loop_at};
-use super::{Caller, Library, LoopSign, Position, Profile, Runtime, ThreadAt, hung};
+use super::{Library, LoopSign, Position, Profile, Runtime, ThreadAt, hung};
 use crate::process::{Memory, Modules};
 use crate::record;
 
@@ -16,8 +16,6 @@ use crate::record;
 const WAIT_DRIFT: u64 = 1024;
 /// How much of a C stack is searched for a loop.
 const STACK_SEARCHED: u64 = 256 << 10;
-/// A callback's wait may come from this much higher up the next time.
-const NESTED_DRIFT: u64 = 128;
 
 pub struct Python;
 
@@ -32,7 +30,7 @@ impl Runtime for Python {
 
     fn profile(&self, modules: &Modules, _: &dyn Memory) -> Profile {
         Profile {
-            version: CPython::find(modules).map(|python| python.version()),
+            version: CPython::find(modules).map(|python| python.version.to_string()),
             loop_sign: LoopSign::Frames,
             has_scripts: true,
             rules: Rules { flags: Rules::LONE_POLL_BLOCKS, slack: WAIT_DRIFT, ..Rules::default() },
@@ -41,7 +39,15 @@ impl Runtime for Python {
     }
 
     fn position(&self, modules: &Modules, memory: &dyn Memory, thread: &ThreadAt) -> Position {
-        position(modules, memory, thread).unwrap_or_default()
+        let Some(mapping) = modules.mapping_at(thread.sp) else { return Position::default() };
+        let stack = thread.sp..mapping.end.min(thread.sp.saturating_add(STACK_SEARCHED));
+        if let Some(found) = running_uvloop(modules, memory, &stack) {
+            let library = Some(Library { name: UVLOOP, version: None });
+            return Position { uv_loop: Some(found), library, ..Position::default() };
+        }
+        let found = CPython::find(modules).and_then(|mut python| python.position(memory, &stack));
+        let found = found.unwrap_or_default();
+        Position { floor: found.floor.filter(|_| thread.is_waiting), ..found }
     }
 
     /// gevent swaps the main thread's stack between greenlets, so its loop leaves no frame there.
@@ -50,23 +56,6 @@ impl Runtime for Python {
         let main = || (search.has_port || has_gevent()).then(|| search.main_thread());
         search.by_stack().or_else(main).unwrap_or_default()
     }
-}
-
-fn position(modules: &Modules, memory: &dyn Memory, thread: &ThreadAt) -> Option<Position> {
-    let (sp, none) = (thread.sp, Position::default());
-    let library = |name| Some(Library { name, version: None });
-    let stack = sp..modules.mapping_at(sp)?.end.min(sp.saturating_add(STACK_SEARCHED));
-    if let Some(found) = running_uvloop(modules, memory, &stack) {
-        return Some(Position { uv_loop: Some(found), library: library(UVLOOP), ..none });
-    }
-    let frames = CPython::find(modules)?.position(memory, &stack)?;
-    if frames.in_asyncio {
-        let is_nested = frames.in_asyncio_callback && thread.is_waiting;
-        let floor = is_nested.then(|| sp.saturating_add(NESTED_DRIFT));
-        return Some(Position { library: library(ASYNCIO), floor, ..none });
-    }
-    let caller = if frames.is_standard_wait { Caller::StandardLibrary } else { Caller::Program };
-    Some(Position { caller: Some(caller), ..none })
 }
 
 /// The registers of a thread that runs are not known, so its stack cannot be unwound. But a loop

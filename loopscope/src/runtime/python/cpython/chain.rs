@@ -55,7 +55,7 @@ fn innermost(heap: &Heap, thread: u64) -> Option<u64> {
     heap.layout.frame_in_cframe.map_or(Some(found), |offset| heap.word(found, offset))
 }
 
-/// A thread's frames, innermost first. `None` unless all check out, down to the thread's first.
+/// A thread's frames, innermost first. `None` unless all pass the checks, down to the thread's first.
 pub fn frames_of(heap: &Heap, thread: u64) -> Option<Vec<Link>> {
     let layout = heap.layout;
     // The links come first and the names after, as it is the links that change quickly.

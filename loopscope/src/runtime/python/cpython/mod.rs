@@ -1,6 +1,6 @@
 //! Reads Python frames out of a running CPython 3.10 to 3.15, on x86-64.
 //!
-//! The objects that it chases:
+//! The objects that it reads:
 //!
 //! ```text
 //! _PyRuntime → interpreters → thread states → frame → previous frame → ...
@@ -23,9 +23,9 @@ mod chain;
 #[path = "../../../../../fuzz/targets/internal/cpython.rs"]
 pub mod fuzz;
 mod heap;
+mod known_functions;
 mod layout;
 mod lines;
-mod signs;
 #[cfg(test)]
 mod tests;
 mod version;
@@ -39,11 +39,12 @@ use self::layout::{InFile, Layout};
 use self::version::Version;
 use crate::process::{Elf, Memory, Module, Modules};
 use crate::record::{Frame, Limit, LimitKind};
+use crate::runtime::{Library, Position};
 use crate::stack::blocks::Blocks;
 use crate::stack::interpreter::{Interpreter, MachineFrame, Thread};
 use crate::stack::{NativeFrame, Stack};
 
-pub const ASYNCIO: &str = "asyncio";
+const ASYNCIO: &str = "asyncio";
 pub const UVLOOP: &str = "uvloop";
 
 const EVALUATE: &str = "_PyEval_EvalFrameDefault";
@@ -52,10 +53,12 @@ const TRIES: usize = 24;
 /// Fewer of them search all threads, as a thread may have no state at all.
 const SEARCHES: usize = 6;
 const THREADS_REMEMBERED: usize = 8;
+/// A callback's wait may come from this much higher up the next time.
+const NESTED_DRIFT: u64 = 128;
 
 pub struct CPython {
     elf: Arc<Elf>,
-    version: Version,
+    pub version: Version,
     is_stripped: bool,
     /// Or what keeps this build from being read.
     build: Result<(Layout, Roots), &'static str>,
@@ -63,14 +66,6 @@ pub struct CPython {
     evaluate: Vec<Range<u64>>,
     /// The states of the threads that were read last.
     recent: Vec<u64>,
-}
-
-/// What a thread's Python frames say of the loop that it is in.
-pub struct LoopFrames {
-    pub in_asyncio: bool,
-    pub in_asyncio_callback: bool,
-    /// If the thread is in a wait, the standard library asked for it.
-    pub is_standard_wait: bool,
 }
 
 impl CPython {
@@ -96,18 +91,17 @@ impl CPython {
         Some(Self { elf, version, is_stripped, build, evaluate, recent: Vec::new() })
     }
 
-    pub fn version(&self) -> String {
-        self.version.to_string()
-    }
-
-    /// Where the thread that has this part of a C stack is now.
-    pub fn position(&mut self, memory: &dyn Memory, stack: &Range<u64>) -> Option<LoopFrames> {
+    /// Where the thread that has this part of a C stack is now. The floor holds only if it waits.
+    pub fn position(&mut self, memory: &dyn Memory, stack: &Range<u64>) -> Option<Position> {
         let links = self.frames_on(memory, stack)?;
-        Some(LoopFrames {
-            in_asyncio: signs::asyncio_loop(&links).is_some(),
-            in_asyncio_callback: signs::asyncio_callback(&links).is_some(),
-            is_standard_wait: signs::is_standard_wait(&links),
-        })
+        if known_functions::asyncio_loop(&links).is_none() {
+            let caller = Some(known_functions::caller(&links));
+            return Some(Position { caller, ..Position::default() });
+        }
+        let library = Some(Library { name: ASYNCIO, version: None });
+        let callback = known_functions::asyncio_callback(&links);
+        let floor = callback.map(|_| stack.start.saturating_add(NESTED_DRIFT));
+        Some(Position { library, floor, ..Position::default() })
     }
 
     fn frames_on(&mut self, memory: &dyn Memory, stack: &Range<u64>) -> Option<Vec<Link>> {
@@ -142,8 +136,9 @@ impl CPython {
         let mut frames = Vec::new();
         // If a thread that runs has entered or left a call since the capture, its work is another.
         if places.len() == calls.len() || thread.capture.is_asleep {
-            let works = |frame: &&MachineFrame| {
-                !is_own(frame) || frame.function().is_some_and(|name| !signs::is_plumbing(name))
+            let works = |it: &&MachineFrame| {
+                !is_own(it)
+                    || it.function().is_some_and(|name| !known_functions::is_call_glue(name))
             };
             let innermost = native(0..places.first().copied().unwrap_or(0));
             frames.extend(innermost.filter(works).map(MachineFrame::to_native));
@@ -187,7 +182,7 @@ impl Interpreter for CPython {
         let links = extent.and_then(|extent| self.frames_on(thread.live, &extent));
 
         let mut functions = thread.frames.iter().filter_map(MachineFrame::function);
-        stack.in_gc = functions.any(signs::is_collector);
+        stack.in_gc = functions.any(known_functions::is_collector);
         stack.library = uv_run.map(|_| UVLOOP);
         let Some(mut links) = links.filter(|links| !links.is_empty()) else {
             stack.frames = thread.frames.iter().map(MachineFrame::to_native).collect();
@@ -199,17 +194,17 @@ impl Interpreter for CPython {
         if let Some(uv_run) = uv_run {
             let outside = places.iter().filter(|&&place| place > uv_run).count();
             let callback = calls.iter().rev().nth(outside).and_then(|call| call.last());
-            stack.callback = callback.map(signs::fingerprint);
+            stack.callback = callback.map(known_functions::fingerprint);
             launchers = calls.iter().rev().take(outside).map(|call| call.len()).sum();
-        } else if let Some(depth) = signs::asyncio_loop(&links) {
+        } else if let Some(depth) = known_functions::asyncio_loop(&links) {
             stack.library = Some(ASYNCIO);
-            stack.callback = signs::asyncio_callback(&links);
+            stack.callback = known_functions::asyncio_callback(&links);
             launchers = links.len() - depth - 1;
         }
         links.iter_mut().rev().take(launchers).for_each(|link| link.frame.runs_loop = true);
         let calls: Vec<_> = links.split_inclusive(|link| link.is_entry).collect();
         stack.frames = self.merge(thread, &places, &calls);
-        stack.in_spawn = signs::is_spawn(&links);
+        stack.in_spawn = known_functions::is_spawn(&links);
     }
 }
 

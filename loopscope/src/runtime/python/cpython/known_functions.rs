@@ -1,17 +1,18 @@
-//! What frames say by their names: which loop runs, which callback, and what is only plumbing.
+//! What frames say by their names: which loop runs, which callback, and what only passes a call on.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::chain::Link;
 use crate::record::Frame;
+use crate::runtime::Caller;
 use crate::stack::package::is_runtime;
 
 /// Parts of the names of the C functions that pass a call on.
-const PLUMBING: [&str; 7] =
+const CALL_GLUE: [&str; 7] =
     ["ectorcall", "_Call", "cfunction_", "_PyEval_", "_TAIL_CALL_", "_call", "_Py_Builtin"];
 
-pub fn is_plumbing(function: &str) -> bool {
-    PLUMBING.iter().any(|part| function.contains(part))
+pub fn is_call_glue(function: &str) -> bool {
+    CALL_GLUE.iter().any(|part| function.contains(part))
 }
 
 pub fn is_collector(function: &str) -> bool {
@@ -50,8 +51,9 @@ pub fn fingerprint(outermost: &Link) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one((outermost.address, outermost.code))
 }
 
-/// Whether the wait that these frames are in was asked for by the standard library.
-pub fn is_standard_wait(links: &[Link]) -> bool {
+/// Who asked for the wait that these frames are in.
+pub fn caller(links: &[Link]) -> Caller {
     let caller = links.iter().find(|link| !is_in(&link.frame, "/selectors.py"));
-    caller.is_none_or(|link| link.frame.file.as_deref().is_some_and(is_runtime))
+    let is_standard = caller.is_none_or(|link| link.frame.file.as_deref().is_some_and(is_runtime));
+    if is_standard { Caller::StandardLibrary } else { Caller::Program }
 }
