@@ -8,11 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::phases;
-use super::x86_64::{Call, Function};
+use super::x86_64::{Call, Function, bounds};
 use crate::process::Elf;
 use crate::record::Phase;
 
 const MAX_CALLEES: usize = 64;
+
+type PhaseOfName = fn(&str) -> Option<Phase>;
 
 /// The phases as a cycle, which is the same before and since libuv 1.45, and whether `uv_run` calls
 /// each one's function even when it has no work.
@@ -46,7 +48,7 @@ pub struct Point {
     pub kind: PointKind,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Layout {
     pub version: Option<(u8, u8, u8)>,
     /// Whether an iteration starts with its timers, as before 1.45, rather than ends with them.
@@ -63,13 +65,7 @@ pub struct Layout {
 impl Layout {
     /// `None` if the file does not define `uv_run`.
     pub fn of(elf: &Elf) -> Option<Self> {
-        let identify = |address, callee: &Function, passes_loop: bool| {
-            let named = elf.symbol_at(address).filter(|(_, symbol)| symbol.address == address);
-            named
-                .and_then(|(name, _)| phases::by_name(&name))
-                .or_else(|| phases::by_behaviour(callee).filter(|_| passes_loop))
-        };
-        elf.decoded(|| Self::identifying(elf, identify))
+        elf.decoded(|| Self::find(elf, phases::by_name))
     }
 
     /// The phase that is running while this link-time return address in `uv_run` is on the stack.
@@ -78,14 +74,11 @@ impl Layout {
         self.returns.get(&address).copied()
     }
 
-    fn identifying(
-        elf: &Elf,
-        identify: impl Fn(u64, &Function, bool) -> Option<Phase>,
-    ) -> Option<Self> {
+    fn find(elf: &Elf, by_name: PhaseOfName) -> Option<Self> {
         let start = elf.symbol("uv_run")?.address;
         let version = elf
             .symbol("uv_version")
-            .and_then(|symbol| decode(elf, symbol.address)?.constant_result())
+            .and_then(|symbol| Function::at(elf, symbol.address)?.constant_result())
             .map(|version| ((version >> 16) as u8, (version >> 8) as u8, version as u8));
         // `uv_metrics_info` came with the new order.
         let has_old_order = || elf.symbol("uv_metrics_info").is_none();
@@ -93,15 +86,13 @@ impl Layout {
             version,
             timers_first: version.map_or_else(has_old_order, |version| version < (1, 45, 0)),
             run: bounds(elf, start).unwrap_or(start..start),
-            points: Vec::new(),
-            merged: BTreeMap::new(),
-            returns: BTreeMap::new(),
+            ..Self::default()
         };
-        if let Some(run) = Function::decode(elf, &layout.run) {
+        if let Some(run) = Function::at(elf, start) {
             let calls: Vec<_> = run.calls().collect();
             layout.add(run.entry(), PointKind::RunEntry);
             run.returns().for_each(|address| layout.add(address, PointKind::RunReturn));
-            layout.add_called_phases(elf, &calls, identify);
+            layout.add_called_phases(elf, &calls, by_name);
             layout.add_inlined_pending(&calls);
             layout.add_inlined_closing(&run, &calls);
         }
@@ -115,20 +106,16 @@ impl Layout {
         self.points.push(Point { address, kind });
     }
 
-    fn add_called_phases(
-        &mut self,
-        elf: &Elf,
-        calls: &[Call],
-        identify: impl Fn(u64, &Function, bool) -> Option<Phase>,
-    ) {
+    fn add_called_phases(&mut self, elf: &Elf, calls: &[Call], by_name: PhaseOfName) {
         let calls_to = |target| calls.iter().filter(move |call| call.target == Some(target));
         let targets: BTreeSet<_> = calls.iter().filter_map(|call| call.target).collect();
         let mut candidates = BTreeMap::<Phase, Vec<_>>::new();
         for target in targets.into_iter().take(MAX_CALLEES) {
-            if let Some(callee) = decode(elf, target)
-                && let Some(phase) =
-                    identify(target, &callee, calls_to(target).all(|call| call.passes_loop))
-            {
+            let Some(callee) = Function::at(elf, target) else { continue };
+            let symbol = elf.symbol_at(target).filter(|(_, symbol)| symbol.address == target);
+            let passes_loop = calls_to(target).all(|call| call.passes_loop);
+            let by_behaviour = || phases::by_behaviour(&callee).filter(|_| passes_loop);
+            if let Some(phase) = symbol.and_then(|(name, _)| by_name(&name)).or_else(by_behaviour) {
                 candidates.entry(phase).or_default().push((target, callee.entry()));
             }
         }
@@ -219,19 +206,6 @@ fn merged(points: &[Point]) -> BTreeMap<Phase, Vec<Phase>> {
     merged
 }
 
-/// The bounds of the function that starts at `address`.
-fn bounds(elf: &Elf, address: u64) -> Option<Range<u64>> {
-    let by_symbol = || {
-        elf.symbol_at(address)
-            .map(|(_, symbol)| symbol.address..symbol.address.saturating_add(symbol.size))
-    };
-    elf.function_at(address).or_else(by_symbol).filter(|function| function.start == address)
-}
-
-pub(super) fn decode(elf: &Elf, address: u64) -> Option<Function> {
-    Function::decode(elf, &bounds(elf, address)?)
-}
-
 #[cfg(test)]
 mod tests {
     use std::fs::File;
@@ -265,9 +239,7 @@ mod tests {
             assert_eq!(format!("{major}.{minor}.{patch}"), reported.trim());
             assert_eq!(layout.merged, BTreeMap::new(), "{node:?}");
 
-            let unnamed = Layout::identifying(&elf, |_, callee, passes_loop| {
-                phases::by_behaviour(callee).filter(|_| passes_loop)
-            });
+            let unnamed = Layout::find(&elf, |_| None);
             assert_eq!(unnamed.as_ref(), Some(&layout), "{node:?}");
         }
     }

@@ -22,7 +22,7 @@ pub struct UvLoop {
 /// Scans the first 16 MB of a range of runtime addresses: libuv's `.bss` for the main thread's
 /// loop, or the top of a worker's stack for its own.
 ///
-/// A loop gives itself away by the handle inside it that points back to it. Node turns on idle-time
+/// A loop is recognised by the handle inside it that points back to it. Node turns on idle-time
 /// metrics for the loops that run JavaScript, and not for those of `spawnSync` or helper threads.
 pub fn find_loop(memory: &dyn Memory, range: Range<u64>) -> Option<UvLoop> {
     let start = range.start.checked_next_multiple_of(8)?;

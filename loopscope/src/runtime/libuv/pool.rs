@@ -9,7 +9,6 @@ use std::ops::Range;
 
 use loopscope_common::pool::{ENDED, Kind, STARTED, SUBMITTED, WORK_IN_REQUEST, WORK_LINK};
 
-use super::layout::decode;
 use super::x86_64::{Function, SECOND_ARGUMENT, WorkCall};
 use crate::process::{Elf, Memory};
 
@@ -52,22 +51,23 @@ impl PoolLayout {
     }
 
     fn find(elf: &Elf) -> Option<Self> {
-        let exported = |name| decode(elf, elf.symbol(name)?.address);
+        let exported = |name| Function::at(elf, elf.symbol(name)?.address);
         let shared = &exported("uv_fs_stat")?.callees() & &exported("uv_getaddrinfo")?.callees();
         let (address, submit, (size, call)) =
             only(functions(elf, shared).filter_map(|(address, submit)| {
                 pool_started_by(elf, &submit).map(|pool| (address, submit, pool))
             }))?;
 
-        let point = |address, step, register, displacement: u64| PoolPoint {
+        let point = |address, step, register, displacement| PoolPoint {
             address,
             step,
             register,
-            displacement: displacement as i32,
+            displacement,
         };
+        let from_link = -(WORK_LINK as i32);
         let mut points = vec![
-            point(call.after, ENDED, call.register, call.displacement),
-            point(call.before, STARTED, call.register, call.displacement),
+            point(call.after, ENDED, call.register, from_link),
+            point(call.before, STARTED, call.register, from_link),
             point(submit.cheap_entry(), SUBMITTED, SECOND_ARGUMENT, 0),
         ];
         // It lies in the same file as `uv__work_submit`, and mostly has that inlined.
@@ -75,7 +75,7 @@ impl PoolLayout {
         if !queue_work.callees().contains(&address) {
             pool_started_by(elf, &queue_work)?;
             let entry = queue_work.cheap_entry();
-            points.push(point(entry, SUBMITTED, SECOND_ARGUMENT, WORK_IN_REQUEST));
+            points.push(point(entry, SUBMITTED, SECOND_ARGUMENT, WORK_IN_REQUEST as i32));
         }
 
         // Adding to a queue writes the second word of its head. That may be left to `post`.
@@ -162,7 +162,7 @@ fn pool_started_by(elf: &Elf, function: &Function) -> Option<(u64, WorkCall)> {
 
 fn functions(elf: &Elf, addresses: BTreeSet<u64>) -> impl Iterator<Item = (u64, Function)> {
     let addresses = addresses.into_iter().take(MAX_FOLLOWED);
-    addresses.filter_map(|address| Some((address, decode(elf, address)?)))
+    addresses.filter_map(|address| Some((address, Function::at(elf, address)?)))
 }
 
 fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {

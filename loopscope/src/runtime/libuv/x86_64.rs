@@ -61,8 +61,10 @@ pub struct Function {
 }
 
 impl Function {
-    /// Fails unless the whole range decodes, with every jump landing on an instruction.
-    pub fn decode(elf: &Elf, range: &Range<u64>) -> Option<Self> {
+    /// Fails unless a function starts there and all of it decodes, with every jump landing on an
+    /// instruction.
+    pub fn at(elf: &Elf, address: u64) -> Option<Self> {
+        let range = &bounds(elf, address)?;
         let len =
             range.end.checked_sub(range.start).filter(|len| (1..=MAX_FUNCTION).contains(len))?;
         let bytes = elf.read(range.start, len as usize)?;
@@ -210,7 +212,6 @@ impl Values {
         }
         let (into, field) = (instruction.op0_register(), self.loop_field(instruction));
         let is_closing_list = field == Some(fields::CLOSING_HANDLES);
-        let immediate = || instruction.try_immediate(1).ok();
         let value = match instruction.mnemonic() {
             Mnemonic::Call => {
                 CALLER_SAVED.into_iter().for_each(|register| after.set(register, Value::Unknown));
@@ -226,16 +227,12 @@ impl Values {
             Mnemonic::Mov if instruction.op1_kind() == OpKind::Register => {
                 Some(self.get(instruction.op1_register()))
             }
-            Mnemonic::Mov => immediate().map(Value::Constant),
-            Mnemonic::Lea if instruction.is_ip_rel_memory_operand() => {
-                Some(Value::Constant(instruction.ip_rel_memory_address()))
-            }
-            Mnemonic::Lea => field.map(Value::Loop),
-            Mnemonic::Add => match (self.get(into), immediate()) {
+            Mnemonic::Lea if field.is_some() => field.map(Value::Loop),
+            Mnemonic::Add => match (self.get(into), instruction.try_immediate(1).ok()) {
                 (Value::Loop(offset), Some(more)) => Some(Value::Loop(offset.wrapping_add(more))),
                 _ => None,
             },
-            _ => None,
+            _ => loaded_constant(instruction).map(Value::Constant),
         };
         if let Some(value) = value.filter(|value| {
             into.is_gpr64() || into.is_gpr32() && matches!(value, Value::Constant(_))
@@ -244,6 +241,15 @@ impl Values {
         }
         after
     }
+}
+
+/// The bounds of the function that starts at `address`.
+pub fn bounds(elf: &Elf, address: u64) -> Option<Range<u64>> {
+    let by_symbol = || {
+        let (_, symbol) = elf.symbol_at(address)?;
+        Some(symbol.address..symbol.address.saturating_add(symbol.size))
+    };
+    elf.function_at(address).or_else(by_symbol).filter(|function| function.start == address)
 }
 
 fn successors(code: &[Instruction], range: &Range<u64>) -> Option<Vec<Vec<usize>>> {
@@ -294,17 +300,20 @@ fn successors(code: &[Instruction], range: &Range<u64>) -> Option<Vec<Vec<usize>
 /// Whether the code ends by loading four constant arguments, as for `__assert_fail`. That call does
 /// not return, and what follows it may belong to any other part of the function.
 fn sets_up_failed_assertion(code: &[Instruction]) -> bool {
-    let loads_constant = |instruction: &Instruction| match instruction.mnemonic() {
-        Mnemonic::Lea => instruction.is_ip_rel_memory_operand(),
-        Mnemonic::Mov => instruction.try_immediate(1).is_ok(),
-        _ => false,
-    };
-    code.last_chunk::<4>().is_some_and(|last| {
-        [Register::RDI, Register::RSI, Register::RDX, Register::RCX].iter().all(|&argument| {
-            last.iter()
-                .any(|load| loads_constant(load) && load.op0_register().full_register() == argument)
-        })
+    let Some(last) = code.last_chunk::<4>() else { return false };
+    [Register::RDI, Register::RSI, Register::RDX, Register::RCX].iter().all(|&argument| {
+        let mut loads = last.iter().filter(|it| loaded_constant(it).is_some());
+        loads.any(|load| load.op0_register().full_register() == argument)
     })
+}
+
+/// The number or address that an instruction puts in a register.
+fn loaded_constant(load: &Instruction) -> Option<u64> {
+    match load.mnemonic() {
+        Mnemonic::Lea if load.is_ip_rel_memory_operand() => Some(load.ip_rel_memory_address()),
+        Mnemonic::Mov if load.op0_kind() == OpKind::Register => load.try_immediate(1).ok(),
+        _ => None,
+    }
 }
 
 fn index_of(code: &[Instruction], address: u64) -> Option<usize> {

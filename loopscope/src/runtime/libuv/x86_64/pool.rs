@@ -18,9 +18,8 @@ pub struct WorkCall {
     pub before: u64,
     pub after: u64,
     pub return_address: u64,
-    /// At both, this register (an offset in `Registers`) plus the displacement is `w`.
+    /// At both, this register (an offset in `Registers`) holds the address of the link in `w`.
     pub register: u8,
-    pub displacement: u64,
 }
 
 impl Function {
@@ -33,12 +32,7 @@ impl Function {
 
     /// The constants that it loads into registers, among them every address that it passes on.
     pub fn references(&self) -> BTreeSet<u64> {
-        let loaded = |it: &Instruction| match it.mnemonic() {
-            Mnemonic::Lea if it.is_ip_rel_memory_operand() => Some(it.ip_rel_memory_address()),
-            Mnemonic::Mov if it.op0_kind() == OpKind::Register => it.try_immediate(1).ok(),
-            _ => None,
-        };
-        self.code.iter().filter_map(loaded).collect()
+        self.code.iter().filter_map(super::loaded_constant).collect()
     }
 
     /// The 32-bit statics that it sets to a constant.
@@ -96,7 +90,6 @@ impl Function {
             after: self.address(after),
             return_address: call.next_ip(),
             register,
-            displacement,
         })
     }
 }
