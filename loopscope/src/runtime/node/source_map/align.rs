@@ -10,13 +10,13 @@ use super::script::is_name_part;
 use super::table::Position;
 
 /// What has not been matched by then stays without lines.
-const PATIENCE: Duration = Duration::from_millis(200);
+const TIME_LIMIT: Duration = Duration::from_millis(200);
 /// The names that Vite puts in front of what was imported, which stand for nothing in the file.
 const VITES: &str = "__vite_ssr_";
 
 pub fn align(path: &str, loaded: &str, original: &str) -> Map {
     let ((words, at), (original_words, origins)) = (words_of(loaded), words_of(original));
-    let deadline = Some(Instant::now() + PATIENCE);
+    let deadline = Some(Instant::now() + TIME_LIMIT);
     let changes =
         capture_diff_slices_deadline(Algorithm::Patience, &words, &original_words, deadline);
     let pairs = changes.into_iter().filter(|it| matches!(it, DiffOp::Equal { .. }));
@@ -35,7 +35,7 @@ pub fn align(path: &str, loaded: &str, original: &str) -> Map {
     }
     let mut builder = MapBuilder::default();
     tokens.into_iter().for_each(|token| builder.push(token));
-    let mut map = builder.finish(sources, Strings::default(), Vec::new());
+    let mut map = builder.finish(sources);
     map.replaces_file = true;
     map
 }

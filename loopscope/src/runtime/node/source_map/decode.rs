@@ -10,7 +10,7 @@ use std::ops::Range;
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::map::{Definition, Map, MapBuilder, NONE, Strings, Token};
+use super::map::{Map, MapBuilder, NONE, Strings, Token};
 use super::paths;
 use super::script::{self, Cursor};
 use super::table::Position;
@@ -32,6 +32,9 @@ const TOO_BIG: &str = "has too many mappings";
 const STALE: &str = "was made for another version of the script";
 /// Never shown: the map is then sorted.
 const UNSORTED: &str = "is not in order";
+
+/// The error is one of those texts.
+type Decoded<T> = Result<T, &'static str>;
 
 /// An index map has `Sections`. Those have no sections of their own, which `()` stands for.
 #[derive(Deserialize)]
@@ -62,7 +65,7 @@ struct Offset {
 }
 
 /// `place` is the map's own path, and `text` the script, if it could be read.
-pub fn decode(bytes: &[u8], place: &str, text: Option<&str>) -> Result<Map, &'static str> {
+pub fn decode(bytes: &[u8], place: &str, text: Option<&str>) -> Decoded<Map> {
     let decoded = crate::text::decode(bytes).text;
     let bytes = decoded.as_bytes();
     // A first line of `)]}'` keeps a browser from running the map as a script.
@@ -89,7 +92,7 @@ pub fn decode(bytes: &[u8], place: &str, text: Option<&str>) -> Result<Map, &'st
     packer.finish(sources)
 }
 
-fn sorted(parts: &[Part]) -> Result<Vec<(Token, u32)>, &'static str> {
+fn sorted(parts: &[Part]) -> Decoded<Vec<(Token, u32)>> {
     let mut tokens = Vec::new();
     for part in parts {
         part.read(|token, name| {
@@ -110,12 +113,7 @@ struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    fn add<S>(
-        &mut self,
-        json: &'a Json<S>,
-        offset: Position,
-        place: &str,
-    ) -> Result<(), &'static str> {
+    fn add<S>(&mut self, json: &'a Json<S>, offset: Position, place: &str) -> Decoded<()> {
         let (sources, names) = (&json.sources.0, &json.names.0);
         let (first_source, first_name) = (self.sources.count(), self.names.count());
         let root = json.source_root.as_deref().unwrap_or_default();
@@ -146,10 +144,7 @@ struct Part<'a> {
 
 impl Part<'_> {
     /// Gives each token to `take`, with its name or `NONE`.
-    fn read(
-        &self,
-        mut take: impl FnMut(Token, u32) -> Result<(), &'static str>,
-    ) -> Result<(), &'static str> {
+    fn read(&self, mut take: impl FnMut(Token, u32) -> Decoded<()>) -> Decoded<()> {
         // A section ends the last token of the one before it.
         if self.offset.1 > 0 {
             take(Token { at: self.offset, source: NONE, origin: (0, 0) }, NONE)?;
@@ -222,9 +217,7 @@ struct Packer<'a> {
     name: u32,
     tokens: usize,
     tokens_outside: usize,
-    definitions: Vec<Definition>,
-    /// The names that `definitions` use, each once, and the index of each.
-    names: Strings,
+    /// Where each name is in the builder's list.
     indices: HashMap<&'a str, u32>,
 }
 
@@ -238,13 +231,11 @@ impl<'a> Packer<'a> {
             name: NONE,
             tokens: 0,
             tokens_outside: 0,
-            definitions: Vec::new(),
-            names: Strings::default(),
             indices: HashMap::new(),
         }
     }
 
-    fn push(&mut self, token: Token, name: u32) -> Result<(), &'static str> {
+    fn push(&mut self, token: Token, name: u32) -> Decoded<()> {
         if token.at < self.at {
             return Err(UNSORTED);
         }
@@ -256,7 +247,7 @@ impl<'a> Packer<'a> {
         self.tokens += 1;
         let is_outside = self.cursor.as_mut().is_some_and(|it| it.seek(token.at).is_none());
         self.tokens_outside += usize::from(is_outside);
-        let definition_bytes = size_of_val(&self.definitions[..]) + self.names.bytes();
+        let definition_bytes = size_of_val(&*self.builder.definitions) + self.builder.names.bytes();
         let fits = self.tokens <= MOST_TOKENS && definition_bytes <= MOST_DEFINITION_BYTES;
         if fits { Ok(()) } else { Err(TOO_BIG) }
     }
@@ -270,18 +261,18 @@ impl<'a> Packer<'a> {
         }
         let original = self.all_names.get(original).filter(|&it| it != generated)?;
         let [generated, original] = [generated, original]
-            .map(|name| *self.indices.entry(name).or_insert_with(|| self.names.push(name)));
-        let definition = |start| Definition { at: (at.0, at.1 + start), generated, original };
-        self.definitions.extend(starts.into_iter().map(definition));
+            .map(|name| *self.indices.entry(name).or_insert_with(|| self.builder.names.push(name)));
+        let definition = |start| [at.0, at.1 + start, generated, original];
+        self.builder.definitions.extend(starts.into_iter().map(definition));
         Some(())
     }
 
-    fn finish(mut self, sources: Strings) -> Result<Map, &'static str> {
+    fn finish(mut self, sources: Strings) -> Decoded<Map> {
         if self.tokens_outside * MISFIT > self.tokens {
             return Err(STALE);
         }
         self.define();
-        Ok(self.builder.finish(sources, self.names, self.definitions))
+        Ok(self.builder.finish(sources))
     }
 }
 

@@ -14,13 +14,6 @@ pub struct Token {
     pub origin: Position,
 }
 
-/// If a function starts `at` and is known by the `generated` name, it was written as `original`.
-pub struct Definition {
-    pub at: Position,
-    pub generated: u32,
-    pub original: u32,
-}
-
 /// Many strings in one allocation.
 #[derive(Default)]
 pub struct Strings {
@@ -61,7 +54,8 @@ pub struct Map {
     /// Line, column, original line, original column, source, and 1 if the generated line up to
     /// here came from more than one original line.
     tokens: Table<6>,
-    /// Line, column, generated name and original name.
+    /// Line, column, generated name and original name. If a function starts there and is known by
+    /// the first name, it was written as the second.
     definitions: Table<4>,
     sources: Strings,
     names: Strings,
@@ -71,25 +65,29 @@ pub struct Map {
 
 /// Takes a map's tokens in the order of `at`.
 #[derive(Default)]
-pub struct MapBuilder(TableBuilder<6>);
+pub struct MapBuilder {
+    tokens: TableBuilder<6>,
+    /// In any order.
+    pub definitions: Vec<[u32; 4]>,
+    /// Those that `definitions` use.
+    pub names: Strings,
+}
 
 impl MapBuilder {
     pub fn push(&mut self, Token { at, source, origin }: Token) {
-        let before = self.0.last().filter(|row| row[0] == at.0);
+        let before = self.tokens.last().filter(|row| row[0] == at.0);
         let is_mixed = before.is_some_and(|&[_, _, other_line, _, other_source, was_mixed]| {
             was_mixed != 0 || (other_source, other_line) != (source, origin.0)
         });
-        self.0.push([at.0, at.1, origin.0, origin.1, source, is_mixed.into()]);
+        self.tokens.push([at.0, at.1, origin.0, origin.1, source, is_mixed.into()]);
     }
 
-    pub fn finish(self, sources: Strings, names: Strings, mut definitions: Vec<Definition>) -> Map {
-        definitions.sort_by_key(|definition| definition.at);
-        let mut table = TableBuilder::default();
-        for Definition { at, generated, original } in definitions {
-            table.push([at.0, at.1, generated, original]);
-        }
-        let [sources, names] = [sources, names].map(Strings::shrunk);
-        let (tokens, definitions) = (self.0.finish(), table.finish());
+    pub fn finish(mut self, sources: Strings) -> Map {
+        self.definitions.sort_by_key(position);
+        let mut definitions = TableBuilder::default();
+        self.definitions.into_iter().for_each(|row| definitions.push(row));
+        let [sources, names] = [sources, self.names].map(Strings::shrunk);
+        let (tokens, definitions) = (self.tokens.finish(), definitions.finish());
         Map { tokens, definitions, sources, names, replaces_file: false }
     }
 }

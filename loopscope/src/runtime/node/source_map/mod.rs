@@ -40,7 +40,7 @@ pub struct SourceMaps {
 }
 
 impl SourceMaps {
-    /// Takes hold of the process's root, and reads nothing yet.
+    /// Opens the process's root, and reads nothing yet.
     pub fn new(pid: Pid, directories: &[PathBuf]) -> Self {
         let finder = Finder::new(pid, directories);
         Self { finder, known: HashMap::new(), turn: 0, limits: BTreeSet::new() }
