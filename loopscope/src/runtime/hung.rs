@@ -7,6 +7,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 use loopscope_common::account::Off;
 
 use super::jvm::is_nettys;
+use super::markers::EPOLL_WAITS;
 use crate::process::kernel::Task;
 use crate::process::{Memory, Modules};
 use crate::record::Tid;
@@ -19,7 +20,6 @@ const TOKIO_RUNNERS: [&str; 3] =
     ["worker::Context>::run_task", "worker::Context::run_task", "current_thread::CoreGuard"];
 /// As the kernel cuts them.
 const TOKIO_THREADS: [&str; 2] = ["tokio-runtime-w", "tokio-rt-worker"];
-const WAITS: [&str; 3] = ["epoll_wait", "epoll_pwait", "epoll_pwait2"];
 
 const STACK_SEARCHED: u64 = 256 << 10;
 const MOST_CALLERS: usize = 1024;
@@ -41,8 +41,9 @@ pub struct Search<'a> {
     pub modules: &'a Modules,
     pub memory: &'a dyn Memory,
     pub threads: Vec<Candidate>,
-    /// It has a loop that runs, and the fd watches a listening socket.
+    /// It has a loop that runs.
     pub has_loop: bool,
+    /// The fd watches a listening socket.
     pub has_port: bool,
 }
 
@@ -89,7 +90,7 @@ impl Search<'_> {
 struct Code<'a> {
     modules: &'a Modules,
     memory: &'a dyn Memory,
-    /// The addresses of `WAITS`.
+    /// The addresses of `EPOLL_WAITS`.
     waits: Vec<u64>,
     /// The words that were looked into, as threads have many callers in common.
     in_loop: BTreeMap<u64, bool>,
@@ -101,7 +102,7 @@ type Body = BTreeMap<u64, Instruction>;
 
 impl<'a> Code<'a> {
     fn new(modules: &'a Modules, memory: &'a dyn Memory) -> Self {
-        let waits = WAITS.iter().filter_map(|wait| Some(modules.find_symbol(wait)?.1)).collect();
+        let waits = EPOLL_WAITS.iter().filter_map(|it| Some(modules.find_symbol(it)?.1)).collect();
         Self { modules, memory, waits, in_loop: BTreeMap::new(), bytes_left: MOST_DECODED.into() }
     }
 

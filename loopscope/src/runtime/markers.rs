@@ -10,6 +10,7 @@ use loopscope_common::call::WaitKind;
 
 use crate::process::{Elf, Modules};
 
+pub const EPOLL_WAITS: [&str; 3] = ["epoll_wait", "epoll_pwait", "epoll_pwait2"];
 /// A wrapper no longer than this only jumps to another.
 const TRAMPOLINE_SIZE: u64 = 16;
 const SEARCHED_BYTES: usize = 32;
@@ -17,7 +18,7 @@ const SEARCHED_BYTES: usize = 32;
 /// Each binary and link-time address.
 pub fn find(modules: &Modules, kind: WaitKind) -> Vec<(Arc<Elf>, u64)> {
     let names: &[&str] = match kind {
-        WaitKind::Epoll => &["epoll_wait", "epoll_pwait", "epoll_pwait2"],
+        WaitKind::Epoll => &EPOLL_WAITS,
         WaitKind::Poll => &["poll", "ppoll"],
         WaitKind::Select => &["select", "pselect"],
         WaitKind::IoUring | WaitKind::None => &[],

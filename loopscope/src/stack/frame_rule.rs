@@ -70,10 +70,10 @@ impl FrameRule {
         top: Option<&Registers>,
         stack: &dyn Memory,
     ) -> Option<NativeFrame> {
-        let known = Known { frame, top };
-        let sp = self.cfa.resolve(known, None, stack)?;
-        let pc = stack.word(self.pc.as_ref()?.resolve(known, Some(sp), stack)?)?;
-        let fp = match self.fp.as_ref().and_then(|slot| slot.resolve(known, Some(sp), stack)) {
+        let known = Known { frame, top, stack };
+        let sp = known.resolve(&self.cfa, None)?;
+        let pc = stack.word(known.resolve(self.pc.as_ref()?, Some(sp))?)?;
+        let fp = match self.fp.as_ref().and_then(|slot| known.resolve(slot, Some(sp))) {
             // An epilogue's rules still name the slot after it was popped, where a copy of the stack
             // does not reach.
             Some(slot) if slot < frame.sp => stack.word(slot).unwrap_or(frame.fp),
@@ -84,26 +84,23 @@ impl FrameRule {
     }
 }
 
-impl Address {
-    fn resolve(&self, known: Known, cfa: Option<u64>, stack: &dyn Memory) -> Option<u64> {
-        match self {
-            Self::Register(register, offset) => {
-                known.value_of(*register)?.checked_add_signed(*offset)
-            }
-            Self::Cfa(offset) => cfa?.checked_add_signed(*offset),
-            Self::Expression(bytes) => evaluate(bytes, known, cfa, stack),
-        }
-    }
-}
-
-/// The registers whose values are known in a frame.
+/// The registers whose values are known in a frame, and its stack.
 #[derive(Clone, Copy)]
 struct Known<'a> {
     frame: NativeFrame,
     top: Option<&'a Registers>,
+    stack: &'a dyn Memory,
 }
 
 impl Known<'_> {
+    fn resolve(self, address: &Address, cfa: Option<u64>) -> Option<u64> {
+        match *address {
+            Address::Register(base, offset) => self.value_of(base)?.checked_add_signed(offset),
+            Address::Cfa(offset) => cfa?.checked_add_signed(offset),
+            Address::Expression(ref bytes) => evaluate(bytes, self, cfa),
+        }
+    }
+
     fn value_of(self, register: Register) -> Option<u64> {
         Some(match register {
             X86_64::RSP => self.frame.sp,
@@ -121,7 +118,7 @@ impl Known<'_> {
 }
 
 /// Signal frames, import stubs and functions that realign their stack use DWARF expressions.
-fn evaluate(bytes: &[u8], known: Known, cfa: Option<u64>, stack: &dyn Memory) -> Option<u64> {
+fn evaluate(bytes: &[u8], known: Known, cfa: Option<u64>) -> Option<u64> {
     let encoding = Encoding { address_size: 8, format: Format::Dwarf32, version: 1 };
     let mut evaluation = Expression(EndianSlice::new(bytes, LittleEndian)).evaluation(encoding);
     evaluation.set_max_iterations(MAX_EXPRESSION_STEPS);
@@ -136,7 +133,7 @@ fn evaluate(bytes: &[u8], known: Known, cfa: Option<u64>, stack: &dyn Memory) ->
                 evaluation.resume_with_register(Value::Generic(known.value_of(register)?))
             }
             EvaluationResult::RequiresMemory { address, size: 8, .. } => {
-                evaluation.resume_with_memory(Value::Generic(stack.word(address)?))
+                evaluation.resume_with_memory(Value::Generic(known.stack.word(address)?))
             }
             _ => return None,
         };

@@ -31,7 +31,7 @@ pub trait Interpreter: Send {
 
 /// A thread at the instant of a capture.
 pub struct Thread<'a> {
-    /// The frames that the capture vouches for, innermost first.
+    /// The frames that were unwound from the capture alone, innermost first.
     pub frames: &'a [MachineFrame],
     pub capture: &'a Capture,
     pub modules: &'a Modules,

@@ -60,7 +60,7 @@ impl Unwinder {
     ) {
         let mut is_return_address = frames.len() > 1;
         while let Some(&frame) = frames.last().filter(|_| frames.len() < MAX_FRAMES) {
-            let rule = self.rule(modules, frame.pc.wrapping_sub(is_return_address.into()));
+            let rule = self.rule(modules, frame.pc, is_return_address);
             let was_interrupted = rule.is_some_and(|rule| rule.is_signal_frame);
             let top = top.take();
             let caller = match rule {
@@ -79,21 +79,17 @@ impl Unwinder {
         }
     }
 
-    /// Whether `.eh_frame` describes the code at `pc`.
-    pub fn has_rule(&mut self, modules: &Modules, pc: u64, is_return_address: bool) -> bool {
-        self.rule(modules, pc.wrapping_sub(is_return_address.into())).is_some()
-    }
-
     /// Whether the last of `frames` says that it has no caller.
     pub fn is_whole(&mut self, modules: &Modules, frames: &[NativeFrame]) -> bool {
         frames.last().is_some_and(|last| {
-            let rule = self.rule(modules, last.pc.wrapping_sub((frames.len() > 1).into()));
+            let rule = self.rule(modules, last.pc, frames.len() > 1);
             rule.map_or(last.fp == 0, FrameRule::is_outermost)
         })
     }
 
-    fn rule(&mut self, modules: &Modules, pc: u64) -> Option<&FrameRule> {
-        let (module, address) = modules.at(pc)?;
+    /// `None` unless `.eh_frame` describes the code at `pc`.
+    pub fn rule(&mut self, modules: &Modules, pc: u64, is_return: bool) -> Option<&FrameRule> {
+        let (module, address) = modules.at(pc.wrapping_sub(is_return.into()))?;
         if self.rules.len() >= MAX_CACHED_RULES {
             self.rules.clear();
         }

@@ -73,7 +73,7 @@ impl StackReader {
         let frames = native.iter().take(NATIVE_ENDS).enumerate().map(|(depth, &at)| MachineFrame {
             at,
             name: self.names.get(modules, at.pc, depth > 0),
-            is_generated: !self.unwinder.has_rule(modules, at.pc, depth > 0),
+            is_generated: self.unwinder.rule(modules, at.pc, depth > 0).is_none(),
         });
         frames.collect()
     }

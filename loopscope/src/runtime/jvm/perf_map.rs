@@ -37,15 +37,13 @@ pub struct Entry {
     is_method: bool,
 }
 
-/// Sorted by their start.
-type Entries = Result<Vec<Entry>, Unread>;
-
 pub struct PerfMap {
     path: String,
     files: Files,
     checked_at: Instant,
     modified: Option<(i64, u64)>,
-    entries: Entries,
+    /// Sorted by their start.
+    entries: Result<Vec<Entry>, Unread>,
 }
 
 impl PerfMap {

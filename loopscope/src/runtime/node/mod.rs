@@ -51,7 +51,7 @@ impl Runtime for Node {
     }
 }
 
-pub fn version(modules: &Modules, memory: &dyn Memory) -> Option<String> {
+fn version(modules: &Modules, memory: &dyn Memory) -> Option<String> {
     let (_, string) = modules.find_symbol(METADATA)?;
     let len = memory.word(string.checked_add(8)?).filter(|len| (5..32).contains(len))?;
     let version = String::from_utf8(memory.bytes(memory.word(string)?, len as usize)?).ok()?;
@@ -61,7 +61,7 @@ pub fn version(modules: &Modules, memory: &dyn Memory) -> Option<String> {
 }
 
 /// The loop of the worker with this stack pointer, or else of the main thread.
-pub fn own_loop(modules: &Modules, memory: &dyn Memory, worker_sp: Option<u64>) -> Option<UvLoop> {
+fn own_loop(modules: &Modules, memory: &dyn Memory, worker_sp: Option<u64>) -> Option<UvLoop> {
     let range = match worker_sp {
         Some(sp) => {
             let top = modules.mapping_at(sp)?.end;
