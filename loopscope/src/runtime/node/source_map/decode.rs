@@ -11,9 +11,9 @@ use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::map::{Map, MapBuilder, NONE, Strings, Token};
-use super::paths;
 use super::script::{self, Cursor};
 use super::table::Position;
+use super::{MOST_BYTES, paths};
 
 /// More than a real map of the largest size has.
 const MOST_TOKENS: usize = 16_000_000;
@@ -272,7 +272,7 @@ impl<'a> Packer<'a> {
             return Err(STALE);
         }
         self.define();
-        Ok(self.builder.finish(sources))
+        Some(self.builder.finish(sources)).filter(|map| map.bytes() <= MOST_BYTES).ok_or(TOO_BIG)
     }
 }
 

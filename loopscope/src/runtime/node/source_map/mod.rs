@@ -49,10 +49,13 @@ impl SourceMaps {
     /// Rewrites the frames that have a map: that of the loaded text, or else that of the file.
     pub fn apply(&mut self, frames: &mut [Frame]) {
         self.turn += 1;
+        // One script after another, as its map may push the last one out.
+        let mut frames = Vec::from_iter(frames);
+        frames.sort_by(|a, b| a.file.cmp(&b.file));
+        for frame in &mut frames {
+            frame.loaded.take().and_then(|loaded| self.rewrite(frame, Some(loaded)));
+        }
         for frame in frames {
-            if let Some(loaded) = frame.loaded.take() {
-                self.rewrite(frame, Some(loaded));
-            }
             self.rewrite(frame, None);
         }
     }

@@ -38,7 +38,10 @@ pub fn of_source(map: &str, root: &str, source: &str) -> String {
             };
             normalise(without_query(path.trim_start_matches("[project]/")))
         }
-        _ if has_scheme(&source) => file_url::to_path(&source).into(),
+        _ if has_scheme(&source) => match file_url::to_path(&source) {
+            path if path.starts_with('/') => normalise(&path),
+            url => url.into(),
+        },
         _ => normalise(&beside(map, &source)),
     }
 }
@@ -106,6 +109,7 @@ mod tests {
             ("", "webpack:///../node_modules/ms/index.js", "../node_modules/ms/index.js"),
             ("webpack:///", "src/a.ts", "src/a.ts"),
             ("", "turbopack:///[project]/app/page.tsx", "app/page.tsx"),
+            ("", "file:///app//src/../a.ts", "/app/a.ts"),
             ("https://example.com/src", "a.ts", "https://example.com/src/a.ts"),
         ] {
             assert_eq!(of_source("/app/dist/a.js.map", root, source), shown);
