@@ -62,11 +62,6 @@ pub fn culprit(stacks: &[(Vec<&Frame>, u64)]) -> Option<Frame> {
     })
 }
 
-/// Whether the culprit of `stacks` is the function of `frame`.
-pub fn blames(stacks: &[(Vec<&Frame>, u64)], frame: &Frame) -> bool {
-    culprit(stacks).is_some_and(|culprit| function_of(&culprit) == function_of(frame))
-}
-
 /// Whether a stack has the function of `inner` running under that of `outer`, or they are one.
 pub fn calls(stacks: &[(Vec<&Frame>, u64)], outer: &Frame, inner: &Frame) -> bool {
     stacks.iter().any(|(frames, _)| {
@@ -113,7 +108,7 @@ fn innermost(stacks: &[(Vec<&Frame>, u64)], whole: u128) -> Option<Frame> {
     let majority = functions.values().filter(|weights| weights.under * 2 > whole);
     let found = majority.min_by_key(|weights| weights.depth * 1000 / weights.under);
     let found = found.or_else(|| functions.values().max_by_key(|weights| weights.on_top))?;
-    heaviest(found.lines.iter().map(|(&frame, &weight)| (frame, weight))).cloned()
+    heaviest(&found.lines).copied().cloned()
 }
 
 #[cfg(test)]

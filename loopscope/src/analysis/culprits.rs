@@ -46,20 +46,20 @@ impl Key {
 pub struct Culprits {
     groups: BTreeMap<Key, CulpritGroup>,
     /// Not in `groups` yet, as a later Record may correct them.
-    latest: FinalStalls<(Key, CulpritGroup)>,
+    latest: FinalStalls<CulpritGroup>,
 }
 
 impl Culprits {
     pub fn note(&mut self, stall: &Stall) {
-        for (key, group) in self.latest.keep(stall, group_of(stall), 0) {
-            add(&mut self.groups, key, group);
+        for group in self.latest.keep(stall, group_of(stall), 0) {
+            add(&mut self.groups, Key::of(&group), group);
         }
     }
 
     /// The groups that took the most time, the largest first.
     pub fn top(&self, most: usize) -> Vec<CulpritGroup> {
         let mut groups = self.groups.clone();
-        self.latest.pending().cloned().for_each(|(key, group)| add(&mut groups, key, group));
+        self.latest.pending().for_each(|group| add(&mut groups, Key::of(group), group.clone()));
         let mut groups: Vec<_> = groups.into_values().collect();
         groups.sort_by_key(|group| Reverse(group.total_ns));
         groups.truncate(most);
@@ -67,10 +67,9 @@ impl Culprits {
     }
 }
 
-fn group_of(stall: &Stall) -> (Key, CulpritGroup) {
-    let (key, culprit) = (Key::of_stall(stall), stall.blamed());
-    let group = CulpritGroup {
-        culprit: culprit.cloned(),
+fn group_of(stall: &Stall) -> CulpritGroup {
+    CulpritGroup {
+        culprit: stall.blamed().cloned(),
         saturated: stall.saturated,
         cause: stall.cause,
         count: 1,
@@ -78,8 +77,7 @@ fn group_of(stall: &Stall) -> (Key, CulpritGroup) {
         worst_ns: stall.duration_ns,
         worst_own_ns: stall.own_ns,
         advice: advice(stall),
-    };
-    (key, group)
+    }
 }
 
 /// A group is described by its worst stall.
@@ -108,7 +106,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::record::Frame;
 
     fn stall(id: u64, duration_ns: u64, function: &str, line: u32) -> Stall {
         let (function, file) = (Some(function.into()), Some("a.js".into()));

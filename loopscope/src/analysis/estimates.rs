@@ -6,10 +6,9 @@ use loopscope_common::wire::CLOCK_PERIOD_NS;
 
 use super::evidence::share;
 use super::ledger::Coverage;
-use super::waste;
+use super::waste::{self, SECOND_NS};
 use crate::record::Waste;
 
-const SECOND_NS: u64 = 1_000_000_000;
 /// Waste and phases are judged from this much of a burst.
 const LEAST_COVERED_NS: u64 = 20_000_000;
 /// Phases are carried over to the time between bursts from this much busy time in one, at least.

@@ -1,5 +1,6 @@
 //! What the samples of one stretch showed, gathered in bounded memory.
 
+use std::borrow::Borrow;
 use std::collections::{BTreeMap, HashMap};
 
 use loopscope_common::account::{Off, Phase};
@@ -168,9 +169,9 @@ impl Runs {
 }
 
 /// The item with the most weight, if any has some.
-pub fn heaviest<T>(weighted: impl IntoIterator<Item = (T, u64)>) -> Option<T> {
-    let (item, weight) = weighted.into_iter().max_by_key(|&(_, weight)| weight)?;
-    (weight > 0).then_some(item)
+pub fn heaviest<T>(weighted: impl IntoIterator<Item = (T, impl Borrow<u64>)>) -> Option<T> {
+    let (item, weight) = weighted.into_iter().max_by_key(|(_, weight)| *weight.borrow())?;
+    (*weight.borrow() > 0).then_some(item)
 }
 
 /// The share of `total` that `part` has in `whole`.

@@ -8,6 +8,7 @@ use loopscope_common::activity::Counts;
 use loopscope_common::histogram::Histogram;
 
 use super::estimates::Estimates;
+use super::recording::merge;
 use super::{buckets, lag};
 use crate::record::{self, Calls, Figures, Level, Totals, Waste};
 
@@ -69,22 +70,20 @@ impl Coverage {
         if self.no_passes_ns >= self.span_ns {
             figures.iterations = None;
         }
-        let is_blind = |phases: &BTreeMap<_, _>| {
-            phases.len() == 1 && phases.contains_key(&record::Phase::Unknown)
-        };
-        figures.phases_ns.take_if(|phases| self.no_phases_ns > 0 && is_blind(phases));
-        let fields = [
-            ("calls", figures.calls.is_some(), self.no_calls_ns),
-            ("waste_ns", figures.waste_ns.is_some(), self.no_calls_ns),
-            ("phases_ns", figures.phases_ns.is_some(), self.no_phases_ns),
-            ("iterations", figures.iterations.is_some(), self.no_passes_ns),
-            ("lag_ns", figures.lag_ns.is_some(), self.no_passes_ns),
-            ("own_lag_ns", figures.own_lag_ns.is_some(), self.no_passes_ns),
-        ];
-        let sampled =
-            fields.into_iter().filter(|&(_, is_there, missing_ns)| is_there && missing_ns > 0);
-        figures.sampled =
-            sampled.map(|(field, _, missing_ns)| (field.into(), self.of(missing_ns))).collect();
+        let is_all_unknown = |phases: &BTreeMap<_, _>| phases.keys().eq([&record::Phase::Unknown]);
+        figures.phases_ns.take_if(|phases| self.no_phases_ns > 0 && is_all_unknown(phases));
+        for (field, missing_ns) in [
+            ("calls", self.no_calls_ns),
+            ("waste_ns", self.no_calls_ns),
+            ("phases_ns", self.no_phases_ns),
+            ("iterations", self.no_passes_ns),
+            ("lag_ns", self.no_passes_ns),
+            ("own_lag_ns", self.no_passes_ns),
+        ] {
+            if missing_ns > 0 && figures.coverage(field).is_some() {
+                figures.sampled.insert(field.into(), self.of(missing_ns));
+            }
+        }
     }
 }
 
@@ -163,13 +162,12 @@ impl Reading {
 }
 
 pub struct Ledger {
-    /// The last reading, with its times as they were reported; and those as the probes booked them.
+    /// The last reading, with its times as they were reported and the longest stretches of all.
     last: Reading,
+    /// Its times as the probes booked them.
     booked: account::Totals,
     coverage: Coverage,
     estimates: Estimates,
-    longest_ns: u64,
-    own_longest_ns: u64,
     waste_ns: Option<u64>,
     pub stalls: u64,
 }
@@ -181,8 +179,6 @@ impl Default for Ledger {
             booked: Zeroable::zeroed(),
             coverage: Coverage::default(),
             estimates: Estimates::default(),
-            longest_ns: 0,
-            own_longest_ns: 0,
             waste_ns: None,
             stalls: 0,
         }
@@ -215,30 +211,17 @@ impl Ledger {
         }
         coverage.mark(&mut figures);
         self.coverage.add(&coverage);
+        reading.longest_ns = reading.longest_ns.max(self.last.longest_ns);
+        reading.own.longest_ns = reading.own.longest_ns.max(self.last.own.longest_ns);
         self.last = reading;
-        self.longest_ns = self.longest_ns.max(reading.longest_ns);
-        self.own_longest_ns = self.own_longest_ns.max(reading.own.longest_ns);
-        let whole = self.whole();
-        let totals = Totals {
-            duration_ns: whole.duration_ns,
-            iterations: whole.iterations,
-            poll_wait_ns: whole.poll_wait_ns,
-            busy_ns: whole.busy_ns,
-            phases_ns: whole.phases_ns,
-            stalls: self.stalls,
-            cpu_ns: whole.cpu_ns,
-            waste_ns: whole.waste_ns,
-            lost: whole.lost,
-            lost_samples: whole.lost_samples,
-        };
+        let mut totals = Totals { stalls: self.stalls, ..Totals::default() };
+        merge::totals(&mut totals, &self.whole());
         Some((figures, totals, wastes.unwrap_or_default()))
     }
 
     /// All the intervals so far, as one.
     pub fn whole(&self) -> Figures {
-        let own = OwnStretches { longest_ns: self.own_longest_ns, ..self.last.own };
-        let mut whole =
-            Reading { longest_ns: self.longest_ns, own, ..self.last }.since(&Reading::zeroed());
+        let mut whole = self.last.since(&Reading::zeroed());
         whole.waste_ns = self.waste_ns;
         self.coverage.mark(&mut whole);
         whole

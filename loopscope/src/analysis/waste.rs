@@ -5,7 +5,7 @@ use loopscope_common::activity::Counts;
 use super::evidence::share;
 use crate::record::{Model, Waste, WasteKind};
 
-const SECOND_NS: u64 = 1_000_000_000;
+pub const SECOND_NS: u64 = 1_000_000_000;
 /// Waste is reported from this share of a core, in percent, and this much in all.
 const LEAST_NS: u64 = 1_000_000;
 const LEAST_PERCENT: u64 = 1;

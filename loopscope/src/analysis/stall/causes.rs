@@ -9,8 +9,7 @@ use crate::analysis::evidence::{Evidence, heaviest, share};
 use crate::record::Cause;
 
 fn is_gc(evidence: &Evidence, off: Off) -> bool {
-    let weights = evidence.causes[off as usize].iter();
-    heaviest(weights.map(|(&cause, &weight)| (cause, weight))) == Some(Cause::Gc)
+    heaviest(&evidence.causes[off as usize]) == Some(&Cause::Gc)
 }
 
 /// While neighbours or a quota hold up a collection's helper threads, the wait for them is not the
@@ -67,7 +66,7 @@ pub fn split(
         let weights = if is_retrying { &retried } else { weights };
         estimated.extend(is_retrying.then_some(Cause::Io));
         let whole: u64 = weights.values().sum();
-        let largest = heaviest(weights.iter().map(|(&cause, &weight)| (cause, weight)));
+        let largest = heaviest(weights).copied();
         // A collection waits for its helpers in sleeps that are too short to be sampled.
         let waits_for_helpers = largest.is_none() && off == Off::Lock && is_gc(evidence, Off::No);
         let largest = largest.unwrap_or(if waits_for_helpers { Cause::Gc } else { off.into() });

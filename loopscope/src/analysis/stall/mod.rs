@@ -49,11 +49,11 @@ pub fn describe(
     if stretch.has(Stretch::LATE_SWITCH) {
         estimated = causes_ns.keys().copied().collect();
     }
-    let cause = heaviest(causes_ns.iter().map(|(&cause, &ns)| (cause, ns)));
+    let cause = heaviest(&causes_ns).copied();
     let events = u32::try_from(stretch.result).ok().filter(|_| stretch.has(Stretch::HAS_RESULT));
     let phase = Some(stretch.phase).filter(|&phase| phase != Phase::Unknown).or(evidence.phase());
-    let saturated = is_saturated(&stretch, duration_ns, events, evidence, slow_ns);
     let own_ns = duration_ns.saturating_sub(stretch.kept_waiting_ns());
+    let saturated = is_saturated(&stretch, events, evidence, slow_ns.min(own_ns / 3));
     let is_mostly_own = own_ns * 2 > duration_ns && !cause.is_some_and(Cause::is_held);
     let is_blamed = !saturated && (own_ns >= threshold_ns || is_mostly_own);
     let was_held = duration_ns - own_ns >= duration_ns / HELD_PART;
@@ -61,7 +61,7 @@ pub fn describe(
     let profile = Profile::new(evidence, &times);
     let stacks = profile.stacks(most_stacks);
     let own_causes = causes_ns.iter().filter(|(cause, _)| !cause.is_held());
-    let own_cause = heaviest(own_causes.map(|(&cause, &ns)| (cause, ns))).filter(|_| is_blamed);
+    let own_cause = heaviest(own_causes).copied().filter(|_| is_blamed);
     let details = evidence.details.iter().filter(|((of, _), _)| Some(*of) == own_cause.or(cause));
     let trigger =
         stretch.callbacks.longest_fd.checked_sub(1).and_then(|fd| evidence.reads.get(&fd));
@@ -102,12 +102,10 @@ fn rests_on_one_sample(evidence: &Evidence, own_ns: u64) -> bool {
 /// Callbacks are told apart by their receives, or else by their stacks.
 fn is_saturated(
     stretch: &Stretch,
-    duration_ns: u64,
     events: Option<u32>,
     evidence: &Evidence,
-    threshold_ns: u64,
+    short_ns: u64,
 ) -> bool {
-    let short_ns = threshold_ns.min(duration_ns.saturating_sub(stretch.kept_waiting_ns()) / 3);
     let are_many_and_short =
         |count: u32, longest_ns: u64| count >= MANY_CALLBACKS && longest_ns < short_ns;
     let (reads, runs) = (&stretch.callbacks, &evidence.runs);
@@ -123,7 +121,7 @@ pub struct Profile<'a> {
 }
 
 impl<'a> Profile<'a> {
-    pub fn new(evidence: &'a Evidence, times: &[u64; Off::ALL.len()]) -> Self {
+    fn new(evidence: &'a Evidence, times: &[u64; Off::ALL.len()]) -> Self {
         let wholes = evidence.causes.each_ref().map(|weights| weights.values().sum());
         let scale =
             |(kind, &(weight, _)): (&Kind, _)| share(times[kind.off], weight, wholes[kind.off]);
@@ -154,7 +152,7 @@ impl<'a> Profile<'a> {
     }
 
     /// Heaviest first. What does not fit comes last, as one empty stack.
-    pub fn stacks(&self, most: usize) -> Vec<WeightedStack> {
+    fn stacks(&self, most: usize) -> Vec<WeightedStack> {
         let mut merged = BTreeMap::<Vec<&Frame>, (u64, u32)>::new();
         for ((kind, &(_, count)), ns) in self.evidence.stacks.iter().zip(&self.weights_ns) {
             let (total_ns, samples) = merged.entry(self.frames(&kind.frames)).or_default();
@@ -178,7 +176,7 @@ impl<'a> Profile<'a> {
 
     /// A partial stack shows functions that did run, and may hide one that they called. So the
     /// whole stacks may point further in than all stacks together do, and nowhere else.
-    pub fn culprit(&self) -> Option<Frame> {
+    fn culprit(&self) -> Option<Frame> {
         let whole = self.weighted(Kind::is_whole);
         let inner = Frame { cut: false, ..blame::culprit(&whole)? };
         let partial_ns = self.time_of(|kind| kind.is_partial);
@@ -199,7 +197,10 @@ impl<'a> Profile<'a> {
 
     /// How many whole samples blame this function, each taken alone.
     fn agreeing_samples(&self, culprit: &Frame) -> u32 {
-        let agrees = |kind: &Kind, ns| blame::blames(&[(self.frames(&kind.frames), ns)], culprit);
+        let agrees = |kind: &Kind, ns| {
+            let blamed = blame::culprit(&[(self.frames(&kind.frames), ns)]);
+            blamed.is_some_and(|it| blame::function_of(&it) == blame::function_of(culprit))
+        };
         let whole = self.kinds(Kind::is_whole);
         whole.filter(|&(kind, ns, _)| agrees(kind, ns)).map(|(.., samples)| samples).sum()
     }
