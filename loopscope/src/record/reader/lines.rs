@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use super::{Parsed, parse_line};
 use crate::record::sizes;
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
@@ -87,29 +88,21 @@ impl Lines {
         }
     }
 
-    /// The remaining lines in order, each through `parse`. Only a few batches are read ahead.
-    pub fn parsed<T: Send + 'static>(
-        self,
-        parse: fn(&[u8]) -> T,
-    ) -> io::Result<impl Iterator<Item = Line<T>> + Send> {
+    /// The remaining lines in order, parsed. Only a few batches are read ahead.
+    pub fn parsed(self) -> io::Result<impl Iterator<Item = Line<Parsed>> + Send> {
         let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
         let (queue, batches) = mpsc::sync_channel(threads);
         let lines = Arc::new(Mutex::new(self));
         for _ in 0..threads {
             let (lines, queue) = (lines.clone(), queue.clone());
-            let work = move || work(&lines, &queue, parse);
-            thread::Builder::new().name("reader".into()).spawn(work)?;
+            thread::Builder::new().name("reader".into()).spawn(move || work(&lines, &queue))?;
         }
         Ok(batches.into_iter().map_while(|batch| batch.recv().ok()).flatten())
     }
 }
 
 /// Runs until the input ends, or nobody wants more of it.
-fn work<T>(
-    lines: &Mutex<Lines>,
-    queue: &SyncSender<Receiver<Vec<Line<T>>>>,
-    parse: fn(&[u8]) -> T,
-) -> Option<()> {
+fn work(lines: &Mutex<Lines>, queue: &SyncSender<Receiver<Vec<Line<Parsed>>>>) -> Option<()> {
     let mut text = Vec::new();
     loop {
         let (deliver, result) = mpsc::sync_channel(1);
@@ -120,7 +113,7 @@ fn work<T>(
         let batch = lines.read_batch(&mut text);
         drop(lines);
         let parsed = batch.into_iter().map(|line| match line {
-            Line::Read(number, range) => Line::Read(number, parse(&text[range])),
+            Line::Read(number, range) => Line::Read(number, parse_line(&text[range])),
             Line::Refused(number, why) => Line::Refused(number, why),
             Line::End { cut } => Line::End { cut },
         });

@@ -76,7 +76,7 @@ impl Reader {
         };
         Ok(Self {
             header: Some(header?),
-            lines: Box::new(lines.parsed(parse_line).map_err(|error| unreadable(&name, &error))?),
+            lines: Box::new(lines.parsed().map_err(|error| unreadable(&name, &error))?),
             name,
             loops: BTreeSet::new(),
             pids: BTreeSet::new(),

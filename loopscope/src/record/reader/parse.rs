@@ -14,29 +14,28 @@ use crate::record::{Body, Interval, LoopId, LoopRef, Pid, Record, Tid, Totals};
 
 /// `None` for a Record of a type that this version does not know.
 pub fn record(line: &str) -> serde_json::Result<Option<Record>> {
-    match &*type_of(line)? {
-        "header" => read(line, |it, _| Ok(Body::Header(it))),
-        "process" => read(line, |it, _| Ok(Body::Process(it))),
-        "loop" => read(line, |it, _| Ok(Body::Loop(it))),
-        "iteration" => read(line, |it, _| Ok(Body::Iteration(it))),
-        "stall" => read(line, |it, outer| outer.timed(Body::Stall(it))),
-        "threadpool" => read(line, |it, _| Ok(Body::Threadpool(it))),
-        "waste" => read(line, |it, outer| outer.timed(Body::Waste(it))),
-        "sync_io" => read(line, |it, _| Ok(Body::SyncIo(it))),
-        "exit" => read(line, |it, _| Ok(Body::Exit(it))),
-        "summary" => read(line, |it, _| Ok(Body::Summary(it))),
-        "interval" => {
-            let outer = OuterFields { is_interval: true, ..OuterFields::default() };
-            read_with(line, outer, |figures, outer| {
-                let of = LoopRef {
-                    id: required(outer.id, "loop")?,
-                    pid: required(outer.pid, "pid")?,
-                    tid: required(outer.tid, "tid")?,
-                };
-                let totals = required(outer.totals, "totals")?;
-                Ok(Body::Interval(Box::new(Interval { of, figures, totals })))
-            })
-        }
+    let name = type_of(line)?;
+    let outer = OuterFields { is_interval: name == "interval", ..OuterFields::default() };
+    match &*name {
+        "header" => read(line, outer, |it, _| Ok(Body::Header(it))),
+        "process" => read(line, outer, |it, _| Ok(Body::Process(it))),
+        "loop" => read(line, outer, |it, _| Ok(Body::Loop(it))),
+        "iteration" => read(line, outer, |it, _| Ok(Body::Iteration(it))),
+        "stall" => read(line, outer, |it, outer| outer.timed(Body::Stall(it))),
+        "threadpool" => read(line, outer, |it, _| Ok(Body::Threadpool(it))),
+        "waste" => read(line, outer, |it, outer| outer.timed(Body::Waste(it))),
+        "sync_io" => read(line, outer, |it, _| Ok(Body::SyncIo(it))),
+        "exit" => read(line, outer, |it, _| Ok(Body::Exit(it))),
+        "summary" => read(line, outer, |it, _| Ok(Body::Summary(it))),
+        "interval" => read(line, outer, |figures, outer| {
+            let of = LoopRef {
+                id: required(outer.id, "loop")?,
+                pid: required(outer.pid, "pid")?,
+                tid: required(outer.tid, "tid")?,
+            };
+            let totals = required(outer.totals, "totals")?;
+            Ok(Body::Interval(Box::new(Interval { of, figures, totals })))
+        }),
         _ => serde_json::from_str::<Typed>(line).map(|_| None),
     }
 }
@@ -59,13 +58,6 @@ fn required<T>(field: Option<T>, name: &'static str) -> serde_json::Result<T> {
 }
 
 fn read<'de, T: Deserialize<'de>>(
-    line: &'de str,
-    body: impl FnOnce(T, OuterFields) -> serde_json::Result<Body>,
-) -> serde_json::Result<Option<Record>> {
-    read_with(line, OuterFields::default(), body)
-}
-
-fn read_with<'de, T: Deserialize<'de>>(
     line: &'de str,
     mut outer: OuterFields,
     body: impl FnOnce(T, OuterFields) -> serde_json::Result<Body>,

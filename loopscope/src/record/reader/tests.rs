@@ -5,7 +5,6 @@ use std::path::Path;
 
 use proptest::prelude::*;
 use proptest::sample::Index;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::Reader;
@@ -189,9 +188,7 @@ fn the_largest_stall_is_written_within_the_limits_with_its_weights() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 24, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-    })]
+    #![proptest_config(ProptestConfig { cases: 24, ..crate::seeded() })]
 
     #[test]
     fn a_file_cut_anywhere_gives_every_line_that_was_written(at: Index) {
