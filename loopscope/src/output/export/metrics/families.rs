@@ -142,12 +142,12 @@ const FAMILIES: [(&str, Kind, &str, Read); 16] = [
 
 pub fn of(registry: &Registry, now: Instant) -> Vec<Family> {
     let mut currents = HashMap::<_, Current>::new();
-    for (&pid, member) in registry.processes.iter().filter(|(_, it)| !it.has_exited) {
-        currents.entry(Arc::as_ptr(&member.source)).or_default().pids.push(pid);
+    for (&pid, traced) in registry.processes.iter().filter(|(_, it)| !it.has_exited) {
+        currents.entry(Arc::as_ptr(&traced.source)).or_default().pids.push(pid);
     }
     for live in registry.loops.values() {
-        let member = registry.processes.get(&live.pid);
-        let Some(current) = member.and_then(|it| currents.get_mut(&Arc::as_ptr(&it.source))) else {
+        let traced = registry.processes.get(&live.pid);
+        let Some(current) = traced.and_then(|it| currents.get_mut(&Arc::as_ptr(&it.source))) else {
             continue;
         };
         current.utilization =

@@ -52,8 +52,8 @@ impl Registry {
         if let Body::Process(process) = &record.body {
             self.add_process(process, record);
         }
-        let member = self.processes.get_mut(&record.body.pid()?)?;
-        let sums = self.sources.get_mut(&member.source)?;
+        let traced = self.processes.get_mut(&record.body.pid()?)?;
+        let sums = self.sources.get_mut(&traced.source)?;
         let new = |of: LoopRef| LiveLoop { pid: of.pid, ..LiveLoop::default() };
         match &record.body {
             Body::Interval(interval) => {
@@ -81,10 +81,10 @@ impl Registry {
             }
             Body::Waste(waste) => *sums.waste_ns.entry(waste.kind).or_default() += waste.waste_ns,
             Body::Threadpool(pool) => sums.add_pool(pool),
-            Body::Exit(_) => member.has_exited = true,
+            Body::Exit(_) => traced.has_exited = true,
             _ => {}
         }
-        Some(member.source.clone())
+        Some(traced.source.clone())
     }
 
     fn add_process(&mut self, process: &Process, record: &Record) {

@@ -6,6 +6,7 @@ use std::time::Instant;
 use jiff::Timestamp;
 
 use super::histogram::{self, Histogram};
+use crate::analysis::buckets;
 use crate::record::{Bucket, Cause, Figures, Phase, Stall, Threadpool, WasteKind};
 
 /// Any more share the function `other`.
@@ -81,8 +82,7 @@ impl Sums {
         if figures.lag_ns.is_some() {
             let lag = loops.lag.get_or_insert_with(|| Histogram::new(histogram::LAG));
             groups(&figures.stretches).for_each(|(mean, count)| lag.add_stretches(mean, count));
-            let stretched_ns: u64 = figures.stretches.iter().map(|bucket| bucket.2).sum();
-            *surplus_ns += stretched_ns as i64 - figures.busy_ns as i64;
+            *surplus_ns += buckets::sum_ns(&figures.stretches) as i64 - figures.busy_ns as i64;
             let twice_ns = (*surplus_ns).clamp(0, figures.poll_wait_ns as i64);
             *surplus_ns -= twice_ns;
             lag.add_wait(seconds(figures.poll_wait_ns - twice_ns as u64));

@@ -26,7 +26,7 @@ const WARNING_GAP: Duration = Duration::from_secs(600);
 pub struct Client {
     agent: Agent,
     endpoint: Endpoint,
-    counters: Counters,
+    pub counters: Counters,
     warn: Warn,
     backoff: Duration,
     ready_at: Instant,
@@ -63,7 +63,6 @@ impl Client {
             .proxy(None)
             .build()
             .new_agent();
-        counters.expect(endpoint.signal);
         let (backoff, ready_at) = (FIRST_BACKOFF, Instant::now());
         Ok(Self { agent, endpoint, counters, warn, backoff, ready_at, warned_at: None })
     }

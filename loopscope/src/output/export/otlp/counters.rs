@@ -1,8 +1,9 @@
 //! What the export counts about itself.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use jiff::Timestamp;
 use strum::{EnumCount, VariantArray};
@@ -29,31 +30,24 @@ pub(super) enum Loss {
     Expired,
 }
 
-const SIGNALS: [Signal; 2] = [Signal::Metrics, Signal::Logs];
-
 #[derive(Clone)]
 pub struct Counters(Arc<Counts>);
 
-#[derive(Default)]
 struct Counts {
     since: Timestamp,
-    is_exported: [AtomicBool; SIGNALS.len()],
-    exports: [[AtomicU64; Outcome::COUNT]; SIGNALS.len()],
+    exports: BTreeMap<Signal, [AtomicU64; Outcome::COUNT]>,
     dropped: [AtomicU64; Loss::COUNT],
 }
 
 impl Counters {
-    pub(super) fn new() -> Self {
-        Self(Arc::new(Counts { since: Timestamp::now(), ..Counts::default() }))
-    }
-
-    /// Starts the series of a signal at zero.
-    pub(super) fn expect(&self, signal: Signal) {
-        self.0.is_exported[signal as usize].store(true, Relaxed);
+    /// The series of the signals that are exported start at zero.
+    pub(super) fn new(signals: impl IntoIterator<Item = Signal>) -> Self {
+        let exports = signals.into_iter().map(|signal| (signal, Default::default())).collect();
+        Self(Arc::new(Counts { since: Timestamp::now(), exports, dropped: Default::default() }))
     }
 
     pub(super) fn exported(&self, signal: Signal, outcome: Outcome) {
-        self.0.exports[signal as usize][outcome as usize].fetch_add(1, Relaxed);
+        self.0.exports[&signal][outcome as usize].fetch_add(1, Relaxed);
     }
 
     pub(super) fn dropped(&self, loss: Loss, records: u64) {
@@ -61,14 +55,13 @@ impl Counters {
     }
 
     pub fn families(&self) -> Vec<Family> {
-        let Counts { since, is_exported, exports, dropped } = &*self.0;
+        let Counts { since, exports, dropped } = &*self.0;
         let series = |labels, count: &AtomicU64| {
             let value = Value::Number(count.load(Relaxed) as f64);
             Series { source: None, labels, since: *since, value }
         };
-        let signals = SIGNALS.into_iter().filter(|it| is_exported[*it as usize].load(Relaxed));
-        let exports = signals.flat_map(|signal| {
-            Outcome::VARIANTS.iter().zip(&exports[signal as usize]).map(move |(outcome, count)| {
+        let exports = exports.iter().flat_map(|(signal, counts)| {
+            Outcome::VARIANTS.iter().zip(counts).map(move |(outcome, count)| {
                 series(vec![("signal", signal.to_string()), ("result", outcome.to_string())], count)
             })
         });

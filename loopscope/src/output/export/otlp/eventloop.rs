@@ -3,11 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 
 use crate::analysis::{buckets, lag};
+use crate::locked;
 use crate::output::export::metrics::model::{Family, Kind, Series, Source, Value};
 use crate::record::{Bucket, Figures, Interval, LoopId, Runtime};
 
@@ -36,15 +37,11 @@ pub struct Periods(Arc<Mutex<BTreeMap<Arc<Source>, Period>>>);
 impl Periods {
     pub fn note(&self, interval: &Interval, source: &Arc<Source>) {
         if source.runtime == Runtime::Node && interval.of.tid == interval.of.pid.main_thread() {
-            let mut all = self.lock();
+            let mut all = locked(&self.0);
             if all.len() < MOST_SOURCES || all.contains_key(source) {
                 all.entry(source.clone()).or_default().add(interval.of.id, &interval.figures);
             }
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<Arc<Source>, Period>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -115,7 +112,7 @@ impl EventLoopMetrics {
 
     /// The metrics of the period that ends now. A source expires with its series in `others`.
     pub fn close_period(&mut self, periods: &Periods, others: &[Family]) -> Vec<Family> {
-        let mut periods = mem::take(&mut *periods.lock());
+        let mut periods = mem::take(&mut *locked(&periods.0));
         let since = mem::replace(&mut self.period_began, Timestamp::now());
         for source in periods.keys() {
             self.totals.entry(source.clone()).or_insert(Totals { since, ..Totals::default() });

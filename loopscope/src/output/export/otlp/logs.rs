@@ -62,20 +62,13 @@ pub struct Exporter {
     client: Client,
     resources: Resources,
     batching: Batching,
-    counters: Counters,
 }
 
-pub fn open(
-    client: Client,
-    resources: Resources,
-    batching: Batching,
-    counters: &Counters,
-) -> (Queue, Exporter) {
+pub fn open(client: Client, resources: Resources, batching: Batching) -> (Queue, Exporter) {
     let (sender, receiver) = channel();
-    let size = batching.queue_size;
-    let queue = Queue { sender, backlog: Arc::default(), size, counters: counters.clone() };
-    let (backlog, counters) = (queue.backlog.clone(), counters.clone());
-    (queue, Exporter { receiver, backlog, client, resources, batching, counters })
+    let (backlog, counters) = (Arc::<Backlog>::default(), client.counters.clone());
+    let queue = Queue { sender, backlog: backlog.clone(), size: batching.queue_size, counters };
+    (queue, Exporter { receiver, backlog, client, resources, batching })
 }
 
 impl Exporter {
@@ -83,15 +76,14 @@ impl Exporter {
         while let Ok(first) = self.receiver.recv() {
             stop.comes_before(self.client.ready_at());
             let (request, records, bytes) = self.gather(first);
-            let count = records as u64;
-            match self.client.deliver(&request, Instant::now() + RETRY_FOR, stop) {
-                Delivery::Taken { rejected } => {
-                    self.counters.dropped(Loss::Refused, rejected.min(count));
-                }
-                Delivery::Refused => self.counters.dropped(Loss::Refused, count),
-                Delivery::Unavailable => self.counters.dropped(Loss::Expired, count),
+            let (count, deadline) = (records as u64, Instant::now() + RETRY_FOR);
+            let (loss, lost) = match self.client.deliver(&request, deadline, stop) {
+                Delivery::Taken { rejected } => (Loss::Refused, rejected.min(count)),
+                Delivery::Refused => (Loss::Refused, count),
+                Delivery::Unavailable => (Loss::Expired, count),
                 Delivery::Stopped => return,
-            }
+            };
+            self.client.counters.dropped(loss, lost);
             self.backlog.records.fetch_sub(records, Relaxed);
             self.backlog.bytes.fetch_sub(bytes, Relaxed);
             if self.backlog.has_overflowed.swap(false, Relaxed) {
@@ -127,7 +119,7 @@ mod tests {
         for (length, kept) in [(1, 5), (QUEUE_BYTES / 2, 2)] {
             let (sender, receiver) = channel();
             let queue =
-                Queue { sender, backlog: Arc::default(), size: 5, counters: Counters::new() };
+                Queue { sender, backlog: Arc::default(), size: 5, counters: Counters::new([]) };
             (0..9).for_each(|_| {
                 queue.push(Entry { source: Arc::default(), record: vec![0; length] })
             });

@@ -59,7 +59,8 @@ impl Otlp {
         let variable = |name: &str| Some(env::var_os(name)?.to_string_lossy().into_owned());
         let Some(settings) = Settings::read(&variable, &warn)? else { return Ok(None) };
         let resources = Resources::new(settings.attributes);
-        let counters = Counters::new();
+        let endpoints = settings.metrics.iter().chain(&settings.logs);
+        let counters = Counters::new(endpoints.map(|endpoint| endpoint.signal));
         let warn: Warn = Arc::new(warn);
         let connect = |endpoint| Client::new(endpoint, counters.clone(), warn.clone());
         let to_metrics = settings.metrics.map(connect).transpose()?;
@@ -77,7 +78,7 @@ impl Otlp {
             threads.spawn(Signal::Metrics, |stop| exporter.run(&stop))?;
         }
         if let Some(client) = to_logs {
-            let (queue, exporter) = logs::open(client, resources, settings.batching, &counters);
+            let (queue, exporter) = logs::open(client, resources, settings.batching);
             threads.spawn(Signal::Logs, |stop| exporter.run(&stop))?;
             logs = Some((Stalls::default(), queue));
         }

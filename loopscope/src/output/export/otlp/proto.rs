@@ -127,7 +127,7 @@ pub struct Metric {
     pub histogram: Option<Data>,
 }
 
-/// `Sum`, or `Histogram` or `Gauge`, which have only its first two fields and its first.
+/// `Sum`. A `Histogram` has only the first two of these fields, and a `Gauge` only the first.
 #[derive(Message)]
 pub struct Data {
     /// Each is an encoded `NumberDataPoint`, or an encoded `HistogramDataPoint`.
