@@ -63,6 +63,8 @@ impl Off {
         use Off::*;
         [No, Preempted, Throttled, Stopped, PageFault, Io, Lock, Sleep, Child, Wait]
     };
+    /// The thread is kept from running, which says nothing of its code.
+    pub const HELD: [Self; 3] = [Self::Preempted, Self::Throttled, Self::Stopped];
 
     /// Why a task that is not runnable sleeps, from its state, its job control bits and the
     /// registers with which it entered the kernel.
@@ -186,8 +188,7 @@ impl Stretch {
     /// The time for which the thread wanted to run and could not.
     #[inline(always)]
     pub fn kept_waiting_ns(&self) -> u64 {
-        let [_, preempted, throttled, stopped, ..] = self.off_ns;
-        preempted.wrapping_add(throttled).wrapping_add(stopped)
+        Off::HELD.iter().fold(0, |ns, &off| self.off_ns[off as usize].wrapping_add(ns))
     }
 
     /// Its length at `now`, up to which it is booked, without the time that it was kept waiting.

@@ -1,9 +1,9 @@
 //! The maps, and the slots in them. The agent sets their sizes, and maps the arrays into its memory.
 //!
-//! A lookup gives `&'static mut`, as a map's values outlive the program. The compiler cannot check
-//! that each field has one writer at a time, as the values are shared with other CPUs and with the
-//! agent. The types in `loopscope-common` say who writes what, and a sum that all CPUs write goes
-//! through [`add`].
+//! A lookup gives `&'static mut`, as a map's values outlive the program. It is not exclusive: other
+//! lookups, other CPUs and the agent reach the same value. So the probes are built with
+//! `-Zmutable-noalias=no`, and the compiler does not rely on that. The types in `loopscope-common`
+//! say who writes what, and a sum that all CPUs write goes through [`add`].
 
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;

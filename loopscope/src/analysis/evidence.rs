@@ -26,22 +26,6 @@ fn cause_of(observation: &Observation) -> Cause {
     }
 }
 
-impl From<Off> for Cause {
-    fn from(off: Off) -> Self {
-        match off {
-            Off::No => Self::Cpu,
-            Off::Preempted => Self::Preempted,
-            Off::Throttled => Self::Throttled,
-            Off::Stopped => Self::Stopped,
-            Off::PageFault => Self::PageFault,
-            Off::Io | Off::Wait => Self::Io,
-            Off::Lock => Self::Lock,
-            Off::Sleep => Self::Sleep,
-            Off::Child => Self::ChildProcess,
-        }
-    }
-}
-
 /// Samples that are alike.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Kind {

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use loopscope_common::account::Off;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
@@ -111,10 +112,26 @@ terms! {
     Cause { Cpu, Gc, Io, ChildProcess, Lock, Sleep, PageFault, Preempted, Throttled, Stopped, }
 }
 
+impl From<Off> for Cause {
+    fn from(off: Off) -> Self {
+        match off {
+            Off::No => Self::Cpu,
+            Off::Preempted => Self::Preempted,
+            Off::Throttled => Self::Throttled,
+            Off::Stopped => Self::Stopped,
+            Off::PageFault => Self::PageFault,
+            Off::Io | Off::Wait => Self::Io,
+            Off::Lock => Self::Lock,
+            Off::Sleep => Self::Sleep,
+            Off::Child => Self::ChildProcess,
+        }
+    }
+}
+
 impl Cause {
     /// The thread was kept off the CPU, which says nothing of its code.
     pub fn is_held(self) -> bool {
-        matches!(self, Self::Preempted | Self::Throttled | Self::Stopped)
+        Off::HELD.map(Self::from).contains(&self)
     }
 }
 

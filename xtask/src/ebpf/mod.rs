@@ -67,6 +67,8 @@ fn rustflags(library: &Path) -> Result<Vec<String>> {
         // Otherwise each struct is cleared by a loop over its bytes. That is slow to run, and older
         // verifiers walk every pass of it.
         "-Clink-arg=--disable-expand-memcpy-in-order".into(),
+        // Two lookups in a map may give the same value. See the probes' `maps.rs`.
+        "-Zmutable-noalias=no".into(),
         // Panic locations name files, and a dependency's path includes its registry's name.
         "-Zlocation-detail=none".into(),
         remap(&cargo_home, "/cargo"),

@@ -198,8 +198,21 @@ impl Row {
             level: if self.is_light { Level::Light } else { Level::Full },
             sampled: sampled.collect(),
             lost: totals.lost,
+            lost_samples: totals.lost_samples,
             ..Figures::default()
         };
         Summary { of: self.of, figures, stalls: self.stalls, model: self.model, culprits: vec![] }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rebuilt_summary_tells_lost_samples_from_lost_events() {
+        let totals = Totals { lost: 5, lost_samples: 3, ..Totals::default() };
+        let figures = Row { totals, ..Row::default() }.summary().figures;
+        assert_eq!((figures.lost, figures.lost_samples), (5, 3));
     }
 }

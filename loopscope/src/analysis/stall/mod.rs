@@ -293,15 +293,6 @@ mod tests {
     }
 
     #[test]
-    fn the_probes_and_the_records_agree_on_which_causes_are_held() {
-        for off in Off::ALL {
-            let mut stretch = Stretch::zeroed();
-            stretch.off_ns[off as usize] = MS;
-            assert_eq!(stretch.kept_waiting_ns() > 0, Cause::from(off).is_held(), "{off:?}");
-        }
-    }
-
-    #[test]
     fn the_shares_are_estimated_if_a_switch_was_seen_late() {
         let estimated = |flags| {
             let mut stretch = Stretch { flags, ..Stretch::zeroed() };
