@@ -1,12 +1,15 @@
 //! The user who called sudo.
 
-use std::collections::BTreeSet;
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{CString, OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 
 use uzers::os::unix::UserExt;
 
 use crate::failure::Failure;
+
+/// Linux's limit on the supplementary groups of a process.
+const MAX_GROUPS: usize = 65_536;
 
 pub struct Caller {
     pub uid: u32,
@@ -20,18 +23,26 @@ impl Caller {
     /// `None` unless sudo made this process root on behalf of another user.
     pub fn of_sudo() -> Result<Option<Self>, Failure> {
         let Some((uid, gid)) = sudo_ids()? else { return Ok(None) };
-        let (name, home) = match uzers::get_user_by_uid(uid) {
+        let (name, home): (OsString, _) = match uzers::get_user_by_uid(uid) {
             Some(user) => (user.name().into(), user.home_dir().into()),
             None => (
                 env::var_os("SUDO_USER").unwrap_or_else(|| uid.to_string().into()),
                 env::var_os("SUDO_HOME").unwrap_or_else(|| "/".into()),
             ),
         };
-        // The list leaves out a group that has no name, as `gid` may be.
-        let named = uzers::get_user_groups::<OsString>(&name, gid).unwrap_or_default();
-        let groups = BTreeSet::from_iter(named.iter().map(uzers::Group::gid).chain([gid]));
-        Ok(Some(Self { uid, gid, groups: Vec::from_iter(groups), name, home }))
+        let groups = groups_of(&name, gid).unwrap_or_else(|| vec![gid]);
+        Ok(Some(Self { uid, gid, groups, name, home }))
     }
+}
+
+/// `uzers` leaves out a group that has no name, and gives none for a user with more than 1,024.
+fn groups_of(user: &OsStr, gid: u32) -> Option<Vec<u32>> {
+    let user = CString::new(user.as_bytes()).ok()?;
+    let (mut groups, mut count) = (vec![0; MAX_GROUPS], MAX_GROUPS as libc::c_int);
+    // SAFETY: `user` is a C string, and `groups` has room for `count` ids.
+    let found = unsafe { libc::getgrouplist(user.as_ptr(), gid, groups.as_mut_ptr(), &mut count) };
+    groups.truncate(usize::try_from(count).ok()?);
+    (found >= 0).then_some(groups)
 }
 
 /// The uid and gid of a `Caller`, without a look at the user database.
