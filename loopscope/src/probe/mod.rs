@@ -17,7 +17,7 @@ pub use self::backend::*;
 pub use self::bpf::{Bpf, trial};
 use crate::record::{Limit, LimitKind};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
     pub threshold: Duration,
     pub sample_after: Duration,
@@ -35,7 +35,7 @@ pub struct Options {
 }
 
 /// How many of each the maps hold. Setting up a slot takes time, so only a trace of a whole host has many.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Room {
     pub threads: u32,
     pub loops: u32,

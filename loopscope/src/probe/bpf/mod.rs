@@ -10,11 +10,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use anyhow::Result;
+use aya::maps::{HashMap, MapData};
 use loopscope_common::account::Off;
 
 use self::kernel::LiveKernel;
-use self::maps::{LoopTable, Maps, PoolTable, Rings, SyncCalls, ThreadTable};
-use self::programs::{HostProbes, Programs, UprobeLinker};
+use self::maps::{LoopTable, Maps, PoolTable, Rings, ThreadTable};
+use self::programs::{HostProbes, Programs};
 use super::first_state::{self, Arrival};
 use super::hazards::{self, Hazard};
 use super::*;
@@ -28,12 +29,14 @@ pub struct Bpf {
     hazards: Vec<Hazard>,
     maps: Arc<Maps>,
     kernel: Arc<dyn Kernel>,
-    uprobes: Arc<UprobeLinker>,
+    programs: Arc<Programs>,
     host_wide: HostProbes,
     threads: ThreadTable,
     loops: LoopTable,
     pools: PoolTable,
-    sync_calls: SyncCalls,
+    /// The counts of synchronous I/O, by stack.
+    sync_calls: HashMap<MapData, u64, u64>,
+    sync_groups: HashMap<MapData, u64, [u64; 2]>,
     rings: Rings,
 }
 
@@ -50,29 +53,26 @@ impl Bpf {
     }
 
     fn load(options: Options, hazards: Vec<Hazard>, meanwhile: impl FnOnce()) -> Result<Self> {
-        let (mut ebpf, multi, layout) = programs::load(&options, &hazards, meanwhile)?;
-        let maps = Arc::new(Maps::take(&mut ebpf, &options)?);
-        let (threads, rings) = (ThreadTable::take(&mut ebpf, &maps)?, Rings::take(&mut ebpf)?);
-        let (sync_calls, hits) = (SyncCalls::take(&mut ebpf)?, maps::take(&mut ebpf, "HITS")?);
-        let (accounts, waited_on) =
-            (maps::take(&mut ebpf, "FREE_ACCOUNTS")?, maps::take(&mut ebpf, "WAITED_ON")?);
-        let programs = Programs::new(ebpf);
+        let (programs, layout) = programs::load(&options, &hazards, meanwhile)?;
+        let programs = Arc::new(programs);
+        let maps = Arc::new(Maps::take(&programs, &options)?);
         let kernel: Arc<dyn Kernel> = Arc::new(LiveKernel::new(&programs, &maps, layout)?);
-        let mut host_wide = HostProbes::attach(&programs, &maps, hits, &options, &hazards)?;
-        host_wide.see_calls(options.sees_calls, kernel.now())?;
-        Ok(Self {
+        let mut probes = Self {
             room: options.room,
-            hazards,
-            uprobes: Arc::new(UprobeLinker { programs, multi }),
-            host_wide,
-            threads,
-            loops: LoopTable::new(accounts, waited_on, &maps, &kernel),
+            threads: ThreadTable::take(&programs, &maps)?,
+            loops: LoopTable::take(&programs, &maps, &kernel)?,
             pools: PoolTable::new(&maps),
-            sync_calls,
-            rings,
+            sync_calls: programs.take_map("SYNC_CALLS")?,
+            sync_groups: programs.take_map("SYNC_GROUPS")?,
+            rings: Rings::take(&programs)?,
+            host_wide: HostProbes::attach(&programs, &maps, &options, &hazards)?,
+            hazards,
+            programs,
             kernel,
             maps,
-        })
+        };
+        probes.host_wide.see_calls(options.sees_calls, probes.kernel.now())?;
+        Ok(probes)
     }
 
     /// Becomes readable when there is something that should not wait for the next tick.
@@ -87,7 +87,7 @@ impl Backend for Bpf {
     }
 
     fn uprobes(&self) -> Arc<dyn Uprobes> {
-        self.uprobes.clone()
+        self.programs.clone()
     }
 
     fn threads(&mut self) -> &mut dyn Threads {
@@ -168,10 +168,11 @@ impl Backend for Bpf {
     }
 
     fn sync_calls(&self, key: u64) -> u64 {
-        self.sync_calls.count(key)
+        self.sync_calls.get(&key, 0).unwrap_or(0)
     }
 
     fn forget_sync_calls(&mut self, key: u64, group: u64) {
-        self.sync_calls.forget(key, group);
+        // The stacks of a group share an entry, so it may be gone.
+        let _ = (self.sync_calls.remove(&key), self.sync_groups.remove(&group));
     }
 }

@@ -2,7 +2,6 @@
 
 use std::num::NonZeroU32;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::programs::ProgramType;
@@ -50,20 +49,16 @@ pub fn bpf() -> Result<(), Failure> {
 /// Loads every probe, attaches those that are tied to no process, and tries a uprobe.
 pub fn probes() -> Result<Uprobes, Failure> {
     let all = Options {
-        threshold: Duration::ZERO,
-        sample_after: Duration::ZERO,
-        iterations: false,
         own_stretches: true,
         sync_io: true,
-        children: false,
-        all_stacks: false,
         notices: true,
         sees_calls: true,
         room: Room::HOST,
+        ..Options::default()
     };
     let probes = Bpf::start(all, || ())?;
     Ok(match probe_self(&probes) {
-        Ok(()) if probes.uprobes.multi.is_some() => Uprobes::SharedLinks,
+        Ok(()) if probes.programs.multi.is_some() => Uprobes::SharedLinks,
         Ok(()) => Uprobes::PerfEvents,
         Err(error) => Uprobes::Refused(error.root_cause().to_string()),
     })
@@ -79,7 +74,8 @@ fn probe_self(probes: &Bpf) -> Result<()> {
     let code = mappings.find(|it| (it.address.0..it.address.1).contains(&address));
     let offset = code.map(|it| address - it.address.0 + it.offset).context("no code is mapped")?;
     let pid = NonZeroU32::new(std::process::id()).context("pid 0")?;
-    probes.uprobes.link("wait_marker", pid, Path::new("/proc/self/exe"), &[offset], &[0]).map(drop)
+    let program = Path::new("/proc/self/exe");
+    probes.programs.link_uprobes("wait_marker", pid, program, &[offset], &[0]).map(drop)
 }
 
 /// Why the probes did not start, with the fix.

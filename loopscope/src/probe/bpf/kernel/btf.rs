@@ -9,7 +9,8 @@ use btf_rs::{Backend, Btf, Struct, Type};
 use loopscope_common::wire::Offsets;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-const PATH: &str = "/sys/kernel/btf/vmlinux";
+use crate::probe::host::BTF;
+
 const STRUCTS: [&str; 15] = [
     "task_struct",
     "pid",
@@ -56,7 +57,7 @@ pub struct Layout {
 
 impl Layout {
     pub fn read() -> Result<Self> {
-        let types = Types::read().with_context(|| format!("cannot read {PATH}"))?;
+        let types = Types::read().with_context(|| format!("cannot read {BTF}"))?;
         let optional = |path| types.offset(path).unwrap_or(0);
         let needed = |path| {
             types.offset(path).with_context(|| {
@@ -126,7 +127,7 @@ impl Types {
     fn read() -> Result<Self> {
         // Parsing all of it takes ten times the memory, and before 6.16 sysfs cannot be mapped.
         let mut copy = File::from(memfd_create("btf", MemfdFlags::CLOEXEC)?);
-        std::io::copy(&mut File::open(PATH)?, &mut copy)?;
+        std::io::copy(&mut File::open(BTF)?, &mut copy)?;
         let btf = Btf::from_file_with_backend(crate::fd::path(&copy), Backend::Mmap)?;
         let mut structs = HashMap::new();
         for kind in (1..).map_while(|id| btf.resolve_type_by_id(id).ok()) {

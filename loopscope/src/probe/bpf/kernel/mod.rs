@@ -24,7 +24,7 @@ const PF_EXITING: u32 = 4;
 const XA_NODE_TAG: u64 = 2;
 
 pub struct LiveKernel {
-    programs: Programs,
+    programs: Arc<Programs>,
     maps: Arc<Maps>,
     layout: btf::Layout,
     own: OwnPlace,
@@ -40,7 +40,7 @@ struct OwnPlace {
 }
 
 impl LiveKernel {
-    pub fn new(programs: &Programs, maps: &Arc<Maps>, layout: btf::Layout) -> Result<Self> {
+    pub fn new(programs: &Arc<Programs>, maps: &Arc<Maps>, layout: btf::Layout) -> Result<Self> {
         let (programs, maps) = (programs.clone(), maps.clone());
         let kernel = Self { programs, maps, layout, own: OwnPlace::default() };
         Ok(Self { own: kernel.locate_self()?, ..kernel })

@@ -4,14 +4,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use aya::maps::{HashMap, MapData, Queue};
+use anyhow::Result;
+use aya::maps::{HashMap, MapData};
 use bytemuck::Zeroable;
 use loopscope_common::account::{Account, Head, OwnStretches, Phase, State, Totals};
 use loopscope_common::listeners::Listeners;
 use loopscope_common::own_wait::Certainty;
 
 use super::slots::FreeSlots;
-use super::{Maps, ONLY_IF_NEW, field};
+use super::{Maps, ONLY_IF_NEW, Programs, field};
 use crate::probe::{LoopSlot, LoopWait, Loops, Stretches, ThreadSlot};
 use crate::process::kernel::Kernel;
 
@@ -102,20 +103,14 @@ impl Loops for LoopTable {
 }
 
 impl LoopTable {
-    pub fn new(
-        free: Queue<MapData, u32>,
-        waited_on: HashMap<MapData, [u32; 2], u32>,
-        maps: &Arc<Maps>,
-        kernel: &Arc<dyn Kernel>,
-    ) -> Self {
-        let free = FreeSlots::new(free, maps.accounts.len());
-        Self {
+    pub fn take(programs: &Programs, maps: &Arc<Maps>, kernel: &Arc<dyn Kernel>) -> Result<Self> {
+        Ok(Self {
             maps: maps.clone(),
             kernel: kernel.clone(),
-            free,
-            waited_on,
+            free: FreeSlots::new(programs.take_map("FREE_ACCOUNTS")?, maps.accounts.len()),
+            waited_on: programs.take_map("WAITED_ON")?,
             others: BTreeMap::new(),
-        }
+        })
     }
 
     pub fn refused(&self) -> u64 {
@@ -185,13 +180,9 @@ impl LoopTable {
     pub fn close_account(&mut self, slot: u32) -> Option<()> {
         let head = (slot != 0).then(|| self.take_account(slot).0)?;
         let listeners = self.listeners(head.loop_slot)?;
-        let ended =
-            Head { state: State::Ended, certainty: Certainty::None, is_listener: 0, ..head };
-        self.maps.accounts.set(
-            slot,
-            field!(Account, head),
-            Head { stretch: Zeroable::zeroed(), ..ended },
-        );
+        let mut ended = Head { state: State::Ended, stretch: Zeroable::zeroed(), ..head };
+        (ended.certainty, ended.is_listener) = (Certainty::None, 0);
+        self.maps.accounts.set(slot, field!(Account, head), ended);
         if head.is_listener != 0 {
             listeners.stop(slot);
         }

@@ -4,12 +4,9 @@ mod loops;
 mod pool;
 mod rings;
 mod slots;
-mod sync_io;
 mod threads;
 
-use anyhow::{Context, Result};
-use aya::Ebpf;
-use aya::maps::{Map, MapError};
+use anyhow::Result;
 use loopscope_common::account::{Account, Head, OwnStretches};
 use loopscope_common::pool::{Pool, Worker};
 use loopscope_common::thread::{Rules, Thread};
@@ -20,8 +17,8 @@ pub use self::pool::PoolTable;
 pub use self::rings::Rings;
 use self::slots::Mapped;
 pub(super) use self::slots::{Field, field};
-pub use self::sync_io::SyncCalls;
 pub use self::threads::ThreadTable;
+use super::programs::Programs;
 use crate::probe::{Options, Room};
 
 /// The flag of a map's update that leaves an entry as it is.
@@ -40,15 +37,15 @@ pub struct Maps {
 }
 
 impl Maps {
-    pub fn take(ebpf: &mut Ebpf, options: &Options) -> Result<Self> {
+    pub fn take(programs: &Programs, options: &Options) -> Result<Self> {
         let Room { threads, loops, pools } = options.room;
         let maps = Self {
-            shared: Mapped::take(ebpf, 1)?,
-            threads: Mapped::take(ebpf, threads)?,
-            accounts: Mapped::take(ebpf, loops)?,
-            own_stretches: Mapped::take(ebpf, if options.own_stretches { loops } else { 1 })?,
-            pools: Mapped::take(ebpf, pools)?,
-            workers: Mapped::take(ebpf, threads)?,
+            shared: Mapped::take(programs, 1)?,
+            threads: Mapped::take(programs, threads)?,
+            accounts: Mapped::take(programs, loops)?,
+            own_stretches: Mapped::take(programs, if options.own_stretches { loops } else { 1 })?,
+            pools: Mapped::take(programs, pools)?,
+            workers: Mapped::take(programs, threads)?,
         };
         if options.room == Room::HOST {
             maps.threads.map_all();
@@ -85,8 +82,4 @@ impl Maps {
         }
         read()
     }
-}
-
-pub fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M> {
-    Ok(ebpf.take_map(name).with_context(|| format!("the probes lack {name}"))?.try_into()?)
 }

@@ -4,12 +4,11 @@ use std::iter::from_fn;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::Result;
-use aya::Ebpf;
 use aya::maps::{MapData, RingBuf};
 use bytemuck::Pod;
 use loopscope_common::wire::Tag;
 
-use super::take;
+use super::Programs;
 use crate::probe::Message;
 use crate::record::Pid;
 
@@ -27,12 +26,12 @@ pub struct Rings {
 }
 
 impl Rings {
-    pub fn take(ebpf: &mut Ebpf) -> Result<Self> {
+    pub fn take(programs: &Programs) -> Result<Self> {
         Ok(Self {
-            events: take(ebpf, "EVENTS")?,
-            samples: take(ebpf, "SAMPLES")?,
-            first_calls: take(ebpf, "FIRST_CALLS")?,
-            notices: take(ebpf, "NOTICES")?,
+            events: programs.take_map("EVENTS")?,
+            samples: programs.take_map("SAMPLES")?,
+            first_calls: programs.take_map("FIRST_CALLS")?,
+            notices: programs.take_map("NOTICES")?,
         })
     }
 

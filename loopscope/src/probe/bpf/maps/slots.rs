@@ -5,7 +5,6 @@ use std::marker::PhantomData;
 use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Context, Result, bail};
-use aya::Ebpf;
 use aya::maps::{Map, MapData, Queue};
 use bytemuck::Zeroable;
 use loopscope_common::account::{Account, OwnStretches};
@@ -14,11 +13,13 @@ use loopscope_common::thread::Thread;
 use loopscope_common::wire::Shared;
 use memmap2::{MmapOptions, MmapRaw};
 
+use super::Programs;
+
 /// What one of the arrays holds.
 ///
 /// # Safety
-/// The array named `MAP` holds this type. The probes write it in whole words, and any mix of the
-/// words that they write is a valid value.
+/// The probes' array named `MAP` holds this type. They write it in whole words, and any mix of
+/// the words that they write is a valid value.
 pub unsafe trait Slot: Copy + Zeroable {
     const MAP: &str;
 }
@@ -83,8 +84,8 @@ impl<T: Slot> Mapped<T> {
     const WHOLE: Field<T, T> = Field { offset: 0, types: PhantomData };
 
     /// The kernel refuses a `len` that runs past the array's pages.
-    pub fn take(ebpf: &mut Ebpf, len: u32) -> Result<Self> {
-        let Some(Map::Array(map)) = ebpf.take_map(T::MAP) else {
+    pub fn take(programs: &Programs, len: u32) -> Result<Self> {
+        let Map::Array(map) = programs.take_map(T::MAP)? else {
             bail!("the probes lack {}", T::MAP)
         };
         let memory = MmapOptions::new()

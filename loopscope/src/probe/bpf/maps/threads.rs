@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Result;
-use aya::Ebpf;
 use aya::maps::{HashMap, MapData};
 use bytemuck::Zeroable;
 use loopscope_common::account::Account;
@@ -13,7 +12,7 @@ use loopscope_common::own_wait::OwnWait;
 use loopscope_common::thread::{Life, Rules, Thread};
 
 use super::slots::FreeSlots;
-use super::{Maps, ONLY_IF_NEW, field, take};
+use super::{Maps, ONLY_IF_NEW, Programs, field};
 use crate::probe::{Hint, LoopSlot, ThreadSlot, ThreadState, Threads};
 use crate::record::{Pid, Tid};
 
@@ -26,9 +25,10 @@ pub struct ThreadTable {
 }
 
 impl ThreadTable {
-    pub fn take(ebpf: &mut Ebpf, maps: &Arc<Maps>) -> Result<Self> {
-        let free = FreeSlots::new(take(ebpf, "FREE_THREADS")?, maps.threads.len());
-        Ok(Self { maps: maps.clone(), free, taken: BTreeSet::new(), traced: take(ebpf, "TRACED")? })
+    pub fn take(programs: &Programs, maps: &Arc<Maps>) -> Result<Self> {
+        let free = FreeSlots::new(programs.take_map("FREE_THREADS")?, maps.threads.len());
+        let traced = programs.take_map("TRACED")?;
+        Ok(Self { maps: maps.clone(), free, taken: BTreeSet::new(), traced })
     }
 
     pub fn refused(&self) -> u64 {

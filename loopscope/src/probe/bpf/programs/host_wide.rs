@@ -29,7 +29,7 @@ const NOTICES: [(&str, &str); 4] = [
 type Link = Box<dyn Send>;
 
 pub struct HostProbes {
-    programs: Programs,
+    programs: Arc<Programs>,
     maps: Arc<Maps>,
     /// Those that fire when a thread starts or ends, and the notices.
     _lifecycle: Vec<Link>,
@@ -46,9 +46,8 @@ pub struct HostProbes {
 impl HostProbes {
     /// Attaches what every level has.
     pub fn attach(
-        programs: &Programs,
+        programs: &Arc<Programs>,
         maps: &Arc<Maps>,
-        hits: PerCpuArray<MapData, [u64; 2]>,
         options: &Options,
         hazards: &[Hazard],
     ) -> Result<Self> {
@@ -64,7 +63,7 @@ impl HostProbes {
             scheduler_and_clock: Vec::new(),
             calls: Vec::new(),
             calls_ignored_at: None,
-            hits,
+            hits: programs.take_map("HITS")?,
             last_hits: Vec::new(),
             finds_sync_io: options.sync_io,
             avoids_thread_clocks: hazards.contains(&Hazard::Hrtimer),

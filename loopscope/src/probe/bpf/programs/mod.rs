@@ -4,17 +4,17 @@ mod host_wide;
 mod multi;
 mod uprobes;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::thread;
 
 use anyhow::{Context, Result, anyhow};
+use aya::maps::Map;
 use aya::programs::{Program, UProbe};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use loopscope_common::wire::Config;
 
 pub use self::host_wide::HostProbes;
 use self::multi::MultiUprobes;
-pub use self::uprobes::UprobeLinker;
 use super::kernel::btf::Layout;
 use crate::probe::Options;
 use crate::probe::hazards::Hazard;
@@ -26,26 +26,31 @@ const MOST_SYNC_STACKS: u32 = 32_768;
 /// Room for about a thousand first calls.
 const FIRST_CALLS_SIZE: u32 = 32 << 20;
 
-#[derive(Clone)]
-pub struct Programs(Arc<Mutex<Ebpf>>);
+/// Only `load` makes one, so its maps hold the types that `loopscope-ebpf` declares.
+pub struct Programs {
+    ebpf: Mutex<Ebpf>,
+    /// `None` where each uprobe has to be a perf event.
+    pub multi: Option<MultiUprobes>,
+}
 
 impl Programs {
-    pub fn new(ebpf: Ebpf) -> Self {
-        Self(Arc::new(ebpf.into()))
+    /// Each map can be taken once.
+    pub fn take_map<M: TryFrom<Map, Error: Into<anyhow::Error>>>(&self, name: &str) -> Result<M> {
+        let map = crate::locked(&self.ebpf).take_map(name);
+        map.with_context(|| format!("the probes lack {name}"))?.try_into().map_err(Into::into)
     }
 
     /// No other thread uses any program meanwhile.
     pub fn with<T>(&self, name: &str, work: impl FnOnce(&mut Program) -> Result<T>) -> Result<T> {
-        work(crate::locked(&self.0).program_mut(name).context("the probes lack a program")?)
+        work(crate::locked(&self.ebpf).program_mut(name).context("the probes lack a program")?)
     }
 }
 
-/// There are no `MultiUprobes` where each uprobe has to be a perf event.
 pub fn load(
     options: &Options,
     hazards: &[Hazard],
     meanwhile: impl FnOnce(),
-) -> Result<(Ebpf, Option<MultiUprobes>, Layout)> {
+) -> Result<(Programs, Layout)> {
     // Both read the kernel's BTF, which is a good part of the time to attach.
     let layout = thread::spawn(Layout::read);
     let mut loader = EbpfLoader::new();
@@ -105,5 +110,5 @@ pub fn load(
             .into_iter()
             .try_for_each(|load| load.join().map_err(|_| anyhow!("cannot load a probe"))?)
     })?;
-    Ok((ebpf, multi, layout))
+    Ok((Programs { ebpf: ebpf.into(), multi }, layout))
 }

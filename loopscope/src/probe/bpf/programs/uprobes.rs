@@ -7,17 +7,12 @@ use anyhow::{Context, Result, ensure};
 use aya::programs::UProbe;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
 
-use super::{MultiUprobes, Programs};
+use super::Programs;
 use crate::probe::{Links, Point, Uprobes};
 use crate::process::procfs::status::may_have_shadow_stack;
 use crate::process::{Elf, Handle, wait_for_mmap_lock};
 
-pub struct UprobeLinker {
-    pub programs: Programs,
-    pub multi: Option<MultiUprobes>,
-}
-
-impl Uprobes for UprobeLinker {
+impl Uprobes for Programs {
     fn attach(&self, process: &Handle, elf: &Elf, points: &[Point]) -> Result<Links> {
         // The kernel takes the process's mmap lock and reads each page, and no fork on the host goes
         // on meanwhile. So both are waited for first, where that holds up nothing.
@@ -37,15 +32,15 @@ impl Uprobes for UprobeLinker {
             let offsets = offsets.context("the address is not in the file")?;
             let cookies: Vec<_> = points.iter().map(|point| point.cookie).collect();
             let mut more =
-                self.link(points[0].program, pid, &elf.probe_path(), &offsets, &cookies)?;
+                self.link_uprobes(points[0].program, pid, &elf.probe_path(), &offsets, &cookies)?;
             links.0.append(&mut more.0);
         }
         Ok(links)
     }
 }
 
-impl UprobeLinker {
-    pub fn link(
+impl Programs {
+    pub fn link_uprobes(
         &self,
         name: &str,
         pid: NonZeroU32,
@@ -57,7 +52,7 @@ impl UprobeLinker {
             let link = multi.attach(name, path, pid.get(), offsets, cookies)?;
             return Ok(Links(vec![Box::new(link)]));
         }
-        self.programs.with(name, |program| {
+        self.with(name, |program| {
             let (program, mut links) = (<&mut UProbe>::try_from(program)?, Links::default());
             for (&offset, &cookie) in offsets.iter().zip(cookies) {
                 let at = UProbeAttachPoint { location: offset.into(), cookie: Some(cookie) };
