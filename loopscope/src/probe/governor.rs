@@ -23,8 +23,9 @@ const GAP_NS: std::ops::Range<u64> = SECOND..60 * SECOND;
 const CHEAP_BURSTS: std::ops::Range<u32> = 2..64;
 const LASTING_NS: u64 = 60 * SECOND;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
+    #[default]
     Full,
     Light,
     /// A moment of `full`. One that was asked for has the system calls alone.
@@ -81,6 +82,7 @@ impl Ticks {
     }
 }
 
+#[derive(Default)]
 pub struct Governor {
     level: Level,
     pub budget: f64,
@@ -110,20 +112,10 @@ impl Governor {
             level,
             budget,
             burst_price_ns: prices::burst(0),
-            stays_light: false,
             mode: if level == Level::Light { Mode::Light } else { Mode::Full },
-            now: 0,
-            since: 0,
-            spent_ns: 0.0,
-            burst_ns: 0,
-            overspent_ns: 0.0,
-            routine_due: 0,
-            cheap: 0,
             cheap_needed: CHEAP_BURSTS.start,
-            asked_at: None,
             look_gap_ns: GAP_NS.start,
-            has_new_suspect: false,
-            wants_to_follow: false,
+            ..Self::default()
         }
     }
 

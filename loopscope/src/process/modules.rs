@@ -38,7 +38,7 @@ pub struct Module {
 }
 
 /// A process's binaries as of the last [`Modules::read`] or [`Modules::refresh`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Modules {
     pid: Pid,
     mappings: Arc<[Mapping]>,
@@ -53,16 +53,7 @@ pub struct Modules {
 
 impl Modules {
     pub fn read(pid: Pid, cache: &ElfCache) -> io::Result<Self> {
-        let none = Self {
-            pid,
-            mappings: Arc::new([]),
-            modules: Arc::new([]),
-            executable: None,
-            cache: cache.clone(),
-            is_cut: false,
-            rests_until: None,
-        };
-        none.loaded(mappings::read(pid)?)
+        Self { pid, cache: cache.clone(), ..Self::default() }.loaded(mappings::read(pid)?)
     }
 
     /// Reads the map again. A process that has ended keeps its last map, so that its last stacks

@@ -54,7 +54,7 @@ impl ElfCache {
                 *used = now;
                 return true;
             }
-            now < *used + KEPT_UNUSED && !elf.is_deleted()
+            now < *used + KEPT_UNUSED && !elf.file.is_deleted()
         });
     }
 

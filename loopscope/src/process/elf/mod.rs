@@ -135,10 +135,6 @@ impl Elf {
         })
     }
 
-    pub fn build_id(&self) -> Option<&[u8]> {
-        self.build_id.as_deref()
-    }
-
     /// The `EM_*` number of the instruction set.
     pub fn machine(&self) -> u16 {
         self.machine
@@ -166,10 +162,6 @@ impl Elf {
     /// A path to this very file for as long as `self` lives, even if it was deleted or replaced.
     pub fn probe_path(&self) -> PathBuf {
         self.file.path()
-    }
-
-    pub(super) fn is_deleted(&self) -> bool {
-        self.file.is_deleted()
     }
 
     /// Whether it has more symbols, headers or unwind entries than are read.

@@ -48,14 +48,13 @@ pub(super) struct Worked<T> {
 }
 
 /// The layouts that one file holds, by their type.
-#[derive(Default)]
-pub(super) struct Layouts(Mutex<HashMap<TypeId, Arc<Value>>>);
+pub(super) type Layouts = Mutex<HashMap<TypeId, Arc<Value>>>;
 
 impl Elf {
     /// The result of `decode`, which runs once for this file and its verified copies. There is one
     /// result for each type. It may rest on the file's symbols, functions and bytes, and no more.
     pub fn decoded<T: Clone + Send + Sync + 'static>(&self, decode: impl FnOnce() -> T) -> T {
-        let known = locked(&self.layouts.0).get(&TypeId::of::<T>()).cloned();
+        let known = locked(&self.layouts).get(&TypeId::of::<T>()).cloned();
         if let Some(known) = known.as_ref().and_then(|known| known.downcast_ref::<T>()) {
             return known.clone();
         }
@@ -65,14 +64,14 @@ impl Elf {
             digest_of((headers, tables, self.frame_index()))
         });
         let value = share(&self.file, basis, decode).value;
-        locked(&self.layouts.0).insert(TypeId::of::<T>(), value.clone());
+        locked(&self.layouts).insert(TypeId::of::<T>(), value.clone());
         T::clone(&value)
     }
 
     /// Lets this file give results to its copies, and take theirs.
     pub(in crate::process) fn among_copies(mut self) -> Self {
         let headers =
-            digest_of((self.build_id(), self.machine, &self.segments, &self.bss, &self.eh_frame));
+            digest_of((&self.build_id, self.machine, &self.segments, &self.bss, &self.eh_frame));
         self.tables.iter_mut().for_each(|table| table.share_on(headers));
         Self { basis: Some(headers), ..self }
     }
@@ -204,7 +203,7 @@ mod tests {
         let forger = forged(&bytes, &[0xb8, 0xc3, 0x90, 0x90, 0x90], &[0x50]);
         assert_eq!(code_of(&forger), Some(vec![0x50, 0xc3]));
         let victim = copy(&bytes);
-        assert_eq!(victim.build_id(), forger.build_id());
+        assert_eq!(victim.build_id, forger.build_id);
         assert!(shares_indexes(&victim, &forger));
         assert_eq!(code_of(&victim), Some(vec![0xb8, 0xc3]));
     }
@@ -215,7 +214,7 @@ mod tests {
         let forger = forged(&bytes, b"uv_run", b"no_run");
         assert!(code_of(&forger).is_none());
         let victim = copy(&bytes);
-        assert_eq!(victim.build_id(), forger.build_id());
+        assert_eq!(victim.build_id, forger.build_id);
         assert!(code_of(&victim).is_some());
         assert!(!shares_indexes(&victim, &forger));
     }

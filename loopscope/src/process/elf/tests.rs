@@ -43,7 +43,7 @@ fn symbols_and_functions_agree_with_nm() {
         assert_eq!(elf.function_at(constant.address), None);
         assert!(elf.bss().contains(&zeroes.address));
         assert_eq!(elf.file_offset(zeroes.address), None);
-        assert_eq!(elf.build_id(), Some(&[0xc0, 0xff, 0xee, 0x42][..]));
+        assert_eq!(elf.build_id, Some(vec![0xc0, 0xff, 0xee, 0x42]));
         let is_static = flags[0] == "-static";
         assert_eq!((elf.imports("puts"), elf.symbol("puts").is_some()), (!is_static, is_static));
     }

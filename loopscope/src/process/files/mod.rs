@@ -153,22 +153,23 @@ fn root_and_user(process: &OwnedFd) -> io::Result<(Root, User)> {
     let status = Status::read_from(File::from(status))?;
     // The ids are the real, effective, saved and file system ones.
     let for_files = |name| status.numbers(name).get(3).copied().ok_or(io::ErrorKind::InvalidData);
-    let groups = status.numbers("Groups").into_iter().map(Gid::from_raw_unchecked).collect();
+    let groups = status.numbers("Groups");
     Ok((Root(root), User { uid: for_files("Uid")?, gid: for_files("Gid")?, groups }))
 }
 
 struct User {
     uid: u32,
     gid: u32,
-    groups: Vec<Gid>,
+    groups: Vec<u32>,
 }
 
 impl User {
     /// Changes the calling thread alone, and for good. Its real and effective ids stay, so the
     /// user gains no right to signal or trace it.
     fn assume(&self) -> io::Result<()> {
-        if getgroups()? != self.groups {
-            set_thread_groups(&self.groups)?;
+        let groups: Vec<_> = self.groups.iter().copied().map(Gid::from_raw_unchecked).collect();
+        if getgroups()? != groups {
+            set_thread_groups(&groups)?;
         }
         for (call, id) in [(libc::SYS_setfsgid, self.gid), (libc::SYS_setfsuid, self.uid)] {
             // SAFETY: both calls take one integer and touch no memory. They report no error, only
@@ -190,11 +191,7 @@ impl User {
 /// Runs `read` with the rights that a launched command has to files.
 pub fn as_caller<T: Send>(read: impl FnOnce() -> T + Send) -> Result<T, Unread> {
     let caller = Caller::of_sudo().map_err(|failure| Unread::Failed(failure.to_string()))?;
-    let user = caller.map(|Caller { uid, gid, groups, .. }| User {
-        uid,
-        gid,
-        groups: groups.into_iter().map(Gid::from_raw_unchecked).collect(),
-    });
+    let user = caller.map(|Caller { uid, gid, groups, .. }| User { uid, gid, groups });
     on_thread_of(user.as_ref(), read)
 }
 
@@ -215,7 +212,7 @@ fn on_thread_of<T: Send>(
     })
 }
 
-pub(super) fn is_kernel_interface(file: impl AsFd) -> bool {
+fn is_kernel_interface(file: impl AsFd) -> bool {
     fstatfs(file).is_ok_and(|system| KERNEL_INTERFACES.contains(&(system.f_type as u32)))
 }
 
