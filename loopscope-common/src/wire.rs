@@ -97,7 +97,7 @@ pub mod cookie {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum Tag {
-    /// Look at the threads: one has execed or a process has ended.
+    /// Look at the threads: one has execed, or has made its first synchronous call from a stack.
     WakeAgent,
     Stall,
     Iteration,

@@ -52,12 +52,12 @@ pub fn let_another_cpu_run() {
 }
 
 impl Machine {
-    fn set_off(&self) -> MutexGuard<'_, Turn> {
+    fn turn(&self) -> MutexGuard<'_, Turn> {
         self.turn.lock().unwrap()
     }
 
     fn choose(&self) {
-        let mut turn = self.set_off();
+        let mut turn = self.turn();
         turn.now += 1;
         let choice = turn.choices[turn.now as usize % turn.choices.len()];
         turn.running = choice.checked_rem(turn.ready.len()).map_or(0, |at| turn.ready[at]);
@@ -66,7 +66,7 @@ impl Machine {
 
     /// Runs each thread through its edges.
     fn round(self: &Arc<Self>, scripts: impl Fn(usize) -> Vec<Edge>) {
-        self.set_off().ready = (0..self.accounts.len()).collect();
+        self.turn().ready = (0..self.accounts.len()).collect();
         self.choose();
         std::thread::scope(|scope| {
             for slot in 0..self.accounts.len() {
@@ -79,19 +79,19 @@ impl Machine {
 
 impl Cpu {
     fn await_turn(&self) {
-        drop(self.0.changed.wait_while(self.0.set_off(), |turn| turn.running != self.1));
+        drop(self.0.changed.wait_while(self.0.turn(), |turn| turn.running != self.1));
     }
 
     fn run(mut self, edges: &[Edge]) {
         CPU.set(Some(self.clone()));
         self.await_turn();
         for &edge in edges {
-            let (now, account) = (self.0.set_off().now, self.0.accounts[self.1].get());
+            let (now, account) = (self.0.turn().now, self.0.accounts[self.1].get());
             // SAFETY: no other thread writes this account, and none runs while this one does.
             unsafe { &mut *account }.step(&Thread::zeroed(), edge, now, &mut self);
             let_another_cpu_run();
         }
-        self.0.set_off().ready.retain(|&slot| slot != self.1);
+        self.0.turn().ready.retain(|&slot| slot != self.1);
         self.0.choose();
     }
 }
@@ -114,7 +114,7 @@ impl Sink for Cpu {
     }
 
     fn stretch_ended(&mut self, account: &Account, now: u64) {
-        self.0.set_off().booked.push(account.head.stretch.began..now);
+        self.0.turn().booked.push(account.head.stretch.began..now);
     }
 
     fn iteration_ended(&mut self, _: &Account, _: u64) {}
@@ -172,14 +172,14 @@ proptest! {
                 passes.chain(is_out(slot).then_some(EVENT)).collect()
             });
             prop_assert_eq!(has_no_listener(), waiting.is_none());
-            let began = machine.set_off().now;
-            machine.set_off().now += PAUSE_NS;
+            let began = machine.turn().now;
+            machine.turn().now += PAUSE_NS;
             pauses.extend(waiting.is_none().then_some(began..began + PAUSE_NS));
             machine.round(|slot| is_out(slot).then_some(BLOCK).into_iter().collect());
             prop_assert!(!has_no_listener());
         }
 
-        let Turn { now, booked, .. } = &*machine.set_off();
+        let Turn { now, booked, .. } = &*machine.turn();
         prop_assert!(booked.iter().all(|it| 0 < it.start && it.end <= *now));
         let distinct: BTreeSet<_> = booked.iter().map(|it| it.start).collect();
         prop_assert_eq!(distinct.len(), booked.len(), "a stretch is booked twice");

@@ -4,6 +4,7 @@ mod host_wide;
 mod multi;
 mod uprobes;
 
+use std::collections::HashMap;
 use std::sync::Mutex;
 use std::thread;
 
@@ -12,10 +13,12 @@ use aya::maps::Map;
 use aya::programs::{Program, UProbe};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use loopscope_common::wire::Config;
+use self_cell::{MutBorrow, self_cell};
 
 pub use self::host_wide::HostProbes;
 use self::multi::MultiUprobes;
 use super::kernel::btf::Layout;
+use crate::locked;
 use crate::probe::Options;
 use crate::probe::hazards::Hazard;
 
@@ -26,23 +29,47 @@ const MOST_SYNC_STACKS: u32 = 32_768;
 /// Room for about a thousand first calls.
 const FIRST_CALLS_SIZE: u32 = 32 << 20;
 
+type ByName<'a> = HashMap<&'a str, Mutex<&'a mut Program>>;
+
+self_cell! {
+    /// Each has a lock of its own, as attaching a uprobe may wait for its process.
+    struct Loaded {
+        owner: MutBorrow<Ebpf>,
+        #[not_covariant]
+        dependent: ByName,
+    }
+}
+
 /// Only `load` makes one, so its maps hold the types that `loopscope-ebpf` declares.
 pub struct Programs {
-    ebpf: Mutex<Ebpf>,
+    loaded: Loaded,
+    maps: Mutex<HashMap<String, Map>>,
     /// `None` where each uprobe has to be a perf event.
     pub multi: Option<MultiUprobes>,
 }
 
 impl Programs {
+    fn new(mut ebpf: Ebpf, multi: Option<MultiUprobes>) -> Self {
+        let names: Vec<_> = ebpf.maps().map(|(name, _)| name.to_owned()).collect();
+        let maps = names.into_iter().filter_map(|it| ebpf.take_map(&it).map(|map| (it, map)));
+        let maps = Mutex::new(maps.collect());
+        let loaded = Loaded::new(MutBorrow::new(ebpf), |ebpf| {
+            ebpf.borrow_mut().programs_mut().map(|(name, it)| (name, Mutex::new(it))).collect()
+        });
+        Self { loaded, maps, multi }
+    }
+
     /// Each map can be taken once.
     pub fn take_map<M: TryFrom<Map, Error: Into<anyhow::Error>>>(&self, name: &str) -> Result<M> {
-        let map = crate::locked(&self.ebpf).take_map(name);
+        let map = locked(&self.maps).remove(name);
         map.with_context(|| format!("the probes lack {name}"))?.try_into().map_err(Into::into)
     }
 
-    /// No other thread uses any program meanwhile.
+    /// No other thread uses that program meanwhile.
     pub fn with<T>(&self, name: &str, work: impl FnOnce(&mut Program) -> Result<T>) -> Result<T> {
-        work(crate::locked(&self.ebpf).program_mut(name).context("the probes lack a program")?)
+        self.loaded.with_dependent(|_, programs| {
+            work(&mut locked(programs.get(name).context("the probes lack a program")?))
+        })
     }
 }
 
@@ -110,5 +137,5 @@ pub fn load(
             .into_iter()
             .try_for_each(|load| load.join().map_err(|_| anyhow!("cannot load a probe"))?)
     })?;
-    Ok((Programs { ebpf: ebpf.into(), multi }, layout))
+    Ok((Programs::new(ebpf, multi), layout))
 }
