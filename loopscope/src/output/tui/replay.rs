@@ -1,6 +1,5 @@
 //! The TUI on a recording, which is read on a thread of its own, a little ahead of what is shown.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -56,8 +55,7 @@ fn read(path: &Path) -> Records {
         Ok(mut reader) => reader.try_for_each(|record| sender.send(record).ok()),
         Err(failure) => sender.send(Err(failure)).ok(),
     };
-    let started: io::Result<_> = std::thread::Builder::new().name("reader".into()).spawn(forward);
-    if let Err(error) = started {
+    if let Err(error) = std::thread::Builder::new().name("replay".into()).spawn(forward) {
         let _ = refusal.send(Err(Failure::Usage(format!("cannot start reading: {error}"))));
     }
     records

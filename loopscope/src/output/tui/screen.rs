@@ -109,7 +109,7 @@ impl Drop for Screen {
 fn listen() -> io::Result<Receiver<Input>> {
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        // The process's limits tell of one in its reader.
+        // A panic in a process's reader is caught, and reported among that process's limits.
         if !is_reader_thread() {
             restore();
             report_panic(panic);
