@@ -11,7 +11,7 @@ use super::stalls::row_id;
 use crate::output::words::summary::Digest;
 use crate::record::{Interval, LoopId, LoopRef, Stall};
 
-pub const MOST_CHARTS: usize = 24;
+const MOST_CHARTS: usize = 24;
 /// In one chart, and in all loops together.
 pub const MOST_POINTS: usize = 360;
 const ALL_POINTS: usize = 50_000;
@@ -47,8 +47,17 @@ impl Charts {
         chart.stalled_ns = chart.stalled_ns.saturating_add(duration_ns);
     }
 
-    pub fn count(&self) -> usize {
-        self.0.len()
+    /// Where the scripts draw the charts; nothing if there are none.
+    pub fn markup(&self) -> String {
+        let place = "<noscript>The charts need JavaScript.</noscript><div id=charts></div>";
+        match self.0.len() {
+            0 => String::new(),
+            1..=MOST_CHARTS => place.into(),
+            loops => format!(
+                "<p class=note>Of {loops} loops, these {MOST_CHARTS} stalled for longest or were \
+                 the busiest.</p>{place}"
+            ),
+        }
     }
 
     /// The scripts' `Chart`s: the loops that stalled for longest, and then the busiest.

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Write};
 
-use serde::Serialize;
+use serde_json::Value;
 
 use crate::output::words::clean;
 
@@ -23,8 +23,8 @@ impl<T: AsRef<str>> Display for Text<T> {
 }
 
 /// JSON for a `script` element. Without a `<`, nothing can end the element or open a comment.
-pub fn script_json(data: &impl Serialize) -> serde_json::Result<String> {
-    Ok(serde_json::to_string(data)?.replace('<', "\\u003c"))
+pub fn script_json(data: &Value) -> String {
+    data.to_string().replace('<', "\\u003c")
 }
 
 /// The page's scripts count in milliseconds.

@@ -24,7 +24,7 @@ use crate::output::words;
 use crate::output::words::diagnosis::Severity;
 use crate::output::words::summary::Digest;
 use crate::record::{Body, Header, LoopId, LoopRef, Record};
-use charts::{Charts, MOST_CHARTS};
+use charts::Charts;
 use flame::Flame;
 use markup::{Text, ms, script_json};
 
@@ -74,39 +74,23 @@ impl Html {
     }
 
     /// The titles and markup of the sections that have any.
-    fn sections(&self) -> io::Result<Vec<(&'static str, String)>> {
-        let (mut charts, mut table, mut flame) = (String::new(), Vec::new(), "");
-        if self.charts.count() > MOST_CHARTS {
-            charts = format!(
-                "<p class=note>Of {} loops, these {MOST_CHARTS} stalled for longest or were the \
-                 busiest.</p>",
-                self.charts.count()
-            );
-        }
-        if self.charts.count() > 0 {
-            charts += "<noscript>The charts need JavaScript.</noscript><div id=charts></div>";
-        }
-        if !self.table.is_empty() {
-            self.table.write(&self.digest, &mut table)?;
-        }
-        if !self.flame.is_empty() {
-            flame = include_str!("page/flame.html");
-        }
+    fn sections(&self) -> Vec<(&'static str, String)> {
+        let flame = if self.flame.is_empty() { "" } else { include_str!("page/flame.html") };
         let mut all = vec![
             ("Loops", sections::loops(&self.digest)),
             ("Culprits", sections::culprits(&self.digest, !flame.is_empty())),
-            ("Timeline", charts),
-            ("Stalls", String::from_utf8_lossy(&table).into_owned()),
+            ("Timeline", self.charts.markup()),
+            ("Stalls", self.table.markup(&self.digest)),
             ("Flame graph", flame.into()),
             ("Waste", sections::waste(&self.digest)),
         ];
         all.extend(sections::others(&self.digest));
         all.retain(|(_, markup)| !markup.is_empty());
-        Ok(all)
+        all
     }
 
     /// The scripts' `PageData`.
-    fn data(&mut self) -> serde_json::Result<String> {
+    fn data(&mut self) -> String {
         let label = |id| self.loops.get(&id).map(|&of| self.digest.label(of)).unwrap_or_default();
         script_json(&json!({
             "epoch": self.header.as_ref().map_or(0, |(time, _)| time.as_millisecond()),
@@ -173,7 +157,7 @@ impl Report for Html {
              <header class='card verdict {tone}'><div><h1>{words}</h1>\
              <p class=note>{about}</p></div></header>\n<nav>"
         )?;
-        let sections = self.sections()?;
+        let sections = self.sections();
         let anchor = |title: &str| format!("section-{}", title.to_lowercase().replace(' ', "-"));
         for (title, _) in &sections {
             writeln!(out, "<a href=#{}>{title}</a>", anchor(title))?;
@@ -186,7 +170,7 @@ impl Report for Html {
             out,
             "</main>\n<script id=data type=application/json>{}</script>\n\
              <script>{SCRIPT}</script>\n</body>\n</html>",
-            self.data()?
+            self.data()
         )
     }
 }

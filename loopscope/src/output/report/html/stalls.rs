@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 
 use jiff::Timestamp;
 
@@ -11,23 +10,16 @@ use crate::output::words::summary::Digest;
 use crate::output::words::{self, explain};
 use crate::record::{Frame, LoopId, LoopRef, Source, Stall};
 
-pub const MOST_ROWS: usize = 300;
+const MOST_ROWS: usize = 300;
 pub const STACK_LINES: usize = 16;
 const MOST_FRAMES: usize = 48;
 const SOURCE_LINES: usize = 20;
 const SOURCE_COLUMNS: usize = 240;
 
-/// In words, which unlike a Record are bounded in size.
+/// Markup, which unlike a Record is bounded in size. The loop's label is known only at the end.
 struct Row {
     of: LoopRef,
-    id: u64,
-    time: Timestamp,
-    offset_ns: u64,
-    length: String,
-    culprit: String,
-    cause: &'static str,
-    phase: String,
-    /// Markup.
+    before_label: String,
     more: String,
 }
 
@@ -52,61 +44,55 @@ impl Table {
             }
             self.rows.pop_last();
         }
-        let no_culprit = if stall.saturated { "(saturated)" } else { "(none)" };
-        let row = Row {
-            of: stall.of,
-            id: stall.id,
-            time,
-            offset_ns,
-            length: words::stall_length(stall) + if stall.ongoing { "+" } else { "" },
-            culprit: stall.blamed().map_or(no_culprit.into(), explain::culprit),
-            cause: stall.cause.map_or(words::ABSENT, explain::cause_words),
-            phase: stall.phase.map_or(words::ABSENT.into(), |phase| phase.to_string()),
-            more: more(stall),
-        };
-        self.rows.insert(key, row);
+        let before_label = row_before_label(time, offset_ns, stall);
+        self.rows.insert(key, Row { of: stall.of, before_label, more: more(stall) });
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.rows.is_empty()
-    }
-
-    pub fn write(&self, digest: &Digest, out: &mut dyn Write) -> io::Result<()> {
-        let left_out = self.count - self.rows.len() as u64;
-        if left_out > 0 {
-            writeln!(
-                out,
-                "<p class=note>These are the {MOST_ROWS} longest of {} stalls. The {left_out} that \
-                 are left out still count in the charts, the culprits and the flame graph.</p>",
-                self.count
-            )?;
+    /// Nothing if there are no stalls.
+    pub fn markup(&self, digest: &Digest) -> String {
+        let (mut markup, count) = (String::new(), self.count);
+        if count == 0 {
+            return markup;
         }
-        writeln!(
-            out,
-            "<div class='card scrolls tall'><table id=stall-table><thead><tr>\
+        let left_out = count - self.rows.len() as u64;
+        if left_out > 0 {
+            markup += &format!(
+                "<p class=note>These are the {MOST_ROWS} longest of {count} stalls. The {left_out} \
+                 that are left out still count in the charts, the culprits and the flame graph.</p>\n"
+            );
+        }
+        markup += "<div class='card scrolls tall'><table id=stall-table><thead><tr>\
              <th><button>Time (UTC)</button></th>\
              <th class=number aria-sort=descending><button>Length</button></th>\
              <th><button>Culprit</button></th><th class=wide><button>Cause</button></th>\
              <th class=wide><button>Phase</button></th><th class=wide><button>Loop</button></th>\
-             </tr></thead>"
-        )?;
-        for ((Reverse(duration_ns), _), row) in &self.rows {
-            let Row { offset_ns, length, cause, phase, more, .. } = row;
-            let (id, time) = (row_id(row.of.id, row.id), row.time.strftime("%H:%M:%S%.3f"));
-            let (culprit, label) = (Text(&row.culprit), Text(digest.label(row.of)));
-            writeln!(
-                out,
-                "<tbody id={id}><tr>\
-                 <td data-key={offset_ns}><button aria-expanded=false>{time}</button></td>\
-                 <td class=number data-key={duration_ns}>{length}</td>\
-                 <td class=wraps><code>{culprit}</code><p class='note phone'>{cause}</p></td>\
-                 <td class=wide>{cause}</td>\
-                 <td class=wide>{phase}</td><td class=wide>{label}</td></tr>\
-                 <tr class=more hidden><td colspan=6><p><b>{label}</b>: {more}</td></tr></tbody>"
-            )?;
+             </tr></thead>\n";
+        for Row { of, before_label, more } in self.rows.values() {
+            let label = Text(digest.label(*of));
+            markup += &format!(
+                "{before_label}<td class=wide>{label}</td></tr>\
+                 <tr class=more hidden><td colspan=6><p><b>{label}</b>: {more}</td></tr></tbody>\n"
+            );
         }
-        writeln!(out, "</table></div>")
+        markup + "</table></div>\n"
     }
+}
+
+fn row_before_label(time: Timestamp, offset_ns: u64, stall: &Stall) -> String {
+    let (id, time) = (row_id(stall.of.id, stall.id), time.strftime("%H:%M:%S%.3f"));
+    let length = words::stall_length(stall) + if stall.ongoing { "+" } else { "" };
+    let no_culprit = if stall.saturated { "(saturated)" } else { "(none)" };
+    let culprit = Text(stall.blamed().map_or(no_culprit.into(), explain::culprit));
+    let cause = stall.cause.map_or(words::ABSENT, explain::cause_words);
+    let phase = stall.phase.map_or(words::ABSENT.into(), |phase| phase.to_string());
+    format!(
+        "<tbody id={id}><tr>\
+         <td data-key={offset_ns}><button aria-expanded=false>{time}</button></td>\
+         <td class=number data-key={}>{length}</td>\
+         <td class=wraps><code>{culprit}</code><p class='note phone'>{cause}</p></td>\
+         <td class=wide>{cause}</td><td class=wide>{phase}</td>",
+        stall.duration_ns
+    )
 }
 
 /// Goes on from an open paragraph.
