@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use super::stream::Format;
+use crate::output::report::Report;
 use crate::output::words::summary::Digest;
 use crate::output::words::waste::{self, PrintedWaste};
 use crate::output::words::{self, clean, explain, pool};

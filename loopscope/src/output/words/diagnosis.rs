@@ -48,7 +48,8 @@ impl Diagnosis {
 
     /// A loop that is in a stall now.
     pub fn blocked(stall: &Stall) -> Self {
-        let words = format!("Blocked {}", words::brief_stall(stall));
+        let (length, brief) = (words::stall_length(stall), words::stall_description(stall, true));
+        let words = format!("Blocked {length} and counting{brief}");
         Self { severity: Severity::Blocked, weight: stall.duration_ns, words }
     }
 

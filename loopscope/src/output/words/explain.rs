@@ -78,6 +78,11 @@ pub fn cause_words(cause: Cause) -> &'static str {
     }
 }
 
+/// `, on CPU`; nothing if the cause is unknown.
+pub fn cause_suffix(cause: Option<Cause>) -> String {
+    cause.map(|it| format!(", {}", cause_words(it))).unwrap_or_default()
+}
+
 /// `write pipe fd 1`, `read /etc/hosts`, `tcp 127.0.0.1:80 <-> 127.0.0.1:4711`
 fn detail(detail: &Detail) -> Option<String> {
     if let Some(child) = &detail.child {
@@ -113,7 +118,7 @@ fn slept(stall: &Stall) -> bool {
 /// `, waiting for I/O (read /etc/hosts)`; nothing if the cause is unknown.
 pub fn cause(stall: &Stall) -> String {
     let saturated = if stall.saturated { ", saturated by many short callbacks" } else { "" };
-    let cause = stall.own_cause().map(|it| format!(", {}", cause_words(it))).unwrap_or_default();
+    let cause = cause_suffix(stall.own_cause());
     let about = stall.detail.as_ref().filter(|_| slept(stall)).and_then(detail);
     let about = about.map(|it| format!(" ({it})")).unwrap_or_default();
     let held = stall.own_ns.zip(stall.largest_cause(true)).map(|(own_ns, held)| {
@@ -210,7 +215,7 @@ pub fn group(group: &CulpritGroup) -> String {
         None if group.cause.is_some() => "no culprit".into(),
         None => "others".into(),
     };
-    let cause = group.cause.map(|it| format!(", {}", cause_words(it))).unwrap_or_default();
+    let cause = cause_suffix(group.cause);
     let (total, worst) = (duration(group.total_ns), duration(group.worst_ns));
     let own = group.worst_own_ns.map(|ns| format!(" ({} of its own)", duration(ns)));
     let (stalls, own) = (count(group.count, "stall"), own.unwrap_or_default());

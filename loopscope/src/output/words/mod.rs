@@ -14,7 +14,7 @@ use std::ops::Range;
 use jiff::Timestamp;
 use unicode_width::UnicodeWidthStr;
 
-use crate::record::{Exit, Figures, Loop, LoopRef, Model, Percentiles, Phase, Process, Stall};
+use crate::record::{Exit, Figures, Loop, LoopRef, Model, Phase, Process, Stall};
 pub use clean::clean;
 
 /// Stands for what was not measured.
@@ -93,13 +93,14 @@ pub fn number(value: f64) -> String {
     }
 }
 
-pub fn lag(figures: &Figures, pick: fn(Percentiles) -> u64) -> String {
-    figures.lag_ns.map_or(ABSENT.into(), |lag| duration(pick(lag)))
+/// `~` for a field that rests on part of the interval.
+pub fn sampled(figures: &Figures, field: &str) -> &'static str {
+    if figures.sampled.contains_key(field) { "~" } else { "" }
 }
 
 /// The largest phases as shares of wall time: `timers 8%, poll 3%`.
 pub fn phase_shares(figures: &Figures, most: usize) -> Option<String> {
-    let about = if figures.sampled.contains_key("phases_ns") { "~" } else { "" };
+    let about = sampled(figures, "phases_ns");
     let word = |(phase, ns)| format!("{phase} {about}{}", percent(share(ns, figures.duration_ns)));
     let mut phases = Vec::from_iter(figures.phases_ns.clone()?);
     phases.retain(|&(_, ns)| ns > 0);
@@ -165,7 +166,7 @@ pub fn stall_length(stall: &Stall) -> String {
 }
 
 /// Where a stall happened, with a leading space; nothing if that is unknown.
-pub fn stall_place(stall: &Stall) -> String {
+fn stall_place(stall: &Stall) -> String {
     match stall.phase {
         _ if stall.startup => " during startup".into(),
         None | Some(Phase::Unknown | Phase::Other) => String::new(),
@@ -185,24 +186,10 @@ fn stall_description(stall: &Stall, brief: bool) -> String {
     format!("{place}{}", explain::cause(stall))
 }
 
-fn live(stall: &Stall, brief: bool) -> String {
-    let counting = if stall.ongoing { " and counting" } else { "" };
-    format!("{}{counting}{}", stall_length(stall), stall_description(stall, brief))
-}
-
-fn past(stall: &Stall, brief: bool) -> String {
-    let open = if stall.ongoing { ", end not seen" } else { "" };
-    format!("{}{}{open}", stall_length(stall), stall_description(stall, brief))
-}
-
 /// `3.2 s and counting in timers: renderReport (report.js:41), on CPU`
 pub fn stall(stall: &Stall) -> String {
-    live(stall, false)
-}
-
-/// `3.2 s and counting in renderReport (report.js:41), on CPU`
-pub fn brief_stall(stall: &Stall) -> String {
-    live(stall, true)
+    let counting = if stall.ongoing { " and counting" } else { "" };
+    format!("{}{counting}{}", stall_length(stall), stall_description(stall, false))
 }
 
 /// `stall` once nothing is counting any more.
@@ -210,7 +197,12 @@ pub fn past_stall(stall: &Stall) -> String {
     past(stall, false)
 }
 
-pub fn brief_past_stall(stall: &Stall) -> String {
+fn past(stall: &Stall, brief: bool) -> String {
+    let open = if stall.ongoing { ", end not seen" } else { "" };
+    format!("{}{}{open}", stall_length(stall), stall_description(stall, brief))
+}
+
+fn brief_past_stall(stall: &Stall) -> String {
     past(stall, true)
 }
 

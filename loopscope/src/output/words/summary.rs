@@ -22,6 +22,8 @@ const LONGEST_STALLS: usize = 5;
 const CULPRITS: usize = 10;
 const FINDINGS: usize = 10;
 const STACK_LINES: usize = 8;
+const HEAD: [&str; 10] =
+    ["LOOP", "MODEL", "TRACED", "UTIL", "WASTE", "LAG P50", "P99", "MAX", "ITERATIONS", "STALLS"];
 
 /// What the summary needs to remember of a trace. As a `Format` it prints only at the end.
 #[derive(Default)]
@@ -42,32 +44,6 @@ pub struct Digest {
 }
 
 impl Digest {
-    pub fn note(&mut self, record: &Record) {
-        match &record.body {
-            Body::Process(process) => drop(self.processes.insert(process.pid, process.clone())),
-            Body::Exit(exit) => drop(self.exits.insert(exit.pid, exit.clone())),
-            Body::Loop(found) => {
-                self.names.insert(found.of.id, found.name.clone());
-                if let Some(threads) = found.threads {
-                    let most = self.threads.entry(found.of.id).or_default();
-                    *most = threads.max(*most);
-                }
-            }
-            Body::Waste(it) => self.findings.entry(it.of.id).or_default().note(it),
-            Body::Summary(it) => drop(self.summaries.insert(it.of.id, (**it).clone())),
-            Body::Threadpool(pool) => self.pools.entry(pool.pid).or_default().note(pool),
-            Body::Stall(stall) => {
-                self.culprits.note(stall);
-                let longest = self.longest.entry(stall.of.id).or_default();
-                longest.retain(|(_, known)| known.id != stall.id);
-                longest.push((record.time, Stall { stacks: None, ..(**stall).clone() }));
-                longest.sort_by_key(|(_, it)| Reverse(it.duration_ns));
-                longest.truncate(LONGEST_STALLS);
-            }
-            _ => {}
-        }
-    }
-
     pub fn label(&self, of: LoopRef) -> String {
         words::loop_label(of, self.names.get(&of.id).map(String::as_str))
     }
@@ -80,8 +56,8 @@ impl Digest {
         &self.culprits
     }
 
-    pub fn findings(&self) -> impl Iterator<Item = &Waste> {
-        self.findings.values().flat_map(WasteByKind::sorted)
+    pub fn findings(&self) -> Vec<&Waste> {
+        waste::ranked(self.findings.values())
     }
 
     pub fn diagnosis(&self) -> Diagnosis {
@@ -99,7 +75,8 @@ impl Digest {
             .or_worse(Diagnosis::blind(self.processes.values()))
     }
 
-    /// Processes that have a loop or may hide one; or all of them, where that may explain why none has one.
+    /// Processes that have a loop or may hide one; or all of them, where that may explain why none
+    /// has one.
     fn processes_of_note(&self) -> impl Iterator<Item = &Process> {
         let pids: BTreeSet<_> = self.summaries.values().map(|summary| summary.of.pid).collect();
         self.processes.values().filter(move |it| {
@@ -109,33 +86,22 @@ impl Digest {
 
     /// The head, and a row for each loop.
     pub fn table(&self) -> Vec<[String; 10]> {
-        let head = [
-            "LOOP",
-            "MODEL",
-            "TRACED",
-            "UTIL",
-            "WASTE",
-            "LAG P50",
-            "P99",
-            "MAX",
-            "ITERATIONS",
-            "STALLS",
-        ];
         let row = |Summary { of, figures, stalls, model, .. }: &Summary| {
+            let lag = |ns: Option<u64>| ns.map_or(words::ABSENT.into(), words::duration);
             [
                 self.label(*of),
                 words::model(*model, self.threads.get(&of.id).copied()),
                 words::duration(figures.duration_ns),
                 words::percent(figures.utilization),
                 waste::total_cost(figures).map_or(words::ABSENT.into(), words::percent),
-                words::lag(figures, |lag| lag.p50),
-                words::lag(figures, |lag| lag.p99),
-                words::lag(figures, |lag| lag.max),
+                lag(figures.lag_ns.map(|it| it.p50)),
+                lag(figures.lag_ns.map(|it| it.p99)),
+                lag(figures.lag_ns.map(|it| it.max)),
                 figures.iterations.map_or(words::ABSENT.into(), |count| count.to_string()),
                 stalls.to_string(),
             ]
         };
-        [head.map(String::from)].into_iter().chain(self.summaries.values().map(row)).collect()
+        [HEAD.map(String::from)].into_iter().chain(self.summaries.values().map(row)).collect()
     }
 
     /// The titles and lines of the sections that have any.
@@ -171,10 +137,8 @@ impl Digest {
     }
 
     fn waste_lines(&self) -> Vec<String> {
-        let mut all: Vec<_> = self.findings().collect();
-        all.sort_by_key(|finding| Reverse(finding.waste_ns));
         let mut lines = Vec::new();
-        for finding in all.into_iter().take(FINDINGS) {
+        for finding in self.findings().into_iter().take(FINDINGS) {
             let (label, span) = (self.label(finding.of), words::duration(finding.duration_ns));
             lines.push(format!("{label}  for {span}, {}", waste::headline(finding)));
             let explanation = waste::explanation(finding, STACK_LINES);
@@ -252,7 +216,29 @@ impl Format for Digest {
 
 impl Report for Digest {
     fn note(&mut self, record: &Record) {
-        Digest::note(self, record);
+        match &record.body {
+            Body::Process(process) => drop(self.processes.insert(process.pid, process.clone())),
+            Body::Exit(exit) => drop(self.exits.insert(exit.pid, exit.clone())),
+            Body::Loop(found) => {
+                self.names.insert(found.of.id, found.name.clone());
+                if let Some(threads) = found.threads {
+                    let most = self.threads.entry(found.of.id).or_default();
+                    *most = threads.max(*most);
+                }
+            }
+            Body::Waste(it) => self.findings.entry(it.of.id).or_default().note(it),
+            Body::Summary(it) => drop(self.summaries.insert(it.of.id, (**it).clone())),
+            Body::Threadpool(pool) => self.pools.entry(pool.pid).or_default().note(pool),
+            Body::Stall(stall) => {
+                self.culprits.note(stall);
+                let longest = self.longest.entry(stall.of.id).or_default();
+                longest.retain(|(_, known)| known.id != stall.id);
+                longest.push((record.time, Stall { stacks: None, ..(**stall).clone() }));
+                longest.sort_by_key(|(_, it)| Reverse(it.duration_ns));
+                longest.truncate(LONGEST_STALLS);
+            }
+            _ => {}
+        }
     }
 
     fn take_gaps(&mut self, gaps: &mut Vec<String>) {

@@ -110,16 +110,20 @@ impl WasteByKind {
         self.0.insert(next.kind, merged);
     }
 
-    /// The most costly first.
-    pub fn sorted(&self) -> Vec<&Waste> {
-        let mut all: Vec<_> = self.0.values().collect();
-        all.sort_by_key(|waste| Reverse(waste.waste_ns));
-        all
+    pub fn contains(&self, kind: WasteKind) -> bool {
+        self.0.contains_key(&kind)
     }
 
     pub fn worst(&self) -> Option<&Waste> {
         self.0.values().max_by_key(|waste| waste.waste_ns)
     }
+}
+
+/// The findings of several loops, the most costly first.
+pub fn ranked<'a>(loops: impl Iterator<Item = &'a WasteByKind>) -> Vec<&'a Waste> {
+    let mut all: Vec<_> = loops.flat_map(|findings| findings.0.values()).collect();
+    all.sort_by_key(|waste| Reverse(waste.waste_ns));
+    all
 }
 
 /// Which findings have been printed. One is printed again after a minute, when its cost has

@@ -44,12 +44,9 @@ impl Label {
     /// What the stalls of one culprit group have in common.
     pub fn of_culprit(culprit: Option<&Frame>, saturated: bool, cause: Option<Cause>) -> Self {
         let who = if saturated { "saturated" } else { "no culprit" };
-        match (culprit, cause) {
-            (Some(frame), _) => Self::of(frame),
-            (None, Some(cause)) => {
-                Self::placeholder(&format!("{who}, {}", explain::cause_words(cause)))
-            }
-            (None, None) => Self::placeholder(who),
+        match culprit {
+            Some(frame) => Self::of(frame),
+            None => Self::placeholder(&format!("{who}{}", explain::cause_suffix(cause))),
         }
     }
 }

@@ -1,7 +1,5 @@
 //! The parts of the page that say what the text summary says.
 
-use std::cmp::Reverse;
-
 use super::flame::Label;
 use super::markup::Text;
 use super::stalls::{STACK_LINES, preformatted, source};
@@ -73,8 +71,7 @@ pub fn culprits(digest: &Digest, has_flame: bool) -> String {
 }
 
 pub fn waste(digest: &Digest) -> String {
-    let mut findings: Vec<_> = digest.findings().collect();
-    findings.sort_by_key(|finding| Reverse(finding.waste_ns));
+    let findings = digest.findings();
     let item = |finding: &&Waste| {
         let notes = waste::explanation(finding, 0);
         let stack = explain::stack(finding.stack.as_deref().unwrap_or_default(), STACK_LINES);

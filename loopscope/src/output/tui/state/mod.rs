@@ -3,7 +3,6 @@
 
 pub mod trend;
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
@@ -13,7 +12,7 @@ use crate::analysis::culprits::{Culprits, Key};
 use crate::output::words;
 use crate::output::words::diagnosis::Diagnosis;
 use crate::output::words::pool::{self, PoolDigest};
-use crate::output::words::waste::WasteByKind;
+use crate::output::words::waste::{self, WasteByKind};
 use crate::record::{
     Body, CulpritGroup, Exit, Figures, Level, Loop, LoopId, LoopRef, LoopState, Pid, Process,
     Record, Stall, Threadpool, Waste,
@@ -190,15 +189,13 @@ impl State {
 
     /// The waste of all loops over the whole trace, the most costly first.
     pub fn findings(&self) -> Vec<&Waste> {
-        let mut all: Vec<_> = self.loops.values().flat_map(|it| it.all_findings.sorted()).collect();
-        all.sort_by_key(|waste| Reverse(waste.waste_ns));
-        all
+        waste::ranked(self.loops.values().map(|it| &it.all_findings))
     }
 
     /// Whether a finding was made again in its loop's last interval.
     pub fn goes_on(&self, waste: &Waste) -> bool {
         let running = self.loops.get(&waste.of.id).filter(|history| !history.ended);
-        running.is_some_and(|it| it.findings.sorted().iter().any(|it| it.kind == waste.kind))
+        running.is_some_and(|it| it.findings.contains(waste.kind))
     }
 
     pub fn processes(&self) -> impl Iterator<Item = &Process> {

@@ -95,7 +95,7 @@ impl Trend {
         self.iterations.push_back((offset_ns, iteration.clone()));
     }
 
-    /// The last `most` moments.
+    /// The last `most` intervals.
     pub fn latest(&self, most: usize) -> impl Iterator<Item = &IntervalShares> + Clone {
         self.intervals.iter().skip(self.intervals.len().saturating_sub(most))
     }

@@ -44,9 +44,7 @@ fn name(group: &CulpritGroup) -> String {
 pub fn grid(groups: &[CulpritGroup]) -> Grid {
     let heading = vec![figure("  TOTAL"), figure("COUNT"), figure("  WORST"), " CULPRIT".into()];
     let row = |it: &CulpritGroup| {
-        let cause =
-            it.cause.map(|it| format!(", {}", explain::cause_words(it))).unwrap_or_default();
-        let culprit = format!(" {}{cause}", name(it));
+        let culprit = format!(" {}{}", name(it), explain::cause_suffix(it.cause));
         [duration(it.total_ns), it.count.to_string(), duration(it.worst_ns), culprit]
             .map(Line::from)
             .into()

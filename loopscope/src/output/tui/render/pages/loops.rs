@@ -10,7 +10,7 @@ use crate::output::tui::render::wrap::shorten;
 use crate::output::tui::render::{Scene, bars};
 use crate::output::tui::state::LoopHistory;
 use crate::output::words::diagnosis::Severity;
-use crate::output::words::{self, clean, waste};
+use crate::output::words::{self, clean, sampled, waste};
 use crate::record::Figures;
 
 /// From these widths on there is room for the longest lag, and then for the model.
@@ -78,11 +78,6 @@ fn heading(scene: &Scene, column: Column) -> Line<'static> {
         Column::LongestLag => ("LAG MAX", 8),
     };
     figure(&format!("{:>width$}", format!("{mark}{title}")))
-}
-
-/// `~` for a field that rests on part of the interval.
-pub fn sampled(figures: &Figures, field: &str) -> &'static str {
-    if figures.sampled.contains_key(field) { "~" } else { "" }
 }
 
 fn cell(scene: &Scene, history: &LoopHistory, column: Column, label_width: usize) -> Line<'static> {

@@ -61,7 +61,7 @@ pub fn one_loop(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
     let efficiency =
         selected.figures.as_ref().zip(selected.found.as_ref()).and_then(|(it, found)| {
             let words = words::waste::efficiency(it, found.model)?;
-            Some(Line::from(format!("  {}{words}", loops::sampled(it, "calls"))))
+            Some(Line::from(format!("  {}{words}", words::sampled(it, "calls"))))
         });
     let below = 1 + pool.len() + LAG_ROWS.max(height / 3) + usize::from(efficiency.is_some());
     let mut lines = timeline::lines(scene, selected, width, height.saturating_sub(below + 1));

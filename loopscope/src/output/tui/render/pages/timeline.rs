@@ -3,12 +3,11 @@
 
 use ratatui::prelude::*;
 
-use super::loops::sampled;
 use crate::output::tui::focus::Page;
 use crate::output::tui::render::{Scene, bars};
 use crate::output::tui::state::LoopHistory;
 use crate::output::tui::state::trend::IntervalShares;
-use crate::output::words;
+use crate::output::words::{self, sampled};
 use crate::record::Phase;
 
 /// A name, a share and a duration.
