@@ -18,8 +18,6 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
-#[cfg(any(fuzzing, test))]
-pub use tui::fuzz;
 
 use tokio::sync::watch;
 
@@ -33,6 +31,8 @@ use live::queue::{Ending, Queue, SizedRecord};
 use live::stream::{Format, Json, Stream};
 use live::text::Text;
 use tui::Tui;
+#[cfg(any(fuzzing, test))]
+pub use tui::fuzz;
 pub use tui::{Picker, replay};
 use words::summary::Digest;
 
@@ -64,19 +64,14 @@ pub enum View {
 }
 
 /// An output's request that the trace stop.
-#[derive(Clone, Default)]
-struct Stop(watch::Sender<bool>);
+type Stop = watch::Sender<bool>;
 
-impl Stop {
-    /// Makes the request when an output's thread ends, however it does.
-    fn on_drop(self) -> impl Drop {
-        struct Raise(Stop);
-        impl Drop for Raise {
-            fn drop(&mut self) {
-                self.0.0.send_replace(true);
-            }
-        }
-        Raise(self)
+/// Makes the request when an output's thread ends, however it does.
+struct StopOnDrop(Stop);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.send_replace(true);
     }
 }
 
@@ -211,7 +206,7 @@ impl Sink for Outputs {
 
     /// The user quit the TUI, stdout was closed, or a write failed.
     fn closed(&self) -> watch::Receiver<bool> {
-        self.stop.0.subscribe()
+        self.stop.subscribe()
     }
 
     /// Returns the first write error. If the target ended, the TUI stays until the user leaves it.

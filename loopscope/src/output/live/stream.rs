@@ -11,8 +11,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::queue::{Ending, Next, Queue, SizedRecord};
 use crate::failure::Failure;
-use crate::output::Stop;
 use crate::output::file::destination;
+use crate::output::{Stop, StopOnDrop};
 use crate::record::compression::Compressor;
 use crate::record::{Record, writer};
 
@@ -61,7 +61,7 @@ impl Stream {
         let is_file = file.metadata()?.is_file();
         let stream = Self { queue: queue.clone(), name, is_file, writes: writes.clone(), outcome };
         std::thread::Builder::new().name("output".into()).spawn(move || {
-            let _stop = stop.map(Stop::on_drop);
+            let _stop = stop.map(StopOnDrop);
             let to = Destination { file, compressor, writes };
             let result = write_until_end(&queue, &mut format, to);
             queue.abandon();

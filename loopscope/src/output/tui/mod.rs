@@ -20,8 +20,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use super::Stop;
 use super::live::queue::{Ending, Next, Queue, SizedRecord};
+use super::{Stop, StopOnDrop};
 use crate::failure::Failure;
 pub use picker::Picker;
 use player::Origin;
@@ -50,7 +50,7 @@ impl Tui {
         let (queue, (report, outcome)) = (Arc::<Queue>::default(), mpsc::channel());
         let tui = Self { queue: queue.clone(), outcome };
         std::thread::Builder::new().name("tui".into()).spawn(move || {
-            let stop = stop.on_drop();
+            let stop = StopOnDrop(stop);
             let result = session::run(screen, &mut &*queue, Origin::Live);
             queue.abandon();
             drop(stop);

@@ -78,8 +78,7 @@ impl Focus {
         let mut loops = state.loops();
         loops.retain(|it| {
             let process = state.process(Some(it)).map(words::process).unwrap_or_default();
-            let kind = it.found.as_ref().map(words::loop_kind).unwrap_or_default();
-            self.filter.matches(&format!("{} {process} {kind}", it.label()))
+            self.filter.matches(&format!("{} {process} {}", it.label(), it.kind()))
         });
         self.order.sort(state, loops)
     }

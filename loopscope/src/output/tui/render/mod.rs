@@ -3,20 +3,18 @@
 
 mod bars;
 mod footer;
-mod headline;
+mod header;
 mod layout;
 mod pages;
 pub mod picker;
 mod seek;
 mod table;
-mod tabs;
 #[cfg(test)]
 mod tests;
 mod theme;
 mod wrap;
 
 use ratatui::Frame;
-use ratatui::widgets::Paragraph;
 
 use super::focus::{Focus, Page};
 use super::player::{Mode, Origin, Player};
@@ -41,14 +39,12 @@ impl Scene<'_> {
 
 pub fn draw(frame: &mut Frame, scene: &Scene) {
     let mut rest = frame.area();
-    let headline = headline::lines(scene.state(), rest.width.into(), scene.theme);
-    let area = take_top(&mut rest, headline.len());
-    frame.render_widget(Paragraph::new(headline), area);
+    header::headline(frame, &mut rest, scene);
     footer::draw(frame, &mut rest, scene);
     if scene.player.origin != Origin::Live || scene.player.mode() == Mode::Paused {
         seek::draw(frame, take_bottom(&mut rest, 1), scene);
     }
-    tabs::draw(frame, take_top(&mut rest, 1), scene);
+    header::tabs(frame, take_top(&mut rest, 1), scene);
     match scene.focus.page {
         _ if scene.focus.shows_help => help::draw(frame, rest, scene),
         Page::Loops => pages::overview(frame, rest, scene),

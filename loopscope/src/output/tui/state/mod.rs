@@ -330,6 +330,10 @@ impl LoopHistory {
         words::loop_label(self.of, self.found.as_ref().map(|found| found.name.as_str()))
     }
 
+    pub fn kind(&self) -> String {
+        self.found.as_ref().map(words::loop_kind).unwrap_or_default()
+    }
+
     fn note_stall(&mut self, seen: SeenStall) {
         let stall = &seen.stall;
         if self.last_stall.as_ref().is_none_or(|last| last.stall.id != stall.id) {

@@ -37,7 +37,7 @@ pub fn overview(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
         let room = usize::from(rest.height).saturating_sub(below + 1);
         let mut lines = timeline::lines(scene, selected, width, room);
         lines.extend(pool);
-        fitted(frame, &mut rest, (&title(scene, selected), &kind(selected)), lines);
+        fitted(frame, &mut rest, (&title(scene, selected), &selected.kind()), lines);
     }
     if of_findings > 0 {
         let area = section(frame, take_top(&mut rest, of_findings), "Waste", "4 for details");
@@ -66,7 +66,7 @@ pub fn one_loop(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
     let below = 1 + pool.len() + LAG_ROWS.max(height / 3) + usize::from(efficiency.is_some());
     let mut lines = timeline::lines(scene, selected, width, height.saturating_sub(below + 1));
     lines.extend(efficiency);
-    fitted(frame, &mut rest, (&title(scene, selected), &kind(selected)), lines);
+    fitted(frame, &mut rest, (&title(scene, selected), &selected.kind()), lines);
     fitted(frame, &mut rest, ("Thread pool", ""), pool);
     let columns = [Constraint::Percentage(38), Constraint::Fill(1)];
     let [left, right] = Layout::horizontal(columns).spacing(1).areas(rest);
@@ -79,8 +79,4 @@ fn title(scene: &Scene, history: &LoopHistory) -> String {
         Some(process) => format!("{}: {}", history.label(), words::process(process)),
         None => history.label(),
     }
-}
-
-fn kind(history: &LoopHistory) -> String {
-    history.found.as_ref().map(words::loop_kind).unwrap_or_default()
 }

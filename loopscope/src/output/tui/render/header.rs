@@ -1,15 +1,34 @@
-//! The pages with their keys, and whether the screen is live.
+//! The top of the screen: the diagnosis and the tabs.
 
 use ratatui::prelude::*;
+use ratatui::widgets::Paragraph;
 use strum::VariantArray;
 
 use super::Scene;
+use super::layout::take_top;
 use super::pages::limits;
+use super::wrap::wrap;
 use crate::output::tui::focus::Page;
 use crate::output::tui::player::Mode;
 use crate::output::words;
 
-pub fn draw(frame: &mut Frame, area: Rect, scene: &Scene) {
+/// The diagnosis, under how the target ended if it has.
+pub fn headline(frame: &mut Frame, rest: &mut Rect, scene: &Scene) {
+    let diagnosis = scene.state().diagnosis();
+    let diagnosis = (diagnosis.words, scene.theme.severity(diagnosis.severity));
+    let ending = scene.state().ending().map(|words| (words, Style::new().reversed()));
+    let mut lines = Vec::new();
+    for (words, style) in ending.into_iter().chain([diagnosis]) {
+        let wrapped = wrap(&words, rest.width.into()).into_iter().take(2);
+        lines.extend(wrapped.map(|line| Line::styled(line, style.bold())));
+    }
+    // The diagnosis changes length often, and what is under it should not jump.
+    let area = take_top(rest, lines.len().max(2));
+    frame.render_widget(Paragraph::new(lines), area);
+}
+
+/// The pages with their keys, and whether the screen is live.
+pub fn tabs(frame: &mut Frame, area: Rect, scene: &Scene) {
     let state = scene.state();
     let tab = |page: Page| {
         let count = match page {
