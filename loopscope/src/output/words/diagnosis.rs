@@ -57,7 +57,7 @@ impl Diagnosis {
     pub fn stalled(stalls: u64, when: &str, longest: Option<&Stall>) -> Self {
         let (times, which) =
             if stalls == 1 { ("once".into(), "") } else { (format!("{stalls} times"), "longest ") };
-        let stall = longest.map(|it| format!(": {which}{}", words::brief_past_stall(it)));
+        let stall = longest.map(|it| format!(": {which}{}", words::past(it, true)));
         let words = format!("Stalled {times}{when}{}", stall.unwrap_or_default());
         Self { severity: Severity::Stalled, weight: longest.map_or(0, |it| it.duration_ns), words }
     }

@@ -165,7 +165,8 @@ fn shares(stall: &Stall) -> Option<String> {
     }
 }
 
-#[derive(PartialEq)]
+#[derive(PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Owner<'a> {
     User,
     Package(&'a str),

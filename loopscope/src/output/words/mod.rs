@@ -202,10 +202,6 @@ fn past(stall: &Stall, brief: bool) -> String {
     format!("{}{}{open}", stall_length(stall), stall_description(stall, brief))
 }
 
-fn brief_past_stall(stall: &Stall) -> String {
-    past(stall, true)
-}
-
 /// `exited with status 1`, `was killed by SIGKILL`
 pub fn exit(exit: &Exit) -> String {
     match (exit.signal, exit.status) {

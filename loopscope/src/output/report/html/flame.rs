@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::markup::ms;
-use crate::output::words::explain::{self, Owner};
+use crate::output::words::explain;
 use crate::record::{Cause, Frame, LoopId, Stall, Waste};
 
 /// How many frames are kept while reading, and how many go into the page.
@@ -29,11 +29,7 @@ impl Label {
     fn of(frame: &Frame) -> Self {
         let (_, _, _, line, address) = identity(frame);
         let frame = Frame { line, column: None, address, ..frame.clone() };
-        let owner = match explain::owner(&frame) {
-            Owner::User => "user",
-            Owner::Package(_) => "package",
-            Owner::Runtime => "runtime",
-        };
+        let owner = explain::owner(&frame).into();
         Self { name: explain::culprit(&frame), full: explain::in_full(&frame), owner }
     }
 

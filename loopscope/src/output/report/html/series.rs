@@ -24,17 +24,12 @@ pub trait Merge {
 }
 
 /// Items by the slot of time in which they began. Slots are `1 << shift` ns wide.
+#[derive(Default)]
 pub struct Series<T> {
     slots: BTreeMap<u64, T>,
     shift: u32,
     /// Whether any slot holds more than one item.
     pub merged: bool,
-}
-
-impl<T> Default for Series<T> {
-    fn default() -> Self {
-        Self { slots: BTreeMap::new(), shift: 0, merged: false }
-    }
 }
 
 impl<T: Merge> Series<T> {
@@ -62,6 +57,7 @@ impl<T: Merge> Series<T> {
 }
 
 /// One or more intervals.
+#[derive(Default)]
 pub struct Point {
     start_ns: u64,
     end_ns: u64,
@@ -142,7 +138,7 @@ impl Merge for Point {
 }
 
 /// One or more stalls, described by the worst.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Mark {
     pub id: u64,
     pub offset_ns: u64,

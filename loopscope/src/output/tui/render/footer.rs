@@ -25,10 +25,11 @@ pub fn draw(frame: &mut Frame, rest: &mut Rect, scene: &Scene) {
     if focus.filter.is_typing {
         return frame.render_widget(typing(&focus.filter), area);
     }
-    let (space, is_live) = match (scene.player.mode(), scene.player.origin == Origin::Live) {
-        (Mode::Paused, true) => ("resume", true),
-        (Mode::Paused | Mode::Ended, false) => ("play", false),
-        (_, is_live) => ("pause", is_live),
+    let is_live = scene.player.origin == Origin::Live;
+    let space = match scene.player.mode() {
+        Mode::Paused if is_live => "resume",
+        Mode::Paused | Mode::Ended if !is_live => "play",
+        _ => "pause",
     };
     let mut all = vec![("q", "quit"), ("?", "help")];
     all.extend_from_slice(match focus.page {
