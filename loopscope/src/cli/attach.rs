@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
-use std::process::ExitCode;
 
 use super::flags::{self, Tracing};
 use super::list::{self, Row};
@@ -33,17 +32,17 @@ pub struct Attach {
 }
 
 impl Attach {
-    pub fn execute(mut self) -> Result<ExitCode, Failure> {
+    pub fn execute(mut self) -> Result<(), Failure> {
         let on_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
         let view = if on_terminal { View::Tui } else { View::Text };
         if on_terminal && self.pids.is_empty() && self.port.is_none() {
-            let Some(pid) = pick()? else { return Ok(ExitCode::SUCCESS) };
+            let Some(pid) = pick()? else { return Ok(()) };
             self.pids.push(pid);
         }
         let settings = self.tracing.settings(Level::Auto, self.children);
         let outputs = self.tracing.stream.outputs(view, false);
         trace(Targets::Running(self.targets()?), &settings, || Outputs::open(outputs), None)?;
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 
     fn targets(&self) -> Result<Vec<Handle>, Failure> {

@@ -1,6 +1,5 @@
 //! `loopscope daemon`: watches the loops of many processes until it is stopped.
 
-use std::process::ExitCode;
 use std::time::Duration;
 
 use super::flags::Stream;
@@ -26,9 +25,8 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    pub fn execute(self) -> Result<ExitCode, Failure> {
+    pub fn execute(self) -> Result<(), Failure> {
         let outputs = self.stream.outputs(View::None, false);
         daemon::run(&self.flags, outputs, self.stream.duration, self.pulse)
-            .map(|()| ExitCode::SUCCESS)
     }
 }

@@ -1,7 +1,5 @@
 //! `loopscope doctor`: what this host and a process allow, and how to get the rest.
 
-use std::process::ExitCode;
-
 use super::{flags, print};
 use crate::doctor::{Check, examine};
 use crate::failure::Failure;
@@ -19,7 +17,7 @@ pub struct Doctor {
 }
 
 impl Doctor {
-    pub fn execute(self) -> Result<ExitCode, Failure> {
+    pub fn execute(self) -> Result<(), Failure> {
         let examination = examine(self.pid)?;
         if self.json {
             print::json_lines(&[&examination])?;
@@ -31,7 +29,7 @@ impl Doctor {
         }
         match examination.checks.iter().find(|check| check.has_failed()) {
             Some(check) => Err(Failure::Trace(check.detail.clone())),
-            None => Ok(ExitCode::SUCCESS),
+            None => Ok(()),
         }
     }
 }

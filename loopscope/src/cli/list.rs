@@ -1,7 +1,6 @@
 //! `loopscope list`: the processes that have a loop, with what tells them apart.
 
 use std::collections::BTreeSet;
-use std::process::ExitCode;
 
 use serde::Serialize;
 
@@ -24,7 +23,7 @@ pub struct List {
 }
 
 impl List {
-    pub fn execute(self) -> Result<ExitCode, Failure> {
+    pub fn execute(self) -> Result<(), Failure> {
         let survey = discovery::with_loops();
         let rows = rows(survey.found);
         if self.json {
@@ -43,7 +42,7 @@ impl List {
             let hidden = survey.hidden;
             print::diagnostic(&format!("processes hidden for lack of privileges: {hidden}; {why}"));
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }
 

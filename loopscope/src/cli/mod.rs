@@ -65,10 +65,14 @@ enum Command {
 }
 
 pub fn execute() -> ExitCode {
-    let outcome = parse().and_then(|cli| match cli.command {
+    parse().and_then(dispatch).unwrap_or_else(|failure| report(&failure))
+}
+
+fn dispatch(cli: Cli) -> Result<ExitCode, Failure> {
+    match cli.command {
+        Command::Run(run) => return run.execute(),
+        Command::Check(check) => return check.execute(),
         Command::Attach(attach) => attach.execute(),
-        Command::Run(run) => run.execute(),
-        Command::Check(check) => check.execute(),
         Command::Daemon(daemon) => daemon.execute(),
         Command::Report(report) => report.execute(),
         Command::Replay(replay) => replay.execute(),
@@ -77,8 +81,8 @@ pub fn execute() -> ExitCode {
         Command::Schema => reference::schema(),
         Command::Completions { shell } => reference::completions(shell),
         Command::Manual { folder } => reference::manual(&folder),
-    });
-    outcome.unwrap_or_else(|failure| report(&failure))
+    }?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn report(failure: &Failure) -> ExitCode {

@@ -2,7 +2,6 @@
 
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use crate::failure::Failure;
 use crate::output;
@@ -14,11 +13,11 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub fn execute(self) -> Result<ExitCode, Failure> {
+    pub fn execute(self) -> Result<(), Failure> {
         if self.file == Path::new("-") && io::stdin().is_terminal() {
             let why = "standard input is a terminal; pipe a recording in, or name its file";
             return Err(Failure::Usage(why.into()));
         }
-        output::replay(&self.file).map(|()| ExitCode::SUCCESS)
+        output::replay(&self.file)
     }
 }

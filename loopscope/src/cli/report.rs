@@ -5,7 +5,6 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
@@ -32,7 +31,7 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn execute(self) -> Result<ExitCode, Failure> {
+    pub fn execute(self) -> Result<(), Failure> {
         let (file, name) = reader::source(&self.file)?;
         let output = self.output.as_deref().filter(|path| *path != Path::new("-"));
         if let Some(path) = output {
@@ -61,7 +60,7 @@ impl Report {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => {
                 Err(Failure::Usage(destination::incomplete(&name, &error)))
             }
-            _ => Ok(ExitCode::SUCCESS),
+            _ => Ok(()),
         }
     }
 
