@@ -246,14 +246,14 @@ impl Check {
         };
         let has_baseline = self.baseline.is_some() || self.save_baseline.is_some();
         let wanted = rules.runs.unwrap_or(if has_baseline { RUNS_FOR_A_BASELINE } else { 1 });
-        let mut record = self.reports.record.clone().map(|path| (path, self.reports.force));
+        let mut record = self.reports.record.clone();
         let mut runs: Vec<Run> = Vec::new();
         while (runs.len() as u64) < wanted && runs.last().is_none_or(|run| run.problems.is_empty())
         {
             if wanted > 1 {
                 print::diagnostic(&format!("run {} of {wanted}", runs.len() + 1));
             }
-            runs.push(plan.run(record.take())?);
+            runs.push(plan.run(record.take(), self.reports.force)?);
         }
         Ok(runs)
     }

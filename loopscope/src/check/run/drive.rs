@@ -25,6 +25,7 @@ use crate::trace::{Control, Controller, Settings, Targets, trace};
 /// How long a server may take to listen, if no `--timeout` says otherwise.
 const PORT_TIMEOUT: Duration = Duration::from_secs(60);
 const PORT_POLL_NS: u64 = 20_000_000;
+const INTERRUPTED: &str = "the check was interrupted; run it again";
 
 pub enum Subject {
     Command(Vec<OsString>),
@@ -61,7 +62,7 @@ enum Stop {
 
 struct Driver<'a> {
     plan: &'a Plan<'a>,
-    observer: Observer<'a>,
+    observer: Observer,
     records: Receiver<Arc<Record>>,
     command: Option<Handle>,
     load: Option<Launch>,
@@ -80,7 +81,7 @@ impl Plan<'_> {
         self.load.is_some() || self.duration.is_some()
     }
 
-    pub fn run(&self, record: Option<(PathBuf, bool)>) -> Result<Run, Failure> {
+    pub fn run(&self, record: Option<PathBuf>, force: bool) -> Result<Run, Failure> {
         let (mut launch, mut command) = (None, None);
         let targets = match &self.subject {
             Subject::Command(words) => {
@@ -100,7 +101,6 @@ impl Plan<'_> {
         let stage = if must_wait { Stage::Starting(0) } else { Stage::Judged(0) };
         let mut driver =
             Driver { plan: self, observer, records, command, load: None, stage, stop: None };
-        let (record, force) = record.map_or((None, false), |(path, force)| (Some(path), force));
         let outputs = output::Options { record, force, tap: Some(tap), ..Default::default() };
         let traced =
             trace(targets, &self.settings, || output::Outputs::open(outputs), Some(&mut driver));
@@ -122,7 +122,6 @@ impl Driver<'_> {
         let (plan, now) = (self.plan, trace.now());
         let has_passed =
             |since: u64, time: Duration| u128::from(now.saturating_sub(since)) >= time.as_nanos();
-        let has_ended = |command: &Handle| !command.is_alive();
         match self.stage {
             Stage::Starting(due) if now >= due => {
                 self.stage = Stage::Starting(now + PORT_POLL_NS);
@@ -144,7 +143,7 @@ impl Driver<'_> {
         // A server may leave its work to a child, as nginx does, so its own exit ends nothing.
         let is_done = match &self.load {
             Some(load) => load.has_ended(),
-            None => !plan.is_server() && self.command.as_ref().is_some_and(has_ended),
+            None => !plan.is_server() && self.command.as_ref().is_some_and(|it| !it.is_alive()),
         };
         let timeout = plan.rules.timeout.filter(|&time| has_passed(0, time));
         Ok(if is_done { Some(Stop::Done) } else { timeout.map(Stop::Timeout) })
@@ -184,10 +183,9 @@ impl Driver<'_> {
             Some(failed_because(what, &exit))
         };
         let port = self.plan.port.map_or("any TCP port".into(), |port| format!("port {port}"));
-        let problem = |kind, message: String| Some(Problem::new(kind, message));
         let problem = match stop {
             _ if self.plan.is_interrupted.load(Relaxed) => {
-                problem(ProblemKind::Interrupted, "the check was interrupted; run it again".into())
+                Some(Problem::new(ProblemKind::Interrupted, INTERRUPTED))
             }
             Some(Stop::Timeout(time)) => Some(timeout(time, &mut run)),
             Some(Stop::NoPort) => {
@@ -206,7 +204,7 @@ impl Driver<'_> {
                 };
                 let message =
                     failed("the command", command).or(early).or(failed("the load command", load));
-                message.and_then(|message| problem(ProblemKind::CommandFailed, message))
+                message.map(|message| Problem::new(ProblemKind::CommandFailed, message))
             }
         };
         if let Some(problem) = problem {

@@ -10,7 +10,7 @@ mod priority;
 mod tooling;
 pub mod usage;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::verdict::{Finding, Problem, ProblemKind};
 use crate::analysis::recording::audit::Missing;
@@ -95,7 +95,7 @@ pub struct Run {
     pub hangs: Vec<Finding>,
     pub left: Vec<String>,
     pub problems: Vec<Problem>,
-    pub notes: Vec<String>,
+    pub notes: BTreeSet<String>,
 }
 
 impl Run {
@@ -123,12 +123,6 @@ impl Run {
 
     pub fn add_problem(&mut self, kind: ProblemKind, message: String) {
         self.problems.push(Problem::new(kind, message));
-    }
-
-    pub fn note(&mut self, sentence: String) {
-        if !self.notes.contains(&sentence) {
-            self.notes.push(sentence);
-        }
     }
 }
 

@@ -20,6 +20,8 @@ use crate::record::{
 /// A loop that is judged for less, while another is judged for longer, counts as idle for the rest.
 /// A worker that lives for 20 ms is busy for all of them, which is no overload.
 const LEAST_WINDOW_NS: u64 = 1_000_000_000;
+const INCLUDES_PREEMPTED: &str = "Stretches under the tracer's threshold count with the time for \
+    which they were preempted; tracing at --level full leaves that out.";
 
 #[derive(Default)]
 struct WatchedLoop {
@@ -42,8 +44,9 @@ struct WatchedProcess {
     pool_wait: PoolWait,
 }
 
-pub struct Observer<'a> {
-    rules: &'a Rules,
+#[derive(Default)]
+pub struct Observer {
+    rules: Rules,
     header: Header,
     /// Nothing before this offset is judged.
     pub from: u64,
@@ -57,20 +60,9 @@ pub struct Observer<'a> {
     run: Run,
 }
 
-impl<'a> Observer<'a> {
-    pub fn new(rules: &'a Rules) -> Self {
-        Self {
-            rules,
-            header: Header::default(),
-            from: 0,
-            first: None,
-            processes: BTreeMap::new(),
-            loops: BTreeMap::new(),
-            final_stalls: FinalStalls::default(),
-            audit: Audit::default(),
-            has_runner: false,
-            run: Run::default(),
-        }
+impl Observer {
+    pub fn new(rules: &Rules) -> Self {
+        Self { rules: rules.clone(), ..Self::default() }
     }
 
     pub fn note(&mut self, record: &Record) {
@@ -187,10 +179,10 @@ impl<'a> Observer<'a> {
     fn note_call(&mut self, io: &SyncIo, at: u64) {
         let WatchedProcess { process, caller, .. } = self.processes.entry(io.of.pid).or_default();
         if process.runtime == Runtime::Python {
-            let classed = caller.note_pythons(io, at, self.rules);
+            let classed = caller.note_pythons(io, at, &self.rules);
             classed.iter().for_each(|(io, class)| self.count_call(io, *class));
         } else {
-            let class = caller.note(io, self.has_runner, self.rules);
+            let class = caller.note(io, self.has_runner, &self.rules);
             self.count_call(io, class);
         }
     }
@@ -219,7 +211,7 @@ impl<'a> Observer<'a> {
         if self.is_ignored(of.pid) {
             return;
         }
-        let mut split = attribution::split(stall, self.is_tools(of), self.rules);
+        let mut split = attribution::split(stall, self.is_tools(of), &self.rules);
         let began = self.watched(of, *offset_ns).began;
         let ended = offset_ns.saturating_add(stall.duration_ns);
         let late_ns = ended.saturating_sub(self.judged_from(began)).min(stall.duration_ns);
@@ -285,7 +277,11 @@ impl<'a> Observer<'a> {
         let left =
             self.processes.iter().filter(|(pid, it)| it.exit.is_none() && !self.is_tool(**pid));
         self.run.left = left.map(|(pid, it)| format!("{} (pid {pid})", it.process.name)).collect();
-        self.note_limits();
+        self.run.no_scripts = self.find_limit(|kind| kind == LimitKind::NoScriptFrames);
+        if let Some(why) = self.find_limit(LimitKind::may_hide_stalls) {
+            let message = format!("stalls may have gone unseen {why}");
+            self.run.add_problem(ProblemKind::NotMeasured, message);
+        }
         if self.run.loops == 0 {
             self.run.add_problem(ProblemKind::NoLoop, self.why_no_loop().into());
         }
@@ -294,9 +290,8 @@ impl<'a> Observer<'a> {
     }
 
     fn add_loop(&mut self, id: LoopId, least_window_ns: u64) {
-        let (of, longest) = (self.loops[&id].of, self.loops[&id].usage.longest_short);
-        let place = self.place(of);
-        let (usage, run) = (&self.loops[&id].usage, &mut self.run);
+        let WatchedLoop { of, cut_ns, has_plain_prepare, ref usage, .. } = self.loops[&id];
+        let (place, longest, run) = (self.place(of), usage.longest_short, &mut self.run);
         let window_ns = usage.window_ns().max(least_window_ns);
         let share = |ns: u64| (ns as f64 / window_ns as f64).min(1.0);
         match usage.waste_ns {
@@ -317,14 +312,14 @@ impl<'a> Observer<'a> {
             );
             run.add_problem(ProblemKind::LostData, message);
         }
-        if self.loops[&id].cut_ns > window_ns / 2 {
+        if cut_ns > window_ns / 2 {
             run.cut_stall = Some(place.clone());
         }
         let (busy, lag) = (usage.busy_ns(), usage.lag(window_ns));
         run.loops += 1;
         run.busy_ns = run.busy_ns.saturating_add(busy.judged);
         run.iterations = run.iterations.saturating_add(usage.iterations);
-        if is_node && self.loops[&id].has_plain_prepare {
+        if is_node && has_plain_prepare {
             run.prepare_means_ns.extend(&usage.prepare_means_ns);
         }
         run.events = run.events.saturating_add(usage.events);
@@ -334,41 +329,26 @@ impl<'a> Observer<'a> {
         run.lag_p50.raise(Both { judged: lag.judged.p50, wall: lag.wall.p50 }, || place.clone());
         run.lag_p99.raise(Both { judged: lag.judged.p99, wall: lag.wall.p99 }, || place.clone());
         if !usage.excludes_held && !self.rules.includes(Included::Held) {
-            run.note(
-                "Stretches under the tracer's threshold count with the time for which they were \
-                 preempted; tracing at --level full leaves that out."
-                    .into(),
-            );
+            run.notes.insert(INCLUDES_PREEMPTED.into());
         }
         if let Some(Process { name, layers, .. }) = process
             && !layers.iter().any(|layer| layer == "stacks")
         {
-            run.note(format!("No stacks could be read in {name}, so all of its time is judged."));
+            let note = format!("No stacks could be read in {name}, so all of its time is judged.");
+            run.notes.insert(note);
         }
         self.raise_longest(longest, of);
     }
 
-    /// The processes that have a loop which is judged, or may have one.
-    fn judged_processes(&self) -> impl Iterator<Item = &WatchedProcess> {
+    /// The first such limit of a process that has a loop which is judged, or may have one.
+    fn find_limit(&self, is_wanted: fn(LimitKind) -> bool) -> Option<String> {
         let is_judged = |pid: Pid| {
             !self.is_tool(pid)
                 || self.loops.values().any(|it| it.of.pid == pid && !self.is_tools(it.of))
         };
-        self.processes.iter().filter(move |(pid, _)| is_judged(**pid)).map(|(_, it)| it)
-    }
-
-    fn note_limits(&mut self) {
-        let with = |is_wanted: fn(LimitKind) -> bool| {
-            let mut processes = self.judged_processes().map(|it| &it.process);
-            processes.find_map(|it| Some(in_process(it, &it.limits.find(is_wanted)?.text)))
-        };
-        let (blind, no_scripts) =
-            (with(LimitKind::may_hide_stalls), with(|kind| kind == LimitKind::NoScriptFrames));
-        self.run.no_scripts = no_scripts;
-        if let Some(why) = blind {
-            let message = format!("stalls may have gone unseen {why}");
-            self.run.add_problem(ProblemKind::NotMeasured, message);
-        }
+        let judged = self.processes.iter().filter(|(pid, _)| is_judged(**pid));
+        let mut processes = judged.map(|(_, it)| &it.process);
+        processes.find_map(|it| Some(in_process(it, &it.limits.find(is_wanted)?.text)))
     }
 
     fn why_no_loop(&self) -> &'static str {
