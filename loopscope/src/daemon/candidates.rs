@@ -10,6 +10,7 @@ use crate::reader::{Lane, Readers, Request};
 use crate::record::{Identity, Pid};
 use crate::runtime;
 
+#[derive(Clone)]
 pub struct Candidate {
     pub handle: Handle,
     pub facts: Facts,
@@ -61,20 +62,18 @@ impl Candidates {
             lane.check();
             !lane.is_idle() && (handle.is_alive() || self.asked.contains_key(&handle.pid()))
         });
-        let asked = self.asked.iter_mut();
-        let answers: Vec<_> =
-            asked.filter_map(|(&pid, (_, request))| Some((pid, request.take_answer()?))).collect();
-        let answered = |(pid, answer): (Pid, Result<_, _>)| {
-            let (candidate, _) = self.asked.remove(&pid)?;
+        let mut answers = Vec::new();
+        self.asked.retain(|&pid, (candidate, request)| {
+            let Some(answer) = request.take_answer() else { return true };
+            let by_procfs =
+                || Names { program: describe::by_procfs(pid), identity: identity::by_procfs(pid) };
             let (facts, names) = answer.unwrap_or_else(|_| {
-                let names = || Names {
-                    program: describe::by_procfs(pid),
-                    identity: identity::by_procfs(pid),
-                };
-                (candidate.facts.clone(), settings.selection.matches(&candidate.facts).then(names))
+                let facts = &candidate.facts;
+                (facts.clone(), settings.selection.matches(facts).then(by_procfs))
             });
-            Some((Candidate { facts, ..candidate }, names))
-        };
-        answers.into_iter().filter_map(answered).collect()
+            answers.push((Candidate { facts, ..candidate.clone() }, names));
+            false
+        });
+        answers
     }
 }

@@ -32,14 +32,14 @@ const TEXT: &str = "text/plain; charset=utf-8";
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 struct Server {
-    published: Published,
+    published: Arc<Published>,
     /// The last metrics, and until when they are good.
     last: Mutex<Option<(Bytes, Instant)>>,
 }
 
 pub(super) fn serve(
     listener: std::net::TcpListener,
-    published: Published,
+    published: Arc<Published>,
 ) -> io::Result<SocketAddr> {
     let address = listener.local_addr()?;
     listener.set_nonblocking(true)?;

@@ -28,7 +28,7 @@ use crate::trace::{self, Control, Controller, Targets, trace};
 use discovery::Discovery;
 use log::Log;
 use own_metrics::Status;
-use settings::{Flags, Settings};
+use settings::{Fixed, Flags, Settings};
 
 /// The daemon is unhealthy if its tracing thread has not ticked for this long.
 const HEALTHY_FOR: Duration = Duration::from_secs(10);
@@ -43,11 +43,11 @@ struct Shared {
     ticked_at: Option<Instant>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Published {
-    shared: Arc<Mutex<Shared>>,
-    counters: Arc<own_metrics::Counters>,
-    exports: Arc<OnceLock<otlp::Counters>>,
+    shared: Mutex<Shared>,
+    counters: own_metrics::Counters,
+    exports: OnceLock<otlp::Counters>,
 }
 
 impl Published {
@@ -68,12 +68,13 @@ impl Published {
 
 struct Daemon<'a> {
     flags: &'a Flags,
-    /// As it started, and as the file last said.
-    first: Settings,
+    /// As it started.
+    fixed: Fixed,
+    /// As the file last said.
     settings: Settings,
     wants_reload: Arc<AtomicBool>,
     log: Log,
-    published: Published,
+    published: Arc<Published>,
     otlp: Option<Otlp>,
     records: Receiver<Arc<Record>>,
     discovery: Discovery,
@@ -98,7 +99,7 @@ pub fn run(
 
     // Threads that are started after this see the same paths.
     let cgroups = cgroups::View::enter();
-    let (log, published) = (Log::start()?, Published::default());
+    let (log, published) = (Log::start()?, Arc::<Published>::default());
     let (read, otlp_log) = (published.clone(), log.clone());
     let otlp = Otlp::from_env(move || read.snapshot(), move |message| otlp_log.say(message))?;
     let otlp = otlp.inspect(|otlp| _ = published.exports.set(otlp.counters()));
@@ -109,9 +110,9 @@ pub fn run(
     }
     let (tap, records) = mpsc::channel();
     let recorder = settings.fixed.record_dir.clone().map(|folder| {
-        let (log, counters) = (log.clone(), published.counters.clone());
+        let (log, published) = (log.clone(), published.clone());
         let on_error = Arc::new(move |message| {
-            counters.recorder_errors.fetch_add(1, Relaxed);
+            published.counters.recorder_errors.fetch_add(1, Relaxed);
             log.say(message);
         });
         recorder::Options { folder, most_bytes: settings.fixed.record_size, on_error }
@@ -128,12 +129,12 @@ pub fn run(
     }
     let mut daemon = Daemon {
         flags,
-        first: settings.clone(),
+        fixed: settings.fixed.clone(),
         settings,
         wants_reload,
         discovery: Discovery::new(log.clone(), cgroups),
         log,
-        published,
+        published: published.clone(),
         otlp,
         records,
         status: Status::default(),
@@ -142,7 +143,6 @@ pub fn run(
     };
     let traced =
         trace(Targets::Running(Vec::new()), &tracing, || Outputs::open(outputs), Some(&mut daemon));
-    let published = daemon.published.clone();
     daemon.take_records(&mut locked(&published.shared).registry);
     if let Some(otlp) = daemon.otlp {
         otlp.finish();
@@ -217,7 +217,7 @@ impl Daemon<'_> {
             Ok(settings) => {
                 self.status.reloads += 1;
                 self.log.say("the settings were reloaded".into());
-                if settings.fixed != self.first.fixed {
+                if settings.fixed != self.fixed {
                     self.log.say("only the selection, services, max-processes and expire are reloaded; restart for the rest".into());
                 }
                 self.settings = settings;

@@ -5,6 +5,7 @@ use std::path::Path;
 use rustix::thread::CapabilitySet;
 
 use super::Check;
+use crate::failure::Failure;
 use crate::probe::hazards::{self, Hazard};
 use crate::probe::host;
 use crate::probe::trial::{self, Uprobes};
@@ -28,14 +29,11 @@ pub fn checks() -> Vec<Check> {
         checks.push(Check::required("bpf", trial::bpf(), "is allowed, and has the helpers needed"));
     }
     let tried = match checks.iter().any(Check::has_failed) {
-        true => Err("not tried; fix what failed above first".to_owned()),
-        false => trial::probes().map_err(|failure| failure.to_string()),
+        true => Err(Failure::Trace("not tried; fix what failed above first".into())),
+        false => trial::probes(),
     };
     checks.push(uprobes(tried.as_ref().ok()));
-    checks.push(match tried {
-        Ok(_) => Check::ok("probes", "the kernel accepts them"),
-        Err(reason) => Check::failed("probes", reason),
-    });
+    checks.push(Check::required("probes", tried.map(drop), "the kernel accepts them"));
     if checks.iter().any(Check::has_failed) {
         checks.push(Check::limited("without probes", WITHOUT_PROBES));
     }

@@ -37,7 +37,7 @@ pub enum Status {
 pub fn examine(pid: Option<Pid>) -> Result<Examination, Failure> {
     let of_target = match pid.map(Handle::open) {
         None => Vec::new(),
-        Some(Ok(handle)) => target::checks(&handle),
+        Some(Ok(handle)) => target::checks(handle.pid()),
         Some(Err(Failure::Trace(reason))) => vec![Check::failed("process", reason)],
         Some(Err(usage)) => return Err(usage),
     };

@@ -7,13 +7,12 @@ use super::Check;
 use crate::process::identity::container::container_id;
 use crate::process::identity::describe::{by_procfs, describe};
 use crate::process::procfs::status::Status;
-use crate::process::{ElfCache, Handle, LiveMemory, Modules};
+use crate::process::{ElfCache, LiveMemory, Modules};
 use crate::record::Pid;
 use crate::runtime::libuv::{Layout, PointKind, is_in};
 use crate::{reader, runtime};
 
-pub fn checks(handle: &Handle) -> Vec<Check> {
-    let pid = handle.pid();
+pub fn checks(pid: Pid) -> Vec<Check> {
     reader::wait_for(move || read(pid)).unwrap_or_else(|_| {
         let why = "it does not answer, as on a hung mount; stalls are seen, but no stacks";
         let process = Check::ok("process", format!("{pid}, {}", by_procfs(pid)));
