@@ -70,11 +70,14 @@ impl Discovery {
     /// The settings have changed.
     pub fn start_over(&mut self) {
         (self.swept_at, self.must_check) = (None, true);
+        self.candidates.forget(|_| true);
     }
 
     /// How many processes are traced, and how many more would be but for a limit.
-    pub fn counts(&self) -> (usize, usize) {
-        (self.traced.len(), self.untraced.len())
+    pub fn counts(&self, trace: &Control<'_>) -> (usize, usize) {
+        let is_retried = |pid: &&Pid| self.traced.contains_key(pid) && trace.is_adopting(**pid);
+        let retried = self.refused.iter().filter(is_retried).count();
+        (self.traced.len() - retried, self.untraced.len() + retried)
     }
 
     pub fn unmatched(&self, settings: &Settings) -> Vec<String> {
@@ -94,6 +97,7 @@ impl Discovery {
     pub fn step(&mut self, trace: &mut Control<'_>, settings: &Settings) {
         let now = trace.now();
         let (notices, lost_notices) = trace.notices();
+        self.candidates.forget(|pid| notices.contains(pid));
         notices.into_iter().for_each(|pid| self.schedule(pid, now + PAUSES_NS[0], 1));
         for (candidate, names) in self.candidates.take_answers(settings) {
             let (pid, pauses) = (candidate.handle.pid(), candidate.pauses);

@@ -204,7 +204,7 @@ impl Daemon<'_> {
             crate::trace::heap::return_free_memory();
         }
         self.status.gauges = gauges;
-        (self.status.traced, self.status.untraced) = self.discovery.counts();
+        (self.status.traced, self.status.untraced) = self.discovery.counts(trace);
         self.status.unmatched = self.discovery.unmatched(&self.settings).len();
         self.status.overhead.take_if(|_| self.status.traced == 0);
         (shared.status, shared.ticked_at) = (self.status.clone(), Some(Instant::now()));

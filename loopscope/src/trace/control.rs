@@ -45,6 +45,10 @@ impl<'a> Control<'a> {
         self.0.processes.get(pid).is_some_and(|process| !process.is_released())
     }
 
+    pub fn is_adopting(&self, pid: Pid) -> bool {
+        self.0.processes.get(pid).is_some_and(|process| process.is_adopting())
+    }
+
     /// Also while its last Records are still to come.
     pub fn holds(&self, pid: Pid) -> bool {
         self.0.processes.get(pid).is_some()

@@ -14,7 +14,7 @@ use crate::probe::governor::Mode;
 use crate::probe::{LoopSlot, LoopWait, Message, ThreadSlot};
 use crate::process::Handle;
 use crate::reader::{Health, Libuv};
-use crate::record::{Body, Exit, Limit, LimitKind, Pid, Tid};
+use crate::record::{Body, Exit, Limit, LimitKind, Tid};
 use crate::runtime::LoopSign;
 use crate::trace::levels::{Costs, Wanted};
 use crate::trace::loops::Rows;
