@@ -27,6 +27,7 @@ use crate::failure::Failure;
 use crate::output::file::destination;
 use crate::process::files::as_caller;
 use crate::process::identity::describe::file_name;
+use crate::reader;
 use crate::record::Pid;
 use crate::trace::Settings;
 
@@ -260,12 +261,15 @@ impl Check {
 }
 
 /// A checkout may hold a link to any file, and a message may quote what is in it.
-fn read_as_caller<T: Send>(
+fn read_as_caller<T: Send + 'static>(
     path: &Path,
     read: fn(&Path) -> Result<T, Failure>,
 ) -> Result<T, Failure> {
-    as_caller(|| read(path))
-        .map_err(|why| Failure::Usage(format!("{path:?} {why}; check the path")))?
+    let refuse = |why: String| Failure::Usage(format!("{path:?} {why}; check the path"));
+    let path = path.to_owned();
+    reader::wait_for(move || as_caller(|| read(&path)))
+        .map_err(|_| refuse("is on a file system that does not answer".into()))?
+        .map_err(|why| refuse(why.to_string()))?
 }
 
 fn read_baseline(path: &Path) -> Result<Baseline, Failure> {
