@@ -25,7 +25,7 @@ impl Run {
     pub fn execute(self) -> Result<ExitCode, Failure> {
         let mut launch = Launch::prepare(&self.command, Extras::default())?;
         let settings = self.tracing.settings(Level::Full, true);
-        let outputs = self.tracing.stream.outputs(View::SummaryToStderr, true);
+        let outputs = self.tracing.stream.outputs(View::None, true);
         let traced =
             trace(Targets::Launched(&mut launch), &settings, || Outputs::open(outputs), None);
         // A command outlives a trace that failed midway: say so at once, then wait for it.

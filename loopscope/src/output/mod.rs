@@ -43,7 +43,7 @@ pub struct Options {
     pub record: Option<PathBuf>,
     /// Replace that file if it exists.
     pub force: bool,
-    /// Print the summary to stderr beside `View::Json`. The other views have their own.
+    /// Print the summary to stderr beside `View::Json` or `View::None`. The other views have their own.
     pub summary_to_stderr: bool,
     /// Gets every Record. It has no bound, so its reader has to keep up with the tracer.
     pub tap: Option<Sender<Arc<Record>>>,
@@ -57,8 +57,6 @@ pub enum View {
     Tui,
     Text,
     Json,
-    /// Nothing: stdout is the traced command's.
-    SummaryToStderr,
     #[default]
     None,
 }
@@ -142,27 +140,22 @@ impl Outputs {
                 Err(_) => self.add("stdout", stdout, Text::default()),
             },
             View::Text => self.add("stdout", stdout, Text::default()),
-            View::Json => {
-                self.add("stdout", stdout, Json)?;
-                if options.summary_to_stderr { self.add_summary_to_stderr() } else { Ok(()) }
-            }
-            View::SummaryToStderr => self.add_summary_to_stderr(),
+            View::Json => self.add("stdout", stdout, Json),
             View::None => Ok(()),
+        }?;
+        if options.summary_to_stderr && matches!(options.view, View::Json | View::None) {
+            // A closed stderr is no reason to stop the trace.
+            let stderr = File::from(io::stderr().as_fd().try_clone_to_owned()?);
+            let digest = Digest::default();
+            let stream = Stream::spawn("stderr".into(), stderr, digest, Compressor::Plain, None)?;
+            self.outputs.push(Output::Stream(stream));
         }
+        Ok(())
     }
 
     fn add(&mut self, name: &str, file: File, format: impl Format) -> io::Result<()> {
         let stop = Some(self.stop.clone());
         let stream = Stream::spawn(name.into(), file, format, Compressor::Plain, stop)?;
-        self.outputs.push(Output::Stream(stream));
-        Ok(())
-    }
-
-    /// A closed stderr is no reason to stop the trace.
-    fn add_summary_to_stderr(&mut self) -> io::Result<()> {
-        let stderr = File::from(io::stderr().as_fd().try_clone_to_owned()?);
-        let digest = Digest::default();
-        let stream = Stream::spawn("stderr".into(), stderr, digest, Compressor::Plain, None)?;
         self.outputs.push(Output::Stream(stream));
         Ok(())
     }

@@ -98,7 +98,7 @@ function drawLag(points, x) {
 }
 
 /** @type {(points: Point[], x: Scale) => SVGElement[]} */
-function drawDoubts(points, x) {
+function drawGapsAndLosses(points, x) {
   const missing = gaps(points).map((gap) => box(x(gap.start), x(gap.end), PLOT.top, PLOT.lagBase));
   /** @type {(has: (point: Point) => unknown, y: number) => string} */
   const strip = (has, y) => points.filter(has).map((it) => box(x(it.start), x(it.end), y, y + 3)).join('');
@@ -202,7 +202,7 @@ function addChart(parent, chart) {
   onResize(frame, (width) => {
     inner = width - PLOT.left - PLOT.right;
     cursor.removeAttribute('d');
-    const layers = [drawWallTime(points, x), drawLag(points, x), drawDoubts(points, x), drawTimeAxis(width, x)];
+    const layers = [drawWallTime(points, x), drawLag(points, x), drawGapsAndLosses(points, x), drawTimeAxis(width, x)];
     plot.replaceChildren(...layers.flat(), cursor, ...drawMarks(marks, x));
   });
   for (const type of /** @type {const} */ (['pointermove', 'pointerdown'])) {

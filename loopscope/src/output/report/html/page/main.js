@@ -1,4 +1,4 @@
-// Brings to life those parts that the page has.
+// Sets up those parts that the page has.
 /* global startCharts, startTable, FlameGraph */
 
 if (document.getElementById('charts')) startCharts();
