@@ -66,7 +66,8 @@ fn layer_of(name: &str) -> Option<usize> {
 fn faults_in(file: &Path, text: &str) -> Result<Vec<String>> {
     let name = file.with_extension("").to_string_lossy().into_owned();
     let module: Vec<_> = name.trim_end_matches("/mod").split('/').collect();
-    let mut source = Source { top: module[0], faults: Vec::new() };
+    let mut source =
+        Source { top: module[0], is_bpf: file.starts_with("probe/bpf"), faults: Vec::new() };
     if name.contains('/') && layer_of(source.top).is_none() {
         let fix = "add it to LAYERS in xtask/src/lint/layout.rs";
         return Ok(vec![format!("1: {}/ has no place among the layers; {fix}", source.top)]);
@@ -79,6 +80,7 @@ fn faults_in(file: &Path, text: &str) -> Result<Vec<String>> {
 struct Source<'a> {
     /// The folder that holds it, or its own name if it is beside `lib.rs`.
     top: &'a str,
+    is_bpf: bool,
     faults: Vec<String>,
 }
 
@@ -98,8 +100,8 @@ impl Source<'_> {
                     let path = text.to_string().trim_matches('"').parse::<TokenStream>();
                     self.follow(&Vec::from_iter(path.unwrap_or_default()), depth, line);
                 }
-                _ if is_probe_detail(token, after) && self.top != "probe" => {
-                    self.faults.push(format!("{line}: `{token}` belongs under probe/"));
+                _ if is_probe_detail(token, after) && !self.is_bpf => {
+                    self.faults.push(format!("{line}: `{token}` belongs under probe/bpf/"));
                 }
                 // A path is followed from its start only.
                 _ if matches!(before, [.., a, b, c] if is_relative(a) && is(b, ":") && is(c, ":")) =>
@@ -233,9 +235,9 @@ mod tests {
     }
 
     #[test]
-    fn aya_and_the_layout_of_maps_are_for_probe_alone() {
+    fn aya_and_the_layout_of_maps_are_for_one_folder() {
         for text in ["use aya::Ebpf;", "fn f(_: aya_obj::Map) {}", "fn f() { g(field!(A, b)) }"] {
-            assert!(faults("trace/a.rs", text)[0].contains("belongs under probe/"), "{text}");
+            assert!(faults("probe/a.rs", text)[0].contains("belongs under probe/bpf/"), "{text}");
             assert_eq!(faults("probe/bpf/a.rs", text), [""; 0]);
         }
         assert_eq!(faults("trace/a.rs", "fn f() -> bool { field != (1) } // aya"), [""; 0]);

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::{assert_named, has_limit, untrusted};
 
-const SILENT: &str = "did not answer in time";
+pub const SILENT: &str = "did not answer in time";
 
 /// A daemon, a process with a mount of its own, and a sound neighbour. The mount's server ends
 /// first, which lets go of all that waits for it.
@@ -121,8 +121,17 @@ fn a_library_on_a_hung_mount_costs_stacks_until_the_mount_answers() {
 #[test]
 fn letting_go_of_a_library_on_a_hung_mount_holds_up_nothing() {
     let mut scene = Scene::new(&["library"]);
+    let (fds, mount) = (format!("/proc/{}/fd", scene.trace.process.pid()), scene.file("mount"));
+    let is_open = || {
+        let mut files = fs::read_dir(&fds).unwrap().flatten().flat_map(|it| it.path().read_link());
+        files.any(|file| file.starts_with(&mount))
+    };
+    assert!(is_open());
     scene.hang();
     scene.hung.ask("unload");
     assert_named(&mut scene.trace, &mut scene.hung, "block");
+    wait_until("the daemon closes the library", || !is_open());
     assert_named(&mut scene.trace, &mut scene.neighbour, "hog");
+    let other = scene.neighbour.pid;
+    assert!(!scene.trace.records.all.iter().any(|record| has_limit(record, other, SILENT)));
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use loopscope_tests::*;
 
-use super::hung::hold_mmap_lock;
-use super::untrusted;
+use super::hung::{SILENT, hold_mmap_lock};
+use super::{has_limit, untrusted};
 
 const BUNDLES: usize = 6;
 
@@ -74,6 +74,7 @@ fn stalls_are_named_at_once_beside_a_hung_process_and_one_with_huge_source_maps(
             std::thread::sleep(Duration::from_millis(250));
         }
         let share = (cpu_ns(trace.process.pid()) - cpu_before) as f64 / (now() - began) as f64;
+        trace.wait_for("the limit of the hung process", |it| has_limit(it, hung.pid, SILENT));
         let figures = format!(
             "neighbours: 20 of 20 stalls named, the slowest {:.1} ms after its end; {:.1}% of a core after decoding\n",
             slowest_ns as f64 / MS as f64,
