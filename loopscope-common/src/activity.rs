@@ -57,16 +57,19 @@ pub struct Counts {
 const WORDS: usize = size_of::<Counts>() / 8;
 
 impl Counts {
-    pub fn zip(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
+    #[inline]
+    pub fn zip(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
         let (ours, theirs): ([u64; WORDS], [u64; WORDS]) =
             (bytemuck::cast(self), bytemuck::cast(other));
         bytemuck::cast::<[u64; WORDS], _>(core::array::from_fn(|at| combine(ours[at], theirs[at])))
     }
 
+    #[inline]
     pub fn plus(self, other: Self) -> Self {
         self.zip(other, u64::saturating_add)
     }
 
+    #[inline]
     pub fn since(self, earlier: Self) -> Self {
         self.zip(earlier, u64::saturating_sub)
     }

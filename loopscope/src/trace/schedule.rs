@@ -81,10 +81,10 @@ impl Schedule {
     }
 
     /// Whether this tick should ask each thread if it has execed or exited.
-    pub fn lists_threads(&self, window_due: u64, now: u64) -> bool {
+    pub fn lists_all_threads(&self, now: u64) -> bool {
         !self.settings.policy.has_many_threads
             || now < self.changed_at + AFTER_CHANGE_NS
-            || now >= self.interval_due.min(window_due)
+            || now >= self.interval_due
     }
 
     /// Short enough to take a stack of a thread that sleeps through the shortest stall. Waking up is

@@ -92,6 +92,9 @@ impl Tracer {
             return Ok(None);
         }
         let is_interval_due = cx.schedule.take_interval(now);
+        if is_interval_due {
+            processes.end_quiet(now);
+        }
         if is_interval_due || now >= cx.levels.window_due() {
             processes.survey(cx);
             budget::govern(cx, processes);

@@ -18,6 +18,8 @@ const POOL_SHARE: f64 = 0.3;
 /// A marker that misses this many of the loop's waits is in a function that the loop does not use.
 const MISSES: u64 = 8;
 
+/// A quiet process has a CPU for less than this part of the time.
+const QUIET_PART: u64 = 100;
 /// A process that has run for less since its last turn has nothing new to show.
 const LEAST_CPU_NS: u64 = 1_000_000;
 
@@ -34,6 +36,8 @@ pub struct Costs {
     demanded_at: u64,
     marker_misses: u64,
     has_marker_hit: bool,
+    /// When its last window ended, if it may have been left out of those since.
+    quiet_since: Option<u64>,
 }
 
 /// What one window cost.
@@ -41,6 +45,8 @@ pub struct Window {
     /// The share of the process's time that tracing took.
     pub share: f64,
     pub is_pool_dear: bool,
+    /// It is one of many, and has used next to no CPU.
+    pub is_quiet: bool,
     /// Something has changed that bears on the marker.
     pub is_stale: bool,
 }
@@ -76,6 +82,9 @@ impl Costs {
     ) -> Window {
         let before = (self.affords_marker(), self.is_marker_unused());
         let (usage, others) = (std::mem::take(&mut self.usage), self.others);
+        let window_ns = self.quiet_since.map_or(window_ns, |since| now - since);
+        let is_quiet = settings.takes_turns() && usage.cpu_ns < window_ns / QUIET_PART;
+        self.quiet_since = is_quiet.then_some(now);
         let budget = if settings.level == Level::Full { f64::INFINITY } else { settings.overhead };
         let share = |hits: u64| prices::share(hits * prices::uprobe(others), &usage, window_ns);
         self.unsampled_ns += usage.cpu_ns;
@@ -96,6 +105,7 @@ impl Costs {
         Window {
             share: prices::share(prices::target_ns(&usage, pool_hits, others), &usage, window_ns),
             is_pool_dear: share(pool_hits) > budget * POOL_SHARE,
+            is_quiet,
             is_stale: (self.affords_marker(), self.is_marker_unused()) != before,
         }
     }

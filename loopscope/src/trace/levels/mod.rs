@@ -5,7 +5,7 @@ mod uprobes;
 
 use std::ops::Range;
 
-pub use self::costs::{Costs, next_turn};
+pub use self::costs::{Costs, Window, next_turn};
 pub use self::uprobes::{Attachment, Uprobes, Wanted};
 use super::Settings;
 use crate::analysis::gaps::Gaps;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{Processes, Target, TracedProcess};
+use crate::probe::governor::Mode;
 use crate::probe::prices;
 use crate::record::{LimitKind, Pid};
 use crate::trace::levels::next_turn;
@@ -14,14 +15,26 @@ pub fn govern(cx: &mut Context, processes: &mut Processes) {
     let (before, window_ns) = (cx.levels.mode(), cx.levels.next_window(cx.readers.kernel.now()));
     let host =
         cx.backend.host_wide().take_hits().into_iter().map(|hits| prices::host(hits, window_ns));
-    let mut dearest = 0.0_f64;
+    let (mut dearest, mut quiet) = (processes.quiet.dearest, Vec::new());
     processes.wake_if(|process| {
-        dearest = dearest.max(process.end_window(cx, window_ns));
+        let window = process.end_window(cx, window_ns);
+        dearest = dearest.max(window.share);
+        quiet.extend(window.is_quiet.then_some((process.target.pid, window.share)));
         process.target.reader.may_have_answers()
     });
     let overhead = (host.fold(0.0, f64::max) + dearest).min(1.0);
     cx.levels
         .govern(window_ns, overhead, || cx.settings.takes_turns().then(|| give_turn(processes))?);
+    if cx.levels.mode() != Mode::Light && !processes.quiet.pids.is_empty() {
+        // What a burst finds is judged against the burst's own time.
+        processes.end_quiet(cx.now());
+        processes.survey(cx);
+    } else if [before, cx.levels.mode()] == [Mode::Light; 2] {
+        for (pid, share) in quiet {
+            processes.quiet.pids.insert(pid);
+            processes.quiet.dearest = processes.quiet.dearest.max(share);
+        }
+    }
     let is_stale = cx.levels.take_stale();
     if is_stale {
         count_others(processes);

@@ -26,6 +26,7 @@ use crate::process::handle::is_32_bit;
 use crate::reader::Libuv;
 use crate::record::{Limit, LimitKind, Pid};
 
+const QUIET_FOR_NS: u64 = 1_000_000_000;
 const STALLS_LOST: &str = "Some stalls may be missed: the probes' messages came faster than they \
                            were read; trace fewer processes, or raise --threshold.";
 
@@ -38,6 +39,7 @@ pub struct Processes {
     resting: Vec<(Pid, LoopSlot, LoopWait)>,
     /// Of all that have gone to rest since they were last woken together.
     needs_of_resting: Needs,
+    quiet: Quiet,
     /// The process that each slot was last given to.
     loops: BTreeMap<LoopSlot, Pid>,
     /// Those that were named, and could not be taken on.
@@ -46,6 +48,16 @@ pub struct Processes {
     has_listed_threads: bool,
     /// As of the last interval.
     lost: Lost,
+}
+
+/// Among many processes, those that use next to no CPU are left out of the governor's windows: until
+/// they wake, an interval or a burst is due, or this time has come.
+#[derive(Default)]
+struct Quiet {
+    pids: BTreeSet<Pid>,
+    until: u64,
+    /// The largest share that tracing took of one, in its last window.
+    dearest: f64,
 }
 
 impl Processes {
@@ -71,11 +83,14 @@ impl Processes {
         self.awake.retain(|pid| self.all.get_mut(pid).map(|process| visit(process)).is_some());
     }
 
-    /// Visits them all, and wakes those for which it gives true.
+    /// Visits all but the quiet ones, and wakes those for which it gives true.
     fn wake_if(&mut self, mut visit: impl FnMut(&mut TracedProcess) -> bool) {
-        self.awake.extend(
-            self.all.iter_mut().filter_map(|(&pid, process)| visit(process).then_some(pid)),
-        );
+        let others = self.all.iter_mut().filter(|(pid, _)| !self.quiet.pids.contains(pid));
+        self.awake.extend(others.filter_map(|(&pid, process)| visit(process).then_some(pid)));
+    }
+
+    pub fn end_quiet(&mut self, now: u64) {
+        self.quiet = Quiet { until: now + QUIET_FOR_NS, ..Quiet::default() };
     }
 
     fn wake_all(&mut self) {
@@ -144,7 +159,11 @@ impl Processes {
             cx.schedule.note_change(now);
         }
         threads.into_iter().for_each(|slot| self.add_thread(cx, slot));
-        self.has_listed_threads = is_last || cx.schedule.lists_threads(cx.levels.window_due(), now);
+        let lists_all = is_last || cx.schedule.lists_all_threads(now);
+        self.has_listed_threads = lists_all || now >= cx.levels.window_due();
+        if lists_all || (self.has_listed_threads && now >= self.quiet.until) {
+            self.end_quiet(now);
+        }
         if self.has_listed_threads {
             self.wake_if(|process| process.refresh_threads(cx));
         }
@@ -160,6 +179,7 @@ impl Processes {
         let probes = cx.backend.loops();
         let moved = self.resting.iter().filter(|(_, slot, wait)| probes.wait(*slot) != *wait);
         self.awake.extend(moved.map(|it| it.0));
+        self.awake.iter().for_each(|pid| _ = self.quiet.pids.remove(pid));
         self.each_awake(|process| process.step(cx, now, is_last));
     }
 
@@ -252,7 +272,9 @@ impl Processes {
     }
 
     pub fn write_intervals(&mut self, cx: &mut Context) {
+        let quiet = std::mem::take(&mut self.quiet);
         self.wake_if(|process| process.write_intervals(cx));
+        self.quiet = quiet;
         // The probes cannot tell whose threads or stalls they had no room for, so each process says it.
         let before = std::mem::replace(&mut self.lost, cx.lost());
         if self.lost.slots > before.slots {

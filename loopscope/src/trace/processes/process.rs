@@ -16,7 +16,7 @@ use crate::process::Handle;
 use crate::reader::{Health, Libuv};
 use crate::record::{Body, Exit, Limit, LimitKind, Tid};
 use crate::runtime::LoopSign;
-use crate::trace::levels::{Costs, Wanted};
+use crate::trace::levels::{Costs, Wanted, Window};
 use crate::trace::loops::Rows;
 use crate::trace::schedule::Needs;
 use crate::trace::tracer::Context;
@@ -305,8 +305,8 @@ impl TracedProcess {
         self.samples_waste || self.target.reader.may_have_answers()
     }
 
-    /// Ends a window of the governor's, and returns the share of its time that tracing took.
-    pub fn end_window(&mut self, cx: &mut Context, window_ns: u64) -> f64 {
+    /// Ends a window of the governor's.
+    pub fn end_window(&mut self, cx: &mut Context, window_ns: u64) -> Window {
         let hits = [self.rows.take_passes(cx), self.pool.as_mut().map_or(0, TracedPool::take_hits)];
         let Target { costs, uprobes, .. } = &mut self.target;
         let window = costs.end_window(&cx.settings, uprobes, hits, window_ns, cx.now());
@@ -316,7 +316,7 @@ impl TracedProcess {
         if let Some(pool) = &mut self.pool {
             pool.govern(cx, &mut self.target, &mut self.threads, window.is_pool_dear);
         }
-        window.share
+        window
     }
 
     /// Makes its uprobes fit the level.
