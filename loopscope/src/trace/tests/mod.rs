@@ -132,5 +132,6 @@ scenarios! {
     exec_under_the_daemon
     level_change
     lost_events
+    quiet_process
     thread_churn
 }
