@@ -15,7 +15,8 @@ const WORKING: usize = 3;
 const LONG: Duration = Duration::from_millis(10);
 /// Nothing can end a thread that waits for a hung mount, so these may all be stuck.
 const MOST: usize = 512;
-const IDLE_FOR: Duration = Duration::from_secs(10);
+/// The allocator keeps freed memory for each thread.
+const MOST_IDLE: usize = 2;
 
 type Task = Box<dyn FnOnce() + Send>;
 
@@ -82,12 +83,14 @@ fn serve() {
             threads.idle += 1;
             continue;
         }
-        let pause = if threads.tasks.is_empty() { IDLE_FOR } else { LONG };
-        let waited = HAS_TASK.wait_timeout(threads, pause).unwrap_or_else(PoisonError::into_inner);
-        threads = waited.0;
-        if waited.1.timed_out() && pause == IDLE_FOR && threads.idle > 1 {
+        if !threads.tasks.is_empty() {
+            threads =
+                HAS_TASK.wait_timeout(threads, LONG).unwrap_or_else(PoisonError::into_inner).0;
+        } else if threads.idle > MOST_IDLE {
             threads.idle -= 1;
             return;
+        } else {
+            threads = HAS_TASK.wait(threads).unwrap_or_else(PoisonError::into_inner);
         }
     }
 }
