@@ -42,9 +42,9 @@ impl Candidates {
         self.asked.contains_key(&pid)
     }
 
-    /// Drops the answers that are still to come for those, as they would be out of date.
-    pub fn forget(&mut self, has_changed: impl Fn(&Pid) -> bool) {
-        self.asked.retain(|pid, _| !has_changed(pid));
+    /// Drops the answers that are still to come.
+    pub fn forget(&mut self) {
+        self.asked.clear();
     }
 
     pub fn ask(&mut self, candidate: Candidate, readers: &Readers, settings: &Settings) {

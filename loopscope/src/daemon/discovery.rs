@@ -70,7 +70,7 @@ impl Discovery {
     /// The settings have changed.
     pub fn start_over(&mut self) {
         (self.swept_at, self.must_check) = (None, true);
-        self.candidates.forget(|_| true);
+        self.candidates.forget();
     }
 
     /// How many processes are traced, and how many more would be but for a limit.
@@ -97,7 +97,6 @@ impl Discovery {
     pub fn step(&mut self, trace: &mut Control<'_>, settings: &Settings) {
         let now = trace.now();
         let (notices, lost_notices) = trace.notices();
-        self.candidates.forget(|pid| notices.contains(pid));
         notices.into_iter().for_each(|pid| self.schedule(pid, now + PAUSES_NS[0], 1));
         for (candidate, names) in self.candidates.take_answers(settings) {
             let (pid, pauses) = (candidate.handle.pid(), candidate.pauses);
