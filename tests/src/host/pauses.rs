@@ -12,6 +12,8 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 const PERIOD: Duration = Duration::from_millis(3);
 /// A thread that wakes this late has met a pause.
 const LEAST_PAUSE: Duration = Duration::from_millis(5);
+/// Above that of `SharedCore::monopolise`, whose spin is no pause of the machine.
+const PRIORITY: i32 = 2;
 const MOST_TRIES: usize = 3;
 
 /// Runs a scenario. If it fails and the machine paused meanwhile, says so and runs it again.
@@ -48,7 +50,11 @@ fn watch(cpu: usize, is_done: &AtomicBool) -> Duration {
     sched_setaffinity(None, &only).unwrap();
     // SAFETY: it reads the one struct that it is given.
     let refused = unsafe {
-        libc::sched_setscheduler(0, libc::SCHED_FIFO, &libc::sched_param { sched_priority: 1 })
+        libc::sched_setscheduler(
+            0,
+            libc::SCHED_FIFO,
+            &libc::sched_param { sched_priority: PRIORITY },
+        )
     };
     assert_eq!(
         refused,

@@ -127,16 +127,26 @@ const commands = {
     return { ...(await handled), local: `127.0.0.1:${port}`, peer: `127.0.0.1:${slow.localPort}` };
   },
 
-  /** Requests of 5 ms each, all sent before the loop next polls. */
+  /**
+   * Requests of 5 ms each, all sent before the loop next polls. A task of V8's may be ready with
+   * them, so `events` is libuv's own count where Node has it.
+   */
   async burst(count) {
-    const port = await listen(http.createServer((_, response) => spin(5) && response.end()));
+    const counted = () => performance.nodeTiming.uvMetricsInfo?.events;
+    const server = http.createServer((_, response) => spin(5) && response.end());
+    let events = Number(count);
+    server.once('request', () => {
+      const before = counted();
+      if (before !== undefined) setImmediate(() => (events = counted() - before));
+    });
+    const port = await listen(server);
     const sockets = [];
     while (sockets.length < count) sockets.push(await connect(port));
     await sleep(10);
     const start = now();
     sockets.forEach((socket) => socket.write('GET / HTTP/1.1\r\nHost: test\r\n\r\n'));
     await Promise.all(sockets.map((socket) => once(socket, 'data')));
-    return since(start);
+    return { ...since(start), events };
   },
 
   parse() {

@@ -48,7 +48,8 @@ fn follows_from_the_request(planted: &Planted) {
 fn is_saturated(planted: &Planted) {
     assert_eq!(planted.stall["saturated"], true);
     if level() == "full" || !planted.stall["events"].is_null() {
-        assert_eq!(planted.stall["events"], 60);
+        assert_eq!(planted.stall["events"], planted.truth["events"]);
+        assert!(planted.stall.int("events") >= 60);
     }
     planted.blames_nothing();
 }
