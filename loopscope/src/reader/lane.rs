@@ -86,8 +86,9 @@ struct Queue<S> {
 
 impl<S> Queue<S> {
     fn is_behind(&self) -> bool {
-        let spare = self.spare_time_jobs.first().map(|(_, job)| job);
-        self.jobs.front().into_iter().chain(spare).any(|(asked_at, _)| asked_at.elapsed() > LONGEST)
+        let spare = self.spare_time_jobs.iter().map(|(_, job)| job);
+        let oldest = self.jobs.front().into_iter().chain(spare).map(|(asked_at, _)| asked_at).min();
+        oldest.is_some_and(|asked_at| asked_at.elapsed() > LONGEST)
     }
 
     fn clear(&mut self) {
@@ -308,6 +309,15 @@ mod tests {
         let (_held, queued) = (hold(&lane), lane.ask(|_| Some(1)));
         locked(&lane.0.queue).jobs[0].0 -= LONGEST;
         assert_eq!((lane.check(), answer(queued)), (Health::Stuck, Err(Unanswered)));
+    }
+
+    #[test]
+    fn the_oldest_spare_time_job_counts_whatever_its_rank() {
+        let lane = lane();
+        let _held = hold(&lane);
+        let _queued = [0, 1].map(|rank| lane.ask_in_spare_time(rank, |_| Some(())));
+        locked(&lane.0.queue).spare_time_jobs[1].1.0 -= LONGEST;
+        assert_eq!(lane.check(), Health::Stuck);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! A virtual machine stands still now and then, which is a stall to any program that is being traced.
 //! A real-time thread on each CPU measures that, as no other thread can keep it waiting.
 
+use std::fs;
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -9,12 +10,25 @@ use std::time::{Duration, Instant};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
+use crate::MS;
+
 const PERIOD: Duration = Duration::from_millis(3);
 /// A thread that wakes this late has met a pause.
 const LEAST_PAUSE: Duration = Duration::from_millis(5);
 /// Above that of `SharedCore::monopolise`, whose spin is no pause of the machine.
 const PRIORITY: i32 = 2;
 const MOST_TRIES: usize = 3;
+/// Pauses come in runs, while a neighbour on the host is busy. A run is over after this long without
+/// one, and is waited out for at most `LONGEST_RUN`.
+const CALM: Duration = Duration::from_secs(2);
+const LONGEST_RUN: Duration = Duration::from_secs(40);
+
+/// The time for which the hypervisor has kept any CPU from this machine, by the kernel's count.
+pub fn stolen_ns() -> i64 {
+    let stat = fs::read_to_string("/proc/stat").unwrap();
+    let ticks: i64 = stat.split_whitespace().nth(8).unwrap().parse().unwrap();
+    ticks * 1000 * MS / rustix::param::clock_ticks_per_second() as i64
+}
 
 /// Runs a scenario. If it fails and the machine paused meanwhile, says so and runs it again.
 pub fn again_if_paused(mut scenario: impl FnMut()) {
@@ -26,9 +40,15 @@ pub fn again_if_paused(mut scenario: impl FnMut()) {
             resume_unwind(panic);
         }
         let test = thread::current().name().unwrap_or_default().to_owned();
-        let notice = format!("retry: {test} failed while the machine paused for {pause:.1?}\n");
+        let why = panic.downcast_ref::<String>().map(String::as_str);
+        let why = why.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
+        let why = why.replace('\n', " ");
+        let notice =
+            format!("retry: {test} failed while the machine paused for {pause:.1?}: {why:.200}\n");
         // Written directly, as the test runner hides what a passing test prints.
         std::io::stderr().write_all(notice.as_bytes()).unwrap();
+        let end = Instant::now() + LONGEST_RUN;
+        while watching(|| thread::sleep(CALM)).1 >= LEAST_PAUSE && Instant::now() < end {}
     }
 }
 

@@ -95,7 +95,7 @@ impl Lines {
         let lines = Arc::new(Mutex::new(self));
         for _ in 0..threads {
             let (lines, queue) = (lines.clone(), queue.clone());
-            thread::Builder::new().name("reader".into()).spawn(move || work(&lines, &queue))?;
+            thread::Builder::new().name("parser".into()).spawn(move || work(&lines, &queue))?;
         }
         Ok(batches.into_iter().map_while(|batch| batch.recv().ok()).flatten())
     }

@@ -11,7 +11,7 @@ mod digest;
 use std::fs;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use self::backend::{Scripted, World};
 use super::tracer::Tracer;
@@ -101,20 +101,16 @@ fn play(scenario: &str) {
     assert!(given == expected.join("\n"), "the trace gave:\n{given}");
 }
 
-/// Readers take no time.
+/// Readers take no time, not even for work that nothing waits for.
 fn tick(tracer: &mut Tracer) -> u64 {
-    let deadline = Instant::now() + Duration::from_secs(30);
-    loop {
-        let pause = tracer.tick().unwrap().unwrap();
-        if !tracer.processes.awaits_answers() {
-            return (pause.as_nanos() as u64).max(1);
-        }
-        while tracer.processes.awaits_answers() {
-            assert!(Instant::now() < deadline, "an answer is never taken");
-            std::thread::sleep(Duration::from_micros(200));
-            tracer.take_answers();
-        }
+    let pause = tracer.tick().unwrap().unwrap();
+    let awaited_answers = tracer.processes.awaits_answers();
+    tracer.wait_for_answers();
+    while tracer.processes.iter().any(|it| it.target.reader.may_have_answers()) {
+        std::thread::yield_now();
+        tracer.take_answers();
     }
+    if awaited_answers { tick(tracer) } else { (pause.as_nanos() as u64).max(1) }
 }
 
 macro_rules! scenarios {

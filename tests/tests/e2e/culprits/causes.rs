@@ -103,23 +103,30 @@ fn a_large_heap_shows_as_parsing_collecting_and_forking() {
 
 #[test]
 fn waiting_for_mapped_pages_is_a_page_fault() {
-    // The usual temporary folder may be in memory.
-    let file = tempfile::NamedTempFile::new_in("/var/tmp").unwrap();
-    let mut command = compile("faults.c", "gcc", &[]);
-    command.arg(file.path());
-    let mut workload = Workload::start(command);
-    let mut trace = Trace::attach(&workload);
-    trace.next_boundary(workload.pid);
-    let truth = workload.ask("go");
-    trace.next_boundary(workload.pid);
-    let records = trace.finish();
+    again_if_paused(|| {
+        // The usual temporary folder may be in memory.
+        let file = tempfile::NamedTempFile::new_in("/var/tmp").unwrap();
+        let mut command = compile("faults.c", "gcc", &[]);
+        command.arg(file.path());
+        let mut workload = Workload::start(command);
+        let mut trace = Trace::attach(&workload);
+        trace.next_boundary(workload.pid);
+        let stolen_before = stolen_ns();
+        let truth = workload.ask("go");
+        let stolen = stolen_ns() - stolen_before;
+        trace.next_boundary(workload.pid);
+        let records = trace.finish();
 
-    assert!(truth.int("faults") > 20, "/var/tmp has to be on a disk: {truth}");
-    let planted = Planted::find(&records, &workload, &truth);
-    let off_cpu = truth.int("duration_ns") - truth.int("cpu_ns");
-    // Once its page has come, the thread may still have to wait for a CPU.
-    let waited = planted.share("page_fault") + planted.share("preempted");
-    assert!(planted.share("page_fault") > off_cpu / 4, "it was off the CPU for {off_cpu} ns");
-    assert!(waited > off_cpu * 3 / 4, "it was off the CPU for {off_cpu} ns");
-    assert!(planted.share("io") < off_cpu / 10, "only evicting the pages is a system call");
+        assert!(truth.int("faults") > 20, "/var/tmp has to be on a disk: {truth}");
+        let planted = Planted::find(&records, &workload, &truth);
+        // Its CPU clock also stands still for what a hypervisor takes.
+        let off_cpu = truth.int("duration_ns") - truth.int("cpu_ns");
+        let least = off_cpu - stolen;
+        assert!(least > off_cpu / 2, "the hypervisor took {stolen} ns, too much to judge the rest");
+        // Once its page has come, the thread may still have to wait for a CPU.
+        let waited = planted.share("page_fault") + planted.share("preempted");
+        assert!(planted.share("page_fault") > least / 4, "it was off the CPU for {least} ns");
+        assert!(waited > least * 3 / 4, "it was off the CPU for {least} ns");
+        assert!(planted.share("io") < off_cpu / 10, "only evicting the pages is a system call");
+    });
 }

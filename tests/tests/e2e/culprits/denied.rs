@@ -6,31 +6,46 @@ use std::time::Duration;
 use loopscope_tests::*;
 use rustix::process::{Pid, setpriority_process};
 
-use super::expect::{Planted, function_of};
+use super::expect::{Planted, function_of, list};
 use super::session::{Session, on_each_build};
 
 fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-/// Does `meanwhile` once the workload says that it has begun the command.
+/// Does `meanwhile` once the workload says that it has begun the command. Adds `stolen_ns` to the answer.
 fn during(workload: &mut Workload, command: &str, meanwhile: impl FnOnce(&Workload)) -> Value {
+    let stolen_before = stolen_ns();
     workload.ask(command);
     meanwhile(workload);
-    workload.answer()
+    let mut answer = workload.answer();
+    answer["stolen_ns"] = (stolen_ns() - stolen_before).into();
+    answer
+}
+
+/// What a hypervisor takes in short pieces counts as `cpu`, and is not on the workload's CPU clock.
+#[track_caller]
+fn has_run_for(planted: &Planted, reported: i64) {
+    let least = planted.truth.int("cpu_ns");
+    let truth = reported.clamp(least, least + planted.truth.int("stolen_ns"));
+    assert_near("its time on a CPU", reported, truth, 25 * MS);
 }
 
 fn is_denied(planted: &Planted, cause: &str) {
     planted.has_cause(cause).blames_nothing();
-    assert_near("its CPU time", planted.share("cpu"), planted.truth.int("cpu_ns"), 25 * MS);
+    has_run_for(planted, planted.share("cpu"));
 }
 
 fn is_stretched(planted: &Planted, cause: &str) {
     planted.has_cause(cause);
     assert_eq!(function_of(&planted.stall["culprit"]), "crunch");
-    assert_near("its own time", planted.stall.int("own_ns"), planted.truth.int("cpu_ns"), 25 * MS);
+    has_run_for(planted, planted.stall.int("own_ns"));
+    // The quota may also hold up the workload's answer, and no code is to blame for that stall.
     let summary = planted.records.summary(planted.stall.id("tid"));
-    assert!(!summary["culprits"].to_string().contains("no code is to blame"), "{summary}");
+    let groups = list(&summary["culprits"]).iter();
+    let its: Vec<_> = groups.filter(|it| function_of(&it["culprit"]) == "crunch").collect();
+    let excuses = |group: &&Value| group.text("advice").contains("no code is to blame");
+    assert!(!its.is_empty() && !its.iter().any(excuses), "{summary}");
 }
 
 fn is_denied_its_wakeup(planted: &Planted) {
@@ -62,7 +77,8 @@ fn a_stop_a_quota_and_a_neighbour_are_the_cause_and_no_code_is_blamed() {
         });
 
         setpriority_process(Pid::from_raw(workload.pid as i32), 10).unwrap();
-        let preempted = during(workload, "crunch 200", |_| core.compete(ms(200)));
+        // The neighbour outlasts the stall, whose beginning it delays.
+        let preempted = during(workload, "crunch 200", |_| core.compete(ms(400)));
 
         session.check(
             &[

@@ -1,10 +1,14 @@
 //! What the text of a generated script tells: where its map is, whether a map fits it, and which
 //! names stand at the start of a function.
 
+use encoding_rs::Encoding;
+use memchr::memchr;
+
 use super::table::Position;
 
 /// Longer names are not ones that a person wrote.
 pub const LONGEST_NAME: usize = 256;
+const LOOK_AHEAD: usize = 256;
 
 /// The `sourceMappingURL` among the comments that end a script. One further up belongs to a
 /// bundled file, or is in a string.
@@ -35,25 +39,44 @@ pub fn unwrapped(text: &str) -> &str {
 pub struct Cursor<'a> {
     at: Position,
     rest: &'a str,
+    /// At least this many bytes of `rest` are one column each.
+    plain: usize,
 }
 
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { at: (0, 0), rest: text.trim_start_matches('\u{feff}') }
+        Self { at: (0, 0), rest: text.trim_start_matches('\u{feff}'), plain: 0 }
     }
 
     /// The text from a position on, if the script has that position.
+    #[inline]
     pub fn seek(&mut self, to: Position) -> Option<&'a str> {
         while self.at < to {
-            let mut chars = self.rest.chars();
-            match chars.next()? {
-                '\n' | '\u{2028}' | '\u{2029}' if self.at.0 == to.0 => return None,
-                '\n' | '\u{2028}' | '\u{2029}' => self.at = (self.at.0 + 1, 0),
-                other => self.at.1 += other.len_utf16() as u32,
+            let wanted = if self.at.0 == to.0 { (to.1 - self.at.1) as usize } else { usize::MAX };
+            match self.plain.min(wanted) {
+                0 => self.pass_character(self.at.0 < to.0)?,
+                count => {
+                    (self.rest, self.plain) = (&self.rest[count..], self.plain - count);
+                    self.at.1 += count as u32;
+                }
             }
-            self.rest = chars.as_str();
         }
         (self.at == to).then_some(self.rest)
+    }
+
+    fn pass_character(&mut self, may_end_line: bool) -> Option<()> {
+        let mut chars = self.rest.chars();
+        match chars.next()? {
+            '\n' | '\u{2028}' | '\u{2029}' => {
+                self.at = may_end_line.then_some((self.at.0 + 1, 0))?
+            }
+            other => self.at.1 += other.len_utf16() as u32,
+        }
+        self.rest = chars.as_str();
+        let ahead = &self.rest.as_bytes()[..self.rest.len().min(LOOK_AHEAD)];
+        let ascii = Encoding::ascii_valid_up_to(ahead);
+        self.plain = memchr(b'\n', &ahead[..ascii]).unwrap_or(ascii);
+        Some(())
     }
 }
 
@@ -61,8 +84,11 @@ impl<'a> Cursor<'a> {
 /// of that name would start: `f(`, `f = (`, `f = x =>`, `f: async function* (`.
 pub fn function_starts(text: &str) -> (&str, Vec<u32>) {
     let text = &text[..text.floor_char_boundary(LONGEST_NAME)];
-    let after_name = text.trim_start_matches(is_name_part);
+    let after_name = after_name(text);
     let name = &text[..text.len() - after_name.len()];
+    if !matches!(after_name.as_bytes(), [b' ' | b'(' | b'=' | b':', ..]) {
+        return (name, Vec::new());
+    }
     let mut starts = Vec::new();
     let rest = after_name.trim_start_matches(' ');
     if let Some(inside) = rest.strip_prefix('(') {
@@ -71,8 +97,8 @@ pub fn function_starts(text: &str) -> (&str, Vec<u32>) {
         let value = value.trim_start_matches(' ');
         let after_async = after_keyword(value, "async");
         let plain = after_async.unwrap_or(value);
-        let is_arrow = plain.starts_with('(')
-            || plain.trim_start_matches(is_name_part).trim_start().starts_with("=>");
+        let is_arrow =
+            plain.starts_with('(') || self::after_name(plain).trim_start().starts_with("=>");
         match after_keyword(plain, "function") {
             Some(parameters) => starts.push(parameters),
             None if is_arrow => starts.extend([value].into_iter().chain(after_async)),
@@ -98,6 +124,17 @@ fn may_be_parameters(text: &str) -> bool {
 fn after_keyword<'a>(text: &'a str, keyword: &str) -> Option<&'a str> {
     let rest = text.strip_prefix(keyword).filter(|rest| !rest.starts_with(is_name_part))?;
     Some(rest.trim_start_matches([' ', '*']))
+}
+
+/// Most names are ASCII, and bytes are much quicker to pass than characters.
+#[inline]
+fn after_name(text: &str) -> &str {
+    let mut bytes = text.as_bytes();
+    while let [b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'$' | b'#', after @ ..] = bytes {
+        bytes = after;
+    }
+    let rest = &text[text.len() - bytes.len()..];
+    if let [0x80..=0xff, ..] = bytes { rest.trim_start_matches(is_name_part) } else { rest }
 }
 
 pub fn is_name_part(c: char) -> bool {
