@@ -14,6 +14,7 @@ pub mod edge;
 pub mod histogram;
 pub mod libuv;
 pub mod listeners;
+pub mod occupant;
 pub mod own_wait;
 pub mod pool;
 pub mod sync_io;

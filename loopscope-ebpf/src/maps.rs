@@ -12,6 +12,7 @@ use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, Queue, RingBuf};
 use bytemuck::Zeroable;
 use loopscope_common::account::{Account, OwnStretches, State};
 use loopscope_common::listeners::Listeners;
+use loopscope_common::occupant::Occupant;
 use loopscope_common::thread::Thread;
 use loopscope_common::wire::{Config, Hits, Sample, Shared};
 
@@ -67,6 +68,8 @@ pub static SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
 #[map]
 static HITS: PerCpuArray<Hits> = PerCpuArray::with_max_entries(1, 0);
 #[map]
+static OCCUPANTS: PerCpuArray<Occupant> = PerCpuArray::with_max_entries(1, 0);
+#[map]
 static SCRATCH: PerCpuArray<Sample> = PerCpuArray::with_max_entries(1, 0);
 
 /// The kernel aligns a map's values to this.
@@ -111,6 +114,11 @@ pub fn sees_calls() -> bool {
 #[inline(always)]
 pub fn hits() -> Option<&'static mut Hits> {
     HITS.value(0)
+}
+
+#[inline(always)]
+pub fn occupant() -> Option<&'static mut Occupant> {
+    OCCUPANTS.value(0)
 }
 
 #[inline(always)]

@@ -9,6 +9,7 @@ use aya_ebpf::programs::RawTracePointContext;
 use loopscope_common::account::Off;
 use loopscope_common::call::{Family, Site, Wait, WaitKind, was_interrupted};
 use loopscope_common::edge::Edge;
+use loopscope_common::occupant::LEAST_CPU_WAIT_NS;
 use loopscope_common::opaque;
 use loopscope_common::thread::Thread;
 use loopscope_common::x86_64::family;
@@ -19,23 +20,17 @@ use crate::kernel::{now, read, read_user, user_registers};
 use crate::maps::{self, config};
 use crate::report::step;
 
-/// A shorter wait for a CPU is the usual cost of being woken.
-const LEAST_CPU_WAIT_NS: u64 = 200_000;
-
 #[raw_tracepoint]
 fn sched_switch(ctx: RawTracePointContext) -> u32 {
     let (preempted, previous, next): (u64, u64, u64) = (ctx.arg(0), ctx.arg(1), ctx.arg(2));
     if let Some(hits) = maps::hits() {
         hits.switches = hits.switches.wrapping_add(1);
     }
-    let (mut previous_pid, mut previous_since) = (0, 0);
     if let Some(thread) = maps::current() {
-        (previous_pid, previous_since) = (thread.pid, thread.activity.running_since);
         switched_out(thread, previous, preempted as u8 != 0);
     }
     if let Some(thread) = thread_of(next) {
-        let sibling_since = if thread.pid == previous_pid { previous_since } else { u64::MAX };
-        switched_in(thread, next, sibling_since);
+        switched_in(thread, next);
     }
     0
 }
@@ -59,13 +54,13 @@ fn thread_of(task: u64) -> Option<&'static mut Thread> {
     maps::thread(read(task, config!(offsets.task_pid)))
 }
 
-/// Another thread of its process has had the CPU from `sibling_since` on, if that is in the past.
 #[inline(always)]
-fn switched_in(thread: &mut Thread, task: u64, sibling_since: u64) {
+fn switched_in(thread: &mut Thread, task: u64) {
     let now = now();
+    let sibling_since = maps::occupant().map_or(now, |it| it.since(thread.pid, now));
     thread.activity.switched_in(now);
     step(thread, Edge::SwitchedIn { sibling_ns: now.saturating_sub(sibling_since) }, now);
-    add_up_cpu_waits(thread, task, now.min(sibling_since), now);
+    add_up_cpu_waits(thread, task, sibling_since, now);
     leave_call(thread, now);
 }
 
@@ -119,6 +114,9 @@ fn switched_out(thread: &mut Thread, task: u64, preempted: bool) {
     let now = now();
     if thread.activity.running_since == 0 {
         found_running(thread, now);
+    }
+    if let Some(occupant) = maps::occupant() {
+        occupant.add_run(thread.pid, thread.activity.running_since, now);
     }
     let state: u32 = if preempted { 0 } else { read(task, config!(offsets.task_state)) };
     let off = if state == 0 {

@@ -173,7 +173,6 @@ impl Part<'_> {
 }
 
 /// Adds the numbers of the segment that `rest` begins with to `fields`, and returns how many it has.
-#[inline]
 fn read_segment(rest: &mut &[u8], fields: &mut [u32; 5]) -> Option<usize> {
     for (index, field) in fields.iter_mut().enumerate() {
         *field = field.checked_add_signed(read_number(rest)?)?;
@@ -186,7 +185,6 @@ fn read_segment(rest: &mut &[u8], fields: &mut [u32; 5]) -> Option<usize> {
 
 /// Each letter has five bits, the low ones first, and a sixth if more follow. The lowest bit is the
 /// sign. `sourcemap`'s reader allocates for each segment, and a map may have ten million.
-#[inline]
 fn read_number(rest: &mut &[u8]) -> Option<i32> {
     const DIGITS: [u8; 256] = {
         let letters = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
@@ -237,7 +235,6 @@ impl<'a> Packer<'a> {
         }
     }
 
-    #[inline]
     fn push(&mut self, token: Token, name: u32) -> Decoded<()> {
         if token.at < self.at {
             return Err(UNSORTED);

@@ -74,7 +74,6 @@ pub struct MapBuilder {
 }
 
 impl MapBuilder {
-    #[inline]
     pub fn push(&mut self, Token { at, source, origin }: Token) {
         let before = self.tokens.last().filter(|row| row[0] == at.0);
         let is_mixed = before.is_some_and(|&[_, _, other_line, _, other_source, was_mixed]| {

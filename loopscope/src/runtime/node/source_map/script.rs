@@ -49,7 +49,6 @@ impl<'a> Cursor<'a> {
     }
 
     /// The text from a position on, if the script has that position.
-    #[inline]
     pub fn seek(&mut self, to: Position) -> Option<&'a str> {
         while self.at < to {
             let wanted = if self.at.0 == to.0 { (to.1 - self.at.1) as usize } else { usize::MAX };
@@ -127,7 +126,6 @@ fn after_keyword<'a>(text: &'a str, keyword: &str) -> Option<&'a str> {
 }
 
 /// Most names are ASCII, and bytes are much quicker to pass than characters.
-#[inline]
 fn after_name(text: &str) -> &str {
     let mut bytes = text.as_bytes();
     while let [b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'$' | b'#', after @ ..] = bytes {

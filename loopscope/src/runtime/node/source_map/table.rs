@@ -79,7 +79,6 @@ impl<const N: usize> Block<N> {
 
 /// What a number is stored as a step from: the one above it. Numbers come in pairs, as a line and a
 /// column do, and the second counts from 0 where the first has changed.
-#[inline]
 fn base<const N: usize>(rows: &[[u32; N]], row: usize, column: usize) -> u32 {
     let Some(above) = row.checked_sub(1).map(|above| &rows[above]) else { return 0 };
     let restarts = column % 2 == 1 && above[column - 1] != rows[row][column - 1];
@@ -101,7 +100,6 @@ impl<const N: usize> Default for TableBuilder<N> {
 }
 
 impl<const N: usize> TableBuilder<N> {
-    #[inline]
     pub fn push(&mut self, row: [u32; N]) {
         if self.rows.len() == BLOCK_ROWS {
             self.blocks.push(Block::pack(&self.rows, &mut self.compressor));
@@ -110,7 +108,6 @@ impl<const N: usize> TableBuilder<N> {
         self.rows.push(row);
     }
 
-    #[inline]
     pub fn last(&self) -> Option<&[u32; N]> {
         self.rows.last()
     }
