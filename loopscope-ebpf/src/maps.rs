@@ -12,7 +12,7 @@ use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, Queue, RingBuf};
 use bytemuck::Zeroable;
 use loopscope_common::account::{Account, OwnStretches, State};
 use loopscope_common::listeners::Listeners;
-use loopscope_common::occupant::Occupant;
+use loopscope_common::recent_runs::RecentRuns;
 use loopscope_common::thread::Thread;
 use loopscope_common::wire::{Config, Hits, Sample, Shared};
 
@@ -68,7 +68,7 @@ pub static SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
 #[map]
 static HITS: PerCpuArray<Hits> = PerCpuArray::with_max_entries(1, 0);
 #[map]
-static OCCUPANTS: PerCpuArray<Occupant> = PerCpuArray::with_max_entries(1, 0);
+static RECENT_RUNS: PerCpuArray<RecentRuns> = PerCpuArray::with_max_entries(1, 0);
 #[map]
 static SCRATCH: PerCpuArray<Sample> = PerCpuArray::with_max_entries(1, 0);
 
@@ -117,8 +117,8 @@ pub fn hits() -> Option<&'static mut Hits> {
 }
 
 #[inline(always)]
-pub fn occupant() -> Option<&'static mut Occupant> {
-    OCCUPANTS.value(0)
+pub fn recent_runs() -> Option<&'static mut RecentRuns> {
+    RECENT_RUNS.value(0)
 }
 
 #[inline(always)]

@@ -9,8 +9,8 @@ use aya_ebpf::programs::RawTracePointContext;
 use loopscope_common::account::Off;
 use loopscope_common::call::{Family, Site, Wait, WaitKind, was_interrupted};
 use loopscope_common::edge::Edge;
-use loopscope_common::occupant::LEAST_CPU_WAIT_NS;
 use loopscope_common::opaque;
+use loopscope_common::recent_runs::LEAST_CPU_WAIT_NS;
 use loopscope_common::thread::Thread;
 use loopscope_common::x86_64::family;
 
@@ -57,10 +57,16 @@ fn thread_of(task: u64) -> Option<&'static mut Thread> {
 #[inline(always)]
 fn switched_in(thread: &mut Thread, task: u64) {
     let now = now();
-    let sibling_since = maps::occupant().map_or(now, |it| it.since(thread.pid, now));
+    let since = Some(core::mem::take(&mut thread.ready_since)).filter(|&it| it != 0).unwrap_or(now);
+    let sibling_ns = maps::recent_runs().map_or(0, |runs| runs.ran_ns(thread.pid, since));
     thread.activity.switched_in(now);
-    step(thread, Edge::SwitchedIn { sibling_ns: now.saturating_sub(sibling_since) }, now);
-    add_up_cpu_waits(thread, task, sibling_since, now);
+    step(thread, Edge::SwitchedIn { sibling_ns }, now);
+    add_up_cpu_waits(
+        thread,
+        task,
+        opaque(now.saturating_sub(since).saturating_sub(sibling_ns)),
+        now,
+    );
     leave_call(thread, now);
 }
 
@@ -88,9 +94,7 @@ fn leave_call(thread: &mut Thread, now: u64) {
 /// A loop's thread that sleeps on a lock may be waiting for threads that are kept from a CPU.
 /// Which ones cannot be told, as a wake-up is often carried out on the sleeper's own CPU.
 #[inline(always)]
-fn add_up_cpu_waits(thread: &mut Thread, task: u64, held_until: u64, now: u64) -> Option<()> {
-    let since = core::mem::take(&mut thread.ready_since);
-    let held_ns = opaque(if since == 0 { 0 } else { held_until.saturating_sub(since) });
+fn add_up_cpu_waits(thread: &mut Thread, task: u64, held_ns: u64, now: u64) -> Option<()> {
     let before = core::mem::take(&mut thread.all_held_before);
     let main = (held_ns >= LEAST_CPU_WAIT_NS || before != 0).then(|| main_thread_of(task))??;
     if before != 0 {
@@ -115,8 +119,8 @@ fn switched_out(thread: &mut Thread, task: u64, preempted: bool) {
     if thread.activity.running_since == 0 {
         found_running(thread, now);
     }
-    if let Some(occupant) = maps::occupant() {
-        occupant.add_run(thread.pid, thread.activity.running_since, now);
+    if let Some(runs) = maps::recent_runs() {
+        runs.add(thread.pid, thread.activity.running_since, now);
     }
     let state: u32 = if preempted { 0 } else { read(task, config!(offsets.task_state)) };
     let off = if state == 0 {
