@@ -1,6 +1,7 @@
 //! A virtual machine stands still now and then, which is a stall to any program that is being traced.
 //! A real-time thread on each CPU measures that, as no other thread can keep it waiting.
 
+use std::any::Any;
 use std::fs;
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -40,16 +41,20 @@ pub fn again_if_paused(mut scenario: impl FnMut()) {
             resume_unwind(panic);
         }
         let test = thread::current().name().unwrap_or_default().to_owned();
-        let why = panic.downcast_ref::<String>().map(String::as_str);
-        let why = why.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
-        let why = why.replace('\n', " ");
+        let why = panic_text(&*panic);
         let notice =
-            format!("retry: {test} failed while the machine paused for {pause:.1?}: {why:.200}\n");
+            format!("retry: {test} failed while the machine paused for {pause:.1?}: {why:.300}\n");
         // Written directly, as the test runner hides what a passing test prints.
         std::io::stderr().write_all(notice.as_bytes()).unwrap();
         let end = Instant::now() + LONGEST_RUN;
         while watching(|| thread::sleep(CALM)).1 >= LEAST_PAUSE && Instant::now() < end {}
     }
+}
+
+/// A caught panic's message, on one line.
+pub fn panic_text(panic: &(dyn Any + Send)) -> String {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default().replace('\n', " ")
 }
 
 /// The result of `work`, which must not panic, and the longest pause of any CPU while it ran.

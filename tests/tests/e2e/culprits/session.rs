@@ -74,9 +74,9 @@ pub struct Failures(Vec<String>);
 
 impl Failures {
     pub fn catch(&mut self, name: &str, check: impl FnOnce()) {
-        if catch_unwind(AssertUnwindSafe(check)).is_err() {
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(check)) {
             eprintln!("^^^ case `{name}`");
-            self.0.push(name.to_owned());
+            self.0.push(format!("{name} ({:.150})", panic_text(&*panic)));
         }
     }
 
