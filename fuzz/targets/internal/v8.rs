@@ -111,11 +111,7 @@ mod seeds {
         }
         let thread = Thread { frames: &frames, capture, modules, live: &to };
         crate::stack::fuzz::record(&thread, &to);
-        Walk::through(
-            &thread,
-            &Heap { layout, memory: Blocks::new(&to, 8) },
-            &mut Scripts::default(),
-        );
+        Walk::through(&thread, &Heap::new(layout, Blocks::new(&to, 8)), &mut Scripts::default());
         to.input()
     }
 }

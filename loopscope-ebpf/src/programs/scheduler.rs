@@ -59,14 +59,10 @@ fn switched_in(thread: &mut Thread, task: u64) {
     let now = now();
     let since = Some(core::mem::take(&mut thread.ready_since)).filter(|&it| it != 0).unwrap_or(now);
     let sibling_ns = maps::recent_runs().map_or(0, |runs| runs.ran_ns(thread.pid, since));
+    let held_ns = opaque(now.saturating_sub(since).saturating_sub(sibling_ns));
     thread.activity.switched_in(now);
     step(thread, Edge::SwitchedIn { sibling_ns }, now);
-    add_up_cpu_waits(
-        thread,
-        task,
-        opaque(now.saturating_sub(since).saturating_sub(sibling_ns)),
-        now,
-    );
+    add_up_cpu_waits(thread, task, held_ns, now);
     leave_call(thread, now);
 }
 

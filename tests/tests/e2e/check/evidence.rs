@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use loopscope_tests::*;
 
@@ -73,10 +74,15 @@ fn a_hundred_idle_workers_pass() {
 #[test]
 fn waiting_for_collector_threads_that_neighbours_preempt_breaks_no_budget() {
     again_if_paused(|| {
-        let quiet = check(&["--max-stall", "1s"], &gated(&["garbage"])).1;
-        // 40 ms, unless the machine is so slow that a collection takes most of that by itself.
-        let limit = format!("{}ms", (quiet["budgets"][0].int("measured.ns") * 3 / 2 / MS).max(40));
-        let flags = ["--max-stall", &limit, "--runs", "3"];
-        assert_status(&beside_hogs(|| check(&flags, &gated(&["garbage"]))), 0);
+        // Neighbours can leave a collection one CPU, on which its threads take turns.
+        let mut on_one_cpu = Command::new("taskset");
+        on_one_cpu.args(["--cpu-list", &rustix::thread::sched_getcpu().to_string()]);
+        on_one_cpu.arg(default_node().path).arg(workload_path("gated.js")).arg("garbage");
+        let quiet = check(&["--max-stall", "1s", "--runs", "3"], &on_one_cpu).1;
+        let limit = quiet["budgets"][0].int("measured.ns") * 3 / 2;
+        let flags = ["--max-stall", &format!("{}ms", limit / MS), "--runs", "3"];
+        let found = beside_hogs(|| check(&flags, &gated(&["garbage"])));
+        assert_status(&found, 0);
+        assert!(found.1["budgets"][0].int("wall.ns") > limit, "{}", found.1);
     });
 }

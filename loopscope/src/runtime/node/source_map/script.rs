@@ -83,7 +83,7 @@ impl<'a> Cursor<'a> {
 /// of that name would start: `f(`, `f = (`, `f = x =>`, `f: async function* (`.
 pub fn function_starts(text: &str) -> (&str, Vec<u32>) {
     let text = &text[..text.floor_char_boundary(LONGEST_NAME)];
-    let after_name = after_name(text);
+    let after_name = past_name(text);
     let name = &text[..text.len() - after_name.len()];
     if !matches!(after_name.as_bytes(), [b' ' | b'(' | b'=' | b':', ..]) {
         return (name, Vec::new());
@@ -96,8 +96,7 @@ pub fn function_starts(text: &str) -> (&str, Vec<u32>) {
         let value = value.trim_start_matches(' ');
         let after_async = after_keyword(value, "async");
         let plain = after_async.unwrap_or(value);
-        let is_arrow =
-            plain.starts_with('(') || self::after_name(plain).trim_start().starts_with("=>");
+        let is_arrow = plain.starts_with('(') || past_name(plain).trim_start().starts_with("=>");
         match after_keyword(plain, "function") {
             Some(parameters) => starts.push(parameters),
             None if is_arrow => starts.extend([value].into_iter().chain(after_async)),
@@ -126,7 +125,7 @@ fn after_keyword<'a>(text: &'a str, keyword: &str) -> Option<&'a str> {
 }
 
 /// Most names are ASCII, and bytes are much quicker to pass than characters.
-fn after_name(text: &str) -> &str {
+fn past_name(text: &str) -> &str {
     let mut bytes = text.as_bytes();
     while let [b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'$' | b'#', after @ ..] = bytes {
         bytes = after;

@@ -1,5 +1,7 @@
 //! Tagged values, and checked reads of the objects that they point to.
 
+use std::cell::Cell;
+
 use super::layout::{Kind, Layout};
 use crate::process::Memory;
 use crate::stack::blocks::Blocks;
@@ -38,11 +40,13 @@ impl Tagged {
 pub struct Heap<'a> {
     pub layout: &'a Layout,
     pub memory: Blocks<'a>,
+    /// A pointer led to a string that the collector has moved, and has yet to be updated.
+    pub met_moved_string: Cell<bool>,
 }
 
 impl<'a> Heap<'a> {
-    pub fn new(layout: &'a Layout, live: &'a dyn Memory) -> Self {
-        Self { layout, memory: Blocks::of_heap(live) }
+    pub fn new(layout: &'a Layout, memory: Blocks<'a>) -> Self {
+        Self { layout, memory, met_moved_string: Cell::new(false) }
     }
 
     pub fn field(&self, object: Tagged, offset: u64) -> Option<Tagged> {
@@ -63,7 +67,13 @@ impl<'a> Heap<'a> {
     }
 
     pub fn kind(&self, object: Tagged) -> Option<Kind> {
-        self.layout.kind_of(self.instance_type(object)?)
+        let kind_of = |object| self.layout.kind_of(self.instance_type(object)?);
+        let kind = kind_of(object);
+        // In place of its map, a moved object has its new address, without the tag.
+        if kind.is_none() && kind_of(Tagged(self.field(object, 0)?.0 ^ 1)) == Some(Kind::String) {
+            self.met_moved_string.set(true);
+        }
+        kind
     }
 
     pub fn expect(&self, object: Tagged, kind: Kind) -> Option<Tagged> {

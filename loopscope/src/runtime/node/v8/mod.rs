@@ -44,6 +44,7 @@ pub mod tests;
 
 use std::cell::LazyCell;
 use std::sync::Arc;
+use std::time::Duration;
 
 use self::frames::Walk;
 use self::heap::Heap;
@@ -52,7 +53,12 @@ use self::script::Scripts;
 use crate::process::{Elf, Modules};
 use crate::record::{Limit, LimitKind};
 use crate::stack::Stack;
+use crate::stack::blocks::Blocks;
 use crate::stack::interpreter::{Interpreter, MachineFrame, Thread};
+
+/// Together, longer than most collections of the young generation.
+const WAITS_FOR_COLLECTOR: [Duration; 3] =
+    [Duration::from_millis(1), Duration::from_millis(3), Duration::from_millis(9)];
 
 type LazyLayout = LazyCell<Option<Arc<Layout>>, Box<dyn FnOnce() -> Option<Arc<Layout>> + Send>>;
 
@@ -112,9 +118,7 @@ impl Interpreter for V8 {
             stack.frames = thread.frames.iter().map(MachineFrame::to_native).collect();
             return;
         };
-        let mut read = || Walk::through(thread, &Heap::new(layout, thread.live), &mut self.scripts);
-        // An object that was being moved is in its new place by the second try.
-        let walk = Some(read()).filter(|walk| !walk.is_partial).unwrap_or_else(read);
+        let walk = settled_walk(thread, layout, &mut self.scripts);
         stack.queue = known_functions::queue(thread, &walk);
         // The collector is rewriting the words that tell callbacks apart.
         if !stack.in_gc {
@@ -123,4 +127,20 @@ impl Interpreter for V8 {
         stack.is_partial = walk.is_partial;
         stack.frames = walk.steps.into_iter().map(|step| step.frame).collect();
     }
+}
+
+/// An object that was being moved is in its new place by the second try. The pointers to a name or
+/// a source may be updated only as the collection ends, so that is waited for.
+fn settled_walk(thread: &Thread, layout: &Layout, scripts: &mut Scripts) -> Walk {
+    let mut read = || {
+        let heap = Heap::new(layout, Blocks::of_heap(thread.live));
+        (Walk::through(thread, &heap, scripts), heap.met_moved_string.get())
+    };
+    let mut last = Some(read()).filter(|(walk, _)| !walk.is_partial).unwrap_or_else(&mut read);
+    for wait in WAITS_FOR_COLLECTOR {
+        let (_, true) = last else { break };
+        std::thread::sleep(wait);
+        last = read();
+    }
+    last.0
 }

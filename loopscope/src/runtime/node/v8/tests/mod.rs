@@ -2,7 +2,7 @@
 
 pub mod target;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashSet};
 use std::thread::sleep;
 use std::time::Duration;
@@ -358,6 +358,52 @@ impl Memory for Damaged<'_> {
             self.read.borrow_mut().extend(range.filter(|at| at.is_multiple_of(8)));
         }
         Some(())
+    }
+}
+
+/// Memory that is damaged for the first two reads of one word.
+struct Moving<'a> {
+    damaged: Damaged<'a>,
+    at: u64,
+    reads: Cell<u32>,
+}
+
+impl Memory for Moving<'_> {
+    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        let is_of_word = (address..address + into.len() as u64).contains(&self.at);
+        self.reads.set(self.reads.get() + u32::from(is_of_word));
+        let memory: &dyn Memory =
+            if self.reads.get() > 2 { self.damaged.live } else { &self.damaged };
+        memory.read(address, into)
+    }
+}
+
+#[test]
+fn a_name_or_a_source_that_the_collector_is_moving_is_waited_for() {
+    let (name, source) = ("moved", "(function moved() { pause() })");
+    for node in node_builds() {
+        let script = format!("require('vm').runInThisContext('{source}', 'moved.js')()");
+        let mut target = Target::start(&node, &[], &script);
+        let (capture, live) = (target.asleep(), &target.memory);
+        let intact = Damaged { live, words: BTreeMap::new(), read: RefCell::default() };
+        let expected = target.reader.read(&target.modules, &capture, &intact).frames;
+        assert!(
+            expected.iter().any(|it| it.function.as_deref() == Some(name) && it.line.is_some())
+        );
+        // A string's length and its text are 12 and 16 bytes into it.
+        let string = |text: &str| {
+            let is_at = |at: &u64| {
+                live.u32(at + 12) == Some(text.len() as u32)
+                    && live.bytes(at + 16, text.len()).as_deref() == Some(text.as_bytes())
+            };
+            intact.read.borrow().iter().copied().find(is_at).unwrap()
+        };
+        for (at, to) in [(string(name), string(source)), (string(source), string(name))] {
+            let damaged = Damaged { live, words: [(at, to)].into(), read: RefCell::default() };
+            let moving = Moving { damaged, at, reads: Cell::new(0) };
+            let found = target.reader.read(&target.modules, &capture, &moving).frames;
+            assert_eq!(found, expected, "{node:?}");
+        }
     }
 }
 
