@@ -5,7 +5,8 @@
 const crypto = require('node:crypto');
 const fs = require('node:fs');
 const http = require('node:http');
-const { LIFETIME_MS, now, roundsFor, sleep } = require('./protocol.js');
+const os = require('node:os');
+const { LIFETIME_MS, measure, now, roundsFor, sleep } = require('./protocol.js');
 
 const ownFile = fs.openSync(__filename);
 
@@ -31,13 +32,18 @@ function blocker(ms) {
 const behaviours = {
   healthy: () => sleep(150),
   block: () => tell({ line: blocker(Number(process.argv[3])) }),
+  /** Lets any neighbour go before the collector's helpers, and collects until one is held up. */
   async garbage() {
-    let kept = [];
-    for (let round = 0; round < 150; round++) {
-      if (kept.length > 200_000) kept = [];
-      for (let id = 0; id < 3000; id++) kept.push({ id, name: `r${id}` });
+    const helpers = fs.readdirSync('/proc/self/task').map(Number);
+    for (const tid of helpers) if (tid !== process.pid) os.setPriority(tid, 19);
+    globalThis.kept = Array.from({ length: 50_000 }, (_, id) => ({ id, name: `r${id}` }));
+    let pause;
+    do {
       await sleep(5);
-    }
+      pause = measure(globalThis.gc);
+    } while (pause.duration_ns < Number(process.argv[3]) * 1e6);
+    await sleep(100);
+    tell(pause);
   },
   read() {
     fs.readSync(ownFile, Buffer.alloc(1));

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use loopscope_tests::*;
 
-use super::{assert_status, check, check_in, gated};
+use super::{assert_status, check, check_in, gated, told};
 
 fn check_running(workload: &Workload, budget: [&str; 2], duration: &str) -> (Ended, Value) {
     let flags = [budget[0], budget[1], "--pid", &workload.pid.to_string(), "--duration", duration];
@@ -74,15 +74,10 @@ fn a_hundred_idle_workers_pass() {
 #[test]
 fn waiting_for_collector_threads_that_neighbours_preempt_breaks_no_budget() {
     again_if_paused(|| {
-        // Neighbours can leave a collection one CPU, on which its threads take turns.
-        let mut on_one_cpu = Command::new("taskset");
-        on_one_cpu.args(["--cpu-list", &rustix::thread::sched_getcpu().to_string()]);
-        on_one_cpu.arg(default_node().path).arg(workload_path("gated.js")).arg("garbage");
-        let quiet = check(&["--max-stall", "1s", "--runs", "3"], &on_one_cpu).1;
-        let limit = quiet["budgets"][0].int("measured.ns") * 3 / 2;
-        let flags = ["--max-stall", &format!("{}ms", limit / MS), "--runs", "3"];
-        let found = beside_hogs(|| check(&flags, &gated(&["garbage"])));
+        let mut command = Command::new(default_node().path);
+        command.arg("--expose-gc").arg(workload_path("gated.js")).args(["garbage", "400"]);
+        let found = beside_hogs(|| check(&["--max-stall", "150ms"], &command));
         assert_status(&found, 0);
-        assert!(found.1["budgets"][0].int("wall.ns") > limit, "{}", found.1);
+        assert!(found.1["budgets"][0].int("wall.ns") >= told(&found.0).int("duration_ns"));
     });
 }
