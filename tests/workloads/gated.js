@@ -34,15 +34,17 @@ const behaviours = {
   block: () => tell({ line: blocker(Number(process.argv[3])) }),
   /** Lets any neighbour go before the collector's helpers, and collects until one is held up. */
   async garbage() {
-    const helpers = fs.readdirSync('/proc/self/task').map(Number);
-    for (const tid of helpers) if (tid !== process.pid) os.setPriority(tid, 19);
+    const helpers = fs.readdirSync('/proc/self/task').filter((tid) => Number(tid) !== process.pid);
+    for (const tid of helpers) os.setPriority(Number(tid), 19);
     globalThis.kept = Array.from({ length: 50_000 }, (_, id) => ({ id, name: `r${id}` }));
     let pause;
     do {
       await sleep(5);
       pause = measure(globalThis.gc);
     } while (pause.duration_ns < Number(process.argv[3]) * 1e6);
-    await sleep(100);
+    // Node waits for them as it exits, too.
+    for (const tid of helpers) os.setPriority(Number(tid), 0);
+    await sleep(300);
     tell(pause);
   },
   read() {
