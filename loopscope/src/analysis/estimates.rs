@@ -33,12 +33,21 @@ pub struct Estimates {
 
 impl Estimates {
     /// Amends what the probes booked in an interval. Time only moves, so it still adds up.
-    pub fn amend(&mut self, booked: &mut Totals, counts: &Counts, coverage: &Coverage) {
+    /// `stretches_ns` are the open stretch and the longest that ended.
+    pub fn amend(
+        &mut self,
+        booked: &mut Totals,
+        counts: &Counts,
+        coverage: &Coverage,
+        stretches_ns: [u64; 2],
+    ) {
         let [unknown, _, measured @ ..] = &mut booked.phase_ns;
         // The scheduler sees only the sleep in a wait. Its ticks come in lumps, so they are spread out.
         self.owed_ns = (self.owed_ns + counts.waiting_ticks * CLOCK_PERIOD_NS).min(SECOND_NS);
+        // A long stretch has no wait in it, so what is owed from before is not taken from that.
+        let long_ns = stretches_ns.iter().map(|ns| ns.saturating_sub(CLOCK_PERIOD_NS)).sum();
         let moved = share(self.owed_ns, coverage.span_ns, coverage.span_ns + SECOND_NS / 4)
-            .min(*unknown / 2);
+            .min(unknown.saturating_sub(long_ns) / 2);
         (self.owed_ns, *unknown, booked.wait_ns) =
             (self.owed_ns - moved, *unknown - moved, booked.wait_ns + moved);
 
@@ -134,7 +143,7 @@ mod tests {
         for (at, ns) in at.into_iter().zip([unknown, measured / 4 * 3, measured / 4]) {
             booked.phase_ns[at] = ns;
         }
-        estimates.amend(&mut booked, &Counts::default(), &second(covered_ms));
+        estimates.amend(&mut booked, &Counts::default(), &second(covered_ms), [0; 2]);
         at.map(|at| booked.phase_ns[at] / MS)
     }
 
@@ -143,6 +152,23 @@ mod tests {
         let mut estimates = Estimates::default();
         assert_eq!(phases(&mut estimates, 100, [900, 100]), [0, 750, 250]);
         assert_eq!(phases(&mut estimates, 0, [400, 0]), [0, 300, 100]);
+    }
+
+    #[test]
+    fn time_in_the_wait_is_not_taken_from_a_later_stall() {
+        let mut estimates = Estimates::default();
+        let mut wait_ms = |waiting_ticks, stretches_ms: [u64; 2]| {
+            let (mut booked, counts) =
+                (Totals::zeroed(), Counts { waiting_ticks, ..Counts::default() });
+            booked.phase_ns[Phase::Unknown as usize] = 1000 * MS;
+            estimates.amend(&mut booked, &counts, &second(0), stretches_ms.map(|ms| ms * MS));
+            booked.wait_ns / MS
+        };
+        // 100 ticks are 497 ms, and a second takes four fifths of what is owed.
+        assert_eq!(wait_ms(100, [1, 1]), 397);
+        assert_eq!(wait_ms(0, [1010, 0]), 0);
+        assert_eq!(wait_ms(0, [300, 1700]), 0);
+        assert_eq!(wait_ms(0, [1, 1]), 79);
     }
 
     #[test]

@@ -198,7 +198,7 @@ impl Ledger {
         }
         self.booked = added(&self.booked, &times);
         let counts = reading.counts.since(self.last.counts);
-        self.estimates.amend(&mut times, &counts, &coverage);
+        self.estimates.amend(&mut times, &counts, &coverage, [reading.open_ns, reading.longest_ns]);
         reading.totals = added(&self.last.totals, &times);
         reading.has_phases |= self.last.has_phases;
 
