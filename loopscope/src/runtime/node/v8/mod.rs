@@ -132,9 +132,10 @@ impl Interpreter for V8 {
 /// An object that was being moved is in its new place by the second try. The pointers to a name or
 /// a source may be updated only as the collection ends, so that is waited for.
 fn settled_walk(thread: &Thread, layout: &Layout, scripts: &mut Scripts) -> Walk {
+    let heap = Heap::new(layout, Blocks::of_heap(thread.live));
     let mut read = || {
-        let heap = Heap::new(layout, Blocks::of_heap(thread.live));
-        (Walk::through(thread, &heap, scripts), heap.met_moved_string.get())
+        heap.memory.forget();
+        (Walk::through(thread, &heap, scripts), heap.met_moved_string.take())
     };
     let mut last = Some(read()).filter(|(walk, _)| !walk.is_partial).unwrap_or_else(&mut read);
     for wait in WAITS_FOR_COLLECTOR {
