@@ -133,6 +133,8 @@ pub struct ThreadState {
     pub serves: Option<LoopSlot>,
     /// Its status, in the form that `wait` gives, and the time.
     pub exit: Option<(i32, u64)>,
+    /// The slot was given up for another try at the same thread, so its `exit` is not the thread's.
+    pub is_replaced: bool,
 }
 
 /// What the agent has found out about a thread.

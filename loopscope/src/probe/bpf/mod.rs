@@ -136,7 +136,7 @@ impl Backend for Bpf {
         }
         let Some(slot) = self.threads.claim() else { return Followed::NoRoom };
         if let Some(earlier) = replaces {
-            self.threads.unfollow(earlier, self.kernel.now());
+            self.threads.replace(earlier, self.kernel.now());
             self.loops.close_account(self.threads.account(earlier));
         }
         let (mut thread, head) = first_state::of(arrival, slot, self.kernel.now());
@@ -154,7 +154,7 @@ impl Backend for Bpf {
         if is_new && later.is_some() && (has_stayed || has_edges || arrival.is_last_try) {
             return Followed::Yes;
         }
-        self.threads.unfollow(slot, 0);
+        self.threads.replace(slot, self.kernel.now());
         self.loops.close_account(self.threads.account(slot));
         if later.is_some() { Followed::Moved } else { Followed::Gone }
     }

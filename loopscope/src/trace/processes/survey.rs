@@ -80,8 +80,8 @@ impl Survey {
         thread: ThreadRef,
     ) -> Option<()> {
         let activity = cx.backend.threads().activity(thread.slot);
-        let exit = cx.backend.threads().state(thread.slot).exit.filter(|&(_, at)| at != 0);
-        let now = exit.map_or_else(|| cx.now(), |(_, at)| at);
+        let state = cx.backend.threads().state(thread.slot);
+        let now = state.exit.map_or_else(|| cx.now(), |(_, at)| at);
         if let Some(sampler) = self.sampler.take_if(|sampler| sampler.is_too_old(now)) {
             sampler.stop(cx);
         }
@@ -97,7 +97,7 @@ impl Survey {
             && self.model().is_none();
         if rows.of(None, thread.serves).is_some() {
             rows.groups.leave(self.group.take());
-        } else {
+        } else if !state.is_replaced {
             self.classify(cx, target, rows, thread, &activity);
         }
         let row = rows.of(self.group.as_ref(), thread.serves)?;

@@ -129,7 +129,8 @@ impl Threads {
             thread.take_survey(cx, target, rows, self.surveyed_at);
             rows.groups.introduce(cx);
             rows.groups.leave(thread.survey.group.take());
-            let exit = cx.backend.threads().state(slot).exit;
+            let state = cx.backend.threads().state(slot);
+            let exit = state.exit.filter(|_| !state.is_replaced);
             self.exit = exit.into_iter().chain(self.exit).max_by_key(|&(_, at)| at);
             self.have_changed = true;
             cx.backend.threads().release(slot);

@@ -37,6 +37,9 @@ pub struct World {
     now: u64,
     pid: Pid,
     is_main_running: bool,
+    /// The next try at following it fails, after the probes have counted its futile reads.
+    is_main_moving: bool,
+    replaced: Option<u32>,
     /// Both by their slot. The lowest that is free is used next.
     threads: BTreeMap<u32, Thread>,
     accounts: BTreeMap<u32, Account>,
@@ -79,8 +82,11 @@ impl World {
                 self.calls_a_ms = rate.strip_suffix(" a ms").unwrap().parse().unwrap()
             }
             ("main", "runs", None) => self.is_main_running = true,
-            (_, "starts", None) => self
-                .add(Thread { life: Life::Traced, pid: self.pid.0, tid, ..Thread::zeroed() }, None),
+            ("main", "moves", None) => self.is_main_moving = true,
+            (_, "starts", None) => {
+                let pid = self.pid.0;
+                self.add(Thread { life: Life::Traced, pid, tid, ..Thread::zeroed() }, None);
+            }
             (_, "waits", Some(slot)) => {
                 if self.threads[&slot].account == 0 {
                     self.open(
@@ -110,11 +116,12 @@ impl World {
         }
     }
 
-    fn add(&mut self, thread: Thread, head: Option<Head>) {
+    fn add(&mut self, thread: Thread, head: Option<Head>) -> u32 {
         let slot = lowest_free(&self.threads);
         self.threads.insert(slot, Thread { slot, ..thread });
         self.new_threads.push(ThreadSlot(slot));
         head.into_iter().for_each(|head| self.open(slot, head));
+        slot
     }
 
     fn open(&mut self, holder: u32, head: Head) {
@@ -238,9 +245,17 @@ impl Backend for Scripted {
     }
 
     fn follow(&mut self, arrival: &Arrival, _: &Handle) -> Followed {
-        let (thread, head) = first_state::of(arrival, ThreadSlot(0), self.0.now());
-        self.0.world().add(thread, head);
-        Followed::Yes
+        let (mut thread, head) = first_state::of(arrival, ThreadSlot(0), self.0.now());
+        let mut world = self.0.world();
+        if !take(&mut world.is_main_moving) {
+            world.add(thread, head);
+            return Followed::Yes;
+        }
+        let counts = &mut thread.activity.counts;
+        (counts.receives, counts.futile_receives) = (60, 60);
+        (thread.life, thread.exited_at) = (Life::Exited, world.now);
+        world.replaced = Some(world.add(thread, None));
+        Followed::Moved
     }
 
     fn tidy(&mut self) {}
@@ -299,11 +314,14 @@ impl Threads for Shared {
             (account != 0).then_some(LoopSlot(account)),
             (life == Life::Exited).then_some((exit_code, exited_at)),
         );
-        ThreadState { pid: Pid(pid), tid: Tid(tid), execs, serves, exit }
+        let is_replaced = self.world().replaced == Some(slot.0);
+        ThreadState { pid: Pid(pid), tid: Tid(tid), execs, serves, exit, is_replaced }
     }
 
-    fn activity(&self, _: ThreadSlot) -> Activity {
-        Activity::zeroed()
+    fn activity(&self, slot: ThreadSlot) -> Activity {
+        let mut activity = Activity::zeroed();
+        activity.counts = self.thread(slot).activity.counts;
+        activity
     }
 
     fn has_run(&self, _: ThreadSlot, _: u64) -> bool {
@@ -331,7 +349,9 @@ impl Threads for Shared {
     }
 
     fn release(&mut self, slot: ThreadSlot) {
-        self.world().threads.remove(&slot.0).unwrap();
+        let mut world = self.world();
+        world.threads.remove(&slot.0).unwrap();
+        world.replaced.take_if(|it| *it == slot.0);
     }
 }
 

@@ -130,4 +130,5 @@ scenarios! {
     lost_events
     quiet_process
     thread_churn
+    thread_moves_at_attach
 }

@@ -20,6 +20,7 @@ pub struct ThreadTable {
     maps: Arc<Maps>,
     free: FreeSlots,
     taken: BTreeSet<u32>,
+    replaced: BTreeSet<u32>,
     /// The slot of each thread, by the id that the kernel has for it.
     traced: HashMap<MapData, u32, u32>,
 }
@@ -28,7 +29,8 @@ impl ThreadTable {
     pub fn take(programs: &Programs, maps: &Arc<Maps>) -> Result<Self> {
         let free = FreeSlots::new(programs.take_map("FREE_THREADS")?, maps.threads.len());
         let traced = programs.take_map("TRACED")?;
-        Ok(Self { maps: maps.clone(), free, taken: BTreeSet::new(), traced })
+        let (taken, replaced) = Default::default();
+        Ok(Self { maps: maps.clone(), free, taken, replaced, traced })
     }
 
     pub fn refused(&self) -> u64 {
@@ -43,6 +45,12 @@ impl ThreadTable {
     pub fn follow(&mut self, thread: Thread) -> bool {
         self.maps.threads.write(thread.slot, thread);
         self.traced.insert(thread.host_tid, thread.slot, ONLY_IF_NEW).is_ok()
+    }
+
+    /// Gives up a slot, so that its thread can be followed afresh.
+    pub fn replace(&mut self, slot: ThreadSlot, now: u64) {
+        self.replaced.insert(slot.0);
+        self.unfollow(slot, now);
     }
 
     pub fn follows(&self, host_tid: u32) -> bool {
@@ -78,6 +86,7 @@ impl Threads for ThreadTable {
             execs: threads.get(at, field!(Thread, execs)),
             serves: (serves != 0).then_some(LoopSlot(serves)),
             exit: (threads.get(at, field!(Thread, life)) == Life::Exited).then(exit),
+            is_replaced: self.replaced.contains(&at),
         }
     }
 
@@ -135,6 +144,7 @@ impl Threads for ThreadTable {
     fn release(&mut self, ThreadSlot(slot): ThreadSlot) {
         self.maps.threads.write(slot, Thread::zeroed());
         self.taken.remove(&slot);
+        self.replaced.remove(&slot);
         self.free.offer(slot);
     }
 }
