@@ -47,10 +47,12 @@ impl ThreadTable {
         self.traced.insert(thread.host_tid, thread.slot, ONLY_IF_NEW).is_ok()
     }
 
-    /// Gives up a slot, so that its thread can be followed afresh.
+    /// Gives up a slot, so that its thread can be followed afresh. An exit that the probes saw stands.
     pub fn replace(&mut self, slot: ThreadSlot, now: u64) {
-        self.replaced.insert(slot.0);
-        self.unfollow(slot, now);
+        if self.state(slot).exit.is_none() {
+            self.replaced.insert(slot.0);
+            self.unfollow(slot, now);
+        }
     }
 
     pub fn follows(&self, host_tid: u32) -> bool {
