@@ -389,8 +389,8 @@ impl TracedProcess {
                 pool.end_interval(cx, &mut self.target, &mut self.threads);
             }
             if self.target.status.is_announced() && !self.is_released {
-                let signal = Some(code & 0x7f).filter(|&signal| signal != 0);
-                let status = signal.is_none().then_some(code >> 8 & 0xff);
+                let signal = code.map(|code| code & 0x7f).filter(|&signal| signal != 0);
+                let status = code.filter(|_| signal.is_none()).map(|code| code >> 8 & 0xff);
                 cx.journal.write(at, Body::Exit(Exit { pid: self.target.pid, status, signal }));
             }
             cx.levels.mark_stale();

@@ -14,8 +14,8 @@ pub struct Threads {
     all: BTreeMap<ThreadSlot, TracedThread>,
     /// One has come, gone or execed since this was last taken.
     have_changed: bool,
-    /// The status and time of the last one to exit.
-    exit: Option<(i32, u64)>,
+    /// The status of the last one to go, if the probes saw it exit, and when it went.
+    exit: (Option<i32>, u64),
     /// When the last survey of all of them began.
     surveyed_at: u64,
 }
@@ -73,8 +73,8 @@ impl Threads {
         std::mem::take(&mut self.have_changed)
     }
 
-    pub fn exit(&self) -> (i32, u64) {
-        self.exit.unwrap_or_default()
+    pub fn exit(&self) -> (Option<i32>, u64) {
+        self.exit
     }
 
     /// Whether there is none, or one has exited.
@@ -130,8 +130,9 @@ impl Threads {
             rows.groups.introduce(cx);
             rows.groups.leave(thread.survey.group.take());
             let state = cx.backend.threads().state(slot);
-            let exit = state.exit.filter(|_| !state.is_replaced);
-            self.exit = exit.into_iter().chain(self.exit).max_by_key(|&(_, at)| at);
+            if let Some((code, at)) = state.exit.filter(|&(_, at)| at > self.exit.1) {
+                self.exit = ((!state.is_replaced).then_some(code), at);
+            }
             self.have_changed = true;
             cx.backend.threads().release(slot);
         }

@@ -104,8 +104,11 @@ impl World {
                 self.step(slot, Edge::WaitEntered { can_block: true });
             }
             (_, "wakes", Some(slot)) => self.step(slot, Edge::WaitLeft { result: 1 }),
-            (_, "execs" | "exits", Some(slot)) => {
+            (_, "execs" | "exits" | "exits between two tries", Some(slot)) => {
                 self.step(slot, Edge::Ended);
+                if verb == "exits between two tries" {
+                    self.replaced = Some(slot);
+                }
                 let thread = self.threads.get_mut(&slot).unwrap();
                 match verb {
                     "execs" => (thread.execs, thread.account) = (thread.execs + 1, 0),

@@ -75,7 +75,10 @@ fn line_of(record: &Record) -> Option<String> {
             figures(&it.figures),
             it.stalls
         ),
-        Body::Exit(it) => format!("exit {} at {at}", it.status?),
+        Body::Exit(it) => match it.status {
+            Some(status) => format!("exit {status} at {at}"),
+            None => format!("exit without a status at {at}"),
+        },
         _ => return None,
     })
 }

@@ -126,6 +126,7 @@ scenarios! {
     attach_in_mid_stall
     exec
     exec_under_the_daemon
+    exit_between_two_tries
     level_change
     lost_events
     quiet_process
