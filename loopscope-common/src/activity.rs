@@ -4,7 +4,7 @@
 use bytemuck::Zeroable;
 
 use crate::account::Off;
-use crate::call::{EAGAIN, Family, Wait, WaitKind};
+use crate::call::{EAGAIN, Family, Wait, WaitKind, was_interrupted};
 
 /// A spin is this many idle passes in a row. A pass, from one wait call to the next, is idle if it
 /// is shorter than `IDLE_NS` and neither sleeps nor moves data.
@@ -14,6 +14,7 @@ pub const SPIN_PASSES: u32 = 16;
 pub const IDLE_NS: u64 = 50_000;
 /// A pass this long has done work, even if it was sampled.
 const WORKING_NS: u64 = 4 * IDLE_NS;
+const FAILURES_IN_A_RUN: u32 = 16;
 
 /// Counters that only grow.
 #[derive(Clone, Copy, Debug, Default, PartialEq, bytemuck::Pod, Zeroable)]
@@ -45,6 +46,12 @@ pub struct Counts {
     pub marker_hits: u64,
     pub phase_hits: u64,
     pub samples: u64,
+    pub profile_samples: u64,
+    /// The time that copying those took, and those that the ring had no room for.
+    pub profile_ns: u64,
+    pub lost_profile_samples: u64,
+    /// Receives and sends that failed as many before them had.
+    pub repeated_failures: u64,
     /// Ticks of the clock that found it asking for I/O without sleeping, and sending.
     pub polling_ticks: u64,
     pub sending_ticks: u64,
@@ -94,10 +101,46 @@ pub struct WasteFds {
     pub ready_key: u64,
 }
 
+/// The receive or send that has failed most often of late.
+#[derive(Clone, Copy, Debug, Zeroable)]
+#[repr(C)]
+pub struct FailingCall {
+    pub call: u32,
+    pub fd: u32,
+    pub errno: u32,
+    /// Its failures since a call on that fd last succeeded, less those of other calls meanwhile.
+    lead: u32,
+}
+
+impl FailingCall {
+    /// Takes the result of a receive or a send. Returns whether it is one of a run of failures.
+    #[inline(always)]
+    pub fn note(&mut self, call: u32, fd: u32, result: i64) -> bool {
+        let errno = result.wrapping_neg() as u32;
+        if result >= 0 {
+            if fd == self.fd {
+                self.lead = 0;
+            }
+        } else if result != -EAGAIN && !was_interrupted(result) {
+            if self.lead == 0 {
+                (self.call, self.fd, self.errno) = (call, fd, errno);
+            }
+            let is_same = (self.call ^ call) | (self.fd ^ fd) | (self.errno ^ errno) == 0;
+            self.lead = match is_same {
+                true => self.lead.wrapping_add(1).min(FAILURES_IN_A_RUN),
+                false => self.lead.wrapping_sub(1),
+            };
+            return self.lead == FAILURES_IN_A_RUN;
+        }
+        false
+    }
+}
+
 #[derive(Clone, Copy, Debug, Zeroable)]
 #[repr(C)]
 pub struct Activity {
     pub counts: Counts,
+    pub failing: FailingCall,
     pub waste_fds: WasteFds,
     /// When the thread got its CPU; 0 while it has none.
     pub running_since: u64,

@@ -16,6 +16,7 @@ pub mod libuv;
 pub mod listeners;
 pub mod own_wait;
 pub mod pool;
+pub mod profile;
 pub mod recent_runs;
 pub mod sync_io;
 pub mod thread;

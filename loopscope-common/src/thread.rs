@@ -7,6 +7,7 @@ use crate::account::Phase;
 use crate::activity::Activity;
 use crate::call::{Family, Wait, WaitKind};
 use crate::own_wait::{OwnWait, WaitRole};
+use crate::profile::Sampling;
 
 /// What the agent knows of a thread's runtime. New threads inherit it, and an exec clears it.
 #[derive(Clone, Copy, Debug, Default, Zeroable)]
@@ -126,6 +127,7 @@ pub struct Thread {
     /// One more than that sum when it fell asleep on a lock; else 0.
     pub all_held_before: u64,
     pub activity: Activity,
+    pub sampling: Sampling,
 }
 
 impl Thread {

@@ -13,10 +13,12 @@ pub struct Config {
     pub threshold_ns: u64,
     /// Stacks are taken once a stretch is this old.
     pub sample_after_ns: u64,
+    /// Of the clock that samples busy time.
+    pub profile_period_ns: u64,
     pub iterations: u32,
     pub children: u32,
     pub own_stretches: u32,
-    /// A tick that interrupted the kernel must read no user memory, as that can deadlock this kernel.
+    /// Copying user memory can deadlock this kernel, in the scheduler or in a tick that interrupted it.
     pub guards_ticks: u32,
     pub offsets: Offsets,
 }

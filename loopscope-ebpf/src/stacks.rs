@@ -25,14 +25,18 @@ const NATIVE_FRAMES: usize = 24;
 /// power of two.
 const CHECKED_CALLERS: u64 = 16;
 
+/// The address of the first page of a stack that is worth copying.
+#[inline(always)]
+pub fn first_page(sp: u64) -> u64 {
+    // The page below is there only if the thread has used it.
+    let lowest = sp.wrapping_sub(RED_ZONE);
+    opaque(read_user::<u8>(lowest).map_or(sp, |_| lowest)) & !(PAGE_SIZE as u64 - 1)
+}
+
 /// Copies page by page, as the stack may end before the buffer does. Gives the number of pages.
 #[inline(always)]
 pub fn copy_stack(sample: &mut Sample) -> usize {
-    let sp = sample.head.registers.sp;
-    // The page below is there only if the thread has used it.
-    let lowest = sp.wrapping_sub(RED_ZONE);
-    let mut address =
-        opaque(read_user::<u8>(lowest).map_or(sp, |_| lowest)) & !(PAGE_SIZE as u64 - 1);
+    let mut address = first_page(sample.head.registers.sp);
     (sample.head.stack_base, sample.head.stack_len) = (address, 0);
     for (index, page) in sample.stack.iter_mut().enumerate() {
         if read_user_into(page, address).is_none() {
@@ -48,13 +52,19 @@ pub fn copy_stack(sample: &mut Sample) -> usize {
 pub fn save_frames(sample: &mut Sample, mut fp: u64, shared_offset: u64) -> Option<()> {
     for index in 0..SAVED_FRAMES {
         let frame = sample.frames.get_mut(index)?;
-        read_frame(&mut frame.words, fp)?;
-        frame.fp = fp;
-        // The agent checks what this read finds.
-        let _ = read_user_into(&mut frame.shared, shared_field(&frame.words, shared_offset));
+        save_frame(frame, fp, shared_offset)?;
         sample.head.frames_len = index as u32 + 1;
         fp = caller(&frame.words, fp)?;
     }
+    Some(())
+}
+
+#[inline(always)]
+pub fn save_frame(frame: &mut SavedFrame, fp: u64, shared_offset: u64) -> Option<()> {
+    read_frame(&mut frame.words, fp)?;
+    frame.fp = fp;
+    // The agent checks what this read finds.
+    let _ = read_user_into(&mut frame.shared, shared_field(&frame.words, shared_offset));
     Some(())
 }
 
@@ -147,8 +157,14 @@ fn script_above(mut fp: u64, sp: u64, words: &mut FrameWords) -> (u64, u64) {
 
 /// All ones if `value` is 0, else 0.
 #[inline(always)]
-fn if_zero(value: u64) -> u64 {
+pub fn if_zero(value: u64) -> u64 {
     hide_from_compiler((hide_from_compiler(value.wrapping_neg()) | value) >> 63).wrapping_sub(1)
+}
+
+/// All ones for what may be a script's frame, else 0.
+#[inline(always)]
+pub fn if_script_frame(words: &FrameWords) -> u64 {
+    if_zero(script_frame_mismatch(words))
 }
 
 /// Where native code keeps no frame pointers, the exit frame through which V8 called it is known by
@@ -167,7 +183,7 @@ fn find_exit(sp: u64, words: &mut FrameWords) -> u64 {
         let is_marked = if_zero(marker & 1 | marker.wrapping_sub(2) >> 7);
         let is_entry = is_marked & if_zero(marker.wrapping_sub(2) >> 2);
         let is_exit = is_marked & if_zero(fp.wrapping_sub(words[EXIT_SP_WORD]) >> 9);
-        let is_caller = (is_marked & !is_exit) | if_zero(script_frame_mismatch(words));
+        let is_caller = (is_marked & !is_exit) | if_script_frame(words);
         let is_first = if_zero(depth);
         if hide_from_compiler((is_entry & !if_zero(depth >> 1)) | depth >> CHECKED_CALLERS.ilog2())
             != 0

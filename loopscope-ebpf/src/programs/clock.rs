@@ -31,10 +31,16 @@ const MISSED_TICKS: u64 = 4;
 
 #[perf_event]
 fn clock(ctx: PerfEventContext) -> u32 {
+    tick(may_read_user(&ctx));
+    0
+}
+
+/// Not 0 if this tick may read user memory.
+#[inline(always)]
+pub fn may_read_user(ctx: &PerfEventContext) -> u64 {
     // SAFETY: the context begins with the registers that the tick interrupted.
     let cs = unsafe { (&raw const (*ctx.ctx.cast::<Registers>()).cs).read_volatile() };
-    tick(opaque((config!(guards_ticks) == 0 || Registers::is_user_mode(cs)).into()));
-    0
+    opaque((config!(guards_ticks) == 0 || Registers::is_user_mode(cs)).into())
 }
 
 #[inline(always)]

@@ -65,6 +65,7 @@ fn execed(old_tid: u32) -> Option<()> {
     }
     leave_loop(thread);
     thread.rules = Rules::zeroed();
+    (thread.sampling.chance, thread.sampling.frames.first) = (0, 0);
     thread.own.forget();
     thread.run_frame = 0;
     thread.account = 0;

@@ -6,6 +6,7 @@ mod lifecycle;
 mod notices;
 mod passes;
 mod pool;
+mod profile;
 mod queries;
 mod scheduler;
 mod sync_io;

@@ -15,6 +15,7 @@ use loopscope_common::thread::Thread;
 use loopscope_common::x86_64::family;
 
 use super::passes::read_pass_count;
+use super::profile::go_on_after_switch;
 use super::syscalls::{enter_wait, is_socket_timeout, resumed_wait};
 use crate::kernel::{now, read, read_user, user_registers};
 use crate::maps::{self, config};
@@ -26,11 +27,18 @@ fn sched_switch(ctx: RawTracePointContext) -> u32 {
     if let Some(hits) = maps::hits() {
         hits.switches = hits.switches.wrapping_add(1);
     }
+    let mut may_be_sampled = 0;
     if let Some(thread) = maps::current() {
-        switched_out(thread, previous, preempted as u8 != 0);
+        let off = switched_out(thread, previous, preempted as u8 != 0);
+        let is_outside_wait = off >= Off::PageFault as u64 && thread.call.is_own == 0;
+        may_be_sampled = if is_outside_wait { thread.sampling.chance.into() } else { 0 };
     }
+    let may_be_sampled = opaque(may_be_sampled);
     if let Some(thread) = thread_of(next) {
         switched_in(thread, next);
+    }
+    if opaque(may_be_sampled) != 0 {
+        go_on_after_switch(&ctx);
     }
     0
 }
@@ -60,6 +68,7 @@ fn switched_in(thread: &mut Thread, task: u64) {
     let since = Some(core::mem::take(&mut thread.ready_since)).filter(|&it| it != 0).unwrap_or(now);
     let sibling_ns = maps::recent_runs().map_or(0, |runs| runs.ran_ns(thread.pid, since));
     let held_ns = opaque(now.saturating_sub(since).saturating_sub(sibling_ns));
+    thread.sampling.wake(since);
     thread.activity.switched_in(now);
     step(thread, Edge::SwitchedIn { sibling_ns }, now);
     add_up_cpu_waits(thread, task, held_ns, now);
@@ -70,6 +79,7 @@ fn switched_in(thread: &mut Thread, task: u64) {
 /// probe first finds it running, which is at most one tick of the clock late.
 #[inline(always)]
 pub fn found_running(thread: &mut Thread, now: u64) {
+    thread.sampling.wake(now);
     thread.activity.switched_in(now);
     (thread.ready_since, thread.all_held_before) = (0, 0);
     step(thread, Edge::FoundRunning, now);
@@ -109,8 +119,9 @@ fn main_thread_of(task: u64) -> Option<&'static mut Thread> {
     maps::thread(read(task, config!(offsets.task_tgid)))
 }
 
+/// Gives why, as an `Off`.
 #[inline(always)]
-fn switched_out(thread: &mut Thread, task: u64, preempted: bool) {
+fn switched_out(thread: &mut Thread, task: u64, preempted: bool) -> u64 {
     let now = now();
     if thread.activity.running_since == 0 {
         found_running(thread, now);
@@ -133,6 +144,7 @@ fn switched_out(thread: &mut Thread, task: u64, preempted: bool) {
         thread.all_held_before =
             main_thread_of(task).map_or(0, |it| it.all_held_ns.wrapping_add(1));
     }
+    opaque(off)
 }
 
 #[inline(always)]

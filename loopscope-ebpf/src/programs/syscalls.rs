@@ -88,7 +88,10 @@ fn exit(saved: u64, result: i64) -> Option<()> {
     }
     let has_moved = result > 0 || (result == 0 && is_accept(thread.call.number));
     activity.transferred(family, result, has_moved, now);
-    if result == -EAGAIN {
+    let has_failed_again = activity.failing.note(thread.call.number, thread.call.fd, result);
+    let failures = &mut activity.counts.repeated_failures;
+    *failures = failures.wrapping_add(opaque(has_failed_again.into()));
+    if opaque(result as u64) as i64 == -EAGAIN {
         (activity.waste_fds.futile_fd, activity.waste_fds.futile_call) =
             (thread.call.fd, thread.call.number);
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::evidence::{Evidence, heaviest};
-use crate::record::{Frame, Language};
+use crate::record::{Frame, FrameKind, Language};
 use crate::stack::package::{is_java_platform, is_runtime};
 
 /// Libraries that every program calls into, and that are never the place to look.
@@ -44,6 +44,30 @@ fn is_programs(frame: &Frame) -> bool {
     !frame.runs_loop
         && !starts(&frame.function, &SYSTEM_FUNCTIONS)
         && (frame.module.is_none() || !starts(&frame.module, &SYSTEM_LIBRARIES))
+}
+
+/// The order in which the frames of one stack are blamed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    Users,
+    Packages,
+    Script,
+    Programs,
+    System,
+    None,
+}
+
+pub fn rank(frame: &Frame) -> Rank {
+    match frame.kind {
+        Some(FrameKind::Collector) => Rank::Programs,
+        Some(_) => Rank::None,
+        None if is_users(frame) => Rank::Users,
+        None if is_packages(frame) => Rank::Packages,
+        None if is_script(frame) => Rank::Script,
+        None if is_programs(frame) => Rank::Programs,
+        None if frame.module.is_some() => Rank::System,
+        None => Rank::None,
+    }
 }
 
 /// The user's own code if most of the time had some on the stack; failing that a package, the

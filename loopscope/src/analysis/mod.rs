@@ -10,6 +10,7 @@ pub mod gaps;
 pub mod lag;
 pub mod ledger;
 pub mod pool;
+pub mod profile;
 pub mod recording;
 pub mod stall;
 pub mod waste;

@@ -96,6 +96,9 @@ struct Source {
     #[arg(long, value_name = "PERCENT", default_value = "1%", value_parser = share::parse_positive)]
     overhead: f64,
 
+    #[command(flatten)]
+    profile: flags::Profile,
+
     /// How often each loop is reported; a warm-up ends to within this
     #[arg(long, value_name = "TIME", default_value = "200ms", value_parser = duration::parse_interval)]
     interval: Duration,
@@ -230,6 +233,7 @@ impl Check {
             settings: Settings {
                 interval: source.interval,
                 overhead: source.overhead,
+                profile_hz: source.profile.profile.0,
                 iterations: self.reports.iterations,
                 threshold: rules.kept_from(),
                 slow_callback: rules.slow_callback(),

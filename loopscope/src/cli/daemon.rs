@@ -1,9 +1,6 @@
 //! `loopscope daemon`: watches the loops of many processes until it is stopped.
 
-use std::time::Duration;
-
 use super::flags::Stream;
-use crate::config::duration;
 use crate::daemon::{self, settings::Flags};
 use crate::failure::Failure;
 use crate::output::View;
@@ -18,15 +15,11 @@ pub struct Daemon {
 
     #[command(flatten)]
     stream: Stream,
-
-    /// Trace only in every other slice of this length; for `cargo xtask bench-daemon`
-    #[arg(long, hide = true, value_parser = duration::parse_interval)]
-    pulse: Option<Duration>,
 }
 
 impl Daemon {
     pub fn execute(self) -> Result<(), Failure> {
         let outputs = self.stream.outputs(View::None, false);
-        daemon::run(&self.flags, outputs, self.stream.duration, self.pulse)
+        daemon::run(&self.flags, outputs, self.stream.duration)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 
-use crate::config::{duration, share};
+use crate::config::{duration, rate, share};
 use crate::output::{Options, View};
 use crate::record::{Level, Pid};
 use crate::trace::Settings;
@@ -61,9 +61,8 @@ pub struct Tracing {
     #[arg(long, value_name = "PERCENT", default_value = "1%", value_parser = share::parse_positive, allow_hyphen_values = true)]
     overhead: f64,
 
-    /// Trace only in every other slice of this length; for `cargo xtask bench`
-    #[arg(long, hide = true, value_parser = duration::parse_interval)]
-    pulse: Option<Duration>,
+    #[command(flatten)]
+    profile: Profile,
 
     /// Also look for source maps in this directory; may be repeated
     #[arg(long, value_name = "DIR", value_parser = directory)]
@@ -72,6 +71,14 @@ pub struct Tracing {
     /// Leave the source lines around each culprit out of the Records and the TUI
     #[arg(long)]
     no_source: bool,
+}
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Profile {
+    /// How often to sample a busy loop in a second, at most; less where --overhead needs that
+    #[arg(long, value_name = "RATE|off", default_value = "200", value_parser = rate::parse, allow_hyphen_values = true)]
+    pub profile: rate::Rate,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -112,7 +119,7 @@ impl Tracing {
             children,
             level,
             overhead: self.overhead,
-            pulse: self.pulse,
+            profile_hz: self.profile.profile.0,
             source_maps: self.source_maps.clone(),
             source: !self.no_source,
             ..Settings::default()

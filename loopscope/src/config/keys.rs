@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{duration, key_parser, share, size};
+use super::{duration, key_parser, rate, share, size};
 
 key_parser!(pub time: Option<Duration> = duration::parse);
 key_parser!(pub time_or_zero: Option<Duration> = duration::parse_or_zero);
 key_parser!(pub interval: Option<Duration> = duration::parse_interval);
+key_parser!(pub rate: Option<rate::Rate> = rate::parse);
 key_parser!(pub share: Option<f64> = share::parse);
 key_parser!(pub positive_share: Option<f64> = share::parse_positive);
 key_parser!(pub size: Option<u64> = size::parse);

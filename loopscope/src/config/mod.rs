@@ -5,6 +5,7 @@ mod deserialize;
 pub mod duration;
 mod entries;
 pub mod keys;
+pub mod rate;
 pub mod share;
 pub mod size;
 

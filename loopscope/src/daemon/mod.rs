@@ -89,7 +89,6 @@ pub fn run(
     flags: &Flags,
     outputs: output::Options,
     duration: Option<Duration>,
-    pulse: Option<Duration>,
 ) -> Result<(), Failure> {
     let settings = Settings::read(flags)?;
     let listener = listen::bind(&settings.fixed.listen)?;
@@ -118,7 +117,7 @@ pub fn run(
         recorder::Options { folder, most_bytes: settings.fixed.record_size, on_error }
     });
     let outputs = output::Options { tap: Some(tap), recorder, ..outputs };
-    let tracing = trace::Settings { duration, pulse, ..settings.fixed.tracing.clone() };
+    let tracing = trace::Settings { duration, ..settings.fixed.tracing.clone() };
     for folder in &tracing.source_maps {
         if let Err(error) = std::fs::read_dir(folder) {
             log.say(format!(

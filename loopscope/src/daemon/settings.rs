@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::listen;
 use super::selection::{Cgroup, Facts, Selection, runtime};
-use crate::config::{self, Entry, duration, key_parser, keys, share, size};
+use crate::config::{self, Entry, duration, key_parser, keys, rate, share, size};
 use crate::failure::Failure;
 use crate::record::{Level, Runtime};
 use crate::trace;
@@ -91,6 +91,11 @@ pub struct Flags {
     #[arg(long, value_name = "PERCENT", value_parser = share::parse_positive)]
     #[serde(deserialize_with = "keys::positive_share")]
     overhead: Option<f64>,
+
+    /// How often to sample a busy loop in a second, at most; less where --overhead needs that [default: 50]
+    #[arg(long, value_name = "RATE|off", value_parser = rate::parse, allow_hyphen_values = true)]
+    #[serde(deserialize_with = "keys::rate")]
+    profile: Option<rate::Rate>,
 
     /// Also look for source maps in this directory; may be repeated
     #[arg(long, value_name = "DIR")]
@@ -192,6 +197,7 @@ impl Flags {
         self.threshold = self.threshold.or(file.threshold);
         self.level = self.level.or(file.level);
         self.overhead = self.overhead.or(file.overhead);
+        self.profile = self.profile.or(file.profile);
     }
 }
 
@@ -217,6 +223,7 @@ impl Settings {
             slow_callback: threshold,
             level: flags.level.unwrap_or(Level::Auto),
             overhead: flags.overhead.unwrap_or(0.01),
+            profile_hz: flags.profile.map_or(Some(50), |rate| rate.0),
             source_maps: flags.source_maps,
             source: !flags.no_source,
             policy: trace::Policy::HOST,

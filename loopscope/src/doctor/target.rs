@@ -25,7 +25,7 @@ fn read(pid: Pid) -> Vec<Check> {
     match Modules::read(pid, &ElfCache::default()) {
         Ok(modules) => {
             let (runtime, memory) = (runtime::of(&modules), LiveMemory::open(pid).ok());
-            let version = memory.and_then(|memory| runtime.profile(&modules, &memory).version);
+            let version = memory.and_then(|memory| runtime.facts(&modules, &memory).version);
             let runtime = format!("{} {}", runtime.name(), version.unwrap_or_default());
             checks.push(Check::ok("runtime", runtime.trim_end().to_owned()));
             checks.push(Check::ok("namespaces", namespaces(pid)));

@@ -10,6 +10,7 @@ use loopscope_common::call::WaitKind;
 use loopscope_common::histogram::{Histogram, lower_bound};
 use loopscope_common::own_wait::{Certainty, OwnWait};
 use loopscope_common::pool::{Pool, Worker};
+use loopscope_common::profile::{FrameList, ProfileHead, Sampling};
 use loopscope_common::sync_io::FirstCall;
 use loopscope_common::thread::Rules;
 use loopscope_common::wire::{Hits, IterationEnded, Sample, StallEnded};
@@ -21,6 +22,7 @@ use crate::process::kernel::Kernel;
 pub use crate::process::kernel::ThreadSlot;
 use crate::process::{Elf, Handle};
 use crate::record::{Pid, Tid};
+use crate::stack::capture::Capture;
 
 pub trait Backend {
     fn kernel(&self) -> &Arc<dyn Kernel>;
@@ -56,6 +58,9 @@ pub trait Threads {
     fn take_new(&mut self) -> Vec<ThreadSlot>;
     fn state(&self, slot: ThreadSlot) -> ThreadState;
     fn activity(&self, slot: ThreadSlot) -> Activity;
+    fn sampling(&self, slot: ThreadSlot) -> Sampling;
+    /// Sets the chance with which each tick samples it for the profile.
+    fn set_chance(&mut self, slot: ThreadSlot, chance: u32);
     /// Whether it has been on a CPU since it had left one so many times.
     fn has_run(&self, slot: ThreadSlot, switches: u64) -> bool;
     fn own_wait(&self, slot: ThreadSlot) -> OwnWait;
@@ -84,13 +89,13 @@ pub trait Loops {
 
 /// The probes that fire for every process on the host. They keep data on traced threads alone.
 pub trait HostWide {
-    /// Attaches the scheduler's probes and the clock; or detaches them, and the system call probes.
-    fn set_running(&mut self, wanted: bool) -> Result<()>;
     /// Attaches the system call probes, or lets them go. The second takes two calls of this, a
     /// moment apart, and cannot fail.
     fn see_calls(&mut self, wanted: bool, now: u64) -> Result<()>;
     /// Runs the clock faster on one thread, while that has a CPU.
     fn clock_thread(&mut self, tid: Tid) -> Option<Links>;
+    /// Changes the period of each CPU's clock a little.
+    fn vary_clocks(&mut self);
     /// The hits on each CPU since the last call.
     fn take_hits(&mut self) -> Vec<Hits>;
 }
@@ -120,6 +125,7 @@ pub struct LoopSlot(pub u32);
 
 pub enum Message {
     Sample(Box<Sample>),
+    Profile(Box<(ProfileHead, Capture)>),
     FirstCall(Box<FirstCall>),
     Stall(StallEnded),
     Iteration(IterationEnded),
@@ -146,6 +152,8 @@ pub enum Hint {
     LoopEnded(u64),
     /// It wastes CPU, so its stacks are wanted outside stretches too.
     WantsStacks(bool),
+    /// Where its interpreter keeps its frames.
+    Frames(FrameList),
 }
 
 /// The little of a loop that tells whether it needs a closer look.

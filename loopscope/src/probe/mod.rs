@@ -21,6 +21,8 @@ use crate::record::{Limit, LimitKind};
 pub struct Options {
     pub threshold: Duration,
     pub sample_after: Duration,
+    /// Of the clock that samples busy time, if any does.
+    pub profile_period_ns: Option<u64>,
     pub iterations: bool,
     pub own_stretches: bool,
     pub sync_io: bool,

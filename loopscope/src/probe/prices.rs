@@ -43,12 +43,18 @@ pub fn share(cost_ns: u64, counts: &Counts, window_ns: u64) -> f64 {
     cost_ns as f64 / window_ns.max(counts.cpu_ns).max(1) as f64
 }
 
+/// The profile's probes time themselves. The caches that they disturb cost about half as much again.
+pub fn profile_ns(counts: &Counts) -> u64 {
+    counts.profile_ns * 3 / 2
+}
+
 /// What a process paid for being traced. `others` is as for `uprobe`: for its phase uprobes, and
 /// for the rest.
 pub fn target_ns(counts: &Counts, pool_hits: u64, others: [u64; 2]) -> u64 {
     (counts.waits + counts.receives + counts.sends) * TRACED_CALL
         + counts.switches * TRACED_SWITCH
         + counts.samples * SAMPLE
+        + profile_ns(counts)
         + counts.phase_hits * uprobe(others[0])
         + (counts.marker_hits + pool_hits) * uprobe(others[1])
 }

@@ -2,11 +2,12 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Instant;
 
 use crate::process::{Elf, ElfCache, LiveMemory, Modules};
 use crate::record::{self, Limit, LimitKind, Phase, Pid};
 use crate::runtime::libuv::{self, Layout, PoolLayout};
-use crate::runtime::{self, Profile, Runtime};
+use crate::runtime::{self, Facts, Runtime};
 use crate::stack::capture::Capture;
 use crate::stack::reader::StackReader;
 use crate::stack::{NativeFrame, Stack};
@@ -15,7 +16,7 @@ use crate::stack::{NativeFrame, Stack};
 #[derive(Clone)]
 pub struct Program {
     pub runtime: record::Runtime,
-    pub profile: Profile,
+    pub facts: Facts,
     pub executable: Option<Arc<Elf>>,
     pub libuv: Option<Arc<Libuv>>,
     /// Its frames are in the heap, where they show a thread as it is when they are read.
@@ -44,7 +45,9 @@ pub(super) struct Image {
     pub stacks: StackReader,
     /// When the last stretch began for whose stacks the map was read again.
     pub refreshed_for: Option<u64>,
-    profile: Profile,
+    /// When it was last read again for a profile.
+    pub refreshed_at: Option<Instant>,
+    facts: Facts,
     libuv: Option<Arc<Libuv>>,
 }
 
@@ -58,7 +61,8 @@ impl Image {
             runtime,
             stacks,
             refreshed_for: None,
-            profile: Profile::default(),
+            refreshed_at: None,
+            facts: Facts::default(),
             libuv: None,
         };
         image.study();
@@ -68,29 +72,29 @@ impl Image {
     /// A runtime shows itself bit by bit, as its libraries are mapped and set up.
     pub fn refresh(&mut self) {
         self.modules.refresh();
-        if self.profile.version.is_none() {
+        if self.facts.version.is_none() {
             self.runtime = runtime::of(&self.modules);
         }
         self.study();
     }
 
     fn study(&mut self) {
-        let profile = self.runtime.profile(&self.modules, &self.memory);
-        if self.profile.version.is_none() {
+        let facts = self.runtime.facts(&self.modules, &self.memory);
+        if self.facts.version.is_none() {
             self.stacks = StackReader::new(self.runtime.interpreter(&self.modules));
         }
         // A process that has ended shows nothing, and keeps what it had.
-        if self.profile.version.is_none() || profile.version.is_some() {
-            self.profile = profile;
+        if self.facts.version.is_none() || facts.version.is_some() {
+            self.facts = facts;
         }
-        self.profile.rules.v8_shared = self.stacks.v8_shared();
+        self.facts.rules.v8_shared = self.stacks.v8_shared();
         self.libuv = Libuv::among(self.modules.iter().map(|module| &module.elf));
     }
 
     pub fn program(&self) -> Program {
         Program {
             runtime: self.runtime.name(),
-            profile: self.profile.clone(),
+            facts: self.facts.clone(),
             executable: self.modules.executable().map(|module| module.elf.clone()),
             libuv: self.libuv.clone(),
             must_read_at_once: self.stacks.must_read_at_once(),
@@ -100,7 +104,7 @@ impl Image {
     /// What its stacks cannot show, and why.
     pub fn limits(&self) -> Vec<Limit> {
         let cut = self.modules.what_is_cut().map(|it| LimitKind::PartialStacks.because(it));
-        self.profile.limit.clone().or_else(|| self.stacks.limit()).into_iter().chain(cut).collect()
+        self.facts.limit.clone().or_else(|| self.stacks.limit()).into_iter().chain(cut).collect()
     }
 
     pub fn stack(&mut self, capture: &Capture) -> Stack {

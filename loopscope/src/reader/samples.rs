@@ -81,6 +81,10 @@ impl Sample {
         };
         Self { capture: Capture::from_sample(sample), observation, read_at: None }
     }
+
+    pub(super) fn into_stack(self, image: &mut Image) -> Stack {
+        if self.read_at.is_some() { self.observation.stack } else { image.stack(&self.capture) }
+    }
 }
 
 impl Reader {
@@ -161,7 +165,7 @@ impl Reader {
 }
 
 /// `None` unless the thread stays asleep in that stretch while its stack is copied.
-fn asleep(
+pub(super) fn asleep(
     image: &mut Image,
     kernel: &dyn Kernel,
     of: StretchRef,

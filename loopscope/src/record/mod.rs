@@ -5,6 +5,7 @@ pub mod compression;
 mod ids;
 mod limit;
 mod pool;
+mod profile;
 pub mod reader;
 pub mod schema;
 mod sizes;
@@ -24,6 +25,7 @@ use serde_with::skip_serializing_none;
 pub use ids::{Pid, Tid};
 pub use limit::*;
 pub use pool::*;
+pub use profile::*;
 pub use stall::*;
 pub use sync_io::*;
 pub use terms::*;
@@ -55,6 +57,7 @@ pub enum Body {
     Threadpool(Box<Threadpool>),
     Waste(Box<Waste>),
     SyncIo(Box<SyncIo>),
+    Profile(Box<Profile>),
     Exit(Exit),
     Summary(Box<Summary>),
 }
@@ -70,6 +73,7 @@ impl Body {
             Self::Stall(it) => Some(it.of),
             Self::Waste(it) => Some(it.of),
             Self::SyncIo(it) => Some(it.of),
+            Self::Profile(it) => Some(it.of),
             Self::Summary(it) => Some(it.of),
         }
     }
@@ -97,6 +101,8 @@ pub struct Header {
     pub level: Level,
     /// The budget, as a share of a CPU.
     pub overhead: Option<f64>,
+    /// The most samples that are taken in a second of busy time; absent if none are.
+    pub profile_hz: Option<u32>,
     pub iterations: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub sync_io: bool,
@@ -199,6 +205,14 @@ pub struct Calls {
     pub fds_ready: u64,
 }
 
+/// A receive or a send that keeps failing in one way.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct FailingCall {
+    /// As `EPIPE`.
+    pub error: String,
+    pub detail: Detail,
+}
+
 /// What a loop did over a span of time. `poll_wait_ns` and `busy_ns` add up to `duration_ns`, and
 /// `phases_ns` adds up to `busy_ns`.
 #[skip_serializing_none]
@@ -221,6 +235,7 @@ pub struct Figures {
     /// The CPU time of its threads, and the part of it that was waste.
     pub cpu_ns: Option<u64>,
     pub waste_ns: Option<u64>,
+    pub failing: Option<Box<FailingCall>>,
     /// `full` if every system call in the span was seen.
     pub level: Level,
     /// The fields that rest on part of the span, each with the share of it that was covered.
@@ -317,5 +332,8 @@ pub struct Summary {
     /// The groups of stalls that took the most time, the largest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub culprits: Vec<CulpritGroup>,
+    /// The functions that took the most of its busy time, the largest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hot: Vec<HotSpot>,
     pub model: Model,
 }

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Cause, Language, LoopRef, Phase, Queue};
+use super::{Cause, FrameKind, Language, LoopRef, Phase, Queue};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,6 +34,10 @@ pub struct Frame {
     /// The stack was cut here: this frame has callers that are not shown.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cut: bool,
+    /// In a profile: the line and column at which its function begins.
+    pub start: Option<(u32, u32)>,
+    /// In a profile: what it stands for, if that is no function.
+    pub kind: Option<FrameKind>,
     /// The line and UTF-16 column, from 1, where the function's parameters begin. A source map
     /// has its original name just before there.
     #[serde(skip)]
@@ -91,6 +95,15 @@ impl Hash for LoadedText {
 }
 
 impl Frame {
+    pub fn of_kind(kind: FrameKind) -> Self {
+        let name = match kind {
+            FrameKind::Collector => "(garbage collector)",
+            FrameKind::Cut => "(outer frames)",
+            FrameKind::Unknown | FrameKind::Other => "(unknown)",
+        };
+        Self { function: Some(name.into()), kind: Some(kind), ..Self::default() }
+    }
+
     /// Notes that a stack lacks its outermost frames.
     pub fn mark_cut(stack: &mut [Self]) {
         if let Some(last) = stack.last_mut() {

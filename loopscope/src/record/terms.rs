@@ -43,6 +43,16 @@ terms! {
 }
 
 terms! {
+    FrameKind {
+        Collector,
+        /// A frame that could not be read.
+        Unknown,
+        /// The outermost frames, which were left out.
+        Cut,
+    }
+}
+
+terms! {
     /// What a limit is about.
     LimitKind {
         /// The process or its binaries could not be read.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io;
 
-use super::{Body, Frame, Record, WeightedStack, sizes};
+use super::{Body, Frame, Profile, Record, WeightedStack, sizes};
 
 /// Appends a Record as one line of JSON, within the limits of the reader.
 pub fn write_line(record: &Record, lines: &mut Vec<u8>) -> io::Result<()> {
@@ -41,10 +41,21 @@ fn shrink(body: &mut Body) -> bool {
         }
         Body::Waste(waste) => waste.stack.as_mut().is_some_and(cut),
         Body::SyncIo(io) => io.stack.as_mut().is_some_and(cut),
-        Body::Summary(summary) => halve(&mut summary.culprits),
+        Body::Summary(summary) => halve(&mut summary.culprits) | halve(&mut summary.hot),
+        Body::Profile(profile) => empty_lighter_half(profile),
         Body::Process(process) => halve(&mut process.limits.0),
         _ => false,
     }
+}
+
+/// The lighter stacks lose their frames, and keep their weights.
+fn empty_lighter_half(profile: &mut Profile) -> bool {
+    let mut paths = profile.paths();
+    paths.sort_by_key(|(path, weight)| (path.is_empty(), std::cmp::Reverse(*weight)));
+    let named = paths.partition_point(|(path, _)| !path.is_empty());
+    paths[named / 2..].iter_mut().for_each(|(path, _)| path.clear());
+    *profile = profile.span().with_paths(&profile.frames, paths);
+    named > 0
 }
 
 /// The lighter stacks become one with no frames, so that the weights still add up.

@@ -2,6 +2,7 @@
 
 mod bun;
 mod deno;
+mod facts;
 pub mod hung;
 pub mod jvm;
 pub mod libuv;
@@ -9,12 +10,11 @@ pub mod markers;
 mod native;
 mod nginx;
 pub mod node;
-mod profile;
 pub mod python;
 mod redis;
 mod x86_64;
 
-pub use self::profile::{Caller, Library, LoopSign, MainLoop, Position, Profile, ThreadAt};
+pub use self::facts::{Caller, Facts, Library, LoopSign, MainLoop, Position, ThreadAt};
 use crate::process::{ElfCache, Memory, Modules};
 use crate::record::{self, Pid};
 use crate::stack::interpreter::Interpreter;
@@ -33,7 +33,7 @@ pub trait Runtime: Sync {
     fn recognises(&self, modules: &Modules) -> bool;
 
     /// This runs at every look at a process, so whatever takes long is cached with the binary.
-    fn profile(&self, modules: &Modules, memory: &dyn Memory) -> Profile;
+    fn facts(&self, modules: &Modules, memory: &dyn Memory) -> Facts;
 
     /// What adds script frames to its stacks. Any program may have V8 or CPython linked in.
     fn interpreter(&self, modules: &Modules) -> Option<Box<dyn Interpreter>> {

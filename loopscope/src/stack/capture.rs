@@ -1,5 +1,6 @@
 //! A thread's registers and the top of its stack at one instant.
 
+use loopscope_common::profile::{LinkedFrame, ProfileHead};
 use loopscope_common::wire::{PAGE_SIZE, STACK_PAGES, Sample, SavedFrame};
 
 use super::Registers;
@@ -13,6 +14,8 @@ pub struct Capture {
     pub saved: Registers,
     /// The frames that the probe walked by their frame pointers, innermost first.
     pub frames: Vec<SavedFrame>,
+    /// Those that it copied from an interpreter's list, if it knew of one.
+    pub linked: Option<Vec<LinkedFrame>>,
     /// The thread was asleep, and not interrupted by the clock.
     pub is_asleep: bool,
     /// The address of the first byte of `stack`.
@@ -27,9 +30,27 @@ impl Capture {
         Self {
             saved: head.registers,
             is_asleep: false,
+            linked: None,
             frames: sample.frames.iter().take(head.frames_len as usize).copied().collect(),
             base: head.stack_base,
             stack: stack.get(..head.stack_len as usize).unwrap_or(stack).to_vec(),
+        }
+    }
+
+    /// `bytes` are those that follow the head in a `ProfileSample`.
+    pub fn from_profile(head: &ProfileHead, bytes: &[u8]) -> Self {
+        fn all<T: bytemuck::Pod>(bytes: &[u8]) -> Vec<T> {
+            bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect()
+        }
+        let (frames, stack) = bytes.split_at(bytes.len().min(head.frames_bytes as usize));
+        let linked = (head.is_linked != 0).then(|| all(frames));
+        Self {
+            saved: head.registers,
+            is_asleep: head.weight_ns == 0,
+            frames: if linked.is_some() { Vec::new() } else { all(frames) },
+            linked,
+            base: head.stack_base,
+            stack: stack.to_vec(),
         }
     }
 
@@ -39,7 +60,8 @@ impl Capture {
             memory.bytes(base.checked_add((page * PAGE_SIZE) as u64)?, PAGE_SIZE)
         });
         let stack = pages.collect::<Vec<_>>().concat();
-        let capture = Self { saved, is_asleep: true, frames: Vec::new(), base, stack };
+        let capture =
+            Self { saved, is_asleep: true, frames: Vec::new(), linked: None, base, stack };
         (!capture.stack.is_empty()).then_some(capture)
     }
 
@@ -54,16 +76,21 @@ impl Capture {
         Overlay { capture: self, live }
     }
 
+    pub fn saved_frame(&self, fp: u64) -> Option<&SavedFrame> {
+        self.frames.get(self.frames.binary_search_by_key(&fp, |frame| frame.fp).ok()?)
+    }
+
     /// The bytes at an address, if they were captured.
     pub fn get(&self, address: u64, len: usize) -> Option<&[u8]> {
         fn part(bytes: &[u8], base: u64, address: u64, len: usize) -> Option<&[u8]> {
             bytes.get(usize::try_from(address.checked_sub(base)?).ok()?..)?.get(..len)
         }
         part(&self.stack, self.base, address, len).or_else(|| {
-            self.frames.iter().find_map(|frame| {
-                let base = frame.fp.wrapping_sub(SavedFrame::BELOW);
-                part(bytemuck::bytes_of(&frame.words), base, address, len)
-            })
+            // Each frame lies higher than the last, so the one that begins last reaches furthest.
+            let base = |frame: &SavedFrame| frame.fp.wrapping_sub(SavedFrame::BELOW);
+            let frame =
+                self.frames[..self.frames.partition_point(|it| base(it) <= address)].last()?;
+            part(bytemuck::bytes_of(&frame.words), base(frame), address, len)
         })
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::capture::Capture;
 use super::native::NativeName;
+use super::profile::{ProfileStack, SharedFrames};
 use super::{NativeFrame, Stack};
 use crate::process::{Memory, Modules};
 use crate::record::{Frame, Language, Limit};
@@ -27,6 +28,12 @@ pub trait Interpreter: Send {
 
     /// Fills in `stack`, whose `native` frames are already there.
     fn interpret(&mut self, thread: &Thread, stack: &mut Stack);
+
+    /// The same for a profile, from a sample that may be some time old. `None` if it has no quicker
+    /// way than `interpret`.
+    fn profile(&mut self, _: &Thread, _: &mut SharedFrames) -> Option<ProfileStack> {
+        None
+    }
 }
 
 /// A thread at the instant of a capture.

@@ -9,6 +9,7 @@ pub mod fuzz;
 pub mod interpreter;
 pub mod native;
 pub mod package;
+pub mod profile;
 pub mod reader;
 
 pub use loopscope_common::x86_64::Registers;

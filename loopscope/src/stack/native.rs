@@ -1,10 +1,11 @@
 //! Unwinds and names native frames. Compiled code is unwound by its `.eh_frame` entries, as much of
 //! it keeps no frame pointer; code without an entry, such as V8's, by the frame pointer.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fmt::{self, Write};
 use std::sync::{Arc, Weak};
+
+use rustc_hash::FxHashMap;
 
 use super::frame_rule::FrameRule;
 use super::{NativeFrame, Registers};
@@ -12,8 +13,8 @@ use crate::process::{Elf, Memory, Modules};
 
 /// More than fit in the 1 MB of stack that V8 allows itself.
 const MAX_FRAMES: usize = 32 << 10;
-const MAX_CACHED_NAMES: usize = 1024;
-const MAX_CACHED_RULES: usize = 4096;
+const MAX_CACHED_NAMES: usize = 7168;
+const MAX_CACHED_RULES: usize = 7168;
 /// For one stack. A rule may take 128 KB of instructions to work out.
 const MAX_NEW_RULES: usize = 1024;
 pub const MAX_NAME: usize = 256;
@@ -24,7 +25,7 @@ const USER_ADDRESSES: std::ops::Range<u64> = 4096..1 << 56;
 #[derive(Default)]
 pub struct Unwinder {
     /// By file and link-time address. The `Weak` keeps another file from taking the key's address.
-    rules: HashMap<(usize, u64), (Weak<Elf>, Option<FrameRule>)>,
+    rules: FxHashMap<(usize, u64), (Weak<Elf>, Option<FrameRule>)>,
     new_rules: usize,
 }
 
@@ -113,7 +114,7 @@ pub fn caller_of(fp: u64, stack: &dyn Memory) -> Option<NativeFrame> {
 #[derive(Default)]
 pub struct Names {
     /// Keyed as the unwinder's rules are.
-    known: HashMap<(usize, u64, bool), KnownName>,
+    known: FxHashMap<(usize, u64, bool), KnownName>,
 }
 
 type KnownName = (Weak<Elf>, Arc<NativeName>);
@@ -145,18 +146,23 @@ pub struct NativeName {
     pub module: Option<String>,
     /// The link-time address in `module`, or the runtime address if there is none.
     pub address: u64,
+    /// Where its function begins, if that has no name.
+    pub unnamed_start: Option<u64>,
 }
 
 pub fn name(modules: &Modules, pc: u64, is_return_address: bool) -> NativeName {
     // A call that never returns may be the last instruction of its function.
     let back = u64::from(is_return_address);
     let Some((module, address)) = modules.at(pc.wrapping_sub(back)) else {
-        return NativeName { function: None, module: None, address: pc };
+        return NativeName { function: None, module: None, address: pc, unnamed_start: None };
     };
+    let function = module.elf.symbol_at(address).map(|(raw, _)| demangle(&raw));
+    let bounds = function.is_none().then(|| module.elf.function_at(address)).flatten();
     NativeName {
-        function: module.elf.symbol_at(address).map(|(raw, _)| demangle(&raw)),
+        function,
         module: Some(module.name.clone()),
         address: address.wrapping_add(back),
+        unnamed_start: bounds.map(|bounds| bounds.start),
     }
 }
 

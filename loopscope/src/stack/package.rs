@@ -28,6 +28,11 @@ pub fn is_runtime(file: &str) -> bool {
             && package_of(file).is_none()
 }
 
+/// Whether a file is the user's, and neither the runtime's nor a package's.
+pub fn is_own(file: &str) -> bool {
+    !is_runtime(file) && package_of(file).is_none()
+}
+
 /// Whether a Java method is part of the JDK, or of the Netty that runs its loop.
 pub fn is_java_platform(method: &str) -> bool {
     ["java.", "javax.", "jdk.", "sun.", "io.netty."].iter().any(|root| method.starts_with(root))

@@ -4,6 +4,7 @@ use super::blocks::Blocks;
 use super::capture::Capture;
 use super::interpreter::{Interpreter, MAX_FRAMES, MachineFrame, Thread};
 use super::native::{Names, Unwinder};
+use super::profile::{ProfileStack, SharedFrames};
 use super::{NativeFrame, Stack};
 use crate::process::{Memory, Modules};
 use crate::record::{Frame, Limit};
@@ -15,6 +16,7 @@ const NATIVE_ENDS: usize = 512;
 pub struct StackReader {
     unwinder: Unwinder,
     names: Names,
+    shared: SharedFrames,
     interpreter: Option<Box<dyn Interpreter>>,
 }
 
@@ -69,11 +71,40 @@ impl StackReader {
         stack
     }
 
+    /// A sample of the profile's own probes.
+    pub fn profile(
+        &mut self,
+        modules: &Modules,
+        capture: &Capture,
+        live: &dyn Memory,
+    ) -> ProfileStack {
+        let native = self.unwind_capture(modules, capture);
+        let frames = self.name(modules, &native);
+        let thread = Thread { frames: &frames, capture, modules, live };
+        let mut stack = Stack::default();
+        if let Some(interpreter) = &mut self.interpreter {
+            if let Some(quick) = interpreter.profile(&thread, &mut self.shared) {
+                return quick;
+            }
+            interpreter.interpret(&thread, &mut stack);
+        }
+        let mut stack = self.shared.of_stack(stack);
+        if self.interpreter.is_none() {
+            stack.frames = frames.iter().map(|it| self.shared.native(it)).collect();
+        }
+        ProfileStack { is_cut: !self.unwinder.is_whole(modules, &native), ..stack }
+    }
+
+    pub fn for_profile(&mut self, stack: Stack) -> ProfileStack {
+        self.shared.of_stack(stack)
+    }
+
     pub fn name(&mut self, modules: &Modules, native: &[NativeFrame]) -> Vec<MachineFrame> {
-        let frames = native.iter().take(NATIVE_ENDS).enumerate().map(|(depth, &at)| MachineFrame {
-            at,
-            name: self.names.get(modules, at.pc, depth > 0),
-            is_generated: self.unwinder.rule(modules, at.pc, depth > 0).is_none(),
+        let frames = native.iter().take(NATIVE_ENDS).enumerate().map(|(depth, &at)| {
+            let name = self.names.get(modules, at.pc, depth > 0);
+            let is_generated =
+                name.is_none() || self.unwinder.rule(modules, at.pc, depth > 0).is_none();
+            MachineFrame { at, name, is_generated }
         });
         frames.collect()
     }
@@ -85,7 +116,7 @@ impl StackReader {
         // A frame pointer may be any number in code that keeps none. Compiled JavaScript is in no
         // binary, so there it must have led the probe to a further frame.
         let is_plausible = |caller: NativeFrame| {
-            modules.at(caller.pc).is_some() || capture.frames.iter().any(|it| it.fp == caller.fp)
+            modules.at(caller.pc).is_some() || capture.saved_frame(caller.fp).is_some()
         };
         for saved in &capture.frames {
             if frames.last().is_some_and(|last| last.sp <= saved.fp)

@@ -66,6 +66,7 @@ impl Journal {
             duration_ns: settings.duration.map(|duration| duration.as_nanos() as u64),
             level: settings.level,
             overhead: Some(settings.overhead),
+            profile_hz: settings.profile_hz,
             iterations: settings.iterations,
             sync_io: settings.sync_io,
             children: settings.children,
@@ -136,6 +137,10 @@ impl Journal {
 
     pub fn begin_ending(&mut self) {
         self.last.get_or_insert_default();
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.last.is_some()
     }
 
     pub fn finish(self, target_ended: bool) -> Result<(), Failure> {

@@ -130,7 +130,7 @@ async fn follow(
 ) -> Result<bool, Failure> {
     let (command, is_open_ended) = (command.map(Handle::pid), settings.policy.is_open_ended);
     loop {
-        let Some(pause) = tracer.tick()? else { return Ok(false) };
+        let Some(pause) = tracer.tick() else { return Ok(false) };
         let mut control = Control::new(tracer);
         if !is_open_ended && let Some(pid) = control.take_refused().first() {
             return Err(Failure::Usage(format!(

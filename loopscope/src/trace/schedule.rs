@@ -7,6 +7,7 @@ use super::Settings;
 /// One change brings others, as a process's threads start or end one after another.
 const AFTER_CHANGE_NS: u64 = 100_000_000;
 const TRIM_GAP_NS: u64 = 10_000_000_000;
+const CLOCK_GAP_NS: u64 = 1_000_000_000;
 /// The pause while what there is to sample does not last.
 pub const AT_ONCE: Duration = Duration::from_millis(3);
 
@@ -35,13 +36,21 @@ pub struct Schedule {
     started_at: Option<u64>,
     interval_due: u64,
     trim_due: u64,
+    clock_due: u64,
     changed_at: u64,
 }
 
 impl Schedule {
     pub fn new(settings: &Settings) -> Self {
         let (settings, never) = (settings.clone(), u64::MAX);
-        Self { settings, started_at: None, interval_due: never, trim_due: never, changed_at: 0 }
+        Self {
+            settings,
+            started_at: None,
+            interval_due: never,
+            trim_due: never,
+            clock_due: 0,
+            changed_at: 0,
+        }
     }
 
     /// Intervals and `--duration` count from here.
@@ -75,6 +84,11 @@ impl Schedule {
         (now >= self.trim_due).then(|| self.trim_due = now + TRIM_GAP_NS).is_some()
     }
 
+    /// The same for changing the clocks' period.
+    pub fn take_clock_change(&mut self, now: u64) -> bool {
+        (now >= self.clock_due).then(|| self.clock_due = now + CLOCK_GAP_NS).is_some()
+    }
+
     /// A thread, a loop or a program has come or gone.
     pub fn note_change(&mut self, now: u64) {
         self.changed_at = now;
@@ -101,12 +115,4 @@ impl Schedule {
             .fold(self.interval_due.min(window_due), u64::min);
         scan.min(Duration::from_nanos(next.saturating_sub(now)))
     }
-}
-
-/// Whether this is a slice without tracing, and how long it has to go.
-pub fn pulse(slice: Option<Duration>, now: u64) -> (bool, Duration) {
-    let Some(slice) = slice.map(|slice| slice.as_nanos() as u64) else {
-        return (false, Duration::MAX);
-    };
-    (now / slice % 2 == 1, Duration::from_nanos(slice - now % slice))
 }

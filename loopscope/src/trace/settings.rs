@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use loopscope_common::wire::CLOCK_PERIOD_NS;
+
 use crate::probe::{self, Room};
 use crate::record::Level;
 
@@ -26,8 +28,8 @@ pub struct Settings {
     pub level: Level,
     /// The share of a CPU that tracing may take from any one program.
     pub overhead: f64,
-    /// Trace only in every other slice of this length, counted on the monotonic clock.
-    pub pulse: Option<Duration>,
+    /// The most samples of a loop in a second of its busy time; `None` for no profile.
+    pub profile_hz: Option<u32>,
     /// Directories with source maps that are not beside their scripts.
     pub source_maps: Vec<PathBuf>,
     /// Give each culprit the source lines around it.
@@ -65,6 +67,16 @@ impl Settings {
         self.policy.rations_uprobes && self.level != Level::Full
     }
 
+    /// `full` has none.
+    pub(super) fn budget(&self) -> f64 {
+        if self.level == Level::Full { f64::INFINITY } else { self.overhead }
+    }
+
+    /// The profile shares the clock that every trace has, unless that is too slow.
+    pub(super) fn profile_period_ns(&self) -> Option<u64> {
+        Some(1_000_000_000_u64.checked_div(self.profile_hz?.into())?.min(CLOCK_PERIOD_NS))
+    }
+
     pub(super) fn threshold_ns(&self) -> u64 {
         self.threshold.as_nanos() as u64
     }
@@ -77,6 +89,7 @@ impl Settings {
         probe::Options {
             threshold: self.threshold,
             sample_after: self.sample_after(),
+            profile_period_ns: self.profile_period_ns(),
             iterations: self.iterations,
             own_stretches: self.level == Level::Full,
             sync_io: self.sync_io,

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::journal::Journal;
 use super::levels::Levels;
 use super::processes::{Processes, budget};
-use super::schedule::{Schedule, pulse};
+use super::schedule::Schedule;
 use super::{Settings, Sink, heap};
 use crate::failure::Failure;
 use crate::probe::{Backend, Lost};
@@ -74,13 +74,8 @@ impl Tracer {
     }
 
     /// Does what is due, and says how long until there is more; `None` once the time is up.
-    pub fn tick(&mut self) -> Result<Option<Duration>, Failure> {
+    pub fn tick(&mut self) -> Option<Duration> {
         let Self { cx, processes } = self;
-        let (is_off, slice_left) = pulse(cx.settings.pulse, cx.now());
-        budget::set_suspended(cx, processes, is_off)?;
-        if is_off {
-            return Ok(Some(slice_left));
-        }
         processes.observe(cx, false);
         processes.remove_ended(cx);
 
@@ -89,7 +84,7 @@ impl Tracer {
             cx.schedule.start(now);
         }
         if cx.schedule.is_over(now) {
-            return Ok(None);
+            return None;
         }
         let is_interval_due = cx.schedule.take_interval(now);
         if is_interval_due {
@@ -100,14 +95,15 @@ impl Tracer {
             budget::govern(cx, processes);
         }
         budget::switch_calls(cx, processes);
+        if cx.settings.profile_hz.is_some() && cx.schedule.take_clock_change(now) {
+            cx.backend.host_wide().vary_clocks();
+        }
         if is_interval_due {
             processes.write_intervals(cx);
             cx.levels.end_interval();
             free_memory(cx, now);
         }
-        Ok(Some(
-            cx.schedule.pause(processes.rest(), cx.levels.window_due(), cx.now()).min(slice_left),
-        ))
+        Some(cx.schedule.pause(processes.rest(), cx.levels.window_due(), cx.now()))
     }
 
     /// Takes up what readers have answered. Returns whether that calls for a tick.

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
+use crate::analysis::profile::Hot;
 use crate::analysis::{buckets, lag};
 use crate::record::{
-    Body, Bucket, Figures, Interval, Level, LoopId, LoopRef, Model, Percentiles, Record, Summary,
-    Totals,
+    Body, Bucket, FailingCall, Figures, Interval, Level, LoopId, LoopRef, Model, Percentiles,
+    Record, Summary, Totals,
 };
 
 /// The fields that can be marked as sampled in a rebuilt summary.
@@ -52,6 +53,8 @@ struct Row {
     stall: Option<(u64, bool)>,
     stalls: u64,
     stalls_read: u64,
+    hot: Hot,
+    failing: Option<Box<FailingCall>>,
 }
 
 #[derive(Default)]
@@ -97,6 +100,7 @@ impl Audit {
                     row.stall = Some((stall.id, stall.ongoing));
                 }
             }
+            Body::Profile(profile) => self.row(profile.of, record).hot.note(profile),
             Body::Summary(summary) => {
                 let row = self.loops.remove(&summary.of.id).unwrap_or_default();
                 self.missing.add(&row, summary);
@@ -144,6 +148,7 @@ impl Missing {
 impl Row {
     fn add(&mut self, Interval { figures, totals, .. }: &Interval) {
         self.read_ns = self.read_ns.saturating_add(figures.duration_ns);
+        self.failing = figures.failing.clone().or(self.failing.take());
         self.is_light |= figures.level != Level::Full;
         for (field, ns) in SAMPLED.into_iter().zip(&mut self.unsampled_ns) {
             let share = figures.coverage(field).unwrap_or(0.0);
@@ -195,13 +200,16 @@ impl Row {
             own_stretches: own_lag_ns.map(|_| own_stretches),
             cpu_ns: totals.cpu_ns,
             waste_ns: totals.waste_ns,
+            failing: self.failing.clone(),
             level: if self.is_light { Level::Light } else { Level::Full },
             sampled: sampled.collect(),
             lost: totals.lost,
             lost_samples: totals.lost_samples,
             ..Figures::default()
         };
-        Summary { of: self.of, figures, stalls: self.stalls, model: self.model, culprits: vec![] }
+        let (of, stalls, model, hot) =
+            (self.of, self.stalls, self.model, self.hot.top(Hot::LISTED));
+        Summary { of, figures, stalls, model, culprits: vec![], hot }
     }
 }
 

@@ -62,6 +62,7 @@ pub fn figures(into: &mut Figures, more: &Figures) {
     into.iterations = plus(into.iterations, more.iterations);
     into.cpu_ns = plus(into.cpu_ns, more.cpu_ns);
     into.waste_ns = plus(into.waste_ns, more.waste_ns);
+    into.failing = more.failing.clone().or(into.failing.take());
     into.lost += more.lost;
     into.lost_samples += more.lost_samples;
     if more.level != into.level {

@@ -58,8 +58,8 @@ pub fn describe(
     let is_blamed = !saturated && (own_ns >= threshold_ns || is_mostly_own);
     let was_held = duration_ns - own_ns >= duration_ns / HELD_PART;
 
-    let profile = Profile::new(evidence, &times);
-    let stacks = profile.stacks(most_stacks);
+    let samples = WeighedSamples::new(evidence, &times);
+    let stacks = samples.stacks(most_stacks);
     let own_causes = causes_ns.iter().filter(|(cause, _)| !cause.is_held());
     let own_cause = heaviest(own_causes).copied().filter(|_| is_blamed);
     let details = evidence.details.iter().filter(|((of, _), _)| Some(*of) == own_cause.or(cause));
@@ -79,7 +79,7 @@ pub fn describe(
         cause,
         causes_ns,
         estimated,
-        queue: profile.queue().filter(|_| !saturated),
+        queue: samples.queue().filter(|_| !saturated),
         detail: heaviest(details.map(|((_, detail), &weight)| (detail, weight))).cloned().flatten(),
         trigger: (trigger.cloned())
             .filter(|read| matches!(read.fd_type.as_deref(), Some("tcp" | "udp" | "unix")))
@@ -88,7 +88,7 @@ pub fn describe(
         samples: evidence.samples,
         stack: stacks.iter().map(|it| &it.stack).find(|stack| !stack.is_empty()).cloned(),
         stacks: (!stacks.is_empty()).then_some(stacks),
-        culprit: if has_culprit { profile.culprit() } else { None },
+        culprit: if has_culprit { samples.culprit() } else { None },
         ..Stall::default()
     }
 }
@@ -115,12 +115,12 @@ fn is_saturated(
 }
 
 /// The samples, scaled so that those of each way of being on or off the CPU add up to its time.
-pub struct Profile<'a> {
+pub struct WeighedSamples<'a> {
     evidence: &'a Evidence,
     weights_ns: Vec<u64>,
 }
 
-impl<'a> Profile<'a> {
+impl<'a> WeighedSamples<'a> {
     fn new(evidence: &'a Evidence, times: &[u64; Off::ALL.len()]) -> Self {
         let wholes = evidence.causes.each_ref().map(|weights| weights.values().sum());
         let scale =

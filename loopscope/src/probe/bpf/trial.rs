@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use aya::programs::ProgramType;
 use aya::sys::{BpfHelper, is_helper_supported};
+use loopscope_common::wire::CLOCK_PERIOD_NS;
 use procfs::process::Process;
 
 use super::Bpf;
@@ -49,6 +50,7 @@ pub fn bpf() -> Result<(), Failure> {
 /// Loads every probe, attaches those that are tied to no process, and tries a uprobe.
 pub fn probes() -> Result<Uprobes, Failure> {
     let all = Options {
+        profile_period_ns: Some(CLOCK_PERIOD_NS),
         own_stretches: true,
         sync_io: true,
         notices: true,

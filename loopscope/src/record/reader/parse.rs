@@ -25,6 +25,7 @@ pub fn record(line: &str) -> serde_json::Result<Option<Record>> {
         "threadpool" => read(line, outer, |it, _| Ok(Body::Threadpool(it))),
         "waste" => read(line, outer, |it, outer| outer.timed(Body::Waste(it))),
         "sync_io" => read(line, outer, |it, _| Ok(Body::SyncIo(it))),
+        "profile" => read(line, outer, |it, outer| outer.timed(Body::Profile(it))),
         "exit" => read(line, outer, |it, _| Ok(Body::Exit(it))),
         "summary" => read(line, outer, |it, _| Ok(Body::Summary(it))),
         "interval" => read(line, outer, |figures, outer| {

@@ -7,7 +7,7 @@ use std::fs;
 use loopscope_common::thread::Rules;
 
 use self::perf_map::PerfMap;
-use super::{Library, LoopSign, Profile, Runtime, hung};
+use super::{Facts, Library, LoopSign, Runtime, hung};
 use crate::process::{Memory, Modules};
 use crate::record;
 use crate::stack::interpreter::Interpreter;
@@ -41,10 +41,10 @@ impl Runtime for Jvm {
         modules.find_symbol(HOTSPOT).is_some()
     }
 
-    fn profile(&self, modules: &Modules, _: &dyn Memory) -> Profile {
+    fn facts(&self, modules: &Modules, _: &dyn Memory) -> Facts {
         let version = modules.find_symbol(HOTSPOT).and_then(|it| it.0.elf.version_after(" JRE ("));
         let rules = Rules { flags: Rules::LONE_POLL_BLOCKS, slack: SLACK, ..Rules::default() };
-        Profile { version, rules, loop_sign: LoopSign::WaitsOfAnyLibrary, ..Profile::default() }
+        Facts { version, rules, loop_sign: LoopSign::WaitsOfAnyLibrary, ..Facts::default() }
     }
 
     fn interpreter(&self, modules: &Modules) -> Option<Box<dyn Interpreter>> {

@@ -1,7 +1,7 @@
 //! Programs with no runtime of their own, and the loop libraries that they are built on.
 
 use super::x86_64::constant_of;
-use super::{Library, MainLoop, Profile, Runtime, hung};
+use super::{Facts, Library, MainLoop, Runtime, hung};
 use crate::process::{Elf, Memory, Modules};
 use crate::record;
 
@@ -23,16 +23,16 @@ impl Runtime for Native {
         true
     }
 
-    fn profile(&self, modules: &Modules, _: &dyn Memory) -> Profile {
-        let mut profile = Profile { library: tokio(modules), ..Profile::default() };
+    fn facts(&self, modules: &Modules, _: &dyn Memory) -> Facts {
+        let mut facts = Facts { library: tokio(modules), ..Facts::default() };
         if modules.iter().any(|module| may_wait(modules, &module.elf)) {
-            profile.main_loop = MainLoop::IfAlone;
+            facts.main_loop = MainLoop::IfAlone;
         }
-        match profile.library {
-            Some(_) => profile.rules.slack = TOKIO_SLACK,
-            None => profile.library = libevent(modules),
+        match facts.library {
+            Some(_) => facts.rules.slack = TOKIO_SLACK,
+            None => facts.library = libevent(modules),
         }
-        profile
+        facts
     }
 
     fn hung_threads(&self, search: &hung::Search) -> hung::Found {

@@ -1,7 +1,7 @@
 //! nginx. A worker runs one loop on its main thread. The master has no epoll fd and sleeps in
 //! `sigsuspend`, so it is never taken for a loop.
 
-use super::{Library, MainLoop, Profile, Runtime};
+use super::{Facts, Library, MainLoop, Runtime};
 use crate::process::{Memory, Modules};
 use crate::record;
 
@@ -19,11 +19,11 @@ impl Runtime for Nginx {
         modules.find_symbol("ngx_cycle").is_some()
     }
 
-    fn profile(&self, modules: &Modules, _: &dyn Memory) -> Profile {
+    fn facts(&self, modules: &Modules, _: &dyn Memory) -> Facts {
         let version = modules.executable().and_then(|program| {
             VERSION_MARKS.into_iter().find_map(|mark| program.elf.version_after(mark))
         });
         let library = Some(Library { name: "nginx", version: version.clone() });
-        Profile { version, library, main_loop: MainLoop::Yes, ..Profile::default() }
+        Facts { version, library, main_loop: MainLoop::Yes, ..Facts::default() }
     }
 }

@@ -4,7 +4,7 @@ use super::START;
 use crate::process::{Elf, Memory, Modules};
 use crate::record::{self, LimitKind};
 use crate::runtime::native::TOKIO_SLACK;
-use crate::runtime::{MainLoop, Profile, Runtime};
+use crate::runtime::{Facts, MainLoop, Runtime};
 use crate::stack::interpreter::Interpreter;
 
 const NO_SCRIPTS: &str = "Stacks have native frames only: script frames are missing, as only \
@@ -32,15 +32,15 @@ impl Runtime for Compatible {
     }
 
     /// Each reaches its wait by several paths, as tokio does.
-    fn profile(&self, modules: &Modules, _: &dyn Memory) -> Profile {
-        let mut profile = Profile {
+    fn facts(&self, modules: &Modules, _: &dyn Memory) -> Facts {
+        let mut facts = Facts {
             version: modules.executable().and_then(|it| it.elf.version_after(self.user_agent)),
             main_loop: MainLoop::Yes,
             limit: Some(LimitKind::NoScriptFrames.because(NO_SCRIPTS)),
-            ..Profile::default()
+            ..Facts::default()
         };
-        profile.rules.slack = TOKIO_SLACK;
-        profile
+        facts.rules.slack = TOKIO_SLACK;
+        facts
     }
 
     fn interpreter(&self, _: &Modules) -> Option<Box<dyn Interpreter>> {

@@ -7,7 +7,7 @@ pub mod v8;
 use loopscope_common::thread::Rules;
 
 use super::libuv::{UvLoop, find_loop};
-use super::{LoopSign, Position, Profile, Runtime, ThreadAt};
+use super::{Facts, LoopSign, Position, Runtime, ThreadAt};
 use crate::process::{Memory, Modules};
 use crate::record;
 
@@ -29,9 +29,9 @@ impl Runtime for Node {
         modules.find_symbol(START).is_some()
     }
 
-    fn profile(&self, modules: &Modules, memory: &dyn Memory) -> Profile {
+    fn facts(&self, modules: &Modules, memory: &dyn Memory) -> Facts {
         let version = version(modules, memory);
-        Profile {
+        Facts {
             is_complete: version.is_some(),
             version,
             rules: Rules {
@@ -41,7 +41,7 @@ impl Runtime for Node {
             main_fd: own_loop(modules, memory, None).map(|found| found.backend_fd as u32),
             loop_sign: LoopSign::Marked,
             has_scripts: true,
-            ..Profile::default()
+            ..Facts::default()
         }
     }
 

@@ -8,7 +8,7 @@ use loopscope_common::thread::Rules;
 
 use self::cpython::{CPython, UVLOOP, uvloop_run};
 use super::libuv::{UvLoop, loop_at};
-use super::{Library, LoopSign, Position, Profile, Runtime, ThreadAt, hung};
+use super::{Facts, Library, LoopSign, Position, Runtime, ThreadAt, hung};
 use crate::process::{Memory, Modules};
 use crate::record;
 
@@ -28,13 +28,13 @@ impl Runtime for Python {
         modules.find_symbol("_PyRuntime").is_some()
     }
 
-    fn profile(&self, modules: &Modules, _: &dyn Memory) -> Profile {
-        Profile {
+    fn facts(&self, modules: &Modules, _: &dyn Memory) -> Facts {
+        Facts {
             version: CPython::find(modules).map(|python| python.version.to_string()),
             loop_sign: LoopSign::Frames,
             has_scripts: true,
             rules: Rules { flags: Rules::LONE_POLL_BLOCKS, slack: WAIT_DRIFT, ..Rules::default() },
-            ..Profile::default()
+            ..Facts::default()
         }
     }
 

@@ -3,7 +3,7 @@
 use loopscope_common::thread::Rules;
 
 use super::x86_64::constant_of;
-use super::{Library, MainLoop, Position, Profile, Runtime, ThreadAt};
+use super::{Facts, Library, MainLoop, Position, Runtime, ThreadAt};
 use crate::process::{Memory, Modules};
 use crate::record;
 
@@ -23,18 +23,18 @@ impl Runtime for Redis {
         ["RM_CreateCommand", "VM_CreateCommand"].iter().any(|it| modules.find_symbol(it).is_some())
     }
 
-    fn profile(&self, modules: &Modules, _: &dyn Memory) -> Profile {
+    fn facts(&self, modules: &Modules, _: &dyn Memory) -> Facts {
         let version = |function, prefix| {
             let [_, major, minor, patch] = constant_of(modules, function)?.to_be_bytes();
             Some(format!("{prefix}{major}.{minor}.{patch}"))
         };
-        Profile {
+        Facts {
             version: version("VM_GetServerVersion", "valkey-")
                 .or_else(|| version("RM_GetServerVersion", "")),
             library: Some(Library { name: "ae", version: None }),
             main_loop: MainLoop::Yes,
             rules: Rules { flags: Rules::EXPECTS_LOOP, ..Rules::default() },
-            ..Profile::default()
+            ..Facts::default()
         }
     }
 

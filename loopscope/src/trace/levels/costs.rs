@@ -3,8 +3,9 @@
 use loopscope_common::activity::Counts;
 
 use super::Uprobes;
+use super::rate::SampleCost;
 use crate::probe::prices;
-use crate::record::{Level, Pid};
+use crate::record::Pid;
 use crate::trace::Settings;
 
 /// The share of the budget over which the marker goes, where libuv's count can stand in for it and
@@ -27,6 +28,7 @@ const LEAST_CPU_NS: u64 = 1_000_000;
 pub struct Costs {
     /// What its threads have done in the governor's current window.
     usage: Counts,
+    pub of_sample: SampleCost,
     /// The CPU time that it has used since its last turn at the phase uprobes.
     pub unsampled_ns: u64,
     /// How many other traced processes have their uprobes in the same file.
@@ -85,7 +87,8 @@ impl Costs {
         let window_ns = self.quiet_since.map_or(window_ns, |since| now - since);
         let is_quiet = settings.takes_turns() && usage.cpu_ns < window_ns / QUIET_PART;
         self.quiet_since = is_quiet.then_some(now);
-        let budget = if settings.level == Level::Full { f64::INFINITY } else { settings.overhead };
+        let budget = settings.budget();
+        self.of_sample.add(&usage);
         let share = |hits: u64| prices::share(hits * prices::uprobe(others), &usage, window_ns);
         self.unsampled_ns += usage.cpu_ns;
         self.has_marker_hit |= usage.marker_hits > 0;

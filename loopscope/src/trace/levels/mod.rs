@@ -1,11 +1,13 @@
 //! What the governor has decided, and what was attached when.
 
 mod costs;
+mod rate;
 mod uprobes;
 
 use std::ops::Range;
 
 pub use self::costs::{Costs, Window, next_turn};
+use self::rate::Naming;
 pub use self::uprobes::{Attachment, Uprobes, Wanted};
 use super::Settings;
 use crate::analysis::gaps::Gaps;
@@ -16,9 +18,8 @@ use crate::record::Pid;
 
 pub struct Levels {
     governor: Governor,
+    pub naming: Naming,
     suspicion: Suspicion,
-    /// Stretches that began before this were not followed throughout. `None` while all is detached.
-    resumed_at: Option<u64>,
     /// Something has changed that bears on what should be attached.
     is_stale: bool,
     takes_turns: bool,
@@ -39,8 +40,8 @@ impl Levels {
         calls.set(governor.mode().sees_calls(), 0);
         Self {
             governor,
+            naming: Naming::default(),
             suspicion: Suspicion::None,
-            resumed_at: Some(0),
             is_stale: true,
             takes_turns,
             chosen: None,
@@ -83,19 +84,6 @@ impl Levels {
 
     pub fn take_stale(&mut self) -> bool {
         std::mem::take(&mut self.is_stale)
-    }
-
-    pub fn is_suspended(&self) -> bool {
-        self.resumed_at.is_none()
-    }
-
-    pub fn set_suspended(&mut self, is_suspended: bool, now: u64) {
-        (self.resumed_at, self.window_began) = ((!is_suspended).then_some(now), now);
-    }
-
-    /// Whether the probes have been on since then.
-    pub fn has_followed_since(&self, began: u64) -> bool {
-        self.resumed_at.is_some_and(|at| at <= began)
     }
 
     pub fn window_due(&self) -> u64 {

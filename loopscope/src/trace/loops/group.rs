@@ -126,7 +126,7 @@ impl Group {
         }
         let mut reading = Reading::zeroed();
         (reading.totals.phase_ns[0], reading.totals.wait_ns) = (self.busy_ns, self.wait_ns);
-        self.row.write_interval(cx, target, reading, now, &Gaps::default());
+        self.row.write_interval(cx, target, reading, now, &Gaps::default(), false);
     }
 }
 

@@ -1,7 +1,9 @@
 //! The rows of one process: its loops, and its groups of threads that have none.
 
+mod failing;
 mod group;
 mod owner;
+mod profile;
 mod row;
 mod sync_io;
 mod traced;
@@ -125,7 +127,8 @@ impl Rows {
     }
 
     pub fn write_intervals(&mut self, cx: &mut Context, target: &mut Target) {
-        self.loops.values_mut().for_each(|it| it.write_interval(cx, target));
+        let is_last = cx.journal.is_ending();
+        self.loops.values_mut().for_each(|it| it.write_interval(cx, target, is_last));
         self.groups.write_intervals(cx, target, cx.now());
     }
 
@@ -147,11 +150,11 @@ impl Rows {
     }
 
     /// Of the rows that have ended, or of `all`.
-    pub fn write_summaries(&mut self, cx: &mut Context, all: bool) {
-        self.ended.drain(..).for_each(|row| row.write_summary(cx));
+    pub fn write_summaries(&mut self, cx: &mut Context, target: &mut Target, all: bool) {
+        self.ended.drain(..).for_each(|row| row.write_summary(cx, target));
         if all {
             let loops = self.loops.values_mut().filter_map(|it| it.shown_row());
-            loops.chain(self.groups.rows()).for_each(|row| row.write_summary(cx));
+            loops.chain(self.groups.rows()).for_each(|row| row.write_summary(cx, target));
         }
     }
 }

@@ -130,7 +130,7 @@ impl Owner {
 
     /// What runs it, if it is an epoll loop that neither frames nor libuv account for.
     pub fn epoll_library<'a>(&'a self, target: &'a Target) -> Option<&'a Library> {
-        self.of_thread.as_ref().or(target.profile()?.library.as_ref())
+        self.of_thread.as_ref().or(target.facts()?.library.as_ref())
     }
 
     pub fn library_name(&self) -> Option<&'static str> {

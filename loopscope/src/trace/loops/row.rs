@@ -2,11 +2,13 @@
 
 use loopscope_common::activity::Counts;
 
+use super::failing::Failures;
+use super::profile::Profiler;
 use super::waste::WasteSources;
 use crate::analysis::culprits::Culprits;
 use crate::analysis::gaps::Gaps;
 use crate::analysis::ledger::{Ledger, Reading};
-use crate::record::{self, Body, Interval, LoopRef, Stall, Summary};
+use crate::record::{self, Body, Figures, Interval, LoopRef, Profile, Stall, Summary};
 use crate::trace::processes::Target;
 use crate::trace::tracer::Context;
 
@@ -21,6 +23,9 @@ pub struct Row {
     /// The calls and CPU time of all the threads that have served it.
     counts: Counts,
     pub waste: WasteSources,
+    pub failures: Failures,
+    /// Only a loop gives it samples.
+    pub profiler: Profiler,
     began: u64,
     reported_until: u64,
 }
@@ -36,6 +41,7 @@ impl Row {
 
     pub fn add(&mut self, counts: Counts) {
         self.counts = self.counts.plus(counts);
+        self.profiler.lose(counts.lost_profile_samples);
     }
 
     pub fn cpu_ns(&self) -> u64 {
@@ -68,28 +74,33 @@ impl Row {
         reading: Reading,
         until: u64,
         unseen: &Gaps,
+        is_last: bool,
     ) -> u64 {
         let (began, lost) = (std::mem::replace(&mut self.reported_until, until), cx.lost());
         let reading =
             Reading { counts: self.counts, lost: lost.all, lost_samples: lost.samples, ..reading };
         let coverage = cx.levels.coverage(began..until, target.uprobes.phase_gaps(), unseen);
-        if let Some(of) = self.of()
-            && let Some((figures, totals, wastes)) = self.ledger.interval(reading, coverage)
-        {
+        let Some(of) = self.of() else { return began };
+        let mut span = Profile { of, ..Profile::default() };
+        if let Some((mut figures, totals, wastes)) = self.ledger.interval(reading, coverage) {
+            figures.failing = self.failures.take(&figures);
+            (span.duration_ns, span.busy_ns) = (figures.duration_ns, figures.busy_ns);
             cx.journal.write(began, Body::Interval(Box::new(Interval { of, figures, totals })));
             self.waste.write(target, of, wastes, began);
         }
+        self.profiler.end_interval(cx, target, began, &span, is_last);
         began
     }
 
-    pub fn write_summary(&self, cx: &mut Context) {
+    pub fn write_summary(&self, cx: &mut Context, target: &mut Target) {
         let Some(shown) = &self.shown else { return };
-        let figures = self.ledger.whole();
+        let figures = Figures { failing: self.failures.last.clone(), ..self.ledger.whole() };
         let summary = Summary {
             of: shown.of,
             figures,
             stalls: self.ledger.stalls,
             culprits: self.culprits.top(CULPRITS_LISTED),
+            hot: target.take_hot(shown.of.id),
             model: shown.model,
         };
         cx.journal.write(self.began, Body::Summary(Box::new(summary)));

@@ -98,6 +98,11 @@ impl TracedLoop {
 
     /// Keeps a message for its next step, or gives it back for lack of room.
     pub fn deliver(&mut self, cx: &mut Context, message: Message) -> Option<Message> {
+        if let Message::Profile(sample) = message {
+            self.row.profiler.add(&sample.0, sample.1);
+            self.rest = None;
+            return None;
+        }
         let size = match &message {
             Message::Sample(sample) if sample.head.stretch == 0 => return None,
             Message::Sample(sample) => size_of_val(&**sample),
@@ -142,7 +147,7 @@ impl TracedLoop {
         for message in std::mem::take(&mut self.messages).0 {
             match (message, scope.row.of()) {
                 (Message::FirstCall(call), _) => self.call_sites.add(scope.target, &call),
-                (_, None) => {}
+                (_, None) | (Message::Profile(_), _) => {}
                 (Message::Sample(sample), _) => self.stalls.add_sample(scope, &sample),
                 (Message::Stall(stall), _) => self.stalls.end(scope, &stall),
                 (Message::Iteration(event), Some(of)) => {
@@ -154,7 +159,9 @@ impl TracedLoop {
             }
         }
         let wants_marker = self.stalls.scan(scope, head, now, is_last);
+        self.row.profiler.step(cx, target, &head, now, is_last);
         let can_rest = self.is_shown()
+            && self.row.profiler.is_idle()
             && self.has_waited
             && self.stalls.is_empty()
             && head.state == State::Waiting
@@ -180,6 +187,7 @@ impl TracedLoop {
         });
         self.call_sites.take_answers();
         self.row.waste.take_answers();
+        self.row.profiler.take_answers(cx, target);
         has_owner
     }
 
@@ -188,7 +196,10 @@ impl TracedLoop {
     }
 
     pub fn awaits_answers(&self) -> bool {
-        self.owner.is_awaited() || self.stalls.awaits_answers() || self.call_sites.awaits_answers()
+        self.owner.is_awaited()
+            || self.stalls.awaits_answers()
+            || self.call_sites.awaits_answers()
+            || self.row.profiler.awaits_answers()
     }
 
     fn is_a_loop(&self, target: &Target, head: &Head, now: u64) -> bool {
@@ -319,7 +330,7 @@ impl TracedLoop {
         passes.saturating_sub(std::mem::replace(&mut self.governed_passes, passes))
     }
 
-    pub fn write_interval(&mut self, cx: &mut Context, target: &mut Target) {
+    pub fn write_interval(&mut self, cx: &mut Context, target: &mut Target, is_last: bool) {
         let Some(of) = self.row.of() else { return };
         let (now, (mut head, mut stretches)) =
             (cx.now(), cx.backend.loops().take_reading(self.slot));
@@ -338,8 +349,14 @@ impl TracedLoop {
             has_phases: head.has_phases != 0 || head.totals.phase_ns[1..].iter().any(|&ns| ns > 0),
             ..bytemuck::Zeroable::zeroed()
         };
-        let began =
-            self.row.write_interval(cx, target, reading, head.booked, self.stalls.passes.unseen());
+        let began = self.row.write_interval(
+            cx,
+            target,
+            reading,
+            head.booked,
+            self.stalls.passes.unseen(),
+            is_last,
+        );
         self.call_sites.write(cx, target, of, began);
     }
 
@@ -347,12 +364,13 @@ impl TracedLoop {
     pub fn has_ended(&mut self, is_served: bool) -> bool {
         std::mem::replace(&mut self.is_orphan, !is_served)
             && self.messages.0.is_empty()
+            && self.row.profiler.is_idle()
             && !self.awaits_answers()
     }
 
     /// Writes its last interval, and frees its slots.
     pub fn finish(mut self, cx: &mut Context, target: &mut Target) -> Row {
-        self.write_interval(cx, target);
+        self.write_interval(cx, target, true);
         self.call_sites.release(cx);
         cx.backend.loops().release(self.slot);
         cx.levels.mark_stale();

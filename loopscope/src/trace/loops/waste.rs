@@ -12,7 +12,7 @@ use loopscope_common::x86_64::call_name;
 
 use crate::analysis::blame::users_stacks;
 use crate::analysis::evidence::Evidence;
-use crate::analysis::stall::Profile;
+use crate::analysis::stall::WeighedSamples;
 use crate::probe::{Hint, Links, ThreadSlot};
 use crate::process::kernel::Kernel;
 use crate::process::procfs::epoll::registered_with;
@@ -110,7 +110,7 @@ impl WasteSources {
 
     pub fn has_enough(&self, target: &Target) -> bool {
         self.evidence.samples >= ENOUGH_SAMPLES
-            && (target.profile().is_none_or(|it| !it.has_scripts)
+            && (target.facts().is_none_or(|it| !it.has_scripts)
                 || users_stacks(&self.evidence) >= ENOUGH_USERS)
     }
 
@@ -158,7 +158,7 @@ impl WasteSources {
         target.write_later(move |sources| {
             let mut evidence = evidence.clone();
             sources.place(&mut evidence.frames);
-            let (stack, culprit) = Profile::by_samples(&evidence).source();
+            let (stack, culprit) = WeighedSamples::by_samples(&evidence).source();
             let source = culprit.as_ref().and_then(|frame| sources.excerpt(frame));
             let explained = |waste: &Waste| Waste {
                 of,

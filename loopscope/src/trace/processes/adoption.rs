@@ -77,12 +77,12 @@ impl Adoption {
             if claim.and_then(|it| it.replaces).is_some_and(|slot| !has_no_loop(cx, slot)) {
                 continue;
             }
-            let profile = target.profile().filter(|_| start.tid == target.pid.main_thread());
+            let facts = target.facts().filter(|_| start.tid == target.pid.main_thread());
             let arrival = Arrival {
                 pid: target.pid,
                 start,
                 rules: target.rules(start.tid),
-                main_loop: match profile.map_or(MainLoop::No, |profile| profile.main_loop) {
+                main_loop: match facts.map_or(MainLoop::No, |facts| facts.main_loop) {
                     MainLoop::IfAlone if process.threads().len() != 1 => MainLoop::No,
                     main_loop => main_loop,
                 },

@@ -13,6 +13,7 @@ use crate::trace::tracer::Context;
 /// Ends the governor's window, and carries out what it decides. The threads have just been surveyed.
 pub fn govern(cx: &mut Context, processes: &mut Processes) {
     let (before, window_ns) = (cx.levels.mode(), cx.levels.next_window(cx.readers.kernel.now()));
+    cx.levels.naming.end_window(&cx.settings, window_ns);
     let host =
         cx.backend.host_wide().take_hits().into_iter().map(|hits| prices::host(hits, window_ns));
     let (mut dearest, mut quiet) = (processes.quiet.dearest, Vec::new());
@@ -75,7 +76,7 @@ fn count_others(processes: &mut Processes) {
 /// Makes what is attached fit the mode. New probes come before old ones go, so no pass is missed.
 fn equip(cx: &mut Context, processes: &mut Processes) {
     let now = cx.now();
-    if cx.levels.mode().sees_calls() && !cx.levels.is_suspended() {
+    if cx.levels.mode().sees_calls() {
         if let Err(error) = cx.backend.host_wide().see_calls(true, now) {
             let sentence =
                 format!("System calls were missed: the kernel refused their probes ({error:#}).");
@@ -102,23 +103,4 @@ pub fn switch_calls(cx: &mut Context, processes: &mut Processes) {
         processes.wake_all();
         processes.each_awake(|process| process.note_coverage(cx));
     }
-}
-
-/// Detaches all that costs anything, or attaches it again. The benchmark compares such slices with
-/// their neighbours.
-pub fn set_suspended(
-    cx: &mut Context,
-    processes: &mut Processes,
-    is_suspended: bool,
-) -> anyhow::Result<()> {
-    if is_suspended == cx.levels.is_suspended() {
-        return Ok(());
-    } else if is_suspended {
-        processes.survey(cx);
-        govern(cx, processes);
-    }
-    cx.backend.host_wide().set_running(!is_suspended)?;
-    cx.levels.set_suspended(is_suspended, cx.readers.kernel.now());
-    equip(cx, processes);
-    Ok(())
 }

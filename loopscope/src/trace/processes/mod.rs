@@ -206,6 +206,7 @@ impl Processes {
     fn deliver(&mut self, cx: &mut Context, message: Message) {
         let slot = LoopSlot(match &message {
             Message::Sample(sample) => sample.head.loop_slot,
+            Message::Profile(sample) => sample.0.loop_slot,
             Message::FirstCall(call) => call.sample.head.loop_slot,
             Message::Stall(stall) => stall.loop_slot,
             Message::Iteration(iteration) => iteration.loop_slot,

@@ -161,6 +161,7 @@ impl TracedProcess {
             }
             if self.rows.step(cx, &mut self.target, is_last) {
                 self.threads.wake();
+                self.threads.set_profile_rate(cx, &self.target, &mut self.rows);
                 self.equip(cx);
             }
             self.hung.ask_if_due(cx, &self.target, &self.threads, &self.rows, now);
@@ -313,6 +314,7 @@ impl TracedProcess {
         if window.is_stale {
             cx.levels.mark_stale();
         }
+        self.threads.set_profile_rate(cx, &self.target, &mut self.rows);
         if let Some(pool) = &mut self.pool {
             pool.govern(cx, &mut self.target, &mut self.threads, window.is_pool_dear);
         }
@@ -321,14 +323,14 @@ impl TracedProcess {
 
     /// Makes its uprobes fit the level.
     pub fn equip(&mut self, cx: &mut Context) {
-        let (target, is_on) = (&mut self.target, !cx.levels.is_suspended());
+        let target = &mut self.target;
         let (waits, are_all_libuvs) = self.rows.waits(cx, target);
         let is_counted =
             cx.settings.policy.rations_uprobes && target.uprobes.counts_passes() && are_all_libuvs;
         let has_marker =
-            is_on && cx.levels.mode() != Mode::Full && !is_counted && target.costs.affords_marker();
+            cx.levels.mode() != Mode::Full && !is_counted && target.costs.affords_marker();
         let wanted = Wanted {
-            phases: is_on && cx.levels.gives_phases(target.pid),
+            phases: cx.levels.gives_phases(target.pid),
             marker: has_marker.then_some(waits),
         };
         let before = target.uprobes.flags(0);
@@ -396,14 +398,14 @@ impl TracedProcess {
             cx.levels.mark_stale();
         }
         if is_over || !(self.threads.is_empty() || self.target.has_drafts()) {
-            self.rows.write_summaries(cx, false);
+            self.rows.write_summaries(cx, &mut self.target, false);
         }
         is_over
     }
 
     /// Gives its handle, if it is still held.
     pub fn finish(mut self, cx: &mut Context) -> Option<Handle> {
-        self.rows.write_summaries(cx, true);
+        self.rows.write_summaries(cx, &mut self.target, true);
         self.target.handle
     }
 }

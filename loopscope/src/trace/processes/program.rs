@@ -46,7 +46,7 @@ pub fn learn(cx: &Context, target: &mut Target, look: Option<Look>) -> Option<Op
         target.status.limit(LimitKind::KernelHazard, hazard.sentence());
     }
     let libuv = program.libuv.clone();
-    if libuv.is_some() && program.profile.is_complete {
+    if libuv.is_some() && program.facts.is_complete {
         target.looks.stop();
     }
     let file = |libuv: Option<&Arc<Libuv>>| libuv.map(|libuv| Arc::as_ptr(&libuv.elf));
@@ -60,9 +60,7 @@ pub fn note_change(cx: &mut Context, target: &mut Target, has_uprobes: bool) {
     let now = cx.now();
     // Its loop may have been set up and entered between the look and the uprobes.
     if has_uprobes
-        && target
-            .profile()
-            .is_some_and(|it| it.loop_sign == LoopSign::Marked && it.main_fd.is_none())
+        && target.facts().is_some_and(|it| it.loop_sign == LoopSign::Marked && it.main_fd.is_none())
     {
         target.look(now);
     }

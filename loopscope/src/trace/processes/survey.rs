@@ -103,6 +103,7 @@ impl Survey {
         let row = rows.of(self.group.as_ref(), thread.serves)?;
         row.add(counts.since(self.booked.0));
         self.booked = (counts, now);
+        row.failures.note(&*cx.readers.kernel, thread.tid, &activity.failing, &recent);
         // All waste is in calls.
         (!thread.is_gone && recent.waits + recent.receives + recent.sends + recent.scan_ns > 0)
             .then_some(())?;

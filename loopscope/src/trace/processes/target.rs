@@ -1,16 +1,17 @@
 //! A process as its threads and loops need it: its reader, its program, its uprobes and its limits.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use bytemuck::Zeroable;
 use loopscope_common::thread::Rules;
 
 use super::looks::Looks;
 use super::status::Status;
+use crate::analysis::profile::Hot;
 use crate::process::Handle;
 use crate::reader::{Draft, Program, Reader, Sources};
-use crate::record::{self, Body, LimitKind, Limits, Pid, Tid};
-use crate::runtime::{LoopSign, Profile};
+use crate::record::{self, Body, HotSpot, LimitKind, Limits, LoopId, Pid, Tid};
+use crate::runtime::{Facts, LoopSign};
 use crate::trace::levels::{Costs, Uprobes};
 use crate::trace::tracer::Context;
 
@@ -32,6 +33,8 @@ pub struct Target {
     pub ruled_since: Option<u64>,
     /// Records that wait for its source files, each with its time.
     drafts: VecDeque<Draft<Vec<(u64, Body)>>>,
+    /// What the profiles among those add up to, for each loop.
+    hot: BTreeMap<LoopId, Hot>,
 }
 
 impl Target {
@@ -48,15 +51,16 @@ impl Target {
             status: Status::default(),
             ruled_since: None,
             drafts: VecDeque::new(),
+            hot: BTreeMap::new(),
         }
     }
 
-    pub fn profile(&self) -> Option<&Profile> {
-        self.program.as_ref().map(|program| &program.profile)
+    pub fn facts(&self) -> Option<&Facts> {
+        self.program.as_ref().map(|program| &program.facts)
     }
 
     pub fn loop_sign(&self) -> LoopSign {
-        self.profile().map_or(LoopSign::Waits, |profile| profile.loop_sign)
+        self.facts().map_or(LoopSign::Waits, |facts| facts.loop_sign)
     }
 
     pub fn must_read_at_once(&self) -> bool {
@@ -84,11 +88,11 @@ impl Target {
 
     /// What the probes should know of one of its threads.
     pub fn rules(&self, tid: Tid) -> Rules {
-        let mut rules = self.profile().map_or(Rules::zeroed(), |profile| profile.rules);
+        let mut rules = self.facts().map_or(Rules::zeroed(), |facts| facts.rules);
         rules.flags = self.uprobes.flags(rules.flags);
         // The main loop may have passed the uprobes that would name it before they were there.
         let main_fd =
-            self.profile().and_then(|it| it.main_fd).filter(|_| tid == self.pid.main_thread());
+            self.facts().and_then(|it| it.main_fd).filter(|_| tid == self.pid.main_thread());
         rules.own_fd = main_fd.map_or(0, |fd| fd.wrapping_add(1));
         rules
     }
@@ -124,7 +128,7 @@ impl Target {
             pid: self.pid,
             name: String::new(),
             runtime: self.program.as_ref().map_or(record::Runtime::Native, |it| it.runtime),
-            runtime_version: self.profile().and_then(|profile| profile.version.clone()),
+            runtime_version: self.facts().and_then(|facts| facts.version.clone()),
             layers: layers.into_iter().filter(|it| it.1).map(|it| it.0.into()).collect(),
             limits: Limits(limits),
             identity: None,
@@ -151,8 +155,18 @@ impl Target {
         while let Some(records) = self.drafts.front_mut().and_then(Draft::take) {
             self.drafts.pop_front();
             self.announce_again(cx, cx.now());
-            records.into_iter().for_each(|(at, body)| cx.journal.write(at, body));
+            for (at, body) in records {
+                if let Body::Profile(profile) = &body {
+                    self.hot.entry(profile.of.id).or_default().note(profile);
+                }
+                cx.journal.write(at, body);
+            }
         }
+    }
+
+    /// For a loop's summary.
+    pub fn take_hot(&mut self, id: LoopId) -> Vec<HotSpot> {
+        self.hot.remove(&id).unwrap_or_default().top(Hot::LISTED)
     }
 
     pub fn has_drafts(&self) -> bool {

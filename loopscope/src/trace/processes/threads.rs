@@ -101,6 +101,15 @@ impl Threads {
         self.iter().for_each(|thread| thread.apply_rules(cx, target));
     }
 
+    /// Has those that serve a loop which is shown sampled as often as can be afforded.
+    pub fn set_profile_rate(&self, cx: &mut Context, target: &Target, rows: &mut Rows) {
+        let chance = target.costs.of_sample.chance(&cx.settings, &cx.levels.naming);
+        for thread in self.iter().filter(|thread| thread.serves.is_some()) {
+            let is_wanted = target.program.is_some() && rows.of(None, thread.serves).is_some();
+            cx.backend.threads().set_chance(thread.slot, if is_wanted { chance } else { 0 });
+        }
+    }
+
     /// Adds what they have done to their rows. Returns whether one is being sampled for waste.
     pub fn survey(&mut self, cx: &mut Context, target: &mut Target, rows: &mut Rows) -> bool {
         let (now, mut is_sampling) = (cx.now(), false);

@@ -120,7 +120,6 @@ impl Stalls {
             age_ns >= sample_after_ns
                 && self.open.len() < MOST_OPEN
                 && scope.row.of().is_some()
-                && scope.cx.levels.has_followed_since(head.stretch.began)
                 && !self.has_lost_its_fd(scope, &head, age_ns, now)
         });
         let wants_marker = age_ns.is_some_and(|age_ns| {

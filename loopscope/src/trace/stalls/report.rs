@@ -74,7 +74,7 @@ impl Reports {
     ) {
         let Scope { cx, target, .. } = scope;
         let duration_ns = until.saturating_sub(stretch.began);
-        if !cx.levels.has_followed_since(stretch.began) || !cx.journal.admits(duration_ns) {
+        if !cx.journal.admits(duration_ns) {
             return;
         }
         let (unseen_ns, uncertain_ns) = passes.hidden_in(&stretch, until);

@@ -12,6 +12,7 @@ use loopscope_common::call::{Site, WaitKind};
 use loopscope_common::edge::{self, Edge};
 use loopscope_common::listeners::Listeners;
 use loopscope_common::own_wait::{Certainty, OwnWait};
+use loopscope_common::profile::Sampling;
 use loopscope_common::thread::{Life, Rules, Thread};
 use loopscope_common::wire::{Hits, StallEnded, Tag};
 use loopscope_common::x86_64::Registers;
@@ -327,6 +328,12 @@ impl Threads for Shared {
         activity
     }
 
+    fn sampling(&self, slot: ThreadSlot) -> Sampling {
+        self.thread(slot).sampling
+    }
+
+    fn set_chance(&mut self, _: ThreadSlot, _: u32) {}
+
     fn has_run(&self, _: ThreadSlot, _: u64) -> bool {
         true
     }
@@ -395,10 +402,6 @@ impl Loops for Shared {
 }
 
 impl HostWide for Shared {
-    fn set_running(&mut self, _: bool) -> Result<()> {
-        Ok(())
-    }
-
     fn see_calls(&mut self, wanted: bool, _: u64) -> Result<()> {
         if std::mem::replace(&mut self.world().are_calls_off, !wanted) == wanted {
             self.say(if wanted { "calls on" } else { "calls off" });
@@ -409,6 +412,8 @@ impl HostWide for Shared {
     fn clock_thread(&mut self, _: Tid) -> Option<Links> {
         None
     }
+
+    fn vary_clocks(&mut self) {}
 
     fn take_hits(&mut self) -> Vec<Hits> {
         vec![Hits { calls: take(&mut self.world().calls), switches: 0 }]

@@ -103,7 +103,7 @@ fn play(scenario: &str) {
 
 /// Readers take no time, not even for work that nothing waits for.
 fn tick(tracer: &mut Tracer) -> u64 {
-    let pause = tracer.tick().unwrap().unwrap();
+    let pause = tracer.tick().unwrap();
     let awaited_answers = tracer.processes.awaits_answers();
     tracer.wait_for_answers();
     while tracer.processes.iter().any(|it| it.target.reader.may_have_answers()) {

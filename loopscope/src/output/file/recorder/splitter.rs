@@ -6,14 +6,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
+use crate::analysis::profile::thin;
 use crate::analysis::recording::audit::Audit;
 use crate::analysis::recording::merge;
 use crate::output::words::pool;
-use crate::record::{Body, Header, Interval, LoopId, Pid, Record, Totals};
+use crate::record::{Body, Header, Interval, LoopId, Pid, Profile, Record, Totals};
 
 /// Quiet loops get about this many lines in each interval, all together.
 const LINES_AN_INTERVAL: u64 = 2;
 const LONGEST_JOINED_NS: u64 = 60_000_000_000;
+/// A profile keeps frames in proportion to its samples.
+const LEAST_FRAMES: usize = 2;
+const SAMPLES_A_FRAME: u64 = 5;
 /// A process that is no longer traced has no `exit`, so those without loops are forgotten past this
 /// many.
 const MOST_PROCESSES: usize = 4096;
@@ -93,6 +97,12 @@ impl Splitter {
                 self.file.write(record.clone());
                 self.processes.remove(&exit.pid);
                 self.pools.remove(&exit.pid);
+            }
+            Body::Profile(profile) => {
+                let most_frames = LEAST_FRAMES + (profile.samples / SAMPLES_A_FRAME) as usize;
+                let body = Body::Profile(thin(Profile::clone(profile), most_frames).into());
+                self.write_context(record);
+                self.file.write(Record { body, ..*record });
             }
             Body::Stall(_) | Body::Waste(_) | Body::SyncIo(_) | Body::Iteration(_) => {
                 self.write_context(record);

@@ -138,7 +138,7 @@ impl State {
                 history.findings.note(waste);
                 history.all_findings.note(waste);
             }
-            Body::SyncIo(_) => {}
+            Body::SyncIo(_) | Body::Profile(_) => {}
             Body::Threadpool(pool) => {
                 self.whole_pools.entry(pool.pid).or_default().note(pool);
                 self.pools.insert(pool.pid, (**pool).clone());

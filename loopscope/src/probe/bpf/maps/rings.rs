@@ -6,21 +6,25 @@ use std::os::fd::{AsFd, BorrowedFd};
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use bytemuck::Pod;
+use loopscope_common::profile::ProfileHead;
 use loopscope_common::wire::Tag;
 
 use super::Programs;
 use crate::probe::Message;
 use crate::record::Pid;
+use crate::stack::capture::Capture;
 
 /// These bound the work of one call, so that a target that never lets up cannot hold the agent here.
 const MOST_EVENTS: usize = 16_384;
 const MOST_SAMPLES: usize = 256;
+const MOST_PROFILE_SAMPLES: usize = 1024;
 const MOST_FIRST_CALLS: usize = 2048;
 const MOST_NOTICES: usize = 16_384;
 
 pub struct Rings {
     events: RingBuf<MapData>,
     samples: RingBuf<MapData>,
+    profile: RingBuf<MapData>,
     first_calls: RingBuf<MapData>,
     notices: RingBuf<MapData>,
 }
@@ -30,6 +34,7 @@ impl Rings {
         Ok(Self {
             events: programs.take_map("EVENTS")?,
             samples: programs.take_map("SAMPLES")?,
+            profile: programs.take_map("PROFILE_SAMPLES")?,
             first_calls: programs.take_map("FIRST_CALLS")?,
             notices: programs.take_map("NOTICES")?,
         })
@@ -40,7 +45,9 @@ impl Rings {
         let events: Vec<_> = from_fn(|| self.next_event()).take(MOST_EVENTS).flatten().collect();
         let samples = from_fn(|| Some(Message::Sample(padded(&self.samples.next()?))));
         let calls = from_fn(|| Some(Message::FirstCall(padded(&self.first_calls.next()?))));
-        samples.take(MOST_SAMPLES).chain(calls.take(MOST_FIRST_CALLS)).chain(events).collect()
+        let profile = from_fn(|| profile_sample(&self.profile.next()?)).take(MOST_PROFILE_SAMPLES);
+        let stacks = samples.take(MOST_SAMPLES).chain(calls.take(MOST_FIRST_CALLS));
+        stacks.chain(events).chain(profile).collect()
     }
 
     pub fn notices(&mut self) -> Vec<Pid> {
@@ -68,6 +75,12 @@ impl AsFd for Rings {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.events.as_fd()
     }
+}
+
+fn profile_sample(bytes: &[u8]) -> Option<Message> {
+    let (head, rest) = bytes.split_at_checked(size_of::<ProfileHead>())?;
+    let head = bytemuck::pod_read_unaligned(head);
+    Some(Message::Profile(Box::new((head, Capture::from_profile(&head, rest)))))
 }
 
 /// A message that may have been sent without its end.

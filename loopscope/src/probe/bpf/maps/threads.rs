@@ -9,6 +9,7 @@ use bytemuck::Zeroable;
 use loopscope_common::account::Account;
 use loopscope_common::activity::Activity;
 use loopscope_common::own_wait::OwnWait;
+use loopscope_common::profile::Sampling;
 use loopscope_common::thread::{Life, Rules, Thread};
 
 use super::slots::FreeSlots;
@@ -96,6 +97,14 @@ impl Threads for ThreadTable {
         self.maps.threads.get(slot.0, field!(Thread, activity))
     }
 
+    fn sampling(&self, slot: ThreadSlot) -> Sampling {
+        self.maps.threads.get(slot.0, field!(Thread, sampling))
+    }
+
+    fn set_chance(&mut self, slot: ThreadSlot, chance: u32) {
+        self.maps.threads.set(slot.0, field!(Thread, sampling.chance), chance);
+    }
+
     fn has_run(&self, ThreadSlot(slot): ThreadSlot, switches: u64) -> bool {
         self.maps.threads.get(slot, field!(Thread, activity.counts.switches)) != switches
             || self.maps.threads.get(slot, field!(Thread, activity.running_since)) != 0
@@ -123,6 +132,7 @@ impl Threads for ThreadTable {
                 threads.set(slot, field!(Thread, rules.phase_stretch), began);
             }
             Hint::LoopEnded(at) => threads.set(slot, field!(Thread, rules.closed_fd_stretch), at),
+            Hint::Frames(list) => threads.set(slot, field!(Thread, sampling.frames), list),
             Hint::WantsStacks(on) => {
                 threads.set(slot, field!(Thread, rules.wants_stacks), on.into())
             }

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use aya::maps::{MapData, PerCpuArray};
-use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
-use aya::programs::{PerfEvent, RawTracePoint};
+use aya::maps::{MapData, PerCpuArray, ProgramArray};
+use aya::programs::RawTracePoint;
 use loopscope_common::wire::{CLOCK_PERIOD_NS, Hits, Shared};
 
 use super::Programs;
-use crate::failure::Failure;
+use super::clock::{Clock, Scope};
 use crate::probe::bpf::maps::{Maps, field};
 use crate::probe::hazards::Hazard;
 use crate::probe::{HostWide, Links, Options};
@@ -31,16 +30,16 @@ type Link = Box<dyn Send>;
 pub struct HostProbes {
     programs: Arc<Programs>,
     maps: Arc<Maps>,
-    /// Those that fire when a thread starts or ends, and the notices.
-    _lifecycle: Vec<Link>,
-    scheduler_and_clock: Vec<Link>,
+    /// Those that every level has, and the profile's.
+    _links: Vec<Link>,
+    clocks: Vec<Clock>,
     calls: Vec<Link>,
     calls_ignored_at: Option<u64>,
     hits: PerCpuArray<MapData, [u64; 2]>,
     last_hits: Vec<Hits>,
     finds_sync_io: bool,
-    /// This kernel may crash as a thread's clock is closed.
-    avoids_thread_clocks: bool,
+    /// This kernel may crash as a clock is stopped.
+    avoids_stopping_clocks: bool,
 }
 
 impl HostProbes {
@@ -51,44 +50,42 @@ impl HostProbes {
         options: &Options,
         hazards: &[Hazard],
     ) -> Result<Self> {
-        let mut _lifecycle =
-            programs.tracepoints(&["sched_process_exit", "sched_process_exec", "task_newtask"])?;
+        let lifecycle = ["sched_process_exit", "sched_process_exec", "task_newtask"];
+        let mut _links = programs.tracepoints(&lifecycle)?;
         for (program, tracepoint) in NOTICES.into_iter().filter(|_| options.notices) {
-            _lifecycle.push(programs.tracepoint(program, tracepoint)?);
+            _links.push(programs.tracepoint(program, tracepoint)?);
         }
-        let mut probes = Self {
+        _links.extend(programs.tracepoints(&["sched_wakeup", "sched_switch"])?);
+        let first = match options.profile_period_ns {
+            Some(CLOCK_PERIOD_NS) => {
+                _links.push(programs.go_on_in("AFTER_TICK", "clock")?);
+                "profile_tick"
+            }
+            _ => "clock",
+        };
+        let mut clocks = programs.clock_each_cpu(first, CLOCK_PERIOD_NS)?;
+        if let Some(period_ns) = options.profile_period_ns {
+            _links.push(programs.go_on_in("AFTER_SWITCH", "profile_sleep")?);
+            if period_ns != CLOCK_PERIOD_NS {
+                clocks.extend(programs.clock_each_cpu("profile_tick", period_ns)?);
+            }
+        }
+        Ok(Self {
             programs: programs.clone(),
             maps: maps.clone(),
-            _lifecycle,
-            scheduler_and_clock: Vec::new(),
+            _links,
+            clocks,
             calls: Vec::new(),
             calls_ignored_at: None,
             hits: programs.take_map("HITS")?,
             last_hits: Vec::new(),
             finds_sync_io: options.sync_io,
-            avoids_thread_clocks: hazards.contains(&Hazard::Hrtimer),
-        };
-        probes.set_running(true).map(|()| probes)
+            avoids_stopping_clocks: hazards.contains(&Hazard::Hrtimer),
+        })
     }
 }
 
 impl HostWide for HostProbes {
-    fn set_running(&mut self, wanted: bool) -> Result<()> {
-        if !wanted {
-            self.maps.shared.set(0, field!(Shared, sees_calls), 0);
-            self.calls.clear();
-            self.scheduler_and_clock.clear();
-            return Ok(());
-        }
-        let mut links = self.programs.tracepoints(&["sched_wakeup", "sched_switch"])?;
-        for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {
-            let scope = PerfEventScope::AllProcessesOneCpu { cpu };
-            links.push(self.programs.clock(SoftwareEvent::CpuClock, scope, 1)?);
-        }
-        self.scheduler_and_clock = links;
-        Ok(())
-    }
-
     fn see_calls(&mut self, wanted: bool, now: u64) -> Result<()> {
         if wanted {
             if self.calls.is_empty() {
@@ -108,9 +105,13 @@ impl HostWide for HostProbes {
     }
 
     fn clock_thread(&mut self, tid: Tid) -> Option<Links> {
-        (!self.avoids_thread_clocks).then_some(())?;
-        let scope = PerfEventScope::OneProcess { pid: tid.0, cpu: None };
-        Some(Links(vec![self.programs.clock(SoftwareEvent::TaskClock, scope, 5).ok()?]))
+        (!self.avoids_stopping_clocks).then_some(())?;
+        let clock = Clock::start(&self.programs, "clock", Scope::Thread(tid), CLOCK_PERIOD_NS / 5);
+        Some(Links(vec![Box::new(clock.ok()?)]))
+    }
+
+    fn vary_clocks(&mut self) {
+        self.clocks.iter().filter(|_| !self.avoids_stopping_clocks).for_each(Clock::vary);
     }
 
     fn take_hits(&mut self) -> Vec<Hits> {
@@ -140,19 +141,15 @@ impl Programs {
         })
     }
 
-    fn clock(&self, event: SoftwareEvent, scope: PerfEventScope, faster: u64) -> Result<Link> {
-        self.with("clock", |program| {
-            let program: &mut PerfEvent = program.try_into()?;
-            let period = SamplePolicy::Period(CLOCK_PERIOD_NS / faster);
-            let attached = program.attach(PerfEventConfig::Software(event), scope, period, false);
-            let id = attached.map_err(|error| {
-                Failure::Trace(format!(
-                    "the sampling clock was refused ({}); allow perf_event_open in the seccomp profile, \
-                     or add CAP_SYS_ADMIN if kernel.perf_event_paranoid is over 2",
-                    anyhow::Error::from(error).root_cause()
-                ))
-            })?;
-            Ok(Box::new(program.take_link(id)?) as Link)
-        })
+    fn clock_each_cpu(&self, program: &str, period_ns: u64) -> Result<Vec<Clock>> {
+        let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?.into_iter();
+        cpus.map(|cpu| Clock::start(self, program, Scope::Cpu(cpu), period_ns)).collect()
+    }
+
+    /// Puts a program where another looks for the one to hand over to.
+    fn go_on_in(&self, array: &str, program: &str) -> Result<Link> {
+        let mut array: ProgramArray<MapData> = self.take_map(array)?;
+        self.with(program, |program| Ok(array.set(0, program.fd()?, 0)?))?;
+        Ok(Box::new(array))
     }
 }

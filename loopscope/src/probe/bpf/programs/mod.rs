@@ -1,5 +1,6 @@
 //! Loads the programs, and attaches them.
 
+mod clock;
 mod host_wide;
 mod multi;
 mod uprobes;
@@ -12,7 +13,7 @@ use anyhow::{Context, Result, anyhow};
 use aya::maps::Map;
 use aya::programs::{Program, UProbe};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
-use loopscope_common::wire::Config;
+use loopscope_common::wire::{CLOCK_PERIOD_NS, Config};
 use self_cell::{MutBorrow, self_cell};
 
 pub use self::host_wide::HostProbes;
@@ -87,6 +88,7 @@ pub fn load(
     let config = Config {
         threshold_ns: options.threshold.as_nanos() as u64,
         sample_after_ns: options.sample_after.as_nanos() as u64,
+        profile_period_ns: options.profile_period_ns.unwrap_or(0),
         iterations: options.iterations.into(),
         children: options.children.into(),
         own_stretches: options.own_stretches.into(),
@@ -95,6 +97,11 @@ pub fn load(
     };
     let room = options.room;
     let sync_stacks = if options.sync_io { MOST_SYNC_STACKS } else { 1 };
+    let profile_bytes = match options.profile_period_ns {
+        None => 4096,
+        Some(period_ns) if options.all_stacks || period_ns < CLOCK_PERIOD_NS => 8 << 20,
+        Some(_) => 2 << 20,
+    };
     let mut ebpf = loader
         // The reason for a refusal is in any log. The whole walk can take minutes to print.
         .verifier_log_level(VerifierLogLevel::STATS)
@@ -109,6 +116,7 @@ pub fn load(
         .map_max_entries("WAITED_ON", room.loops)
         .map_max_entries("EVENTS", if options.iterations { 4 << 20 } else { 256 << 10 })
         .map_max_entries("SAMPLES", if options.all_stacks { 16 << 20 } else { 2 << 20 })
+        .map_max_entries("PROFILE_SAMPLES", profile_bytes)
         .map_max_entries("NOTICES", if options.notices { 256 << 10 } else { 4096 })
         .map_max_entries("OWN_STRETCHES", if options.own_stretches { room.loops } else { 1 })
         .map_max_entries("SYNC_CALLS", sync_stacks)
@@ -122,6 +130,7 @@ pub fn load(
             match program {
                 _ if name == "sync_io" && !options.sync_io => Ok(()),
                 _ if name.starts_with("notice_") && !options.notices => Ok(()),
+                _ if name.starts_with("profile_") && options.profile_period_ns.is_none() => Ok(()),
                 Program::RawTracePoint(program) => program.load(),
                 Program::PerfEvent(program) => program.load(),
                 Program::UProbe(program) if multi.is_none() => UProbe::load(program),

@@ -29,6 +29,7 @@ impl MultiUprobes {
             | Map::HashMap(data)
             | Map::LruHashMap(data)
             | Map::PerCpuArray(data)
+            | Map::ProgramArray(data)
             | Map::Queue(data)
             | Map::RingBuf(data)) = ebpf.map(name)?
             else {

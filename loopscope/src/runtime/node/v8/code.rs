@@ -116,7 +116,9 @@ impl Code {
         }
     }
 
-    fn owner(&self, heap: &Heap) -> Option<Tagged> {
+    /// The function that optimised code was compiled for.
+    pub fn owner(&self, heap: &Heap) -> Option<Tagged> {
+        matches!(self.tier, Tier::Maglev | Tier::TurboFan).then_some(())?;
         heap.unwrapped(heap.element(self.data, heap.layout.deopt_inlinings.checked_sub(1)?)?)
     }
 

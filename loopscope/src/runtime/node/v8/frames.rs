@@ -15,14 +15,17 @@ use crate::stack::{NativeFrame, package};
 // Below the frame pointer.
 /// A JavaScript frame's context, or an even number that marks another kind of frame.
 pub const MARKER: u64 = 8;
-const FUNCTION: u64 = 16;
+pub const FUNCTION: u64 = 16;
 const ARGUMENT_COUNT: u64 = 24;
-const BYTECODE: u64 = 32;
+pub const BYTECODE: u64 = 32;
 pub const BYTECODE_OFFSET: u64 = 40;
+
+pub const WEBASSEMBLY: &str = "(WebAssembly)";
+pub const REGULAR_EXPRESSION: &str = "(regular expression)";
 
 const MAX_ARGUMENTS: u64 = 1 << 16;
 /// How far above the stack pointer a builtin without a frame may have its return address.
-const FRAMELESS_WORDS: u64 = 8;
+const FRAMELESS_WORDS: usize = 8;
 
 pub struct Step {
     pub frame: Frame,
@@ -86,10 +89,9 @@ impl Walk {
     }
 
     fn note_gap(&mut self) {
-        let is_own = |file: &str| !package::is_runtime(file) && package::package_of(file).is_none();
         self.has_gap = true;
         self.is_partial |=
-            !self.steps.iter().any(|step| step.frame.file.as_deref().is_some_and(is_own));
+            !self.steps.iter().any(|step| step.frame.file.as_deref().is_some_and(package::is_own));
     }
 
     fn push_sites(&mut self, heap: &Heap, scripts: &mut Scripts, found: &Sites, depth: usize) {
@@ -120,7 +122,7 @@ fn first_skipped(thread: &Thread, heap: &Heap) -> Option<u64> {
     skipped.map(|saved| saved.fp)
 }
 
-fn step(
+pub fn step(
     heap: &Heap,
     scripts: &mut Scripts,
     site: &Site,
@@ -152,11 +154,11 @@ enum Found {
 }
 
 /// A machine frame whose pc is in a builtin or in compiled JavaScript.
-struct Generated<'a> {
-    thread: &'a Thread<'a>,
-    heap: &'a Heap<'a>,
-    machine: &'a MachineFrame,
-    depth: usize,
+pub struct Generated<'a> {
+    pub thread: &'a Thread<'a>,
+    pub heap: &'a Heap<'a>,
+    pub machine: &'a MachineFrame,
+    pub depth: usize,
 }
 
 impl Generated<'_> {
@@ -166,7 +168,7 @@ impl Generated<'_> {
         let Some(marker) = self.slot(MARKER) else { return Found::Missing };
         let is_regexp = Some(marker.0) == layout.regexp_marker;
         if Some(marker.0) == layout.wasm_marker {
-            return Found::Named("(WebAssembly)".into());
+            return Found::Named(WEBASSEMBLY.into());
         }
         let builtin = self.machine.function();
         if is_top && builtin.is_some_and(known_functions::builds_frames) {
@@ -184,7 +186,7 @@ impl Generated<'_> {
             return Found::Missing;
         }
         if is_regexp || is_stub && layout.regexp_marker.is_none() {
-            return Found::Named("(regular expression)".into());
+            return Found::Named(REGULAR_EXPRESSION.into());
         }
         // The way into WebAssembly has a JavaScript frame, but no source.
         if is_stub || builtin.is_some_and(|name| name.contains("JSToWasm")) {
@@ -195,20 +197,19 @@ impl Generated<'_> {
     }
 
     /// A word of the frame, as it was captured. What lies below the stack pointer is left over.
-    fn slot(&self, below: u64) -> Option<Tagged> {
+    pub fn slot(&self, below: u64) -> Option<Tagged> {
         let NativeFrame { sp, fp, .. } = self.machine.at;
         self.thread.capture.word(fp.checked_sub(below).filter(|&at| at >= sp)?).map(Tagged)
     }
 
-    fn saved_shared(&self) -> Option<Tagged> {
+    pub fn saved_shared(&self) -> Option<Tagged> {
         self.slot(FUNCTION)?;
-        let saved = self.thread.capture.frames.iter().find(|saved| saved.fp == self.machine.at.fp);
-        saved.map(|saved| Tagged(saved.shared))
+        Some(Tagged(self.thread.capture.saved_frame(self.machine.at.fp)?.shared))
     }
 
     /// What the frame's SharedFunctionInfo may be. A closure may have moved since the capture, and
     /// another may be in its place; if its frame is still on the stack, that has the new address.
-    fn candidates(&self) -> impl Iterator<Item = Tagged> {
+    pub fn candidates(&self) -> impl Iterator<Item = Tagged> {
         let shared = |function| self.heap.field(function, self.heap.layout.function_shared);
         let then = std::iter::once_with(move || shared(self.slot(FUNCTION)?));
         let now = std::iter::once_with(move || {
@@ -238,21 +239,24 @@ impl Generated<'_> {
 
     /// Compiled code that has called a builtin without a frame is known by the return address.
     fn under_builtin(&self, shared: Tagged) -> Option<Sites> {
-        if self.machine.function().is_some_and(known_functions::is_interpreter) {
-            return None;
-        }
-        let NativeFrame { sp, fp, .. } = self.machine.at;
-        (sp..fp).step_by(8).take(FRAMELESS_WORDS as usize).find_map(|address| {
-            let pc = self.thread.capture.word(address)?;
-            let may_be_compiled = self.thread.modules.at(pc).is_none() && self.follows_call(pc);
-            let code = may_be_compiled.then(|| Code::around(self.heap, pc))??;
+        self.possible_returns().filter(|&pc| self.follows_call(pc)).find_map(|pc| {
+            let code = Code::around(self.heap, pc)?;
             code.belongs_to(self.heap, shared).then(|| code.sites(self.heap, shared, pc, true))
         })
     }
 
+    /// The words that may be such a return address.
+    pub fn possible_returns(&self) -> impl Iterator<Item = u64> {
+        let is_interpreter = self.machine.function().is_some_and(known_functions::is_interpreter);
+        let NativeFrame { sp, fp, .. } = self.machine.at;
+        let addresses = (sp..fp).step_by(8).take(if is_interpreter { 0 } else { FRAMELESS_WORDS });
+        let words = addresses.filter_map(|address| self.thread.capture.word(address));
+        words.filter(|&pc| Tagged(pc).smi().is_none() && self.thread.modules.at(pc).is_none())
+    }
+
     /// Whether the bytes before `pc` are a call: direct, by a register, or through memory.
-    fn follows_call(&self, pc: u64) -> bool {
-        let before = pc.checked_sub(8).filter(|_| Tagged(pc).smi().is_none());
+    pub fn follows_call(&self, pc: u64) -> bool {
+        let before = pc.checked_sub(8);
         matches!(
             before.and_then(|at| self.heap.memory.word(at)).map(u64::to_le_bytes),
             Some(
@@ -266,7 +270,7 @@ impl Generated<'_> {
 
     /// The frame's offset is brought up to date only for calls. A bytecode handler that is running
     /// has it in a register.
-    fn interpreted_position(&self, bytecode: Tagged) -> Option<u64> {
+    pub fn interpreted_position(&self, bytecode: Tagged) -> Option<u64> {
         let position = |offset: i64| {
             let offset = offset.checked_sub(self.heap.layout.bytecode_data.cast_signed() - 1)?;
             positions::in_bytecode(self.heap, bytecode, offset)

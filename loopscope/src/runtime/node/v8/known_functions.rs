@@ -56,6 +56,12 @@ pub fn is_call_glue(function: &str) -> bool {
         || starts_with_any(function, "v8::internal::", &internal)
 }
 
+/// It only leads from a script to a function of Node or of an addon.
+pub fn is_api_glue(function: &str) -> bool {
+    function.starts_with("v8::internal::")
+        && (function.contains("HandleApiCall") || function.contains("FunctionCallbackArguments"))
+}
+
 /// The function that drains the ticks runs the microtasks too, so the innermost known function
 /// decides.
 pub fn queue(thread: &Thread, walk: &Walk) -> Option<Queue> {

@@ -37,6 +37,7 @@ mod layout;
 mod loaded;
 mod maglev;
 mod positions;
+mod profile;
 mod script;
 mod strings;
 #[cfg(test)]
@@ -49,12 +50,14 @@ use std::time::Duration;
 use self::frames::Walk;
 use self::heap::Heap;
 use self::layout::{Layout, Version};
+use self::profile::Profiler;
 use self::script::Scripts;
 use crate::process::{Elf, Modules};
 use crate::record::{Limit, LimitKind};
 use crate::stack::Stack;
 use crate::stack::blocks::Blocks;
 use crate::stack::interpreter::{Interpreter, MachineFrame, Thread};
+use crate::stack::profile::{ProfileStack, SharedFrames};
 
 /// Together, longer than most collections of the young generation.
 const WAITS_FOR_COLLECTOR: [Duration; 3] =
@@ -70,6 +73,7 @@ pub struct V8 {
     /// Reading it takes hundreds of symbols, so it waits for the first stack.
     layout: LazyLayout,
     scripts: Scripts,
+    profiler: Profiler,
 }
 
 impl V8 {
@@ -82,6 +86,7 @@ impl V8 {
             shared_offset: layout::shared_offset(&elf).filter(|_| version.is_known()),
             layout: LazyCell::new(Box::new(move || Layout::shared(&file))),
             scripts: Scripts::default(),
+            profiler: Profiler::default(),
             elf,
             version,
         })
@@ -126,6 +131,12 @@ impl Interpreter for V8 {
         }
         stack.is_partial = walk.is_partial;
         stack.frames = walk.steps.into_iter().map(|step| step.frame).collect();
+    }
+
+    fn profile(&mut self, thread: &Thread, shared: &mut SharedFrames) -> Option<ProfileStack> {
+        let layout = self.shared_offset.and_then(|_| self.layout.as_deref())?;
+        let heap = Heap::new(layout, Blocks::of_heap(thread.live));
+        Some(self.profiler.stack(thread, &heap, &mut self.scripts, shared))
     }
 }
 

@@ -7,7 +7,7 @@ use std::iter::successors;
 use std::ops::Range;
 
 use super::heap::Heap;
-use super::layout::{Calls, IS_ENTRY};
+use super::layout::{Calls, IS_ENTRY, Layout};
 use crate::record::Frame;
 
 const MAX_INTERPRETERS: usize = 64;
@@ -18,7 +18,7 @@ const OWNED_BY_GENERATOR: u8 = 1;
 const FIRST_SHIM_OWNER: u8 = 3;
 const EXECUTING: u8 = 0;
 /// From 3.14, a frame's references have flags in their lowest bits.
-const TAG_BITS: u64 = 3;
+pub const TAG_BITS: u64 = 3;
 
 pub struct Link {
     pub frame: Frame,
@@ -37,13 +37,28 @@ pub fn thread_on(heap: &Heap, stack: &Range<u64>, likely: &[u64]) -> Option<u64>
     let threads = interpreters.take(MAX_INTERPRETERS).flat_map(|interpreter| {
         list(heap, heap.word(interpreter, layout.first_thread), layout.next_thread)
     });
-    likely.iter().copied().chain(threads.take(MAX_THREADS)).find(|&thread| {
-        let marks = match layout.cframes() {
-            Some((first, next)) => list(heap, heap.word(thread, first), next),
-            None => list(heap, innermost(heap, thread), layout.previous),
-        };
-        marks.take(MAX_DEPTH).any(|mark| stack.contains(&mark))
-    })
+    let mut all = likely.iter().copied().chain(threads.take(MAX_THREADS));
+    all.find(|&thread| marks(heap, thread).any(|mark| stack.contains(&mark)))
+}
+
+/// Addresses that a thread's state leads to, among them one on its C stack for each call of the
+/// interpreter.
+pub fn marks<'a>(heap: &'a Heap, thread: u64) -> impl Iterator<Item = u64> + 'a {
+    let marks = match heap.layout.cframes() {
+        Some((first, next)) => list(heap, heap.word(thread, first), next),
+        None => list(heap, innermost(heap, thread), heap.layout.previous),
+    };
+    marks.take(MAX_DEPTH)
+}
+
+/// Whether a frame with this owner has no code, and only marks a call of the interpreter.
+pub fn is_shim(layout: &Layout, owner: u8) -> bool {
+    layout.calls == Calls::Shimmed && owner >= FIRST_SHIM_OWNER
+}
+
+/// From 3.13 one of these, which has no source, checks what `__init__` returns.
+pub fn is_trampoline(frame: &Frame) -> bool {
+    frame.file.as_deref() == Some("__init__")
 }
 
 fn list<'a>(heap: &'a Heap, first: Option<u64>, next: u64) -> impl Iterator<Item = u64> + 'a {
@@ -84,7 +99,7 @@ pub fn frames_of(heap: &Heap, thread: u64) -> Option<Vec<Link>> {
         let is_entry = match layout.calls {
             Calls::Each => true,
             Calls::Flagged => heap.byte(address, IS_ENTRY)? != 0,
-            Calls::Shimmed if owner < FIRST_SHIM_OWNER => false,
+            Calls::Shimmed if !is_shim(layout, owner) => false,
             Calls::Shimmed => {
                 if let Some(link) = links.last_mut() {
                     link.is_entry = true;
@@ -93,8 +108,7 @@ pub fn frames_of(heap: &Heap, thread: u64) -> Option<Vec<Link>> {
             }
         };
         let frame = heap.frame(code, instruction)?;
-        // From 3.13 a trampoline, which has no source, checks what `__init__` returns.
-        if frame.file.as_deref() != Some("__init__") {
+        if !is_trampoline(&frame) {
             links.push(Link { frame, address, code, first_local, is_entry });
         }
     }

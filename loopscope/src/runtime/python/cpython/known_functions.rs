@@ -32,12 +32,13 @@ pub fn is_spawn(links: &[Link]) -> bool {
     links.iter().any(|link| is_in(&link.frame, "/subprocess.py"))
 }
 
+pub fn runs_asyncio_loop(frame: &Frame) -> bool {
+    ["_run_once", "run_forever"].iter().any(|name| is(frame, name, "asyncio/base_events.py"))
+}
+
 /// The depth of the outermost frame of asyncio's loop.
 pub fn asyncio_loop(links: &[Link]) -> Option<usize> {
-    let is_loop = |frame| {
-        ["_run_once", "run_forever"].iter().any(|name| is(frame, name, "asyncio/base_events.py"))
-    };
-    links.iter().rposition(|link| is_loop(&link.frame))
+    links.iter().rposition(|link| runs_asyncio_loop(&link.frame))
 }
 
 /// Tells asyncio's callbacks apart by their `Handle`, the `self` of the method that runs each.

@@ -9,7 +9,8 @@
 //!                                                        └→ line table
 //! ```
 //!
-//! None of them is in a capture, so they must be read at once, and show the thread as it is then.
+//! None of them is in a stall's capture, so they must be read at once, and show the thread as it is
+//! then. For a profile the probe copies the frames.
 //! A chain counts only if every frame has a code object that holds its instruction.
 //!
 //! Limits:
@@ -26,6 +27,7 @@ mod heap;
 mod known_functions;
 mod layout;
 mod lines;
+mod profile;
 #[cfg(test)]
 mod tests;
 mod version;
@@ -36,12 +38,14 @@ use std::sync::Arc;
 use self::chain::Link;
 use self::heap::{Heap, Roots};
 use self::layout::{InFile, Layout};
+use self::profile::Profiler;
 use self::version::Version;
 use crate::process::{Elf, Memory, Module, Modules};
 use crate::record::{Frame, Limit, LimitKind};
 use crate::runtime::{Library, Position};
 use crate::stack::blocks::Blocks;
 use crate::stack::interpreter::{Interpreter, MachineFrame, Thread};
+use crate::stack::profile::{ProfileStack, SharedFrames};
 use crate::stack::{NativeFrame, Stack};
 
 const ASYNCIO: &str = "asyncio";
@@ -66,6 +70,7 @@ pub struct CPython {
     evaluate: Vec<Range<u64>>,
     /// The states of the threads that were read last.
     recent: Vec<u64>,
+    profiler: Profiler,
 }
 
 impl CPython {
@@ -88,7 +93,15 @@ impl CPython {
         let collectors = ["gc_collect_main", "gc_collect_main.lto_priv.0", "_PyGC_Collect"];
         let is_stripped = collectors.iter().all(|name| module.elf.symbol(name).is_none());
         let elf = module.elf.clone();
-        Some(Self { elf, version, is_stripped, build, evaluate, recent: Vec::new() })
+        Some(Self {
+            elf,
+            version,
+            is_stripped,
+            build,
+            evaluate,
+            recent: Vec::new(),
+            profiler: Profiler::default(),
+        })
     }
 
     /// Where the thread that has this part of a C stack is now. The floor holds only if it waits.
@@ -125,30 +138,34 @@ impl CPython {
         self.evaluate.iter().any(|code| code.contains(&frame.pc))
     }
 
+    fn owns(&self, thread: &Thread, frame: &MachineFrame) -> bool {
+        thread.modules.at(frame.at.pc).is_some_and(|(it, _)| Arc::ptr_eq(&it.elf, &self.elf))
+    }
+
+    fn does_work(&self, thread: &Thread, frame: &MachineFrame) -> bool {
+        !self.owns(thread, frame)
+            || frame.function().is_some_and(|name| !known_functions::is_call_glue(name))
+    }
+
     /// Puts the frames of each call of the interpreter in that call's place, counting from the
     /// outermost. Of the interpreter's own functions, only those that do the innermost work stay.
     fn merge(&self, thread: &Thread, places: &[usize], calls: &[&[Link]]) -> Vec<Frame> {
-        let is_own = |frame: &MachineFrame| {
-            thread.modules.at(frame.at.pc).is_some_and(|(it, _)| Arc::ptr_eq(&it.elf, &self.elf))
-        };
         let native =
             |depths: Range<usize>| thread.frames.iter().take(depths.end).skip(depths.start);
         let mut frames = Vec::new();
         // If a thread that runs has entered or left a call since the capture, its work is another.
         if places.len() == calls.len() || thread.capture.is_asleep {
-            let works = |it: &&MachineFrame| {
-                !is_own(it)
-                    || it.function().is_some_and(|name| !known_functions::is_call_glue(name))
-            };
             let innermost = native(0..places.first().copied().unwrap_or(0));
-            frames.extend(innermost.filter(works).map(MachineFrame::to_native));
+            frames.extend(
+                innermost.filter(|it| self.does_work(thread, it)).map(MachineFrame::to_native),
+            );
         }
         for (index, call) in calls.iter().enumerate() {
             frames.extend(call.iter().map(|link| link.frame.clone()));
             if let Some(place) = (places.len() + index).checked_sub(calls.len())
                 && let Some(&[inner, outer]) = places.get(place..place + 2)
             {
-                let between = native(inner..outer).filter(|frame| !is_own(frame));
+                let between = native(inner..outer).filter(|frame| !self.owns(thread, frame));
                 frames.extend(between.map(MachineFrame::to_native));
             }
         }
@@ -205,6 +222,16 @@ impl Interpreter for CPython {
         let calls: Vec<_> = links.split_inclusive(|link| link.is_entry).collect();
         stack.frames = self.merge(thread, &places, &calls);
         stack.in_spawn = known_functions::is_spawn(&links);
+    }
+
+    fn profile(&mut self, thread: &Thread, shared: &mut SharedFrames) -> Option<ProfileStack> {
+        let ((layout, roots), blocks) = (self.build.as_ref().ok()?, Blocks::of_heap(thread.live));
+        let stack = self.profiler.stack(thread, &Heap { layout, roots: *roots, memory: &blocks });
+        let native = thread.frames.iter().take_while(|frame| !self.evaluates(&frame.at));
+        let native: Vec<_> = native.filter(|frame| self.does_work(thread, frame)).collect();
+        let mut functions = thread.frames.iter().filter_map(MachineFrame::function);
+        let in_gc = functions.any(known_functions::is_collector);
+        Some(ProfileStack { frames: shared.on_top_of(stack.frames, &native), in_gc, ..stack })
     }
 }
 

@@ -6,7 +6,7 @@ use super::libuv::UvLoop;
 use crate::record::Limit;
 
 #[derive(Clone, Default)]
-pub struct Profile {
+pub struct Facts {
     pub version: Option<String>,
     /// What the probes need to know about it.
     pub rules: Rules,

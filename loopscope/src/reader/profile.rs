@@ -1,0 +1,60 @@
+//! Names the samples of a process's profile.
+
+use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
+
+use super::image::Image;
+use super::samples::asleep;
+use super::{Reader, Request, Sleeper, StretchRef};
+use crate::stack::capture::Capture;
+use crate::stack::profile::ProfileStack;
+
+/// Reading the map holds up the process's own changes to it, so it is read this seldom, and only once
+/// a sample lies outside it.
+const MAP_GAP: Duration = Duration::from_secs(2);
+
+pub struct Named {
+    /// One for each sample.
+    pub stacks: Vec<ProfileStack>,
+    /// What naming them took.
+    pub cpu_ns: u64,
+}
+
+impl Reader {
+    pub fn name_for_profile(&self, captures: Vec<Capture>) -> Request<Named> {
+        self.ask(move |image, _| {
+            Some(timed(|| {
+                refresh_if_outside(image, &captures);
+                let Image { stacks, modules, memory, .. } = image;
+                captures.iter().map(|it| stacks.profile(modules, it, memory)).collect()
+            }))
+        })
+    }
+
+    /// Takes the stack of a thread that sleeps, if it still does. Its sleep was not sampled.
+    pub fn sleeper_for_profile(&self, of: StretchRef, sleeper: Sleeper) -> Request<Named> {
+        self.ask(move |image, kernel| {
+            Some(timed(|| {
+                let stack = asleep(image, kernel, of, &sleeper).map(|it| it.into_stack(image));
+                Vec::from_iter(stack.map(|it| image.stacks.for_profile(it)))
+            }))
+        })
+    }
+}
+
+fn refresh_if_outside(image: &mut Image, captures: &[Capture]) {
+    let mut addresses = captures.iter().flat_map(|it| [it.saved.pc, it.saved.sp]);
+    if image.refreshed_at.is_none_or(|at| at.elapsed() > MAP_GAP)
+        && addresses.any(|address| image.modules.mapping_at(address).is_none())
+    {
+        image.modules.refresh();
+        image.refreshed_at = Some(Instant::now());
+    }
+}
+
+fn timed(work: impl FnOnce() -> Vec<ProfileStack>) -> Named {
+    let cpu = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+    let (before, stacks) = (cpu(), work());
+    Named { stacks, cpu_ns: cpu().saturating_sub(before).as_nanos() as u64 }
+}
