@@ -21,7 +21,9 @@ use crate::kernel::{now, read, read_user, user_registers};
 use crate::maps::{self, config};
 use crate::report::step;
 
+/// Only a program's first function may go on to another program.
 #[raw_tracepoint]
+#[inline(always)]
 fn sched_switch(ctx: RawTracePointContext) -> u32 {
     let (preempted, previous, next): (u64, u64, u64) = (ctx.arg(0), ctx.arg(1), ctx.arg(2));
     if let Some(hits) = maps::hits() {
