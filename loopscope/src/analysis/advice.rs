@@ -72,8 +72,8 @@ fn advice_on(stall: &Stall, cause: Option<Cause>) -> String {
              blame; find what paused it."
         }
         _ if stall.saturated => {
-            "Many short callbacks ran back to back, so the loop is overloaded and no line is to \
-             blame; add processes, shed load, or make each request cheaper."
+            "Many short callbacks ran back to back, so the loop is overloaded; make its \
+             heaviest code cheaper, add processes, or shed load."
         }
         Some(Cause::Gc) => {
             "The garbage collector paused the loop; allocate and keep less, or raise \

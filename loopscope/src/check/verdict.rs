@@ -86,6 +86,15 @@ pub struct Compared {
     pub new: bool,
     /// The code behind the figure, if any is known.
     pub findings: Vec<Finding>,
+    /// For busy time that has regressed: the functions that gained most of it, the largest first.
+    pub grown: Vec<Grown>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Grown {
+    pub culprit: Frame,
+    /// Of the gain, from 0 to 1, as estimated from samples.
+    pub share: f64,
 }
 
 /// The stalls, waste or calls of one culprit over all runs. The worst of them describes it.

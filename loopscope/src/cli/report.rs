@@ -1,7 +1,7 @@
 //! `loopscope report`: a recording as text, or in a format for another tool.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -36,11 +36,16 @@ impl Report {
         let output = self.output.as_deref().filter(|path| *path != Path::new("-"));
         if let Some(path) = output {
             self.check_output(path, &file)?;
+        } else if self.format == ReportFormat::Pprof && io::stdout().is_terminal() {
+            return Err(Failure::Usage("pprof is not text; add --output profile.pb.gz".into()));
         }
         let mut report = self.format.start();
         let bar = progress_bar(&file);
-        let gaps = feed(&mut *report, Reader::new(bar.wrap_read(file), name)?)?;
+        let gaps = feed(&mut *report, Reader::new(bar.wrap_read(file), name.clone())?)?;
         bar.finish_and_clear();
+        if let Some(why) = report.refusal() {
+            return Err(Failure::Usage(format!("{name} {why}")));
+        }
         gaps.iter().for_each(|gap| print::diagnostic(gap));
 
         // Only now, so that a damaged recording does not cost the report that was there.

@@ -9,6 +9,7 @@ use crate::record::{self, Limit, LimitKind, Phase, Pid};
 use crate::runtime::libuv::{self, Layout, PoolLayout};
 use crate::runtime::{self, Facts, Runtime};
 use crate::stack::capture::Capture;
+use crate::stack::interpreter::CallbackOf;
 use crate::stack::reader::StackReader;
 use crate::stack::{NativeFrame, Stack};
 
@@ -21,6 +22,7 @@ pub struct Program {
     pub libuv: Option<Arc<Libuv>>,
     /// Its frames are in the heap, where they show a thread as it is when they are read.
     pub must_read_at_once: bool,
+    pub callback_of: Option<CallbackOf>,
 }
 
 /// One build of libuv.
@@ -98,6 +100,7 @@ impl Image {
             executable: self.modules.executable().map(|module| module.elf.clone()),
             libuv: self.libuv.clone(),
             must_read_at_once: self.stacks.must_read_at_once(),
+            callback_of: self.stacks.callback_of(),
         }
     }
 

@@ -43,10 +43,11 @@ impl Observation {
 /// A sample whose frames may have no names yet. Most long stretches end short of the threshold, and
 /// theirs never get any.
 pub struct Sample {
-    capture: Capture,
+    pub capture: Capture,
     pub observation: Observation,
     /// If its stack was read at once: when, and the stretch as it was then.
     pub read_at: Option<(u64, Stretch)>,
+    pub needs_names: bool,
 }
 
 /// Names a stretch.
@@ -79,11 +80,22 @@ impl Sample {
             detail: detail::name_of_call(&sample.head.registers),
             ..Observation::of(Off::No)
         };
-        Self { capture: Capture::from_sample(sample), observation, read_at: None }
+        Self {
+            capture: Capture::from_sample(sample),
+            observation,
+            read_at: None,
+            needs_names: true,
+        }
+    }
+
+    /// It will show its callback, and no frames.
+    pub fn left_unnamed(mut self, callback: Option<u64>) -> Self {
+        (self.observation.stack.callback, self.needs_names) = (callback, false);
+        self
     }
 
     pub(super) fn into_stack(self, image: &mut Image) -> Stack {
-        if self.read_at.is_some() { self.observation.stack } else { image.stack(&self.capture) }
+        if self.needs_names { image.stack(&self.capture) } else { self.observation.stack }
     }
 }
 
@@ -123,8 +135,8 @@ impl Reader {
             if are_first {
                 image.modules.refresh();
             }
-            let read = |Sample { capture, mut observation, read_at }| {
-                if read_at.is_none() {
+            let read = |Sample { capture, mut observation, needs_names, .. }| {
+                if needs_names {
                     observation.stack = image.stack(&capture);
                 }
                 observation.phase = image.phase_of(&observation.stack.native, is_startup);
@@ -197,7 +209,7 @@ pub(super) fn asleep(
         about.child = child.map(|child| child.name);
     }
     observation.detail = Some(about).filter(|about| *about != Detail::default());
-    let mut sample = Sample { capture, observation, read_at: None };
+    let mut sample = Sample { capture, observation, read_at: None, needs_names: true };
     if image.stacks.must_read_at_once() {
         read_at_once(image, kernel, of, &mut sample, |_| has_slept());
     }
@@ -224,4 +236,5 @@ fn read_at_once(
         image.modules.refresh();
     }
     (sample.observation.stack, sample.read_at) = (stack, Some((now, before)));
+    sample.needs_names = false;
 }

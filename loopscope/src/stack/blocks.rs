@@ -2,7 +2,8 @@
 //! the work that damaged memory can cause. Nothing is kept for the next stack, as objects move.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
 
 use crate::process::Memory;
 
@@ -18,8 +19,8 @@ pub struct Blocks<'a> {
     live: &'a dyn Memory,
     /// A power of two, and at most a page, so that a block is all there or all missing.
     size: usize,
-    /// By address; `None` if it cannot be read. All are dropped when there are too many.
-    kept: RefCell<BTreeMap<u64, Option<Vec<u8>>>>,
+    /// By their number; `None` if it cannot be read. All are dropped when there are too many.
+    kept: RefCell<FxHashMap<u64, Option<Vec<u8>>>>,
     reads_left: Cell<u32>,
     bytes_left: Cell<usize>,
     lookups_left: Cell<u32>,
@@ -65,7 +66,7 @@ impl Memory for Blocks<'_> {
         if kept.len() * self.size > MAX_KEPT_BYTES {
             kept.clear();
         }
-        let block = kept.entry(start).or_insert_with(|| {
+        let block = kept.entry(start >> self.size.ilog2()).or_insert_with(|| {
             let mut bytes = vec![0; self.size];
             self.fetch(start, &mut bytes).map(|()| bytes)
         });

@@ -12,6 +12,10 @@ use crate::record::{Frame, Language, Limit};
 /// The most frames that a stack keeps. The innermost stay.
 pub const MAX_FRAMES: usize = 128;
 
+/// Gives a number that is the same for all samples of one callback, and mostly differs for the next.
+/// It is quick, and reads nothing but the capture.
+pub type CallbackOf = fn(&Capture) -> Option<u64>;
+
 pub trait Interpreter: Send {
     /// What its stacks cannot show, and why.
     fn limit(&self) -> Option<Limit>;
@@ -24,6 +28,10 @@ pub trait Interpreter: Send {
     /// Where a V8 function keeps its SharedFunctionInfo, for the probe that saves it; else 0.
     fn v8_shared(&self) -> u32 {
         0
+    }
+
+    fn callback_of(&self) -> Option<CallbackOf> {
+        None
     }
 
     /// Fills in `stack`, whose `native` frames are already there.

@@ -2,7 +2,7 @@
 
 use super::blocks::Blocks;
 use super::capture::Capture;
-use super::interpreter::{Interpreter, MAX_FRAMES, MachineFrame, Thread};
+use super::interpreter::{CallbackOf, Interpreter, MAX_FRAMES, MachineFrame, Thread};
 use super::native::{Names, Unwinder};
 use super::profile::{ProfileStack, SharedFrames};
 use super::{NativeFrame, Stack};
@@ -32,6 +32,10 @@ impl StackReader {
 
     pub fn v8_shared(&self) -> u32 {
         self.interpreter.as_ref().map_or(0, |interpreter| interpreter.v8_shared())
+    }
+
+    pub fn callback_of(&self) -> Option<CallbackOf> {
+        self.interpreter.as_ref()?.callback_of()
     }
 
     /// Whether a capture must be read while the thread is still doing what it was.

@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-pub use self::hot::Hot;
+pub use self::hot::{Blame, Hot};
 pub use self::thin::thin;
-pub use self::tree::{CallTree, Node};
+pub use self::tree::CallTree;
 use super::blame::is_users;
 use crate::record::{Frame, FrameKind, Language, Path, Profile};
 use crate::stack::profile::ProfileStack;
@@ -31,7 +31,7 @@ pub struct Weighed {
 
 /// The same for all frames of one function in any profile.
 pub fn function_of(frame: &Frame) -> Frame {
-    Frame { line: frame.start.map(|(line, _)| line).or(frame.line), ..frame.clone() }
+    Frame { line: frame.start.map(|(line, _)| line), ..frame.clone() }
 }
 
 /// Gives a span its stacks. `place` applies source maps, and says whose code each frame is.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use rustc_hash::FxHashMap;
 
 use super::hot::Blame;
-use crate::record::{Frame, FrameKind, Profile};
+use crate::record::{Frame, FrameKind, LoopId, LoopRef, Profile};
 
 const MOST_FRAMES: usize = 50_000;
 /// Beyond this many, a new stack keeps only its culprit.
@@ -14,6 +14,7 @@ const MOST_NODES: usize = 200_000;
 /// A call. Each comes after its caller.
 #[derive(Clone, Copy)]
 pub struct Node {
+    pub of: LoopRef,
     pub parent: Option<usize>,
     pub frame: usize,
     /// The time for which it was innermost.
@@ -25,15 +26,14 @@ pub struct CallTree {
     pub frames: Vec<Frame>,
     pub nodes: Vec<Node>,
     indices: HashMap<Frame, usize>,
-    children: FxHashMap<(Option<usize>, usize), usize>,
+    children: FxHashMap<(LoopId, Option<usize>, usize), usize>,
 }
 
 impl CallTree {
-    /// Adds a Record's stacks under `root`, if there is one, with each frame as `shown` has it.
-    pub fn note(&mut self, profile: &Profile, root: Option<Frame>, shown: fn(&Frame) -> Frame) {
+    /// Adds a Record's stacks, with each frame as `shown` has it.
+    pub fn note(&mut self, profile: &Profile, shown: fn(&Frame) -> Frame) {
         let [unknown, cut] = [FrameKind::Unknown, FrameKind::Cut].map(Frame::of_kind);
-        let root = root.map(|frame| self.index(frame)).map(|frame| self.child(None, frame));
-        let (unknown, cut) = (self.index(unknown), self.index(cut));
+        let (unknown, cut, of) = (self.index(unknown), self.index(cut), profile.of);
         let index = |frame| match shown(frame) {
             frame if self.frames.len() < MOST_FRAMES => self.index(frame),
             frame => self.indices.get(&frame).copied().unwrap_or(unknown),
@@ -44,20 +44,20 @@ impl CallTree {
         profile.each_stack(|path, shared, ns| {
             calls.truncate(shared);
             for &at in &path[calls.len()..] {
-                let call = (calls.last().copied().or(root), frames[at as usize]);
+                let call = (of.id, calls.last().copied(), frames[at as usize]);
                 if self.nodes.len() >= MOST_NODES && !self.children.contains_key(&call) {
                     break;
                 }
-                calls.push(self.child(call.0, call.1));
+                calls.push(self.child(of, call.1, call.2));
             }
             let node = match calls.last().filter(|_| calls.len() == path.len()) {
                 Some(&node) => node,
                 None => match blame.of(path).filter(|_| self.nodes.len() < 2 * MOST_NODES) {
                     Some(depth) => {
-                        let cut = self.child(root, cut);
-                        self.child(Some(cut), frames[path[depth] as usize])
+                        let cut = self.child(of, None, cut);
+                        self.child(of, Some(cut), frames[path[depth] as usize])
                     }
-                    None => self.child(root, unknown),
+                    None => self.child(of, None, unknown),
                 },
             };
             self.nodes[node].self_ns = self.nodes[node].self_ns.saturating_add(ns);
@@ -71,9 +71,9 @@ impl CallTree {
         })
     }
 
-    fn child(&mut self, parent: Option<usize>, frame: usize) -> usize {
-        *self.children.entry((parent, frame)).or_insert_with(|| {
-            self.nodes.push(Node { parent, frame, self_ns: 0 });
+    fn child(&mut self, of: LoopRef, parent: Option<usize>, frame: usize) -> usize {
+        *self.children.entry((of.id, parent, frame)).or_insert_with(|| {
+            self.nodes.push(Node { of, parent, frame, self_ns: 0 });
             self.nodes.len() - 1
         })
     }
@@ -90,6 +90,18 @@ impl CallTree {
                 .inspect(|&parent| totals[parent] = totals[parent].saturating_add(totals[at]));
         }
         totals
+    }
+
+    /// For each node that was ever innermost, the frame that is blamed for that time, if any is.
+    pub fn culprits(&self) -> Vec<Option<usize>> {
+        let blame = Blame::new(&self.frames);
+        let culprit = |(at, node): (usize, &Node)| {
+            (node.self_ns > 0).then_some(())?;
+            let mut path: Vec<_> = self.stack(at).map(|node| node.frame as u32).collect();
+            path.reverse();
+            Some(path[blame.of(&path)?] as usize)
+        };
+        self.nodes.iter().enumerate().map(culprit).collect()
     }
 
     /// A node and its callers, innermost first.

@@ -1,7 +1,7 @@
 //! Compares runs with a baseline. A regression needs both an effect size and statistical support.
 
 use super::statistics::{change, median};
-use super::{ANONYMOUS, Baseline, Culprit, Name};
+use super::{ANONYMOUS, Baseline, Culprit, Name, growth};
 use crate::check::checkout::{Checkout, is_same_file};
 use crate::check::run::findings::Findings;
 use crate::check::verdict::{Amount, Compared, FindingKind};
@@ -43,6 +43,7 @@ fn compared(
         regressed: change.ratio >= least_ratio,
         new: false,
         findings: Vec::new(),
+        grown: Vec::new(),
     }
 }
 
@@ -55,19 +56,18 @@ pub fn compare(
     let by_event = before.events.iter().chain(&after.events).all(|&events| events >= MANY_EVENTS);
     let (usual_prepare_ns, can_correct) =
         (median(&before.pace_ns), have_like_pass_rates(before, after));
-    let per_event = |of: &Baseline| -> Vec<f64> {
+    let as_compared = |of: &Baseline, busy_ms: &[f64]| -> Vec<f64> {
         let slowness = |at: usize| match of.pace_ns.get(at).filter(|_| can_correct) {
             Some(ns) => (ns / usual_prepare_ns).clamp(1.0 / MOST_CORRECTION, MOST_CORRECTION),
             None => 1.0,
         };
-        let runs = of.busy_ms.iter().zip(&of.events).enumerate();
-        runs.map(|(at, (ms, events))| ms / events / slowness(at)).collect()
+        let runs = busy_ms.iter().zip(&of.events).enumerate();
+        runs.map(|(at, (ms, events))| if by_event { ms / events / slowness(at) } else { *ms })
+            .collect()
     };
+    let [then, now] = [before, after].map(|of| as_compared(of, &of.busy_ms));
     let mut all = vec![
-        match by_event {
-            true => compared(BUSY_PER_EVENT, &per_event(before), &per_event(after)),
-            false => compared(BUSY, &before.busy_ms, &after.busy_ms),
-        },
+        compared(if by_event { BUSY_PER_EVENT } else { BUSY }, &then, &now),
         compared(LAG, &before.lag_p99_ms, &after.lag_p99_ms),
     ];
     if !before.waste_percent.is_empty() && !after.waste_percent.is_empty() {
@@ -85,7 +85,9 @@ pub fn compare(
         median(&stalls.total_excess(after, true)) - median(&stalls.total_excess(before, false));
     let zeros = vec![0.0; before.events.len()];
     let unknown = Culprit { stalls: zeros.clone(), total_ms: zeros, ..Culprit::default() };
-    for (now, then) in after.culprits.iter().zip(matches(&before.culprits, &after.culprits)) {
+    let names = |of: &Baseline| Vec::from_iter(of.culprits.iter().map(|it| it.name.clone()));
+    for (now, then) in after.culprits.iter().zip(matches(&names(before), &names(after))) {
+        let then = then.map(|at| &before.culprits[at]);
         let (mut figure, gain) = stalls.compare(then.unwrap_or(&unknown), now);
         // Time that only moved from another culprit, as when a function is renamed, is no regression.
         figure.regressed &= total_gain * 2.0 >= gain;
@@ -101,6 +103,9 @@ pub fn compare(
     for figure in &mut all {
         figure.p_value = (figure.p_value * tests).min(1.0);
         figure.regressed &= figure.p_value < SIGNIFICANCE;
+    }
+    if all[0].regressed {
+        all[0].grown = growth::grown(before, after, as_compared);
     }
     all
 }
@@ -154,20 +159,20 @@ impl Stalls {
     }
 }
 
-/// For each of `after`, its match in `before`: by function and path, failing that by function and
+/// For each of `after`, the place of its match in `before`: by function and path, failing that by function and
 /// file name, failing that with a star for any word, and last by function alone.
-fn matches<'a>(before: &'a [Culprit], after: &[Culprit]) -> Vec<Option<&'a Culprit>> {
+pub(super) fn matches(before: &[Name], after: &[Name]) -> Vec<Option<usize>> {
     let passes: [fn(&Name, &Name) -> bool; 4] = [
         |a, b| a.file == b.file,
         |a, b| file_name(&a.file) == file_name(&b.file),
         |a, b| is_same_file(&a.file, &b.file),
         |a, _| a.function != ANONYMOUS,
     ];
-    let (mut free, mut found): (Vec<_>, _) = (before.iter().collect(), vec![None; after.len()]);
+    let (mut free, mut found): (Vec<_>, _) = ((0..before.len()).collect(), vec![None; after.len()]);
     for is_alike in passes {
         for (found, now) in found.iter_mut().zip(after).filter(|(found, _)| found.is_none()) {
-            let is_match = |it: &Name| it.function == now.name.function && is_alike(it, &now.name);
-            *found = free.iter().position(|it| is_match(&it.name)).map(|at| free.remove(at));
+            let is_match = |it: &Name| it.function == now.function && is_alike(it, now);
+            *found = free.iter().position(|&at| is_match(&before[at])).map(|at| free.remove(at));
         }
     }
     found

@@ -1,6 +1,7 @@
 //! The file that `--save-baseline` writes: each figure of each run, one figure a line.
 
 pub mod compare;
+mod growth;
 pub mod statistics;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,8 @@ use super::checkout::Checkout;
 use super::rules::{Included, Rules};
 use super::run::Run;
 use super::verdict::{Finding, FindingKind};
+use crate::record::Frame;
+use growth::{Function, MOST_FUNCTIONS};
 use statistics::median;
 
 const VERSION: u64 = 1;
@@ -34,6 +37,11 @@ pub struct Baseline {
     /// Empty if it was not measured.
     pub waste_percent: Vec<f64>,
     pub culprits: Vec<Culprit>,
+    /// The busy time that one sample stands for, and where that time went; empty without a profile.
+    #[serde(default)]
+    pub sample_ms: f64,
+    #[serde(default)]
+    pub functions: Vec<Function>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -60,6 +68,10 @@ impl Name {
             let function = format!("({})", finding.cause.unwrap_or_default());
             return Self { function, file: String::new() };
         };
+        Self::of_frame(frame, checkout)
+    }
+
+    fn of_frame(frame: &Frame, checkout: &Checkout) -> Self {
         let function =
             frame.function.as_deref().filter(|_| !frame.is_anonymous()).unwrap_or(ANONYMOUS);
         let file = frame.file.as_deref().or(frame.module.as_deref()).unwrap_or_default();
@@ -113,6 +125,12 @@ impl Baseline {
             lag_p99_ms: each(|run| ms(run.lag_p99.value.judged)),
             waste_percent: waste.collect::<Option<_>>().unwrap_or_default(),
             culprits: culprits.into_iter().map(culprit).collect(),
+            sample_ms: ms(runs
+                .iter()
+                .filter_map(|it| it.hot.busy_ns.checked_div(it.hot.samples))
+                .max()
+                .unwrap_or(0)),
+            functions: growth::functions(runs, checkout),
         }
     }
 
@@ -139,10 +157,14 @@ impl Baseline {
             [&baseline.waste_percent, &baseline.pace_ns].into_iter().filter(|it| !it.is_empty());
         let required =
             [&baseline.events, &baseline.iterations, &baseline.busy_ms, &baseline.lag_p99_ms];
-        let lists: Vec<_> = required.into_iter().chain(optional).chain(culprits).collect();
+        let functions = baseline.functions.iter().map(|it| &it.busy_ms);
+        let lists: Vec<_> =
+            required.into_iter().chain(optional).chain(culprits).chain(functions).collect();
         let is_valid = |value: &f64| (0.0..1e15).contains(value);
         if runs == 0
             || baseline.culprits.len() > MOST_CULPRITS
+            || baseline.functions.len() > MOST_FUNCTIONS
+            || !is_valid(&baseline.sample_ms)
             || !(baseline.kept_from_ms > 0.0 && is_valid(&baseline.kept_from_ms))
             || !lists.iter().all(|list| list.len() == runs && list.iter().all(is_valid))
         {

@@ -56,6 +56,11 @@ impl Judge<'_> {
             if problems.is_empty() {
                 verdict.comparisons = compare::compare(before, &after, &findings, self.checkout);
             }
+            if before.functions.is_empty()
+                && verdict.comparisons.first().is_some_and(|busy| busy.regressed)
+            {
+                verdict.notes.push("The baseline has no profile, so nothing says which functions grew; save it again.".into());
+            }
             if !before.waste_percent.is_empty() && runs.iter().any(|run| run.lacks_waste) {
                 let message = format!("waste cannot be compared: {}", budgets::NO_CALLS);
                 problems.push(Problem::new(ProblemKind::NotMeasured, message));

@@ -143,6 +143,30 @@ fn p_value(p: f64) -> String {
     if p < 0.001 { "<0.001".into() } else { format!("{p:.3}") }
 }
 
+/// `+50% for each event, four fifths of it in encodeCart (cart.js:12)`
+fn growth(compared: &Compared) -> Option<String> {
+    let parts = compared
+        .grown
+        .iter()
+        .map(|it| format!("{} of it in {}", fraction(it.share), explain::culprit(&it.culprit)));
+    let each = if compared.figure == "busy-per-event" { " for each event" } else { "" };
+    parts
+        .reduce(|all, part| format!("{all}, {part}"))
+        .map(|parts| format!("{}{each}, {parts}", change_of(compared)))
+}
+
+/// No finer than samples can tell.
+fn fraction(share: f64) -> &'static str {
+    match share {
+        0.9.. => "nearly all",
+        0.77.. => "four fifths",
+        0.58.. => "two thirds",
+        0.42.. => "half",
+        0.27.. => "a third",
+        _ => "a fifth",
+    }
+}
+
 pub fn comparison(compared: &Compared) -> Reason<'_> {
     let state = if compared.regressed { "regressed" } else { "did not regress" };
     let title = match compared.new && compared.regressed {
@@ -150,7 +174,7 @@ pub fn comparison(compared: &Compared) -> Reason<'_> {
         false => format!("{} {state}", compared.figure),
     };
     let sentence = format!(
-        "{} {state}: from {} to {} ({}); effect size {:.2}, which counts from {}; p {}",
+        "{} {state}: from {} to {} ({}); effect size {:.2}, which counts from {}; p {}{}",
         figure(compared),
         rounded(compared.baseline),
         rounded(compared.measured),
@@ -158,6 +182,7 @@ pub fn comparison(compared: &Compared) -> Reason<'_> {
         compared.ratio,
         compared.least_ratio,
         p_value(compared.p_value),
+        growth(compared).map(|it| format!(". {it}")).unwrap_or_default(),
     );
     Reason { title, sentence, findings: &compared.findings }
 }

@@ -13,6 +13,7 @@ pub mod usage;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::verdict::{Finding, Problem, ProblemKind};
+use crate::analysis::profile::Hot;
 use crate::analysis::recording::audit::Missing;
 use crate::record::Process;
 use attribution::Class;
@@ -84,6 +85,9 @@ pub struct Run {
     pub no_scripts: Option<String>,
     /// Over all judged loops.
     pub busy_ns: u64,
+    /// The same with the time for which their threads were held, and where that went.
+    pub wall_busy_ns: u64,
+    pub hot: Hot,
     pub events: u64,
     pub iterations: u64,
     /// libuv's prepare phase is the same few instructions and one uprobe in any Node program, so its

@@ -110,6 +110,7 @@ impl Observer {
             Body::Waste(waste) if self.is_judged(waste.of, at, waste.duration_ns) => {
                 self.run.findings.add(findings::of_waste(waste, self.name(waste.of.pid)));
             }
+            Body::Profile(it) if self.is_judged(it.of, at, it.duration_ns) => self.run.hot.note(it),
             Body::SyncIo(io) if self.is_judged(io.of, at, 0) => self.note_call(io, at),
             Body::Threadpool(pool) if !self.is_tool(pool.pid) => {
                 let loops = self.loops.values().filter(|it| it.of.pid == pool.pid);
@@ -318,6 +319,7 @@ impl Observer {
         let (busy, lag) = (usage.busy_ns(), usage.lag(window_ns));
         run.loops += 1;
         run.busy_ns = run.busy_ns.saturating_add(busy.judged);
+        run.wall_busy_ns = run.wall_busy_ns.saturating_add(busy.wall);
         run.iterations = run.iterations.saturating_add(usage.iterations);
         if is_node && has_plain_prepare {
             run.prepare_means_ns.extend(&usage.prepare_means_ns);

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use super::stream::Format;
+use crate::analysis::profile::Hot;
 use crate::output::report::Report;
 use crate::output::words::summary::Digest;
 use crate::output::words::waste::{self, PrintedWaste};
-use crate::output::words::{self, clean, explain, pool};
+use crate::output::words::{self, clean, explain, pool, profile};
 use crate::record::{Body, Figures, Iteration, LoopId, Process, Record, Stall, SyncIo};
 
 /// An ongoing stall is printed when first seen, and again each time its length has doubled, but
@@ -61,6 +62,16 @@ impl Text {
             Body::Waste(it) if self.printed.should_print(it, record.offset_ns) => {
                 let first = format!("WASTE {}", waste::headline(it));
                 (it.of, indented(first, &waste::explanation(it, STACK_LINES)))
+            }
+            Body::Profile(it) => {
+                let heaviest = profile::heaviest(&Hot::of([&**it]).top(Hot::LISTED));
+                let Some(heaviest) =
+                    heaviest.filter(|_| profile::is_busy(it.busy_ns, it.duration_ns))
+                else {
+                    return Vec::new();
+                };
+                let busy = words::percent(words::share(it.busy_ns, it.duration_ns));
+                (it.of, format!("BUSY {busy} of {}: {heaviest}", words::duration(it.duration_ns)))
             }
             Body::SyncIo(it) => (it.of, sync_io(it)),
             _ => return Vec::new(),
@@ -118,6 +129,7 @@ fn interval(figures: &Figures) -> String {
     let cost = waste::total_cost(figures).filter(|&cost| cost > 0.0);
     words.extend(cost.map(|cost| format!("waste {}", words::percent(cost))));
     words.extend(words::phase_shares(figures, 3));
+    words.extend(figures.failing.as_deref().map(profile::failing));
     words.extend(
         figures.overhead.map(|_| format!("[{}]", words::level(figures.level, figures.overhead))),
     );

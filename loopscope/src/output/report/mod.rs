@@ -1,9 +1,12 @@
 //! Turns a recording into a report. Each format sees the Records once, and keeps what it needs.
 
 mod chrome_trace;
+mod cpuprofile;
 mod folded;
 mod html;
 pub mod markdown;
+mod pprof;
+mod profiles;
 #[cfg(test)]
 mod tests;
 
@@ -23,6 +26,11 @@ pub trait Report {
     /// Takes the sentences on what the recording lacks. Those that a format leaves go to stderr.
     fn take_gaps(&mut self, _gaps: &mut Vec<String>) {}
 
+    /// What the recording lacks that this format cannot do without, and the fix.
+    fn refusal(&self) -> Option<&'static str> {
+        None
+    }
+
     fn finish(&mut self, out: &mut dyn Write) -> io::Result<()>;
 }
 
@@ -32,12 +40,16 @@ pub enum ReportFormat {
     Text,
     /// The same for an issue or a pull request
     Markdown,
-    /// One page with charts, the stalls and a flame graph
+    /// One page with charts, the stalls, the profile and a flame graph
     Html,
     /// A timeline for Perfetto, in Chrome's trace format
     Trace,
     /// Stacks of stalls and waste for a flame graph, in microseconds
     Folded,
+    /// The profile for `go tool pprof`, Pyroscope and Parca
+    Pprof,
+    /// The profile for Chrome's DevTools and VS Code
+    Cpuprofile,
 }
 
 impl ReportFormat {
@@ -48,6 +60,8 @@ impl ReportFormat {
             Self::Html => Box::<html::Html>::default(),
             Self::Trace => Box::<chrome_trace::Trace>::default(),
             Self::Folded => Box::<folded::Folded>::default(),
+            Self::Pprof => Box::<pprof::Pprof>::default(),
+            Self::Cpuprofile => Box::<cpuprofile::CpuProfile>::default(),
         }
     }
 }

@@ -1,8 +1,8 @@
 //! The diagnosis in one line: is this loop blocked, overloaded, wasting CPU or healthy?
 
-use super::{clean, waste};
+use super::{clean, profile, waste};
 use crate::output::words;
-use crate::record::{Figures, LimitKind, Percentiles, Process, Stall, Waste, WorkKind};
+use crate::record::{Figures, HotSpot, LimitKind, Percentiles, Process, Stall, Waste, WorkKind};
 
 /// From this utilization on, a loop has next to no room for more work.
 const OVERLOADED: f64 = 0.9;
@@ -62,8 +62,31 @@ impl Diagnosis {
         Self { severity: Severity::Stalled, weight: longest.map_or(0, |it| it.duration_ns), words }
     }
 
+    /// Adds where the time goes to a diagnosis of stalls, if the loop has no room for more work. Where
+    /// they are of many short callbacks, that comes first.
+    pub fn with_load(
+        mut self,
+        figures: &Figures,
+        hot: &[HotSpot],
+        longest: Option<&Stall>,
+    ) -> Self {
+        let Some(heaviest) = profile::heaviest_if_busy(figures, hot) else { return self };
+        let load = format!("{} busy: {heaviest}", words::percent(figures.utilization));
+        if longest.is_some_and(|stall| stall.saturated) {
+            self.words = format!("Overloaded: {load}. {}", self.words);
+        } else if figures.utilization >= OVERLOADED && self.severity != Severity::Blocked {
+            self.words = format!("{}. {load}", self.words);
+        }
+        self
+    }
+
+    pub fn with_failing_call(mut self, figures: &Figures) -> Self {
+        self.words.extend(figures.failing.iter().map(|it| format!("; {}", profile::failing(it))));
+        self
+    }
+
     /// A loop with no stall.
-    pub fn of_figures(figures: &Figures) -> Self {
+    pub fn of_figures(figures: &Figures, hot: &[HotSpot]) -> Self {
         let p99 = figures.lag_ns.map(|lag| lag.p99);
         let (severity, word) = if figures.utilization >= OVERLOADED {
             (Severity::Strained, "Overloaded")
@@ -74,8 +97,12 @@ impl Diagnosis {
         } else {
             (Severity::Healthy, "Healthy")
         };
-        let lag = p99.map(|ns| format!(", p99 lag {}", words::duration(ns))).unwrap_or_default();
-        let words = format!("{word}: {} busy{lag}", words::percent(figures.utilization));
+        let heaviest = profile::heaviest_if_busy(figures, hot).map(|it| format!(": {it}"));
+        let stop = if heaviest.is_some() { ';' } else { ',' };
+        let lag =
+            p99.map(|ns| format!("{stop} p99 lag {}", words::duration(ns))).unwrap_or_default();
+        let (busy, heaviest) = (words::percent(figures.utilization), heaviest.unwrap_or_default());
+        let words = format!("{word}: {busy} busy{heaviest}{lag}");
         Self { severity, weight: (figures.utilization * 1e6) as u64, words }
     }
 
@@ -106,14 +133,19 @@ impl Diagnosis {
     }
 
     /// A loop over the whole trace.
-    pub fn of_trace(figures: &Figures, stalls: u64, longest: Option<&Stall>) -> Self {
+    pub fn of_trace(
+        figures: &Figures,
+        hot: &[HotSpot],
+        stalls: u64,
+        longest: Option<&Stall>,
+    ) -> Self {
         let when = format!(" in {}", words::duration(figures.duration_ns));
         match stalls {
             0 if figures.duration_ns < LEAST_TRACE_NS => {
                 Self::unknown(format!("Too short to tell: no stall{when}"))
             }
-            0 => Self::of_figures(figures),
-            _ => Self::stalled(stalls, &when, longest),
+            0 => Self::of_figures(figures, hot),
+            _ => Self::stalled(stalls, &when, longest).with_load(figures, hot, longest),
         }
     }
 

@@ -3,9 +3,9 @@
 
 use std::cmp::Reverse;
 
-use super::{clean, count, cut, duration, percent, share};
+use super::{clean, count, cut, duration, percent, profile, share};
 use crate::process::identity::describe::file_name;
-use crate::record::{Cause, CulpritGroup, Detail, Frame, Queue, Stall};
+use crate::record::{Cause, CulpritGroup, Detail, Frame, HotSpot, Queue, Stall};
 use crate::stack::package::is_runtime;
 
 const LONGEST_TEXT: usize = 100;
@@ -17,7 +17,7 @@ pub fn text(untrusted: &str) -> String {
 }
 
 /// The end of a path says the most.
-fn path(untrusted: &str) -> String {
+pub fn path(untrusted: &str) -> String {
     let untrusted = &*crate::file_url::to_path(untrusted);
     match untrusted.char_indices().nth_back(LONGEST_TEXT) {
         Some((at, _)) => format!("…{}", clean(&untrusted[at..])),
@@ -25,7 +25,7 @@ fn path(untrusted: &str) -> String {
     }
 }
 
-fn base_name(file: &str) -> String {
+pub fn base_name(file: &str) -> String {
     path(if file.starts_with("node:") { file } else { file_name(file) })
 }
 
@@ -221,6 +221,12 @@ pub fn group(group: &CulpritGroup) -> String {
     let own = group.worst_own_ns.map(|ns| format!(" ({} of its own)", duration(ns)));
     let (stalls, own) = (count(group.count, "stall"), own.unwrap_or_default());
     format!("{who}{cause}: {stalls}, total {total}, worst {worst}{own}")
+}
+
+/// What usually fixes a group. `hot` is of a loop that was saturated.
+pub fn advice(group: &CulpritGroup, hot: &[HotSpot]) -> String {
+    let heaviest = profile::heaviest(hot).filter(|_| group.saturated);
+    clean(&group.advice) + &heaviest.map(|it| format!(" Busy time: {it}.")).unwrap_or_default()
 }
 
 /// Groups are worth a section once any of them says more than the count of stalls does.

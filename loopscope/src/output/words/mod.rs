@@ -5,6 +5,7 @@ mod clean;
 pub mod diagnosis;
 pub mod explain;
 pub mod pool;
+pub mod profile;
 pub mod summary;
 pub mod waste;
 

@@ -9,8 +9,9 @@ use jiff::Timestamp;
 use super::diagnosis::Diagnosis;
 use super::pool::PoolDigest;
 use super::waste::{self, WasteByKind};
-use super::{clean, explain};
+use super::{clean, explain, profile};
 use crate::analysis::culprits::Culprits;
+use crate::analysis::profile::Hot;
 use crate::output::live::stream::Format;
 use crate::output::report::Report;
 use crate::output::words;
@@ -20,6 +21,11 @@ use crate::record::{
 
 const LONGEST_STALLS: usize = 5;
 const CULPRITS: usize = 10;
+const HOT_SPOTS: usize = 10;
+/// Functions with a smaller share of the busy time are not listed.
+const LEAST_SHARE: f64 = 0.01;
+/// Nor is any function of a loop that was busy for less.
+const LEAST_PROFILED_NS: u64 = 100_000_000;
 const FINDINGS: usize = 10;
 const STACK_LINES: usize = 8;
 const HEAD: [&str; 10] =
@@ -39,6 +45,7 @@ pub struct Digest {
     /// Of each loop, the longest first.
     longest: BTreeMap<LoopId, Vec<(Timestamp, Stall)>>,
     culprits: Culprits,
+    hot: HashMap<LoopId, Hot>,
     /// What a recording lacks.
     gaps: Vec<String>,
 }
@@ -65,9 +72,11 @@ impl Digest {
             let longest = self.longest.get(&summary.of.id).and_then(|stalls| stalls.first());
             let longest = longest.map(|(_, stall)| stall);
             let worst = self.findings.get(&summary.of.id).and_then(WasteByKind::worst);
-            let diagnosis = Diagnosis::of_trace(&summary.figures, summary.stalls, longest)
-                .with_waste(&summary.figures, worst)
-                .or_worse(self.pools.get(&summary.of.pid).and_then(PoolDigest::diagnosis));
+            let diagnosis =
+                Diagnosis::of_trace(&summary.figures, &summary.hot, summary.stalls, longest)
+                    .with_waste(&summary.figures, worst)
+                    .with_failing_call(&summary.figures)
+                    .or_worse(self.pools.get(&summary.of.pid).and_then(PoolDigest::diagnosis));
             (diagnosis, self.label(summary.of))
         };
         Diagnosis::worst(self.summaries.values().map(of_loop).collect())
@@ -107,6 +116,7 @@ impl Digest {
     /// The titles and lines of the sections that have any.
     pub fn sections(&self) -> impl Iterator<Item = (&'static str, Vec<String>)> {
         let all = [
+            ("Busy time", self.hot_lines()),
             ("Wall time", self.phase_lines()),
             ("Poll efficiency", self.efficiency_lines()),
             ("Waste", self.waste_lines()),
@@ -118,6 +128,28 @@ impl Digest {
             ("Recording", self.gaps.clone()),
         ];
         all.into_iter().filter(|(_, lines)| !lines.is_empty())
+    }
+
+    /// That on saturated stalls names the heaviest code of the busiest loop that had some.
+    pub fn advice(&self, group: &CulpritGroup) -> String {
+        let is_saturated = |id| self.longest.get(id).into_iter().flatten().any(|it| it.1.saturated);
+        let loops = self.summaries.iter().filter(|(id, _)| is_saturated(id));
+        let busiest = loops.map(|(_, it)| it).max_by_key(|it| it.figures.busy_ns);
+        explain::advice(group, busiest.map_or(&[], |it| &it.hot))
+    }
+
+    fn hot_lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for Summary { of, figures, hot, .. } in self.summaries.values() {
+            let Some(basis) = self.hot.get(&of.id).filter(|_| figures.busy_ns >= LEAST_PROFILED_NS)
+            else {
+                continue;
+            };
+            lines.push(format!("{}  {}", self.label(*of), profile::basis(basis)));
+            let listed = hot.iter().take(HOT_SPOTS).filter(|spot| spot.share >= LEAST_SHARE);
+            lines.extend(listed.map(|spot| format!("  {}", profile::line(spot))));
+        }
+        lines
     }
 
     fn phase_lines(&self) -> Vec<String> {
@@ -164,7 +196,7 @@ impl Digest {
 
     fn culprit_lines(&self) -> Vec<String> {
         let groups = explain::informative(self.culprits.top(CULPRITS));
-        let lines = |it: &CulpritGroup| [explain::group(it), format!("  {}", clean(&it.advice))];
+        let lines = |it: &CulpritGroup| [explain::group(it), format!("  {}", self.advice(it))];
         groups.iter().flat_map(lines).collect()
     }
 
@@ -227,6 +259,7 @@ impl Report for Digest {
                 }
             }
             Body::Waste(it) => self.findings.entry(it.of.id).or_default().note(it),
+            Body::Profile(it) => self.hot.entry(it.of.id).or_default().note(it),
             Body::Summary(it) => drop(self.summaries.insert(it.of.id, (**it).clone())),
             Body::Threadpool(pool) => self.pools.entry(pool.pid).or_default().note(pool),
             Body::Stall(stall) => {

@@ -6,6 +6,7 @@ mod parking;
 mod passes;
 mod report;
 mod samples;
+mod saturation;
 
 use std::collections::BTreeMap;
 
@@ -17,6 +18,7 @@ use self::parking::Parking;
 use self::passes::Passes;
 use self::report::{Report, Reports};
 use self::samples::Samples;
+use self::saturation::Saturation;
 use super::loops::{Owner, Row};
 use super::processes::Target;
 use super::schedule::Needs;
@@ -62,6 +64,7 @@ pub struct Stalls {
     open: BTreeMap<u64, OpenStretch>,
     pub passes: Passes,
     parking: Parking,
+    saturation: Saturation,
     fd_check_due: u64,
 }
 
@@ -95,11 +98,23 @@ impl Stalls {
         }
     }
 
+    fn open(&mut self, scope: &Scope, began: u64) -> &mut OpenStretch {
+        self.open.entry(began).or_insert_with(|| {
+            match self.saturation.is_known(&scope.cx.settings) {
+                true => OpenStretch {
+                    samples: Samples::mostly_unnamed(scope),
+                    ..OpenStretch::default()
+                },
+                false => OpenStretch::default(),
+            }
+        })
+    }
+
     pub fn add_sample(&mut self, scope: &mut Scope, sample: &wire::Sample) {
         if self.open.len() >= MOST_OPEN {
             return scope.cx.journal.lose_sample();
         }
-        self.open.entry(sample.head.stretch).or_default().samples.add_running(scope, sample);
+        self.open(scope, sample.head.stretch).samples.add_running(scope, sample);
     }
 
     pub fn end(&mut self, scope: &mut Scope, event: &StallEnded) {
@@ -131,6 +146,7 @@ impl Stalls {
     }
 
     fn follow(&mut self, scope: &mut Scope, mut head: Head, age_ns: u64, now: u64, is_last: bool) {
+        self.open(scope, head.stretch.began);
         let open = self.open.entry(head.stretch.began).or_default();
         open.reports.is_in_callback |= self.parking.is_in_callback(scope, &head);
         open.samples.take_if_due(scope, &head, age_ns, now);
@@ -184,7 +200,7 @@ impl Stalls {
         let mut is_first = true;
         self.open.retain(|&began, open| {
             if let Some(stretch) = open.reports.asked_for() {
-                open.samples.read_all(stretch);
+                open.samples.read_to_end(stretch);
             }
             open.samples.take_answers(scope);
             if let Some((thread, phase)) = open
@@ -198,7 +214,11 @@ impl Stalls {
                 open.reports.advance(scope, &open.samples, &mut self.parking);
             }
             is_first &= open.reports.is_idle();
-            !(open.has_ended && open.reports.is_idle())
+            let is_done = open.has_ended && open.reports.is_idle();
+            if is_done && open.samples.evidence().samples > 0 {
+                self.saturation.note(&open.samples.evidence().runs, &scope.cx.settings);
+            }
+            !is_done
         });
     }
 

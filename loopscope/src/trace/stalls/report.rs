@@ -137,6 +137,7 @@ impl Reports {
         };
         self.next_due =
             asked.until + (duration_ns / 4).clamp(REPORT_GAP_NS.start, REPORT_GAP_NS.end);
+        let is_mostly_unnamed = samples.are_mostly_unnamed();
         let draft = scope.target.reader.draft(move |sources| {
             let mut evidence = evidence.clone();
             sources.place(&mut evidence.frames);
@@ -144,6 +145,10 @@ impl Reports {
             // Fewer samples are read in time than are taken, which may be too few to show saturation.
             if is_at_once && evidence.runs.show_no_slow_callback(threshold_ns) {
                 stall.culprit = None;
+            }
+            // The few that have frames are no fair sample of it.
+            if is_mostly_unnamed && stall.saturated {
+                (stall.stack, stall.stacks) = (None, None);
             }
             stall.source = stall.blamed().and_then(|frame| sources.excerpt(frame));
             stall

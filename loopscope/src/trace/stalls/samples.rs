@@ -7,6 +7,7 @@ use loopscope_common::wire::{self, sample_gap};
 
 use super::Scope;
 use super::inside::InsideLoop;
+use super::saturation::Sorter;
 use crate::analysis::evidence::Evidence;
 use crate::probe::ThreadSlot;
 use crate::reader::{Glance, Observation, Request, Sample, Sleeper, StretchRef, detail};
@@ -24,6 +25,8 @@ const MOST_WAITING: usize = 256;
 #[derive(Default)]
 pub struct Samples {
     taking: VecDeque<Request<Glance>>,
+    /// Where most of them need no names.
+    sorter: Option<Sorter>,
     unread: Vec<Sample>,
     reading: Request<Vec<Observation>>,
     evidence: Evidence,
@@ -40,6 +43,16 @@ pub struct Samples {
 }
 
 impl Samples {
+    /// For a stretch of a loop that is known to be saturated.
+    pub fn mostly_unnamed(scope: &Scope) -> Self {
+        let sorter = scope.target.program.as_ref().and_then(|it| it.callback_of).map(Sorter::new);
+        Self { sorter, ..Self::default() }
+    }
+
+    pub fn are_mostly_unnamed(&self) -> bool {
+        self.sorter.is_some()
+    }
+
     /// From the clock.
     pub fn add_running(&mut self, scope: &mut Scope, sample: &wire::Sample) {
         let of = StretchRef { thread: ThreadSlot(sample.head.thread), began: sample.head.stretch };
@@ -47,6 +60,8 @@ impl Samples {
             scope.cx.journal.lose_sample();
         } else if scope.target.must_read_at_once() {
             self.taking.push_back(scope.target.reader.read_at_once(of, Sample::running(sample)));
+        } else if let Some(sorter) = &mut self.sorter {
+            sorter.add(Sample::running(sample), &mut self.unread);
         } else if scope.target.program.is_some() {
             self.unread.push(Sample::running(sample));
         }
@@ -75,7 +90,8 @@ impl Samples {
         self.taken_at = now;
         if scope.target.program.is_some()
             && self.taking.is_empty()
-            && (sleeper.is_some() || head.uv_loop != 0)
+            && (sleeper.is_some()
+                || (head.uv_loop != 0 && (self.sorter.is_none() || self.is_wanted)))
         {
             let of = StretchRef { thread: ThreadSlot(head.holder), began: stretch.began };
             self.taking.push_back(scope.target.reader.glance(of, sleeper, head.uv_loop));
@@ -85,6 +101,12 @@ impl Samples {
     /// Has them read from now on.
     pub fn read_all(&mut self, stretch: &Stretch) {
         (self.is_wanted, self.is_startup) = (true, stretch.has(Stretch::STARTUP));
+    }
+
+    /// The same, for a Record that is to have all of them so far.
+    pub fn read_to_end(&mut self, stretch: &Stretch) {
+        self.read_all(stretch);
+        self.sorter.iter_mut().for_each(|sorter| sorter.flush(&mut self.unread));
     }
 
     pub fn take_answers(&mut self, scope: &mut Scope) {
@@ -100,10 +122,16 @@ impl Samples {
         for observation in self.reading.take_answer().into_iter().flatten().flatten() {
             self.evidence.add(observation);
         }
+        if !self.reading.is_open() && self.sorter.is_some() {
+            let unnamed = self.unread.iter().take_while(|it| !it.needs_names).count();
+            self.unread.drain(..unnamed).for_each(|sample| self.evidence.add(sample.observation));
+        }
         if !self.reading.is_open() && self.unread.len() >= if self.is_wanted { 1 } else { READ_AT }
         {
-            let (samples, are_first) =
-                (std::mem::take(&mut self.unread), self.evidence.samples == 0);
+            let (samples, are_first) = (
+                std::mem::take(&mut self.unread),
+                self.evidence.samples == 0 && self.sorter.is_none(),
+            );
             self.reading = scope.target.reader.read(samples, self.is_startup, are_first);
         }
     }

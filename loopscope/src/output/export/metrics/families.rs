@@ -35,6 +35,13 @@ fn by<K: ToString>(label: &'static str, values: impl IntoIterator<Item = (K, f64
     values.into_iter().map(point).collect()
 }
 
+fn by_function(times_ns: impl IntoIterator<Item = ((String, String), u64)>) -> Points {
+    let point = |((function, file), ns)| {
+        (vec![("function", function), ("file", file)], Value::Number(seconds(ns)))
+    };
+    times_ns.into_iter().map(point).collect()
+}
+
 fn by_loop(sums: &Sums, read: fn(&Loops) -> Option<Value>) -> Points {
     let name = |is_main| if is_main { "main" } else { "other" };
     let point = |(&is_main, loops)| Some((vec![("loop", name(is_main).into())], read(loops)?));
@@ -45,7 +52,7 @@ fn time(ns: u64) -> Option<Value> {
     Some(Value::Number(seconds(ns)))
 }
 
-const FAMILIES: [(&str, Kind, &str, Read); 16] = [
+const FAMILIES: [(&str, Kind, &str, Read); 17] = [
     (
         "loopscope_poll_wait_seconds_total",
         Counter,
@@ -98,12 +105,13 @@ const FAMILIES: [(&str, Kind, &str, Read); 16] = [
         "loopscope_culprit_seconds_total",
         Counter,
         "The time of stalls by their culprit.",
-        |sums, _| {
-            let point = |((function, file), ns)| {
-                (vec![("function", function), ("file", file)], Value::Number(seconds(ns)))
-            };
-            sums.culprits_ns.clone().into_iter().map(point).collect()
-        },
+        |sums, _| by_function(sums.culprits_ns.clone()),
+    ),
+    (
+        "loopscope_hot_seconds_total",
+        Counter,
+        "Busy time by the functions that take most of it, estimated from samples.",
+        |sums, _| by_function(sums.hot.totals_ns()),
     ),
     (
         "loopscope_stall_in_progress_seconds",

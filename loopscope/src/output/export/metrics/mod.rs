@@ -3,6 +3,7 @@
 
 mod families;
 mod histogram;
+mod hot;
 pub mod model;
 pub mod prometheus;
 mod sums;
@@ -80,6 +81,7 @@ impl Registry {
                 open.inspect(|(stall, _)| sums.add_stall(stall));
             }
             Body::Waste(waste) => *sums.waste_ns.entry(waste.kind).or_default() += waste.waste_ns,
+            Body::Profile(profile) => sums.hot.add(profile),
             Body::Threadpool(pool) => sums.add_pool(pool),
             Body::Exit(_) => traced.has_exited = true,
             _ => {}

@@ -6,8 +6,9 @@ use std::time::Instant;
 use jiff::Timestamp;
 
 use super::histogram::{self, Histogram};
+use super::hot::HotFunctions;
 use crate::analysis::buckets;
-use crate::record::{Bucket, Cause, Figures, Phase, Stall, Threadpool, WasteKind};
+use crate::record::{Bucket, Cause, Figures, Frame, Phase, Stall, Threadpool, WasteKind};
 
 /// Any more share the function `other`.
 const MOST_CULPRITS: usize = 16;
@@ -35,6 +36,7 @@ pub struct Sums {
     pub startup_stalls: u64,
     /// By function and file.
     pub culprits_ns: BTreeMap<(String, String), u64>,
+    pub hot: HotFunctions,
     pub waste_ns: BTreeMap<WasteKind, u64>,
     pub pool_waits: Option<Histogram>,
 }
@@ -53,6 +55,11 @@ fn groups(buckets: &[Bucket]) -> impl Iterator<Item = (f64, f64)> {
 fn label(text: Option<&str>) -> String {
     let text = text.unwrap_or_default();
     text.chars().skip(text.chars().count().saturating_sub(MOST_LABEL_CHARS)).collect()
+}
+
+/// Its function and its file.
+pub fn labels_of(frame: &Frame) -> (String, String) {
+    (label(frame.function.as_deref()), label(frame.file.as_deref().or(frame.module.as_deref())))
 }
 
 impl Sums {
@@ -99,8 +106,7 @@ impl Sums {
         }
         self.stall_lengths.add(seconds(stall.duration_ns), 1.0);
         if let Some(frame) = stall.blamed() {
-            let file = frame.file.as_deref().or(frame.module.as_deref());
-            let mut key = (label(frame.function.as_deref()), label(file));
+            let mut key = labels_of(frame);
             if self.culprits_ns.len() >= MOST_CULPRITS && !self.culprits_ns.contains_key(&key) {
                 key = ("other".into(), String::new());
             }

@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::markup::ms;
+use crate::analysis::profile::CallTree;
 use crate::output::words::explain;
 use crate::record::{Cause, Frame, LoopId, Stall, Waste};
 
@@ -16,6 +17,8 @@ use crate::record::{Cause, Frame, LoopId, Stall, Waste};
 const FRAMES_KEPT: usize = 60_000;
 const FRAMES_SHOWN: usize = 30_000;
 const DEEPEST: usize = 96;
+/// Of the profile. A lighter call counts in its caller.
+const CALLS_SHOWN: usize = 15_000;
 
 /// A function as the graph shows it.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -137,7 +140,7 @@ impl Flame {
     }
 
     /// The scripts' `Stacks`.
-    pub fn data(&mut self, label: impl Fn(LoopId) -> String) -> Value {
+    pub fn data(&mut self, busy: &CallTree, label: impl Fn(LoopId) -> String) -> Value {
         let mut stacks: Vec<_> = self.take_heaviest().into_iter().map(|(_, it)| it).collect();
         let light = Label::placeholder("stacks too light to keep");
         stacks.extend(self.light_ns.iter().map(|(&origin, &weight_ns)| Stack {
@@ -146,24 +149,66 @@ impl Flame {
             path: vec![light.clone()],
             weight_ns,
         }));
-        let loops = distinct(stacks.iter().map(|it| it.origin.of));
-        let frames = distinct(stacks.iter().flat_map(|it| it.path.iter().chain([&it.culprit])));
+        let (calls, busy_ns) = heaviest_calls(busy);
+        let unknown = Label::placeholder("unknown");
+        let labels: Vec<_> = busy.frames.iter().map(Label::of).collect();
+        let culprit = |frame: Option<usize>| frame.map_or(&unknown, |at| &labels[at]);
+        let loops = distinct(
+            stacks.iter().map(|it| it.origin.of).chain(busy.nodes.iter().map(|it| it.of.id)),
+        );
+        let frames = distinct(
+            (stacks.iter().flat_map(|it| it.path.iter().chain([&it.culprit])))
+                .chain(calls.iter().map(|&at| &labels[busy.nodes[at].frame]))
+                .chain(busy_ns.keys().map(|&(.., frame)| culprit(frame))),
+        );
         let index = |label: &Label| frames.partition_point(|it| *it < label);
+        let of_loop = |id| loops.partition_point(|it| *it < id);
+        let of_call = |node: Option<usize>| node.and_then(|node| calls.binary_search(&node).ok());
         let data = |stack: &Stack| {
             json!({
-                "waste": stack.origin.waste,
-                "loop": loops.partition_point(|it| *it < stack.origin.of),
+                "kind": if stack.origin.waste { "waste" } else { "stalls" },
+                "loop": of_loop(stack.origin.of),
                 "culprit": index(&stack.culprit),
                 "path": stack.path.iter().map(index).collect::<Value>(),
                 "ms": ms(stack.weight_ns),
             })
         };
+        let of_busy = busy_ns.iter().map(|(&(id, node, frame), &ns)| {
+            json!({"kind": "busy", "loop": of_loop(id), "culprit": index(culprit(frame)), "call": of_call(node), "ms": ms(ns)})
+        });
+        let call = |&at: &usize| {
+            json!([of_call(busy.nodes[at].parent), index(&labels[busy.nodes[at].frame])])
+        };
         json!({
             "loops": loops.iter().copied().map(label).collect::<Value>(),
             "frames": frames,
-            "stacks": stacks.iter().map(data).collect::<Value>(),
+            "calls": calls.iter().map(call).collect::<Value>(),
+            "stacks": stacks.iter().map(data).chain(of_busy).collect::<Value>(),
         })
     }
+}
+
+/// By loop, innermost call that is shown, and culprit.
+type BusyTime = BTreeMap<(LoopId, Option<usize>, Option<usize>), u64>;
+
+/// The nodes that a page shows, in their order, and the time that ends in each.
+fn heaviest_calls(tree: &CallTree) -> (Vec<usize>, BusyTime) {
+    let totals = tree.totals_ns();
+    let mut calls: Vec<_> = (0..totals.len()).filter(|&at| totals[at] > 0).collect();
+    // A caller is at least as heavy as what it calls, and comes first.
+    calls.sort_by_key(|&at| Reverse(totals[at]));
+    calls.truncate(CALLS_SHOWN);
+    calls.sort_unstable();
+    let (mut shown, mut busy_ns) = (Vec::<Option<usize>>::new(), BusyTime::new());
+    for (at, (node, culprit)) in tree.nodes.iter().zip(tree.culprits()).enumerate() {
+        let own = calls.binary_search(&at).is_ok().then_some(at);
+        shown.push(own.or_else(|| shown[node.parent?]));
+        if node.self_ns > 0 {
+            let sum = busy_ns.entry((node.of.id, shown[at], culprit)).or_default();
+            *sum = sum.saturating_add(node.self_ns);
+        }
+    }
+    (calls, busy_ns)
 }
 
 /// A deep stack keeps both of its ends.

@@ -19,6 +19,7 @@ use serde_json::json;
 use sha2::{Digest as _, Sha256};
 
 use super::Report;
+use crate::analysis::profile::{CallTree, function_of};
 use crate::analysis::recording::final_stalls::{FinalStalls, TimedStall};
 use crate::output::words;
 use crate::output::words::diagnosis::Severity;
@@ -49,6 +50,7 @@ pub struct Html {
     charts: Charts,
     table: stalls::Table,
     flame: Flame,
+    busy: CallTree,
 }
 
 impl Html {
@@ -75,10 +77,15 @@ impl Html {
 
     /// The titles and markup of the sections that have any.
     fn sections(&self) -> Vec<(&'static str, String)> {
-        let flame = if self.flame.is_empty() { "" } else { include_str!("page/flame.html") };
+        let flame = if self.flame.is_empty() && self.busy.nodes.is_empty() {
+            ""
+        } else {
+            include_str!("page/flame.html")
+        };
         let mut all = vec![
             ("Loops", sections::loops(&self.digest)),
             ("Culprits", sections::culprits(&self.digest, !flame.is_empty())),
+            ("Profile", sections::profile(&self.digest, &self.busy)),
             ("Timeline", self.charts.markup()),
             ("Stalls", self.table.markup(&self.digest)),
             ("Flame graph", flame.into()),
@@ -97,7 +104,7 @@ impl Html {
             "span": ms(self.end_ns).max(1.0),
             "threshold": ms(self.header.as_ref().map_or(0, |(_, it)| it.threshold_ns)),
             "charts": self.charts.data(&self.digest),
-            "flame": self.flame.data(label),
+            "flame": self.flame.data(&self.busy, label),
         }))
     }
 }
@@ -125,6 +132,10 @@ impl Report for Html {
             }
             Body::Stall(it) => {
                 self.final_stalls.note(record, it).iter().for_each(|it| self.add_stall(it))
+            }
+            Body::Profile(profile) => {
+                self.loops.insert(profile.of.id, profile.of);
+                self.busy.note(profile, function_of);
             }
             Body::Waste(waste) => {
                 self.loops.insert(waste.of.id, waste.of);

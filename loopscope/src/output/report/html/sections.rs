@@ -1,8 +1,12 @@
 //! The parts of the page that say what the text summary says.
 
+use strum::VariantArray;
+
 use super::flame::Label;
 use super::markup::Text;
 use super::stalls::{STACK_LINES, preformatted, source};
+use crate::analysis::profile::CallTree;
+use crate::output::words::profile::{self, Grouping};
 use crate::output::words::summary::Digest;
 use crate::output::words::{self, explain, waste};
 use crate::record::{CulpritGroup, Waste};
@@ -10,9 +14,10 @@ use crate::record::{CulpritGroup, Waste};
 const MOST_LINES: usize = 200;
 const MOST_CULPRITS: usize = 10;
 const MOST_FINDINGS: usize = 20;
+const MOST_ROWS: usize = 100;
 const LONGEST_LINE: usize = 1000;
 /// The summary's sections that the page has in a form of its own.
-const REPLACED: [&str; 3] = ["Culprits", "Longest stalls", "Waste"];
+const REPLACED: [&str; 4] = ["Busy time", "Culprits", "Longest stalls", "Waste"];
 
 fn line(text: &str) -> Text<String> {
     Text(words::cut(text, LONGEST_LINE))
@@ -52,10 +57,11 @@ pub fn culprits(digest: &Digest, has_flame: bool) -> String {
     let all_ns = groups.iter().map(|it| it.total_ns).fold(0, u64::saturating_add);
     let item = |group: &CulpritGroup| {
         let label = Label::of_culprit(group.culprit.as_ref(), group.saturated, group.cause);
-        let link = format!(
-            "<a href=#section-flame-graph data-culprit='{}'>Show its stacks</a>",
-            Text(label.full)
-        );
+        let shown = match group.saturated {
+            true => "data-kind=busy".into(),
+            false => format!("data-kind=stalls data-culprit='{}'", Text(label.full)),
+        };
+        let link = format!("<a href=#section-flame-graph {shown}>Show its stacks</a>");
         let share = words::share(group.total_ns, all_ns);
         format!(
             "<li><div class=head><b>{}</b>{}</div>\
@@ -63,11 +69,45 @@ pub fn culprits(digest: &Digest, has_flame: bool) -> String {
             Text(explain::group(group)),
             if has_flame { &link } else { "" },
             Text(words::percent(share)),
-            line(&group.advice),
+            line(&digest.advice(group)),
         )
     };
     list("culprits", groups.iter().take(MOST_CULPRITS).map(item))
         + &left_out(groups.len(), MOST_CULPRITS, "smaller group")
+}
+
+/// The heaviest code of each loop, and of all together a table for each grouping.
+pub fn profile(digest: &Digest, tree: &CallTree) -> String {
+    let all_ns = tree.total_ns();
+    let table = |&grouping: &Grouping| {
+        let rows = profile::table(tree, grouping);
+        let row = |it: &profile::Row| {
+            let figure = |ns| {
+                format!("<td class=number>{}</td>", Text(words::percent(words::share(ns, all_ns))))
+            };
+            let figures = [it.blamed_ns, it.self_ns, it.total_ns].map(figure).concat();
+            format!("<tr>{figures}<td class=wraps><code>{}</code></td></tr>\n", line(&it.name))
+        };
+        format!(
+            "<details name=grouping{}><summary>By {grouping}</summary><div class='scrolls tall' tabindex=0>\
+             <table><thead><tr><th class=number>Blamed</th><th class=number>Self</th>\
+             <th class=number>Total</th><th>{grouping}</th></tr></thead><tbody>{}</tbody></table></div></details>\n",
+            if grouping == Grouping::Function { " open" } else { "" },
+            rows.iter().take(MOST_ROWS).map(row).collect::<String>(),
+        )
+    };
+    if all_ns == 0 {
+        return String::new();
+    }
+    let lines = digest.sections().filter(|(title, _)| *title == "Busy time").flat_map(|it| it.1);
+    format!(
+        "{}<div class=card>{}</div><p class=note>Shares of the busy time of all loops, estimated from \
+         samples. Each sample is <b>blamed</b> on its innermost function of your own, if it has one. \
+         <b>Self</b> is when it was innermost, and <b>total</b> when it was on the stack. \
+         <a href=#section-flame-graph data-kind=busy>Show the flame graph</a></p>",
+        list("lines", lines.take(MOST_LINES).map(|it| item(&it))),
+        Grouping::VARIANTS.iter().map(table).collect::<String>(),
+    )
 }
 
 pub fn waste(digest: &Digest) -> String {
@@ -89,16 +129,19 @@ pub fn waste(digest: &Digest) -> String {
         + &left_out(findings.len(), MOST_FINDINGS, "smaller finding")
 }
 
-/// The titles and markup of the rest: the thread pool, limits, lost data and so on.
-pub fn others(digest: &Digest) -> impl Iterator<Item = (&'static str, String)> {
-    // In text, two spaces set a line's subject apart.
-    let item = |text: &String| match text.split_once("  ") {
+/// In text, two spaces set a line's subject apart.
+fn item(text: &str) -> String {
+    match text.split_once("  ") {
         Some(("", rest)) => format!("<li class=under>{}</li>\n", line(rest)),
         Some((subject, rest)) => format!("<li><b>{}</b>&ensp;{}</li>\n", line(subject), line(rest)),
         None => format!("<li>{}</li>\n", line(text)),
-    };
+    }
+}
+
+/// The titles and markup of the rest: the thread pool, limits, lost data and so on.
+pub fn others(digest: &Digest) -> impl Iterator<Item = (&'static str, String)> {
     digest.sections().filter(|(title, _)| !REPLACED.contains(title)).map(move |(title, lines)| {
-        let shown = list("lines", lines.iter().take(MOST_LINES).map(item));
+        let shown = list("lines", lines.iter().take(MOST_LINES).map(|it| item(it)));
         (title, shown + &left_out(lines.len(), MOST_LINES, "line"))
     })
 }

@@ -1,6 +1,7 @@
 //! What the user chose to look at, and the keys that change it.
 
 pub mod filter;
+pub mod flame;
 pub mod order;
 
 use std::cell::Cell;
@@ -11,9 +12,12 @@ use strum::VariantArray;
 use super::player::Move;
 use super::state::{LoopHistory, State};
 use crate::analysis::culprits::Key;
+use crate::analysis::profile::{CallTree, function_of};
 use crate::output::words;
+use crate::output::words::profile::{self, Grouping, Row};
 use crate::record::{LoopId, WasteKind};
 use filter::Filter;
+use flame::Walk;
 use order::Order;
 
 const PAGE_ROWS: isize = 10;
@@ -26,6 +30,7 @@ pub enum Page {
     Stalls,
     Waste,
     Limits,
+    Profile,
 }
 
 /// What a key asks for beyond the focus.
@@ -60,7 +65,7 @@ impl<K: PartialEq + Clone> Selection<K> {
 #[derive(Default)]
 pub struct Focus {
     pub page: Page,
-    /// The selected culprit or finding has the whole screen.
+    /// The selected culprit or finding, or the flame graph, has the whole screen.
     pub is_open: bool,
     pub shows_help: bool,
     pub order: Order,
@@ -68,6 +73,9 @@ pub struct Focus {
     pub of_loops: Selection<LoopId>,
     pub of_culprits: Selection<Key>,
     pub of_findings: Selection<(LoopId, WasteKind)>,
+    pub grouping: Grouping,
+    pub of_rows: Selection<String>,
+    pub walk: Walk,
     /// The first line shown of a long text. Drawing limits it, as only that knows the length.
     pub scroll: Cell<usize>,
 }
@@ -83,8 +91,51 @@ impl Focus {
         self.order.sort(state, loops)
     }
 
+    /// The loop whose profile is shown: the selected one, or else the busiest.
+    pub fn profiled<'a>(&self, state: &'a State) -> Option<&'a LoopHistory> {
+        let loops = self.loops(state).into_iter().rev();
+        loops.max_by_key(|it| (Some(it.of.id) == self.of_loops.0, it.profiles.busy_ns()))
+    }
+
+    /// The rows of its table.
+    pub fn profile_rows(&self, history: &LoopHistory) -> Vec<Row> {
+        let mut tree = CallTree::default();
+        history.profiles.all().for_each(|it| tree.note(it, function_of));
+        profile::table(&tree, self.grouping)
+    }
+
+    /// Returns whether the key is one that the page of the profile has a use of its own for.
+    fn press_in_profile(&mut self, key: KeyCode, state: &State) -> bool {
+        let Some(history) = self.profiled(state) else { return false };
+        match key {
+            KeyCode::Char('s') => {
+                self.grouping =
+                    Grouping::VARIANTS[(self.grouping as usize + 1) % Grouping::VARIANTS.len()];
+            }
+            KeyCode::Char('a') => {
+                self.walk = Walk { shows_all: !self.walk.shows_all, ..Walk::default() }
+            }
+            _ if self.is_open => return self.walk.press(key, &self.walk.graph(history)),
+            KeyCode::Enter => {
+                self.shift(state, 0);
+                let (grouping, name) = (self.grouping, self.of_rows.0.as_ref());
+                self.walk
+                    .start_at(&self.walk.graph(history), |it| Some(&grouping.name_of(it)) == name);
+                self.is_open = name.is_some();
+            }
+            _ => return false,
+        }
+        true
+    }
+
     pub fn press(&mut self, key: KeyCode, state: &State) -> Option<Request> {
-        if self.page == Page::Loops && !self.shows_help && self.filter.press(key) {
+        let is_taken = match self.page {
+            _ if self.shows_help => false,
+            Page::Loops => self.filter.press(key),
+            Page::Profile => self.press_in_profile(key, state),
+            _ => false,
+        };
+        if is_taken {
             return None;
         }
         let turned = |by: usize| Page::VARIANTS[(self.page as usize + by) % Page::VARIANTS.len()];
@@ -98,7 +149,7 @@ impl Focus {
             KeyCode::Enter => self.open(state),
             KeyCode::Tab => self.turn_to(turned(1)),
             KeyCode::BackTab => self.turn_to(turned(Page::VARIANTS.len() - 1)),
-            KeyCode::Char(digit @ '1'..='5') => {
+            KeyCode::Char(digit @ '1'..='6') => {
                 self.turn_to(Page::VARIANTS[digit as usize - '1' as usize]);
             }
             KeyCode::Char('/') => {
@@ -131,7 +182,7 @@ impl Focus {
             Page::Timeline => self.turn_to(Page::Stalls),
             Page::Stalls => self.is_open = self.of_culprits.0.is_some(),
             Page::Waste => self.is_open = self.of_findings.0.is_some(),
-            Page::Limits => {}
+            Page::Limits | Page::Profile => {}
         }
     }
 
@@ -147,6 +198,10 @@ impl Focus {
             Page::Waste if !self.shows_help && !self.is_open => {
                 let rows = state.findings().iter().map(|it| (it.of.id, it.kind)).collect();
                 self.of_findings.shift(rows, by);
+            }
+            Page::Profile if !self.shows_help && !self.is_open => {
+                let rows = self.profiled(state).map(|it| self.profile_rows(it)).unwrap_or_default();
+                self.of_rows.shift(rows.into_iter().map(|row| row.name).collect(), by);
             }
             _ => self.scroll.set(self.scroll.get().saturating_add_signed(by)),
         }

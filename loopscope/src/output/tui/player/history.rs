@@ -9,6 +9,8 @@ use crate::output::tui::state::trend::ITERATIONS_KEPT;
 use crate::record::{Body, Bucket, Header, Interval, LoopId, PhaseSpan, Record};
 
 const MOST_BYTES: usize = 8 << 20;
+/// Profiles are large, so the oldest of them go first once they take this much of it.
+const MOST_PROFILE_BYTES: usize = MOST_BYTES / 2;
 /// About what a small `BTreeMap` takes.
 const MAP_BYTES: usize = 128;
 
@@ -16,7 +18,8 @@ struct Entry {
     /// When it became known. This never falls from one entry to the next.
     at_ns: u64,
     bytes: usize,
-    record: Arc<Record>,
+    /// `None` for a profile that has gone.
+    record: Option<Arc<Record>>,
 }
 
 /// A state, and the number of the next entry to apply to it.
@@ -32,6 +35,8 @@ pub struct History {
     base: Cursor,
     entries: VecDeque<Entry>,
     bytes: usize,
+    /// The numbers of the entries that are profiles, with their sizes.
+    profiles: VecDeque<(usize, usize)>,
     header: Option<Arc<Record>>,
     /// A flood of iterations would push all else out, so each interval keeps only its last ones.
     iterations: BTreeMap<LoopId, VecDeque<Arc<Record>>>,
@@ -69,13 +74,33 @@ impl History {
     fn keep(&mut self, record: Arc<Record>) {
         let bytes = memory_bytes(&record);
         self.bytes += bytes;
-        self.entries.push_back(Entry { at_ns: self.until_ns, bytes, record });
+        if matches!(record.body, Body::Profile(_)) {
+            self.profiles.push_back((self.base.next + self.entries.len(), bytes));
+            self.drop_old_profiles();
+        }
+        self.entries.push_back(Entry { at_ns: self.until_ns, bytes, record: Some(record) });
         while self.bytes > MOST_BYTES
             && let Some(oldest) = self.entries.pop_front()
         {
-            self.base.state.apply(&oldest.record);
+            oldest.record.inspect(|record| self.base.state.apply(record));
             self.base.next += 1;
             (self.bytes, self.from_ns) = (self.bytes - oldest.bytes, oldest.at_ns);
+        }
+    }
+
+    fn drop_old_profiles(&mut self) {
+        let mut bytes: usize = self.profiles.iter().map(|(_, bytes)| bytes).sum();
+        while bytes > MOST_PROFILE_BYTES
+            && let Some((number, size)) = self.profiles.pop_front()
+        {
+            bytes -= size;
+            if let Some(entry) =
+                number.checked_sub(self.base.next).and_then(|at| self.entries.get_mut(at))
+            {
+                (self.bytes, entry.record) =
+                    (self.bytes - (entry.bytes - size_of::<Entry>()), None);
+                entry.bytes = size_of::<Entry>();
+            }
         }
     }
 
@@ -97,7 +122,7 @@ impl History {
         }
         let ahead = self.entries.iter().skip(cursor.next - self.base.next);
         for entry in ahead.take_while(|entry| entry.at_ns <= to_ns) {
-            cursor.state.apply(&entry.record);
+            entry.record.as_ref().inspect(|record| cursor.state.apply(record));
             cursor.next += 1;
         }
     }
@@ -112,7 +137,7 @@ impl History {
             let bodies = header.into_iter().chain(self.base.state.context_records());
             bodies.map(|body| Arc::new(Record { body, time: first.time, offset_ns: 0 }))
         });
-        let held = self.entries.iter().map(|entry| entry.record.clone());
+        let held = self.entries.iter().filter_map(|entry| entry.record.clone());
         opening.chain(held.filter(|record| !matches!(record.body, Body::Header(_))))
     }
 }

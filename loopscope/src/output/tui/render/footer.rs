@@ -31,15 +31,20 @@ pub fn draw(frame: &mut Frame, rest: &mut Rect, scene: &Scene) {
         Mode::Paused | Mode::Ended if !is_live => "play",
         _ => "pause",
     };
+    let is_walking = focus.page == Page::Profile && focus.is_open && !focus.shows_help;
     let mut all = vec![("q", "quit"), ("?", "help")];
     all.extend_from_slice(match focus.page {
+        _ if is_walking => {
+            &[("Esc", "back"), ("↑↓←→", "walk"), ("Enter", "zoom"), ("a", "all frames")]
+        }
         _ if focus.shows_help || focus.is_open => &[("Esc", "back"), ("↑↓", "scroll")],
         Page::Loops => &[("Enter", "open")],
         Page::Timeline => &[("Esc", "back"), ("↑↓", "loop")],
         Page::Stalls | Page::Waste => &[("Enter", "open"), ("↑↓", "select")],
+        Page::Profile => &[("Enter", "walk"), ("↑↓", "select"), ("s", "group")],
         Page::Limits => &[("↑↓", "scroll")],
     });
-    all.extend([("Space", space), ("←→", "time")]);
+    all.extend([("Space", space), (if is_walking { "[]" } else { "←→" }, "time")]);
     all.push(if is_live { ("w", "save") } else { ("+-", "speed") });
     if focus.page == Page::Loops && !focus.shows_help {
         all.extend([("s", "sort"), ("/", "filter"), ("↑↓", "loop")]);

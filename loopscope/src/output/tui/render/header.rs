@@ -19,7 +19,8 @@ pub fn headline(frame: &mut Frame, rest: &mut Rect, scene: &Scene) {
     let ending = scene.state().ending().map(|words| (words, Style::new().reversed()));
     let mut lines = Vec::new();
     for (words, style) in ending.into_iter().chain([diagnosis]) {
-        let wrapped = wrap(&words, rest.width.into()).into_iter().take(2);
+        let wrapped =
+            wrap(&words, rest.width.into()).into_iter().take(if rest.height > 20 { 3 } else { 2 });
         lines.extend(wrapped.map(|line| Line::styled(line, style.bold())));
     }
     // The diagnosis changes length often, and what is under it should not jump.
@@ -32,7 +33,7 @@ pub fn tabs(frame: &mut Frame, area: Rect, scene: &Scene) {
     let state = scene.state();
     let tab = |page: Page| {
         let count = match page {
-            Page::Loops | Page::Timeline => 0,
+            Page::Loops | Page::Timeline | Page::Profile => 0,
             Page::Stalls => state.groups().iter().fold(0, |sum, it| it.count.saturating_add(sum)),
             Page::Waste => state.findings().len() as u64,
             Page::Limits => state.processes().map(|it| limits::of(state, it).len() as u64).sum(),

@@ -20,7 +20,7 @@ use super::focus::{Focus, Page};
 use super::player::{Mode, Origin, Player};
 use super::state::State;
 use layout::{take_bottom, take_top};
-use pages::{culprits, help, limits, waste};
+use pages::{culprits, help, limits, profile, waste};
 pub use theme::Theme;
 
 pub struct Scene<'a> {
@@ -51,6 +51,7 @@ pub fn draw(frame: &mut Frame, scene: &Scene) {
         Page::Timeline => pages::one_loop(frame, rest, scene),
         Page::Stalls => culprits::draw(frame, rest, scene),
         Page::Waste => waste::draw(frame, rest, scene),
+        Page::Profile => profile::draw(frame, rest, scene),
         Page::Limits => limits::draw(frame, rest, scene),
     }
 }

@@ -1,6 +1,7 @@
 //! What the Records so far say, with bounded history. It knows nothing of the screen and reads no
 //! clock: "now" is the latest instant that a Record covers.
 
+pub mod profile;
 pub mod trend;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -14,9 +15,10 @@ use crate::output::words::diagnosis::Diagnosis;
 use crate::output::words::pool::{self, PoolDigest};
 use crate::output::words::waste::{self, WasteByKind};
 use crate::record::{
-    Body, CulpritGroup, Exit, Figures, Level, Loop, LoopId, LoopRef, LoopState, Pid, Process,
-    Record, Stall, Threadpool, Waste,
+    Body, CulpritGroup, Exit, Figures, HotSpot, Level, Loop, LoopId, LoopRef, LoopState, Pid,
+    Process, Record, Stall, Threadpool, Waste,
 };
+use profile::RecentProfiles;
 use trend::Trend;
 
 const SECOND: u64 = 1_000_000_000;
@@ -50,6 +52,7 @@ pub struct State {
     pub level: Option<Level>,
     pub overhead: Option<f64>,
     pub threshold_ns: Option<u64>,
+    pub is_profiled: bool,
     pub lost: u64,
     pub now_ns: u64,
     /// The target has ended, and no more Records will come.
@@ -72,6 +75,9 @@ pub struct LoopHistory {
     pub figures: Option<Figures>,
     pub summarised: bool,
     pub trend: Trend,
+    pub profiles: RecentProfiles,
+    /// Of the whole trace, once `summarised`.
+    whole_hot: Vec<HotSpot>,
     pub stalls: u64,
     pub ended: bool,
     /// Those of the last interval, and those of the whole trace.
@@ -89,6 +95,7 @@ impl State {
         match &record.body {
             Body::Header(header) => {
                 (self.began, self.threshold_ns) = (Some(record.time), Some(header.threshold_ns));
+                self.is_profiled = header.profile_hz.is_some();
                 self.interval_ns = Some(header.interval_ns).filter(|&ns| ns > 0);
             }
             Body::Process(process) => {
@@ -138,7 +145,8 @@ impl State {
                 history.findings.note(waste);
                 history.all_findings.note(waste);
             }
-            Body::SyncIo(_) | Body::Profile(_) => {}
+            Body::Profile(it) => self.history(it.of).profiles.note(record.offset_ns, it),
+            Body::SyncIo(_) => {}
             Body::Threadpool(pool) => {
                 self.whole_pools.entry(pool.pid).or_default().note(pool);
                 self.pools.insert(pool.pid, (**pool).clone());
@@ -154,7 +162,7 @@ impl State {
                 self.lost = self.lost.max(summary.figures.lost);
                 let history = self.history(summary.of);
                 history.figures = Some(summary.figures.clone());
-                history.stalls = summary.stalls;
+                (history.stalls, history.whole_hot) = (summary.stalls, summary.hot.clone());
                 (history.summarised, history.ended) = (true, true);
                 self.drop_old_ended_loops();
             }
@@ -269,7 +277,7 @@ impl State {
         if let Some(figures) = &history.figures {
             let findings =
                 if history.summarised { &history.all_findings } else { &history.findings };
-            diagnosis = diagnosis.with_waste(figures, findings.worst());
+            diagnosis = diagnosis.with_waste(figures, findings.worst()).with_failing_call(figures);
         }
         let pid = &history.of.pid;
         diagnosis = diagnosis.or_worse(Diagnosis::blind(self.process(Some(history))));
@@ -280,20 +288,30 @@ impl State {
     }
 
     fn diagnosis_by_time(&self, history: &LoopHistory) -> Diagnosis {
+        let with_load = |diagnosis: Diagnosis, stall| match &history.figures {
+            Some(figures) => diagnosis.with_load(figures, history.hot(), stall),
+            None => diagnosis,
+        };
         if let Some(seen) = history.last_stall.as_ref().filter(|seen| self.is_live(seen)) {
-            return Diagnosis::blocked(&seen.stall);
+            return with_load(Diagnosis::blocked(&seen.stall), Some(&seen.stall));
         }
         if let Some(figures) = history.figures.as_ref().filter(|_| history.summarised) {
-            return Diagnosis::of_trace(figures, history.stalls, history.longest.as_deref());
+            return Diagnosis::of_trace(
+                figures,
+                history.hot(),
+                history.stalls,
+                history.longest.as_deref(),
+            );
         }
         let recent = history.recent.range((self.now_ns / SECOND).saturating_sub(RECENT_SECONDS)..);
         let count = recent.clone().map(|(_, (count, _))| count).sum();
         let longest = recent.map(|(_, (_, stall))| &**stall).max_by_key(|stall| stall.duration_ns);
         match (longest, &history.figures) {
             (Some(_), _) => {
-                Diagnosis::stalled(count, &format!(" in the last {RECENT_SECONDS} s"), longest)
+                let when = format!(" in the last {RECENT_SECONDS} s");
+                with_load(Diagnosis::stalled(count, &when, longest), longest)
             }
-            (None, Some(figures)) => Diagnosis::of_figures(figures),
+            (None, Some(figures)) => Diagnosis::of_figures(figures, history.hot()),
             (None, None) => Diagnosis::unknown("Measuring…"),
         }
     }
@@ -328,6 +346,11 @@ impl State {
 impl LoopHistory {
     pub fn label(&self) -> String {
         words::loop_label(self.of, self.found.as_ref().map(|found| found.name.as_str()))
+    }
+
+    /// The heaviest code, for the time that `figures` are of or a little more.
+    pub fn hot(&self) -> &[HotSpot] {
+        if self.summarised { &self.whole_hot } else { self.profiles.hot() }
     }
 
     pub fn kind(&self) -> String {

@@ -4,13 +4,16 @@
 //! lasts, and they hold what it is about: a stream, a request, a place in the batch. Timers and
 //! immediates share one such call, so there the JavaScript that dispatches them counts too.
 
-use std::hash::{DefaultHasher, Hasher};
+use std::hash::{BuildHasher, DefaultHasher, Hasher};
+
+use rustc_hash::FxBuildHasher;
 
 use super::frames::{BYTECODE_OFFSET, MARKER, Step, Walk};
 use super::known_functions::TASK_QUEUES;
 use crate::process::Memory;
 use crate::record::Language;
 use crate::stack::NativeFrame;
+use crate::stack::capture::Capture;
 use crate::stack::interpreter::Thread;
 
 const ENTRY_MARKERS: [u64; 2] = [2, 4];
@@ -18,6 +21,8 @@ const ENTRY_MARKERS: [u64; 2] = [2, 4];
 const ENTRY_LAST_EXIT: u64 = 64;
 /// Only the frame that holds the poll's events is larger, and the capture seldom has all of it.
 const MAX_FRAME_BYTES: u64 = 8192;
+/// So much of the stack above the call into JavaScript holds what that is about.
+const CALLERS_BYTES: usize = 2048;
 const DISPATCHERS: [&str; 3] = ["listOnTimeout", "processTimers", "processImmediate"];
 
 pub fn fingerprint(thread: &Thread, walk: &Walk, native: &[NativeFrame]) -> Option<u64> {
@@ -47,6 +52,20 @@ pub fn fingerprint(thread: &Thread, walk: &Walk, native: &[NativeFrame]) -> Opti
         hasher.write(dispatched(thread, steps[index], &steps[..index])?);
     }
     Some(hasher.finish())
+}
+
+/// The same without reading the process, by frame pointers alone. It is one for all the timers or
+/// immediates of a pass.
+pub fn quick_fingerprint(capture: &Capture) -> Option<u64> {
+    let mut fp = capture.saved.fp;
+    loop {
+        let is_entry = ENTRY_MARKERS.contains(&capture.word(fp.checked_sub(MARKER)?)?);
+        let next = capture.word(if is_entry { fp.checked_sub(ENTRY_LAST_EXIT)? } else { fp })?;
+        if is_entry && next == 0 {
+            return Some(FxBuildHasher.hash_one(capture.get(fp, CALLERS_BYTES)?));
+        }
+        fp = Some(next).filter(|&next| next > fp)?;
+    }
 }
 
 /// The words that tell which timer or immediate is running. They are addresses, which change when

@@ -56,7 +56,7 @@ use crate::process::{Elf, Modules};
 use crate::record::{Limit, LimitKind};
 use crate::stack::Stack;
 use crate::stack::blocks::Blocks;
-use crate::stack::interpreter::{Interpreter, MachineFrame, Thread};
+use crate::stack::interpreter::{CallbackOf, Interpreter, MachineFrame, Thread};
 use crate::stack::profile::{ProfileStack, SharedFrames};
 
 /// Together, longer than most collections of the young generation.
@@ -113,6 +113,10 @@ impl Interpreter for V8 {
 
     fn v8_shared(&self) -> u32 {
         self.shared_offset.unwrap_or(0)
+    }
+
+    fn callback_of(&self) -> Option<CallbackOf> {
+        self.shared_offset.and(Some(callback::quick_fingerprint))
     }
 
     fn interpret(&mut self, thread: &Thread, stack: &mut Stack) {

@@ -32,14 +32,17 @@
 
 /**
  * @typedef {object} Stack
- * @property {boolean} waste
+ * @property {'stalls' | 'waste' | 'busy'} kind
  * @property {number} loop An index into `loops`.
  * @property {number} culprit An index into `frames`, as is each of `path`.
- * @property {number[]} path The outermost first.
+ * @property {number[]} [path] The outermost first.
+ * @property {number | null} [call] In its place, an index into `calls`.
  * @property {number} ms
  */
 
-/** @typedef {{loops: string[], frames: Frame[], stacks: Stack[]}} Stacks */
+/** @typedef {[caller: number | null, frame: number]} CallEntry */
+
+/** @typedef {{loops: string[], frames: Frame[], calls: CallEntry[], stacks: Stack[]}} Stacks */
 
 /** @typedef {{epoch: number, span: number, threshold: number, charts: Chart[], flame: Stacks}} PageData */
 

@@ -53,6 +53,13 @@ class Call {
   }
 }
 
+/** @param {Stack} stack */
+function pathOf({ path, call }) {
+  const frames = [];
+  for (let at = call ?? null; at !== null; at = report.flame.calls[at][0]) frames.unshift(report.flame.calls[at][1]);
+  return path ?? frames;
+}
+
 class FlameGraph {
   graph = byId('flame', HTMLElement);
   readout = byId('flame-readout', HTMLElement);
@@ -69,8 +76,14 @@ class FlameGraph {
 
   constructor() {
     const { loops, stacks } = report.flame;
-    if (stacks.some((it) => !it.waste)) this.kind.add(new Option('Stalls', 'stalls'));
-    if (stacks.some((it) => it.waste)) this.kind.add(new Option('Waste', 'waste'));
+    const total = (/** @type {Stack[]} */ some) => some.reduce((ms, it) => ms + it.ms, 0);
+    const of = (/** @type {string} */ kind) => stacks.filter((it) => it.kind === kind);
+    for (const [kind, label] of [['stalls', 'Stalls'], ['waste', 'Waste'], ['busy', 'Busy time']]) {
+      if (of(kind).length > 0) this.kind.add(new Option(label, kind));
+    }
+    // Stalls come first where those with a culprit are much of the busy time.
+    const blamed = [...of('stalls'), ...of('waste')].filter((it) => report.flame.frames[it.culprit].owner !== 'runtime');
+    if (total(blamed) * 4 < total(of('busy'))) this.kind.value = 'busy';
     loops.forEach((label, at) => this.loop.add(new Option(label, String(at))));
     this.kind.hidden = this.kind.length < 2;
     this.loop.hidden = loops.length < 2;
@@ -79,8 +92,8 @@ class FlameGraph {
     for (const filter of [this.culprit, this.outer]) filter.addEventListener('change', () => this.build());
     this.search.addEventListener('input', () => this.draw());
     this.reset.addEventListener('click', () => this.zoom(this.root));
-    for (const link of document.querySelectorAll('a[data-culprit]')) {
-      link.addEventListener('click', () => this.showCulprit(link.getAttribute('data-culprit')));
+    for (const link of document.querySelectorAll('a[data-kind]')) {
+      link.addEventListener('click', () => this.show(link.getAttribute('data-kind'), link.getAttribute('data-culprit')));
     }
     this.listCulprits();
     onResize(this.graph, () => this.draw());
@@ -88,8 +101,9 @@ class FlameGraph {
 
   /** Those of the chosen kind and loop, the heaviest first. */
   stacks() {
-    const [waste, loop] = [this.kind.value === 'waste', this.loop.value];
-    return report.flame.stacks.filter((it) => it.waste === waste && (!loop || it.loop === Number(loop)));
+    const [kind, loop] = [this.kind.value, this.loop.value];
+    const chosen = report.flame.stacks.filter((it) => it.kind === kind && (!loop || it.loop === Number(loop)));
+    return chosen.sort((a, b) => b.ms - a.ms);
   }
 
   listCulprits() {
@@ -99,9 +113,14 @@ class FlameGraph {
     this.build();
   }
 
-  /** @param {string | null} full */
-  showCulprit(full) {
-    this.kind.selectedIndex = this.loop.selectedIndex = 0;
+  /**
+   * @param {string | null} kind
+   * @param {string | null} full Of the culprit.
+   */
+  show(kind, full) {
+    this.kind.value = kind ?? '';
+    this.kind.selectedIndex = Math.max(this.kind.selectedIndex, 0);
+    this.loop.selectedIndex = 0;
     this.listCulprits();
     this.culprit.value = String(report.flame.frames.findIndex((frame) => frame.full === full));
     this.culprit.selectedIndex = Math.max(this.culprit.selectedIndex, 0);
@@ -112,7 +131,7 @@ class FlameGraph {
     const culprit = this.culprit.value;
     this.root = this.zoomed = new Call(this.root.frame);
     for (const stack of this.stacks().filter((it) => !culprit || it.culprit === Number(culprit))) {
-      const frames = stack.path.map((at) => report.flame.frames[at]);
+      const frames = pathOf(stack).map((at) => report.flame.frames[at]);
       const first = this.outer.checked ? 0 : frames.findIndex((frame) => frame.owner === 'user');
       let call = this.root;
       call.ms += stack.ms;

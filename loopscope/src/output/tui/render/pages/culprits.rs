@@ -10,7 +10,7 @@ use crate::analysis::culprits::Key;
 use crate::output::tui::render::layout::{fitted, headed, prose, scrolled, section, take_top};
 use crate::output::tui::render::table::{Grid, figure};
 use crate::output::tui::render::{Scene, Theme, bars};
-use crate::output::words::{self, clean, duration, explain};
+use crate::output::words::{self, duration, explain};
 use crate::record::{CulpritGroup, Stall};
 
 const BAR_WIDTH: usize = 24;
@@ -55,8 +55,11 @@ pub fn grid(groups: &[CulpritGroup]) -> Grid {
 fn details(scene: &Scene, group: &CulpritGroup, width: usize) -> Vec<Line<'static>> {
     let (state, theme) = (scene.state(), scene.theme);
     let mut lines = prose(&explain::group(group), width);
-    lines.extend(prose(&clean(&group.advice), width));
-    let Some(seen) = state.example(&Key::of(group)) else { return lines };
+    let example = state.example(&Key::of(group));
+    let history =
+        state.loops().into_iter().find(|it| Some(it.of) == example.map(|seen| seen.stall.of));
+    lines.extend(prose(&explain::advice(group, history.map_or(&[], |it| it.hot())), width));
+    let Some(seen) = example else { return lines };
     let stall = &seen.stall;
     lines.extend(source::lines(stall.blamed(), stall.source.as_ref(), width, theme));
 

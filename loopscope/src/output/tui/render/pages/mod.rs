@@ -6,6 +6,7 @@ mod lag;
 pub mod limits;
 mod loops;
 mod pool;
+pub mod profile;
 mod source;
 mod stalls;
 mod timeline;
