@@ -61,6 +61,8 @@ pub struct Shared {
     pub namespace_level: u64,
     /// Whether the system call probes are attached, and what they report is valid.
     pub sees_calls: u64,
+    /// Processes come too fast for each exec to wake the agent.
+    pub are_execs_quiet: u64,
     pub lost_events: u64,
     pub lost_iterations: u64,
     pub lost_samples: u64,

@@ -74,7 +74,9 @@ fn execed(old_tid: u32) -> Option<()> {
     if let Some(account) = maps::new_account(thread, None, now) {
         account.step(thread, Edge::Started, now, &mut Ring);
     }
-    wake_agent();
+    if maps::shared()?.are_execs_quiet == 0 {
+        wake_agent();
+    }
     Some(())
 }
 

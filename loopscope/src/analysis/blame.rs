@@ -24,12 +24,17 @@ pub fn is_users(frame: &Frame) -> bool {
             && frame.function.as_deref().is_some_and(is_java_platform))
 }
 
-/// How many whole samples have some of the user's own code.
-pub fn users_stacks(evidence: &Evidence) -> usize {
-    let has_users = |frames: &[usize]| {
-        frames.iter().any(|&index| evidence.frames.get(index).is_some_and(is_users))
+/// Whether it is the user's or a package's, and so no part of the loop itself.
+pub fn is_written(frame: &Frame) -> bool {
+    is_users(frame) || is_packages(frame)
+}
+
+/// How many whole samples have such a frame.
+pub fn written_stacks(evidence: &Evidence) -> usize {
+    let has_written = |frames: &[usize]| {
+        frames.iter().any(|&index| evidence.frames.get(index).is_some_and(is_written))
     };
-    let stacks = evidence.stacks.iter().filter(|(it, _)| it.is_whole() && has_users(&it.frames));
+    let stacks = evidence.stacks.iter().filter(|(it, _)| it.is_whole() && has_written(&it.frames));
     stacks.map(|(_, &(_, count))| count as usize).sum()
 }
 

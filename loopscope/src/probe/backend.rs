@@ -17,6 +17,7 @@ use loopscope_common::wire::{Hits, IterationEnded, Sample, StallEnded};
 
 use super::first_state::Arrival;
 use super::hazards::Hazard;
+use super::prices::Prices;
 use super::{Lost, Room};
 use crate::process::kernel::Kernel;
 pub use crate::process::kernel::ThreadSlot;
@@ -94,6 +95,10 @@ pub trait HostWide {
     fn see_calls(&mut self, wanted: bool, now: u64) -> Result<()>;
     /// Runs the clock faster on one thread, while that has a CPU.
     fn clock_thread(&mut self, tid: Tid) -> Option<Links>;
+    /// As far as they have been measured on this host.
+    fn prices(&mut self) -> Prices;
+    /// Whether an exec is to wake the agent, as it does at first.
+    fn wake_at_exec(&mut self, wanted: bool);
     /// Changes the period of each CPU's clock a little.
     fn vary_clocks(&mut self);
     /// The hits on each CPU since the last call.

@@ -3,7 +3,7 @@
 
 use loopscope_common::activity::Counts;
 
-use super::prices;
+use super::prices::Prices;
 use crate::record::Level;
 
 const MS: u64 = 1_000_000;
@@ -14,6 +14,9 @@ const OVERSPEND_NS: f64 = SECOND as f64;
 const BURST_SHARE: f64 = 0.1;
 const ROUTINE_NS: u64 = 40 * MS;
 const LOOK_NS: u64 = 100 * MS;
+/// A look at a spin is shorter where `full` would cost more than the budget allows in this long.
+const LOOK_ALLOWANCE_NS: f64 = (SECOND / 2) as f64;
+const SHORTEST_LOOK_NS: u64 = 20 * MS;
 /// Each window ends with a look at every thread, and the daemon has thousands.
 const LONG_WINDOW_NS: u64 = 250 * MS;
 const FOLLOW_NS: u64 = 250 * MS;
@@ -96,6 +99,8 @@ pub struct Governor {
     spent_ns: f64,
     burst_ns: u64,
     overspent_ns: f64,
+    /// What `full` cost when it was last on.
+    full_overhead: f64,
     routine_due: u64,
     cheap: u32,
     cheap_needed: u32,
@@ -111,7 +116,7 @@ impl Governor {
         Self {
             level,
             budget,
-            burst_price_ns: prices::burst(0),
+            burst_price_ns: Prices::default().burst(0),
             mode: if level == Level::Light { Mode::Light } else { Mode::Full },
             cheap_needed: CHEAP_BURSTS.start,
             look_gap_ns: GAP_NS.start,
@@ -157,6 +162,9 @@ impl Governor {
         self.spent_ns += overhead * window_ns as f64;
         self.has_new_suspect |= suspicion == Suspicion::New;
         let age_ns = self.now - self.since;
+        if self.mode.sees_calls() {
+            self.full_overhead = overhead;
+        }
         match self.mode {
             Mode::Full => {
                 self.overspent_ns =
@@ -195,9 +203,14 @@ impl Governor {
         }
         let wants_a_look = suspicion != Suspicion::None && self.may_ask(self.look_gap_ns);
         if self.wants_to_follow || wants_a_look {
+            let look_ns = (self.budget * LOOK_ALLOWANCE_NS / self.full_overhead) as u64;
             self.enter(
                 Mode::Burst { has_phases: false },
-                if self.wants_to_follow { FOLLOW_NS } else { LOOK_NS },
+                if self.wants_to_follow {
+                    FOLLOW_NS
+                } else {
+                    look_ns.clamp(SHORTEST_LOOK_NS, LOOK_NS)
+                },
             );
             (self.asked_at, self.has_new_suspect, self.wants_to_follow) =
                 (Some(self.now), false, false);

@@ -1,60 +1,108 @@
 //! What the probes cost the programs that hit them, in nanoseconds a hit.
 //!
 //! The kernel's own statistics miss the trap of a uprobe, the slow path of a system call and the
-//! caches that both disturb. So these are set to agree with `cargo xtask bench`.
+//! caches that both disturb. So the agent times its own hits of two probes, and each price is a multiple
+//! of one of those times. The multiples are set to agree with `cargo xtask bench`.
 
 use loopscope_common::activity::Counts;
 use loopscope_common::wire::{CLOCK_PERIOD_NS, Hits};
 
-/// Paid by every process.
-const CALL: u64 = 300;
-const SWITCH: u64 = 150;
-const TICK: u64 = 6_000;
-/// Paid on top of that by a traced thread.
-const TRACED_CALL: u64 = 200;
-const TRACED_SWITCH: u64 = 900;
-const SAMPLE: u64 = 10_000;
-const UPROBE: u64 = 1_800;
+/// In system calls: what every process pays, and what a traced thread pays on top of that.
+const CALL: f64 = 3.0;
+const SWITCH: f64 = 1.5;
+const TRACED_CALL: f64 = 2.0;
+const TRACED_SWITCH: f64 = 9.0;
+const SAMPLE: f64 = 100.0;
+/// A process that starts, execs and ends; and being read by the agent, which takes its locks.
+const PROCESS: f64 = 50.0;
+const READ_PROCESS: f64 = 1000.0;
+
+/// In traps.
+const TICK: f64 = 6.0;
+const UPROBE: f64 = 1.8;
 /// A hit is offered to every process that has a uprobe at that place in that file.
-const SHARED_UPROBE: u64 = 50;
-/// Attaching and detaching, once: the kernel patches code and interrupts every CPU.
-const BURST: u64 = 2_000_000;
+const SHARED_UPROBE: f64 = 0.05;
+/// Attaching and detaching a burst's probes, or one marker: the kernel patches code and interrupts CPUs.
+const BURST: f64 = 2000.0;
+const MARKER: f64 = 300.0;
 /// For each phase uprobe, the kernel also visits every process that has the file mapped.
-const SHARED_BURST: u64 = 30_000;
+const SHARED_BURST: f64 = 30.0;
 
-/// One hit, where so many other traced processes run the same file.
-pub fn uprobe(others: u64) -> u64 {
-    UPROBE + others * SHARED_UPROBE
+/// A time that is further than this factor from the usual was disturbed.
+const MOST_FACTOR: f64 = 4.0;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Prices {
+    /// What the probes add to a system call, and what a uprobe takes, each in a tight loop.
+    call_ns: f64,
+    trap_ns: f64,
 }
 
-/// One burst, on the same terms.
-pub fn burst(others: u64) -> u64 {
-    BURST + others * SHARED_BURST
+/// Until the host's own are known.
+impl Default for Prices {
+    fn default() -> Self {
+        Self { call_ns: 100.0, trap_ns: 1000.0 }
+    }
 }
 
-/// The share of one CPU that the host-wide probes took.
-pub fn host(hits: Hits, window_ns: u64) -> f64 {
-    let ticks = TICK as f64 / CLOCK_PERIOD_NS as f64;
-    ticks + (hits.calls * CALL + hits.switches * SWITCH) as f64 / window_ns.max(1) as f64
+impl Prices {
+    pub fn measured(call_ns: Option<f64>, trap_ns: Option<f64>) -> Self {
+        let usual = Self::default();
+        let near = |ns: Option<f64>, usual: f64| {
+            ns.map_or(usual, |ns| ns.clamp(usual / MOST_FACTOR, usual * MOST_FACTOR))
+        };
+        Self { call_ns: near(call_ns, usual.call_ns), trap_ns: near(trap_ns, usual.trap_ns) }
+    }
+
+    /// One hit, where so many other traced processes run the same file.
+    pub fn uprobe(self, others: u64) -> u64 {
+        (self.trap_ns * (UPROBE + others as f64 * SHARED_UPROBE)) as u64
+    }
+
+    /// One burst, on the same terms.
+    pub fn burst(self, others: u64) -> u64 {
+        (self.trap_ns * (BURST + others as f64 * SHARED_BURST)) as u64
+    }
+
+    /// Attaching and detaching one marker.
+    pub fn marker(self) -> u64 {
+        (self.trap_ns * MARKER) as u64
+    }
+
+    /// New processes, of which some were read.
+    pub fn processes(self, all: u64, read: u64) -> u64 {
+        (self.call_ns * (all as f64 * PROCESS + read as f64 * READ_PROCESS)) as u64
+    }
+
+    /// The share of one CPU that the host-wide probes took.
+    pub fn host(self, hits: Hits, window_ns: u64) -> f64 {
+        let calls = hits.calls as f64 * CALL + hits.switches as f64 * SWITCH;
+        self.trap_ns * TICK / CLOCK_PERIOD_NS as f64
+            + self.call_ns * calls / window_ns.max(1) as f64
+    }
+
+    /// What a process paid for the probes that every level has.
+    pub fn least_ns(self, counts: &Counts) -> u64 {
+        (self.call_ns * (counts.switches as f64 * TRACED_SWITCH + counts.samples as f64 * SAMPLE))
+            as u64
+    }
+
+    /// What it paid in all. `others` is as for `uprobe`: for its phase uprobes, and for the rest.
+    pub fn target_ns(self, counts: &Counts, pool_hits: u64, others: [u64; 2]) -> u64 {
+        (self.call_ns * (counts.waits + counts.receives + counts.sends) as f64 * TRACED_CALL) as u64
+            + self.least_ns(counts)
+            + profile_ns(counts)
+            + counts.phase_hits * self.uprobe(others[0])
+            + (counts.marker_hits + pool_hits) * self.uprobe(others[1])
+    }
+}
+
+/// The profile's probes time themselves. A quarter is added for the caches that they disturb.
+pub fn profile_ns(counts: &Counts) -> u64 {
+    counts.profile_ns * 5 / 4
 }
 
 /// The share of a process's time that `cost_ns` is, for each CPU that the process kept busy.
 pub fn share(cost_ns: u64, counts: &Counts, window_ns: u64) -> f64 {
     cost_ns as f64 / window_ns.max(counts.cpu_ns).max(1) as f64
-}
-
-/// The profile's probes time themselves. The caches that they disturb cost about half as much again.
-pub fn profile_ns(counts: &Counts) -> u64 {
-    counts.profile_ns * 3 / 2
-}
-
-/// What a process paid for being traced. `others` is as for `uprobe`: for its phase uprobes, and
-/// for the rest.
-pub fn target_ns(counts: &Counts, pool_hits: u64, others: [u64; 2]) -> u64 {
-    (counts.waits + counts.receives + counts.sends) * TRACED_CALL
-        + counts.switches * TRACED_SWITCH
-        + counts.samples * SAMPLE
-        + profile_ns(counts)
-        + counts.phase_hits * uprobe(others[0])
-        + (counts.marker_hits + pool_hits) * uprobe(others[1])
 }

@@ -77,6 +77,8 @@ terms! {
         SourceMaps,
         /// Less is done, as this kernel has a fault that the probes could set off.
         KernelHazard,
+        /// The probes that no level is without cost more than the budget.
+        OverBudget,
     }
 }
 

@@ -55,7 +55,7 @@ impl<'a> Control<'a> {
     }
 
     pub fn holds_none(&self) -> bool {
-        self.0.processes.iter().next().is_none()
+        self.0.processes.is_empty()
     }
 
     /// The processes that have changed since the last call, and how many notices were ever lost.

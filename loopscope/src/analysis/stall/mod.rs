@@ -133,13 +133,14 @@ impl<'a> WeighedSamples<'a> {
     }
 
     /// The stack and the culprit of waste. Most of a spin is the loop's own overhead, so the few
-    /// samples that have the user's code count alone, if there are any.
+    /// samples that have the user's code or a package's count alone, if there are any.
     pub fn source(mut self) -> (Option<Vec<Frame>>, Option<Frame>) {
         let kinds = self.evidence.stacks.keys();
-        let has_users: Vec<_> =
-            kinds.map(|kind| self.frames(&kind.frames).into_iter().any(blame::is_users)).collect();
-        if has_users.contains(&true) {
-            for (ns, counts) in self.weights_ns.iter_mut().zip(has_users) {
+        let has_written: Vec<_> = kinds
+            .map(|kind| self.frames(&kind.frames).into_iter().any(blame::is_written))
+            .collect();
+        if has_written.contains(&true) {
+            for (ns, counts) in self.weights_ns.iter_mut().zip(has_written) {
                 *ns *= u64::from(counts);
             }
         }

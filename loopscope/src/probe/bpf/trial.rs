@@ -1,13 +1,8 @@
 //! Learns what the kernel allows by trying it. Versions say little, as distributions backport.
 
-use std::num::NonZeroU32;
-use std::path::Path;
-
-use anyhow::{Context, Result};
 use aya::programs::ProgramType;
 use aya::sys::{BpfHelper, is_helper_supported};
 use loopscope_common::wire::CLOCK_PERIOD_NS;
-use procfs::process::Process;
 
 use super::Bpf;
 use crate::failure::Failure;
@@ -59,25 +54,11 @@ pub fn probes() -> Result<Uprobes, Failure> {
         ..Options::default()
     };
     let probes = Bpf::start(all, || ())?;
-    Ok(match probe_self(&probes) {
-        Ok(()) if probes.programs.multi.is_some() => Uprobes::SharedLinks,
-        Ok(()) => Uprobes::PerfEvents,
+    Ok(match probes.programs.trap_ns() {
+        Ok(_) if probes.programs.multi.is_some() => Uprobes::SharedLinks,
+        Ok(_) => Uprobes::PerfEvents,
         Err(error) => Uprobes::Refused(error.root_cause().to_string()),
     })
-}
-
-fn probe_self(probes: &Bpf) -> Result<()> {
-    #[inline(never)]
-    fn never_called() -> u32 {
-        std::hint::black_box(0)
-    }
-    let address = never_called as *const () as u64;
-    let mut mappings = Process::myself()?.maps()?.into_iter();
-    let code = mappings.find(|it| (it.address.0..it.address.1).contains(&address));
-    let offset = code.map(|it| address - it.address.0 + it.offset).context("no code is mapped")?;
-    let pid = NonZeroU32::new(std::process::id()).context("pid 0")?;
-    let program = Path::new("/proc/self/exe");
-    probes.programs.link_uprobes("wait_marker", pid, program, &[offset], &[0]).map(drop)
 }
 
 /// Why the probes did not start, with the fix.

@@ -3,18 +3,12 @@
 use loopscope_common::activity::Counts;
 
 use super::Uprobes;
+use super::marker::MarkerBudget;
 use super::rate::SampleCost;
-use crate::probe::prices;
+use crate::probe::prices::{self, Prices};
 use crate::record::Pid;
 use crate::trace::Settings;
 
-/// The share of the budget over which the marker goes, where libuv's count can stand in for it and
-/// where nothing can. It comes back at a third of that.
-const MARKER_SHARES: [f64; 2] = [0.2, 0.6];
-/// How long it must have been affordable before it comes back, and how long it stays once a stretch
-/// has needed it.
-const CHEAP_FOR_NS: u64 = 1_000_000_000;
-const HOLD_NS: u64 = 250_000_000;
 const POOL_SHARE: f64 = 0.3;
 /// A marker that misses this many of the loop's waits is in a function that the loop does not use.
 const MISSES: u64 = 8;
@@ -33,9 +27,7 @@ pub struct Costs {
     pub unsampled_ns: u64,
     /// How many other traced processes have their uprobes in the same file.
     pub others: u64,
-    /// When the marker was last found too dear, for as long as it is off for that.
-    dear_at: Option<u64>,
-    demanded_at: u64,
+    pub marker: MarkerBudget,
     marker_misses: u64,
     has_marker_hit: bool,
     /// When its last window ended, if it may have been left out of those since.
@@ -46,6 +38,8 @@ pub struct Costs {
 pub struct Window {
     /// The share of the process's time that tracing took.
     pub share: f64,
+    /// The part of that which no level is without.
+    pub least_share: f64,
     pub is_pool_dear: bool,
     /// It is one of many, and has used next to no CPU.
     pub is_quiet: bool,
@@ -58,58 +52,45 @@ impl Costs {
         self.usage = self.usage.plus(counts);
     }
 
-    pub fn affords_marker(&self) -> bool {
-        self.dear_at.is_none()
-    }
-
     pub fn is_marker_unused(&self) -> bool {
         !self.has_marker_hit && self.marker_misses >= MISSES
-    }
-
-    /// A long stretch needs the marker, whatever it costs. Returns whether it was off.
-    pub fn demand_marker(&mut self, now: u64) -> bool {
-        self.demanded_at = now;
-        self.dear_at.take().is_some()
     }
 
     /// Ends a window of the governor's, in which the loops made so many passes and the thread pool's
     /// uprobes had so many hits.
     pub fn end_window(
         &mut self,
-        settings: &Settings,
+        (settings, prices): (&Settings, Prices),
         uprobes: &Uprobes,
         [passes, pool_hits]: [u64; 2],
         window_ns: u64,
         now: u64,
     ) -> Window {
-        let before = (self.affords_marker(), self.is_marker_unused());
+        let before = (self.marker.is_affordable(), self.is_marker_unused());
         let (usage, others) = (std::mem::take(&mut self.usage), self.others);
         let window_ns = self.quiet_since.map_or(window_ns, |since| now - since);
         let is_quiet = settings.takes_turns() && usage.cpu_ns < window_ns / QUIET_PART;
         self.quiet_since = is_quiet.then_some(now);
         let budget = settings.budget();
         self.of_sample.add(&usage);
-        let share = |hits: u64| prices::share(hits * prices::uprobe(others), &usage, window_ns);
+        let share = |hits: u64| prices::share(hits * prices.uprobe(others), &usage, window_ns);
         self.unsampled_ns += usage.cpu_ns;
         self.has_marker_hit |= usage.marker_hits > 0;
         if uprobes.has_marker() {
             self.marker_misses += usage.unseen_waits + usage.waiting_ticks;
         }
-        let limit = budget * MARKER_SHARES[usize::from(!uprobes.counts_passes())];
-        let limit = if self.affords_marker() { limit } else { limit / 3.0 };
         // Without a marker, sleeps are the passes that are known of.
-        if share(passes.max(usage.unseen_waits)) > limit && now >= self.demanded_at + HOLD_NS {
-            self.dear_at = Some(now);
-        }
-        self.dear_at.take_if(|at| now >= *at + CHEAP_FOR_NS);
+        let of_marker = share(passes.max(usage.unseen_waits));
+        self.marker.end_window(of_marker, uprobes.counts_passes(), budget, window_ns, now);
 
         // Where they take turns, no other process has phase uprobes while this one has.
         let others = [if settings.takes_turns() { 0 } else { others }, others];
         Window {
-            share: prices::share(prices::target_ns(&usage, pool_hits, others), &usage, window_ns),
+            share: prices::share(prices.target_ns(&usage, pool_hits, others), &usage, window_ns),
+            least_share: prices::share(prices.least_ns(&usage), &usage, window_ns),
             is_pool_dear: share(pool_hits) > budget * POOL_SHARE,
             is_quiet,
-            is_stale: (self.affords_marker(), self.is_marker_unused()) != before,
+            is_stale: (self.marker.is_affordable(), self.is_marker_unused()) != before,
         }
     }
 }

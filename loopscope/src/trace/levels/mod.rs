@@ -1,6 +1,7 @@
 //! What the governor has decided, and what was attached when.
 
 mod costs;
+mod marker;
 mod rate;
 mod uprobes;
 
@@ -13,12 +14,20 @@ use super::Settings;
 use crate::analysis::gaps::Gaps;
 use crate::analysis::ledger::Coverage;
 use crate::probe::governor::{Governor, Mode, Suspicion};
-use crate::probe::prices;
+use crate::probe::prices::Prices;
 use crate::record::Pid;
+
+/// What cannot be dropped is judged over so long.
+const SPAN_NS: u64 = 1_500_000_000;
 
 pub struct Levels {
     governor: Governor,
+    pub prices: Prices,
     pub naming: Naming,
+    /// What the probes that no level is without have cost: the mean share in the last whole span of
+    /// `light`, and the time and the cost in this one.
+    least_share: f64,
+    least_spent: (u64, f64),
     suspicion: Suspicion,
     /// Something has changed that bears on what should be attached.
     is_stale: bool,
@@ -40,6 +49,9 @@ impl Levels {
         calls.set(governor.mode().sees_calls(), 0);
         Self {
             governor,
+            prices: Prices::default(),
+            least_share: 0.0,
+            least_spent: (0, 0.0),
             naming: Naming::default(),
             suspicion: Suspicion::None,
             is_stale: true,
@@ -109,14 +121,30 @@ impl Levels {
             (Mode::Light, Mode::Burst { has_phases: true }) => {
                 let (chosen, others) = choose().unzip();
                 (self.chosen, self.governor.burst_price_ns) =
-                    (chosen, prices::burst(others.unwrap_or(0)));
+                    (chosen, self.prices.burst(others.unwrap_or(0)));
                 self.governor.burst_price_ns
             }
-            (Mode::Light, Mode::Burst { has_phases: false }) => prices::burst(0),
+            (Mode::Light, Mode::Burst { has_phases: false }) => self.prices.burst(0),
             _ => 0,
         };
         let cost_ns = overhead * window_ns as f64 + burst_ns as f64;
         self.spent = (self.spent.0 + window_ns, self.spent.1 + cost_ns);
+    }
+
+    /// Takes the share of a window that the probes took which no level is without. At the end of a span
+    /// it gives their mean.
+    pub fn note_least(&mut self, window_ns: u64, share: f64) -> Option<f64> {
+        (self.mode() == Mode::Light).then_some(())?;
+        let (span_ns, cost_ns) = &mut self.least_spent;
+        (*span_ns, *cost_ns) = (*span_ns + window_ns, *cost_ns + share * window_ns as f64);
+        (*span_ns >= SPAN_NS).then_some(())?;
+        (self.least_share, self.least_spent) = (*cost_ns / *span_ns as f64, (0, 0.0));
+        Some(self.least_share)
+    }
+
+    /// The chance with which each tick is to sample a process's busy loops.
+    pub fn chance(&self, settings: &Settings, costs: &Costs) -> u32 {
+        costs.of_sample.chance(settings, &self.naming, self.least_share)
     }
 
     pub fn end_interval(&mut self) {

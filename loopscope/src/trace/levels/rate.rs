@@ -7,8 +7,10 @@ use crate::probe::prices;
 use crate::record::Level;
 use crate::trace::Settings;
 
-/// The share of the budget that the samples may take from a target.
-const PROFILE_SHARE: f64 = 0.4;
+/// The samples may take what the probes that no level is without leave of this share of the budget,
+/// within these bounds. The rest is for bursts.
+const SHARE_WITH_LEAST: f64 = 0.85;
+const SHARES: std::ops::Range<f64> = 0.1..0.5;
 /// The share of a core that naming them may take, for all processes together: below `full`, and at it.
 const NAMING_SHARES: [f64; 2] = [0.012, 0.1];
 /// Naming may run ahead of that by this much, as every frame is new at first.
@@ -55,13 +57,14 @@ impl SampleCost {
     }
 
     /// The chance with which each tick is to sample that process's busy loops.
-    pub fn chance(&self, settings: &Settings, naming: &Naming) -> u32 {
+    pub fn chance(&self, settings: &Settings, naming: &Naming, least_share: f64) -> u32 {
         let Some((hz, period_ns)) = settings.profile_hz.zip(settings.profile_period_ns()) else {
             return 0;
         };
         let share = f64::from(hz) * self.ns / self.samples.max(SAMPLES_AVERAGED / 10.0) / 1e9;
-        let part =
-            (settings.budget() * PROFILE_SHARE / share).min(naming.part()).clamp(LEAST_PART, 1.0);
+        let room =
+            (SHARE_WITH_LEAST - least_share / settings.budget()).clamp(SHARES.start, SHARES.end);
+        let part = (settings.budget() * room / share).min(naming.part()).clamp(LEAST_PART, 1.0);
         let chance = f64::from(hz) * part * period_ns as f64 / 1e9 * f64::from(CERTAIN);
         (chance.ceil() as u32).min(CERTAIN)
     }
@@ -81,7 +84,7 @@ mod tests {
         let (mut cost, mut naming, mut samples) = (SampleCost::default(), Naming::default(), 0);
         for _ in 0..300 {
             let ticks = SECOND / settings.profile_period_ns().unwrap();
-            samples = ticks * u64::from(cost.chance(&settings, &naming)) / u64::from(CERTAIN);
+            samples = ticks * u64::from(cost.chance(&settings, &naming, 0.0)) / u64::from(CERTAIN);
             cost.add(&Counts {
                 profile_samples: samples,
                 profile_ns: samples * probe_ns,
@@ -105,7 +108,7 @@ mod tests {
             profile_ns: 100_000,
             ..Counts::default()
         });
-        assert!((3_500_000..=4_000_000).contains(&(rate(Level::Auto, 100_000, 0) * cost_ns)));
+        assert!((4_500_000..=5_000_000).contains(&(rate(Level::Auto, 100_000, 0) * cost_ns)));
         assert!(rate(Level::Full, 100_000, 0) >= 199);
     }
 

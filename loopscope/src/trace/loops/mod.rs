@@ -121,6 +121,11 @@ impl Rows {
         self.loops.values_mut().for_each(|it| it.note_coverage(cx, target));
     }
 
+    /// How many passes the loops have made.
+    pub fn passes(&self, cx: &mut Context) -> u64 {
+        self.loops.keys().map(|&slot| cx.backend.loops().head(slot).totals.iterations).sum()
+    }
+
     /// How many passes the loops have made since the last call.
     pub fn take_passes(&mut self, cx: &mut Context) -> u64 {
         self.loops.values_mut().map(|it| it.take_passes(cx)).sum()

@@ -10,7 +10,7 @@ use loopscope_common::call::WaitKind;
 use loopscope_common::wire;
 use loopscope_common::x86_64::call_name;
 
-use crate::analysis::blame::users_stacks;
+use crate::analysis::blame::written_stacks;
 use crate::analysis::evidence::Evidence;
 use crate::analysis::stall::WeighedSamples;
 use crate::probe::{Hint, Links, ThreadSlot};
@@ -23,9 +23,9 @@ use crate::trace::schedule::AT_ONCE;
 use crate::trace::tracer::Context;
 
 /// Sampling ends with this many samples, or at this age. In a spin of empty callbacks few samples
-/// have any of the user's code, so it waits for some that do.
+/// have any code but the loop's own, so it waits for some that do.
 const ENOUGH_SAMPLES: u32 = 24;
-const ENOUGH_USERS: usize = 3;
+const ENOUGH_WRITTEN: usize = 3;
 const LONGEST_SAMPLING_NS: u64 = 3_000_000_000;
 /// In the whole trace, at one time.
 const MOST_SAMPLERS: usize = 4;
@@ -111,7 +111,7 @@ impl WasteSources {
     pub fn has_enough(&self, target: &Target) -> bool {
         self.evidence.samples >= ENOUGH_SAMPLES
             && (target.facts().is_none_or(|it| !it.has_scripts)
-                || users_stacks(&self.evidence) >= ENOUGH_USERS)
+                || written_stacks(&self.evidence) >= ENOUGH_WRITTEN)
     }
 
     pub fn add_sample(&mut self, cx: &mut Context, target: &Target, sample: &wire::Sample) {

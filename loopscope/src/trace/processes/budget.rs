@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::{Processes, Target, TracedProcess};
 use crate::probe::governor::Mode;
-use crate::probe::prices;
 use crate::record::{LimitKind, Pid};
 use crate::trace::levels::next_turn;
 use crate::trace::tracer::Context;
@@ -14,16 +13,28 @@ use crate::trace::tracer::Context;
 pub fn govern(cx: &mut Context, processes: &mut Processes) {
     let (before, window_ns) = (cx.levels.mode(), cx.levels.next_window(cx.readers.kernel.now()));
     cx.levels.naming.end_window(&cx.settings, window_ns);
-    let host =
-        cx.backend.host_wide().take_hits().into_iter().map(|hits| prices::host(hits, window_ns));
-    let (mut dearest, mut quiet) = (processes.quiet.dearest, Vec::new());
+    cx.levels.prices = cx.backend.host_wide().prices();
+    let hits = cx.backend.host_wide().take_hits().into_iter();
+    let host = hits.map(|hits| cx.levels.prices.host(hits, window_ns)).fold(0.0, f64::max);
+    let [of_new, mut dearest] =
+        processes.newcomers.take_cost_ns(cx).map(|ns| ns as f64 / window_ns.max(1) as f64);
+    let (mut least, mut quiet) = ((of_new, None), Vec::new());
+    dearest = dearest.max(processes.quiet.dearest);
     processes.wake_if(|process| {
-        let window = process.end_window(cx, window_ns);
+        let (window, pid) = (process.end_window(cx, window_ns), process.target.pid);
         dearest = dearest.max(window.share);
-        quiet.extend(window.is_quiet.then_some((process.target.pid, window.share)));
+        if window.least_share > least.0 {
+            least = (window.least_share, Some(pid));
+        }
+        quiet.extend(window.is_quiet.then_some((pid, window.share)));
         process.target.reader.may_have_answers()
     });
-    let overhead = (host.fold(0.0, f64::max) + dearest).min(1.0);
+    if let Some(share) =
+        cx.levels.note_least(window_ns, host + least.0).filter(|&it| it > cx.settings.budget())
+    {
+        state_excess(cx, processes, least.1, share);
+    }
+    let overhead = (host + dearest).min(1.0);
     cx.levels
         .govern(window_ns, overhead, || cx.settings.takes_turns().then(|| give_turn(processes))?);
     if cx.levels.mode() != Mode::Light && !processes.quiet.pids.is_empty() {
@@ -43,6 +54,22 @@ pub fn govern(cx: &mut Context, processes: &mut Processes) {
     // A probe that the kernel refused is tried again in each window.
     if is_stale || cx.levels.mode() != before || cx.levels.mode().sees_calls() {
         equip(cx, processes);
+    }
+}
+
+/// Says once, for the process that pays most or else for all, that the budget does not hold.
+fn state_excess(cx: &mut Context, processes: &mut Processes, payer: Option<Pid>, share: f64) {
+    let percent = |share: f64| (share * 1e4).ceil() / 100.0;
+    let limit = LimitKind::OverBudget.because(format!(
+        "The probes that cannot be dropped, on the scheduler and the clock, have cost an estimated {}%, \
+         which exceeds --overhead {}%; raise it, or trace for a short time only.",
+        percent(share),
+        (cx.settings.overhead * 1e8).round() / 1e6,
+    ));
+    let paying =
+        processes.all.values_mut().filter(|it| payer.is_none_or(|pid| it.target.pid == pid));
+    for process in paying.filter(|it| !it.target.status.has_limit(|kind| kind == limit.kind)) {
+        process.state_limit(cx, &limit);
     }
 }
 

@@ -4,6 +4,7 @@ mod adoption;
 pub mod budget;
 mod hung;
 mod looks;
+mod newcomers;
 mod pool;
 mod process;
 mod program;
@@ -15,6 +16,7 @@ mod threads;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use self::newcomers::Newcomers;
 use self::process::TracedProcess;
 pub use self::target::Target;
 use super::schedule::Needs;
@@ -40,6 +42,7 @@ pub struct Processes {
     /// Of all that have gone to rest since they were last woken together.
     needs_of_resting: Needs,
     quiet: Quiet,
+    newcomers: Newcomers,
     /// The process that each slot was last given to.
     loops: BTreeMap<LoopSlot, Pid>,
     /// Those that were named, and could not be taken on.
@@ -141,6 +144,10 @@ impl Processes {
         self.get_or_add(target.pid, || TracedProcess::adopting(target)).set_libuv(cx, libuv);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty() && self.newcomers.is_empty()
+    }
+
     pub fn is_adopting(&self) -> bool {
         self.iter().any(TracedProcess::is_adopting)
     }
@@ -155,10 +162,7 @@ impl Processes {
         self.take_answers(cx);
         let (messages, loops) = (cx.backend.messages(), cx.backend.loops().take_new());
         let (threads, now) = (cx.backend.threads().take_new(), cx.now());
-        if !loops.is_empty() || !threads.is_empty() {
-            cx.schedule.note_change(now);
-        }
-        threads.into_iter().for_each(|slot| self.add_thread(cx, slot));
+        let loops = self.take_on(cx, threads, loops, is_last);
         let lists_all = is_last || cx.schedule.lists_all_threads(now);
         self.has_listed_threads = lists_all || now >= cx.levels.window_due();
         if lists_all || (self.has_listed_threads && now >= self.quiet.until) {
@@ -167,8 +171,7 @@ impl Processes {
         if self.has_listed_threads {
             self.wake_if(|process| process.refresh_threads(cx));
         }
-        for (slot, first) in loops {
-            let pid = Pid(cx.backend.loops().head(slot).pid);
+        for (pid, slot, first) in loops {
             self.loops.insert(slot, pid);
             match self.get_mut(pid) {
                 Some(process) => process.add_loop(slot, first),
@@ -183,8 +186,37 @@ impl Processes {
         self.each_awake(|process| process.step(cx, now, is_last));
     }
 
-    fn add_thread(&mut self, cx: &mut Context, slot: ThreadSlot) {
-        let pid = cx.backend.threads().state(slot).pid;
+    /// Adds the threads that need not wait, and gives the loops that need not.
+    fn take_on(
+        &mut self,
+        cx: &mut Context,
+        threads: Vec<ThreadSlot>,
+        loops: Vec<(LoopSlot, ThreadSlot)>,
+        is_last: bool,
+    ) -> Vec<(Pid, LoopSlot, ThreadSlot)> {
+        let now = cx.now();
+        let mut threads: Vec<_> =
+            threads.into_iter().map(|it| (cx.backend.threads().state(it).pid, it)).collect();
+        let mut loops: Vec<_> = loops
+            .into_iter()
+            .map(|(it, first)| (Pid(cx.backend.loops().head(it).pid), it, first))
+            .collect();
+        threads.retain(|&(pid, slot)| {
+            self.all.contains_key(&pid) || !self.newcomers.holds_thread(pid, slot, now)
+        });
+        loops.retain(|&(pid, slot, first)| !self.newcomers.holds_loop(pid, slot, first));
+        for (pid, newcomer) in self.newcomers.take_due(cx, now, is_last) {
+            threads.extend(newcomer.threads.into_iter().map(|slot| (pid, slot)));
+            loops.extend(newcomer.loops.into_iter().map(|(slot, first)| (pid, slot, first)));
+        }
+        if !loops.is_empty() || !threads.is_empty() {
+            cx.schedule.note_change(now);
+        }
+        threads.into_iter().for_each(|(pid, slot)| self.add_thread(cx, pid, slot));
+        loops
+    }
+
+    fn add_thread(&mut self, cx: &mut Context, pid: Pid, slot: ThreadSlot) {
         let process = self.get_or_add(pid, || {
             let handle = Handle::open(pid);
             // If it is still traced, the handle is not on a later owner of its pid.
@@ -257,7 +289,10 @@ impl Processes {
             return;
         }
         self.each_awake(|process| process.remove_exited_threads(cx));
-        if !cx.settings.policy.is_open_ended && self.iter().all(TracedProcess::has_exited) {
+        if !cx.settings.policy.is_open_ended
+            && self.newcomers.is_empty()
+            && self.iter().all(TracedProcess::has_exited)
+        {
             cx.journal.begin_ending();
         }
         let before = self.all.len();

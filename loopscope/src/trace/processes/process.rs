@@ -32,6 +32,7 @@ pub struct TracedProcess {
     is_released: bool,
     /// One of its threads is being sampled for waste, as of the last survey.
     samples_waste: bool,
+    is_marker_on_trial: bool,
 }
 
 /// What came of a reader's answers.
@@ -54,6 +55,7 @@ impl TracedProcess {
             hung: HungSearch::default(),
             is_released: false,
             samples_waste: false,
+            is_marker_on_trial: false,
         }
     }
 
@@ -164,11 +166,23 @@ impl TracedProcess {
                 self.threads.set_profile_rate(cx, &self.target, &mut self.rows);
                 self.equip(cx);
             }
+            self.meter_marker(cx, now);
             self.hung.ask_if_due(cx, &self.target, &self.threads, &self.rows, now);
         }
         if self.target.looks.due().is_some_and(|due| due <= now) {
             self.target.look(now);
         }
+    }
+
+    /// On a spin a marker costs a second's budget well within one window.
+    fn meter_marker(&mut self, cx: &mut Context, now: u64) {
+        let Target { costs, uprobes, .. } = &mut self.target;
+        let passes =
+            (uprobes.has_marker() && !uprobes.counts_passes()).then(|| self.rows.passes(cx));
+        if costs.marker.meter(passes, (cx.levels.prices, costs.others), cx.settings.budget(), now) {
+            self.equip(cx);
+        }
+        self.is_marker_on_trial = self.target.costs.marker.is_on_trial(now);
     }
 
     /// The waits of its loops, if a tick has nothing to do for as long as they sleep there.
@@ -186,7 +200,7 @@ impl TracedProcess {
         let of_loops = self.rows.needs(is_at_once);
         of_loops.and(Needs {
             is_urgent: is_at_once || self.samples_waste,
-            is_immediate: is_at_once && self.samples_waste,
+            is_immediate: (is_at_once && self.samples_waste) || self.is_marker_on_trial,
             due: self
                 .hung
                 .due()
@@ -310,7 +324,14 @@ impl TracedProcess {
     pub fn end_window(&mut self, cx: &mut Context, window_ns: u64) -> Window {
         let hits = [self.rows.take_passes(cx), self.pool.as_mut().map_or(0, TracedPool::take_hits)];
         let Target { costs, uprobes, .. } = &mut self.target;
-        let window = costs.end_window(&cx.settings, uprobes, hits, window_ns, cx.now());
+        let window =
+            costs.end_window((&cx.settings, cx.levels.prices), uprobes, hits, window_ns, cx.now());
+        if cx.levels.mode() == (Mode::Burst { has_phases: false })
+            && costs.marker.is_affordable()
+            && !uprobes.has_marker()
+        {
+            costs.marker.charge(window.share * window_ns as f64, cx.settings.budget());
+        }
         if window.is_stale {
             cx.levels.mark_stale();
         }
@@ -328,7 +349,7 @@ impl TracedProcess {
         let is_counted =
             cx.settings.policy.rations_uprobes && target.uprobes.counts_passes() && are_all_libuvs;
         let has_marker =
-            cx.levels.mode() != Mode::Full && !is_counted && target.costs.affords_marker();
+            cx.levels.mode() != Mode::Full && !is_counted && target.costs.marker.is_affordable();
         let wanted = Wanted {
             phases: cx.levels.gives_phases(target.pid),
             marker: has_marker.then_some(waits),

@@ -103,7 +103,7 @@ impl Threads {
 
     /// Has those that serve a loop which is shown sampled as often as can be afforded.
     pub fn set_profile_rate(&self, cx: &mut Context, target: &Target, rows: &mut Rows) {
-        let chance = target.costs.of_sample.chance(&cx.settings, &cx.levels.naming);
+        let chance = cx.levels.chance(&cx.settings, &target.costs);
         for thread in self.iter().filter(|thread| thread.serves.is_some()) {
             let is_wanted = target.program.is_some() && rows.of(None, thread.serves).is_some();
             cx.backend.threads().set_chance(thread.slot, if is_wanted { chance } else { 0 });

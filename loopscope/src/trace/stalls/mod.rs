@@ -139,7 +139,8 @@ impl Stalls {
         });
         let wants_marker = age_ns.is_some_and(|age_ns| {
             self.follow(scope, head, age_ns, now, is_last);
-            self.passes.look_inside(scope, &head, age_ns, now)
+            let moved_at = self.open(scope, head.stretch.began).samples.between_callbacks_at;
+            self.passes.look_inside(scope, &head, moved_at, now)
         });
         self.take_answers(scope);
         wants_marker

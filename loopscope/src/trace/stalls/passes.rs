@@ -42,8 +42,11 @@ impl Passes {
     }
 
     /// Asks for the marker or for a burst, if either could show what a stretch is doing. Returns
-    /// whether the marker should be attached.
-    pub fn look_inside(&mut self, scope: &mut Scope, head: &Head, age_ns: u64, now: u64) -> bool {
+    /// whether the marker should be attached. `moved_at` is when a stack last showed the thread between
+    /// two callbacks.
+    pub fn look_inside(&mut self, scope: &mut Scope, head: &Head, moved_at: u64, now: u64) -> bool {
+        let age_ns = now.saturating_sub(head.stretch.began);
+        let patience = scope.target.costs.marker.patience();
         let (stretch, threshold_ns) = (&head.stretch, scope.cx.settings.threshold_ns());
         if scope.cx.levels.mode().sees_calls() {
             return false;
@@ -54,14 +57,15 @@ impl Passes {
             Off::Preempted | Off::Throttled => Some(stretch.own_ns(stretch.off_since)),
             _ => None,
         };
+        let patience_ns = ((threshold_ns / 4) as f64 * patience) as u64;
         let may_hide = self.unseen.is_open()
             && !stretch.has(Stretch::STARTUP)
             && !scope.target.uprobes.awaits_marker()
-            && running_ns.is_some_and(|ns| ns >= threshold_ns / 4);
+            && running_ns.is_some_and(|ns| ns.min(now.saturating_sub(moved_at)) >= patience_ns);
         let may_retry = matches!(stretch.off, Off::Lock | Off::Sleep)
             && now >= stretch.off_since + RETRY_NS
             && (stretch.off_ns[stretch.off as usize] >= RETRY_NS || age_ns >= threshold_ns);
-        if may_hide && scope.target.costs.demand_marker(now) {
+        if may_hide && scope.target.costs.marker.demand(now) {
             return true;
         } else if (may_hide || may_retry)
             && self.burst_for != stretch.began

@@ -40,6 +40,8 @@ pub struct Samples {
     lacks_sleepers: bool,
     /// When a sample was last read at once, and the callback that it showed.
     last_read: (u64, Option<u64>),
+    /// When one of those last showed the loop's own code, or another callback than the one before.
+    pub between_callbacks_at: u64,
 }
 
 impl Samples {
@@ -141,6 +143,12 @@ impl Samples {
         let Some((now, stretch)) = sample.read_at else { return Some(sample) };
         let stack = &mut sample.observation.stack;
         let (at, callback) = std::mem::replace(&mut self.last_read, (now, stack.callback));
+        if stack.library.is_some()
+            && !stack.is_partial
+            && (stack.callback.is_none() || (callback.is_some() && callback != stack.callback))
+        {
+            self.between_callbacks_at = now;
+        }
         if now < at + SAME_INSTANT_NS && callback == stack.callback {
             stack.callback = None;
         }

@@ -20,6 +20,7 @@ use loopscope_common::x86_64::Registers;
 use super::MS;
 use crate::probe::first_state::{self, Arrival};
 use crate::probe::hazards::Hazard;
+use crate::probe::prices::Prices;
 use crate::probe::*;
 use crate::process::kernel::{Kernel, Task};
 use crate::process::{Elf, Handle};
@@ -412,6 +413,12 @@ impl HostWide for Shared {
     fn clock_thread(&mut self, _: Tid) -> Option<Links> {
         None
     }
+
+    fn prices(&mut self) -> Prices {
+        Prices::default()
+    }
+
+    fn wake_at_exec(&mut self, _: bool) {}
 
     fn vary_clocks(&mut self) {}
 

@@ -1,16 +1,17 @@
 //! The probes that fire for every process on the host.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use aya::maps::{MapData, PerCpuArray, ProgramArray};
 use aya::programs::RawTracePoint;
 use loopscope_common::wire::{CLOCK_PERIOD_NS, Hits, Shared};
 
-use super::Programs;
 use super::clock::{Clock, Scope};
+use super::{Programs, timing};
 use crate::probe::bpf::maps::{Maps, field};
 use crate::probe::hazards::Hazard;
+use crate::probe::prices::Prices;
 use crate::probe::{HostWide, Links, Options};
 use crate::record::Tid;
 
@@ -37,6 +38,9 @@ pub struct HostProbes {
     calls_ignored_at: Option<u64>,
     hits: PerCpuArray<MapData, [u64; 2]>,
     last_hits: Vec<Hits>,
+    /// Each is timed once: as its probes are first attached, and as prices are first asked for.
+    call_ns: Option<f64>,
+    trap_ns: Option<Arc<OnceLock<f64>>>,
     finds_sync_io: bool,
     /// This kernel may crash as a clock is stopped.
     avoids_stopping_clocks: bool,
@@ -79,6 +83,8 @@ impl HostProbes {
             calls_ignored_at: None,
             hits: programs.take_map("HITS")?,
             last_hits: Vec::new(),
+            call_ns: None,
+            trap_ns: None,
             finds_sync_io: options.sync_io,
             avoids_stopping_clocks: hazards.contains(&Hazard::Hrtimer),
         })
@@ -89,7 +95,9 @@ impl HostWide for HostProbes {
     fn see_calls(&mut self, wanted: bool, now: u64) -> Result<()> {
         if wanted {
             if self.calls.is_empty() {
+                let plain_ns = self.call_ns.is_none().then(timing::call_ns);
                 self.calls = self.programs.tracepoints(&["sys_exit", "sys_enter"])?;
+                self.call_ns = self.call_ns.or_else(|| Some(timing::call_ns() - plain_ns?));
                 if self.finds_sync_io {
                     self.calls.push(self.programs.tracepoint("sync_io", "sys_exit")?);
                 }
@@ -108,6 +116,25 @@ impl HostWide for HostProbes {
         (!self.avoids_stopping_clocks).then_some(())?;
         let clock = Clock::start(&self.programs, "clock", Scope::Thread(tid), CLOCK_PERIOD_NS / 5);
         Some(Links(vec![Box::new(clock.ok()?)]))
+    }
+
+    fn prices(&mut self) -> Prices {
+        let trap_ns = self.trap_ns.get_or_insert_with(|| {
+            let (programs, timed) = (self.programs.clone(), Arc::new(OnceLock::new()));
+            let shared = timed.clone();
+            // Attaching a uprobe may wait. Without one, the usual price holds.
+            let _ = std::thread::Builder::new()
+                .spawn(move || programs.trap_ns().map(|ns| shared.set(ns)));
+            timed
+        });
+        if std::env::var_os("PRICES").is_some() {
+            eprintln!("{:?} {:?}", self.call_ns, trap_ns.get());
+        }
+        Prices::measured(self.call_ns, trap_ns.get().copied())
+    }
+
+    fn wake_at_exec(&mut self, wanted: bool) {
+        self.maps.shared.set(0, field!(Shared, are_execs_quiet), (!wanted).into());
     }
 
     fn vary_clocks(&mut self) {

@@ -3,6 +3,7 @@
 mod clock;
 mod host_wide;
 mod multi;
+mod timing;
 mod uprobes;
 
 use std::collections::HashMap;
