@@ -1,11 +1,13 @@
-// A plain HTTP server on the loopback port in argv[2]. It ends when its stdin closes.
+// An HTTP server on the loopback port in argv[2]: a plain one, or the app that the file in argv[3]
+// exports. It ends when its stdin closes.
 // A line such as `cpu-prof on` switches an in-process tool; the answer is `ok`, or why not.
 const http = require('node:http');
 const readline = require('node:readline');
 const tools = require('./tools.js');
 
 const port = Number(process.argv[2]);
-http.createServer((request, response) => response.end('hello\n')).listen(port, '127.0.0.1');
+const app = process.argv[3] ? require(process.argv[3]) : (request, response) => response.end('hello\n');
+http.createServer(app).listen(port, '127.0.0.1');
 
 let stop;
 readline

@@ -3,6 +3,22 @@ const { once } = require('node:events');
 const { monitorEventLoopDelay } = require('node:perf_hooks');
 const { setTimeout: sleep } = require('node:timers/promises');
 
+// Spends 1% more CPU time. Its timer always runs, so that the cost is the spinning alone.
+let isPlanted = false;
+const cpu = () => Object.values(process.cpuUsage()).reduce((user, system) => user + system);
+let [last, owed] = [cpu(), 0];
+setInterval(() => {
+  const began = cpu();
+  owed = isPlanted ? owed + (began - last) / 100 : 0;
+  do last = cpu();
+  while (last - began < owed);
+  owed -= last - began;
+}, 50);
+exports.planted = () => {
+  isPlanted = true;
+  return () => (isPlanted = false);
+};
+
 exports['event-loop-delay'] = () => {
   const histogram = monitorEventLoopDelay();
   histogram.enable();
@@ -10,6 +26,7 @@ exports['event-loop-delay'] = () => {
 };
 
 // The profiler behind `node --cpu-prof`, at that flag's default interval.
+let profile;
 exports['cpu-prof'] = async () => {
   const session = new (require('node:inspector/promises').Session)();
   session.connect();
@@ -17,10 +34,11 @@ exports['cpu-prof'] = async () => {
   await session.post('Profiler.setSamplingInterval', { interval: 1000 });
   await session.post('Profiler.start');
   return async () => {
-    await session.post('Profiler.stop');
+    ({ profile } = await session.post('Profiler.stop'));
     session.disconnect();
   };
 };
+exports.save = () => require('node:fs').writeFileSync('v8.cpuprofile', JSON.stringify(profile));
 
 exports['blocked-at'] = () => require('blocked-at')(() => {}, { threshold: 50 }).stop;
 

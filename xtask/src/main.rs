@@ -2,6 +2,7 @@
 
 mod bench;
 mod bench_daemon;
+mod bench_profile;
 mod bench_report;
 mod cache;
 mod command;
@@ -70,6 +71,8 @@ enum Task {
     },
     /// Measure what `loopscope daemon` costs with 200 servers, and whether it leaks
     BenchDaemon(bench_daemon::BenchDaemon),
+    /// Compare the profile of three services with those of V8's profiler and py-spy
+    BenchProfile(bench_profile::BenchProfile),
     /// Time `loopscope report` on a day's recording of 20 loops
     BenchReport(bench_report::BenchReport),
     /// Rebuild the committed eBPF object from loopscope-ebpf
@@ -97,6 +100,7 @@ fn main() -> ExitCode {
         Task::Fuzz(fuzz) => fuzz.run(),
         Task::Lint { linters } => lint::run(&linters),
         Task::BenchDaemon(bench) => bench.run(),
+        Task::BenchProfile(bench) => bench.run(),
         Task::BenchReport(bench) => bench.run(),
         Task::BuildEbpf { check } => ebpf::build(check),
         Task::Fetch => fetch::test_programs().map(|programs| programs.report_left_out()),

@@ -44,7 +44,7 @@ struct Part {
 
 impl Soak {
     pub fn run(&self) -> Result<()> {
-        let setup = bench::prepare(self.binary.as_deref(), 0, std::iter::empty())?;
+        let setup = bench::prepare(self.binary.as_deref(), 0, &[])?;
         if command::sudo()?.is_some() {
             return bench::rerun_as_root(self.binary.is_some(), &setup.binary);
         }

@@ -23,6 +23,7 @@ pub fn read(input: &[u8]) -> bool {
         build: Layout::of(&image, version, runtime).map(|layout| (layout, roots)),
         evaluate: Vec::from_iter(Some(start..end)),
         recent: Vec::new(),
+        profiler: Default::default(),
     };
     let stack = interpret(&image, &mut python).unwrap_or_default();
     if let Some((inner, outer)) = stack.native.first().zip(stack.native.last()) {

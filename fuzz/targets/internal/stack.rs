@@ -43,8 +43,12 @@ fn machine_frame(image: &Image, index: u64) -> Option<MachineFrame> {
     let [pc, sp, fp, flags]: Row = image.get(place::<Row>(FRAMES, index));
     let name: Name = image.get(place::<Name>(NAMES, index));
     let function = Some(String::from_utf8_lossy(&name).trim_end_matches('\0').to_owned());
-    let name =
-        NativeName { function: function.filter(|it| !it.is_empty()), module: None, address: pc };
+    let name = NativeName {
+        function: function.filter(|it| !it.is_empty()),
+        module: None,
+        address: pc,
+        unnamed_start: None,
+    };
     (pc != 0).then(|| MachineFrame {
         at: NativeFrame { pc, sp, fp },
         name: (flags & IS_IN_BINARY != 0).then(|| Arc::new(name)),

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
+use super::method::Method;
 use super::stats::Comparison;
 use super::workload::Running;
 use super::{Setup, process};
@@ -19,7 +20,6 @@ use super::{Setup, process};
 const SETTLING: Duration = Duration::from_millis(400);
 /// The queue in front of an output holds more than the ring.
 const QUEUE_FILLING: Duration = Duration::from_millis(2500);
-const SLICE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
 pub enum Backlog {
@@ -57,7 +57,8 @@ impl Backlog {
         let (comparison, lost) = thread::scope(|scope| {
             let reader = scope.spawn(|| lost_in_all(output, &is_unread));
             thread::sleep(3 * SETTLING);
-            let comparison = running.meter().coarse(setup.cell * 2, SLICE, switch);
+            let comparison =
+                Method::Alternation.compare(&[running.meter()], setup.cell * 2, |_, on| switch(on));
             // It is not waited for until after this, so the pid is still its own.
             _ = switch(false);
             _ = kill_process(pid, Signal::INT);

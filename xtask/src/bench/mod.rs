@@ -2,17 +2,18 @@
 //! The method is in `docs/development.md`.
 
 mod agent;
-mod alternative;
 mod backlog;
+pub mod method;
 pub mod process;
-mod pulse;
 mod results;
-pub mod slices;
+mod slices;
 pub mod stats;
 pub mod tables;
 mod targets;
+mod tool;
 pub mod workload;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -23,10 +24,10 @@ use anyhow::{Result, bail, ensure};
 use regex_lite::Regex;
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use self::agent::{FLOOR, LEVELS};
-use self::alternative::Alternative;
 use self::backlog::Backlog;
+use self::method::Method;
 use self::results::{Cell, Results};
+use self::tool::{ALTERNATIVES, FLOOR, LEVELS, PLANTED, Tool};
 use self::workload::{Running, Workload};
 use crate::command::{self, Run};
 use crate::fetch::{apt, node, npm};
@@ -37,7 +38,7 @@ const PACKAGES: &[&str] = &["bpftrace", "mount", "strace", "util-linux", "wrk"];
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Run only the cells whose name matches, such as 'redis/(floor|auto)'
+    /// Run only the cells whose name matches, such as 'redis/(floor|auto)/twins'
     #[arg(long, value_name = "REGEX")]
     only: Option<Regex>,
     /// The length of a cell
@@ -55,61 +56,56 @@ pub struct Options {
 pub struct Setup {
     pub binary: PathBuf,
     pub node: PathBuf,
-    /// Where Node finds the alternatives' packages.
-    node_path: OsString,
+    /// Where Node finds the packages of the workloads and the alternatives.
+    pub node_path: OsString,
     pub cell: Duration,
-    server_core: usize,
-    load_core: usize,
+    pub server_core: usize,
+    pub load_core: usize,
 }
 
 /// What a cell measures.
 #[derive(Clone, Copy)]
-pub enum Measure {
-    Overhead(&'static str),
+enum Measure {
+    Overhead(&'static Tool, Method),
     Agent,
     Latency,
-    Alternative(&'static Alternative),
     Backlog(Backlog),
 }
 
 impl Measure {
-    fn name(self) -> &'static str {
+    fn name(self) -> String {
         match self {
-            Self::Overhead(level) => level,
-            Self::Agent => "agent",
-            Self::Latency => "latency",
-            Self::Alternative(tool) => tool.name,
-            Self::Backlog(backlog) => backlog.name(),
+            Self::Overhead(tool, method) => format!("{}/{}", tool.name, method.name()),
+            Self::Agent => "agent".into(),
+            Self::Latency => "latency".into(),
+            Self::Backlog(backlog) => backlog.name().into(),
         }
     }
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let plan = Workload::ALL.map(|workload| (workload, cells(workload, options.only.as_ref())));
-    let chosen = || plan.iter().flat_map(|(_, cells)| cells.iter().copied());
-    ensure!(chosen().next().is_some(), "--only matches no cell: they are named like node-50/auto");
-    let setup = prepare(options.binary.as_deref(), options.seconds, chosen())?;
+    let cells = |workload| cells(workload, options.only.as_ref()).map(move |it| (workload, it));
+    let plan: Vec<_> = Workload::ALL.into_iter().flat_map(cells).collect();
+    ensure!(!plan.is_empty(), "--only matches no cell: they are named like node-50/auto/twins");
+    let packages = plan.iter().map(|cell| match cell {
+        (_, Measure::Overhead(tool, _)) if !tool.npm_packages.is_empty() => tool.npm_packages,
+        (workload, _) => workload.npm_packages(),
+    });
+    let setup = prepare(options.binary.as_deref(), options.seconds, &Vec::from_iter(packages))?;
     if command::sudo()?.is_some() {
         return rerun_as_root(options.binary.is_some(), &setup.binary);
     }
 
     let mut results =
         Results { machine: machine(&setup)?, seconds: options.seconds, ..Results::default() };
-    for (workload, cells) in plan.iter().filter(|(_, cells)| !cells.is_empty()) {
-        let mut running = Running::start(&setup, *workload);
-        for &cell in cells {
-            let (workload, name) = (workload.name(), cell.name());
-            eprintln!("xtask: {workload}/{name}");
-            let failure = match &mut running {
-                Ok(running) => measure(&setup, workload, running, cell, &mut results)
-                    .map_err(|error| format!("{error:#}"))
-                    .err(),
-                Err(error) => Some(format!("{error:#}")),
-            };
-            if let Some(result) = failure {
-                eprintln!("xtask: {result}");
-                results.failed.push(Cell { workload, name, result });
-            }
+    let mut is_whole = true;
+    for (workload, cell) in plan {
+        eprintln!("xtask: {}/{}", workload.name(), cell.name());
+        if let Err(error) = measure(&setup, workload, cell, &mut results) {
+            eprintln!("xtask: {error:#}");
+            let (workload, name, result) = (workload.name(), cell.name(), format!("{error:#}"));
+            results.failed.push(Cell { workload, name, result });
+            is_whole &= matches!(cell, Measure::Overhead(tool, _) if tool.about.is_some());
         }
     }
 
@@ -119,58 +115,56 @@ pub fn run(options: &Options) -> Result<()> {
     } else {
         tables::print(&results, &targets);
     }
-    let is_alternative = |name| alternative::ALL.iter().any(|tool| tool.name == name);
-    ensure!(results.failed.iter().all(|it| is_alternative(it.name)), "some cells did not run");
+    ensure!(is_whole, "some cells did not run");
     Ok(())
 }
 
-fn cells(workload: Workload, only: Option<&Regex>) -> Vec<Measure> {
-    let mut cells: Vec<_> = [FLOOR].into_iter().chain(LEVELS).map(Measure::Overhead).collect();
+fn cells(workload: Workload, only: Option<&Regex>) -> impl Iterator<Item = Measure> {
+    let mut tools: Vec<_> = [&FLOOR].into_iter().chain(LEVELS).collect();
+    match workload {
+        Workload::Node50 => tools.extend([&PLANTED].into_iter().chain(ALTERNATIVES)),
+        Workload::Express => tools.extend(ALTERNATIVES.iter().filter(|it| it.name == "cpu-prof")),
+        _ => {}
+    }
+    let both = |tool| workload.methods().iter().map(move |&it| Measure::Overhead(tool, it));
+    let mut cells: Vec<_> = tools.into_iter().flat_map(both).collect();
     cells.extend(workload.has_latency().then_some(Measure::Latency));
-    if workload == Workload::Node50 {
-        cells.push(Measure::Agent);
-        cells.extend(alternative::ALL.iter().map(Measure::Alternative));
+    match workload {
+        Workload::Node50 | Workload::Express => cells.push(Measure::Agent),
+        Workload::Immediate => cells.extend(Backlog::ALL.map(Measure::Backlog)),
+        _ => {}
     }
-    if workload == Workload::Immediate {
-        cells.extend(Backlog::ALL.map(Measure::Backlog));
-    }
-    let name = |cell: &Measure| format!("{}/{}", workload.name(), cell.name());
-    cells.retain(|cell| only.is_none_or(|only| only.is_match(&name(cell))));
-    cells
+    let name = move |cell: &Measure| format!("{}/{}", workload.name(), cell.name());
+    cells.into_iter().filter(move |cell| only.is_none_or(|only| only.is_match(&name(cell))))
 }
 
 /// Adds one cell to `results`, provided that the server and its load lasted through it.
-fn measure(
-    setup: &Setup,
-    workload: &'static str,
-    running: &mut Running,
-    cell: Measure,
-    results: &mut Results,
-) -> Result<()> {
-    let name = cell.name();
+fn measure(setup: &Setup, kind: Workload, cell: Measure, results: &mut Results) -> Result<()> {
+    let (workload, name) = (kind.name(), cell.name());
+    let start = || Running::start(setup, kind, 1).map(|mut servers| servers.remove(0));
     match cell {
-        Measure::Overhead(level) => {
-            let result = agent::overhead(setup, running, level)?;
-            running.check()?;
-            results.overhead.push(Cell { workload, name, result });
+        Measure::Overhead(tool, method) => {
+            results.overhead.push(Cell {
+                workload,
+                name,
+                result: tool.measure(setup, kind, method)?,
+            });
         }
         Measure::Agent => {
-            for name in LEVELS {
-                let result = agent::footprint(setup, running, name)?;
+            let mut running = start()?;
+            for Tool { name, .. } in LEVELS {
+                let result = agent::footprint(setup, &running, name)?;
                 running.check()?;
-                results.agent.push(Cell { workload, name, result });
+                results.agent.push(Cell { workload, name: name.to_string(), result });
             }
         }
         Measure::Latency => {
-            results.p99_ms.push(Cell { workload, name, result: agent::latency(setup, running)? });
-        }
-        Measure::Alternative(tool) => {
-            let result = tool.measure(setup, running)?;
-            running.check()?;
-            results.alternatives.push(Cell { workload, name, result });
+            let result = agent::latency(setup, &mut start()?)?;
+            results.p99_ms.push(Cell { workload, name, result });
         }
         Measure::Backlog(backlog) => {
-            let result = backlog.measure(setup, running)?;
+            let mut running = start()?;
+            let result = backlog.measure(setup, &running)?;
             running.check()?;
             results.backlog.push(Cell { workload, name, result });
         }
@@ -178,12 +172,8 @@ fn measure(
     Ok(())
 }
 
-/// Builds and fetches. What cannot be fetched fails only the cells that need it.
-pub fn prepare(
-    binary: Option<&Path>,
-    seconds: u64,
-    cells: impl Iterator<Item = Measure>,
-) -> Result<Setup> {
+/// Builds, and fetches each set of npm packages. What cannot be fetched fails only the cells that need it.
+pub fn prepare(binary: Option<&Path>, seconds: u64, packages: &[&[&str]]) -> Result<Setup> {
     let allowed = sched_getaffinity(None)?;
     let cores: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
     let [load_core, .., server_core] = cores[..] else {
@@ -198,12 +188,8 @@ pub fn prepare(
     let warn = |error: anyhow::Error| eprintln!("xtask: {error:#}");
     apt::install(PACKAGES).unwrap_or_else(warn);
     let node = node::at_least(20)?;
-    let modules = cells.filter_map(|cell| match cell {
-        Measure::Alternative(tool) if !tool.npm_packages.is_empty() => {
-            npm::install(&node, tool.npm_packages).map_err(warn).ok()
-        }
-        _ => None,
-    });
+    let packages = BTreeSet::from_iter(packages.iter().filter(|it| !it.is_empty()));
+    let modules = packages.into_iter().filter_map(|it| npm::install(&node, it).map_err(warn).ok());
     let node_path = env::join_paths(modules)?;
     let cell = Duration::from_secs(seconds);
     Ok(Setup { binary, node, node_path, cell, server_core, load_core })

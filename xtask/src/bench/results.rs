@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::agent::{Footprint, Overhead};
+use super::agent::Footprint;
 use super::stats::Comparison;
+use super::tool::Overhead;
 
 #[derive(Default, Serialize)]
 pub struct Results {
@@ -14,7 +15,6 @@ pub struct Results {
     pub overhead: Vec<Cell<Overhead>>,
     pub p99_ms: Vec<Cell<BTreeMap<&'static str, Vec<f64>>>>,
     pub agent: Vec<Cell<Footprint>>,
-    pub alternatives: Vec<Cell<Comparison>>,
     pub backlog: Vec<Cell<Comparison>>,
     /// The cells that could not be measured, with the reason.
     pub failed: Vec<Cell<String>>,
@@ -23,7 +23,7 @@ pub struct Results {
 #[derive(Serialize)]
 pub struct Cell<T> {
     pub workload: &'static str,
-    pub name: &'static str,
+    pub name: String,
     pub result: T,
 }
 

@@ -1,35 +1,35 @@
-//! From alternating slices to a cost with its confidence interval.
+//! From pairs of slices, with and without a tool, to a cost with its confidence interval.
 
 use serde::Serialize;
 
-/// What the server did in the measured part of one slice.
+/// What a server did in one slice of time.
 #[derive(Clone, Copy, Debug)]
 pub struct Slice {
-    /// Consecutive slices have consecutive numbers, and the tool is on in the even ones.
-    pub number: u64,
     pub seconds: f64,
     pub requests: f64,
     pub cpu_seconds: f64,
 }
 
-impl Slice {
-    fn is_on(&self) -> bool {
-        self.number.is_multiple_of(2)
+/// The geometric mean, whose ratios are the means of the ratios.
+pub fn mean(a: Slice, b: Slice) -> Slice {
+    Slice {
+        seconds: (a.seconds * b.seconds).sqrt(),
+        requests: (a.requests * b.requests).sqrt(),
+        cpu_seconds: (a.cpu_seconds * b.cpu_seconds).sqrt(),
     }
 }
 
 /// A cost, as a fraction of the figure without the tool.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Cost {
-    /// Over the on slices, each against the mean of its two neighbours.
+    /// Over the pairs.
     pub median: f64,
     /// The median's 95% confidence interval. Absent with too few slices.
     pub interval: Option<(f64, f64)>,
-    /// All on slices against all off slices.
+    /// All slices with the tool against all without.
     pub totals: f64,
 }
 
-/// The on slices of a run against its off slices.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Comparison {
     pub ratios: usize,
@@ -39,32 +39,20 @@ pub struct Comparison {
     pub cpu_per_request_added: Cost,
 }
 
-/// None unless an on slice has both neighbours, and both served requests.
-pub fn compare(slices: &[Slice]) -> Option<Comparison> {
-    let triples: Vec<_> = slices
-        .array_windows()
-        .filter(|[before, on, after]| on.is_on() && after.number == before.number + 2)
-        .filter(|[before, _, after]| before.requests > 0.0 && after.requests > 0.0)
-        .collect();
-    let total = |on: bool| {
-        let sum = |part: fn(&Slice) -> f64| {
-            slices.iter().filter(|slice| slice.is_on() == on).map(part).sum()
-        };
+/// In each pair, the slice with the tool comes first. None unless the other served requests in some.
+pub fn compare(pairs: &[[Slice; 2]]) -> Option<Comparison> {
+    let pairs: Vec<_> = pairs.iter().filter(|[_, off]| off.requests > 0.0).collect();
+    let [on, off] = [0, 1].map(|side| {
+        let sum = |part: fn(&Slice) -> f64| pairs.iter().map(|pair| part(&pair[side])).sum();
         Slice {
-            number: u64::from(!on),
             seconds: sum(|slice| slice.seconds),
             requests: sum(|slice| slice.requests),
             cpu_seconds: sum(|slice| slice.cpu_seconds),
         }
-    };
-    let (on, off) = (total(true), total(false));
+    });
     let cost = |figure: fn(&Slice) -> f64, of_ratio: fn(f64) -> f64| {
-        let costs: Vec<_> = triples
-            .iter()
-            .map(|[before, on, after]| {
-                of_ratio(figure(on) / figure(before).midpoint(figure(after)))
-            })
-            .collect();
+        let costs: Vec<_> =
+            pairs.iter().map(|[on, off]| of_ratio(figure(on) / figure(off))).collect();
         Some(Cost {
             median: median(&costs)?,
             interval: median_interval(&costs),
@@ -74,7 +62,7 @@ pub fn compare(slices: &[Slice]) -> Option<Comparison> {
     let throughput = |slice: &Slice| slice.requests / slice.seconds;
     let cpu = |slice: &Slice| slice.cpu_seconds / slice.requests.max(1.0);
     Some(Comparison {
-        ratios: triples.len(),
+        ratios: pairs.len(),
         untraced_requests_per_second: throughput(&off),
         untraced_cpu_seconds_per_request: cpu(&off),
         throughput_lost: cost(throughput, |ratio| 1.0 - ratio)?,
@@ -123,15 +111,8 @@ mod tests {
         }
     }
 
-    fn run(length: u64, mut requests: impl FnMut(u64) -> f64) -> Vec<Slice> {
-        (1..=length)
-            .map(|number| Slice {
-                number,
-                seconds: 1.0,
-                requests: requests(number),
-                cpu_seconds: 1.0,
-            })
-            .collect()
+    fn serving(requests: f64) -> Slice {
+        Slice { seconds: 1.0, requests, cpu_seconds: 1.0 }
     }
 
     #[test]
@@ -145,15 +126,14 @@ mod tests {
     }
 
     #[test]
-    fn the_interval_holds_a_planted_cost_through_noise_and_drift() {
+    fn the_interval_holds_a_planted_cost_through_noise_and_unlike_twins() {
         let mut noise = noise(7);
         let mut held = 0;
         for _ in 0..400 {
-            let slices = run(201, |number| {
-                let kept = if number % 2 == 0 { 0.98 } else { 1.0 };
-                (1000.0 + 2.0 * number as f64) * kept * (1.0 + 0.05 * noise())
-            });
-            let (low, high) = compare(&slices).unwrap().throughput_lost.interval.unwrap();
+            let mut slice = |requests: f64| serving(requests * (1.0 + 0.05 * noise()));
+            let pair = |_| [0.98, 1.0].map(|kept| mean(slice(1000.0 * kept), slice(700.0 * kept)));
+            let pairs: Vec<_> = (0..100).map(pair).collect();
+            let (low, high) = compare(&pairs).unwrap().throughput_lost.interval.unwrap();
             assert!(low > 0.0 && high < 0.04, "{low} to {high}");
             held += u32::from((low..=high).contains(&0.02));
         }
@@ -162,18 +142,17 @@ mod tests {
 
     #[test]
     fn a_rare_burst_shows_in_the_totals_and_not_in_the_median() {
-        let found = compare(&run(21, |number| if number == 10 { 50.0 } else { 100.0 })).unwrap();
+        let mut pairs = [[serving(100.0); 2]; 10];
+        pairs[4][0] = serving(50.0);
+        let found = compare(&pairs).unwrap();
         assert_eq!(found.throughput_lost.median, 0.0);
         assert!((found.throughput_lost.totals - 0.05).abs() < 1e-9);
         assert!((found.cpu_per_request_added.totals - 5.0 / 95.0).abs() < 1e-9);
     }
 
     #[test]
-    fn a_slice_without_both_neighbours_gives_no_ratio() {
-        let mut slices = run(7, |_| 100.0);
-        slices.retain(|slice| slice.number != 3);
-        assert_eq!(compare(&slices).unwrap().ratios, 1);
-        assert!(compare(&run(7, |_| 0.0)).is_none());
-        assert!(compare(&[]).is_none());
+    fn a_server_that_serves_nothing_gives_no_ratio() {
+        assert_eq!(compare(&[[serving(1.0); 2], [serving(0.0); 2]]).unwrap().ratios, 1);
+        assert!(compare(&[[serving(0.0); 2]]).is_none());
     }
 }

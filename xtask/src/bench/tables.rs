@@ -1,20 +1,20 @@
 //! The results as Markdown.
 
-use super::agent::{FLOOR, LEVELS};
-use super::alternative;
-use super::results::{Cell, Results, find};
+use super::results::{Cell, Results};
 use super::stats::{self, Comparison, Cost};
 use super::targets::Target;
+use super::tool::{ALTERNATIVES, FLOOR, LEVELS};
 
 const COSTS: &str = "Throughput lost | In totals | CPU per request added | In totals | Ratios";
 
 pub fn print(results: &Results, targets: &[Target]) {
     println!("{}; {} s a cell.", results.machine, results.seconds);
-    println!("A cost is a median, with its 95% confidence interval. `{FLOOR}` has no tool.");
+    println!("A cost is a median, with its 95% confidence interval. `{}` has no tool.", FLOOR.name);
+    let levels: Vec<_> = LEVELS.iter().map(|it| it.name).collect();
 
     table(
-        "Cost of each level",
-        &format!("Workload | Level | Untraced | {COSTS} | Own estimate | Intervals at each level"),
+        "Costs",
+        &format!("Workload | Cell | Untraced | {COSTS} | Own estimate | Intervals at each level"),
         results.overhead.iter().map(|Cell { workload, name, result }| {
             let levels: Vec<_> = result.levels.iter().map(|(it, n)| format!("{n} {it}")).collect();
             format!(
@@ -29,20 +29,20 @@ pub fn print(results: &Results, targets: &[Target]) {
     );
     table(
         "p99 latency in ms: median and range of alternating runs of about a second",
-        &format!("Workload | No tool | `{}`", LEVELS.join("` | `")),
+        &format!("Workload | No tool | `{}`", levels.join("` | `")),
         results.p99_ms.iter().map(|Cell { workload, result, .. }| {
-            let columns = [FLOOR].into_iter().chain(LEVELS);
+            let columns = [&FLOOR.name].into_iter().chain(&levels);
             let columns = columns.map(|level| result.get(level).and_then(|runs| with_range(runs)));
             let columns: Vec<_> = columns.map(Option::unwrap_or_default).collect();
             format!("`{workload}` | {}", columns.join(" | "))
         }),
     );
     table(
-        "The agent, on `node-50` under load",
-        "Level | Share of a core | Peak RSS | Attach to first interval",
-        results.agent.iter().map(|Cell { name, result, .. }| {
+        "The agent",
+        "Workload | Level | Share of a core | Peak RSS | Attach to first interval",
+        results.agent.iter().map(|Cell { workload, name, result }| {
             format!(
-                "`{name}` | {} | {:.1} MB | {:.0} ms",
+                "`{workload}` | `{name}` | {} | {:.1} MB | {:.0} ms",
                 percent(result.share_of_core),
                 result.peak_rss_mb,
                 result.first_interval_ms,
@@ -50,11 +50,11 @@ pub fn print(results: &Results, targets: &[Target]) {
         }),
     );
     table(
-        "Alternatives, on `node-50`",
-        &format!("Tool | {COSTS} | Slices | What it tells"),
-        alternative::ALL.iter().filter_map(|tool| {
-            let costs = costs(find(&results.alternatives, "node-50", tool.name)?);
-            Some(format!("{} | {costs} | {} | {}", tool.title, tool.method(), tool.tells))
+        "The alternatives",
+        "Cell | Tool | What it tells",
+        ALTERNATIVES.iter().filter_map(|tool| {
+            results.overhead.iter().find(|cell| cell.name.starts_with(tool.name))?;
+            Some(format!("`{}` | {}", tool.name, tool.about?.join(" | ")))
         }),
     );
     table(

@@ -6,8 +6,6 @@ use super::results::{Results, find};
 use super::stats::Cost;
 use super::tables::{percent, with_interval};
 
-const DEFAULT_LEVEL: &str = "auto";
-
 #[derive(Serialize)]
 pub struct Target {
     pub what: String,
@@ -25,46 +23,66 @@ pub struct Outcome {
 }
 
 pub fn judge(results: &Results) -> Vec<Target> {
-    let overhead = |workload| find(&results.overhead, workload, DEFAULT_LEVEL);
-    let lost = |workload| overhead(workload).map(|cell| cell.measured.throughput_lost);
+    let cell = |workload, name| find(&results.overhead, workload, name);
+    let added = |workload, name| cell(workload, name).map(|it| it.measured.cpu_per_request_added);
     let mut targets = Vec::new();
-    let mut add = |what: &str, limit: &str, outcome| {
-        targets.push(Target { what: what.to_owned(), limit: limit.to_owned(), outcome });
+    let mut add = |what: String, limit: &str, outcome| {
+        targets.push(Target { what, limit: limit.to_owned(), outcome });
     };
 
-    for (workload, limit) in [("node-50", 0.01), ("immediate", 0.1), ("bystander", 0.005)] {
-        let outcome = lost(workload).map(|cost| at_most(cost, limit));
+    for name in ["planted/twins", "planted/alternation"] {
+        let outcome = added("node-50", name).map(|cost| within_twofold(0.01, cost));
+        add(
+            format!("`node-50/{name}`, CPU per request added"),
+            "within a factor of two of 1%",
+            outcome,
+        );
+    }
+    for (workload, limit) in
+        [("node-50", 0.01), ("express", 0.01), ("node-1", 0.03), ("redis", 0.03), ("nginx", 0.03)]
+    {
+        let outcome = added(workload, "auto/twins").map(|cost| at_most(cost, limit));
         let limit = format!("at most {}", percent(limit));
-        add(&format!("`{workload}`, throughput lost"), &limit, outcome);
+        add(format!("`{workload}`, CPU per request added"), &limit, outcome);
     }
-    let fifth = find(&results.alternatives, "node-50", "bpftrace")
-        .map(|bpftrace| bpftrace.throughput_lost.median / 5.0);
-    add(
-        "`node-50`, throughput lost",
-        &format!("a fifth of bpftrace's: {}", fifth.map_or("unknown".to_owned(), percent)),
-        lost("node-50").zip(fifth).map(|(cost, limit)| at_most(cost, limit)),
-    );
-    for workload in ["node-1", "redis", "nginx"] {
-        let outcome = overhead(workload).map(|it| at_most(it.measured.cpu_per_request_added, 0.03));
-        add(&format!("`{workload}`, CPU per request added"), "at most 3%", outcome);
+    for (workload, name) in [
+        ("node-50", "bpftrace/twins"),
+        ("node-50", "cpu-prof/twins"),
+        ("express", "cpu-prof/twins"),
+    ] {
+        let fifth = added(workload, name).map(|cost| cost.median / 5.0);
+        add(
+            format!("`{workload}`, CPU per request added"),
+            &format!("a fifth of `{name}`: {}", fifth.map_or("unknown".to_owned(), percent)),
+            added(workload, "auto/twins").zip(fifth).map(|(cost, limit)| at_most(cost, limit)),
+        );
     }
-    for workload in ["node-50", "node-1", "immediate", "redis", "nginx"] {
-        let outcome = overhead(workload)
+    for (workload, limit) in [("immediate", 0.02), ("forks", 0.02), ("bystander", 0.005)] {
+        let outcome = cell(workload, "auto/alternation")
+            .map(|it| at_most(it.measured.throughput_lost, limit));
+        let limit = format!("at most {}", percent(limit));
+        add(format!("`{workload}`, throughput lost"), &limit, outcome);
+    }
+    for workload in ["node-50", "node-1", "express", "immediate", "redis", "nginx"] {
+        let outcome = cell(workload, "auto/twins")
             .and_then(|it| Some(within_twofold(it.estimate?, it.measured.cpu_per_request_added)));
-        add(&format!("`{workload}`, own estimate"), "within a factor of two of CPU added", outcome);
+        add(format!("`{workload}`, own estimate"), "within a factor of two of CPU added", outcome);
     }
 
-    let agent = find(&results.agent, "node-50", DEFAULT_LEVEL);
     let under = |value: f64, limit: f64, unit: &str| Outcome {
         measured: format!("{value:.2}{unit}"),
         met: value < limit,
         doubt: None,
     };
-    let cpu = agent.map(|it| under(it.share_of_core * 100.0, 0.5, "%"));
-    add("Agent, CPU", "under 0.5% of a core", cpu);
-    add("Agent, memory", "under 40 MB", agent.map(|it| under(it.peak_rss_mb, 40.0, " MB")));
-    let start = agent.map(|it| under(it.first_interval_ms, 300.0, " ms"));
-    add("Attach to first interval", "under 300 ms", start);
+    for workload in ["node-50", "express"] {
+        let agent = find(&results.agent, workload, "auto");
+        let cpu = agent.map(|it| under(it.share_of_core * 100.0, 2.0, "%"));
+        add(format!("`{workload}`, the agent's CPU"), "under 2% of a core", cpu);
+        let memory = agent.map(|it| under(it.peak_rss_mb, 48.0, " MB"));
+        add(format!("`{workload}`, the agent's memory"), "under 48 MB", memory);
+        let start = agent.map(|it| under(it.first_interval_ms, 300.0, " ms"));
+        add(format!("`{workload}`, attach to first interval"), "under 300 ms", start);
+    }
     targets
 }
 

@@ -10,33 +10,46 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use super::Setup;
+use super::method::Method;
 use super::process::{self, Process};
 use super::slices::Meter;
 use crate::command::{self, Run};
-use crate::workspace;
+use crate::{fetch, workspace};
 
-const WARM_UP: Duration = Duration::from_secs(1);
+const WARM_UP: Duration = Duration::from_secs(3);
 const PASSES_PER_WRITE: u32 = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Workload {
     Node50,
     Node1,
+    Express,
     Immediate,
+    Forks,
     Redis,
     Nginx,
     Bystander,
 }
 
 impl Workload {
-    pub const ALL: [Self; 6] =
-        [Self::Node50, Self::Node1, Self::Immediate, Self::Redis, Self::Nginx, Self::Bystander];
+    pub const ALL: [Self; 8] = [
+        Self::Node50,
+        Self::Node1,
+        Self::Express,
+        Self::Immediate,
+        Self::Forks,
+        Self::Redis,
+        Self::Nginx,
+        Self::Bystander,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Node50 => "node-50",
             Self::Node1 => "node-1",
+            Self::Express => "express",
             Self::Immediate => "immediate",
+            Self::Forks => "forks",
             Self::Redis => "redis",
             Self::Nginx => "nginx",
             Self::Bystander => "bystander",
@@ -44,7 +57,19 @@ impl Workload {
     }
 
     pub fn has_latency(self) -> bool {
-        !matches!(self, Self::Immediate | Self::Bystander)
+        !matches!(self, Self::Immediate | Self::Forks | Self::Bystander)
+    }
+
+    /// Twins cancel what every process pays, and the CPU time of a child is not its parent's.
+    pub fn methods(self) -> &'static [Method] {
+        match self {
+            Self::Bystander | Self::Forks => &[Method::Alternation],
+            _ => &[Method::Twins, Method::Alternation],
+        }
+    }
+
+    pub fn npm_packages(self) -> &'static [&'static str] {
+        if self == Self::Express { fetch::MIDDLEWARE } else { &[] }
     }
 }
 
@@ -60,19 +85,34 @@ pub struct Running<'a> {
     port: u16,
     load: Option<Process>,
     pub server: Process,
+    /// The child of the server that does its work.
+    shell: Option<u32>,
     /// The load and the server that is traced in place of the measured one.
     neighbour: Option<(Process, Process)>,
     _directory: TempDir,
 }
 
 impl<'a> Running<'a> {
-    pub fn start(setup: &'a Setup, workload: Workload) -> Result<Self> {
+    /// So many like servers on one core, each under its own load.
+    pub fn start(setup: &'a Setup, workload: Workload, count: usize) -> Result<Vec<Self>> {
+        let mut all: Vec<_> =
+            (0..count).map(|_| Self::cold(setup, workload)).collect::<Result<_>>()?;
+        thread::sleep(WARM_UP * if workload == Workload::Express { 4 } else { 1 });
+        all.iter_mut().try_for_each(Self::check)?;
+        Ok(all)
+    }
+
+    fn cold(setup: &'a Setup, workload: Workload) -> Result<Self> {
         let directory = tempfile::tempdir()?;
         let port = free_port()?;
         let core = Some(setup.server_core);
         let server = match workload {
             Workload::Node50 | Workload::Node1 | Workload::Bystander => {
-                node_server(setup, setup.server_core, port)?
+                node_server(setup, setup.server_core, port, None)?
+            }
+            Workload::Express => node_server(setup, setup.server_core, port, Some(middleware()))?,
+            Workload::Forks => {
+                Process::start(process::command(&setup.node, core).arg(file("forks.js")))?
             }
             Workload::Immediate => Process::start(
                 process::command(&setup.node, core)
@@ -99,19 +139,30 @@ impl<'a> Running<'a> {
                 listening(&mut nginx, port)?
             }
         };
+        let shell = (workload == Workload::Forks)
+            .then(|| server.expect(|it| it.parse().ok()))
+            .transpose()?;
         let neighbour = if workload == Workload::Bystander {
             let port = free_port()?;
-            let server = node_server(setup, setup.load_core, port)?;
+            let server = node_server(setup, setup.load_core, port, None)?;
             let mut load = wrk(setup, port, 1, load_limit(setup));
             Some((Process::start(load.arg("--script").arg(file("paced.lua")))?, server))
         } else {
             None
         };
-        let mut running =
-            Self { setup, workload, port, load: None, server, neighbour, _directory: directory };
-        running.start_load()?;
-        thread::sleep(WARM_UP);
-        running.check()?;
+        let mut running = Self {
+            setup,
+            workload,
+            port,
+            load: None,
+            server,
+            shell,
+            neighbour,
+            _directory: directory,
+        };
+        if !matches!(workload, Workload::Immediate | Workload::Forks) {
+            running.load = Some(Process::start(&mut running.client(load_limit(setup)))?);
+        }
         Ok(running)
     }
 
@@ -126,7 +177,7 @@ impl<'a> Running<'a> {
     pub fn meter(&self) -> Meter {
         let is_chain = self.workload == Workload::Immediate;
         Meter {
-            pid: self.server.pid(),
+            pid: self.shell.unwrap_or(self.server.pid()),
             core: self.setup.server_core,
             requests_per_write: if is_chain { PASSES_PER_WRITE } else { 1 },
         }
@@ -135,13 +186,6 @@ impl<'a> Running<'a> {
     /// The process to attach to.
     pub fn traced(&self) -> u32 {
         self.neighbour.as_ref().map_or(&self.server, |(_, server)| server).pid()
-    }
-
-    pub fn start_load(&mut self) -> Result<()> {
-        if self.workload != Workload::Immediate {
-            self.load = Some(Process::start(&mut self.client(load_limit(self.setup)))?);
-        }
-        Ok(())
     }
 
     pub fn stop_load(&mut self) {
@@ -173,25 +217,30 @@ impl<'a> Running<'a> {
     }
 }
 
-/// The seconds after which a standing load ends by itself: more than a workload's cells take.
+/// The seconds after which a standing load ends by itself: more than a cell takes.
 fn load_limit(setup: &Setup) -> u64 {
-    setup.cell.as_secs() * 15 + 120
+    setup.cell.as_secs() * 3 + 120
 }
 
-fn wrk(setup: &Setup, port: u16, connections: u32, seconds: u64) -> Command {
+pub fn wrk(setup: &Setup, port: u16, connections: u32, seconds: u64) -> Command {
     let mut wrk = process::command("wrk", Some(setup.load_core));
     wrk.args(["-t1", &format!("-c{connections}"), &format!("-d{seconds}s")]);
     wrk.arg(format!("http://127.0.0.1:{port}/"));
     wrk
 }
 
-fn node_server(setup: &Setup, core: usize, port: u16) -> Result<Process> {
+/// The Express app of the tests, which has heavy middleware.
+pub fn middleware() -> PathBuf {
+    workspace::root().join("tests/workloads/profile/middleware.js")
+}
+
+fn node_server(setup: &Setup, core: usize, port: u16, app: Option<PathBuf>) -> Result<Process> {
     let mut node = process::command(&setup.node, Some(core));
-    node.arg(file("server.js")).arg(port.to_string());
+    node.arg(file("server.js")).arg(port.to_string()).args(app);
     listening(node.env("NODE_PATH", &setup.node_path), port)
 }
 
-fn listening(command: &mut Command, port: u16) -> Result<Process> {
+pub fn listening(command: &mut Command, port: u16) -> Result<Process> {
     let mut server = Process::start(command)?;
     server.wait_until(|| TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok())?;
     Ok(server)

@@ -13,16 +13,19 @@ use anyhow::{Context, Result, ensure};
 
 use self::cgroup::Cgroup;
 use self::daemon::{Daemon, Holdings};
+use crate::bench::method::Method;
 use crate::bench::process::{self, Process};
-use crate::bench::slices::SLICE;
 use crate::bench::stats::{self, Comparison};
 use crate::bench::tables::{percent, with_interval};
-use crate::bench::workload::{Running, Workload, file};
+use crate::bench::workload::{self, Running, Workload, file};
 use crate::bench::{self, Setup};
 use crate::command::{self, Run};
+use crate::fetch;
 
 const FEW: usize = 20;
 const MANY: usize = 200;
+/// Of the many, so many are Express servers under load.
+const BUSY: usize = 2;
 /// The daemon's CPU time is read over this many scrapes, this far apart.
 const SCRAPES: u32 = 3;
 const SCRAPE_GAP: Duration = Duration::from_secs(5);
@@ -34,7 +37,7 @@ const ROUND: usize = 500;
 const TRACED_IN_ROUND: usize = 25;
 /// For the last Records, and for the threads that close uprobes.
 const SETTLING: Duration = Duration::from_secs(3);
-const NEIGHBOUR_SECONDS: u64 = 40;
+const NEIGHBOUR_SECONDS: u64 = 60;
 
 #[derive(clap::Args)]
 pub struct BenchDaemon {
@@ -57,7 +60,8 @@ struct Bench {
 
 impl BenchDaemon {
     pub fn run(&self) -> Result<()> {
-        let setup = bench::prepare(self.binary.as_deref(), NEIGHBOUR_SECONDS, std::iter::empty())?;
+        let setup =
+            bench::prepare(self.binary.as_deref(), NEIGHBOUR_SECONDS, &[fetch::MIDDLEWARE])?;
         if command::sudo()?.is_some() {
             return bench::rerun_as_root(self.binary.is_some(), &setup.binary);
         }
@@ -74,8 +78,13 @@ impl Bench {
         println!("|---|---|---|---|---|");
         footprint(&daemon, FEW)?;
         let (before, after) = self.churn(&daemon)?;
-        servers.extend(self.servers(MANY - FEW)?);
+        servers.extend(self.servers(MANY - FEW - BUSY)?);
+        let busy: Vec<_> = (0..BUSY).map(|_| self.busy_server()).collect::<Result<_>>()?;
+        sleep(3 * SETTLING);
         let many = footprint(&daemon, MANY)?;
+        ensure!(daemon.scrape()?.sum("loopscope_hot_seconds_total") > 10.0, "it took no profile");
+        drop(busy);
+        servers.extend(self.servers(BUSY)?);
         let delays = self.newcomers(&daemon)?;
         let lost = daemon.scrape()?.sum("loopscope_lost_total");
         daemon.process.interrupt()?;
@@ -101,7 +110,7 @@ impl Bench {
         println!("\n| Target | Result |\n|---|---|");
         let slots = |it: &Holdings| (it.threads, it.loops);
         for (target, is_met) in [
-            ("200 servers: under 2% of a core", many.share_of_core < 0.02),
+            ("200 servers, 2 of them busy: under 3% of a core", many.share_of_core < 0.03),
             ("200 servers: under 150 MB", many.peak_mb < 150.0),
             ("200 servers: a scrape under 50 ms", many.slowest_scrape_ms < 50.0),
             ("A new process is traced within 1 s", slowest_ms < 1000.0),
@@ -136,17 +145,33 @@ impl Bench {
         Process::start(command.arg(file("ticker.js")).current_dir(folder))
     }
 
-    /// What a saturated server outside the cgroup loses, in slices with and without the daemon's
-    /// probes. Also the seconds that this daemon took to trace the servers that were there.
+    /// A server and its load.
+    fn busy_server(&self) -> Result<[Process; 2]> {
+        let (port, mut node) = (workload::free_port()?, self.cgroup.command(&self.setup.node));
+        node.arg(file("server.js")).arg(port.to_string()).arg(workload::middleware());
+        let server = workload::listening(node.env("NODE_PATH", &self.setup.node_path), port)?;
+        Ok([Process::start(&mut workload::wrk(&self.setup, port, 20, 120))?, server])
+    }
+
+    /// What a saturated server outside the cgroup loses, in slices with and without a daemon. Also the
+    /// median of the seconds that a daemon took to trace the servers that were there.
     fn neighbour(&self) -> Result<(Comparison, f64)> {
-        let (began, pulse) = (Instant::now(), format!("{}ms", SLICE.as_millis()));
-        let daemon = Daemon::start(&self.setup.binary, &self.cgroup, &["--pulse", &pulse])?;
-        daemon.wait_for_processes(MANY)?;
-        let start_seconds = began.elapsed().as_secs_f64();
-        let mut running = Running::start(&self.setup, Workload::Node50)?;
-        let comparison = running.meter().pulsed(self.setup.cell, daemon.process.pid())?;
-        running.check()?;
-        daemon.process.interrupt().map(|()| (comparison, start_seconds))
+        let mut running = Running::start(&self.setup, Workload::Node50, 1)?.remove(0);
+        let (mut daemon, mut starts) = (None::<Daemon>, Vec::new());
+        let comparison =
+            Method::Alternation.compare(&[running.meter()], self.setup.cell, |_, on| {
+                daemon.take().map_or(Ok(()), |daemon| daemon.process.interrupt())?;
+                if on {
+                    let began = Instant::now();
+                    daemon
+                        .insert(Daemon::start(&self.setup.binary, &self.cgroup, &[])?)
+                        .wait_for_processes(MANY)?;
+                    starts.push(began.elapsed().as_secs_f64());
+                    sleep(Duration::from_secs(1));
+                }
+                running.check()
+            })?;
+        Ok((comparison, stats::median(&starts).context("no daemon was started")?))
     }
 
     /// The milliseconds from starting each of some servers to its showing in a scrape.

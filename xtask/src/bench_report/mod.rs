@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::workspace;
 
-const MOST_SECONDS: f64 = 10.0;
+const MOST_SECONDS: f64 = 5.0;
 const MOST_MB: f64 = 200.0;
 
 #[derive(clap::Args)]

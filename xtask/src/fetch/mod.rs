@@ -48,6 +48,16 @@ const PACKAGES: &[(&str, &[&str])] = &[
 const NPM_PACKAGES: &[&str] =
     &["bcryptjs@3.0.3", "esbuild@0.28.2", "express@4.21.2", "pino@9.9.0", "typescript@5.9.3"];
 
+/// What `profile/middleware.js` requires.
+pub const MIDDLEWARE: &[&str] = &[
+    "express@5.3.0",
+    "helmet@8.3.1",
+    "jsonwebtoken@9.0.3",
+    "lodash@4.18.1",
+    "winston@3.19.0",
+    "zod@4.6.7",
+];
+
 /// Other runtimes, as their makers publish them on npm, each with its path in `node_modules`.
 const RUNTIMES: [(&str, &str, &str); 2] = [
     ("bun", "@oven/bun-linux-x64@1.5.0", "@oven/bun-linux-x64/bin/bun"),
@@ -126,6 +136,7 @@ pub fn test_programs() -> Result<TestPrograms> {
         found.left_out_tests.insert("python::a_collection_is_gc", reason.clone());
     }
     found.programs.insert("npm_modules", npm::install(&node::at_least(18)?, NPM_PACKAGES)?);
+    found.programs.insert("middleware_modules", npm::install(&node::at_least(18)?, MIDDLEWARE)?);
     for (name, package, path) in RUNTIMES {
         found.programs.insert(name, npm::install(&node::at_least(18)?, &[package])?.join(path));
     }

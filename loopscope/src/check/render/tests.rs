@@ -49,6 +49,7 @@ fn compared(figure: &'static str, ratio: f64, findings: Vec<Finding>) -> Compare
         p_value: if regressed { 0.004 } else { 1.0 },
         regressed,
         new: false,
+        grown: Vec::new(),
         findings,
     }
 }

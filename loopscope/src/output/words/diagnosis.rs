@@ -175,12 +175,13 @@ mod tests {
             lag_ns: Some(Default::default()),
             ..Figures::default()
         };
-        let brief = Diagnosis::of_trace(&figures(40), 0, None);
+        let brief = Diagnosis::of_trace(&figures(40), &[], 0, None);
         assert_eq!(brief.words, "Too short to tell: no stall in 40 ms");
         let under = |kind: LimitKind, stalls| {
             let process =
                 Process { limits: Limits(vec![kind.because("Why.")]), ..Process::default() };
-            Diagnosis::of_trace(&figures(1000), stalls, None).or_worse(Diagnosis::blind([&process]))
+            Diagnosis::of_trace(&figures(1000), &[], stalls, None)
+                .or_worse(Diagnosis::blind([&process]))
         };
         assert_eq!(under(LimitKind::Unreadable, 0).words, "Cannot tell for process 0. Why.");
         assert_eq!(under(LimitKind::Unreadable, 1).severity, Severity::Stalled);
@@ -197,7 +198,7 @@ mod tests {
         ] {
             let lag_ns = p99.map(|p99| Percentiles { p50: 0, p99, max: p99 });
             let figures = Figures { utilization, lag_ns, ..Figures::default() };
-            assert_eq!(Diagnosis::of_figures(&figures).words, words);
+            assert_eq!(Diagnosis::of_figures(&figures, &[]).words, words);
         }
     }
 
@@ -212,7 +213,7 @@ mod tests {
         ] {
             let span = Figures { duration_ns: 1000 * MS, busy_ns: 1000 * MS, ..Figures::default() };
             let figures = Figures { utilization, waste_ns: Some(waste_ms * MS), ..span };
-            let diagnosis = Diagnosis::of_trace(&figures, stalls, None);
+            let diagnosis = Diagnosis::of_trace(&figures, &[], stalls, None);
             assert_eq!(diagnosis.with_waste(&figures, None).words, words);
         }
     }
@@ -232,7 +233,7 @@ mod tests {
 
     #[test]
     fn the_worst_loop_gives_the_diagnosis_and_is_named() {
-        let busy = Diagnosis::of_figures(&Figures { utilization: 1.0, ..Figures::default() });
+        let busy = Diagnosis::of_figures(&Figures { utilization: 1.0, ..Figures::default() }, &[]);
         let diagnoses =
             vec![(busy, "main".into()), (Diagnosis::stalled(2, "", None), "worker".into())];
         assert_eq!(Diagnosis::worst(diagnoses).unwrap().words, "Stalled 2 times (worker)");
