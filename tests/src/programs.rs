@@ -69,7 +69,8 @@ pub fn compile(source: &str, compiler: &str, flags: &[&str]) -> Command {
     let _ = fs::create_dir(&folder);
     let owner = std::os::unix::fs::MetadataExt::uid(&fs::symlink_metadata(&folder).unwrap());
     assert_eq!(owner, rustix::process::geteuid().as_raw(), "remove {}", folder.display());
-    let binary = folder.join(format!("{}-{compiler}", source.trim_end_matches(".c")));
+    let binary =
+        folder.join(format!("{}-{compiler}", source.trim_end_matches(".c").replace('/', "-")));
 
     let mut command = program(compiler);
     command.args(["-O1", "-g", "-Wall", "-o"]).arg(&binary).arg(workload_path(source)).args(flags);

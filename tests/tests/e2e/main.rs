@@ -11,6 +11,7 @@ mod harmless;
 mod levels;
 mod loops;
 mod measures;
+mod profile;
 mod python;
 mod runtimes;
 mod source_maps;

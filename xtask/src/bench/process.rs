@@ -94,7 +94,12 @@ impl Process {
     }
 
     /// Ends it as Ctrl-C does. It is an error if it had ended already.
-    pub fn interrupt(mut self) -> Result<()> {
+    pub fn interrupt(self) -> Result<()> {
+        self.finish().map(drop)
+    }
+
+    /// The same, giving the lines that were not yet taken.
+    pub fn finish(mut self) -> Result<Vec<String>> {
         self.check_running()?;
         let mut next_signal = Instant::now();
         let deadline = next_signal + PATIENCE;
@@ -107,7 +112,7 @@ impl Process {
             ensure!(Instant::now() < deadline, self.failure("it did not end on SIGINT"));
             thread::sleep(Duration::from_millis(5));
         }
-        Ok(())
+        Ok(std::iter::from_fn(|| self.lines.recv_timeout(PATIENCE).ok()).collect())
     }
 
     fn failure(&self, what: &str) -> anyhow::Error {

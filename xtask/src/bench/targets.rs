@@ -63,8 +63,9 @@ pub fn judge(results: &Results) -> Vec<Target> {
         let limit = format!("at most {}", percent(limit));
         add(format!("`{workload}`, throughput lost"), &limit, outcome);
     }
+    // The estimate includes what every process pays, which twins cancel.
     for workload in ["node-50", "node-1", "express", "immediate", "redis", "nginx"] {
-        let outcome = cell(workload, "auto/twins")
+        let outcome = cell(workload, "auto/alternation")
             .and_then(|it| Some(within_twofold(it.estimate?, it.measured.cpu_per_request_added)));
         add(format!("`{workload}`, own estimate"), "within a factor of two of CPU added", outcome);
     }

@@ -99,8 +99,9 @@ impl Tool {
         let measured = method.compare(&meters, setup.cell, |at, on| {
             let running = &mut servers[at];
             if let Some(program) = program.take() {
-                intervals.extend(program.printed().filter_map(|it| agent::record(&it, "interval")));
-                program.interrupt()?;
+                intervals.extend(
+                    program.finish()?.iter().filter_map(|it| agent::record(it, "interval")),
+                );
             }
             match self.switch {
                 Switch::InProcess => {

@@ -2,6 +2,7 @@
 
 pub mod apt;
 pub mod conda;
+mod go;
 pub mod node;
 pub mod npm;
 pub mod python;
@@ -79,7 +80,7 @@ const EXTRAS: [Extra; 2] = [
         programs: ["playwright_node", "playwright_modules"],
         major: 20,
         packages: &["playwright-core@1.64.1"],
-        tests: &["reports::the_page_works_offline"],
+        tests: &["reports::the_page_works_offline", "the_page_and_devtools"],
     },
     Extra {
         programs: ["suite_node", "suite_modules"],
@@ -137,6 +138,12 @@ pub fn test_programs() -> Result<TestPrograms> {
     }
     found.programs.insert("npm_modules", npm::install(&node::at_least(18)?, NPM_PACKAGES)?);
     found.programs.insert("middleware_modules", npm::install(&node::at_least(18)?, MIDDLEWARE)?);
+    match go::pprof() {
+        Ok(pprof) => _ = found.programs.insert("pprof", pprof),
+        Err(error) => {
+            _ = found.left_out_tests.insert("go_tool_pprof", error.root_cause().to_string())
+        }
+    }
     for (name, package, path) in RUNTIMES {
         found.programs.insert(name, npm::install(&node::at_least(18)?, &[package])?.join(path));
     }

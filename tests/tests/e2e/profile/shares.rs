@@ -1,0 +1,67 @@
+//! Shares of busy time, against what each workload timed by its own clock.
+
+use loopscope_tests::*;
+
+use super::{OFTEN, assert_shares};
+
+/// Also the loop's own code takes some time, which the workloads leave out.
+const TOLERANCE: f64 = 0.08;
+
+fn assert_profiled(mut workload: Workload, level: &str, command: &str) {
+    let trace = Trace::attach_with(&workload, &[&OFTEN[..], &["--level", level]].concat());
+    let truth = workload.ask(command);
+    assert_shares(trace.finish().summary(workload.pid), &truth, TOLERANCE);
+}
+
+fn node() -> Workload {
+    default_node().start("profile/shares.js")
+}
+
+#[test]
+fn work_and_sleeps_have_their_shares_on_every_node() {
+    for_each_node(|node| {
+        again_if_paused(|| assert_profiled(node.start("profile/shares.js"), "auto", "busy 1200"));
+    });
+}
+
+#[test]
+fn work_and_sleeps_have_their_shares_on_every_python() {
+    let start = |mut python: std::process::Command, library| {
+        python.arg("-B").arg(workload_path("python/shares.py")).arg(library);
+        Workload::start(python)
+    };
+    for_each_python(|python| assert_profiled(start(python(), "asyncio"), "auto", "busy 1500"));
+    again_if_paused(|| assert_profiled(start(web_python(), "uvloop"), "auto", "busy 1500"));
+}
+
+#[test]
+fn work_and_sleeps_have_their_shares_in_native_code() {
+    let start = || Workload::start(compile("profile/shares.c", "gcc", &[]));
+    again_if_paused(|| assert_profiled(start(), "full", "busy 1500"));
+}
+
+#[test]
+fn poll_wait_has_no_share_at_any_level() {
+    for level in ["full", "light"] {
+        again_if_paused(|| assert_profiled(node(), level, "paced 3000"));
+    }
+}
+
+#[test]
+fn work_with_the_period_of_the_samples_has_its_shares() {
+    again_if_paused(|| assert_profiled(node(), "light", "periodic 2000"));
+}
+
+#[test]
+fn an_idle_loop_gives_no_sample_and_off_takes_none() {
+    let mut workload = node();
+    let mut trace = Trace::attach_with(&workload, &OFTEN);
+    (0..5).for_each(|_| _ = trace.next_boundary(workload.pid));
+    assert_eq!(trace.finish().of_type("profile").count(), 0);
+
+    let trace = Trace::attach_with(&workload, &["--profile", "off"]);
+    workload.ask("busy 300");
+    let records = trace.finish();
+    assert_eq!(records.of_type("profile").count(), 0);
+    assert!(records.summary(workload.pid).get("hot").is_none());
+}
