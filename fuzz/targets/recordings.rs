@@ -53,11 +53,14 @@ impl Report for Everything {
         for (format, report) in &mut self.0 {
             let mut bytes = Vec::new();
             report.finish(&mut bytes)?;
-            let text = str::from_utf8(&bytes).unwrap();
+            let text = || str::from_utf8(&bytes).unwrap();
             match format {
-                ReportFormat::Trace => _ = serde_json::from_str::<serde::de::IgnoredAny>(text)?,
-                ReportFormat::Html => assert!(!text.contains("<hostile"), "{text}"),
-                _ => assert_inert(text),
+                ReportFormat::Pprof => {}
+                ReportFormat::Trace | ReportFormat::Cpuprofile => {
+                    _ = serde_json::from_str::<serde::de::IgnoredAny>(text())?
+                }
+                ReportFormat::Html => assert!(!text().contains("<hostile"), "{}", text()),
+                _ => assert_inert(text()),
             }
         }
         Ok(())

@@ -7,15 +7,20 @@ use crate::record::Bucket;
 /// Adds `more` to `into`, which stays sorted. A recording may hold any bounds, so each is rounded
 /// down to one of the probes', which limits the size of `into`.
 pub fn add(into: &mut Vec<Bucket>, more: &[Bucket]) {
+    // The next is most often the one after the last.
+    let mut at = 0;
     for &Bucket(ns, count, sum_ns) in more.iter().filter(|bucket| bucket.1 > 0) {
         let bound = lower_bound(index(ns));
-        match into.binary_search_by_key(&bound, |bucket| bucket.0) {
-            Ok(at) => {
-                let Bucket(_, all, all_ns) = &mut into[at];
+        if into.get(at).is_none_or(|it| it.0 != bound) {
+            at = into.partition_point(|bucket| bucket.0 < bound);
+        }
+        match into.get_mut(at).filter(|it| it.0 == bound) {
+            Some(Bucket(_, all, all_ns)) => {
                 (*all, *all_ns) = (all.saturating_add(count), all_ns.saturating_add(sum_ns));
             }
-            Err(at) => into.insert(at, Bucket(bound, count, sum_ns)),
+            None => into.insert(at, Bucket(bound, count, sum_ns)),
         }
+        at += 1;
     }
 }
 

@@ -1,7 +1,5 @@
 //! A loop's running totals, cut into intervals.
 
-use std::collections::BTreeMap;
-
 use bytemuck::Zeroable;
 use loopscope_common::account::{self, OwnStretches, Phase};
 use loopscope_common::activity::Counts;
@@ -10,7 +8,7 @@ use loopscope_common::histogram::Histogram;
 use super::estimates::Estimates;
 use super::recording::merge;
 use super::{buckets, lag};
-use crate::record::{self, Calls, Figures, Level, Totals, Waste};
+use crate::record::{self, Calls, Figures, Level, PhaseTimes, Totals, Waste};
 
 /// An account at one instant.
 #[derive(Clone, Copy, Debug, Zeroable)]
@@ -70,7 +68,8 @@ impl Coverage {
         if self.no_passes_ns >= self.span_ns {
             figures.iterations = None;
         }
-        let is_all_unknown = |phases: &BTreeMap<_, _>| phases.keys().eq([&record::Phase::Unknown]);
+        let is_all_unknown =
+            |phases: &PhaseTimes| phases.iter().map(|it| it.0).eq([record::Phase::Unknown]);
         figures.phases_ns.take_if(|phases| self.no_phases_ns > 0 && is_all_unknown(phases));
         for (field, missing_ns) in [
             ("calls", self.no_calls_ns),
@@ -118,9 +117,9 @@ impl Reading {
     fn since(&self, earlier: &Reading) -> Figures {
         let (totals, before) = (&self.totals, &earlier.totals);
         let gain = |at: Phase| totals.phase_ns[at as usize] - before.phase_ns[at as usize];
-        let mut phases = BTreeMap::from(Phase::ALL.map(|phase| (phase.into(), gain(phase))));
-        phases.retain(|_, ns| *ns > 0);
-        let busy_ns: u64 = phases.values().sum();
+        let gains = Phase::ALL.map(|phase| (phase.into(), gain(phase)));
+        let phases: PhaseTimes = gains.into_iter().filter(|&(_, ns)| ns > 0).collect();
+        let busy_ns: u64 = phases.iter().map(|(_, ns)| ns).sum();
         let poll_wait_ns = totals.wait_ns - before.wait_ns;
         let duration_ns = busy_ns + poll_wait_ns;
         let stretches = buckets::since(&self.stretches, &earlier.stretches);

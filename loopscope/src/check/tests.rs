@@ -355,7 +355,8 @@ fn a_slower_cpu_is_no_regression_and_a_faster_one_hides_none() {
         let mut records = records(request_us, Vec::new());
         let Body::Interval(interval) = &mut records[2].body else { panic!() };
         interval.figures.iterations = Some(1000);
-        interval.figures.phases_ns = Some([(Phase::Prepare, prepare_ns * 1000)].into());
+        interval.figures.phases_ns =
+            Some([(Phase::Prepare, prepare_ns * 1000)].into_iter().collect());
         records.insert(2, Record { body: Body::Loop(Loop::default()), ..records[0].clone() });
         vec![records; 3]
     };

@@ -18,15 +18,15 @@ const PROCESS: f64 = 50.0;
 const READ_PROCESS: f64 = 1000.0;
 
 /// In traps.
-const TICK: f64 = 6.0;
-const UPROBE: f64 = 1.8;
+const TICK: f64 = 5.0;
+const UPROBE: f64 = 1.1;
 /// A hit is offered to every process that has a uprobe at that place in that file.
-const SHARED_UPROBE: f64 = 0.05;
+const SHARED_UPROBE: f64 = 0.03;
 /// Attaching and detaching a burst's probes, or one marker: the kernel patches code and interrupts CPUs.
-const BURST: f64 = 2000.0;
+const BURST: f64 = 1400.0;
 const MARKER: f64 = 300.0;
 /// For each phase uprobe, the kernel also visits every process that has the file mapped.
-const SHARED_BURST: f64 = 30.0;
+const SHARED_BURST: f64 = 20.0;
 
 /// A time that is further than this factor from the usual was disturbed.
 const MOST_FACTOR: f64 = 4.0;
@@ -41,7 +41,7 @@ pub struct Prices {
 /// Until the host's own are known.
 impl Default for Prices {
     fn default() -> Self {
-        Self { call_ns: 100.0, trap_ns: 1000.0 }
+        Self { call_ns: 100.0, trap_ns: 1500.0 }
     }
 }
 

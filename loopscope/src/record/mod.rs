@@ -4,6 +4,7 @@
 pub mod compression;
 mod ids;
 mod limit;
+mod phases;
 mod pool;
 mod profile;
 pub mod reader;
@@ -24,6 +25,7 @@ use serde_with::skip_serializing_none;
 
 pub use ids::{Pid, Tid};
 pub use limit::*;
+pub use phases::PhaseTimes;
 pub use pool::*;
 pub use profile::*;
 pub use stall::*;
@@ -223,7 +225,8 @@ pub struct Figures {
     pub poll_wait_ns: u64,
     pub busy_ns: u64,
     pub utilization: f64,
-    pub phases_ns: Option<BTreeMap<Phase, u64>>,
+    #[schemars(with = "Option<BTreeMap<Phase, u64>>")]
+    pub phases_ns: Option<PhaseTimes>,
     pub lag_ns: Option<Percentiles>,
     /// The stretches that ended in the span, by length.
     #[serde(default)]
@@ -278,7 +281,8 @@ pub struct Totals {
     pub iterations: Option<u64>,
     pub poll_wait_ns: u64,
     pub busy_ns: u64,
-    pub phases_ns: Option<BTreeMap<Phase, u64>>,
+    #[schemars(with = "Option<BTreeMap<Phase, u64>>")]
+    pub phases_ns: Option<PhaseTimes>,
     pub stalls: u64,
     pub cpu_ns: Option<u64>,
     pub waste_ns: Option<u64>,

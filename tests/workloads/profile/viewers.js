@@ -8,6 +8,21 @@ const { chromium } = require('playwright-core');
 const [executablePath, report, profile] = process.argv.slice(2);
 const LIFETIME_MS = 90_000;
 
+/** The table of DevTools' Performance panel: self time, total time and function. */
+async function bottomUp(browser) {
+  const page = await browser.newPage({ offline: true, viewport: { width: 1400, height: 1000 } });
+  await page.goto('devtools://devtools/bundled/devtools_app.html?panel=timeline');
+  await page.locator('input[type=file]').first().setInputFiles(profile);
+  // Tips open with the first profile.
+  await page.getByText('Keyboard shortcuts for flame chart').waitFor();
+  await page.keyboard.press('Escape');
+  await page.getByRole('tab', { name: 'Bottom-up' }).click();
+  const rows = page.locator('.data-grid-data-grid-node');
+  await rows.filter({ visible: true, hasText: '%' }).first().waitFor();
+  if (process.env.SHOT) await page.screenshot({ path: process.env.SHOT });
+  return (await rows.allTextContents()).join('\n');
+}
+
 async function main() {
   setTimeout(() => process.exit(1), LIFETIME_MS).unref();
   // Chromium refuses to start as root with its sandbox on.
@@ -17,8 +32,9 @@ async function main() {
     const seen = { errors: [] };
     page.on('pageerror', (error) => seen.errors.push(error.message));
     await page.goto(pathToFileURL(report).href);
-    seen.section = await page.locator('#profile').innerText();
+    seen.table = await page.locator('details[name=grouping][open]').innerText();
     seen.flame = await page.locator('#flame').getByRole('button').allTextContents();
+    seen.devtools = await bottomUp(browser);
     console.log(JSON.stringify(seen));
   } finally {
     await browser.close();

@@ -90,6 +90,7 @@ impl Service {
                 .read()?;
             Stacks::of_py_spy(&fs::read_to_string(folder.path().join("raw"))?)?
         } else {
+            server.printed().for_each(drop);
             server.tell("cpu-prof on")?;
             sleep(setup.cell);
             server.tell("cpu-prof off")?;

@@ -1,26 +1,18 @@
 //! Joins a loop's intervals into a longer one, and into running totals.
 
-use std::collections::BTreeMap;
-
 use crate::analysis::{buckets, lag};
-use crate::record::{Calls, Figures, Level, Phase, Totals};
+use crate::record::{Calls, Figures, Level, Phase, PhaseTimes, Totals};
 
 fn plus(a: Option<u64>, b: Option<u64>) -> Option<u64> {
     a.into_iter().chain(b).reduce(u64::saturating_add)
 }
 
-fn add_phases(
-    into: &mut Option<BTreeMap<Phase, u64>>,
-    more: Option<&BTreeMap<Phase, u64>>,
-    busy_ns: [u64; 2],
-) {
+fn add_phases(into: &mut Option<PhaseTimes>, more: Option<&PhaseTimes>, busy_ns: [u64; 2]) {
     // Phases add up to the busy time, so that of a span without any is unknown.
-    let unknown = |ns| BTreeMap::from_iter((ns > 0).then_some((Phase::Unknown, ns)));
+    let unknown = |ns| PhaseTimes::from_iter((ns > 0).then_some((Phase::Unknown, ns)));
     if into.is_some() || more.is_some() {
         let into = into.get_or_insert_with(|| unknown(busy_ns[0]));
-        for (&phase, ns) in more.unwrap_or(&unknown(busy_ns[1])) {
-            *into.entry(phase).or_default() += ns;
-        }
+        more.unwrap_or(&unknown(busy_ns[1])).iter().for_each(|(phase, ns)| into.add(phase, ns));
     }
 }
 
@@ -91,8 +83,11 @@ mod tests {
         let busy = Figures { busy_ns: 10, ..Figures::default() };
         let part = |duration_ns, phases_ns| Figures { duration_ns, phases_ns, ..busy.clone() };
         let mut whole = part(300, None);
-        figures(&mut whole, &part(100, Some([(Phase::Poll, 10)].into())));
-        assert_eq!(whole.phases_ns, Some([(Phase::Poll, 10), (Phase::Unknown, 10)].into()));
+        figures(&mut whole, &part(100, Some(PhaseTimes::from_iter([(Phase::Poll, 10)]))));
+        assert_eq!(
+            whole.phases_ns,
+            Some(PhaseTimes::from_iter([(Phase::Poll, 10), (Phase::Unknown, 10)]))
+        );
         assert_eq!((whole.sampled, whole.utilization), ([("phases_ns".into(), 0.25)].into(), 0.05));
     }
 }

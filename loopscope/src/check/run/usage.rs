@@ -77,12 +77,13 @@ impl Usage {
         self.events = self.events.saturating_add(figures.calls.map_or(0, |calls| calls.events));
         let iterations = figures.iterations.unwrap_or(0);
         self.iterations = self.iterations.saturating_add(iterations);
-        let prepare_ns = figures.phases_ns.as_ref().and_then(|phases| phases.get(&Phase::Prepare));
+        let prepare_ns =
+            figures.phases_ns.map(|phases| phases.of(Phase::Prepare)).filter(|&ns| ns > 0);
         if iterations >= LEAST_PASSES
             && figures.sampled.is_empty()
             && self.prepare_means_ns.len() < MOST_PREPARE_MEANS
         {
-            self.prepare_means_ns.extend(prepare_ns.map(|&ns| ns as f64 / iterations as f64));
+            self.prepare_means_ns.extend(prepare_ns.map(|ns| ns as f64 / iterations as f64));
         }
         if let Some(ns) = figures.waste_ns {
             self.waste_ns = Some(self.waste_ns.unwrap_or(0).saturating_add(ns));

@@ -16,6 +16,8 @@ use crate::record::{Frame, Record};
 
 const MOST_SAMPLES: u64 = 200_000;
 const LEAST_GAP_US: u64 = 1000;
+/// DevTools takes a time of 0 for none.
+const START_US: u64 = 1_000_000;
 const ROOT: usize = 1;
 
 pub struct CpuProfile(Profiles);
@@ -97,10 +99,10 @@ impl Report for CpuProfile {
             write!(out, "{}{node}", if id == ROOT { "" } else { "," })?;
         }
         let (end_us, deltas) =
-            (gap_us * (samples.len() as u64 + 1), json!(vec![gap_us; samples.len()]));
+            (START_US + gap_us * (samples.len() as u64 + 1), json!(vec![gap_us; samples.len()]));
         writeln!(
             out,
-            r#"],"startTime":0,"endTime":{end_us},"samples":{},"timeDeltas":{deltas}}}"#,
+            r#"],"startTime":{START_US},"endTime":{end_us},"samples":{},"timeDeltas":{deltas}}}"#,
             json!(samples)
         )
     }

@@ -103,7 +103,7 @@ pub fn sampled(figures: &Figures, field: &str) -> &'static str {
 pub fn phase_shares(figures: &Figures, most: usize) -> Option<String> {
     let about = sampled(figures, "phases_ns");
     let word = |(phase, ns)| format!("{phase} {about}{}", percent(share(ns, figures.duration_ns)));
-    let mut phases = Vec::from_iter(figures.phases_ns.clone()?);
+    let mut phases = Vec::from_iter(figures.phases_ns?.iter());
     phases.retain(|&(_, ns)| ns > 0);
     phases.sort_by_key(|&(_, ns)| Reverse(ns));
     let words: Vec<_> = phases.into_iter().take(most).map(word).collect();

@@ -12,7 +12,7 @@ use crate::trace::Settings;
 const SHARE_WITH_LEAST: f64 = 0.85;
 const SHARES: std::ops::Range<f64> = 0.1..0.5;
 /// The share of a core that naming them may take, for all processes together: below `full`, and at it.
-const NAMING_SHARES: [f64; 2] = [0.012, 0.1];
+const NAMING_SHARES: [f64; 2] = [0.009, 0.1];
 /// Naming may run ahead of that by this much, as every frame is new at first.
 const CREDIT_NS: f64 = 400e6;
 /// No rate falls below this part of what was asked for.
@@ -114,6 +114,6 @@ mod tests {
 
     #[test]
     fn slow_naming_takes_no_more_than_its_share_of_a_core() {
-        assert!((22..=25).contains(&rate(Level::Auto, 3_000, 500_000)));
+        assert!((16..=19).contains(&rate(Level::Auto, 3_000, 500_000)));
     }
 }

@@ -91,7 +91,12 @@ impl Stalls {
         let is_inside = |open: &OpenStretch| open.samples.inside.is_on() || owner.is_programs();
         let mut current = self.open.values().filter(|open| open.over_at.is_none());
         Needs {
-            is_urgent: self.open.values().any(|it| !it.has_ended) || self.passes.unseen().is_open(),
+            // An overloaded loop is in a long stretch all the time.
+            is_urgent: self
+                .open
+                .values()
+                .any(|it| !it.has_ended && !it.samples.are_mostly_unnamed())
+                || self.passes.unseen().is_open(),
             is_immediate: current
                 .any(|it| it.samples.needs_more_ticks() || (must_read_at_once && is_inside(it))),
             due: None,

@@ -35,7 +35,7 @@ fn heavy_middleware_has_the_shares_that_v8s_own_profiler_finds() {
             let mut hot = summary["hot"].as_array().unwrap().iter();
             hot.find(|it| it["culprit"]["function"] == function).unwrap().text("mostly")
         };
-        assert_eq!(["home", "flags"].map(mostly), ["zod", "lodash"]);
+        assert_eq!(["auth", "flags"].map(mostly), ["jsonwebtoken", "lodash"]);
         let mut saturated =
             records.stalls(server.pid).into_iter().filter(|it| it["saturated"] == true);
         assert!(saturated.all(|stall| stall["culprit"].is_null()));

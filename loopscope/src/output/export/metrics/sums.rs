@@ -83,7 +83,7 @@ impl Sums {
         if let Some(iterations) = figures.iterations {
             *loops.iterations.get_or_insert(0) += iterations;
         }
-        for (&phase, ns) in figures.phases_ns.iter().flatten() {
+        for (phase, ns) in figures.phases_ns.iter().flat_map(|it| it.iter()) {
             *self.phases_ns.entry(phase).or_default() += ns;
         }
         if figures.lag_ns.is_some() {

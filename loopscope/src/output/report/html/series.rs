@@ -75,9 +75,8 @@ pub struct Point {
 
 impl Point {
     pub fn new(offset_ns: u64, figures: &Figures) -> Self {
-        let phase_ns = |phase| {
-            figures.phases_ns.as_ref()?.get(&phase).copied().filter(|_| phase != Phase::Unknown)
-        };
+        let phase_ns =
+            |phase| figures.phases_ns.map(|it| it.of(phase)).filter(|_| phase != Phase::Unknown);
         Self {
             start_ns: offset_ns,
             end_ns: offset_ns.saturating_add(figures.duration_ns),

@@ -31,7 +31,7 @@ pub fn headline(frame: &mut Frame, rest: &mut Rect, scene: &Scene) {
 /// The pages with their keys, and whether the screen is live.
 pub fn tabs(frame: &mut Frame, area: Rect, scene: &Scene) {
     let state = scene.state();
-    let tab = |page: Page| {
+    let tab = |page: Page, gap: &str| {
         let count = match page {
             Page::Loops | Page::Timeline | Page::Profile => 0,
             Page::Stalls => state.groups().iter().fold(0, |sum, it| it.count.saturating_add(sum)),
@@ -41,16 +41,18 @@ pub fn tabs(frame: &mut Frame, area: Rect, scene: &Scene) {
         let count = if count > 0 { format!(" ({count})") } else { String::new() };
         let is_shown = page == scene.focus.page && !scene.focus.shows_help;
         let style = if is_shown { Style::new().reversed().bold() } else { Style::new() };
-        Span::styled(format!(" {} {page:?}{count} ", page as usize + 1), style)
+        Span::styled(format!(" {} {page:?}{count}{gap}", page as usize + 1), style)
     };
-    let tabs = Line::from_iter(Page::VARIANTS.iter().copied().map(tab));
+    let tabs = |gap| Line::from_iter(Page::VARIANTS.iter().map(|&page| tab(page, gap)));
     let at = words::duration(scene.player.at_ns());
     let status = match scene.player.mode() {
         Mode::Live => Line::from(vec![Span::styled("LIVE ", scene.theme.wait().bold()), at.into()]),
         Mode::Ended => Line::from(vec!["ENDED ".bold(), at.into()]),
         _ => Line::default(),
     };
-    if tabs.width() + status.width() <= area.width.into() {
+    let fits = |tabs: &Line| tabs.width() + status.width() < area.width.into();
+    let tabs = Some(tabs(" ")).filter(fits).unwrap_or_else(|| tabs(""));
+    if fits(&tabs) {
         frame.render_widget(status.right_aligned(), area);
     }
     frame.render_widget(tabs, area);

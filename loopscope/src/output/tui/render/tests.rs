@@ -8,6 +8,7 @@ use ratatui::style::Color;
 use serde_json::Value;
 
 use super::*;
+use crate::analysis::profile::tests::express;
 use crate::output::samples::*;
 use crate::output::tui::focus::Request;
 use crate::output::tui::picker::Picker;
@@ -15,7 +16,7 @@ use crate::record::{Body, Bucket, Header, Level, Record, Source, Stall, Waste};
 
 const SECOND: u64 = 1_000_000_000;
 /// Each view, and the keys that lead to it.
-const VIEWS: [(&str, &str); 10] = [
+const VIEWS: [(&str, &str); 12] = [
     ("loops", ""),
     ("filtered", "s/work"),
     ("paused", "["),
@@ -25,6 +26,8 @@ const VIEWS: [(&str, &str); 10] = [
     ("waste", "4"),
     ("finding", "4\n"),
     ("limits", "5"),
+    ("profile", "6"),
+    ("flame", "6\njj"),
     ("help", "?"),
 ];
 
@@ -70,6 +73,8 @@ fn incident() -> Vec<Record> {
         }
         records.push(record);
     }
+    let of = records[2].body.of().unwrap();
+    records.push(at(20 * SECOND, Record { body: Body::Profile(express(of).into()), ..exit() }));
     records.push(full_pool());
     records.push(at(27 * SECOND, of_stall(Stall { source: source(38), ..explained() })));
     records

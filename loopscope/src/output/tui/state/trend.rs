@@ -43,7 +43,7 @@ pub struct Trend {
 impl Trend {
     pub fn note_interval(&mut self, span: Range<u64>, figures: &Figures) {
         let phases = figures.phases_ns.as_ref().map(|phases| {
-            let share_of = |phase| share(*phases.get(&phase).unwrap_or(&0), figures.duration_ns);
+            let share_of = |phase| share(phases.of(phase), figures.duration_ns);
             std::array::from_fn(|at| (share_of(Phase::KNOWN[at]) * 255.0).ceil() as u8)
         });
         if self.intervals.len() == INTERVALS_KEPT {

@@ -127,9 +127,6 @@ impl HostWide for HostProbes {
                 .spawn(move || programs.trap_ns().map(|ns| shared.set(ns)));
             timed
         });
-        if std::env::var_os("PRICES").is_some() {
-            eprintln!("{:?} {:?}", self.call_ns, trap_ns.get());
-        }
         Prices::measured(self.call_ns, trap_ns.get().copied())
     }
 

@@ -71,7 +71,7 @@ pub fn lines(
     let waited = words("poll wait", "poll_wait_ns", Some(figures.poll_wait_ns));
     lines.push(row(waited, theme.wait(), &wait));
     for phase in phases {
-        let ns = figures.phases_ns.as_ref().map(|all| *all.get(&phase).unwrap_or(&0));
+        let ns = figures.phases_ns.as_ref().map(|all| all.of(phase));
         let cell = |it: &IntervalShares| {
             [it.share_of(phase).map_or(NOT_MEASURED, |it| bars::column(it, 0, 1)); 2]
         };
