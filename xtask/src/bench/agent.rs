@@ -61,6 +61,19 @@ pub fn footprint(setup: &Setup, running: &Running, level: &str) -> Result<Footpr
     Ok(footprint)
 }
 
+/// The MB that an hour adds to a compressed recording, from the growth of one in twice a cell's length.
+pub fn recording(setup: &Setup, running: &Running) -> Result<f64> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("busy.jsonl.zst");
+    let agent = attach(setup, running, "auto", &["--record", &path.to_string_lossy()])?;
+    // The first profiles are short.
+    thread::sleep(Duration::from_secs(20));
+    let (before, length) = (path.metadata()?.len(), 2 * setup.cell);
+    thread::sleep(length);
+    let mb = (path.metadata()?.len() - before) as f64 / 1e6;
+    agent.interrupt().map(|()| mb * 3600.0 / length.as_secs_f64())
+}
+
 /// Starts loopscope, and waits for its first interval.
 pub fn attach(setup: &Setup, running: &Running, level: &str, flags: &[&str]) -> Result<Process> {
     let mut command = process::command(&setup.binary, None);

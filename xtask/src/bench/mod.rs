@@ -68,6 +68,7 @@ pub struct Setup {
 enum Measure {
     Overhead(&'static Tool, Method),
     Agent,
+    Recording,
     Latency,
     Backlog(Backlog),
 }
@@ -77,6 +78,7 @@ impl Measure {
         match self {
             Self::Overhead(tool, method) => format!("{}/{}", tool.name, method.name()),
             Self::Agent => "agent".into(),
+            Self::Recording => "recording".into(),
             Self::Latency => "latency".into(),
             Self::Backlog(backlog) => backlog.name().into(),
         }
@@ -130,7 +132,7 @@ fn cells(workload: Workload, only: Option<&Regex>) -> impl Iterator<Item = Measu
     let mut cells: Vec<_> = tools.into_iter().flat_map(both).collect();
     cells.extend(workload.has_latency().then_some(Measure::Latency));
     match workload {
-        Workload::Node50 | Workload::Express => cells.push(Measure::Agent),
+        Workload::Node50 | Workload::Express => cells.extend([Measure::Agent, Measure::Recording]),
         Workload::Immediate => cells.extend(Backlog::ALL.map(Measure::Backlog)),
         _ => {}
     }
@@ -157,6 +159,12 @@ fn measure(setup: &Setup, kind: Workload, cell: Measure, results: &mut Results) 
                 running.check()?;
                 results.agent.push(Cell { workload, name: name.to_string(), result });
             }
+        }
+        Measure::Recording => {
+            let mut running = start()?;
+            let result = agent::recording(setup, &running)?;
+            running.check()?;
+            results.mb_an_hour.push(Cell { workload, name, result });
         }
         Measure::Latency => {
             let result = agent::latency(setup, &mut start()?)?;

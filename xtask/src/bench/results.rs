@@ -15,6 +15,7 @@ pub struct Results {
     pub overhead: Vec<Cell<Overhead>>,
     pub p99_ms: Vec<Cell<BTreeMap<&'static str, Vec<f64>>>>,
     pub agent: Vec<Cell<Footprint>>,
+    pub mb_an_hour: Vec<Cell<f64>>,
     pub backlog: Vec<Cell<Comparison>>,
     /// The cells that could not be measured, with the reason.
     pub failed: Vec<Cell<String>>,

@@ -83,6 +83,9 @@ pub fn judge(results: &Results) -> Vec<Target> {
         add(format!("`{workload}`, the agent's memory"), "under 48 MB", memory);
         let start = agent.map(|it| under(it.first_interval_ms, 300.0, " ms"));
         add(format!("`{workload}`, attach to first interval"), "under 300 ms", start);
+        let size =
+            find(&results.mb_an_hour, workload, "recording").map(|&mb| under(mb, 5.0, " MB"));
+        add(format!("`{workload}`, an hour's recording"), "under 5 MB with zstd", size);
     }
     targets
 }
