@@ -8,6 +8,8 @@ use super::{Frame, LoopRef};
 
 /// Frames beyond this depth of a stack are not read.
 const DEEPEST: usize = 256;
+/// Nor are the bytes of a name or a path beyond this many. Each is copied for every stack that has it.
+const LONGEST_TEXT: usize = 512;
 
 /// The stacks that a loop's busy time was sampled in, over a span. It needs no other Record.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -32,6 +34,15 @@ pub struct Profile {
 pub type Path = (Vec<u32>, u32);
 
 impl Profile {
+    pub(super) fn with_short_texts(mut self) -> Self {
+        for Frame { function, file, module, package, .. } in &mut self.frames {
+            for text in [function, file, module, package].into_iter().flatten() {
+                text.truncate(text.floor_char_boundary(LONGEST_TEXT));
+            }
+        }
+        self
+    }
+
     /// Sets its stacks. Those that are alike are joined, and frames that none has are left out.
     pub fn with_paths(self, frames: &[Frame], mut paths: Vec<Path>) -> Self {
         let mut is_used = vec![false; frames.len()];

@@ -24,6 +24,11 @@ pub struct Capture {
 }
 
 impl Capture {
+    /// On some kernels a probe may not always read the target's memory.
+    pub fn has_stack(&self) -> bool {
+        !self.stack.is_empty()
+    }
+
     pub fn from_sample(sample: &Sample) -> Self {
         let head = &sample.head;
         let stack = sample.stack.as_flattened();

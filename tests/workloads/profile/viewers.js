@@ -19,7 +19,6 @@ async function bottomUp(browser) {
   await page.getByRole('tab', { name: 'Bottom-up' }).click();
   const rows = page.locator('.data-grid-data-grid-node');
   await rows.filter({ visible: true, hasText: '%' }).first().waitFor();
-  if (process.env.SHOT) await page.screenshot({ path: process.env.SHOT });
   return (await rows.allTextContents()).join('\n');
 }
 

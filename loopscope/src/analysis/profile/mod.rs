@@ -55,7 +55,13 @@ pub fn describe(span: &Profile, samples: &[Weighed], place: impl FnOnce(&mut [Fr
             }
         }
     };
-    let paths = samples.iter().zip(weights(samples, span.busy_ns)).map(path).collect();
+    // Without a sample of running code, its time has no stack.
+    let rest = samples.iter().all(|it| it.is_asleep).then(|| {
+        let ns = span.busy_ns.saturating_sub(samples.iter().map(|it| it.ns).sum());
+        Weighed { stack: ProfileStack::default(), ns, is_asleep: true }
+    });
+    let samples: Vec<_> = samples.iter().chain(&rest).collect();
+    let paths = samples.iter().copied().zip(weights(&samples, span.busy_ns)).map(path).collect();
 
     let start = |frame: &Frame| {
         let (line, column) = frame.defined_at.unzip();
@@ -72,7 +78,7 @@ pub fn describe(span: &Profile, samples: &[Weighed], place: impl FnOnce(&mut [Fr
 
 /// Sleeps were timed, and the samples of running code share the rest of the busy time. That includes
 /// the time for which the thread was kept from its CPU.
-fn weights(samples: &[Weighed], busy_ns: u64) -> impl Iterator<Item = u32> {
+fn weights(samples: &[&Weighed], busy_ns: u64) -> impl Iterator<Item = u32> {
     let sum = |is_asleep| {
         samples.iter().filter(move |it| it.is_asleep == is_asleep).map(|it| it.ns as f64)
     };

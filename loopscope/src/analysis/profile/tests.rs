@@ -65,7 +65,16 @@ fn time_goes_to_the_innermost_own_function_and_none_past_an_unread_frame() {
 fn a_sleep_keeps_its_time_and_running_samples_share_the_rest() {
     let sample = |ms, is_asleep| Weighed { stack: ProfileStack::default(), ns: ms * MS, is_asleep };
     let samples = [sample(5, false), sample(60, true), sample(5, false)];
-    assert_eq!(weights(&samples, 100 * MS).collect::<Vec<_>>(), [10, 30, 10]);
+    assert_eq!(weights(&samples.each_ref(), 100 * MS).collect::<Vec<_>>(), [10, 30, 10]);
+}
+
+#[test]
+fn a_lone_short_sleep_is_not_given_the_time_of_running_code() {
+    let frames = vec![function("lock", "/srv/app.js", None).into()];
+    let stack = ProfileStack { frames, ..ProfileStack::default() };
+    let span = Profile { busy_ns: 30 * MS, ..Profile::default() };
+    let profile = describe(&span, &[Weighed { stack, ns: 3 * MS, is_asleep: true }], |_| ());
+    assert_eq!(shares(&profile), [("lock".into(), 10, None)]);
 }
 
 proptest! {

@@ -129,7 +129,7 @@ fn interval(figures: &Figures) -> String {
     let cost = waste::total_cost(figures).filter(|&cost| cost > 0.0);
     words.extend(cost.map(|cost| format!("waste {}", words::percent(cost))));
     words.extend(words::phase_shares(figures, 3));
-    words.extend(figures.failing.as_deref().map(profile::failing));
+    words.extend(figures.failing.as_deref().map(|it| profile::failing(it, true)));
     words.extend(
         figures.overhead.map(|_| format!("[{}]", words::level(figures.level, figures.overhead))),
     );

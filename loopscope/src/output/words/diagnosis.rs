@@ -80,8 +80,9 @@ impl Diagnosis {
         self
     }
 
-    pub fn with_failing_call(mut self, figures: &Figures) -> Self {
-        self.words.extend(figures.failing.iter().map(|it| format!("; {}", profile::failing(it))));
+    pub fn with_failing_call(mut self, figures: &Figures, is_now: bool) -> Self {
+        self.words
+            .extend(figures.failing.iter().map(|it| format!("; {}", profile::failing(it, is_now))));
         self
     }
 

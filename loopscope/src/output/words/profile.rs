@@ -70,12 +70,13 @@ pub fn basis(hot: &Hot) -> String {
 }
 
 /// `write on fd 2 (pipe) keeps failing with EPIPE`
-pub fn failing(FailingCall { error, detail }: &FailingCall) -> String {
+pub fn failing(FailingCall { error, detail }: &FailingCall, is_now: bool) -> String {
     let call = explain::text(detail.syscall.as_deref().unwrap_or("a call"));
     let fd = detail.fd.map(|fd| format!(" on fd {fd}")).unwrap_or_default();
     let what = [&detail.path, &detail.peer, &detail.fd_type].into_iter().flatten().next();
     let what = what.map(|it| format!(" ({})", explain::text(it))).unwrap_or_default();
-    format!("{call}{fd}{what} keeps failing with {}", explain::text(error))
+    let keeps = if is_now { "keeps" } else { "kept" };
+    format!("{call}{fd}{what} {keeps} failing with {}", explain::text(error))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::VariantArray)]
@@ -107,6 +108,8 @@ impl Grouping {
 #[derive(Default)]
 pub struct Row {
     pub name: String,
+    /// Files in two folders may have one name, and a function of one name.
+    pub file: Option<String>,
     /// The time for which it was the culprit, was innermost, and was on the stack.
     pub blamed_ns: u64,
     pub self_ns: u64,
@@ -118,10 +121,9 @@ pub fn table(tree: &CallTree, grouping: Grouping) -> Vec<Row> {
     let (mut rows, mut places) = (Vec::<Row>::new(), HashMap::new());
     let row_of = |frame: &Frame| {
         let name = grouping.name_of(frame);
-        // Files in two folders may have one name, and a function of one name.
         let file = frame.file.clone().filter(|_| grouping == Grouping::Function);
-        *places.entry((name.clone(), file)).or_insert_with(|| {
-            rows.push(Row { name, ..Row::default() });
+        *places.entry((name.clone(), file.clone())).or_insert_with(|| {
+            rows.push(Row { name, file, ..Row::default() });
             rows.len() - 1
         })
     };

@@ -75,7 +75,7 @@ impl Digest {
             let diagnosis =
                 Diagnosis::of_trace(&summary.figures, &summary.hot, summary.stalls, longest)
                     .with_waste(&summary.figures, worst)
-                    .with_failing_call(&summary.figures)
+                    .with_failing_call(&summary.figures, false)
                     .or_worse(self.pools.get(&summary.of.pid).and_then(PoolDigest::diagnosis));
             (diagnosis, self.label(summary.of))
         };

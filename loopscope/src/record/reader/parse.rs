@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, Visitor};
 
-use crate::record::{Body, Interval, LoopId, LoopRef, Pid, Record, Tid, Totals};
+use crate::record::{Body, Interval, LoopId, LoopRef, Pid, Profile, Record, Tid, Totals};
 
 /// `None` for a Record of a type that this version does not know.
 pub fn record(line: &str) -> serde_json::Result<Option<Record>> {
@@ -25,7 +25,9 @@ pub fn record(line: &str) -> serde_json::Result<Option<Record>> {
         "threadpool" => read(line, outer, |it, _| Ok(Body::Threadpool(it))),
         "waste" => read(line, outer, |it, outer| outer.timed(Body::Waste(it))),
         "sync_io" => read(line, outer, |it, _| Ok(Body::SyncIo(it))),
-        "profile" => read(line, outer, |it, outer| outer.timed(Body::Profile(it))),
+        "profile" => read(line, outer, |it: Profile, outer| {
+            outer.timed(Body::Profile(it.with_short_texts().into()))
+        }),
         "exit" => read(line, outer, |it, _| Ok(Body::Exit(it))),
         "summary" => read(line, outer, |it, _| Ok(Body::Summary(it))),
         "interval" => read(line, outer, |figures, outer| {

@@ -29,6 +29,8 @@ const SPANS_NS: [u64; 2] = [9_500_000_000, 59_500_000_000];
 pub struct Profiler {
     /// Those that have yet to go to the reader, and when the last went.
     unsent: (Vec<Taken>, Vec<Capture>),
+    /// For each thread, the `sampled_sleep_ns` beyond which the last of those that is a sleep gains nothing.
+    sleep_ends: BTreeMap<ThreadSlot, u64>,
     sent_at: u64,
     steps: VecDeque<Step>,
     unnamed: usize,
@@ -61,6 +63,7 @@ enum Weight {
 /// These are taken in order.
 enum Step {
     Naming(Vec<Taken>, Request<Named>),
+    EndingSleeps(BTreeMap<ThreadSlot, u64>),
     /// With each thread's `sampled_sleep_ns` at the span's end.
     EndingSpan(u64, Profile, Vec<(ThreadSlot, u64)>),
 }
@@ -74,6 +77,9 @@ struct Sleep {
 impl Profiler {
     pub fn add(&mut self, head: &ProfileHead, capture: Capture) {
         if self.unnamed >= MOST_UNNAMED {
+            if head.weight_ns == 0 {
+                self.end_sleep(ThreadSlot(head.thread), head.sampled_sleep_ns);
+            }
             return self.lost += 1;
         }
         let weight = match head.weight_ns {
@@ -83,6 +89,13 @@ impl Profiler {
         self.unsent.0.push(Taken { thread: ThreadSlot(head.thread), weight });
         self.unsent.1.push(capture);
         (self.unnamed, self.taken) = (self.unnamed + 1, self.taken + 1);
+    }
+
+    /// The thread has exited, or the sample of its next sleep is lost.
+    pub fn end_sleep(&mut self, thread: ThreadSlot, sampled_ns: u64) {
+        if !self.sleeps.is_empty() || self.unnamed > 0 {
+            self.sleep_ends.entry(thread).or_insert(sampled_ns);
+        }
     }
 
     pub fn lose(&mut self, samples: u64) {
@@ -138,6 +151,9 @@ impl Profiler {
             self.steps.push_back(Step::Naming(taken, target.reader.name_for_profile(captures)));
             self.sent_at = now;
         }
+        if !self.sleep_ends.is_empty() {
+            self.steps.push_back(Step::EndingSleeps(std::mem::take(&mut self.sleep_ends)));
+        }
     }
 
     /// Adds an interval, given as a Record without samples, and ends the span if that is due.
@@ -169,7 +185,7 @@ impl Profiler {
         self.send(target, now);
         let naming = self.steps.iter().flat_map(|step| match step {
             Step::Naming(taken, _) => &taken[..],
-            Step::EndingSpan(..) => &[],
+            _ => &[],
         });
         let threads: std::collections::BTreeSet<_> =
             naming.map(|it| it.thread).chain(self.sleeps.keys().copied()).collect();
@@ -191,8 +207,18 @@ impl Profiler {
                     self.unnamed -= taken.len();
                     match answer {
                         Ok(named) => self.add_named(cx, taken, named),
-                        Err(_) => self.lost += taken.len() as u64,
+                        Err(_) => {
+                            self.lost += taken.len() as u64;
+                            for Taken { thread, weight } in taken {
+                                if let Weight::FallingAsleep(ns) = weight {
+                                    self.close_sleep(thread, ns);
+                                }
+                            }
+                        }
                     }
+                }
+                Step::EndingSleeps(ends) => {
+                    std::mem::take(ends).into_iter().for_each(|(it, ns)| self.close_sleep(it, ns));
                 }
                 Step::EndingSpan(began, span, slept) => {
                     let (began, span, slept) = (*began, span.span(), std::mem::take(slept));
@@ -216,14 +242,12 @@ impl Profiler {
                 Weight::Asleep(ns) => (ns, true),
                 Weight::FallingAsleep(counted_ns) => {
                     self.count_sleep(thread, counted_ns);
-                    self.sleeps.remove(&thread);
-                    if !stack.is_void {
-                        self.sleeps.insert(thread, Sleep { index: self.named.len(), counted_ns });
-                    }
+                    self.sleeps.insert(thread, Sleep { index: self.named.len(), counted_ns });
                     (0, true)
                 }
             };
-            if !stack.is_void {
+            // Other samples can stand in for one of running code, but not for a sleep.
+            if is_asleep || !stack.is_void {
                 self.named.push(Weighed { stack, ns, is_asleep });
             }
         }
@@ -234,6 +258,13 @@ impl Profiler {
         if let Some(sleep) = self.sleeps.get_mut(&thread) {
             self.named[sleep.index].ns += sampled_ns.saturating_sub(sleep.counted_ns);
             sleep.counted_ns = sleep.counted_ns.max(sampled_ns);
+        }
+    }
+
+    fn close_sleep(&mut self, thread: ThreadSlot, sampled_ns: u64) {
+        if self.sleeps.get(&thread).is_some_and(|sleep| sleep.counted_ns <= sampled_ns) {
+            self.count_sleep(thread, sampled_ns);
+            self.sleeps.remove(&thread);
         }
     }
 

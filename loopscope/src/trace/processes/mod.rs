@@ -255,8 +255,10 @@ impl Processes {
             Some(process) => process.deliver(cx, slot, message),
             None => Some(message),
         };
-        if let Some(Message::FirstCall(call)) = unclaimed {
-            cx.backend.forget_sync_calls(call.key, call.group);
+        match unclaimed {
+            Some(Message::FirstCall(call)) => cx.backend.forget_sync_calls(call.key, call.group),
+            Some(Message::Stall(_)) if self.newcomers.has_loop(slot) => cx.journal.lose_stall(),
+            _ => {}
         }
     }
 

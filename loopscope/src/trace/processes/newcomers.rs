@@ -51,6 +51,10 @@ impl Newcomers {
         self.waiting.get_mut(&pid).map(|it| it.loops.push((slot, first))).is_some()
     }
 
+    pub fn has_loop(&self, slot: LoopSlot) -> bool {
+        self.waiting.values().flat_map(|it| &it.loops).any(|it| it.0 == slot)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.waiting.is_empty()
     }

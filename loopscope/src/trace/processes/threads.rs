@@ -136,6 +136,11 @@ impl Threads {
     pub fn remove_exited(&mut self, cx: &mut Context, target: &mut Target, rows: &mut Rows) {
         for (slot, mut thread) in self.all.extract_if(.., |_, thread| thread.is_gone) {
             thread.take_survey(cx, target, rows, self.surveyed_at);
+            if let Some(row) = rows.of(None, thread.serves) {
+                let now = cx.now();
+                row.profiler
+                    .end_sleep(slot, cx.backend.threads().sampling(slot).sampled_sleep_ns(now));
+            }
             rows.groups.introduce(cx);
             rows.groups.leave(thread.survey.group.take());
             let state = cx.backend.threads().state(slot);

@@ -31,6 +31,8 @@ use crate::record::Tid;
 const GRACE_NS: u64 = 100_000_000;
 /// Beyond this many that wait for their Records, the reader is too far behind.
 const MOST_OPEN: usize = 1024;
+/// An overloaded loop has one stall after another. Each is reported only as it ends, unless it is this old.
+const OVERLOADED_REPORT_NS: u64 = 500_000_000;
 const FD_CHECK_GAP_NS: u64 = 25_000_000;
 
 /// The loop that the stretches are of.
@@ -166,7 +168,8 @@ impl Stalls {
         if is_stall || needs_phase {
             open.samples.read_all(&head.stretch);
         }
-        if is_stall && (is_last || open.reports.is_due(now)) {
+        let is_news = !open.samples.are_mostly_unnamed() || age_ns >= OVERLOADED_REPORT_NS;
+        if is_stall && (is_last || (is_news && open.reports.is_due(now))) {
             let kind = if is_last { Report::CutShort } else { Report::SoFar };
             open.reports.ask(scope, &self.passes, kind, head.stretch, now);
         }

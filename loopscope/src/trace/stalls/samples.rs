@@ -93,7 +93,7 @@ impl Samples {
         if scope.target.program.is_some()
             && self.taking.is_empty()
             && (sleeper.is_some()
-                || (head.uv_loop != 0 && (self.sorter.is_none() || self.is_wanted)))
+                || (head.uv_loop != 0 && self.sorter.as_ref().is_none_or(Sorter::is_lasting)))
         {
             let of = StretchRef { thread: ThreadSlot(head.holder), began: stretch.began };
             self.taking.push_back(scope.target.reader.glance(of, sleeper, head.uv_loop));

@@ -55,9 +55,13 @@ impl Sorter {
         }
         (self.callback, self.count) = (callback.or(self.callback), self.count + 1);
         self.held.push(sample);
-        if self.count >= LASTING {
+        if self.is_lasting() {
             sorted.append(&mut self.held);
         }
+    }
+
+    pub fn is_lasting(&self) -> bool {
+        self.count >= LASTING
     }
 
     /// Takes those that wait to be of a short callback.

@@ -53,6 +53,16 @@ fn work_with_the_period_of_the_samples_has_its_shares() {
 }
 
 #[test]
+fn a_sleep_just_before_the_exit_has_its_share() {
+    let node = default_node().command("profile/last_sleep.js");
+    again_if_paused(|| {
+        let (records, answers) = Trace::run(&[], &node);
+        let share = super::share_of(records.summary(answers[0].id("pid")), "waitAndExit");
+        assert!(share > 0.7, "{share}");
+    });
+}
+
+#[test]
 fn an_idle_loop_gives_no_sample_and_off_takes_none() {
     let mut workload = node();
     let mut trace = Trace::attach_with(&workload, &OFTEN);

@@ -27,7 +27,7 @@ impl HotFunctions {
         self.functions.values_mut().for_each(|(_, claim)| *claim *= (-busy_ns / MEMORY_NS).exp());
         for spot in Hot::of([profile]).top(usize::MAX) {
             let (key, ns) = (labels_of(&spot.culprit), spot.share * busy_ns);
-            let is_heavy = spot.share >= LEAST_SHARE && ns >= LEAST_NS;
+            let is_heavy = spot.share >= LEAST_SHARE && ns >= LEAST_NS && key != other_labels();
             if self.functions.contains_key(&key) || (is_heavy && self.make_room(ns)) {
                 let (sum_ns, claim) = self.functions.entry(key).or_default();
                 (*sum_ns, *claim) = (*sum_ns + ns as u64, *claim + ns);
@@ -45,7 +45,11 @@ impl HotFunctions {
     }
 
     pub fn totals_ns(&self) -> impl Iterator<Item = ((String, String), u64)> {
-        let other = self.other_ns.map(|ns| (("other".into(), String::new()), ns));
+        let other = self.other_ns.map(|ns| (other_labels(), ns));
         self.functions.iter().map(|(key, &(ns, _))| (key.clone(), ns)).chain(other)
     }
+}
+
+fn other_labels() -> (String, String) {
+    ("other".into(), String::new())
 }

@@ -74,7 +74,7 @@ pub struct Focus {
     pub of_culprits: Selection<Key>,
     pub of_findings: Selection<(LoopId, WasteKind)>,
     pub grouping: Grouping,
-    pub of_rows: Selection<String>,
+    pub of_rows: Selection<(String, Option<String>)>,
     pub walk: Walk,
     /// The first line shown of a long text. Drawing limits it, as only that knows the length.
     pub scroll: Cell<usize>,
@@ -118,7 +118,7 @@ impl Focus {
             _ if self.is_open => return self.walk.press(key, &self.walk.graph(history)),
             KeyCode::Enter => {
                 self.shift(state, 0);
-                let (grouping, name) = (self.grouping, self.of_rows.0.as_ref());
+                let (grouping, name) = (self.grouping, self.of_rows.0.as_ref().map(|it| &it.0));
                 self.walk
                     .start_at(&self.walk.graph(history), |it| Some(&grouping.name_of(it)) == name);
                 self.is_open = name.is_some();
@@ -201,7 +201,7 @@ impl Focus {
             }
             Page::Profile if !self.shows_help && !self.is_open => {
                 let rows = self.profiled(state).map(|it| self.profile_rows(it)).unwrap_or_default();
-                self.of_rows.shift(rows.into_iter().map(|row| row.name).collect(), by);
+                self.of_rows.shift(rows.into_iter().map(|row| (row.name, row.file)).collect(), by);
             }
             _ => self.scroll.set(self.scroll.get().saturating_add_signed(by)),
         }

@@ -149,7 +149,7 @@ fn memory_bytes(record: &Record) -> usize {
         Body::Interval(it) => {
             let sampled = it.figures.sampled.keys().map(|field| field.len() + MAP_BYTES);
             let stretches = it.figures.stretches.capacity() * size_of::<Bucket>();
-            size_of::<Interval>() + 2 * MAP_BYTES + stretches + sampled.sum::<usize>()
+            size_of::<Interval>() + stretches + sampled.sum::<usize>()
         }
         _ => serde_json::to_vec(record).map_or(0, |json| 3 * json.len()),
     };

@@ -277,7 +277,8 @@ impl State {
         if let Some(figures) = &history.figures {
             let findings =
                 if history.summarised { &history.all_findings } else { &history.findings };
-            diagnosis = diagnosis.with_waste(figures, findings.worst()).with_failing_call(figures);
+            diagnosis =
+                diagnosis.with_waste(figures, findings.worst()).with_failing_call(figures, true);
         }
         let pid = &history.of.pid;
         diagnosis = diagnosis.or_worse(Diagnosis::blind(self.process(Some(history))));

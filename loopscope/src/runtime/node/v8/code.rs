@@ -64,6 +64,7 @@ pub struct Safepoint {
     trampoline: Option<u64>,
 }
 
+#[derive(PartialEq)]
 pub struct Code {
     pub tier: Tier,
     pub start: u64,

@@ -140,11 +140,13 @@ impl Profiler {
         };
         let known = place.and_then(|(pc, _)| code_at(&mut self.codes, &mut self.extents, heap, pc));
         if let Some((known, place)) = known.zip(place) {
+            let is_strange = frame.saved_shared().is_some_and(|it| Some(it) != known.owner);
+            if is_strange || !known.places.contains_key(&place) {
+                known.refresh(heap);
+            }
             if known.code.tier == Tier::Other && heap.layout.regexp_marker.is_none() {
                 return Err(Some(REGULAR_EXPRESSION));
-            } else if known.owner.is_none()
-                || frame.saved_shared().is_some_and(|it| Some(it) != known.owner)
-            {
+            } else if known.owner.is_none() || is_strange {
                 let owner = || frame.candidates().find(|&it| known.code.belongs_to(heap, it));
                 known.owner = known.code.owner(heap).or_else(owner).or(known.owner);
             }
@@ -226,6 +228,13 @@ fn code_at<'a>(
 }
 
 impl KnownCode {
+    /// Its tables may have moved since it was read, or other code may have taken its place.
+    fn refresh(&mut self, heap: &Heap) {
+        if let Some(code) = Code::around(heap, self.code.start).filter(|it| *it != self.code) {
+            *self = Self { code, owner: None, places: FxHashMap::default() };
+        }
+    }
+
     /// Adds the calls that a pc stands for. Returns whether it was new.
     fn add(
         &mut self,

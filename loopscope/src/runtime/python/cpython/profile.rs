@@ -78,7 +78,8 @@ impl Profiler {
         if linked.is_empty() {
             frames.push(UNKNOWN.clone());
         }
-        let is_void = thread.capture.linked.is_none() && frame_list.is_some();
+        let is_void =
+            thread.capture.linked.is_none() && thread.capture.has_stack() && frame_list.is_some();
         ProfileStack { frames, is_cut, frame_list, is_void, in_gc: false }
     }
 

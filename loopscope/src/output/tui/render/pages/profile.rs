@@ -49,7 +49,8 @@ pub fn draw(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
 
 fn table(frame: &mut Frame, area: Rect, scene: &Scene, history: &LoopHistory, busy_ns: u64) {
     let (rows, grouping) = (scene.focus.profile_rows(history), scene.focus.grouping);
-    let selected = scene.focus.of_rows.row(rows.iter().map(|row| row.name.clone()));
+    let selected =
+        scene.focus.of_rows.row(rows.iter().map(|row| (row.name.clone(), row.file.clone())));
     let name = format!(" {}", grouping.to_string().to_uppercase());
     let heading = vec![figure("BLAMED"), figure("  SELF"), figure(" TOTAL"), name.into()];
     let row = |it: &Row| {
