@@ -5,9 +5,9 @@
 use bytemuck::Zeroable;
 
 use crate::call::{Family, Site};
+use crate::edge::listeners;
 use crate::element;
 use crate::histogram::Histogram;
-use crate::listeners;
 use crate::own_wait::Certainty;
 use crate::thread::Rules;
 use crate::x86_64::{Registers, family};

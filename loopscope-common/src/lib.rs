@@ -13,7 +13,6 @@ pub mod call;
 pub mod edge;
 pub mod histogram;
 pub mod libuv;
-pub mod listeners;
 pub mod own_wait;
 pub mod pool;
 pub mod profile;

@@ -11,7 +11,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, Queue, RingBuf};
 use bytemuck::Zeroable;
 use loopscope_common::account::{Account, OwnStretches, State};
-use loopscope_common::listeners::Listeners;
+use loopscope_common::edge::listeners::Listeners;
 use loopscope_common::recent_runs::RecentRuns;
 use loopscope_common::thread::Thread;
 use loopscope_common::wire::{Config, Hits, Sample, Shared};

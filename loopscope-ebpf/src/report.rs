@@ -5,8 +5,8 @@ use aya_ebpf::bindings::{
     BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE,
 };
 use loopscope_common::account::{Account, Stretch};
+use loopscope_common::edge::listeners::Listeners;
 use loopscope_common::edge::{Edge, Sink};
-use loopscope_common::listeners::Listeners;
 use loopscope_common::thread::Thread;
 use loopscope_common::wire::{IterationEnded, StallEnded, Tag};
 

@@ -11,8 +11,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use crate::account::{Account, Off, Stretch};
+use crate::edge::listeners::Listeners;
 use crate::edge::{Edge, Edge::*, Sink};
-use crate::listeners::Listeners;
 use crate::thread::Thread;
 
 /// Longer than all the steps of a test together.

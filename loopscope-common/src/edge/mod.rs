@@ -6,11 +6,13 @@ pub mod interleavings;
 #[cfg(test)]
 mod scenarios;
 
+pub mod listeners;
+
+use self::listeners::Listeners;
 use bytemuck::Zeroable;
 
 use crate::account::{Account, Head, Iteration, Off, Phase, Span, State, Stretch};
 use crate::call::was_interrupted;
-use crate::listeners::Listeners;
 use crate::thread::{Rules, Thread};
 use crate::{barrier, element};
 

@@ -6,9 +6,9 @@ use proptest::test_runner::RngSeed;
 
 use crate::account::{Account, Off, OwnStretches, Phase, Stretch};
 use crate::call::{EINTR, Site, Wait, WaitKind};
+use crate::edge::listeners::Listeners;
 use crate::edge::{Edge, Edge::*, Sink};
 use crate::histogram::{BUCKETS, index, lower_bound};
-use crate::listeners::Listeners;
 use crate::own_wait::{OwnWait, WaitRole, WaitRole::*};
 use crate::thread::{Rules, Thread};
 

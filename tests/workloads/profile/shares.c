@@ -16,7 +16,7 @@ static inline __attribute__((always_inline)) long long now(void) {
 static inline __attribute__((always_inline)) long long compute(long long ns) {
     long long began = now();
     while (now() < began + ns)
-        for (volatile int turn = 0; turn < 1000; turn++) continue;
+        for (volatile int turn = 0; turn < 1000; turn++) {}
     return now() - began;
 }
 
@@ -26,7 +26,7 @@ STEP validate(void) { return compute(1500000); }
 
 STEP wait_for_lock(void) {
     long long began = now();
-    usleep(1000);
+    nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
     return now() - began;
 }
 

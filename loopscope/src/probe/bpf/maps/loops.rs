@@ -8,7 +8,7 @@ use anyhow::Result;
 use aya::maps::{HashMap, MapData};
 use bytemuck::Zeroable;
 use loopscope_common::account::{Account, Head, OwnStretches, Phase, State, Totals};
-use loopscope_common::listeners::Listeners;
+use loopscope_common::edge::listeners::Listeners;
 use loopscope_common::own_wait::Certainty;
 
 use super::slots::FreeSlots;

@@ -41,10 +41,13 @@ pub struct Profiler {
 /// By their SharedFunctionInfo; `None` for a builtin.
 struct Functions(KnownObjects<Tagged, Option<KnownFunction>>);
 
+/// A `Site`'s `position` and `since`.
+type Position = (u64, Option<u64>);
+
 struct KnownFunction {
     frame: Arc<Frame>,
     /// For the user's own code, its frame at each position.
-    positions: Option<FxHashMap<(u64, Option<u64>), Arc<Frame>>>,
+    positions: Option<FxHashMap<Position, Arc<Frame>>>,
 }
 
 struct KnownCode {

@@ -41,7 +41,7 @@ pub fn draw(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
     let half = usize::from(rest.height) * 3 / 5;
     let mut area =
         section(frame, take_top(&mut rest, half), &format!("By {}", focus.grouping), &when);
-    frame.render_widget(format!("  {}", profile::basis(&hot)), take_top(&mut area, 1));
+    frame.render_widget(Line::from(format!("  {}", profile::basis(&hot))), take_top(&mut area, 1));
     table(frame, area, scene, history, hot.busy_ns);
     let area = section(frame, rest, "Flame graph", "Enter to walk it");
     flame(frame, area, scene, &graph, &[]);
