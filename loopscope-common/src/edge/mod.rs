@@ -3,14 +3,13 @@
 
 #[cfg(test)]
 pub mod interleavings;
+pub mod listeners;
 #[cfg(test)]
 mod scenarios;
 
-pub mod listeners;
-
-use self::listeners::Listeners;
 use bytemuck::Zeroable;
 
+use self::listeners::Listeners;
 use crate::account::{Account, Head, Iteration, Off, Phase, Span, State, Stretch};
 use crate::call::was_interrupted;
 use crate::thread::{Rules, Thread};

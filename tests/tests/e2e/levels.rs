@@ -91,9 +91,11 @@ fn a_stall_in_a_loop_too_fast_for_a_uprobe_is_within_its_stated_bound() {
                     && block.start() < it.end()
             });
             let bound = stall["uncertain_ns"].as_i64().unwrap_or(0);
-            // A libuv that does not count its passes gets its uprobe back instead.
-            assert!(bound > 0 || node.name == "debian-18", "the uprobe should have been dropped");
-            assert!(bound <= 30 * MS, "{stall}");
+            // A libuv that does not count its passes gets its uprobe back instead, as soon as the
+            // budget allows.
+            let is_counted = node.name != "debian-18";
+            assert!(bound > 0 || !is_counted, "the uprobe should have been dropped");
+            assert!(bound <= if is_counted { 30 * MS } else { 100 * MS }, "{stall}");
             assert_near(
                 "the stall",
                 stall.int("duration_ns"),

@@ -72,7 +72,10 @@ impl MarkerBudget {
         let used_ns = (used_ns + cost_ns - allowed * now.saturating_sub(then) as f64).max(0.0);
         self.metered = Some((passes, now, used_ns));
         if used_ns > allowed * HOLD_NS as f64 {
-            self.charge(used_ns + prices.marker() as f64, budget);
+            // What it cost before a spin was first noticed was no try.
+            if now < self.returned_at + HOLD_NS {
+                self.charge(used_ns + prices.marker() as f64, budget);
+            }
             (self.dear_at, self.metered) = (Some(now), None);
         }
         !self.is_affordable()

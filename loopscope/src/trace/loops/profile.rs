@@ -15,7 +15,7 @@ use crate::stack::capture::Capture;
 use crate::trace::processes::Target;
 use crate::trace::tracer::Context;
 
-/// Samples go to the reader no more often than this, as waking it costs more than naming a few.
+/// Samples wait this long for the reader, as waking it costs more than naming a few.
 const BATCH_GAP_NS: u64 = 90_000_000;
 /// Beyond this many that wait to be named, the reader is too far behind.
 const MOST_UNNAMED: usize = 512;
@@ -27,11 +27,11 @@ const SPANS_NS: [u64; 2] = [9_500_000_000, 59_500_000_000];
 
 #[derive(Default)]
 pub struct Profiler {
-    /// Those that have yet to go to the reader, and when the last went.
+    /// Those that have yet to go to the reader, and since when.
     unsent: (Vec<Taken>, Vec<Capture>),
+    unsent_since: Option<u64>,
     /// For each thread, the `sampled_sleep_ns` beyond which the last of those that is a sleep gains nothing.
     sleep_ends: BTreeMap<ThreadSlot, u64>,
-    sent_at: u64,
     steps: VecDeque<Step>,
     unnamed: usize,
     /// The span so far, with when it began, and its samples that have been named.
@@ -114,23 +114,27 @@ impl Profiler {
     pub fn step(
         &mut self,
         cx: &mut Context,
-        target: &Target,
+        target: &mut Target,
         head: &Head,
         now: u64,
         is_last: bool,
     ) {
-        if is_last || head.state == State::Ended || now >= self.sent_at + BATCH_GAP_NS {
-            self.send(target, now);
-        }
         let (stretch, thread) = (&head.stretch, ThreadSlot(head.holder));
+        let is_asleep = head.state == State::Busy && stretch.off.is_voluntary();
+        if !self.unsent.0.is_empty() || !self.sleep_ends.is_empty() {
+            // A sleep may become a stall, whose stack the reader must be free to take in time.
+            let is_new_sleep = is_asleep && now < stretch.off_since + BATCH_GAP_NS;
+            let gap_ns = if is_new_sleep { 2 * BATCH_GAP_NS } else { BATCH_GAP_NS };
+            let due = *self.unsent_since.get_or_insert(now) + gap_ns;
+            if is_last || head.state == State::Ended || now >= due {
+                self.send(target);
+                self.take_answers(cx, target);
+            }
+        }
         let from = self.looked_until.max(stretch.off_since + LONG_SLEEP_NS);
         let is_due = now > from + sample_gap(now.saturating_sub(stretch.off_since))
             || (is_last && now > from);
-        if head.state != State::Busy
-            || !stretch.off.is_voluntary()
-            || !is_due
-            || self.awaits_answers()
-        {
+        if !is_asleep || !is_due || self.awaits_answers() {
             return;
         }
         let threads = cx.backend.threads();
@@ -145,11 +149,12 @@ impl Profiler {
         }
     }
 
-    fn send(&mut self, target: &Target, now: u64) {
+    /// `take_answers` has to follow, as a step that asks nothing of the reader gets no later call.
+    fn send(&mut self, target: &Target) {
+        self.unsent_since = None;
         let (taken, captures) = std::mem::take(&mut self.unsent);
         if !taken.is_empty() {
             self.steps.push_back(Step::Naming(taken, target.reader.name_for_profile(captures)));
-            self.sent_at = now;
         }
         if !self.sleep_ends.is_empty() {
             self.steps.push_back(Step::EndingSleeps(std::mem::take(&mut self.sleep_ends)));
@@ -182,7 +187,7 @@ impl Profiler {
         let (began, span) =
             (*began, Profile { lost_samples: std::mem::take(&mut self.lost), ..span.span() });
         (self.span, self.samples_before) = (None, std::mem::take(&mut self.taken));
-        self.send(target, now);
+        self.send(target);
         let naming = self.steps.iter().flat_map(|step| match step {
             Step::Naming(taken, _) => &taken[..],
             _ => &[],

@@ -282,7 +282,7 @@ impl Processes {
     }
 
     pub fn awaits_answers(&self) -> bool {
-        self.iter().any(TracedProcess::awaits_answers)
+        self.iter().any(|it| it.awaits_answers() && it.target.reader.may_have_answers())
     }
 
     /// Writes the last Records of what has ended, and frees its slots.

@@ -33,7 +33,8 @@ fn share_in(text: &str, function: &str, nth: usize) -> f64 {
     let line = text.lines().find(|line| line.contains(function) && line.contains('%'));
     let before =
         line.unwrap_or_else(|| panic!("no {function} in:\n{text}")).split('%').nth(nth).unwrap();
-    before.split_whitespace().last().unwrap().parse::<f64>().unwrap() / 100.0
+    let figure = before.trim_end().rsplit(|it: char| it != '.' && !it.is_ascii_digit()).next();
+    figure.unwrap().parse::<f64>().unwrap() / 100.0
 }
 
 #[test]

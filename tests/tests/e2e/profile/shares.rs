@@ -63,6 +63,17 @@ fn a_sleep_just_before_the_exit_has_its_share() {
 }
 
 #[test]
+fn a_trace_ends_with_a_process_that_is_killed_a_while_after_a_sleep() {
+    let mut workload = node();
+    let mut trace = Trace::attach_with(&workload, &["--interval", "1s"]);
+    trace.next_boundary(workload.pid);
+    let truth = workload.ask("busy 50");
+    std::thread::sleep(std::time::Duration::from_millis(400));
+    workload.process.signal(Signal::KILL);
+    assert!(super::share_of(trace.wait().summary(workload.pid), "waitForLock") > 0.0, "{truth}");
+}
+
+#[test]
 fn an_idle_loop_gives_no_sample_and_off_takes_none() {
     let mut workload = node();
     let mut trace = Trace::attach_with(&workload, &OFTEN);
