@@ -127,6 +127,12 @@ impl Modules {
         mappings::containing(&self.mappings, address).map(|mapping| mapping.range.clone())
     }
 
+    /// Whether code that is compiled at run time may lie at `address`.
+    pub fn may_be_compiled(&self, address: u64) -> bool {
+        mappings::containing(&self.mappings, address).is_some_and(|mapping| !mapping.is_data)
+            && self.at(address).is_none()
+    }
+
     /// The modules of a new map. It fails if we have no fd left: a program without some of its
     /// binaries would pass for another.
     fn loaded(&self, (mappings, is_cut): (Vec<Mapping>, bool)) -> io::Result<Self> {
@@ -242,6 +248,17 @@ mod tests {
         assert!(modules.at(on_stack).is_none());
         assert!(modules.mapping_at(on_stack).unwrap().contains(&on_stack));
         assert!(modules.find_symbol("__vdso_clock_gettime").is_some());
+    }
+
+    #[test]
+    fn compiled_code_is_not_looked_for_in_a_stack_a_heap_or_a_binary() {
+        let (local, boxed) = (0_u8, Box::new(0_u8));
+        let code = memmap2::MmapMut::map_anon(4096).unwrap().make_exec().unwrap();
+        let modules = Modules::read(Pid(std::process::id()), &ElfCache::default()).unwrap();
+        let addresses =
+            [&raw const local, &raw const *boxed, pin_mapped as *const u8, code.as_ptr()];
+        let found = addresses.map(|it| modules.may_be_compiled(it as u64));
+        assert_eq!(found, [false, false, false, true]);
     }
 
     #[test]

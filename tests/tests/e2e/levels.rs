@@ -81,7 +81,9 @@ fn auto_gives_up_what_a_bystander_would_pay_for_and_takes_it_back() {
 fn a_stall_in_a_loop_too_fast_for_a_uprobe_is_within_its_stated_bound() {
     for_each_node(|node| {
         let mut service = node.start("service.js");
-        let mut trace = Trace::attach_with(&service, &["--level", "light"]);
+        // Where the uprobe has to come back, the budget decides how soon it does.
+        let budget = if node.name == "debian-18" { "50%" } else { "1%" };
+        let mut trace = Trace::attach_with(&service, &["--level", "light", "--overhead", budget]);
         again_if_paused(|| {
             let block = service.ask("blockAmidSpin 600 200");
             let stall = trace.wait_for("the end of the stall", |it| {
@@ -91,11 +93,9 @@ fn a_stall_in_a_loop_too_fast_for_a_uprobe_is_within_its_stated_bound() {
                     && block.start() < it.end()
             });
             let bound = stall["uncertain_ns"].as_i64().unwrap_or(0);
-            // A libuv that does not count its passes gets its uprobe back instead, as soon as the
-            // budget allows.
-            let is_counted = node.name != "debian-18";
-            assert!(bound > 0 || !is_counted, "the uprobe should have been dropped");
-            assert!(bound <= if is_counted { 30 * MS } else { 100 * MS }, "{stall}");
+            // A libuv that does not count its passes gets its uprobe back instead.
+            assert!(bound > 0 || node.name == "debian-18", "the uprobe should have been dropped");
+            assert!(bound <= 30 * MS, "{stall}");
             assert_near(
                 "the stall",
                 stall.int("duration_ns"),

@@ -18,8 +18,14 @@ async function bottomUp(browser) {
   await page.keyboard.press('Escape');
   await page.getByRole('tab', { name: 'Bottom-up' }).click();
   const rows = page.locator('.data-grid-data-grid-node');
-  await rows.filter({ visible: true, hasText: '%' }).first().waitFor();
-  return (await rows.allTextContents()).join('\n');
+  await rows.filter({ visible: true, hasText: '%' }).first().click();
+  // Only the rows in view exist, so the selection walks down to the last.
+  const seen = [];
+  for (const selected = rows.and(page.locator('.selected')); ; await page.keyboard.press('ArrowDown')) {
+    const row = await selected.textContent();
+    if (row === seen.at(-1)) return seen.join('\n');
+    seen.push(row);
+  }
 }
 
 async function main() {

@@ -20,6 +20,8 @@ pub struct Mapping {
     pub range: Range<u64>,
     pub offset: u64,
     pub backing: Backing,
+    /// It can be read and not run, unlike code and the room that is reserved for more.
+    pub is_data: bool,
     /// The file's path, kept for executable mappings only.
     pub code_path: Option<Box<[u8]>>,
 }
@@ -51,7 +53,8 @@ pub fn parse(line: &[u8]) -> Option<Mapping> {
     let mut text = || str::from_utf8(fields.next()?).ok();
     let hex = |text| u64::from_str_radix(text, 16).ok();
     let (start, end) = text()?.split_once('-')?;
-    let executable = text()?.contains('x');
+    let rights = text()?;
+    let executable = rights.contains('x');
     let offset = hex(text()?)?;
     let (major, minor) = text()?.split_once(':')?;
     let inode = text()?.parse().ok()?;
@@ -65,5 +68,6 @@ pub fn parse(line: &[u8]) -> Option<Mapping> {
         }),
     };
     let code_path = (executable && backing != Backing::Anonymous).then(|| path.into());
-    Some(Mapping { range: hex(start)?..hex(end)?, offset, backing, code_path })
+    let is_data = rights.contains('r') && !executable;
+    Some(Mapping { range: hex(start)?..hex(end)?, offset, backing, is_data, code_path })
 }

@@ -6,9 +6,11 @@ use crate::probe::prices::Prices;
 /// nothing can. It comes back at a third of that.
 const SHARES: [f64; 2] = [0.2, 0.6];
 /// How long it must have been affordable before it comes back, and how long it stays once a stretch
-/// has needed it, unless it uses up the allowance for that long sooner.
+/// has needed it.
 const CHEAP_FOR_NS: u64 = 1_000_000_000;
 const HOLD_NS: u64 = 250_000_000;
+/// It goes at once when it has cost this much more than its share.
+const MOST_EXCESS_NS: f64 = 1.5e6;
 /// A marker that is too dear shows that within this long.
 const TRIAL_NS: u64 = 15_000_000;
 /// Tries that end so may take this share of the budget. Each wait doubles for every such time that they
@@ -23,7 +25,7 @@ pub struct MarkerBudget {
     dear_at: Option<u64>,
     demanded_at: u64,
     returned_at: u64,
-    /// Since it was attached: the passes and the time at the last look, and what of its allowance is used.
+    /// Since it was attached: the passes and the time at the last look, and its cost beyond its share.
     metered: Option<(u64, u64, f64)>,
     /// The time for which the budget has yet to pay for tries.
     debt_ns: f64,
@@ -71,7 +73,7 @@ impl MarkerBudget {
         let cost_ns = passes.saturating_sub(earlier).saturating_mul(prices.uprobe(others)) as f64;
         let used_ns = (used_ns + cost_ns - allowed * now.saturating_sub(then) as f64).max(0.0);
         self.metered = Some((passes, now, used_ns));
-        if used_ns > allowed * HOLD_NS as f64 {
+        if used_ns > MOST_EXCESS_NS {
             // What it cost before a spin was first noticed was no try.
             if now < self.returned_at + HOLD_NS {
                 self.charge(used_ns + prices.marker() as f64, budget);

@@ -81,9 +81,9 @@ fn a_stall_is_shown_opened_paused_on_saved_and_replayed() {
     terminal.press("?");
     terminal.wait_for("Save the history");
     terminal.resize(80, 12);
-    terminal.wait_for("↓ 13 more");
+    terminal.wait_for("↓ 14 more");
     terminal.turn_wheel_down();
-    terminal.wait_for("↑ 1 ↓ 12 more");
+    terminal.wait_for("↑ 1 ↓ 13 more");
     terminal.press("w");
     terminal.wait_for("Saved");
     service.process.signal(Signal::KILL);

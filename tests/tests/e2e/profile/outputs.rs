@@ -7,6 +7,8 @@ use loopscope_tests::*;
 
 use super::{OFTEN, share_of};
 
+const FUNCTIONS: [&str; 3] = ["encode", "validate", "waitForLock"];
+
 /// Records a busy loop, and gives its summary.
 fn record(folder: &Path) -> Value {
     let (mut workload, path) =
@@ -45,7 +47,7 @@ fn go_tool_pprof_reads_the_shares_of_the_summary() {
     pprof.args(["-top", "-cum"]).arg(report(&folder.path().join("busy.jsonl"), "pprof"));
     let ended = run(pprof);
     ended.assert_status(0);
-    for function in ["encode", "validate", "waitForLock"] {
+    for function in FUNCTIONS {
         let difference = share_in(&ended.stdout, function, 2) - share_of(&summary, function);
         assert!(difference.abs() < 0.02, "{function} in {}: {}", summary["hot"], ended.stdout);
     }
@@ -59,13 +61,13 @@ fn the_page_and_devtools_show_the_shares_of_the_summary() {
     browser.env("NODE_PATH", program("playwright_modules").get_program());
     browser.arg(workload_path("profile/viewers.js")).arg(program("chromium").get_program());
     // A first start of Chromium can outlast the harness's patience, so the script bounds itself.
-    let output =
-        browser.args(["html", "cpuprofile"].map(|it| report(&recording, it))).output().unwrap();
+    browser.args(["html", "cpuprofile"].map(|it| report(&recording, it)));
+    let output = browser.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let seen: Value = serde_json::from_slice(&output.stdout).unwrap();
 
     assert_eq!(seen["errors"], serde_json::json!([]));
-    for function in ["encode", "validate", "waitForLock"] {
+    for function in FUNCTIONS {
         let share = share_of(&summary, function);
         assert!((share_in(seen.text("table"), function, 0) - share).abs() < 0.02, "{seen:#}");
         assert!((share_in(seen.text("devtools"), function, 1) - share).abs() < 0.02, "{seen:#}");

@@ -245,13 +245,14 @@ impl Generated<'_> {
         })
     }
 
-    /// The words that may be such a return address.
+    /// The words that may be such a return address. A search for code around any other would be long,
+    /// and could run off the end of the stack.
     pub fn possible_returns(&self) -> impl Iterator<Item = u64> {
         let is_interpreter = self.machine.function().is_some_and(known_functions::is_interpreter);
         let NativeFrame { sp, fp, .. } = self.machine.at;
         let addresses = (sp..fp).step_by(8).take(if is_interpreter { 0 } else { FRAMELESS_WORDS });
         let words = addresses.filter_map(|address| self.thread.capture.word(address));
-        words.filter(|&pc| Tagged(pc).smi().is_none() && self.thread.modules.at(pc).is_none())
+        words.filter(|&pc| Tagged(pc).smi().is_none() && self.thread.modules.may_be_compiled(pc))
     }
 
     /// Whether the bytes before `pc` are a call: direct, by a register, or through memory.
