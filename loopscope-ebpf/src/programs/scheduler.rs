@@ -29,14 +29,18 @@ fn sched_switch(ctx: RawTracePointContext) -> u32 {
     if let Some(hits) = maps::hits() {
         hits.switches = hits.switches.wrapping_add(1);
     }
-    let mut may_be_sampled = 0;
+    let (mut may_be_sampled, mut preempted_pid) = (0, 0);
     if let Some(thread) = maps::current() {
         let off = switched_out(thread, previous, preempted as u8 != 0);
         let is_outside_wait = off >= Off::PageFault as u64 && thread.call.is_own == 0;
         may_be_sampled = if is_outside_wait { thread.sampling.chance.into() } else { 0 };
+        let is_preempted = off == Off::Preempted as u64 && config!(guards_ticks) == 0;
+        preempted_pid = if is_preempted { thread.pid.into() } else { 0 };
     }
-    let may_be_sampled = opaque(may_be_sampled);
+    let (mut may_be_sampled, preempted_pid) = (opaque(may_be_sampled), opaque(preempted_pid));
     if let Some(thread) = thread_of(next) {
+        // Giving way to a thread of its own, such as a helper of the collector, counts as a sleep.
+        may_be_sampled = opaque(may_be_sampled | u64::from(preempted_pid == thread.pid.into()));
         switched_in(thread, next);
     }
     if opaque(may_be_sampled) != 0 {
@@ -70,7 +74,7 @@ fn switched_in(thread: &mut Thread, task: u64) {
     let since = Some(core::mem::take(&mut thread.ready_since)).filter(|&it| it != 0).unwrap_or(now);
     let sibling_ns = maps::recent_runs().map_or(0, |runs| runs.ran_ns(thread.pid, since));
     let held_ns = opaque(now.saturating_sub(since).saturating_sub(sibling_ns));
-    thread.sampling.wake(since);
+    thread.sampling.wake(now);
     thread.activity.switched_in(now);
     step(thread, Edge::SwitchedIn { sibling_ns }, now);
     add_up_cpu_waits(thread, task, held_ns, now);

@@ -1,11 +1,11 @@
 // Opens an HTML report and, in DevTools, a CPU profile, and prints what each shows.
-// Arguments: Chromium, the page and the profile.
+// Arguments: Chromium, the page, the profile, and the functions to look up in it.
 'use strict';
 
 const { pathToFileURL } = require('node:url');
 const { chromium } = require('playwright-core');
 
-const [executablePath, report, profile] = process.argv.slice(2);
+const [executablePath, report, profile, ...functions] = process.argv.slice(2);
 const LIFETIME_MS = 90_000;
 
 /** The table of DevTools' Performance panel: self time, total time and function. */
@@ -18,14 +18,13 @@ async function bottomUp(browser) {
   await page.keyboard.press('Escape');
   await page.getByRole('tab', { name: 'Bottom-up' }).click();
   const rows = page.locator('.data-grid-data-grid-node');
-  await rows.filter({ visible: true, hasText: '%' }).first().click();
-  // Only the rows in view exist, so the selection walks down to the last.
-  const seen = [];
-  for (const selected = rows.and(page.locator('.selected')); ; await page.keyboard.press('ArrowDown')) {
-    const row = await selected.textContent();
-    if (row === seen.at(-1)) return seen.join('\n');
-    seen.push(row);
+  // Only the rows in view exist, so each function is searched for.
+  const found = [];
+  for (const name of functions) {
+    await page.getByRole('textbox', { name: 'Filter' }).last().fill(name);
+    found.push(await rows.filter({ visible: true, hasText: name }).first().textContent());
   }
+  return found.join('\n');
 }
 
 async function main() {

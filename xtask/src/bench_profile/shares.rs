@@ -58,7 +58,8 @@ impl Stacks {
         Ok(Self(samples.filter(|(it, _)| it.first().is_none_or(|it| it.0 != "(idle)")).collect()))
     }
 
-    /// py-spy's raw format: `outer (file:line);inner (file:line) count`.
+    /// py-spy's raw format: `outer (file:line);inner (file:line) count`. The top-level code that has
+    /// started the loop is under every stack, and is left out as in loopscope's.
     pub fn of_py_spy(text: &str) -> Result<Self> {
         let frame = |frame: &str| {
             let (function, place) = frame.rsplit_once(" (").unwrap_or((frame, ""));
@@ -67,7 +68,8 @@ impl Stacks {
         let line = |line: &str| {
             let (stack, count) =
                 line.rsplit_once(' ').context("a line of py-spy's has no count")?;
-            Ok((stack.rsplit(';').map(frame).collect(), count.parse()?))
+            let frames = stack.rsplit(';').map(frame);
+            Ok((frames.take_while(|it| it.0 != "<module>").collect(), count.parse()?))
         };
         text.lines().map(line).collect::<Result<_>>().map(Self)
     }

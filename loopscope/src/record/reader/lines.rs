@@ -14,6 +14,8 @@ const BOM: &[u8] = "\u{feff}".as_bytes();
 /// Also about the size of a batch of lines.
 const BUFFER_BYTES: usize = 256 << 10;
 const MOST_THREADS: usize = 3;
+/// Enough for the parsers to go on while the reader of their Records has no CPU.
+const BATCHES_AHEAD: usize = 8;
 
 pub enum Line<T> {
     /// Its number, and what it holds.
@@ -91,7 +93,7 @@ impl Lines {
     /// The remaining lines in order, parsed. Only a few batches are read ahead.
     pub fn parsed(self) -> io::Result<impl Iterator<Item = Line<Parsed>> + Send> {
         let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
-        let (queue, batches) = mpsc::sync_channel(threads);
+        let (queue, batches) = mpsc::sync_channel(BATCHES_AHEAD);
         let lines = Arc::new(Mutex::new(self));
         for _ in 0..threads {
             let (lines, queue) = (lines.clone(), queue.clone());

@@ -62,7 +62,9 @@ fn the_page_and_devtools_show_the_shares_of_the_summary() {
     browser.arg(workload_path("profile/viewers.js")).arg(program("chromium").get_program());
     // A first start of Chromium can outlast the harness's patience, so the script bounds itself.
     browser.args(["html", "cpuprofile"].map(|it| report(&recording, it)));
-    let output = browser.output().unwrap();
+    // DevTools lists only functions that were ever innermost.
+    let running = &FUNCTIONS[..2];
+    let output = browser.args(running).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let seen: Value = serde_json::from_slice(&output.stdout).unwrap();
 
@@ -70,8 +72,11 @@ fn the_page_and_devtools_show_the_shares_of_the_summary() {
     for function in FUNCTIONS {
         let share = share_of(&summary, function);
         assert!((share_in(seen.text("table"), function, 0) - share).abs() < 0.02, "{seen:#}");
-        assert!((share_in(seen.text("devtools"), function, 1) - share).abs() < 0.02, "{seen:#}");
         assert!(seen["flame"].to_string().contains(function), "{seen:#}");
+    }
+    for function in running {
+        let share = share_of(&summary, function);
+        assert!((share_in(seen.text("devtools"), function, 1) - share).abs() < 0.02, "{seen:#}");
     }
 }
 

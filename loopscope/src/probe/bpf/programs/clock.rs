@@ -14,8 +14,8 @@ use super::Programs;
 use crate::failure::Failure;
 use crate::record::Tid;
 
-/// A period is varied by up to one part in this many.
-const SPREAD: u64 = 32;
+/// A period is varied by a share in this range. It is never near 0, as work tends to have round periods too.
+const SPREAD: std::ops::Range<f64> = 0.01..0.03;
 
 #[derive(Clone, Copy)]
 pub enum Scope {
@@ -45,8 +45,9 @@ impl Clock {
     /// Goes on with a period that is a little off its own, by chance, so that no periodic work can
     /// keep step with it.
     pub fn vary(&self) {
-        let spread = self.period_ns / SPREAD;
-        let mut period_ns = self.period_ns - spread + fastrand::u64(..=2 * spread);
+        let share = SPREAD.start + fastrand::f64() * (SPREAD.end - SPREAD.start);
+        let factor = if fastrand::bool() { 1.0 + share } else { 1.0 - share };
+        let mut period_ns = (self.period_ns as f64 * factor) as u64;
         // SAFETY: the kernel reads one word at the pointer. If it refuses, the clock goes on as it was.
         unsafe { ioctls::PERIOD(self.event.as_raw_fd(), &raw mut period_ns as u64) };
     }
