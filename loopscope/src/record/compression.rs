@@ -8,6 +8,8 @@ use flate2::write::GzEncoder;
 
 /// The largest zstd window, as a power of two: 128 MiB, as in the `zstd` command.
 const WINDOW_LOG: u32 = 27;
+/// A tenth smaller than the default level for a busy loop's Records, for 2 MB more memory.
+const ZSTD_LEVEL: i32 = 6;
 
 /// The plain bytes of `source`. A compressed stream that is cut ends in `UnexpectedEof`.
 pub fn decompress(mut source: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
@@ -41,7 +43,7 @@ impl Compressor {
         Ok(match extension.to_str() {
             Some("gz") => Self::Gzip(Box::new(GzEncoder::new(Vec::new(), Default::default()))),
             Some("zst") => {
-                let mut encoder = zstd::Encoder::new(Vec::new(), zstd::DEFAULT_COMPRESSION_LEVEL)?;
+                let mut encoder = zstd::Encoder::new(Vec::new(), ZSTD_LEVEL)?;
                 encoder.include_checksum(true)?;
                 Self::Zstd(encoder)
             }

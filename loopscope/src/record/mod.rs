@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_with::skip_serializing_none;
 
 pub use ids::{Pid, Tid};
@@ -229,7 +229,7 @@ pub struct Figures {
     pub phases_ns: Option<PhaseTimes>,
     pub lag_ns: Option<Percentiles>,
     /// The stretches that ended in the span, by length.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "buckets")]
     pub stretches: Vec<Bucket>,
     /// The same two, without the time for which the thread was preempted, throttled or stopped.
     pub own_lag_ns: Option<Percentiles>,
@@ -267,6 +267,12 @@ impl Figures {
         };
         is_present.then(|| self.sampled.get(field).copied().unwrap_or(1.0))
     }
+}
+
+/// With room for a busy loop's from the start, as a recording has millions of these lists.
+fn buckets<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Bucket>, D::Error> {
+    let mut buckets = Vec::with_capacity(32);
+    Deserialize::deserialize_in_place(from, &mut buckets).map(|()| buckets)
 }
 
 fn is_zero(count: &u64) -> bool {

@@ -18,6 +18,8 @@ use crate::record::{Record, writer};
 
 /// How often an idle stream checks that it still has a reader.
 const HANGUP_CHECK: Duration = Duration::from_millis(200);
+/// The pause after a compressed write. Flushing each Record by itself would add a quarter to the file.
+const GATHERING: Duration = Duration::from_millis(250);
 /// How long the end of a trace waits for a reader that takes nothing.
 const READER_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -131,6 +133,9 @@ fn write_until_end(queue: &Queue, format: &mut impl Format, mut to: Destination)
             }
             Next::Empty => {
                 to.write(&lines)?;
+                if !lines.is_empty() && !matches!(to.compressor, Compressor::Plain) {
+                    std::thread::sleep(GATHERING);
+                }
                 lines.clear();
             }
             Next::End(ending) => {

@@ -10,7 +10,7 @@ use crate::trace::Settings;
 /// So many such stretches in a row show it.
 const LEAST_STRETCHES: u32 = 8;
 /// A callback lasts if it may have had so many samples in a row.
-const LASTING: usize = 3;
+const LASTING: usize = 4;
 
 /// Of one loop.
 #[derive(Default)]
