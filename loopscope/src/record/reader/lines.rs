@@ -13,7 +13,7 @@ use crate::record::sizes;
 const BOM: &[u8] = "\u{feff}".as_bytes();
 /// Also about the size of a batch of lines.
 const BUFFER_BYTES: usize = 256 << 10;
-const MOST_THREADS: usize = 3;
+const MOST_THREADS: usize = 4;
 /// Enough for the parsers to go on while the reader of their Records has no CPU.
 const BATCHES_AHEAD: usize = 8;
 
@@ -92,7 +92,9 @@ impl Lines {
 
     /// The remaining lines in order, parsed. Only a few batches are read ahead.
     pub fn parsed(self) -> io::Result<impl Iterator<Item = Line<Parsed>> + Send> {
-        let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+        // One more than there are cores, as each has to wait for its turn to read.
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let threads = (cores + 1).min(MOST_THREADS);
         let (queue, batches) = mpsc::sync_channel(BATCHES_AHEAD);
         let lines = Arc::new(Mutex::new(self));
         for _ in 0..threads {

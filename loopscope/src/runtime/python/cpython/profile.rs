@@ -19,8 +19,10 @@ use crate::stack::profile::{KnownObjects, ProfileStack, UNKNOWN};
 const MOST_CODES: usize = 7168;
 const MOST_INSTRUCTIONS: usize = 128;
 const MOST_THREADS: usize = 64;
-/// Between two searches for one thread's state.
+/// Between two searches for one thread's state. As one may miss a thread that runs, a few that fail
+/// follow each other at once.
 const SEARCH_GAP: Duration = Duration::from_millis(500);
+const QUICK_SEARCHES: u32 = 8;
 /// How much of a C stack is searched for uvloop's frame.
 const MOST_STACK_BYTES: u64 = 256 << 10;
 
@@ -33,6 +35,7 @@ pub struct Profiler {
 struct KnownThread {
     c_stack: Range<u64>,
     searched_at: Instant,
+    failures: u32,
     list: Option<FrameList>,
     /// The address of the frame that has called uvloop, and its instruction.
     launcher: Option<(u64, u64)>,
@@ -108,7 +111,11 @@ impl Profiler {
     fn search(&mut self, thread: &Thread, heap: &Heap, now: Instant) -> Option<FrameList> {
         let sp = thread.capture.saved.sp;
         let known = self.threads.iter().find(|it| it.c_stack.contains(&sp));
-        if let Some(known) = known.filter(|it| now < it.searched_at + SEARCH_GAP) {
+        let failures = known.map_or(0, |it| it.failures);
+        let is_recent = |it: &&KnownThread| now < it.searched_at + SEARCH_GAP;
+        if let Some(known) = known.filter(is_recent)
+            && !(1..QUICK_SEARCHES).contains(&failures)
+        {
             return known.list;
         }
         let (layout, c_stack) = (heap.layout, thread.modules.mapping_at(sp)?);
@@ -122,7 +129,8 @@ impl Profiler {
         let launcher = launcher.or(known.and_then(|it| it.launcher));
         self.threads.retain(|it| !c_stack.contains(&(it.c_stack.end - 1)));
         self.threads.truncate(MOST_THREADS - 1);
-        self.threads.insert(0, KnownThread { c_stack, searched_at: now, list, launcher });
+        let failures = if list.is_some() { 0 } else { failures.saturating_add(1) };
+        self.threads.insert(0, KnownThread { c_stack, searched_at: now, failures, list, launcher });
         list
     }
 }
