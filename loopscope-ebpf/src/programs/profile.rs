@@ -175,10 +175,12 @@ fn copy_pages(sample: &mut ProfileSample, pages: u64) -> usize {
     // SAFETY: the pointer comes from a reference.
     let start = unsafe { core::ptr::read_volatile(&sample.head.frames_bytes) } as usize;
     let mut len = start.min(SCRIPT_BYTES);
-    for page in 0..STACK_PAGES as u64 {
+    // Older verifiers lose the bounds of an index that grows with each page.
+    let room = sample.bytes.get_mut(len..).and_then(|it| it.as_chunks_mut().0.first_chunk_mut());
+    let Some::<&mut [[u8; PAGE_SIZE]; STACK_PAGES]>(room) = room else { return len };
+    for (page, room) in (0..).zip(room) {
         let address = sample.head.stack_base.wrapping_add(page * PAGE_SIZE as u64);
-        let room = sample.bytes.get_mut(len..).and_then(|it| it.first_chunk_mut::<PAGE_SIZE>());
-        if page >= pages || room.and_then(|room| read_user_into(room, address)).is_none() {
+        if page >= pages || read_user_into(room, address).is_none() {
             break;
         }
         len += PAGE_SIZE;
