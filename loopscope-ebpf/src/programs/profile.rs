@@ -1,6 +1,7 @@
 //! Samples of a loop's busy time. A tick goes on from here to the clock's program, and the scheduler's
 //! probe comes here last. As separate programs they are quick to verify, and each has a whole stack.
 
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
 use aya_ebpf::macros::{map, perf_event, raw_tracepoint};
 use aya_ebpf::maps::{PerCpuArray, ProgramArray, RingBuf};
@@ -28,6 +29,10 @@ static PROFILE_SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
 /// Both programs run with interrupts off, so neither can find it in use.
 #[map]
 static PROFILE_SCRATCH: PerCpuArray<ProfileSample> = PerCpuArray::with_max_entries(1, 0);
+/// The loop's thread that has last given this CPU to a thread of its own process: its id, its
+/// `ready_since`, and the address of its saved registers.
+#[map]
+static PREEMPTED: PerCpuArray<[u64; 3]> = PerCpuArray::with_max_entries(1, 0);
 /// The clock's program, unless the profile has a clock of its own.
 #[map]
 static AFTER_TICK: ProgramArray = ProgramArray::with_max_entries(1, 0);
@@ -61,43 +66,61 @@ fn random() -> u32 {
     unsafe { bpf_get_prandom_u32() }
 }
 
-/// The current thread, if it is being profiled and its time counts as its loop's busy time.
+/// The thread, if it is being profiled and its time counts as its loop's busy time.
 #[inline(always)]
-fn busy_thread() -> Option<&'static mut Thread> {
-    let thread = maps::current().filter(|thread| thread.sampling.chance != 0)?;
+fn if_busy(thread: &'static mut Thread) -> Option<&'static mut Thread> {
+    (thread.sampling.chance != 0).then_some(())?;
     let head = &maps::account_if_stretch_owner(thread)?.head;
     (head.state == State::Busy && !head.is_fd_closed(&thread.rules)).then_some(thread)
 }
 
+/// While a thread such as a helper of the collector has a loop's CPU, the loop is sampled where it
+/// waits. The two share their memory, so its stack can be read.
+#[inline(always)]
+fn preempted_by(pid: u32) -> Option<(&'static mut Thread, u64)> {
+    let [tid, since, registers] = *PREEMPTED.value(0)?;
+    let thread = maps::thread(tid as u32).filter(|it| it.pid == pid && it.ready_since == since)?;
+    Some((if_busy(thread)?, registers))
+}
+
 #[inline(always)]
 fn sample_running(may_read: u64) -> Option<()> {
-    let thread = busy_thread()?;
+    let current = maps::current()?;
+    let pid = current.pid;
+    let (thread, registers) = match if_busy(current) {
+        Some(thread) => (thread, user_registers_address()),
+        None => preempted_by(pid)?,
+    };
     let chance = thread.sampling.chance;
     (random() % CERTAIN < chance).then_some(())?;
     let weight_ns = config!(profile_period_ns).wrapping_mul(CERTAIN.into());
-    send(thread, weight_ns.checked_div(chance.into())?, may_read)
+    send(thread, opaque(registers), weight_ns.checked_div(chance.into())?, may_read)
 }
 
 #[inline(always)]
 fn sample_sleeping() -> Option<()> {
-    let thread = busy_thread()?;
+    let (thread, registers) = (if_busy(maps::current()?)?, user_registers_address());
+    if thread.ready_since != 0 {
+        *PREEMPTED.value(0)? = [bpf_get_current_pid_tgid(), thread.ready_since, registers];
+        return None;
+    }
     let odds = thread.sampling.fall_asleep(config!(profile_period_ns), now());
     let odds = opaque(odds.into()) as u32;
     (random().checked_rem(odds)? == 0).then_some(())?;
-    send(thread, 0, (config!(guards_ticks) == 0).into())?;
+    send(thread, registers, 0, (config!(guards_ticks) == 0).into())?;
     thread.sampling.note_sampled(odds);
     Some(())
 }
 
 /// A sample without a stack still counts, so that the others are not given too large a share.
 #[inline(always)]
-fn send(thread: &mut Thread, weight_ns: u64, may_read: u64) -> Option<()> {
+fn send(thread: &mut Thread, registers_at: u64, weight_ns: u64, may_read: u64) -> Option<()> {
     let (sample, began) = (PROFILE_SCRATCH.value(0)?, now());
     let head = &mut sample.head;
     (head.thread, head.loop_slot) = (thread.slot, maps::loop_of(thread));
     head.sampled_sleep_ns = opaque(thread.sampling.sampled_sleep_ns(began));
     (head.weight_ns, head.is_linked, head.frames_bytes) = (weight_ns, 0, 0);
-    head.registers = registers(user_registers_address());
+    head.registers = registers(registers_at);
     let mut len = 0;
     if opaque(may_read) != 0 {
         head.stack_base = first_page(head.registers.sp);

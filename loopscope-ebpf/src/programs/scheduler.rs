@@ -34,12 +34,11 @@ fn sched_switch(ctx: RawTracePointContext) -> u32 {
         let off = switched_out(thread, previous, preempted as u8 != 0);
         let is_outside_wait = off >= Off::PageFault as u64 && thread.call.is_own == 0;
         may_be_sampled = if is_outside_wait { thread.sampling.chance.into() } else { 0 };
-        let is_preempted = off == Off::Preempted as u64 && config!(guards_ticks) == 0;
-        preempted_pid = if is_preempted { thread.pid.into() } else { 0 };
+        preempted_pid = if off == Off::Preempted as u64 { thread.pid.into() } else { 0 };
     }
     let (mut may_be_sampled, preempted_pid) = (opaque(may_be_sampled), opaque(preempted_pid));
     if let Some(thread) = thread_of(next) {
-        // Giving way to a thread of its own, such as a helper of the collector, counts as a sleep.
+        // It gives way to a thread of its own process.
         may_be_sampled = opaque(may_be_sampled | u64::from(preempted_pid == thread.pid.into()));
         switched_in(thread, next);
     }

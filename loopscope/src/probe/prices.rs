@@ -7,7 +7,7 @@
 use loopscope_common::activity::Counts;
 use loopscope_common::wire::{CLOCK_PERIOD_NS, Hits};
 
-/// In system calls: what every process pays, and what a traced thread pays on top of that.
+/// In thirds of what the probes add to a system call: what every process pays, and what a traced thread pays on top of that.
 const CALL: f64 = 3.0;
 const SWITCH: f64 = 1.5;
 const TRACED_CALL: f64 = 2.0;
@@ -28,12 +28,14 @@ const MARKER: f64 = 300.0;
 /// For each phase uprobe, the kernel also visits every process that has the file mapped.
 const SHARED_BURST: f64 = 20.0;
 
+/// What cold caches add to a call, beyond its time in a tight loop. It is much the same on every host.
+const COLD_CALL_NS: f64 = 200.0;
 /// A time that is further than this factor from the usual was disturbed.
 const MOST_FACTOR: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Prices {
-    /// What the probes add to a system call, and what a uprobe takes, each in a tight loop.
+    /// The two units: a third of what the probes add to a system call, and what a uprobe takes.
     call_ns: f64,
     trap_ns: f64,
 }
@@ -51,7 +53,8 @@ impl Prices {
         let near = |ns: Option<f64>, usual: f64| {
             ns.map_or(usual, |ns| ns.clamp(usual / MOST_FACTOR, usual * MOST_FACTOR))
         };
-        Self { call_ns: near(call_ns, usual.call_ns), trap_ns: near(trap_ns, usual.trap_ns) }
+        let call_ns = (near(call_ns, usual.call_ns) + COLD_CALL_NS) / CALL;
+        Self { call_ns, trap_ns: near(trap_ns, usual.trap_ns) }
     }
 
     /// One hit, where so many other traced processes run the same file.

@@ -126,9 +126,10 @@ impl Tool {
             *levels.entry(level.to_owned()).or_default() += 1;
         }
         let sum = |of: fn(&Value) -> Option<f64>| intervals.iter().filter_map(of).sum::<f64>();
-        let estimate = (!intervals.is_empty()).then(|| {
-            sum(|it| Some(it["overhead"].as_f64()? * it["duration_ns"].as_f64()?))
-                / sum(|it| it["cpu_ns"].as_f64())
+        let cpu_ns = sum(|it| it["cpu_ns"].as_f64());
+        // Where the traced loop is not the one under load, a share of its CPU time means nothing.
+        let estimate = (cpu_ns > sum(|it| it["duration_ns"].as_f64()) / 10.0).then(|| {
+            sum(|it| Some(it["overhead"].as_f64()? * it["duration_ns"].as_f64()?)) / cpu_ns
         });
         Ok(Overhead { measured, estimate, levels })
     }
