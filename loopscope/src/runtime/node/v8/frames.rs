@@ -178,7 +178,9 @@ impl Generated<'_> {
             // A function that has yet to build its frame runs on its caller's.
             return if is_top && is_compiled { Found::Missing } else { Found::Native };
         }
-        let code = is_compiled.then(|| Code::around(self.heap, self.machine.at.pc)).flatten();
+        let code = (is_compiled && !self.is_pc_in_stack())
+            .then(|| Code::around(self.heap, self.machine.at.pc))
+            .flatten();
         let is_stub = code.as_ref().is_some_and(|code| code.tier == Tier::Other);
         // A stub that has no frame yet runs on that of a function, which must not vanish with it.
         let is_scripts = |shared| function::script_of(self.heap, shared).is_some();
@@ -243,6 +245,12 @@ impl Generated<'_> {
             let code = Code::around(self.heap, pc)?;
             code.belongs_to(self.heap, shared).then(|| code.sites(self.heap, shared, pc, true))
         })
+    }
+
+    /// Code that keeps no frame pointer can lead the walk to a word that is no return address.
+    pub fn is_pc_in_stack(&self) -> bool {
+        let stack = self.thread.modules.mapping_at(self.thread.capture.saved.sp);
+        stack.is_some_and(|it| it.contains(&self.machine.at.pc))
     }
 
     /// The words that may be such a return address. A search for code around any other would be long,

@@ -137,7 +137,7 @@ impl Profiler {
         }
         let is_scripts = marker.is_some_and(Tagged::is_object) && frame.slot(FUNCTION).is_some();
         let place = match frame.machine.name {
-            None => Some((pc, frame.depth > 0)),
+            None => (!frame.is_pc_in_stack()).then_some((pc, frame.depth > 0)),
             Some(_) if is_scripts => self.return_under_builtin(frame).map(|pc| (pc, true)),
             Some(_) => None,
         };
