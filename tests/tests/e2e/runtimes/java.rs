@@ -8,6 +8,10 @@ use super::*;
 
 /// Debian's jars.
 const NETTY: [&str; 4] = ["buffer", "common", "resolver", "transport"];
+/// The workload times `planted` alone. A thread that asks for a method to be compiled can wait
+/// milliseconds for the compilers' lock, and anywhere else in the callback that would go untimed.
+const COMPILE_PLANTED_ONLY: [&str; 2] =
+    ["-XX:CompileCommand=quiet", "-XX:CompileCommand=compileonly,Echo::planted"];
 
 /// `Echo.java`, compiled.
 struct Echo {
@@ -50,7 +54,7 @@ fn netty_and_nio_are_healthy_under_load_and_a_planted_stall_is_measured() {
     let echo = Echo::compile();
     for (style, thread) in [("netty", "nioEventLoopGro"), ("nio", "selector")] {
         again_if_paused(|| {
-            let (mut workload, clients) = echo.start(style, &[]);
+            let (workload, clients) = echo.start(style, &[]);
             let mut trace = attach(workload.pid, &[]);
             idle(&mut trace);
             clients.load("hello");
@@ -63,7 +67,9 @@ fn netty_and_nio_are_healthy_under_load_and_a_planted_stall_is_measured() {
             assert_eq!(process["runtime"], "jvm");
             assert_eq!(process["runtime_version"], workload.greeting["java"]);
             assert!(process["limits"].to_string().contains("Compiler.perfmap"), "{process}");
+            drop((clients, workload));
 
+            let (mut workload, clients) = echo.start(style, &COMPILE_PLANTED_ONLY);
             let mut trace = attach(workload.pid, &[]);
             let span = plant(&mut workload, &clients);
             idle(&mut trace);
@@ -81,9 +87,7 @@ fn a_perf_map_gives_a_stall_its_java_culprit() {
     let flags = ["-XX:+PreserveFramePointer", "-XX:TieredStopAtLevel=1", "-Xbatch"];
     let echo = Echo::compile();
     again_if_paused(|| {
-        let (mut workload, clients) = echo.start("netty", &flags);
-        // A rehearsal, so that the stretch holds no compiling beside the block that is timed.
-        plant(&mut workload, &clients);
+        let (mut workload, clients) = echo.start("netty", &[&flags[..], &COMPILE_PLANTED_ONLY].concat());
         let mut jcmd = program("jcmd");
         jcmd.args([&workload.pid.to_string(), "Compiler.perfmap"]);
         run(jcmd).assert_status(0);
