@@ -28,6 +28,9 @@ const MARKER: f64 = 300.0;
 /// For each phase uprobe, the kernel also visits every process that has the file mapped.
 const SHARED_BURST: f64 = 20.0;
 
+/// What the probes usually add to a system call in a tight loop, and what a uprobe usually takes.
+const USUAL_CALL_NS: f64 = 100.0;
+const USUAL_TRAP_NS: f64 = 1500.0;
 /// What cold caches add to a call, beyond its time in a tight loop. It is much the same on every host.
 const COLD_CALL_NS: f64 = 200.0;
 /// A time that is further than this factor from the usual was disturbed.
@@ -36,25 +39,24 @@ const MOST_FACTOR: f64 = 4.0;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Prices {
     /// The two units: a third of what the probes add to a system call, and what a uprobe takes.
-    call_ns: f64,
+    unit_ns: f64,
     trap_ns: f64,
 }
 
 /// Until the host's own are known.
 impl Default for Prices {
     fn default() -> Self {
-        Self { call_ns: 100.0, trap_ns: 1500.0 }
+        Self::measured(None, None)
     }
 }
 
 impl Prices {
     pub fn measured(call_ns: Option<f64>, trap_ns: Option<f64>) -> Self {
-        let usual = Self::default();
         let near = |ns: Option<f64>, usual: f64| {
             ns.map_or(usual, |ns| ns.clamp(usual / MOST_FACTOR, usual * MOST_FACTOR))
         };
-        let call_ns = (near(call_ns, usual.call_ns) + COLD_CALL_NS) / CALL;
-        Self { call_ns, trap_ns: near(trap_ns, usual.trap_ns) }
+        let unit_ns = (near(call_ns, USUAL_CALL_NS) + COLD_CALL_NS) / CALL;
+        Self { unit_ns, trap_ns: near(trap_ns, USUAL_TRAP_NS) }
     }
 
     /// One hit, where so many other traced processes run the same file.
@@ -74,25 +76,25 @@ impl Prices {
 
     /// New processes, of which some were read.
     pub fn processes(self, all: u64, read: u64) -> u64 {
-        (self.call_ns * (all as f64 * PROCESS + read as f64 * READ_PROCESS)) as u64
+        (self.unit_ns * (all as f64 * PROCESS + read as f64 * READ_PROCESS)) as u64
     }
 
     /// The share of one CPU that the host-wide probes took.
     pub fn host(self, hits: Hits, window_ns: u64) -> f64 {
         let calls = hits.calls as f64 * CALL + hits.switches as f64 * SWITCH;
         self.trap_ns * TICK / CLOCK_PERIOD_NS as f64
-            + self.call_ns * calls / window_ns.max(1) as f64
+            + self.unit_ns * calls / window_ns.max(1) as f64
     }
 
     /// What a process paid for the probes that every level has.
     pub fn least_ns(self, counts: &Counts) -> u64 {
-        (self.call_ns * (counts.switches as f64 * TRACED_SWITCH + counts.samples as f64 * SAMPLE))
+        (self.unit_ns * (counts.switches as f64 * TRACED_SWITCH + counts.samples as f64 * SAMPLE))
             as u64
     }
 
     /// What it paid in all. `others` is as for `uprobe`: for its phase uprobes, and for the rest.
     pub fn target_ns(self, counts: &Counts, pool_hits: u64, others: [u64; 2]) -> u64 {
-        (self.call_ns * (counts.waits + counts.receives + counts.sends) as f64 * TRACED_CALL) as u64
+        (self.unit_ns * (counts.waits + counts.receives + counts.sends) as f64 * TRACED_CALL) as u64
             + self.least_ns(counts)
             + profile_ns(counts)
             + counts.phase_hits * self.uprobe(others[0])

@@ -17,6 +17,8 @@ const MAX_COMMON_RECORD: u32 = 256;
 /// How linkers start `.eh_frame_hdr`: version 1, a 32-bit pointer and count, and a table of
 /// 32-bit offsets from the header.
 const TABLE_HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+/// A read of this many rows costs about as much as two reads of one.
+const ROWS_AT_ONCE: u32 = 1024;
 
 /// Pairs of a function's address and its entry's address, sorted.
 #[derive(Hash)]
@@ -87,17 +89,18 @@ impl Elf {
                 Some(pairs[..pairs.partition_point(|pair| pair.0 <= address)].last()?.1)
             }
             &Index::Linked { header, count } => {
-                let column = |row: u32, column: u64| {
-                    let offset =
-                        self.u32_at(header.checked_add(12 + 8 * u64::from(row) + 4 * column)?)?;
-                    header.checked_add_signed(offset.cast_signed().into())
-                };
+                let row_at = |row: u32| header.checked_add(12 + 8 * u64::from(row));
+                let place = |offset: u32| header.wrapping_add_signed(offset.cast_signed().into());
                 let (mut low, mut high) = (0, count);
-                while low < high {
+                while high - low > ROWS_AT_ONCE {
                     let middle = low.midpoint(high);
-                    if column(middle, 0)? <= address { low = middle + 1 } else { high = middle }
+                    let is_before = place(self.u32_at(row_at(middle)?)?) <= address;
+                    if is_before { low = middle } else { high = middle }
                 }
-                column(low.checked_sub(1)?, 1)
+                let bytes = self.read(row_at(low)?, 8 * (high - low) as usize)?;
+                let rows = bytes.as_chunks::<4>().0.as_chunks::<2>().0;
+                let column = |row: &[_; 2], at: usize| place(u32::from_le_bytes(row[at]));
+                Some(column(rows[..rows.partition_point(|it| column(it, 0) <= address)].last()?, 1))
             }
         }
     }

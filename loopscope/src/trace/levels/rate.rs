@@ -13,8 +13,9 @@ const SHARE_WITH_LEAST: f64 = 0.85;
 const SHARES: std::ops::Range<f64> = 0.1..0.5;
 /// The share of a core that naming them may take, for all processes together: below `full`, and at it.
 const NAMING_SHARES: [f64; 2] = [0.009, 0.1];
-/// Naming may run ahead of that by this much, as every frame is new at first.
-const CREDIT_NS: f64 = 400e6;
+/// Naming may run ahead of that by this much, as every frame is new at first: where someone waits for
+/// the first answer, and in the daemon.
+const CREDITS_NS: [f64; 2] = [400e6, 100e6];
 /// No rate falls below this part of what was asked for.
 const LEAST_PART: f64 = 0.02;
 /// How many samples the mean cost of one rests on.
@@ -28,18 +29,23 @@ pub struct Naming {
 
 impl Naming {
     pub fn spend(&mut self, ns: u64) {
-        self.overspent_ns = (self.overspent_ns + ns as f64).min(CREDIT_NS);
+        self.overspent_ns += ns as f64;
     }
 
     pub fn end_window(&mut self, settings: &Settings, window_ns: u64) {
         let share = NAMING_SHARES[usize::from(settings.level == Level::Full)];
-        self.overspent_ns = (self.overspent_ns - share * window_ns as f64).max(0.0);
+        self.overspent_ns =
+            (self.overspent_ns - share * window_ns as f64).clamp(0.0, credit_ns(settings));
     }
 
     /// The rate falls once half of the credit is gone.
-    fn part(&self) -> f64 {
-        2.0 * (1.0 - self.overspent_ns / CREDIT_NS)
+    fn part(&self, settings: &Settings) -> f64 {
+        2.0 * (1.0 - self.overspent_ns / credit_ns(settings))
     }
+}
+
+fn credit_ns(settings: &Settings) -> f64 {
+    CREDITS_NS[usize::from(settings.policy.is_open_ended)]
 }
 
 /// What a sample has cost one process of late.
@@ -64,7 +70,8 @@ impl SampleCost {
         let share = f64::from(hz) * self.ns / self.samples.max(SAMPLES_AVERAGED / 10.0) / 1e9;
         let room =
             (SHARE_WITH_LEAST - least_share / settings.budget()).clamp(SHARES.start, SHARES.end);
-        let part = (settings.budget() * room / share).min(naming.part()).clamp(LEAST_PART, 1.0);
+        let part =
+            (settings.budget() * room / share).min(naming.part(settings)).clamp(LEAST_PART, 1.0);
         let chance = f64::from(hz) * part * period_ns as f64 / 1e9 * f64::from(CERTAIN);
         (chance.ceil() as u32).min(CERTAIN)
     }

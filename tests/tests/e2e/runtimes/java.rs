@@ -87,7 +87,8 @@ fn a_perf_map_gives_a_stall_its_java_culprit() {
     let flags = ["-XX:+PreserveFramePointer", "-XX:TieredStopAtLevel=1", "-Xbatch"];
     let echo = Echo::compile();
     again_if_paused(|| {
-        let (mut workload, clients) = echo.start("netty", &[&flags[..], &COMPILE_PLANTED_ONLY].concat());
+        let (mut workload, clients) =
+            echo.start("netty", &[&flags[..], &COMPILE_PLANTED_ONLY].concat());
         let mut jcmd = program("jcmd");
         jcmd.args([&workload.pid.to_string(), "Compiler.perfmap"]);
         run(jcmd).assert_status(0);
