@@ -5,13 +5,15 @@
 const { now, serve } = require('../protocol.js');
 
 const cell = new Int32Array(new SharedArrayBuffer(4));
+// Filling it gives a function time of its own, without which DevTools does not list it.
+const scratch = new Int32Array(200);
 
 function encode(until) {
-  while (performance.now() < until);
+  while (performance.now() < until) for (let at = 0; at < scratch.length; at++) scratch[at] += at;
 }
 
 function validate(until) {
-  while (performance.now() < until);
+  while (performance.now() < until) for (let at = 0; at < scratch.length; at++) scratch[at] ^= at;
 }
 
 function waitForLock(until) {
