@@ -9,7 +9,10 @@ module.exports = [
     rules: { eqeqeq: 'error', 'no-var': 'error', 'prefer-const': 'error' },
   },
   { files: ['**/*.js'], languageOptions: { sourceType: 'commonjs' } },
-  { files: ['tests/workloads/suites/**/*.js', 'xtask/bench/next/app/*.js'], languageOptions: { sourceType: 'module' } },
+  {
+    files: ['tests/workloads/suites/**/*.js', '**/next/app/**/*.js'],
+    languageOptions: { sourceType: 'module' },
+  },
   { files: ['tests/workloads/suites/jest/**/*.js'], languageOptions: { globals: globals.jest } },
   {
     files: ['loopscope/src/output/report/html/page/*.js'],

@@ -24,6 +24,7 @@ pub fn read(input: &[u8]) -> bool {
         evaluate: Vec::from_iter(Some(start..end)),
         recent: Vec::new(),
         profiler: Default::default(),
+        parameters: Default::default(),
     };
     let stack = interpret(&image, &mut python).unwrap_or_default();
     if let Some((inner, outer)) = stack.native.first().zip(stack.native.last()) {

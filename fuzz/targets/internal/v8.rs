@@ -36,6 +36,7 @@ pub fn read(input: &[u8]) -> bool {
         shared_offset: Some(0),
         layout: LazyCell::new(Box::new(|| Some(Arc::new(layout)))),
         scripts: Scripts::default(),
+        shapes: Default::default(),
         profiler: Default::default(),
     };
     let frames = interpret(&image, &mut v8).unwrap_or_default().frames;

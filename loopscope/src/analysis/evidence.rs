@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use loopscope_common::account::{Off, Phase};
 
+use super::origins::Origins;
 use crate::reader::Observation;
 use crate::record::{Cause, Detail, Frame, Queue};
 use crate::stack::Stack;
@@ -69,6 +70,7 @@ pub struct Evidence {
     /// Its system calls were seen only from part way through.
     pub began_unwatched: bool,
     pub timer_due: Option<u64>,
+    pub origins: Origins,
     phases: [u64; Phase::ALL.len()],
     index: HashMap<Frame, usize>,
 }

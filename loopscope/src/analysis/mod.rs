@@ -9,9 +9,11 @@ pub mod evidence;
 pub mod gaps;
 pub mod lag;
 pub mod ledger;
+pub mod origins;
 pub mod pool;
 pub mod profile;
 pub mod recording;
+pub mod routes;
 pub mod stall;
 pub mod waste;
 

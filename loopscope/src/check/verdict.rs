@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use crate::record::{Cause, Frame, Pid, Source};
+use crate::record::{Cause, Frame, HttpRequest, Pid, RouteLoad, Source};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(tag = "type", rename = "verdict")]
@@ -21,6 +21,8 @@ pub struct Verdict {
     pub problems: Vec<Problem>,
     /// The code that held the judged loops, the longest total first.
     pub culprits: Vec<Finding>,
+    /// The judged stalls of all runs and their busy time, by route.
+    pub routes: Vec<RouteLoad>,
     /// The time that was not judged, as a mean over the runs.
     pub set_apart: Vec<SetApart>,
     /// One sentence each.
@@ -110,6 +112,9 @@ pub struct Finding {
     pub source: Option<Source>,
     /// Innermost first.
     pub stack: Vec<Frame>,
+    /// As a stall has them.
+    pub async_stack: Option<Vec<Frame>>,
+    pub request: Option<HttpRequest>,
     pub cause: Option<Cause>,
     /// A kind of waste, or a system call and what it was about.
     pub detail: Option<String>,

@@ -97,7 +97,7 @@ struct Source {
     overhead: f64,
 
     #[command(flatten)]
-    profile: flags::Profile,
+    explaining: flags::Explaining,
 
     /// How often each loop is reported; a warm-up ends to within this
     #[arg(long, value_name = "TIME", default_value = "200ms", value_parser = duration::parse_interval)]
@@ -233,7 +233,8 @@ impl Check {
             settings: Settings {
                 interval: source.interval,
                 overhead: source.overhead,
-                profile_hz: source.profile.profile.0,
+                profile_hz: source.explaining.profile.0,
+                requests: source.explaining.requests,
                 iterations: self.reports.iterations,
                 threshold: rules.kept_from(),
                 slow_callback: rules.slow_callback(),

@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 
 use crate::config::{duration, rate, share};
 use crate::output::{Options, View};
-use crate::record::{Level, Pid};
+use crate::record::{Level, Pid, RequestDetail};
 use crate::trace::Settings;
 
 /// Where the Records go, and for how long.
@@ -62,7 +62,7 @@ pub struct Tracing {
     overhead: f64,
 
     #[command(flatten)]
-    profile: Profile,
+    explaining: Explaining,
 
     /// Also look for source maps in this directory; may be repeated
     #[arg(long, value_name = "DIR", value_parser = directory)]
@@ -75,10 +75,14 @@ pub struct Tracing {
 
 #[derive(Args)]
 #[group(skip)]
-pub struct Profile {
+pub struct Explaining {
     /// How often to sample a busy loop in a second, at most; less where --overhead needs that
     #[arg(long, value_name = "RATE|off", default_value = "200", value_parser = rate::parse, allow_hyphen_values = true)]
     pub profile: rate::Rate,
+
+    /// What to write of the request behind a stall
+    #[arg(long, default_value = "route")]
+    pub requests: RequestDetail,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -119,7 +123,8 @@ impl Tracing {
             children,
             level,
             overhead: self.overhead,
-            profile_hz: self.profile.profile.0,
+            profile_hz: self.explaining.profile.0,
+            requests: self.explaining.requests,
             source_maps: self.source_maps.clone(),
             source: !self.no_source,
             ..Settings::default()

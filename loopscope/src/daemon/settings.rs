@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 use serde::Deserialize;
 
 use super::listen;
 use super::selection::{Cgroup, Facts, Selection, runtime};
 use crate::config::{self, Entry, duration, key_parser, keys, rate, share, size};
 use crate::failure::Failure;
-use crate::record::{Level, Runtime};
+use crate::record::{Level, RequestDetail, Runtime};
 use crate::trace;
 
 /// The probes have room for this many Node processes.
@@ -97,6 +97,11 @@ pub struct Flags {
     #[serde(deserialize_with = "keys::rate")]
     profile: Option<rate::Rate>,
 
+    /// What to write of the request behind a stall [default: route]
+    #[arg(long)]
+    #[serde(deserialize_with = "requests_key")]
+    requests: Option<RequestDetail>,
+
     /// Also look for source maps in this directory; may be repeated
     #[arg(long, value_name = "DIR")]
     #[serde(deserialize_with = "keys::paths")]
@@ -151,6 +156,7 @@ key_parser!(runtime_key: Vec<Runtime> = runtime);
 key_parser!(listen_key: Option<String> = listen::parse);
 key_parser!(processes_key: Option<usize> = processes);
 key_parser!(level_key: Option<Level> = level);
+key_parser!(requests_key: Option<RequestDetail> = requests);
 
 fn processes(text: &str) -> Result<usize, String> {
     let count = text.trim().parse().ok().filter(|&count| count > 0);
@@ -164,6 +170,11 @@ fn level(text: &str) -> Result<Level, String> {
         .into_iter()
         .find(|it| it.to_string() == text.trim());
     known.ok_or_else(|| format!("{text:?} is not a level; use auto, light or full"))
+}
+
+fn requests(text: &str) -> Result<RequestDetail, String> {
+    let known = RequestDetail::from_str(text.trim(), false);
+    known.map_err(|_| format!("{text:?} is not a choice; use route, path or off"))
 }
 
 impl TryFrom<ServiceTable> for Service {
@@ -198,6 +209,7 @@ impl Flags {
         self.level = self.level.or(file.level);
         self.overhead = self.overhead.or(file.overhead);
         self.profile = self.profile.or(file.profile);
+        self.requests = self.requests.or(file.requests);
     }
 }
 
@@ -224,6 +236,7 @@ impl Settings {
             level: flags.level.unwrap_or(Level::Auto),
             overhead: flags.overhead.unwrap_or(0.01),
             profile_hz: flags.profile.map_or(Some(50), |rate| rate.0),
+            requests: flags.requests.unwrap_or_default(),
             source_maps: flags.source_maps,
             source: !flags.no_source,
             policy: trace::Policy::HOST,
@@ -283,7 +296,7 @@ mod tests {
     fn each_key_means_what_its_flag_does() {
         let settings = "cgroup='/a' comm='b\u{a0}c' runtime='jvm' listen=1 record-dir='/d\u{a0}e' \
                         record-size='2\u{a0}MB' max-processes=3 expire=4s interval=5s threshold=6s \
-                        level='full' overhead=7% source-maps='/f'";
+                        level='full' overhead=7% requests='path' source-maps='/f'";
         let flags = settings.split(' ').map(|it| format!("--{}", it.replace('\'', "")));
         let command = Flags::augment_args(clap::Command::new("").no_binary_name(true));
         let matches = command.get_matches_from(flags.chain(["--no-source".into()]));

@@ -19,6 +19,10 @@ pub trait Kernel: Send + Sync {
     /// `fd` is known to be a socket.
     fn socket(&self, tid: Tid, fd: u32) -> Option<Detail>;
 
+    /// How many of these connections have input that has not been read, and how many more wait to
+    /// be accepted on those of `listeners` that listen.
+    fn unread(&self, tid: Tid, connections: &[u32], listeners: &[u32]) -> Option<u32>;
+
     /// Names the epoll instance behind an fd, if no thread sleeps on it and no other wait includes
     /// it. Copies of an fd give the same number.
     fn idle_epoll(&self, tid: Tid, fd: u32) -> Option<u64>;

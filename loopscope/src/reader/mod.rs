@@ -7,6 +7,7 @@ mod lane;
 mod loops;
 mod pool;
 mod profile;
+mod requests;
 mod samples;
 mod sources;
 mod threads;

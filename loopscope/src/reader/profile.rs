@@ -9,6 +9,7 @@ use super::samples::asleep;
 use super::{Reader, Request, Sleeper, StretchRef};
 use crate::stack::capture::Capture;
 use crate::stack::profile::ProfileStack;
+use crate::stack::request::Lookup;
 
 /// Reading the map holds up the process's own changes to it, so it is read this seldom, and only once
 /// a sample lies outside it.
@@ -17,17 +18,32 @@ const MAP_GAP: Duration = Duration::from_secs(2);
 pub struct Named {
     /// One for each sample.
     pub stacks: Vec<ProfileStack>,
-    /// What naming them took.
+    pub lookups: Vec<Lookup>,
+    /// What all that took.
     pub cpu_ns: u64,
 }
 
 impl Reader {
-    pub fn name_for_profile(&self, captures: Vec<Capture>) -> Request<Named> {
+    /// Also looks up the routes of so many of the last.
+    pub fn name_for_profile(&self, captures: Vec<Capture>, looked_up: usize) -> Request<Named> {
         self.ask(move |image, _| {
-            Some(timed(|| {
+            Some(timed(|lookups| {
                 refresh_if_outside(image, &captures);
                 let Image { stacks, modules, memory, .. } = image;
-                captures.iter().map(|it| stacks.profile(modules, it, memory)).collect()
+                // Lookups that are all of the present would show the same.
+                let looked_up =
+                    if stacks.must_read_at_once() { looked_up.min(1) } else { looked_up };
+                let name = |(age, capture)| {
+                    stacks.profile(
+                        modules,
+                        capture,
+                        memory,
+                        (age < looked_up).then_some(&mut *lookups),
+                    )
+                };
+                let mut named: Vec<_> = captures.iter().rev().enumerate().map(name).collect();
+                named.reverse();
+                named
             }))
         })
     }
@@ -35,7 +51,7 @@ impl Reader {
     /// Takes the stack of a thread that sleeps, if it still does. Its sleep was not sampled.
     pub fn sleeper_for_profile(&self, of: StretchRef, sleeper: Sleeper) -> Request<Named> {
         self.ask(move |image, kernel| {
-            Some(timed(|| {
+            Some(timed(|_| {
                 let stack = asleep(image, kernel, of, &sleeper).map(|it| it.into_stack(image));
                 Vec::from_iter(stack.map(|it| image.stacks.for_profile(it)))
             }))
@@ -53,8 +69,9 @@ fn refresh_if_outside(image: &mut Image, captures: &[Capture]) {
     }
 }
 
-fn timed(work: impl FnOnce() -> Vec<ProfileStack>) -> Named {
+fn timed(work: impl FnOnce(&mut Vec<Lookup>) -> Vec<ProfileStack>) -> Named {
     let cpu = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
-    let (before, stacks) = (cpu(), work());
-    Named { stacks, cpu_ns: cpu().saturating_sub(before).as_nanos() as u64 }
+    let (before, mut lookups) = (cpu(), Vec::new());
+    let stacks = work(&mut lookups);
+    Named { stacks, lookups, cpu_ns: cpu().saturating_sub(before).as_nanos() as u64 }
 }

@@ -1,5 +1,6 @@
 //! Takes and names the stacks of a process.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use loopscope_common::account::{Off, Stretch};
@@ -43,7 +44,7 @@ impl Observation {
 /// A sample whose frames may have no names yet. Most long stretches end short of the threshold, and
 /// theirs never get any.
 pub struct Sample {
-    pub capture: Capture,
+    pub capture: Arc<Capture>,
     pub observation: Observation,
     /// If its stack was read at once: when, and the stretch as it was then.
     pub read_at: Option<(u64, Stretch)>,
@@ -81,7 +82,7 @@ impl Sample {
             ..Observation::of(Off::No)
         };
         Self {
-            capture: Capture::from_sample(sample),
+            capture: Capture::from_sample(sample).into(),
             observation,
             read_at: None,
             needs_names: true,
@@ -110,8 +111,7 @@ impl Reader {
         self.ask(move |image, kernel| {
             let sample = sleeper.and_then(|sleeper| asleep(image, kernel, of, &sleeper));
             let timer_due = (uv_loop != 0).then(|| next_timer_ns(&image.memory, uv_loop)).flatten();
-            let is_current = || kernel.stretch(of.thread, kernel.now()).began == of.began;
-            Some(Glance { sample, timer_due: timer_due.filter(|_| is_current()) })
+            Some(Glance { sample, timer_due: timer_due.filter(|_| of.is_open(kernel)) })
         })
     }
 
@@ -187,7 +187,7 @@ pub(super) fn asleep(
     let task = kernel.task(tid).filter(|task| task.off.is_voluntary())?;
     let now = kernel.now();
     let stretch = Some(kernel.stretch(of.thread, now)).filter(|it| it.began == of.began)?;
-    let capture = Capture::from_memory(task.registers, &image.memory)?;
+    let capture = Capture::from_memory(task.registers, &image.memory)?.into();
     let mut observation = Observation { weight, ..Observation::of(task.off) };
     let mut about =
         detail::of_call(kernel, &image.memory, tid, &task.registers).unwrap_or_default();

@@ -345,5 +345,8 @@ pub struct Summary {
     /// The functions that took the most of its busy time, the largest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hot: Vec<HotSpot>,
+    /// The routes that took the most of its time, the largest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub routes: Vec<RouteLoad>,
     pub model: Model,
 }

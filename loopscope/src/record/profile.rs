@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Frame, LoopRef};
+use super::{Frame, LoopRef, RouteTime};
 
 /// Frames beyond this depth of a stack are not read.
 const DEEPEST: usize = 256;
@@ -28,6 +28,9 @@ pub struct Profile {
     /// Each is a weight, the number of outermost frames that it shares with the stack before it, and
     /// its further frames from the outermost, as indices into `frames`.
     pub stacks: Vec<Vec<u32>>,
+    /// The parts of `busy_ns` that were for a request. Absent if no sample was looked up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub routes: Option<Vec<RouteTime>>,
 }
 
 /// Indices into a list of frames, from the outermost, and a weight.
@@ -101,7 +104,7 @@ impl Profile {
 
     /// A copy without frames or stacks.
     pub fn span(&self) -> Self {
-        Self { frames: Vec::new(), stacks: Vec::new(), ..*self }
+        Self { frames: Vec::new(), stacks: Vec::new(), routes: self.routes.clone(), ..*self }
     }
 }
 

@@ -31,6 +31,11 @@ impl<'a> Blocks<'a> {
         Self::new(live, 1024)
     }
 
+    /// For small objects that lie far apart.
+    pub fn of_objects(live: &'a dyn Memory) -> Self {
+        Self::new(live, 512)
+    }
+
     pub fn of_stack(live: &'a dyn Memory) -> Self {
         Self::new(live, 4096)
     }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::capture::Capture;
 use super::native::NativeName;
 use super::profile::{ProfileStack, SharedFrames};
+use super::request::{Connections, Lookup, Origin};
 use super::{NativeFrame, Stack};
 use crate::process::{Memory, Modules};
-use crate::record::{Frame, Language, Limit};
+use crate::record::{Frame, Language, Limit, RequestDetail};
 
 /// The most frames that a stack keeps. The innermost stay.
 pub const MAX_FRAMES: usize = 128;
@@ -40,6 +41,21 @@ pub trait Interpreter: Send {
     /// The same for a profile, from a sample that may be some time old. `None` if it has no quicker
     /// way than `interpret`.
     fn profile(&mut self, _: &Thread, _: &mut SharedFrames) -> Option<ProfileStack> {
+        None
+    }
+
+    /// What the captured callback is for, while it still runs. `None` if that could not be read.
+    fn origin(&mut self, _: &Thread, _: RequestDetail) -> Option<Origin> {
+        None
+    }
+
+    /// The route of a recent sample that `profile` has named, or of the thread as it is now.
+    fn look_up(&mut self, _: &Thread, _: &ProfileStack) -> Option<Lookup> {
+        None
+    }
+
+    /// Those of the thread's loop, which must be in a callback. `uv_loop` is 0 if it has none.
+    fn connections(&mut self, _: &Thread, _uv_loop: u64) -> Option<Connections> {
         None
     }
 }

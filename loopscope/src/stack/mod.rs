@@ -11,6 +11,7 @@ pub mod native;
 pub mod package;
 pub mod profile;
 pub mod reader;
+pub mod request;
 
 pub use loopscope_common::x86_64::Registers;
 

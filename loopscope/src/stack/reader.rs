@@ -5,6 +5,7 @@ use super::capture::Capture;
 use super::interpreter::{CallbackOf, Interpreter, MAX_FRAMES, MachineFrame, Thread};
 use super::native::{Names, Unwinder};
 use super::profile::{ProfileStack, SharedFrames};
+use super::request::Lookup;
 use super::{NativeFrame, Stack};
 use crate::process::{Memory, Modules};
 use crate::record::{Frame, Limit};
@@ -75,12 +76,29 @@ impl StackReader {
         stack
     }
 
-    /// A sample of the profile's own probes.
+    /// Asks the interpreter, if there is one, about a captured thread.
+    pub fn ask<T>(
+        &mut self,
+        modules: &Modules,
+        capture: &Capture,
+        live: &dyn Memory,
+        question: impl FnOnce(&mut dyn Interpreter, &Thread) -> Option<T>,
+    ) -> Option<T> {
+        let native = self.unwind_capture(modules, capture);
+        let frames = self.name(modules, &native);
+        question(
+            self.interpreter.as_deref_mut()?,
+            &Thread { frames: &frames, capture, modules, live },
+        )
+    }
+
+    /// A sample of the profile's own probes. Its route is added to `lookups`, if those are wanted.
     pub fn profile(
         &mut self,
         modules: &Modules,
         capture: &Capture,
         live: &dyn Memory,
+        lookups: Option<&mut Vec<Lookup>>,
     ) -> ProfileStack {
         let native = self.unwind_capture(modules, capture);
         let frames = self.name(modules, &native);
@@ -88,6 +106,9 @@ impl StackReader {
         let mut stack = Stack::default();
         if let Some(interpreter) = &mut self.interpreter {
             if let Some(quick) = interpreter.profile(&thread, &mut self.shared) {
+                if let Some(lookups) = lookups.filter(|_| !quick.in_gc) {
+                    lookups.extend(interpreter.look_up(&thread, &quick));
+                }
                 return quick;
             }
             interpreter.interpret(&thread, &mut stack);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use loopscope_common::wire::CLOCK_PERIOD_NS;
 
 use crate::probe::{self, Room};
-use crate::record::Level;
+use crate::record::{Level, RequestDetail};
 
 /// Stacks are taken once a stretch is this old, or half of the threshold.
 const SAMPLE_AFTER: Duration = Duration::from_millis(10);
@@ -30,6 +30,7 @@ pub struct Settings {
     pub overhead: f64,
     /// The most samples of a loop in a second of its busy time; `None` for no profile.
     pub profile_hz: Option<u32>,
+    pub requests: RequestDetail,
     /// Directories with source maps that are not beside their scripts.
     pub source_maps: Vec<PathBuf>,
     /// Give each culprit the source lines around it.

@@ -13,6 +13,7 @@ mod loops;
 mod measures;
 mod profile;
 mod python;
+mod requests;
 mod runtimes;
 mod source_maps;
 mod stalls;

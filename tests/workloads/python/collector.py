@@ -4,6 +4,7 @@ It greets with its port, on which it refuses connections until it is told to `li
 certificate and a key as arguments it speaks TLS, and wants the same certificate from the client.
 """
 
+import base64
 import gzip
 import json
 import os
@@ -38,6 +39,8 @@ def plain(value):
         if kind in value:
             return value[kind]
     result = {key: plain(item) for key, item in value.items()}
+    if "trace_id" in result:
+        result["trace_id"] = base64.b64decode(result["trace_id"]).hex()
     if "attributes" in result:
         result["attributes"] = {item["key"]: item["value"] for item in result["attributes"]}
     return result

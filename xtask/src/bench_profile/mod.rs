@@ -25,7 +25,6 @@ const WARM_UP: Duration = Duration::from_secs(12);
 const LEAST_SHARE: f64 = 0.05;
 const MOST_DIFFERENCE: f64 = 0.03;
 const LEAST_NAMED: f64 = 0.97;
-const NEXT: &[&str] = &["next@16.5.3", "react@19.3.1", "react-dom@19.3.1"];
 
 #[derive(clap::Args)]
 pub struct BenchProfile {
@@ -129,7 +128,7 @@ impl Service {
             }
             Self::Next => {
                 Command::new("cp").arg("-rT").arg(file("next")).arg(folder).run()?;
-                let modules = npm::install(&setup.node, NEXT)?;
+                let modules = npm::install(&setup.node, fetch::NEXT)?;
                 Command::new("cp").arg("-r").arg(modules).arg(folder).run()?;
                 let mut build = Command::new(&setup.node);
                 build.args(["node_modules/next/dist/bin/next", "build", "--webpack"]);

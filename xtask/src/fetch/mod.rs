@@ -59,6 +59,21 @@ pub const MIDDLEWARE: &[&str] = &[
     "zod@4.6.7",
 ];
 
+/// What `requests/frameworks.js` requires.
+const FRAMEWORKS: &[&str] = &[
+    "express@5.3.0",
+    "fastify@5.12.10",
+    "koa@3.3.1",
+    "@koa/router@13.1.1",
+    "@nestjs/core@11.2.16",
+    "@nestjs/common@11.2.16",
+    "@nestjs/platform-express@11.2.16",
+    "reflect-metadata@0.2.2",
+    "rxjs@7.8.2",
+];
+
+pub const NEXT: &[&str] = &["next@16.5.3", "react@19.3.1", "react-dom@19.3.1"];
+
 /// Other runtimes, as their makers publish them on npm, each with its path in `node_modules`.
 const RUNTIMES: [(&str, &str, &str); 2] = [
     ("bun", "@oven/bun-linux-x64@1.5.0", "@oven/bun-linux-x64/bin/bun"),
@@ -75,7 +90,13 @@ struct Extra {
     tests: &'static [&'static str],
 }
 
-const EXTRAS: [Extra; 2] = [
+const EXTRAS: [Extra; 3] = [
+    Extra {
+        programs: ["next_node", "next_modules"],
+        major: 20,
+        packages: NEXT,
+        tests: &["requests::accuracy::in_next"],
+    },
     Extra {
         programs: ["playwright_node", "playwright_modules"],
         major: 20,
@@ -138,6 +159,7 @@ pub fn test_programs() -> Result<TestPrograms> {
     }
     found.programs.insert("npm_modules", npm::install(&node::at_least(18)?, NPM_PACKAGES)?);
     found.programs.insert("middleware_modules", npm::install(&node::at_least(18)?, MIDDLEWARE)?);
+    found.programs.insert("framework_modules", npm::install(&node::at_least(18)?, FRAMEWORKS)?);
     match go::pprof() {
         Ok(pprof) => _ = found.programs.insert("pprof", pprof),
         Err(error) => {

@@ -12,10 +12,11 @@ use crate::command::Run;
 pub const SERIES: [&str; 6] = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"];
 /// The series that gets [`PACKAGES`], if it can be had.
 pub const WEB_SERIES: &str = "3.13";
-const PACKAGES: [&str; 8] = [
+const PACKAGES: [&str; 9] = [
     // A cancel scope of this version can spin.
     "anyio==4.13.0",
     "py-spy==0.4.4",
+    "django==5.2.20",
     "fastapi==0.168.4",
     "gevent==26.9.0",
     "uvicorn==0.58.0",
@@ -32,7 +33,7 @@ pub fn build(series: &str) -> Result<PathBuf> {
     Ok(prefix.join("bin/python"))
 }
 
-/// A Python that has a web framework, its server, uvloop, gevent, py-spy and OTLP's messages. Only wheels
+/// A Python that has web frameworks, their server, uvloop, gevent, py-spy and OTLP's messages. Only wheels
 /// are installed.
 pub fn with_packages() -> Result<PathBuf> {
     let (series, python) = match build(WEB_SERIES) {

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::function_of;
 use crate::analysis::blame::{self, Rank};
 use crate::analysis::evidence::heaviest;
+use crate::analysis::routes::BusyRoutes;
 use crate::record::{Frame, FrameKind, HotSpot, Profile};
 
 const MOST_GROUPS: usize = 2048;
@@ -21,6 +22,7 @@ pub struct Hot {
     pub unnamed_ns: u64,
     pub samples: u64,
     pub lost_samples: u64,
+    pub routes: BusyRoutes,
 }
 
 #[derive(Clone, Default)]
@@ -90,6 +92,7 @@ impl Hot {
         self.unnamed_ns = self.unnamed_ns.saturating_add(profile.busy_ns.saturating_sub(named_ns));
         self.samples = self.samples.saturating_add(profile.samples);
         self.lost_samples = self.lost_samples.saturating_add(profile.lost_samples);
+        self.routes.note(profile);
         if self.groups.len() > MOST_GROUPS {
             let kept = self.ranked().into_iter().take(MOST_GROUPS / 2);
             self.groups = kept.map(|(key, group)| (key.clone(), group.clone())).collect();

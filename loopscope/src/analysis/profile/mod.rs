@@ -1,6 +1,7 @@
 //! Where busy time goes: samples to a `profile` Record, and those Records to sums.
 
 mod hot;
+mod routes;
 #[cfg(test)]
 pub mod tests;
 mod thin;
@@ -16,6 +17,7 @@ pub use self::tree::CallTree;
 use super::blame::is_users;
 use crate::record::{Frame, FrameKind, Language, Path, Profile};
 use crate::stack::profile::ProfileStack;
+use crate::stack::request::Lookup;
 
 /// The weight of a usual sample in a Record.
 const SAMPLE_WEIGHT: f64 = 10.0;
@@ -34,8 +36,13 @@ pub fn function_of(frame: &Frame) -> Frame {
     Frame { line: frame.start.map(|(line, _)| line), ..frame.clone() }
 }
 
-/// Gives a span its stacks. `place` applies source maps, and says whose code each frame is.
-pub fn describe(span: &Profile, samples: &[Weighed], place: impl FnOnce(&mut [Frame])) -> Profile {
+/// Gives a span its stacks and routes. `place` applies source maps, and says whose code each frame is.
+pub fn describe(
+    span: &Profile,
+    samples: &[Weighed],
+    lookups: &[(Lookup, f64)],
+    place: impl FnOnce(&mut [Frame]),
+) -> Profile {
     const COLLECTOR: u32 = 0;
     const CUT: u32 = 1;
     let mut frames = [FrameKind::Collector, FrameKind::Cut].map(Frame::of_kind).to_vec();
@@ -61,7 +68,11 @@ pub fn describe(span: &Profile, samples: &[Weighed], place: impl FnOnce(&mut [Fr
         Weighed { stack: ProfileStack::default(), ns, is_asleep: true }
     });
     let samples: Vec<_> = samples.iter().chain(&rest).collect();
-    let paths = samples.iter().copied().zip(weights(&samples, span.busy_ns)).map(path).collect();
+    let paths: Vec<_> =
+        samples.iter().copied().zip(weights(&samples, span.busy_ns)).map(path).collect();
+    let lookups: Vec<_> = (lookups.iter())
+        .map(|(it, weight)| (it.frames.iter().rev().map(&mut index).collect(), &it.found, *weight))
+        .collect();
 
     let start = |frame: &Frame| {
         let (line, column) = frame.defined_at.unzip();
@@ -73,7 +84,8 @@ pub fn describe(span: &Profile, samples: &[Weighed], place: impl FnOnce(&mut [Fr
     let (frames, starts) = frames.split_at(count);
     let frames: Vec<_> =
         frames.iter().zip(starts).map(|(frame, start)| as_written(frame, start)).collect();
-    thin(span.span().with_paths(&frames, paths), MOST_FRAMES)
+    let routes = routes::spread(&frames, &paths, &lookups, span.busy_ns);
+    thin(Profile { routes, ..span.span() }.with_paths(&frames, paths), MOST_FRAMES)
 }
 
 /// Sleeps were timed, and the samples of running code share the rest of the busy time. That includes

@@ -73,7 +73,7 @@ fn a_lone_short_sleep_is_not_given_the_time_of_running_code() {
     let frames = vec![function("lock", "/srv/app.js", None).into()];
     let stack = ProfileStack { frames, ..ProfileStack::default() };
     let span = Profile { busy_ns: 30 * MS, ..Profile::default() };
-    let profile = describe(&span, &[Weighed { stack, ns: 3 * MS, is_asleep: true }], |_| ());
+    let profile = describe(&span, &[Weighed { stack, ns: 3 * MS, is_asleep: true }], &[], |_| ());
     assert_eq!(shares(&profile), [("lock".into(), 10, None)]);
 }
 

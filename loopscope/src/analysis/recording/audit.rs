@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use crate::analysis::profile::Hot;
+use crate::analysis::routes::StalledRoutes;
 use crate::analysis::{buckets, lag};
 use crate::record::{
     Body, Bucket, FailingCall, Figures, Interval, Level, LoopId, LoopRef, Model, Percentiles,
@@ -54,6 +55,7 @@ struct Row {
     stalls: u64,
     stalls_read: u64,
     hot: Hot,
+    routes: StalledRoutes,
     failing: Option<Box<FailingCall>>,
 }
 
@@ -91,6 +93,7 @@ impl Audit {
             }
             Body::Stall(stall) => {
                 let row = self.row(stall.of, record);
+                row.routes.note(stall);
                 let latest = row.stall.map(|(id, _)| id);
                 if Some(stall.id) > latest {
                     (row.stalls, row.stalls_read) =
@@ -209,7 +212,15 @@ impl Row {
         };
         let (of, stalls, model, hot) =
             (self.of, self.stalls, self.model, self.hot.top(Hot::LISTED));
-        Summary { of, figures, stalls, model, culprits: vec![], hot }
+        Summary {
+            of,
+            figures,
+            stalls,
+            model,
+            culprits: vec![],
+            hot,
+            routes: self.routes.top(&self.hot),
+        }
     }
 }
 

@@ -81,6 +81,12 @@ fn stack_bytes(stall: &Stall) -> usize {
         let names = [function, file, module].into_iter().flatten();
         size_of::<Frame>() + names.map(String::len).sum::<usize>()
     };
-    let stacks = stall.stacks.iter().flatten().map(|it| &it.stack).chain(&stall.stack);
+    let stacks = stall
+        .stacks
+        .iter()
+        .flatten()
+        .map(|it| &it.stack)
+        .chain(&stall.stack)
+        .chain(&stall.async_stack);
     stacks.flatten().map(bytes).sum()
 }

@@ -68,6 +68,12 @@ pub fn describe(
     let ended = stretch.began + duration_ns;
     let timer_due = evidence.timer_due.filter(|&due| due < ended);
     let has_culprit = is_blamed && !rests_on_one_sample(evidence, own_ns);
+    let request = evidence.origins.request(own_ns).filter(|_| is_blamed);
+    let async_stack = evidence.origins.async_stack(own_ns).filter(|_| is_blamed);
+    let culprit = samples.culprit().filter(|_| has_culprit).map(|running| {
+        let awaiting = async_stack.into_iter().flatten().find(|it| blame::is_users(it));
+        awaiting.filter(|_| !blame::is_users(&running)).cloned().unwrap_or(running)
+    });
     Stall {
         duration_ns,
         startup: stretch.has(Stretch::STARTUP),
@@ -88,7 +94,10 @@ pub fn describe(
         samples: evidence.samples,
         stack: stacks.iter().map(|it| &it.stack).find(|stack| !stack.is_empty()).cloned(),
         stacks: (!stacks.is_empty()).then_some(stacks),
-        culprit: if has_culprit { samples.culprit() } else { None },
+        async_stack: async_stack.cloned(),
+        culprit,
+        request: request.cloned(),
+        held_requests: evidence.origins.held(request),
         ..Stall::default()
     }
 }

@@ -12,7 +12,9 @@ use super::run::attribution::Class;
 use super::run::findings::Findings;
 use super::run::{LOST_SAMPLES, Run, StallTotals};
 use super::verdict::{Apart, FindingKind, Outcome, Problem, ProblemKind, SetApart, Verdict};
+use crate::analysis::routes::{self, BusyRoutes, ByRoute};
 use crate::output::words::count;
+use crate::record::RouteLoad;
 
 pub const NO_BUDGET: &str = "no budget was given, so nothing can be judged; add one such as \
                              --max-stall 100ms, a loopscope.toml, --baseline or --save-baseline";
@@ -39,6 +41,7 @@ impl Judge<'_> {
             loops: runs.iter().map(|run| run.loops).max().unwrap_or(0),
             budgets: budgets::judge(runs, &findings, self.rules, &mut problems),
             culprits: findings.top(FindingKind::Stall, |_| true),
+            routes: routes_of(runs),
             notes: runs.iter().flat_map(|run| run.notes.clone()).collect(),
             ..Verdict::default()
         };
@@ -135,6 +138,15 @@ impl Judge<'_> {
             finding.path = own.and_then(|frame| self.checkout.relative(frame.file.as_deref()?));
         }
     }
+}
+
+fn routes_of(runs: &[Run]) -> Vec<RouteLoad> {
+    let (mut stalls, mut busy) = (ByRoute::default(), BusyRoutes::default());
+    for run in runs {
+        stalls.add_all(&run.stalled_routes);
+        busy.add_all(&run.hot.routes);
+    }
+    routes::top(&stalls, &busy)
 }
 
 fn mismatch(before: &Baseline, after: &Baseline) -> Option<Problem> {

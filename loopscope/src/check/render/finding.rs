@@ -3,7 +3,7 @@
 
 use super::lines::{WIDTH, cut, wrap};
 use crate::check::verdict::{Finding, FindingKind};
-use crate::output::words::{clean, count, duration, explain};
+use crate::output::words::{clean, count, duration, explain, request};
 use crate::record::Frame;
 
 const MOST_FRAMES: usize = 6;
@@ -41,6 +41,7 @@ pub fn what(finding: &Finding) -> String {
             words.extend(wall.map(|it| format!("{it} by the wall clock")));
         }
     }
+    words.extend(finding.request.as_ref().map(request::during));
     words.extend(finding.cause.map(|cause| explain::cause_words(cause).into()));
     let detail = finding.detail.as_deref().map(|it| format!(" ({})", explain::text(it)));
     words.join(", ") + &detail.unwrap_or_default()
@@ -55,6 +56,9 @@ pub fn in_full(finding: &Finding) -> Vec<String> {
     let process = format!("{} (pid {})", explain::text(&finding.process), finding.pid);
     let mut lines = wrap(&format!("{}, in {process}", who(finding)), INDENT / 2);
     lines.extend(wrap(&what(finding), INDENT));
+    lines.extend(
+        finding.request.iter().filter_map(request::particulars).flat_map(|it| wrap(&it, INDENT)),
+    );
     lines.extend(excerpt(finding));
     lines.extend(stack(finding).iter().flat_map(|line| wrap(line, INDENT)));
     lines.extend(advice(finding).iter().flat_map(|it| wrap(&format!("Advice: {it}"), INDENT)));
@@ -63,10 +67,14 @@ pub fn in_full(finding: &Finding) -> Vec<String> {
 
 /// Its files are named from the top of the checkout, where the culprit's path tells where that is.
 pub fn stack(finding: &Finding) -> Vec<String> {
-    let lines = match finding.kind {
+    let mut lines = match finding.kind {
         FindingKind::Hang => every_script_frame(&finding.stack),
         _ => explain::stack(&finding.stack, MOST_FRAMES),
     };
+    lines.extend(explain::async_stack(
+        finding.async_stack.as_deref().unwrap_or_default(),
+        MOST_FRAMES,
+    ));
     let top = || {
         let file = crate::file_url::to_path(finding.culprit.as_ref()?.file.as_deref()?);
         let top = file.strip_suffix(finding.path.as_deref()?)?;

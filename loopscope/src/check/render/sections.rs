@@ -4,7 +4,7 @@ use super::finding;
 use super::lines::wrap;
 use super::sentences::{self, Reason};
 use crate::check::verdict::{Finding, Verdict};
-use crate::output::words::{clean, count};
+use crate::output::words::{clean, count, request};
 
 const MOST_FINDINGS: usize = 5;
 
@@ -44,6 +44,7 @@ pub fn background(verdict: &Verdict, explained: &[&Finding]) -> Vec<(&'static st
     let apart = if verdict.runs > 1 { "Set apart, in a mean run" } else { "Set apart" };
     let all = [
         (if explained.is_empty() { "Culprits" } else { "Other culprits" }, culprits),
+        ("Routes", listed(request::lines(&verdict.routes, MOST_FINDINGS).into_iter())),
         (apart, listed(verdict.set_apart.iter().map(sentences::set_apart))),
         ("Notes", listed(verdict.notes.iter().map(|note| clean(note)))),
     ];

@@ -98,7 +98,10 @@ pub fn split(stall: &Stall, is_tool: bool, rules: &Rules) -> Split {
         judged.iter().map(|it| (it.stack.iter().collect(), it.weight_ns.min(own_ns))).collect();
     let is_all_judged = judged.len() == classed.len();
     let was_held = own_ns <= stall.duration_ns / 2 || stall.cause.is_some_and(Cause::is_held);
+    let is_awaiting = |culprit| stall.async_stack.iter().flatten().any(|it| it == culprit);
     let culprit = match &stall.culprit {
+        // Baselines and allowances know code by what is on the stack.
+        Some(culprit) if is_awaiting(culprit) => blame::culprit(&weighted),
         Some(culprit) if is_all_judged => Some(culprit.clone()),
         // Where the tracer blamed nothing, neither do we, unless its reason was the time left out.
         None if is_all_judged && !was_held => None,
@@ -112,6 +115,8 @@ pub fn split(stall: &Stall, is_tool: bool, rules: &Rules) -> Split {
         source: stall.source.clone().filter(|_| culprit == stall.culprit),
         detail: stall.detail.clone(),
         queue: stall.queue,
+        async_stack: stall.async_stack.clone(),
+        request: stall.request.clone(),
         culprit,
         ..Stall::default()
     };

@@ -66,6 +66,8 @@ pub fn of_stall(stall: &Stall, wall_ns: u64, process: &str) -> Finding {
         culprit: stall.culprit.clone(),
         source: stall.source.clone(),
         stack: stall.stack.clone().unwrap_or_default(),
+        async_stack: stall.async_stack.clone(),
+        request: stall.request.clone(),
         cause: stall.cause,
         detail: about(stall.detail.as_ref()),
         count: 1,

@@ -15,6 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::verdict::{Finding, Problem, ProblemKind};
 use crate::analysis::profile::Hot;
 use crate::analysis::recording::audit::Missing;
+use crate::analysis::routes::ByRoute;
 use crate::record::Process;
 use attribution::Class;
 use findings::Findings;
@@ -94,6 +95,7 @@ pub struct Run {
     /// length says how fast the loop's CPU was at the time.
     pub prepare_means_ns: Vec<f64>,
     pub findings: Findings,
+    pub stalled_routes: ByRoute,
     pub set_apart: BTreeMap<Class, StallTotals>,
     /// The stalls that were under way at the end, judged or not; and the processes that were left.
     pub hangs: Vec<Finding>,

@@ -245,6 +245,9 @@ impl Observer {
         self.run.stalls.judged += u64::from(judged >= threshold_ns);
         self.run.stalls.wall += u64::from(wall >= threshold_ns);
         self.raise_longest(part, of);
+        if let Some(request) = stall.request.as_ref().filter(|_| judged >= threshold_ns) {
+            self.run.stalled_routes.add(&request.route, judged, 1);
+        }
         if judged >= self.header.threshold_ns {
             let part = Stall { duration_ns: judged, ..split.judged };
             self.run.findings.add(findings::of_stall(&part, stall.duration_ns, self.name(of.pid)));

@@ -8,8 +8,8 @@ use crate::analysis::profile::Hot;
 use crate::output::report::Report;
 use crate::output::words::summary::Digest;
 use crate::output::words::waste::{self, PrintedWaste};
-use crate::output::words::{self, clean, explain, pool, profile};
-use crate::record::{Body, Figures, Iteration, LoopId, Process, Record, Stall, SyncIo};
+use crate::output::words::{self, clean, explain, pool, profile, request};
+use crate::record::{Body, Figures, Iteration, LoopId, Process, Profile, Record, Stall, SyncIo};
 
 /// An ongoing stall is printed when first seen, and again each time its length has doubled, but
 /// not sooner or later than this.
@@ -63,16 +63,10 @@ impl Text {
                 let first = format!("WASTE {}", waste::headline(it));
                 (it.of, indented(first, &waste::explanation(it, STACK_LINES)))
             }
-            Body::Profile(it) => {
-                let heaviest = profile::heaviest(&Hot::of([&**it]).top(Hot::LISTED));
-                let Some(heaviest) =
-                    heaviest.filter(|_| profile::is_busy(it.busy_ns, it.duration_ns))
-                else {
-                    return Vec::new();
-                };
-                let busy = words::percent(words::share(it.busy_ns, it.duration_ns));
-                (it.of, format!("BUSY {busy} of {}: {heaviest}", words::duration(it.duration_ns)))
-            }
+            Body::Profile(it) => match busy(it) {
+                Some(words) => (it.of, words),
+                None => return Vec::new(),
+            },
             Body::SyncIo(it) => (it.of, sync_io(it)),
             _ => return Vec::new(),
         };
@@ -106,6 +100,14 @@ impl Text {
         self.reminders.insert(stall.of.id, (stall.id, stall.duration_ns.saturating_add(pause)));
         true
     }
+}
+
+fn busy(span: &Profile) -> Option<String> {
+    profile::is_busy(span.busy_ns, span.duration_ns).then_some(())?;
+    let (hot, share) = (Hot::of([span]), words::share(span.busy_ns, span.duration_ns));
+    let (busy, heaviest) = (words::percent(share), profile::heaviest(&hot.top(Hot::LISTED))?);
+    let first = format!("BUSY {busy} of {}: {heaviest}", words::duration(span.duration_ns));
+    Some(indented(first, request::heaviest(&hot.routes.top()).as_slice()))
 }
 
 fn sync_io(io: &SyncIo) -> String {

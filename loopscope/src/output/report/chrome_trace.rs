@@ -199,6 +199,10 @@ impl Trace {
             "detail": stall.detail.as_ref().and_then(explain::detail_in_full),
             "culprit": stall.blamed().map(explain::in_full),
             "stack": stall.stack.as_ref().map(stack),
+            "async_stack": stall.async_stack.as_ref().map(stack),
+            "route": stall.request.as_ref().map(|it| words::request::route(&it.route)),
+            "request": stall.request.as_ref().and_then(words::request::particulars),
+            "held_requests": stall.held_requests,
         });
         args.as_object_mut().into_iter().for_each(|args| args.retain(|_, it| !it.is_null()));
         self.slice(track, [Kind::Stall.into(), &name], span, args);

@@ -1,8 +1,10 @@
 //! The diagnosis in one line: is this loop blocked, overloaded, wasting CPU or healthy?
 
-use super::{clean, profile, waste};
+use super::{clean, profile, request, waste};
 use crate::output::words;
-use crate::record::{Figures, HotSpot, LimitKind, Percentiles, Process, Stall, Waste, WorkKind};
+use crate::record::{
+    Figures, HotSpot, LimitKind, Percentiles, Process, RouteLoad, Stall, Waste, WorkKind,
+};
 
 /// From this utilization on, a loop has next to no room for more work.
 const OVERLOADED: f64 = 0.9;
@@ -76,6 +78,14 @@ impl Diagnosis {
             self.words = format!("Overloaded: {load}. {}", self.words);
         } else if figures.utilization >= OVERLOADED && self.severity != Severity::Blocked {
             self.words = format!("{}. {load}", self.words);
+        }
+        self
+    }
+
+    /// Adds the routes that take the most time, if the loop has no room for more work.
+    pub fn with_routes(mut self, figures: &Figures, routes: &[RouteLoad]) -> Self {
+        if figures.utilization >= OVERLOADED && self.severity != Severity::Blocked {
+            self.words.extend(request::heaviest(routes).map(|it| format!("; {it}")));
         }
         self
     }

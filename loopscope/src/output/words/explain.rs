@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use super::{clean, count, cut, duration, percent, profile, share};
+use super::{clean, count, cut, duration, percent, profile, request, share};
 use crate::process::identity::describe::file_name;
 use crate::record::{Cause, CulpritGroup, Detail, Frame, HotSpot, Queue, Stall};
 use crate::stack::package::is_runtime;
@@ -140,12 +140,25 @@ pub fn explanation(stall: &Stall, most_frames: usize) -> Vec<String> {
     });
     notes.extend(stall.events.filter(|_| stall.saturated).map(|it| count(it.into(), "event")));
     notes.extend(stall.timer_delay_ns.map(|ns| format!("made a timer {} late", duration(ns))));
+    notes.extend(request::held(stall.held_requests, stall.request.is_some()));
     let mut lines: Vec<_> = (!notes.is_empty()).then(|| notes.join("; ")).into_iter().collect();
+    lines.extend(stall.request.as_ref().and_then(request::particulars));
     lines.extend(stall.trigger.as_ref().and_then(detail).map(|it| format!("last input: {it}")));
-    if let Some(frames) = stall.shown_stack() {
-        lines.extend(stack(frames, most_frames));
-    }
+    lines.extend(stacks(stall, most_frames));
     lines
+}
+
+/// Its heaviest stack, and then the callers that were awaiting it.
+pub fn stacks(stall: &Stall, most: usize) -> Vec<String> {
+    let Some(frames) = stall.shown_stack() else { return Vec::new() };
+    [stack(frames, most), async_stack(stall.async_stack.as_deref().unwrap_or_default(), most)]
+        .concat()
+}
+
+pub fn async_stack(frames: &[Frame], most: usize) -> Vec<String> {
+    let awaited =
+        |line: String| if line.starts_with("at ") { format!("awaited {line}") } else { line };
+    stack(frames, most).into_iter().map(awaited).collect()
 }
 
 /// `cpu ~70%, gc ~28%, io 2% (~ estimated from 20 samples)`, unless one timed cause has it all.

@@ -6,6 +6,7 @@ pub mod diagnosis;
 pub mod explain;
 pub mod pool;
 pub mod profile;
+pub mod request;
 pub mod summary;
 pub mod waste;
 
@@ -177,14 +178,16 @@ fn stall_place(stall: &Stall) -> String {
     }
 }
 
-/// The phase and then the culprit or, if `brief`, the more informative of the two; then the cause.
+/// The phase and then the culprit or, if `brief`, the more informative of the two; then the request and
+/// the cause.
 fn stall_description(stall: &Stall, brief: bool) -> String {
     let place = match stall.blamed().map(explain::culprit) {
         Some(culprit) if brief && !stall.startup => format!(" in {culprit}"),
         Some(culprit) => format!("{}: {culprit}", stall_place(stall)),
         None => stall_place(stall),
     };
-    format!("{place}{}", explain::cause(stall))
+    let during = stall.request.as_ref().map(|it| format!(" {}", request::during(it)));
+    format!("{place}{}{}", during.unwrap_or_default(), explain::cause(stall))
 }
 
 /// `3.2 s and counting in timers: renderReport (report.js:41), on CPU`

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::diagnosis::Diagnosis;
 use super::pool::PoolDigest;
 use super::waste::{self, WasteByKind};
-use super::{clean, explain, profile};
+use super::{clean, explain, profile, request};
 use crate::analysis::culprits::Culprits;
 use crate::analysis::profile::Hot;
 use crate::output::live::stream::Format;
@@ -26,6 +26,7 @@ const HOT_SPOTS: usize = 10;
 const LEAST_SHARE: f64 = 0.01;
 /// Nor is any function of a loop that was busy for less.
 const LEAST_PROFILED_NS: u64 = 100_000_000;
+const ROUTES: usize = 10;
 const FINDINGS: usize = 10;
 const STACK_LINES: usize = 8;
 const HEAD: [&str; 10] =
@@ -74,6 +75,7 @@ impl Digest {
             let worst = self.findings.get(&summary.of.id).and_then(WasteByKind::worst);
             let diagnosis =
                 Diagnosis::of_trace(&summary.figures, &summary.hot, summary.stalls, longest)
+                    .with_routes(&summary.figures, &summary.routes)
                     .with_waste(&summary.figures, worst)
                     .with_failing_call(&summary.figures, false)
                     .or_worse(self.pools.get(&summary.of.pid).and_then(PoolDigest::diagnosis));
@@ -117,6 +119,7 @@ impl Digest {
     pub fn sections(&self) -> impl Iterator<Item = (&'static str, Vec<String>)> {
         let all = [
             ("Busy time", self.hot_lines()),
+            ("Routes", self.route_lines()),
             ("Wall time", self.phase_lines()),
             ("Poll efficiency", self.efficiency_lines()),
             ("Waste", self.waste_lines()),
@@ -148,6 +151,23 @@ impl Digest {
             lines.push(format!("{}  {}", self.label(*of), profile::basis(basis)));
             let listed = hot.iter().take(HOT_SPOTS).filter(|spot| spot.share >= LEAST_SHARE);
             lines.extend(listed.map(|spot| format!("  {}", profile::line(spot))));
+        }
+        lines
+    }
+
+    fn route_lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for Summary { of, figures, routes, .. } in self.summaries.values() {
+            let own = request::lines(routes, ROUTES);
+            if !own.is_empty()
+                && (figures.busy_ns >= LEAST_PROFILED_NS || routes.iter().any(|it| it.stalls > 0))
+            {
+                let has_patterns = routes.iter().any(|it| it.route.pattern.is_some());
+                let note =
+                    if has_patterns { "~ estimated from samples" } else { request::NO_PATTERN };
+                lines.push(format!("{}  {note}", self.label(*of)));
+                lines.extend(own.iter().map(|line| format!("  {line}")));
+            }
         }
         lines
     }

@@ -1,12 +1,14 @@
 //! libuv: where its phases begin in a binary, and where its loops lie in memory.
 
 mod fields;
+mod handles;
 mod layout;
 mod loops;
 mod phases;
 mod pool;
 mod x86_64;
 
+pub use handles::{stream_at, streams_of};
 pub use layout::{Layout, PointKind};
 pub use loops::{UvLoop, find_loop, loop_at, next_timer_ns};
 pub use pool::{PoolLayout, is_size};

@@ -2,6 +2,7 @@
 
 mod failing;
 mod group;
+mod lookups;
 mod owner;
 mod profile;
 mod row;

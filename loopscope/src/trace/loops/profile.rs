@@ -7,10 +7,11 @@ use loopscope_common::account::{Head, State};
 use loopscope_common::profile::{LONG_SLEEP_NS, ProfileHead};
 use loopscope_common::wire::sample_gap;
 
+use super::lookups::Lookups;
 use crate::analysis::profile::{Weighed, describe};
 use crate::probe::{Hint, ThreadSlot};
 use crate::reader::{Named, Request, Sleeper, StretchRef};
-use crate::record::{Body, Profile};
+use crate::record::{Body, Profile, RequestDetail};
 use crate::stack::capture::Capture;
 use crate::trace::processes::Target;
 use crate::trace::tracer::Context;
@@ -37,6 +38,7 @@ pub struct Profiler {
     /// The span so far, with when it began, and its samples that have been named.
     span: Option<(u64, Profile)>,
     named: Vec<Weighed>,
+    lookups: Lookups,
     samples_before: u64,
     /// The last sleep that was sampled in each thread.
     sleeps: BTreeMap<ThreadSlot, Sleep>,
@@ -127,7 +129,7 @@ impl Profiler {
             let gap_ns = if is_new_sleep { 2 * BATCH_GAP_NS } else { BATCH_GAP_NS };
             let due = *self.unsent_since.get_or_insert(now) + gap_ns;
             if is_last || head.state == State::Ended || now >= due {
-                self.send(target);
+                self.send(cx, target);
                 self.take_answers(cx, target);
             }
         }
@@ -150,11 +152,16 @@ impl Profiler {
     }
 
     /// `take_answers` has to follow, as a step that asks nothing of the reader gets no later call.
-    fn send(&mut self, target: &Target) {
+    fn send(&mut self, cx: &Context, target: &Target) {
         self.unsent_since = None;
         let (taken, captures) = std::mem::take(&mut self.unsent);
         if !taken.is_empty() {
-            self.steps.push_back(Step::Naming(taken, target.reader.name_for_profile(captures)));
+            let looked_up =
+                if cx.settings.requests == RequestDetail::Off { 0 } else { self.lookups.wanted() };
+            self.steps.push_back(Step::Naming(
+                taken,
+                target.reader.name_for_profile(captures, looked_up),
+            ));
         }
         if !self.sleep_ends.is_empty() {
             self.steps.push_back(Step::EndingSleeps(std::mem::take(&mut self.sleep_ends)));
@@ -187,7 +194,7 @@ impl Profiler {
         let (began, span) =
             (*began, Profile { lost_samples: std::mem::take(&mut self.lost), ..span.span() });
         (self.span, self.samples_before) = (None, std::mem::take(&mut self.taken));
-        self.send(target);
+        self.send(cx, target);
         let naming = self.steps.iter().flat_map(|step| match step {
             Step::Naming(taken, _) => &taken[..],
             _ => &[],
@@ -236,6 +243,7 @@ impl Profiler {
 
     fn add_named(&mut self, cx: &mut Context, taken: Vec<Taken>, named: Named) {
         cx.levels.naming.spend(named.cpu_ns);
+        self.lookups.add(named.lookups);
         for (Taken { thread, weight }, stack) in taken.into_iter().zip(named.stacks) {
             if let Some(list) =
                 stack.frame_list.filter(|&it| it != cx.backend.threads().sampling(thread).frames)
@@ -294,9 +302,10 @@ impl Profiler {
             *ns > 0
         });
         let span = Profile { samples: named.iter().filter(|it| it.ns > 0).count() as u64, ..span };
+        let lookups = self.lookups.end_span();
         if span.samples + span.lost_samples > 0 {
             target.write_later(move |sources| {
-                let profile = describe(&span, &named, |frames| sources.place(frames));
+                let profile = describe(&span, &named, &lookups, |frames| sources.place(frames));
                 vec![(began, Body::Profile(Box::new(profile)))]
             });
         }

@@ -8,6 +8,8 @@ use super::waste::WasteSources;
 use crate::analysis::culprits::Culprits;
 use crate::analysis::gaps::Gaps;
 use crate::analysis::ledger::{Ledger, Reading};
+use crate::analysis::profile::Hot;
+use crate::analysis::routes::StalledRoutes;
 use crate::record::{self, Body, Figures, Interval, LoopRef, Profile, Stall, Summary};
 use crate::trace::processes::Target;
 use crate::trace::tracer::Context;
@@ -20,6 +22,7 @@ pub struct Row {
     shown: Option<record::Loop>,
     ledger: Ledger,
     culprits: Culprits,
+    routes: StalledRoutes,
     /// The calls and CPU time of all the threads that have served it.
     counts: Counts,
     pub waste: WasteSources,
@@ -51,6 +54,7 @@ impl Row {
     pub fn note_stall(&mut self, stall: &Stall, is_new: bool) {
         self.ledger.stalls += u64::from(is_new);
         self.culprits.note(stall);
+        self.routes.note(stall);
     }
 
     /// Writes a `loop` Record, if it says anything new.
@@ -95,12 +99,14 @@ impl Row {
     pub fn write_summary(&self, cx: &mut Context, target: &mut Target) {
         let Some(shown) = &self.shown else { return };
         let figures = Figures { failing: self.failures.last.clone(), ..self.ledger.whole() };
+        let hot = target.take_hot(shown.of.id);
         let summary = Summary {
             of: shown.of,
             figures,
             stalls: self.ledger.stalls,
             culprits: self.culprits.top(CULPRITS_LISTED),
-            hot: target.take_hot(shown.of.id),
+            hot: hot.top(Hot::LISTED),
+            routes: self.routes.top(&hot),
             model: shown.model,
         };
         cx.journal.write(self.began, Body::Summary(Box::new(summary)));

@@ -10,7 +10,7 @@ use super::status::Status;
 use crate::analysis::profile::Hot;
 use crate::process::Handle;
 use crate::reader::{Draft, Program, Reader, Sources};
-use crate::record::{self, Body, HotSpot, LimitKind, Limits, LoopId, Pid, Tid};
+use crate::record::{self, Body, LimitKind, Limits, LoopId, Pid, Tid};
 use crate::runtime::{Facts, LoopSign};
 use crate::trace::levels::{Costs, Uprobes};
 use crate::trace::tracer::Context;
@@ -165,8 +165,8 @@ impl Target {
     }
 
     /// For a loop's summary.
-    pub fn take_hot(&mut self, id: LoopId) -> Vec<HotSpot> {
-        self.hot.remove(&id).unwrap_or_default().top(Hot::LISTED)
+    pub fn take_hot(&mut self, id: LoopId) -> Hot {
+        self.hot.remove(&id).unwrap_or_default()
     }
 
     pub fn has_drafts(&self) -> bool {

@@ -2,6 +2,7 @@
 //! they last and when they end.
 
 mod inside;
+mod origins;
 mod parking;
 mod passes;
 mod report;
@@ -14,6 +15,7 @@ use loopscope_common::account::{Head, Stretch};
 use loopscope_common::call::WaitKind;
 use loopscope_common::wire::{self, StallEnded};
 
+use self::origins::Allowance;
 use self::parking::Parking;
 use self::passes::Passes;
 use self::report::{Report, Reports};
@@ -67,6 +69,7 @@ pub struct Stalls {
     pub passes: Passes,
     parking: Parking,
     saturation: Saturation,
+    allowance: Allowance,
     fd_check_due: u64,
 }
 
@@ -91,7 +94,7 @@ impl Stalls {
 
     pub fn needs(&self, owner: &Owner, must_read_at_once: bool) -> Needs {
         let is_inside = |open: &OpenStretch| open.samples.inside.is_on() || owner.is_programs();
-        let mut current = self.open.values().filter(|open| open.over_at.is_none());
+        let current = self.open.values().filter(|open| open.over_at.is_none());
         Needs {
             // An overloaded loop is in a long stretch all the time.
             is_urgent: self
@@ -100,8 +103,9 @@ impl Stalls {
                 .any(|it| !it.has_ended && !it.samples.are_mostly_unnamed())
                 || self.passes.unseen().is_open(),
             is_immediate: current
+                .clone()
                 .any(|it| it.samples.needs_more_ticks() || (must_read_at_once && is_inside(it))),
-            due: None,
+            due: current.filter_map(|it| it.samples.looks.due).min(),
         }
     }
 
@@ -158,6 +162,7 @@ impl Stalls {
         let open = self.open.entry(head.stretch.began).or_default();
         open.reports.is_in_callback |= self.parking.is_in_callback(scope, &head);
         open.samples.take_if_due(scope, &head, age_ns, now);
+        open.samples.look_if_due(scope, &self.allowance, &head, now);
         scope.cx.backend.loops().advance(&mut head, now);
         open.seen = Some((head.stretch, now));
         let is_stall = age_ns >= scope.cx.settings.threshold_ns();
@@ -211,7 +216,7 @@ impl Stalls {
             if let Some(stretch) = open.reports.asked_for() {
                 open.samples.read_to_end(stretch);
             }
-            open.samples.take_answers(scope);
+            open.samples.take_answers(scope, &mut self.allowance);
             if let Some((thread, phase)) = open
                 .needs_phase
                 .filter(|_| open.over_at.is_none())
@@ -226,6 +231,9 @@ impl Stalls {
             let is_done = open.has_ended && open.reports.is_idle();
             if is_done && open.samples.evidence().samples > 0 {
                 self.saturation.note(&open.samples.evidence().runs, &scope.cx.settings);
+            }
+            if is_done && !open.reports.has_begun() {
+                open.samples.looks.charge(&mut self.allowance, scope.cx.now());
             }
             !is_done
         });

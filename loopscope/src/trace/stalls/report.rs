@@ -141,6 +141,7 @@ impl Reports {
         let draft = scope.target.reader.draft(move |sources| {
             let mut evidence = evidence.clone();
             sources.place(&mut evidence.frames);
+            evidence.origins.place(|frames| sources.place(frames));
             let mut stall = describe(&asked.stretch, duration_ns, &evidence, lengths, most_stacks);
             // Fewer samples are read in time than are taken, which may be too few to show saturation.
             if is_at_once && evidence.runs.show_no_slow_callback(threshold_ns) {

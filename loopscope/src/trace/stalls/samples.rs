@@ -7,6 +7,7 @@ use loopscope_common::wire::{self, sample_gap};
 
 use super::Scope;
 use super::inside::InsideLoop;
+use super::origins::{Allowance, Looks};
 use super::saturation::Sorter;
 use crate::analysis::evidence::Evidence;
 use crate::probe::ThreadSlot;
@@ -31,6 +32,7 @@ pub struct Samples {
     reading: Request<Vec<Observation>>,
     evidence: Evidence,
     pub inside: InsideLoop,
+    pub looks: Looks,
     /// They are to be read as they come.
     is_wanted: bool,
     is_startup: bool,
@@ -47,7 +49,8 @@ pub struct Samples {
 impl Samples {
     /// For a stretch of a loop that is known to be saturated.
     pub fn mostly_unnamed(scope: &Scope) -> Self {
-        let sorter = scope.target.program.as_ref().and_then(|it| it.callback_of).map(Sorter::new);
+        let sorter =
+            scope.target.program.as_ref().and_then(|it| it.callback_of).map(|_| Sorter::default());
         Self { sorter, ..Self::default() }
     }
 
@@ -62,10 +65,21 @@ impl Samples {
             scope.cx.journal.lose_sample();
         } else if scope.target.must_read_at_once() {
             self.taking.push_back(scope.target.reader.read_at_once(of, Sample::running(sample)));
-        } else if let Some(sorter) = &mut self.sorter {
-            sorter.add(Sample::running(sample), &mut self.unread);
-        } else if scope.target.program.is_some() {
-            self.unread.push(Sample::running(sample));
+        } else if let Some(program) = &scope.target.program {
+            let sample = Sample::running(sample);
+            let callback = program.callback_of.and_then(|of| of(&sample.capture));
+            self.looks.note_sample(&sample.capture, callback);
+            match &mut self.sorter {
+                Some(sorter) => sorter.add(sample, callback, &mut self.unread),
+                None => self.unread.push(sample),
+            }
+        }
+    }
+
+    pub fn look_if_due(&mut self, scope: &mut Scope, allowance: &Allowance, head: &Head, now: u64) {
+        self.looks.due = None;
+        if self.sorter.as_ref().is_none_or(Sorter::is_lasting) || head.stretch.off.is_voluntary() {
+            self.looks.look_if_due(scope, allowance, head, &self.evidence.origins, now);
         }
     }
 
@@ -111,7 +125,8 @@ impl Samples {
         self.sorter.iter_mut().for_each(|sorter| sorter.flush(&mut self.unread));
     }
 
-    pub fn take_answers(&mut self, scope: &mut Scope) {
+    pub fn take_answers(&mut self, scope: &mut Scope, allowance: &mut Allowance) {
+        self.looks.take_answers(&mut self.evidence.origins, allowance, scope.cx.now());
         while let Some(answer) = self.taking.front_mut().and_then(Request::take_answer) {
             self.taking.pop_front();
             let Ok(Glance { sample, timer_due }) = answer else { continue };
@@ -119,7 +134,10 @@ impl Samples {
             self.sleepers +=
                 u32::from(sample.as_ref().is_some_and(|it| it.observation.off != Off::No));
             let sample = sample.and_then(|sample| self.if_inside_loop(scope, sample));
-            self.unread.extend(sample);
+            if let Some(sample) = sample {
+                self.looks.note_sample(&sample.capture, sample.observation.stack.callback);
+                self.unread.push(sample);
+            }
         }
         for observation in self.reading.take_answer().into_iter().flatten().flatten() {
             self.evidence.add(observation);
@@ -162,7 +180,10 @@ impl Samples {
     }
 
     pub fn are_all_read(&self) -> bool {
-        self.taking.is_empty() && self.unread.is_empty() && !self.reading.is_open()
+        self.taking.is_empty()
+            && self.unread.is_empty()
+            && !self.reading.is_open()
+            && !self.looks.await_answers()
     }
 
     pub fn evidence(&self) -> &Evidence {

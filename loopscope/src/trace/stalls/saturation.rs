@@ -4,7 +4,6 @@
 
 use crate::analysis::evidence::Runs;
 use crate::reader::Sample;
-use crate::stack::interpreter::CallbackOf;
 use crate::trace::Settings;
 
 /// So many such stretches in a row show it.
@@ -33,8 +32,8 @@ impl Saturation {
 }
 
 /// Sorts the samples of one stretch by whether their callback lasts.
+#[derive(Default)]
 pub struct Sorter {
-    callback_of: CallbackOf,
     callback: Option<u64>,
     /// The samples of that callback, and those of them that wait for more.
     count: usize,
@@ -42,13 +41,8 @@ pub struct Sorter {
 }
 
 impl Sorter {
-    pub fn new(callback_of: CallbackOf) -> Self {
-        Self { callback_of, callback: None, count: 0, held: Vec::new() }
-    }
-
     /// Adds the samples that can now be sorted to `sorted`, in order.
-    pub fn add(&mut self, sample: Sample, sorted: &mut Vec<Sample>) {
-        let callback = (self.callback_of)(&sample.capture);
+    pub fn add(&mut self, sample: Sample, callback: Option<u64>, sorted: &mut Vec<Sample>) {
         if callback.zip(self.callback).is_some_and(|(new, old)| new != old) {
             self.flush(sorted);
             self.count = 0;

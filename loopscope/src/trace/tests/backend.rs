@@ -303,6 +303,10 @@ impl Kernel for Shared {
         None
     }
 
+    fn unread(&self, _: Tid, _: &[u32], _: &[u32]) -> Option<u32> {
+        None
+    }
+
     fn idle_epoll(&self, _: Tid, _: u32) -> Option<u64> {
         None
     }

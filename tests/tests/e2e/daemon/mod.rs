@@ -6,7 +6,7 @@ mod discovery;
 mod identity;
 mod listen;
 mod metrics;
-mod otlp;
+pub mod otlp;
 mod prometheus;
 mod recorder;
 mod seccomp;

@@ -9,17 +9,17 @@ const SECRET: &str = "hunter2";
 const EXPORTS: &str = "loopscope_otlp_exports_total";
 const DROPPED: &str = "loopscope_otlp_dropped_logs_total";
 
-struct Collector(Workload);
+pub struct Collector(pub Workload);
 
 impl Collector {
     /// It refuses connections until it is asked to `listen`.
-    fn start(tls: &[PathBuf]) -> Self {
+    pub fn start(tls: &[PathBuf]) -> Self {
         let mut python = web_python();
         python.arg(workload_path("python/collector.py")).args(tls);
         Self(Workload::start(python))
     }
 
-    fn url(&self, scheme: &str) -> String {
+    pub fn url(&self, scheme: &str) -> String {
         format!("{scheme}://127.0.0.1:{}", self.0.greeting.int("port"))
     }
 
@@ -30,7 +30,7 @@ impl Collector {
     }
 
     /// The metrics or log records that it took, the oldest first.
-    fn items(&mut self, signal: &str) -> Vec<Value> {
+    pub fn items(&mut self, signal: &str) -> Vec<Value> {
         let taken = self.requests(signal).into_iter().filter(|it| it["answer"] == "200");
         taken.flat_map(|it| it["items"].as_array().unwrap().clone()).collect()
     }
@@ -41,7 +41,7 @@ impl Collector {
 }
 
 /// A daemon for `cgroup` that exports often, and has no `OTEL_` variables but these.
-fn exporting(cgroup: &Cgroup, url: &str, variables: &[(&str, &str)]) -> Command {
+pub fn exporting(cgroup: &Cgroup, url: &str, variables: &[(&str, &str)]) -> Command {
     let mut command = Daemon::command(&["--threshold", "150ms"]);
     command.arg("--cgroup").arg(&cgroup.path);
     command.env("OTEL_EXPORTER_OTLP_ENDPOINT", url);

@@ -42,6 +42,13 @@ fn by_function(times_ns: impl IntoIterator<Item = ((String, String), u64)>) -> P
     times_ns.into_iter().map(point).collect()
 }
 
+fn by_route(values: impl IntoIterator<Item = ((String, String), f64)>) -> Points {
+    let point = |((method, route), value)| {
+        (vec![("method", method), ("route", route)], Value::Number(value))
+    };
+    values.into_iter().map(point).collect()
+}
+
 fn by_loop(sums: &Sums, read: fn(&Loops) -> Option<Value>) -> Points {
     let name = |is_main| if is_main { "main" } else { "other" };
     let point = |(&is_main, loops)| Some((vec![("loop", name(is_main).into())], read(loops)?));
@@ -52,7 +59,7 @@ fn time(ns: u64) -> Option<Value> {
     Some(Value::Number(seconds(ns)))
 }
 
-const FAMILIES: [(&str, Kind, &str, Read); 17] = [
+const FAMILIES: [(&str, Kind, &str, Read); 20] = [
     (
         "loopscope_poll_wait_seconds_total",
         Counter,
@@ -112,6 +119,21 @@ const FAMILIES: [(&str, Kind, &str, Read); 17] = [
         Counter,
         "Busy time by the functions that take most of it, estimated from samples.",
         |sums, _| by_function(sums.hot.totals_ns()),
+    ),
+    (
+        "loopscope_route_stalls_total",
+        Counter,
+        "Stalls by the route of the request behind them.",
+        |sums, _| by_route(sums.stalled_routes.iter().map(|(key, it)| (key.clone(), it.0 as f64))),
+    ),
+    ("loopscope_route_stall_seconds_total", Counter, "The time of those stalls.", |sums, _| {
+        by_route(sums.stalled_routes.iter().map(|(key, it)| (key.clone(), seconds(it.1))))
+    }),
+    (
+        "loopscope_route_busy_seconds_total",
+        Counter,
+        "Busy time by the routes that take most of it, estimated from samples.",
+        |sums, _| by_route(sums.busy_routes.totals_ns().map(|(key, ns)| (key, seconds(ns)))),
     ),
     (
         "loopscope_stall_in_progress_seconds",

@@ -81,7 +81,7 @@ impl Registry {
                 open.inspect(|(stall, _)| sums.add_stall(stall));
             }
             Body::Waste(waste) => *sums.waste_ns.entry(waste.kind).or_default() += waste.waste_ns,
-            Body::Profile(profile) => sums.hot.add(profile),
+            Body::Profile(profile) => sums.add_profile(profile),
             Body::Threadpool(pool) => sums.add_pool(pool),
             Body::Exit(_) => traced.has_exited = true,
             _ => {}

@@ -1,18 +1,26 @@
 //! What the processes of one source have done since it was first seen.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
 use jiff::Timestamp;
 
 use super::histogram::{self, Histogram};
-use super::hot::HotFunctions;
+use super::hot::Heaviest;
 use crate::analysis::buckets;
-use crate::record::{Bucket, Cause, Figures, Frame, Phase, Stall, Threadpool, WasteKind};
+use crate::analysis::profile::Hot;
+use crate::record::{
+    Bucket, Cause, Figures, Frame, HotSpot, Phase, Profile, Route, Stall, Threadpool, WasteKind,
+};
 
-/// Any more share the function `other`.
+/// Any more share the function or the method `other`.
 const MOST_CULPRITS: usize = 16;
+const MOST_ROUTES: usize = 32;
 const MOST_LABEL_CHARS: usize = 100;
+
+/// A function and its file, or a method and a route.
+pub type Labels = (String, String);
 
 #[derive(Default)]
 pub struct Loops {
@@ -34,9 +42,11 @@ pub struct Sums {
     pub stalls: BTreeMap<Cause, (u64, u64)>,
     pub stall_lengths: Histogram,
     pub startup_stalls: u64,
-    /// By function and file.
-    pub culprits_ns: BTreeMap<(String, String), u64>,
-    pub hot: HotFunctions,
+    pub culprits_ns: BTreeMap<Labels, u64>,
+    pub hot: Heaviest,
+    /// The stalls that name each route, and their time.
+    pub stalled_routes: BTreeMap<Labels, (u64, u64)>,
+    pub busy_routes: Heaviest,
     pub waste_ns: BTreeMap<WasteKind, u64>,
     pub pool_waits: Option<Histogram>,
 }
@@ -57,8 +67,21 @@ fn label(text: Option<&str>) -> String {
     text.chars().skip(text.chars().count().saturating_sub(MOST_LABEL_CHARS)).collect()
 }
 
-/// Its function and its file.
-pub fn labels_of(frame: &Frame) -> (String, String) {
+pub fn other_labels() -> Labels {
+    ("other".into(), String::new())
+}
+
+/// Its own series if it has one or there is room for one.
+fn series_in<V: Default>(all: &mut BTreeMap<Labels, V>, key: Labels, most: usize) -> &mut V {
+    let fits = all.len() < most || all.contains_key(&key);
+    all.entry(if fits { key } else { other_labels() }).or_default()
+}
+
+fn route_labels(route: &Route) -> Labels {
+    (label(Some(&route.method)), label(route.pattern.as_deref()))
+}
+
+fn labels_of(frame: &Frame) -> Labels {
     (label(frame.function.as_deref()), label(frame.file.as_deref().or(frame.module.as_deref())))
 }
 
@@ -106,11 +129,30 @@ impl Sums {
         }
         self.stall_lengths.add(seconds(stall.duration_ns), 1.0);
         if let Some(frame) = stall.blamed() {
-            let mut key = labels_of(frame);
-            if self.culprits_ns.len() >= MOST_CULPRITS && !self.culprits_ns.contains_key(&key) {
-                key = ("other".into(), String::new());
-            }
-            *self.culprits_ns.entry(key).or_default() += stall.duration_ns;
+            *series_in(&mut self.culprits_ns, labels_of(frame), MOST_CULPRITS) += stall.duration_ns;
+        }
+        if let Some(request) = &stall.request {
+            let sums =
+                series_in(&mut self.stalled_routes, route_labels(&request.route), MOST_ROUTES);
+            *sums = (sums.0 + 1, sums.1 + stall.duration_ns);
+        }
+    }
+
+    pub fn add_profile(&mut self, profile: &Profile) {
+        let busy_ns = profile.busy_ns;
+        let spots = Hot::of([profile]).top(usize::MAX);
+        let part = |it: &HotSpot| (labels_of(&it.culprit), (it.share * busy_ns as f64) as u64);
+        self.hot.add(spots.iter().map(part), busy_ns, busy_ns);
+
+        let mut routes: Vec<_> = profile
+            .routes
+            .iter()
+            .flatten()
+            .map(|it| (route_labels(&it.route), it.busy_ns))
+            .collect();
+        routes.sort_by_key(|&(_, ns)| Reverse(ns));
+        if let routed_ns @ 1.. = routes.iter().map(|(_, ns)| ns).sum() {
+            self.busy_routes.add(routes, routed_ns, busy_ns);
         }
     }
 

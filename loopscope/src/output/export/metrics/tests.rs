@@ -3,7 +3,9 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::record::{Bucket, Cause, Exit, Figures, Frame, Percentiles, Runtime};
+use crate::record::{
+    Bucket, Cause, Exit, Figures, Frame, HttpRequest, Percentiles, Route, Runtime,
+};
 
 const MS: u64 = 1_000_000;
 
@@ -40,7 +42,10 @@ impl Fixture {
     fn stall(&mut self, id: u64, ms: u64, ongoing: bool, function: &str) {
         let culprit = Some(Frame { function: Some(function.into()), ..Frame::default() });
         let (of, duration_ns, cause) = (of(1), ms * MS, Some(Cause::Cpu));
-        let stall = Stall { of, id, duration_ns, ongoing, cause, culprit, ..Stall::default() };
+        let route = Route { method: "GET".into(), pattern: Some(format!("/{function}")) };
+        let request = Some(HttpRequest { route, ..HttpRequest::default() });
+        let stall =
+            Stall { of, id, duration_ns, ongoing, cause, culprit, request, ..Stall::default() };
         self.note(Body::Stall(Box::new(stall)));
     }
 
@@ -97,6 +102,8 @@ fn a_stall_shows_while_it_lasts_and_is_counted_once() {
     assert_eq!(it.values("stall_in_progress_seconds", "false"), [0.0]);
     assert_eq!(it.values("stalls_total", "cpu"), [1.0]);
     assert_eq!(it.values("culprit_seconds_total", "work"), [0.9]);
+    assert_eq!(it.values("route_stalls_total", r#"method="GET",route="/work""#), [1.0]);
+    assert_eq!(it.values("route_stall_seconds_total", "/work"), [0.9]);
 }
 
 #[test]
@@ -107,6 +114,8 @@ fn a_target_cannot_make_series_without_bound() {
     assert_eq!(it.values("processes", "").len(), MOST_SOURCES + 1);
     assert_eq!(it.values("processes", "\"other\""), [99.0]);
     assert_eq!(it.values("culprit_seconds_total", "").len(), 17);
+    assert_eq!(it.values("route_stalls_total", "").len(), 33);
+    assert_eq!(it.values("route_stalls_total", "\"other\""), [68.0]);
 }
 
 proptest! {

@@ -11,7 +11,7 @@ use super::logs::Entry;
 use super::proto::{KeyValue, LogRecord, attribute, unix_nano};
 use crate::output::export::metrics::model::Source;
 use crate::output::words::{self, clean, explain};
-use crate::record::{Body, Frame, LoopRef, LoopState, Record, Stall};
+use crate::record::{Body, Frame, HttpRequest, LoopRef, LoopState, Record, Stall};
 
 const ANNOUNCE_AFTER_NS: u64 = 1_000_000_000;
 const MOST_OPEN: usize = 1024;
@@ -103,6 +103,7 @@ fn entry(stall: &Stall, began: Timestamp, source: &Arc<Source>, state: State) ->
         event_name: "loopscope.stall".into(),
         body: Some(format!("Event loop stalled for {description}").into()),
         attributes: attributes(stall, state),
+        trace_id: stall.request.as_ref().and_then(trace_id).unwrap_or_default(),
     };
     Entry { source: source.clone(), record: record.encode_to_vec() }
 }
@@ -124,7 +125,26 @@ fn attributes(stall: &Stall, state: State) -> Vec<KeyValue> {
     all.extend(stall.phase.map(|phase| attribute("loopscope.stall.phase", phase.to_string())));
     all.extend(stall.blamed().into_iter().flat_map(code).flatten());
     all.extend(stall.shown_stack().map(|frames| attribute("code.stacktrace", stack(frames))));
+    all.extend(
+        stall.async_stack.as_deref().map(|it| attribute("loopscope.stall.async_stack", stack(it))),
+    );
+    all.extend(stall.held_requests.map(|held| attribute("loopscope.stall.held_requests", held)));
+    all.extend(stall.request.iter().flat_map(http).flatten());
     all
+}
+
+fn trace_id(request: &HttpRequest) -> Option<Vec<u8>> {
+    data_encoding::HEXLOWER.decode(request.trace_id.as_ref()?.as_bytes()).ok()
+}
+
+fn http(request: &HttpRequest) -> [Option<KeyValue>; 4] {
+    [
+        ("http.request.method", Some(&request.route.method)),
+        ("http.route", request.route.pattern.as_ref()),
+        ("url.path", request.path.as_ref()),
+        ("loopscope.stall.request_id", request.request_id.as_ref()),
+    ]
+    .map(|(name, value)| Some(attribute(name, clean(value?))))
 }
 
 fn code(culprit: &Frame) -> [Option<KeyValue>; 4] {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::markup::Text;
 use crate::output::words::summary::Digest;
-use crate::output::words::{self, explain};
+use crate::output::words::{self, explain, request};
 use crate::record::{Frame, LoopId, LoopRef, Source, Stall};
 
 const MOST_ROWS: usize = 300;
@@ -84,12 +84,15 @@ fn row_before_label(time: Timestamp, offset_ns: u64, stall: &Stall) -> String {
     let no_culprit = if stall.saturated { "(saturated)" } else { "(none)" };
     let culprit = Text(stall.blamed().map_or(no_culprit.into(), explain::culprit));
     let cause = stall.cause.map_or(words::ABSENT, explain::cause_words);
+    let during =
+        stall.request.as_ref().map(|it| format!("<p class=note>{}</p>", Text(request::during(it))));
+    let during = during.unwrap_or_default();
     let phase = stall.phase.map_or(words::ABSENT.into(), |phase| phase.to_string());
     format!(
         "<tbody id={id}><tr>\
          <td data-key={offset_ns}><button aria-expanded=false>{time}</button></td>\
          <td class=number data-key={}>{length}</td>\
-         <td class=wraps><code>{culprit}</code><p class='note phone'>{cause}</p></td>\
+         <td class=wraps><code>{culprit}</code>{during}<p class='note phone'>{cause}</p></td>\
          <td class=wide>{cause}</td><td class=wide>{phase}</td>",
         stall.duration_ns
     )
@@ -105,7 +108,7 @@ fn more(stall: &Stall) -> String {
     markup.extend(notes.iter().map(|note| format!("<p class=note>{}</p>", Text(note))));
     markup += &source(stall.source.as_ref(), stall.culprit.as_ref());
     if let Some(frames) = stall.shown_stack() {
-        markup += &preformatted(&explain::stack(frames, STACK_LINES));
+        markup += &preformatted(&explain::stacks(stall, STACK_LINES));
         let all: Vec<_> = frames.iter().take(MOST_FRAMES).map(explain::in_full).collect();
         let of = if all.len() < frames.len() { "The innermost" } else { "All" };
         let (count, all) = (words::count(all.len() as u64, "frame"), preformatted(&all));

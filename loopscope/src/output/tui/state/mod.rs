@@ -10,13 +10,14 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::analysis::culprits::{Culprits, Key};
+use crate::analysis::routes::{self, BusyRoutes, ByRoute, StalledRoutes};
 use crate::output::words;
 use crate::output::words::diagnosis::Diagnosis;
 use crate::output::words::pool::{self, PoolDigest};
 use crate::output::words::waste::{self, WasteByKind};
 use crate::record::{
     Body, CulpritGroup, Exit, Figures, HotSpot, Level, Loop, LoopId, LoopRef, LoopState, Pid,
-    Process, Record, Stall, Threadpool, Waste,
+    Process, Record, RouteLoad, Stall, Threadpool, Waste,
 };
 use profile::RecentProfiles;
 use trend::Trend;
@@ -78,6 +79,8 @@ pub struct LoopHistory {
     pub profiles: RecentProfiles,
     /// Of the whole trace, once `summarised`.
     whole_hot: Vec<HotSpot>,
+    whole_routes: Vec<RouteLoad>,
+    pub stalled_routes: StalledRoutes,
     pub stalls: u64,
     pub ended: bool,
     /// Those of the last interval, and those of the whole trace.
@@ -163,6 +166,7 @@ impl State {
                 let history = self.history(summary.of);
                 history.figures = Some(summary.figures.clone());
                 (history.stalls, history.whole_hot) = (summary.stalls, summary.hot.clone());
+                history.whole_routes.clone_from(&summary.routes);
                 (history.summarised, history.ended) = (true, true);
                 self.drop_old_ended_loops();
             }
@@ -187,6 +191,14 @@ impl State {
     /// The stalls of all loops by culprit, those that took the most time first.
     pub fn groups(&self) -> Vec<CulpritGroup> {
         self.culprits.top(usize::MAX)
+    }
+
+    /// The routes that have stalled any loop, with their shares of the busy time of late.
+    pub fn stalled_routes(&self) -> Vec<RouteLoad> {
+        let mut stalls = ByRoute::default();
+        self.loops.values().for_each(|it| stalls.add_all(&it.stalled_routes.all()));
+        let busy = BusyRoutes::of(self.loops.values().flat_map(|it| it.profiles.all()));
+        routes::top(&stalls, &busy).into_iter().filter(|it| it.stalls > 0).collect()
     }
 
     /// The longest stall that is still known of a group.
@@ -277,8 +289,12 @@ impl State {
         if let Some(figures) = &history.figures {
             let findings =
                 if history.summarised { &history.all_findings } else { &history.findings };
-            diagnosis =
-                diagnosis.with_waste(figures, findings.worst()).with_failing_call(figures, true);
+            let routes =
+                if history.summarised { &history.whole_routes } else { history.profiles.routes() };
+            diagnosis = diagnosis
+                .with_routes(figures, routes)
+                .with_waste(figures, findings.worst())
+                .with_failing_call(figures, true);
         }
         let pid = &history.of.pid;
         diagnosis = diagnosis.or_worse(Diagnosis::blind(self.process(Some(history))));
@@ -360,6 +376,7 @@ impl LoopHistory {
 
     fn note_stall(&mut self, seen: SeenStall) {
         let stall = &seen.stall;
+        self.stalled_routes.note(stall);
         if self.last_stall.as_ref().is_none_or(|last| last.stall.id != stall.id) {
             self.stalls = self.stalls.saturating_add(1);
         }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::analysis::profile::Hot;
-use crate::record::{HotSpot, Profile};
+use crate::record::{HotSpot, Profile, RouteLoad};
 
 /// The page shows about so long, and the diagnosis rests on about so long.
 const SHOWN_NS: u64 = 30_000_000_000;
@@ -16,7 +16,7 @@ const MOST_KEPT: usize = 32;
 pub struct RecentProfiles {
     /// Each with when it began, the newest last.
     kept: VecDeque<(u64, Arc<Profile>)>,
-    hot: OnceCell<Vec<HotSpot>>,
+    heaviest: OnceCell<(Vec<HotSpot>, Vec<RouteLoad>)>,
 }
 
 impl RecentProfiles {
@@ -27,7 +27,7 @@ impl RecentProfiles {
             self.kept.pop_front();
         }
         self.kept.push_back((offset_ns, Arc::new(profile.clone())));
-        self.hot.take();
+        self.heaviest.take();
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Profile> {
@@ -46,14 +46,23 @@ impl RecentProfiles {
 
     /// The heaviest code of late.
     pub fn hot(&self) -> &[HotSpot] {
-        self.hot.get_or_init(|| {
+        &self.heaviest().0
+    }
+
+    pub fn routes(&self) -> &[RouteLoad] {
+        &self.heaviest().1
+    }
+
+    fn heaviest(&self) -> &(Vec<HotSpot>, Vec<RouteLoad>) {
+        self.heaviest.get_or_init(|| {
             let from = self.span().map_or(0, |(_, end)| end.saturating_sub(DIAGNOSED_NS));
             let recent = self
                 .kept
                 .iter()
                 .filter(|(began, it)| began.saturating_add(it.duration_ns / 2) >= from);
             let latest = self.kept.back().filter(|_| recent.clone().next().is_none());
-            Hot::of(recent.chain(latest).map(|(_, it)| &**it)).top(Hot::LISTED)
+            let hot = Hot::of(recent.chain(latest).map(|(_, it)| &**it));
+            (hot.top(Hot::LISTED), hot.routes.top())
         })
     }
 }

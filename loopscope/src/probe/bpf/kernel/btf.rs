@@ -11,7 +11,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::probe::host::BTF;
 
-const STRUCTS: [&str; 15] = [
+const STRUCTS: [&str; 16] = [
     "task_struct",
     "pid",
     "upid",
@@ -24,6 +24,7 @@ const STRUCTS: [&str; 15] = [
     "inode",
     "super_block",
     "socket",
+    "sock",
     "sock_common",
     "eventpoll",
     "wait_queue_head",
@@ -47,6 +48,10 @@ pub struct Layout {
     /// The lists of an epoll instance: the threads that wait on it, and those who poll its fd.
     pub epoll_waiters: [u32; 2],
     pub socket_type: u32,
+    pub socket_file: u32,
+    /// The number of buffers that wait to be read, and of connections that wait to be accepted.
+    pub sock_received: u32,
+    pub sock_backlog: u32,
     pub sock_family: u32,
     pub sock_state: u32,
     /// Each is the socket's own, then its peer's.
@@ -106,6 +111,9 @@ impl Layout {
                 needed("eventpoll.poll_wait")? + needed("wait_queue_head.head")?,
             ],
             socket_type: needed("socket.type")?,
+            socket_file: needed("socket.file")?,
+            sock_received: needed("sock.sk_receive_queue.qlen")?,
+            sock_backlog: needed("sock.sk_ack_backlog")?,
             sock_family: needed("sock_common.skc_family")?,
             sock_state: needed("sock_common.skc_state")?,
             sock_ports: [needed("sock_common.skc_num")?, needed("sock_common.skc_dport")?],

@@ -20,16 +20,48 @@ const TCP_STATES: [&str; 11] = [
     "closing",
 ];
 
+const ESTABLISHED: u8 = 1;
+const LISTEN: u8 = 10;
+
+/// A thread's open files: the address of their array, and its length.
+pub(super) struct Files(u64, u32);
+
 impl LiveKernel {
+    pub(super) fn files_of(&self, tid: Tid) -> Option<Files> {
+        let offsets = &self.layout.probes;
+        let files = self.peek(self.task_address(tid)?, offsets.task_files)?;
+        let table = self.peek(files, offsets.files_table)?;
+        Some(Files(self.peek(table, offsets.table_files)?, self.peek(table, offsets.table_len)?))
+    }
+
+    pub(super) fn file_in(&self, &Files(array, len): &Files, fd: u32) -> Option<u64> {
+        (fd < len).then(|| self.peek(array, fd.checked_mul(8)?))?.filter(|&file| file != 0)
+    }
+
     /// The address of what the kernel keeps for an open file of its kind. Copies of an fd share it.
     pub(super) fn object_of(&self, tid: Tid, fd: u32) -> Option<u64> {
-        let offsets = &self.layout.probes;
-        let follow = |base, offset| self.peek::<u64>(base, offset);
-        let table =
-            follow(follow(self.task_address(tid)?, offsets.task_files)?, offsets.files_table)?;
-        self.peek::<u32>(table, offsets.table_len).filter(|&len| fd < len)?;
-        let file = follow(follow(table, offsets.table_files)?, fd.checked_mul(8)?)?;
-        follow(file, offsets.file_private)
+        self.peek(self.file_in(&self.files_of(tid)?, fd)?, self.layout.probes.file_private)
+    }
+
+    /// `None` for a file that is no socket, as only a socket points back to its file.
+    pub(super) fn sock_of(&self, file: u64) -> Option<u64> {
+        let socket = self.peek(file, self.layout.probes.file_private)?;
+        self.peek::<u64>(socket, self.layout.socket_file).filter(|&it| it == file)?;
+        self.peek(socket, self.layout.probes.socket_sock)
+    }
+
+    /// The queue of a connection that its peer has closed holds that news, which is no request.
+    pub(super) fn has_input(&self, sock: u64) -> bool {
+        self.peek::<u32>(sock, self.layout.sock_received) > Some(0)
+            && self.peek(sock, self.layout.sock_state) == Some(ESTABLISHED)
+    }
+
+    /// The connections that wait to be accepted, if it listens.
+    pub(super) fn backlog(&self, sock: u64) -> Option<u32> {
+        let layout = &self.layout;
+        self.peek::<u8>(sock, layout.sock_state).filter(|&state| state == LISTEN)?;
+        let is_unix = i32::from(self.peek::<u16>(sock, layout.sock_family)?) == libc::AF_UNIX;
+        self.peek(sock, if is_unix { layout.sock_received } else { layout.sock_backlog })
     }
 
     /// Whether a thread sleeps on the epoll instance at this address, or another wait includes it.

@@ -144,6 +144,15 @@ impl Kernel for LiveKernel {
         self.describe_socket(self.object_of(tid, fd)?)
     }
 
+    fn unread(&self, tid: Tid, connections: &[u32], listeners: &[u32]) -> Option<u32> {
+        let table = self.files_of(tid)?;
+        let sock = |&fd: &u32| self.sock_of(self.file_in(&table, fd)?);
+        let with_input =
+            connections.iter().filter_map(sock).filter(|&it| self.has_input(it)).count();
+        let backlogs = listeners.iter().filter_map(sock).filter_map(|it| self.backlog(it));
+        Some(backlogs.fold(with_input as u32, u32::saturating_add))
+    }
+
     fn idle_epoll(&self, tid: Tid, fd: u32) -> Option<u64> {
         self.object_of(tid, fd).filter(|&epoll| self.is_awaited(epoll) == Some(false))
     }

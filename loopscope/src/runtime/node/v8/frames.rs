@@ -16,7 +16,7 @@ use crate::stack::{NativeFrame, package};
 /// A JavaScript frame's context, or an even number that marks another kind of frame.
 pub const MARKER: u64 = 8;
 pub const FUNCTION: u64 = 16;
-const ARGUMENT_COUNT: u64 = 24;
+pub const ARGUMENT_COUNT: u64 = 24;
 pub const BYTECODE: u64 = 32;
 pub const BYTECODE_OFFSET: u64 = 40;
 

@@ -9,9 +9,9 @@ use crate::stack::native::MAX_NAME;
 const SHARED_DATA: u64 = 8;
 const DEBUG_INFO_SCRIPT: u64 = 24;
 const SCRIPT_FUNCTIONS: u64 = 88;
-const SCOPE_LOCAL_COUNT: u64 = 2;
+pub const SCOPE_LOCAL_COUNT: u64 = 2;
 /// From this many context locals, a ScopeInfo keeps their names in one hash table.
-const MANY_LOCALS: u64 = 75;
+pub const MANY_LOCALS: u64 = 75;
 
 pub struct Function {
     /// Empty if it has none.

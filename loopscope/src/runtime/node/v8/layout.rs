@@ -63,25 +63,47 @@ fn constant(elf: &Elf, address: u64) -> Option<u32> {
 /// The types of object that the reader tells apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
+    Array,
+    AsyncFunction,
+    AsyncGenerator,
+    AwaitContext,
+    Bound,
     Bytecode,
     Bytes,
+    Capability,
+    /// It holds a context's variable in its first field.
+    Cell,
     Code,
+    /// A program's `Map`.
+    Collection,
+    /// That of a call or of a block.
+    Context,
     DebugInfo,
     /// A fixed array, of strong or weak references.
     Elements,
     Function,
+    GeneratorRequest,
+    GlobalContext,
     Instructions,
+    /// What V8 calls a map: the type and shape of an object.
     Map,
+    ModuleContext,
+    /// Any other object of a program.
+    Object,
     Oddball,
+    Promise,
+    Reaction,
+    RegExp,
     ScopeInfo,
     Script,
     Shared,
     String,
+    Symbol,
     /// It stands for the object in its first field.
     Wrapper,
 }
 
-const KINDS: [(&str, Kind); 19] = [
+const KINDS: [(&str, Kind); 31] = [
     ("BytecodeArray", Kind::Bytecode),
     ("ByteArray", Kind::Bytes),
     ("TrustedByteArray", Kind::Bytes),
@@ -101,7 +123,77 @@ const KINDS: [(&str, Kind); 19] = [
     ("CodeDataContainer", Kind::Wrapper),
     ("InterpreterData", Kind::Wrapper),
     ("SharedFunctionInfoWrapper", Kind::Wrapper),
+    ("JSArray", Kind::Array),
+    ("JSAsyncFunctionObject", Kind::AsyncFunction),
+    ("JSAsyncGeneratorObject", Kind::AsyncGenerator),
+    ("JSBoundFunction", Kind::Bound),
+    ("PromiseCapability", Kind::Capability),
+    ("ContextCell", Kind::Cell),
+    ("JSMap", Kind::Collection),
+    ("AsyncGeneratorRequest", Kind::GeneratorRequest),
+    ("JSPromise", Kind::Promise),
+    ("PromiseReaction", Kind::Reaction),
+    ("JSRegExp", Kind::RegExp),
+    ("Symbol", Kind::Symbol),
 ];
+
+/// By their distance from `FirstContextType`: await, block, catch, function, module, native, script.
+const CONTEXTS: [(u64, Kind); 7] = [
+    (0, Kind::AwaitContext),
+    (1, Kind::Context),
+    (2, Kind::Context),
+    (5, Kind::Context),
+    (6, Kind::ModuleContext),
+    (7, Kind::GlobalContext),
+    (8, Kind::GlobalContext),
+];
+/// `JS_SPECIAL_API_OBJECT_TYPE`, which V8's public header fixes. Proxies and the global object lie below.
+const FIRST_OBJECT_TYPE: u64 = 0x410;
+
+/// Some bits of a word.
+#[derive(Debug)]
+pub struct Bits(u64);
+
+impl Bits {
+    pub fn of(&self, word: u64) -> u64 {
+        (word & self.0).checked_shr(self.0.trailing_zeros()).unwrap_or(0)
+    }
+}
+
+/// What it takes to read a program's own values, beyond its frames.
+#[derive(Debug)]
+pub struct ObjectLayout {
+    /// In a map's flags.
+    pub dictionary_shift: u64,
+    pub own_descriptors: Bits,
+    pub first_descriptor: u64,
+    /// In a property's details.
+    pub accessor_mask: u64,
+    pub no_field_mask: u64,
+    pub field_index: Bits,
+    /// The index in a dictionary's array.
+    pub first_entry: u64,
+    pub function_context: u64,
+    /// In a SharedFunctionInfo.
+    pub parameter_count: u64,
+}
+
+impl ObjectLayout {
+    fn of(get: impl Fn(&str) -> Option<u64>) -> Option<Self> {
+        Some(Self {
+            dictionary_shift: get("bit_field3_is_dictionary_map_shift").filter(|&it| it < 32)?,
+            own_descriptors: Bits(get("bit_field3_number_of_own_descriptors_mask")?),
+            first_descriptor: get("class_DescriptorArray__header_size")?,
+            accessor_mask: get("prop_kind_mask")?,
+            no_field_mask: get("prop_location_mask")?,
+            field_index: Bits(get("prop_index_mask")?),
+            first_entry: get("namedictionary_prefix_start_index")?
+                + get("namedictionaryshape_prefix_size")?,
+            function_context: get("class_JSFunction__context")?,
+            parameter_count: get("class_SharedFunctionInfo__internal_formal_parameter_count")?,
+        })
+    }
+}
 
 /// Offsets are in bytes from the start of an object. All fit in 32 bits.
 #[derive(Debug)]
@@ -133,6 +225,7 @@ pub struct Layout {
     /// The words that mark these kinds of frame.
     pub regexp_marker: Option<u64>,
     pub wasm_marker: Option<u64>,
+    pub objects: Option<ObjectLayout>,
 }
 
 impl Layout {
@@ -149,10 +242,15 @@ impl Layout {
     ) -> Option<Self> {
         let get = |name: &str| constant(name).map(u64::from);
         let kind = |&(name, kind)| Some((get(&format!("type_{name}"))?, kind));
+        let context = |&(distance, kind)| Some((get("FirstContextType")? + distance, kind));
         let first_function = get("type_JSFunction")?;
         Some(Self {
             major,
-            kinds: KINDS.iter().filter_map(kind).collect(),
+            kinds: KINDS
+                .iter()
+                .filter_map(kind)
+                .chain(CONTEXTS.iter().filter_map(context))
+                .collect(),
             function_types: first_function
                 ..=get("LastJSFunctionType").unwrap_or(first_function + 15),
             function_shared: get("class_JSFunction__shared")?,
@@ -174,6 +272,7 @@ impl Layout {
             deopt_inlinings: get("DeoptimizationDataInliningPositionsIndex").unwrap_or(7),
             regexp_marker: get("frametype_IrregexpFrame").map(|number| 2 * number),
             wasm_marker: get("frametype_WasmFrame").map(|number| 2 * number),
+            objects: ObjectLayout::of(get),
         })
     }
 
@@ -184,7 +283,8 @@ impl Layout {
         } else if self.function_types.contains(&number) {
             Some(Kind::Function)
         } else {
-            self.kinds.iter().find(|&&(known, _)| known == number).map(|&(_, kind)| kind)
+            let listed = self.kinds.iter().find(|&&(known, _)| known == number);
+            listed.map(|&(_, kind)| kind).or((number >= FIRST_OBJECT_TYPE).then_some(Kind::Object))
         }
     }
 }

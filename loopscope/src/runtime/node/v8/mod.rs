@@ -22,7 +22,7 @@
 //! - Without `.symtab`, builtins have no names. From Node 24, baseline code then has no lines, and
 //!   the collector and the microtask queue are not recognised.
 //! - WebAssembly and regular expressions are shown as such, without a name or a position.
-//! - Frames beyond the capture, and the callers that an `await` has left behind, are not shown.
+//! - Frames beyond the capture are not shown.
 
 mod callback;
 mod code;
@@ -38,26 +38,27 @@ mod loaded;
 mod maglev;
 mod positions;
 mod profile;
+mod requests;
 mod script;
-mod strings;
 #[cfg(test)]
 pub mod tests;
 
 use std::cell::LazyCell;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use self::frames::Walk;
-use self::heap::Heap;
+use self::heap::{Heap, Objects, Shapes};
 use self::layout::{Layout, Version};
 use self::profile::Profiler;
 use self::script::Scripts;
 use crate::process::{Elf, Modules};
-use crate::record::{Limit, LimitKind};
+use crate::record::{Limit, LimitKind, RequestDetail};
 use crate::stack::Stack;
 use crate::stack::blocks::Blocks;
 use crate::stack::interpreter::{CallbackOf, Interpreter, MachineFrame, Thread};
 use crate::stack::profile::{ProfileStack, SharedFrames};
+use crate::stack::request::{Connections, Lookup, Origin};
 
 /// Together, longer than most collections of the young generation.
 const WAITS_FOR_COLLECTOR: [Duration; 3] =
@@ -73,6 +74,7 @@ pub struct V8 {
     /// Reading it takes hundreds of symbols, so it waits for the first stack.
     layout: LazyLayout,
     scripts: Scripts,
+    shapes: Shapes,
     profiler: Profiler,
 }
 
@@ -86,10 +88,22 @@ impl V8 {
             shared_offset: layout::shared_offset(&elf).filter(|_| version.is_known()),
             layout: LazyCell::new(Box::new(move || Layout::shared(&file))),
             scripts: Scripts::default(),
+            shapes: Shapes::default(),
             profiler: Profiler::default(),
             elf,
             version,
         })
+    }
+
+    fn with_objects<T>(
+        &mut self,
+        thread: &Thread,
+        read: impl FnOnce(Objects, &mut Scripts) -> Option<T>,
+    ) -> Option<T> {
+        let layout = self.shared_offset.and_then(|_| self.layout.as_deref())?;
+        let heap = Heap::new(layout, Blocks::of_objects(thread.live));
+        self.shapes.set_time(Instant::now());
+        read(Objects::new(&heap, &self.shapes)?, &mut self.scripts)
     }
 }
 
@@ -141,6 +155,22 @@ impl Interpreter for V8 {
         let layout = self.shared_offset.and_then(|_| self.layout.as_deref())?;
         let heap = Heap::new(layout, Blocks::of_heap(thread.live));
         Some(self.profiler.stack(thread, &heap, &mut self.scripts, shared))
+    }
+
+    fn origin(&mut self, thread: &Thread, detail: RequestDetail) -> Option<Origin> {
+        self.with_objects(thread, |objects, scripts| {
+            requests::origin(objects, thread, scripts, detail)
+        })
+    }
+
+    fn look_up(&mut self, thread: &Thread, stack: &ProfileStack) -> Option<Lookup> {
+        let found =
+            self.with_objects(thread, |objects, _| Some(requests::route(objects, thread)))?;
+        Some(Lookup { frames: stack.frames.clone(), found })
+    }
+
+    fn connections(&mut self, thread: &Thread, uv_loop: u64) -> Option<Connections> {
+        self.with_objects(thread, |objects, _| requests::connections::of_loop(objects, uv_loop))
     }
 }
 

@@ -13,12 +13,49 @@ use crate::record::Frame;
 const MAX_INTERPRETERS: usize = 64;
 const MAX_THREADS: usize = 4096;
 const MAX_DEPTH: usize = 2048;
-const OWNED_BY_GENERATOR: u8 = 1;
+pub const OWNED_BY_GENERATOR: u8 = 1;
 /// This owner and those above it mark a frame without code.
 const FIRST_SHIM_OWNER: u8 = 3;
 const EXECUTING: u8 = 0;
 /// From 3.14, a frame's references have flags in their lowest bits.
 pub const TAG_BITS: u64 = 3;
+
+/// A frame before it is named.
+#[derive(Clone, Copy, PartialEq)]
+pub struct RawFrame {
+    pub address: u64,
+    pub code: u64,
+    pub instruction: u64,
+    pub previous: u64,
+    pub owner: u8,
+}
+
+impl RawFrame {
+    /// `word` gives the word at an offset in it.
+    pub fn of(layout: &Layout, address: u64, word: impl Fn(u64) -> Option<u64>) -> Option<Self> {
+        let mask = if layout.calls == Calls::Each { u32::MAX.into() } else { u64::MAX };
+        Some(Self {
+            address,
+            code: word(layout.code)? & !TAG_BITS,
+            instruction: word(layout.instruction)? & mask,
+            previous: word(layout.previous)?,
+            owner: word(layout.owner)? as u8,
+        })
+    }
+
+    pub fn at(heap: &Heap, address: u64) -> Option<Self> {
+        Self::of(heap.layout, address, |offset| heap.word(address, offset))
+    }
+
+    /// Whether it is the outermost of one call of the interpreter.
+    pub fn ends_call(&self, heap: &Heap) -> Option<bool> {
+        match heap.layout.calls {
+            Calls::Each => Some(true),
+            Calls::Flagged => Some(heap.byte(self.address, IS_ENTRY)? != 0),
+            Calls::Shimmed => Some(is_shim(heap.layout, self.owner)),
+        }
+    }
+}
 
 pub struct Link {
     pub frame: Frame,
@@ -70,46 +107,41 @@ fn innermost(heap: &Heap, thread: u64) -> Option<u64> {
     heap.layout.frame_in_cframe.map_or(Some(found), |offset| heap.word(found, offset))
 }
 
-/// A thread's frames, innermost first. `None` unless all pass the checks, down to the thread's first.
-pub fn frames_of(heap: &Heap, thread: u64) -> Option<Vec<Link>> {
-    let layout = heap.layout;
-    // The links come first and the names after, as it is the links that change quickly.
-    let mut found = Vec::new();
-    let mut address = innermost(heap, thread)?;
+/// A thread's frames, innermost first. `None` unless they go down to the thread's first.
+pub fn raw_frames_of(heap: &Heap, thread: u64) -> Option<Vec<RawFrame>> {
+    let (mut found, mut address) = (Vec::new(), innermost(heap, thread)?);
     while address != 0 && found.len() < MAX_DEPTH {
-        let fields = [layout.code, layout.instruction, layout.locals, layout.previous];
-        let [code, instruction, first_local, previous] = fields.map(|at| heap.word(address, at));
-        let owner = heap.byte(address, layout.owner)?;
-        found.push((address, code? & !TAG_BITS, instruction?, first_local?, owner));
-        address = previous?;
+        let frame = RawFrame::at(heap, address)?;
+        address = frame.previous;
+        found.push(frame);
     }
     // A frame that has returned or yielded meanwhile is cut off from its caller.
-    let &(.., last_owner) = found.last().filter(|_| address == 0)?;
-    let is_rooted = match layout.calls {
+    let last_owner = found.last().filter(|_| address == 0)?.owner;
+    let is_rooted = match heap.layout.calls {
         Calls::Each => last_owner == EXECUTING,
         Calls::Flagged => last_owner != OWNED_BY_GENERATOR,
         Calls::Shimmed => last_owner >= FIRST_SHIM_OWNER,
     };
-    if !is_rooted {
-        return None;
-    }
+    is_rooted.then_some(found)
+}
 
+/// The same with their names. `None` unless all pass the checks.
+pub fn frames_of(heap: &Heap, thread: u64) -> Option<Vec<Link>> {
+    // The links come first and the names after, as it is the links that change quickly.
+    let found = raw_frames_of(heap, thread)?;
+    let first_locals = found.iter().map(|it| heap.word(it.address, heap.layout.locals));
+    let first_locals: Vec<_> = first_locals.collect::<Option<_>>()?;
     let mut links = Vec::<Link>::new();
-    for (address, code, instruction, first_local, owner) in found {
-        let is_entry = match layout.calls {
-            Calls::Each => true,
-            Calls::Flagged => heap.byte(address, IS_ENTRY)? != 0,
-            Calls::Shimmed if !is_shim(layout, owner) => false,
-            Calls::Shimmed => {
-                if let Some(link) = links.last_mut() {
-                    link.is_entry = true;
-                }
-                continue;
+    for (raw, first_local) in found.into_iter().zip(first_locals) {
+        if is_shim(heap.layout, raw.owner) {
+            if let Some(link) = links.last_mut() {
+                link.is_entry = true;
             }
-        };
-        let frame = heap.frame(code, instruction)?;
+            continue;
+        }
+        let (frame, is_entry) = (heap.frame(raw.code, raw.instruction)?, raw.ends_call(heap)?);
         if !is_trampoline(&frame) {
-            links.push(Link { frame, address, code, first_local, is_entry });
+            links.push(Link { frame, address: raw.address, code: raw.code, first_local, is_entry });
         }
     }
     Some(links)

@@ -4,10 +4,11 @@ use super::layout::{Calls, Layout};
 use super::lines;
 use crate::process::Memory;
 use crate::record::{Frame, Language};
+use crate::stack::profile::Stamp;
 
-const TYPE: u64 = 8;
-const SIZE: u64 = 16;
-const BYTES_DATA: u64 = 32;
+pub const TYPE: u64 = 8;
+pub const SIZE: u64 = 16;
+pub const BYTES_DATA: u64 = 32;
 const STRING_STATE: u64 = 32;
 const MAX_TEXT: u64 = 1024;
 const MAX_LINE_TABLE: u64 = 1 << 20;
@@ -37,9 +38,15 @@ impl Heap<'_> {
         self.memory.read(object.checked_add(offset)?, &mut byte).map(|()| byte[0])
     }
 
-    fn size_if(&self, object: u64, of_type: u64) -> Option<u64> {
+    pub fn size_if(&self, object: u64, of_type: u64) -> Option<u64> {
         self.word(object, TYPE).filter(|&found| found == of_type)?;
         self.word(object, SIZE)
+    }
+
+    /// Tells a code object from another at its address.
+    pub fn stamp(&self, code: u64) -> Option<Stamp> {
+        let Layout { name, file, line_table, .. } = *self.layout;
+        Some([self.word(code, name)?, self.word(code, file)?, self.word(code, line_table)?])
     }
 
     /// Names a frame. `instruction` is the word that the frame holds, and must lie in `code`.
@@ -80,7 +87,7 @@ impl Heap<'_> {
         }
     }
 
-    fn string(&self, string: u64) -> Option<String> {
+    pub fn string(&self, string: u64) -> Option<String> {
         let len = self.size_if(string, self.roots.string_type)?.min(MAX_TEXT) as usize;
         let state = self.byte(string, STRING_STATE)?;
         let (width, is_compact, is_ascii) = (state >> 2 & 7, state & 32 != 0, state & 64 != 0);

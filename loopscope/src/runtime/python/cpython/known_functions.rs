@@ -23,7 +23,7 @@ fn is_in(frame: &Frame, module: &str) -> bool {
     frame.file.as_deref().is_some_and(|file| file.ends_with(module) && is_runtime(file))
 }
 
-fn is(frame: &Frame, function: &str, module: &str) -> bool {
+pub fn is(frame: &Frame, function: &str, module: &str) -> bool {
     frame.function.as_deref().and_then(|name| name.rsplit('.').next()) == Some(function)
         && frame.file.as_deref().is_some_and(|file| file.ends_with(module))
 }

@@ -22,6 +22,8 @@ pub enum Calls {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
+    /// Of the version.
+    pub minor: u8,
     pub calls: Calls,
     pub first_interpreter: u64,
     pub next_interpreter: u64,
@@ -46,6 +48,7 @@ pub struct Layout {
 }
 
 const V3_10: Layout = Layout {
+    minor: 10,
     calls: Calls::Each,
     first_interpreter: 32,
     next_interpreter: 0,
@@ -67,6 +70,7 @@ const V3_10: Layout = Layout {
 };
 
 const V3_11: Layout = Layout {
+    minor: 11,
     calls: Calls::Flagged,
     first_interpreter: 40,
     first_thread: 16,
@@ -85,6 +89,7 @@ const V3_11: Layout = Layout {
 };
 
 const V3_12: Layout = Layout {
+    minor: 12,
     calls: Calls::Shimmed,
     first_thread: 72,
     frame_in_cframe: Some(0),
@@ -128,13 +133,15 @@ impl Layout {
         if word(FREE_THREADED) == Some(1) {
             return Err("is a free-threaded build");
         }
-        Self::listed(word, &listing).ok_or("does not describe its objects in a known way")
+        Self::listed(version.series().1, word, &listing)
+            .ok_or("does not describe its objects in a known way")
     }
 
-    fn listed(word: impl Fn(u64) -> Option<u64>, at: &Listing) -> Option<Self> {
+    fn listed(minor: u8, word: impl Fn(u64) -> Option<u64>, at: &Listing) -> Option<Self> {
         let offset = |at| word(at).filter(|&offset| offset < MAX_OFFSET);
         word(0).filter(|&cookie| cookie == COOKIE)?;
         Some(Self {
+            minor,
             calls: Calls::Shimmed,
             first_interpreter: offset(40)?,
             next_interpreter: offset(64)?,

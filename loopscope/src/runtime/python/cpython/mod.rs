@@ -17,7 +17,6 @@
 //! - Other versions, and free-threaded builds, give native frames.
 //! - 3.10 keeps no qualified names.
 //! - In a thread that runs, the native frames are a moment older than the Python frames.
-//! - The callers that an `await` in another task has left behind are not shown.
 
 mod chain;
 #[cfg(any(fuzzing, test))]
@@ -27,25 +26,30 @@ mod heap;
 mod known_functions;
 mod layout;
 mod lines;
+mod objects;
 mod profile;
+mod requests;
 #[cfg(test)]
 mod tests;
 mod version;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use self::chain::Link;
 use self::heap::{Heap, Roots};
 use self::layout::{InFile, Layout};
 use self::profile::Profiler;
+use self::requests::{Parameters, Running, uvicorn};
 use self::version::Version;
 use crate::process::{Elf, Memory, Module, Modules};
-use crate::record::{Frame, Limit, LimitKind};
+use crate::record::{Frame, Limit, LimitKind, RequestDetail};
 use crate::runtime::{Library, Position};
 use crate::stack::blocks::Blocks;
 use crate::stack::interpreter::{Interpreter, MachineFrame, Thread};
 use crate::stack::profile::{ProfileStack, SharedFrames};
+use crate::stack::request::{Connections, Found, Lookup, Origin};
 use crate::stack::{NativeFrame, Stack};
 
 const ASYNCIO: &str = "asyncio";
@@ -71,6 +75,7 @@ pub struct CPython {
     /// The states of the threads that were read last.
     recent: Vec<u64>,
     profiler: Profiler,
+    parameters: Parameters,
 }
 
 impl CPython {
@@ -101,6 +106,7 @@ impl CPython {
             evaluate,
             recent: Vec::new(),
             profiler: Profiler::default(),
+            parameters: Parameters::default(),
         })
     }
 
@@ -128,10 +134,32 @@ impl CPython {
             }
             chain::frames_of(&heap, thread?)
         });
-        self.recent.retain(|&other| Some(other) != thread);
-        self.recent.insert(0, thread?);
-        self.recent.truncate(THREADS_REMEMBERED);
+        remember(&mut self.recent, thread?);
         links
+    }
+
+    /// Reads a thread as it is now. `None` unless its outer frames stay as they are meanwhile.
+    fn read_running<T>(
+        &mut self,
+        thread: &Thread,
+        read: impl FnOnce(&mut Running) -> Option<T>,
+    ) -> Option<T> {
+        let ((layout, roots), blocks) =
+            (self.build.as_ref().ok()?, Blocks::of_objects(thread.live));
+        let heap = &Heap { layout, roots: *roots, memory: &blocks };
+        let c_stack = thread.modules.mapping_at(thread.capture.saved.sp)?;
+        let state = chain::thread_on(heap, &c_stack, &self.recent)?;
+        remember(&mut self.recent, state);
+        let frames_now = || {
+            (0..SEARCHES).find_map(|_| {
+                blocks.forget();
+                chain::raw_frames_of(heap, state)
+            })
+        };
+        let (frames, names, parameters) = (frames_now()?, &mut self.profiler, &mut self.parameters);
+        names.set_time(Instant::now());
+        let mut running = Running { heap, state, c_stack, frames, names, parameters };
+        read(&mut running).filter(|_| frames_now().is_some_and(|now| running.is_still_in(&now)))
     }
 
     fn evaluates(&self, frame: &NativeFrame) -> bool {
@@ -233,6 +261,31 @@ impl Interpreter for CPython {
         let in_gc = functions.any(known_functions::is_collector);
         Some(ProfileStack { frames: shared.on_top_of(stack.frames, &native), in_gc, ..stack })
     }
+
+    fn origin(&mut self, thread: &Thread, detail: RequestDetail) -> Option<Origin> {
+        self.read_running(thread, |it| it.origin(detail))
+    }
+
+    /// The objects of a sample may have been freed, so this takes a new one.
+    fn look_up(&mut self, thread: &Thread, _: &ProfileStack) -> Option<Lookup> {
+        self.read_running(thread, |it| {
+            let found = it.route().unwrap_or(Found::TooLate);
+            Some(Lookup {
+                frames: it.names.inside_loop(it.heap, thread.capture.saved.sp, &it.frames).0,
+                found,
+            })
+        })
+    }
+
+    fn connections(&mut self, thread: &Thread, _: u64) -> Option<Connections> {
+        self.read_running(thread, |it| uvicorn::connections(it.heap, &it.calls()?))
+    }
+}
+
+fn remember(recent: &mut Vec<u64>, state: u64) {
+    recent.retain(|&other| other != state);
+    recent.insert(0, state);
+    recent.truncate(THREADS_REMEMBERED);
 }
 
 /// The runtime addresses of the `uv_run` that uvloop uses, if uvloop is loaded.

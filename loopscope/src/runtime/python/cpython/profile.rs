@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 use loopscope_common::profile::{FrameList, LinkedFrame};
 use rustc_hash::FxHashMap;
 
-use super::chain::{self, TAG_BITS};
+use super::chain::{self, RawFrame};
 use super::heap::Heap;
 use super::known_functions::runs_asyncio_loop;
-use super::layout::Calls;
 use super::uvloop_run;
 use crate::record::Frame;
 use crate::stack::interpreter::Thread;
@@ -48,24 +47,20 @@ impl Default for Profiler {
 }
 
 impl Profiler {
-    /// The Python frames inside the loop.
-    pub fn stack(&mut self, thread: &Thread, heap: &Heap) -> ProfileStack {
-        let (layout, now, sp) = (heap.layout, Instant::now(), thread.capture.saved.sp);
-        self.codes.set_time(now);
+    /// Names those of a thread's frames that are inside its loop, and tells whether it is in one.
+    pub fn inside_loop(
+        &mut self,
+        heap: &Heap,
+        sp: u64,
+        all: &[RawFrame],
+    ) -> (Vec<Arc<Frame>>, bool) {
         let launcher =
             self.threads.iter().find(|it| it.c_stack.contains(&sp)).and_then(|it| it.launcher);
-        let linked = thread.capture.linked.as_deref().unwrap_or_default();
-        let is_launcher =
-            |it: &LinkedFrame| launcher == Some((it.address, word(it, layout.instruction)));
-        let inside = linked.iter().position(is_launcher);
-
-        let copied = linked[..inside.unwrap_or(linked.len())].iter();
-        let mut frames = Vec::with_capacity(linked.len());
-        for (depth, copy) in copied
-            .enumerate()
-            .filter(|(_, it)| !chain::is_shim(layout, word(it, layout.owner) as u8))
-        {
-            match self.frame(heap, copy) {
+        let inside = all.iter().position(|it| launcher == Some((it.address, it.instruction)));
+        let mut frames = Vec::with_capacity(all.len());
+        let copied = all[..inside.unwrap_or(all.len())].iter().enumerate();
+        for (depth, raw) in copied.filter(|(_, it)| !chain::is_shim(heap.layout, it.owner)) {
+            match self.frame(heap, raw) {
                 Some(frame) if chain::is_trampoline(&frame) => {}
                 Some(frame) => frames.push(frame),
                 // It may have been half pushed or half popped.
@@ -74,9 +69,22 @@ impl Profiler {
             }
         }
         let asyncio = frames.iter().position(|frame| runs_asyncio_loop(frame));
-        let is_in_loop = inside.or(asyncio).is_some();
         frames.truncate(asyncio.map_or(usize::MAX, |depth| depth + 1));
-        let is_cut = !is_in_loop && linked.last().is_some_and(|it| word(it, layout.previous) != 0);
+        (frames, inside.or(asyncio).is_some())
+    }
+
+    pub fn set_time(&mut self, now: Instant) {
+        self.codes.set_time(now);
+    }
+
+    /// The Python frames of a sample.
+    pub fn stack(&mut self, thread: &Thread, heap: &Heap) -> ProfileStack {
+        let now = Instant::now();
+        self.set_time(now);
+        let raw = |it: &LinkedFrame| RawFrame::of(heap.layout, it.address, |at| Some(word(it, at)));
+        let linked: Vec<_> = thread.capture.linked.iter().flatten().filter_map(raw).collect();
+        let (mut frames, is_in_loop) = self.inside_loop(heap, thread.capture.saved.sp, &linked);
+        let is_cut = !is_in_loop && linked.last().is_some_and(|it| it.previous != 0);
         let frame_list = (!is_in_loop && !is_cut).then(|| self.search(thread, heap, now)).flatten();
         if linked.is_empty() {
             frames.push(UNKNOWN.clone());
@@ -86,18 +94,9 @@ impl Profiler {
         ProfileStack { frames, is_cut, frame_list, is_void, in_gc: false }
     }
 
-    fn frame(&mut self, heap: &Heap, copy: &LinkedFrame) -> Option<Arc<Frame>> {
-        let layout = heap.layout;
-        let (code, instruction) =
-            (word(copy, layout.code) & !TAG_BITS, word(copy, layout.instruction));
-        let instruction =
-            if layout.calls == Calls::Each { (instruction as u32).into() } else { instruction };
-        let stamp = || {
-            let [name, file, table] =
-                [layout.name, layout.file, layout.line_table].map(|at| heap.word(code, at));
-            Some([name?, file?, table?])
-        };
-        let known = self.codes.get(code, stamp, || Some(FxHashMap::default()))?;
+    pub fn frame(&mut self, heap: &Heap, raw: &RawFrame) -> Option<Arc<Frame>> {
+        let RawFrame { code, instruction, .. } = *raw;
+        let known = self.codes.get(code, || heap.stamp(code), || Some(FxHashMap::default()))?;
         if !known.contains_key(&instruction) {
             if known.len() >= MOST_INSTRUCTIONS {
                 known.clear();
@@ -150,7 +149,7 @@ fn uvloop_launcher(
     let links = chain::frames_of(heap, state)?;
     let call = links.split_inclusive(|link| link.is_entry).rev().take(calls).last()?;
     let address = call.first()?.address;
-    Some((address, heap.word(address, heap.layout.instruction)?))
+    Some((address, RawFrame::at(heap, address)?.instruction))
 }
 
 /// The word at an offset in the copy, or as much of it as that has.

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 
 use ratatui::prelude::*;
 
-use super::source;
+use super::{routes, source};
 use crate::analysis::culprits::Key;
 use crate::output::tui::render::layout::{fitted, headed, prose, scrolled, section, take_top};
 use crate::output::tui::render::table::{Grid, figure};
@@ -28,6 +28,7 @@ pub fn draw(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
         let note = format!("{} of {}", row + 1, groups.len());
         let area = section(frame, take_top(&mut rest, rows), "Stalls by culprit", &note);
         grid(&groups).draw(frame, area, Some(row));
+        routes::draw(frame, &mut rest, &scene.state().stalled_routes());
     }
     let scroll = if scene.focus.is_open { &scene.focus.scroll } else { &Cell::new(0) };
     scrolled(frame, rest, &name(group), details(scene, group, width), scroll);
@@ -71,7 +72,7 @@ fn details(scene: &Scene, group: &CulpritGroup, width: usize) -> Vec<Line<'stati
     about.extend(notes.flat_map(|line| prose(&line, width)));
     let (time, label) = (words::clock(seen.time), state.label(stall.of));
     lines.extend(headed(&format!("Causes of the longest, at {time} in {label}"), about));
-    lines.extend(source::stack(stall.shown_stack(), width));
+    lines.extend(source::stack(&explain::stacks(stall, source::MOST_FRAMES), width));
     lines
 }
 

@@ -7,6 +7,7 @@ pub mod limits;
 mod loops;
 mod pool;
 pub mod profile;
+mod routes;
 mod source;
 mod stalls;
 mod timeline;

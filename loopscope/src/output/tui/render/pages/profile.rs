@@ -3,6 +3,7 @@
 use ratatui::prelude::*;
 use ratatui::widgets::Paragraph;
 
+use super::routes;
 use crate::analysis::profile::Hot;
 use crate::output::tui::focus::flame::{Graph, ROOT};
 use crate::output::tui::render::Scene;
@@ -38,6 +39,7 @@ pub fn draw(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
         let area = section(frame, rest, "Flame graph", &when);
         return flame(frame, area, scene, &graph, &nodes);
     }
+    routes::draw(frame, &mut rest, &history.stalled_routes.top(&hot));
     let half = usize::from(rest.height) * 3 / 5;
     let mut area =
         section(frame, take_top(&mut rest, half), &format!("By {}", focus.grouping), &when);

@@ -6,14 +6,14 @@ use unicode_width::UnicodeWidthStr;
 use crate::output::tui::render::Theme;
 use crate::output::tui::render::layout::{headed, prose};
 use crate::output::tui::render::wrap::shorten;
-use crate::output::words::{clean, explain};
+use crate::output::words::clean;
 use crate::record::{Frame, Source};
 
 const MOST_LINES: usize = 15;
-const MOST_FRAMES: usize = 200;
+pub const MOST_FRAMES: usize = 200;
 
-pub fn stack(frames: Option<&[Frame]>, width: usize) -> Vec<Line<'static>> {
-    let lines = explain::stack(frames.unwrap_or_default(), MOST_FRAMES);
+/// `lines` are those of `explain::stack`.
+pub fn stack(lines: &[String], width: usize) -> Vec<Line<'static>> {
     headed("Stack", lines.iter().flat_map(|line| prose(line, width)).collect())
 }
 

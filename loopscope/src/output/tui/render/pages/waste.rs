@@ -32,7 +32,10 @@ pub fn draw(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
     let mut lines: Vec<_> = words.iter().flat_map(|it| prose(it, width)).collect();
     let (culprit, text) = (finding.culprit.as_ref(), finding.source.as_ref());
     lines.extend(source::lines(culprit, text, width, scene.theme));
-    lines.extend(source::stack(finding.stack.as_deref(), width));
+    lines.extend(source::stack(
+        &explain::stack(finding.stack.as_deref().unwrap_or_default(), source::MOST_FRAMES),
+        width,
+    ));
     let scroll = if scene.focus.is_open { &scene.focus.scroll } else { &Cell::new(0) };
     let title = format!("{} in {}", finding.kind, state.label(finding.of));
     scrolled(frame, rest, &title, lines, scroll);

@@ -1,5 +1,7 @@
 //! Stalls, and the stacks that explain them.
 
+mod request;
+
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
@@ -9,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+pub use self::request::*;
 use super::{Cause, FrameKind, Language, LoopRef, Phase, Queue};
 
 #[skip_serializing_none]
@@ -187,8 +190,14 @@ pub struct Stall {
     pub stack: Option<Vec<Frame>>,
     /// All of them, heaviest first. Records of a stall that goes on may leave them out.
     pub stacks: Option<Vec<WeightedStack>>,
+    /// The callers that were awaiting it, innermost first.
+    pub async_stack: Option<Vec<Frame>>,
     pub culprit: Option<Frame>,
     pub source: Option<Source>,
+    /// The request that it was working for.
+    pub request: Option<HttpRequest>,
+    /// How many other requests were waiting for this loop, when they were last counted.
+    pub held_requests: Option<u32>,
 }
 
 /// The lines around a culprit, as its file had them when they were read.

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::heap::{Heap, Tagged};
-use super::layout::Kind;
+use super::super::layout::Kind;
+use super::{Heap, Tagged};
 use crate::process::Memory;
 use crate::stack::native::mark_cut;
 

@@ -1,7 +1,13 @@
 //! Tagged values, and checked reads of the objects that they point to.
 
+mod objects;
+mod shapes;
+mod strings;
+
 use std::cell::Cell;
 
+pub use self::objects::{Object, Objects};
+pub use self::shapes::Shapes;
 use super::layout::{Kind, Layout};
 use crate::process::Memory;
 use crate::stack::blocks::Blocks;
@@ -51,6 +57,16 @@ impl<'a> Heap<'a> {
 
     pub fn field(&self, object: Tagged, offset: u64) -> Option<Tagged> {
         object.is_object().then(|| self.memory.word(object.at(offset)))?.map(Tagged)
+    }
+
+    /// Where a value is now. An object that the collector has moved leaves its new address behind.
+    pub fn moved(&self, value: Tagged) -> Tagged {
+        let address = self.field(value, 0).filter(|map| map.0 & 7 == 0);
+        address.map(|it| Tagged(it.0 | 1)).filter(|it| it.is_object()).unwrap_or(value)
+    }
+
+    pub fn moved_field(&self, object: Tagged, offset: u64) -> Option<Tagged> {
+        self.field(object, offset).map(|value| self.moved(value))
     }
 
     pub fn u32(&self, object: Tagged, offset: u64) -> Option<u32> {

@@ -1,0 +1,122 @@
+//! What a stall was for, from looks at it while it lasted. A wrong request is worse than none, so one
+//! is named only if several looks agree, and stand for most of the time that was looked at.
+
+use std::collections::BTreeMap;
+
+use crate::record::{Frame, HttpRequest};
+use crate::stack::request::Origin;
+
+const AGREEING_LOOKS: u32 = 2;
+/// They must also stand for one part in so many of the thread's own time in the stall.
+const LEAST_PART: u64 = 4;
+const MOST_KINDS: usize = 32;
+
+#[derive(Clone, Default)]
+pub struct Origins {
+    /// With its identity, and whether it is in flight.
+    requests: Votes<(HttpRequest, u64, bool)>,
+    awaiting: Votes<Vec<Frame>>,
+    /// Of all looks.
+    weight: u64,
+    looks: u32,
+    /// The requests that were waiting for the loop when they were last counted, its own among them.
+    pub waiting: Option<u32>,
+}
+
+/// The weight and the number of the looks that showed each.
+#[derive(Clone, Default)]
+struct Votes<T>(BTreeMap<T, (u64, u32)>);
+
+impl<T: Ord> Votes<T> {
+    fn add(&mut self, item: T, weight: u64) {
+        if self.0.len() < MOST_KINDS || self.0.contains_key(&item) {
+            let votes = self.0.entry(item).or_default();
+            *votes = (votes.0 + weight, votes.1 + 1);
+        }
+    }
+
+    fn above(&self, least_weight: u64) -> Option<&T> {
+        let mut all = self.0.iter();
+        all.find(|&(_, &(weight, looks))| weight > least_weight && looks >= AGREEING_LOOKS)
+            .map(|it| it.0)
+    }
+}
+
+impl Origins {
+    pub fn add(&mut self, origin: Origin, weight: u64) {
+        (self.weight, self.looks) = (self.weight + weight, self.looks + 1);
+        if let Some(request) = origin.request {
+            self.requests.add((request, origin.identity, origin.is_in_flight), weight);
+        }
+        if !origin.awaiting.is_empty() {
+            self.awaiting.add(origin.awaiting, weight);
+        }
+    }
+
+    pub fn has_any(&self) -> bool {
+        self.looks > 0
+    }
+
+    /// Whether one look that differs would leave the others a majority.
+    pub fn are_enough(&self) -> bool {
+        self.looks > AGREEING_LOOKS
+    }
+
+    fn least_weight(&self, own_ns: u64) -> u64 {
+        (self.weight / 2).max(own_ns / LEAST_PART)
+    }
+
+    pub fn request(&self, own_ns: u64) -> Option<&HttpRequest> {
+        self.requests.above(self.least_weight(own_ns)).map(|(request, ..)| request)
+    }
+
+    pub fn async_stack(&self, own_ns: u64) -> Option<&Vec<Frame>> {
+        self.awaiting.above(self.least_weight(own_ns))
+    }
+
+    /// Those that were waiting, without the one that is named.
+    pub fn held(&self, named: Option<&HttpRequest>) -> Option<u32> {
+        let is_counted =
+            self.requests.0.keys().any(|(it, _, is_in_flight)| Some(it) == named && *is_in_flight);
+        Some(self.waiting?.saturating_sub(is_counted.into()))
+    }
+
+    /// Applies source maps to the callers' frames.
+    pub fn place(&mut self, mut place: impl FnMut(&mut [Frame])) {
+        let placed = |(mut frames, votes): (Vec<Frame>, _)| {
+            place(&mut frames);
+            (frames, votes)
+        };
+        self.awaiting.0 = std::mem::take(&mut self.awaiting.0).into_iter().map(placed).collect();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each look stands for 10 ms. It has the identity of a request, or 0 for none.
+    fn named(looks: &[u64], own_ms: u64) -> (bool, Option<u32>) {
+        let mut origins = Origins { waiting: Some(50), ..Origins::default() };
+        for &identity in looks {
+            let request = (identity > 0).then(HttpRequest::default);
+            origins.add(Origin { request, identity, is_in_flight: true, ..Origin::default() }, 10);
+        }
+        let request = origins.request(own_ms);
+        (request.is_some(), origins.held(request))
+    }
+
+    #[test]
+    fn a_request_is_named_only_if_most_looks_agree_on_it() {
+        assert_eq!(named(&[1, 1], 60), (true, Some(49)));
+        assert_eq!(named(&[0, 1, 1, 1, 2], 60), (true, Some(49)));
+        for (looks, own_ms, why) in [
+            (&[1][..], 20, "one look may be of the next callback"),
+            (&[0, 0, 1, 1], 60, "a timer took as long"),
+            (&[1, 2, 3, 4, 5], 60, "it writes to many clients that look alike"),
+            (&[1, 1], 500, "most of it was not looked at"),
+        ] {
+            assert_eq!(named(looks, own_ms), (false, Some(50)), "{why}");
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! The JavaScript calls on a stack, with their arguments, and the microtask that they are part of.
+//!
+//! The stack is a capture or the live one. The collector keeps the live one's pointers up to date,
+//! so it is the better one for as long as the captured frames are still on it.
+
+use super::super::callback::{ENTRY_LAST_EXIT, ENTRY_MARKERS};
+use super::super::frames::{ARGUMENT_COUNT, FUNCTION, MARKER};
+use super::super::heap::{Objects, Tagged};
+use super::super::layout::Kind;
+use super::promises;
+use crate::process::Memory;
+use crate::stack::NativeFrame;
+use crate::stack::interpreter::Thread;
+
+/// Above the frame pointer: the receiver, and then the other arguments.
+const ARGUMENTS: u64 = 16;
+const MOST_ARGUMENTS: u64 = 8;
+const DEEPEST: usize = 8192;
+/// Of a deeper stack, this many calls at each end are searched.
+const ENDS: usize = 96;
+const MOST_JOB_WORDS: usize = 32;
+
+#[derive(Clone, Copy)]
+struct Call {
+    sp: u64,
+    fp: u64,
+    /// The context of a function's frame, or the number that marks another kind.
+    marker: Tagged,
+}
+
+impl Call {
+    fn is_entry(&self) -> bool {
+        ENTRY_MARKERS.contains(&self.marker.0)
+    }
+}
+
+pub struct Calls<'a> {
+    objects: Objects<'a>,
+    stack: &'a dyn Memory,
+    /// Innermost first.
+    calls: Vec<Call>,
+}
+
+/// The captured frames that generated code has built, innermost first.
+fn built_frames<'a>(thread: &'a Thread) -> impl DoubleEndedIterator<Item = NativeFrame> + 'a {
+    let is_built = |at: &NativeFrame| {
+        at.fp.checked_sub(MARKER).is_some_and(|marker| marker >= at.sp)
+            && thread.capture.get(at.fp - MARKER, 16).is_some()
+    };
+    thread.frames.iter().filter(|it| it.is_generated).map(|it| it.at).filter(is_built)
+}
+
+impl<'a> Calls<'a> {
+    pub fn captured(objects: Objects<'a>, thread: &'a Thread) -> Self {
+        Self::from(objects, thread.capture, built_frames(thread).next())
+    }
+
+    /// The calls of the capture that have not returned since.
+    pub fn remaining(objects: Objects<'a>, thread: &Thread, live: &'a dyn Memory) -> Self {
+        let (heap, capture) = (objects.heap, thread.capture);
+        let shared_in = |stack: &dyn Memory, fp: u64| {
+            let function = heap.moved(Tagged(stack.word(fp.checked_sub(FUNCTION)?)?));
+            heap.field(function, heap.layout.function_shared)
+        };
+        let remains = |&NativeFrame { fp, .. }: &NativeFrame| {
+            let [then, now] = [capture, live].map(|stack| stack.word(fp - MARKER).map(Tagged));
+            let saved = capture.saved_frame(fp).map(|it| Tagged(it.shared));
+            capture.word(fp) == live.word(fp)
+                && match then.is_some_and(Tagged::is_object) {
+                    true => saved.or_else(|| shared_in(capture, fp)) == shared_in(live, fp),
+                    false => then == now,
+                }
+        };
+        Self::from(objects, live, built_frames(thread).rev().take_while(remains).last())
+    }
+
+    /// Follows frame pointers outward, and steps over the native code that called into JavaScript.
+    fn from(objects: Objects<'a>, stack: &'a dyn Memory, innermost: Option<NativeFrame>) -> Self {
+        let call_at = |sp, fp: u64| {
+            Some(Call { sp, fp, marker: Tagged(stack.word(fp.checked_sub(MARKER)?)?) })
+        };
+        let caller = |call: &Call| {
+            let link =
+                if call.is_entry() { call.fp.checked_sub(ENTRY_LAST_EXIT)? } else { call.fp };
+            call_at(call.fp.checked_add(ARGUMENTS)?, stack.word(link).filter(|&fp| fp > call.fp)?)
+        };
+        let first = innermost.and_then(|at| call_at(at.sp, at.fp));
+        let mut calls: Vec<_> = std::iter::successors(first, caller).take(DEEPEST).collect();
+        if calls.len() > 2 * ENDS {
+            calls.drain(ENDS..calls.len() - ENDS);
+        }
+        Self { objects, stack, calls }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.calls.is_empty()
+    }
+
+    fn of_functions(&self) -> impl Iterator<Item = &Call> {
+        self.calls.iter().filter(|call| call.marker.is_object())
+    }
+
+    /// With the receivers. Other locals are left out, as they may be left over from earlier work.
+    pub fn arguments(&self) -> impl Iterator<Item = Tagged> {
+        self.of_functions().flat_map(move |&Call { fp, .. }| {
+            let count = fp.checked_sub(ARGUMENT_COUNT).and_then(|at| self.stack.word(at));
+            let word = move |index| self.stack.word(fp.checked_add(ARGUMENTS + 8 * index)?);
+            let words = (0..count.unwrap_or(0).min(MOST_ARGUMENTS)).map_while(word);
+            words.map(move |word| self.objects.heap.moved(Tagged(word)))
+        })
+    }
+
+    pub fn contexts(&self) -> impl Iterator<Item = Tagged> {
+        self.of_functions().map(|call| self.objects.heap.moved(call.marker))
+    }
+
+    /// The frames of a promise's job and of its handler, and whether that has called anything. An entry
+    /// frame calls the builtin that drains the queue, and that one the job. A stripped Node names neither.
+    fn job_frames(&self) -> Option<(&Call, &Call, bool)> {
+        self.calls.windows(4).enumerate().find_map(|(depth, calls)| {
+            let [handler, job, queue, entry] = calls else { return None };
+            let is_builtins = |call: &Call| !call.marker.is_object() && !call.is_entry();
+            (entry.is_entry() && is_builtins(queue) && is_builtins(job)).then_some((
+                job,
+                handler,
+                depth > 0,
+            ))
+        })
+    }
+
+    /// Whether they include the function that a promise's job has called or resumed.
+    pub fn is_in_job(&self) -> bool {
+        self.job_frames().is_some_and(|(_, handler, has_callee)| {
+            has_callee || self.awaited_in(handler).is_none()
+        })
+    }
+
+    fn awaited_in(&self, handler: &Call) -> Option<Tagged> {
+        let (objects, heap) = (self.objects, self.objects.heap);
+        let context = heap.expect(heap.moved(handler.marker), Kind::AwaitContext)?;
+        objects.builtin_slots(context).first().copied()
+    }
+
+    /// The async function that the running job has resumed, or the promise that its result will settle.
+    pub fn job(&self) -> Option<Tagged> {
+        let ((job, handler, _), objects) = (self.job_frames()?, self.objects);
+        self.awaited_in(handler).or_else(|| {
+            // The job needs its promise after the call. Its other words may be left over from any job.
+            let words = (job.sp..job.fp).step_by(8).take(MOST_JOB_WORDS);
+            let words =
+                words.filter_map(|at| Some(objects.heap.moved(Tagged(self.stack.word(at)?))));
+            let mut pending = words.filter_map(|word| promises::pending(objects, word));
+            pending.next().filter(|&first| pending.all(|other| other == first))
+        })
+    }
+}

@@ -1,0 +1,59 @@
+//! Counts the requests that uvicorn has in flight.
+
+use super::Call;
+use crate::runtime::libuv::stream_at;
+use crate::runtime::python::cpython::heap::Heap;
+use crate::runtime::python::cpython::objects::SECOND_FIELD;
+use crate::stack::request::Connections;
+
+const MOST_SLOTS: u64 = 8192;
+/// A server listens before it opens much else.
+const LISTENING_FDS: u32 = 64;
+
+/// The `self` of each of uvicorn's methods, innermost first.
+fn receivers<'a>(heap: &'a Heap, calls: &'a [Call]) -> impl Iterator<Item = u64> + 'a {
+    let is_uvicorns =
+        |call: &&Call| call.frame.file.as_deref().is_some_and(|it| it.contains("/uvicorn/"));
+    calls.iter().filter(is_uvicorns).filter_map(|call| call.argument(heap, "self"))
+}
+
+fn is_complete(heap: &Heap, cycle: u64) -> Option<bool> {
+    Some(heap.number(heap.attribute(cycle, &["response_complete"])?)? != 0)
+}
+
+/// Whether these calls are for a request that is counted. A background task's has been answered.
+pub fn is_in_flight(heap: &Heap, calls: &[Call]) -> bool {
+    receivers(heap, calls).find_map(|it| is_complete(heap, it)) == Some(false)
+}
+
+/// The server is known if it has started the loop, or if the calls are for a request.
+pub fn connections(heap: &Heap, calls: &[Call]) -> Option<Connections> {
+    let set = receivers(heap, calls).find_map(|receiver| {
+        let protocol = heap
+            .attribute(receiver, &["on_response"])
+            .and_then(|it| heap.pointer(it, SECOND_FIELD));
+        heap.attribute(protocol.unwrap_or(receiver), &["server_state", "connections"])
+    })?;
+    let mut all = Connections { listeners: (0..LISTENING_FDS).collect(), ..Connections::default() };
+    for protocol in heap.members(set, MOST_SLOTS)? {
+        // That of a WebSocket has none.
+        let Some(cycle) = heap.attribute(protocol, &["cycle"]) else { continue };
+        match is_complete(heap, cycle) {
+            Some(false) => all.in_flight += 1,
+            _ => all
+                .idle
+                .extend(heap.attribute(protocol, &["transport"]).and_then(|it| fd_of(heap, it))),
+        }
+    }
+    Some(all)
+}
+
+/// A transport of uvloop holds its handle, which points back to it.
+fn fd_of(heap: &Heap, transport: u64) -> Option<u32> {
+    let under_tls = heap.attribute(transport, &["_ssl_protocol", "_transport"]);
+    if let Some(fd) = heap.attribute(under_tls.unwrap_or(transport), &["_sock_fd"]) {
+        return heap.number(fd);
+    }
+    let stream = stream_at(heap.memory, heap.word(transport, SECOND_FIELD)?)?;
+    (stream.data == transport).then_some(stream.fd)
+}
