@@ -19,6 +19,8 @@ pub struct Program {
     pub runtime: record::Runtime,
     pub facts: Facts,
     pub executable: Option<Arc<Elf>>,
+    /// See `Interpreter::large_binary`.
+    pub large_binary: Option<Arc<Elf>>,
     pub libuv: Option<Arc<Libuv>>,
     /// Its frames are in the heap, where they show a thread as it is when they are read.
     pub must_read_at_once: bool,
@@ -98,6 +100,7 @@ impl Image {
             runtime: self.runtime.name(),
             facts: self.facts.clone(),
             executable: self.modules.executable().map(|module| module.elf.clone()),
+            large_binary: self.stacks.large_binary(),
             libuv: self.libuv.clone(),
             must_read_at_once: self.stacks.must_read_at_once(),
             callback_of: self.stacks.callback_of(),

@@ -30,7 +30,7 @@ use crate::locked;
 use crate::process::identity::describe::describe;
 use crate::process::kernel::Kernel;
 use crate::process::procfs::status::may_have_shadow_stack;
-use crate::process::{ElfCache, Handle, Modules};
+use crate::process::{Elf, ElfCache, Handle, Modules};
 use crate::record::{Limit, LimitKind, Pid};
 
 const NO_FILES: &str = "Some frames have generated positions or no source lines: its source \
@@ -146,6 +146,12 @@ impl Reader {
         work: impl FnOnce(Option<&Modules>) -> T + Send + 'static,
     ) -> Request<T> {
         self.ask_view(|view| Some(work(view.image.as_ref().map(|image| &image.modules))))
+    }
+
+    /// Builds the indexes of a binary, and leaves the memory's lane free meanwhile.
+    pub fn index(&self, binary: Arc<Elf>) {
+        self.has_asked.set(true);
+        self.files.tell(move |_| binary.index());
     }
 
     pub fn draft<T: Send + 'static>(

@@ -7,7 +7,7 @@ use super::native::NativeName;
 use super::profile::{ProfileStack, SharedFrames};
 use super::request::{Connections, Lookup, Origin};
 use super::{NativeFrame, Stack};
-use crate::process::{Memory, Modules};
+use crate::process::{Elf, Memory, Modules};
 use crate::record::{Frame, Language, Limit, RequestDetail};
 
 /// The most frames that a stack keeps. The innermost stay.
@@ -20,6 +20,11 @@ pub type CallbackOf = fn(&Capture) -> Option<u64>;
 pub trait Interpreter: Send {
     /// What its stacks cannot show, and why.
     fn limit(&self) -> Option<Limit>;
+
+    /// Its binary, if that has so many symbols that the first stack would wait long for their index.
+    fn large_binary(&self) -> Option<Arc<Elf>> {
+        None
+    }
 
     /// Whether its frames are in the heap, where they show the thread as it is when they are read.
     fn must_read_at_once(&self) -> bool {

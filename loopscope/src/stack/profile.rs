@@ -25,6 +25,7 @@ pub static UNKNOWN: LazyLock<Arc<Frame>> =
 pub struct ProfileStack {
     /// Innermost first. Where there are scripts, the only native frames are on top of them.
     pub frames: Vec<Arc<Frame>>,
+    /// The frames are then those that the collector has interrupted.
     pub in_gc: bool,
     /// It lacks its outermost frames.
     pub is_cut: bool,

@@ -1,5 +1,7 @@
 //! One process's stack reader: native frames, with its interpreter's frames among them.
 
+use std::sync::Arc;
+
 use super::blocks::Blocks;
 use super::capture::Capture;
 use super::interpreter::{CallbackOf, Interpreter, MAX_FRAMES, MachineFrame, Thread};
@@ -7,7 +9,7 @@ use super::native::{Names, Unwinder};
 use super::profile::{ProfileStack, SharedFrames};
 use super::request::Lookup;
 use super::{NativeFrame, Stack};
-use crate::process::{Memory, Modules};
+use crate::process::{Elf, Memory, Modules};
 use crate::record::{Frame, Limit};
 
 /// Of a deeper stack, `Stack::native` keeps this many frames at each end.
@@ -29,6 +31,10 @@ impl StackReader {
     /// What its stacks cannot show, and why.
     pub fn limit(&self) -> Option<Limit> {
         self.interpreter.as_ref()?.limit()
+    }
+
+    pub fn large_binary(&self) -> Option<Arc<Elf>> {
+        self.interpreter.as_ref()?.large_binary()
     }
 
     pub fn v8_shared(&self) -> u32 {
@@ -106,7 +112,7 @@ impl StackReader {
         let mut stack = Stack::default();
         if let Some(interpreter) = &mut self.interpreter {
             if let Some(quick) = interpreter.profile(&thread, &mut self.shared) {
-                if let Some(lookups) = lookups.filter(|_| !quick.in_gc) {
+                if let Some(lookups) = lookups {
                     lookups.extend(interpreter.look_up(&thread, &quick));
                 }
                 return quick;

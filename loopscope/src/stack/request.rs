@@ -93,20 +93,13 @@ pub struct Connections {
     pub listeners: Vec<u32>,
 }
 
-/// The route that a stack of a profile was running for.
+/// What a stack of a profile, or its outer part, was running for.
 #[derive(Clone)]
 pub struct Lookup {
     /// Innermost first.
     pub frames: Vec<Arc<Frame>>,
-    pub found: Found,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Found {
-    Route(Route),
-    NoRequest,
-    /// What would have told is gone.
-    TooLate,
+    /// `None` if it was for no request.
+    pub route: Option<Route>,
 }
 
 /// Joins the patterns that routers are mounted at, the outermost first, and that of a route.

@@ -9,9 +9,14 @@ import socket
 import sys
 import threading
 import time
+import typing
 
-import uvicorn
+import typing_extensions
 from protocol import greet, say
+
+# With this, uvicorn runs on 3.10 too.
+typing.NotRequired = typing_extensions.NotRequired
+import uvicorn  # noqa: E402
 
 chores = []
 urlpatterns = []
@@ -138,4 +143,7 @@ def take_commands():
 
 server = uvicorn.Server(uvicorn.Config(dispatch, loop=sys.argv[1], lifespan="off", log_level="error"))
 threading.Thread(target=take_commands, daemon=True).start()
-server.run([listener])
+if hasattr(asyncio, "Runner"):
+    server.run([listener])
+else:
+    asyncio.run(server.serve([listener]))

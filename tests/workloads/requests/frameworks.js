@@ -47,7 +47,7 @@ module.exports = {
     app.addHook('onRequest', (request, reply, done) => track(request.raw, reply.raw, done));
     const routes = async (inner) => inner.all('/:item', async (request) => work(planOf(request.headers, request.raw)));
     await app.register(routes, { prefix: '/items' }).ready();
-    return { path: '/items/ID', route: '/items/:item', server: app.server, patternless: ['detached'] };
+    return { path: '/items/ID', route: '/items/:item', server: app.server };
   },
   koa() {
     const [Koa, Router] = [require('koa'), require('@koa/router')];
@@ -57,7 +57,7 @@ module.exports = {
     const app = new Koa().use((context, next) => track(context.req, context.res, next));
     app.use(new Router().use('/blogs/:blog', posts.routes()).routes());
     const server = http.createServer(app.callback());
-    return { path: '/blogs/ID/ID', route: '/blogs/:blog/:post', server, patternless: ['detached'] };
+    return { path: '/blogs/ID/ID', route: '/blogs/:blog/:post', server };
   },
   async nest() {
     require('reflect-metadata');
@@ -77,6 +77,7 @@ module.exports = {
     return { path: '/api/cats/ID', route: '/api/cats/:cat', server: app.getHttpServer() };
   },
   async next() {
+    console.log = console.error;
     globalThis.shapes = require('./shapes');
     const app = require('next')({ dev: false, dir: process.cwd() });
     await app.prepare();

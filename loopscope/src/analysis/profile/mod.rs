@@ -53,25 +53,19 @@ pub fn describe(
             frames.len() as u32 - 1
         })
     };
-    let path = |(Weighed { stack, .. }, weight): (&Weighed, u32)| -> Path {
-        let cut = (stack.is_cut && !stack.frames.is_empty()).then_some(CUT);
-        match stack.in_gc {
-            true => (vec![COLLECTOR], weight),
-            false => {
-                (cut.into_iter().chain(stack.frames.iter().rev().map(&mut index)).collect(), weight)
-            }
-        }
-    };
+    let mut path_of = |frames: &[Arc<Frame>]| Vec::from_iter(frames.iter().rev().map(&mut index));
     // Without a sample of running code, its time has no stack.
     let rest = samples.iter().all(|it| it.is_asleep).then(|| {
         let ns = span.busy_ns.saturating_sub(samples.iter().map(|it| it.ns).sum());
         Weighed { stack: ProfileStack::default(), ns, is_asleep: true }
     });
     let samples: Vec<_> = samples.iter().chain(&rest).collect();
-    let paths: Vec<_> =
-        samples.iter().copied().zip(weights(&samples, span.busy_ns)).map(path).collect();
-    let lookups: Vec<_> = (lookups.iter())
-        .map(|(it, weight)| (it.frames.iter().rev().map(&mut index).collect(), &it.found, *weight))
+    let weighed = samples.iter().zip(weights(&samples, span.busy_ns));
+    let mut paths: Vec<Path> =
+        weighed.map(|(it, weight)| (path_of(&it.stack.frames), weight)).collect();
+    let lookups: Vec<_> = lookups
+        .iter()
+        .map(|(it, weight)| (path_of(&it.frames), it.route.as_ref(), *weight))
         .collect();
 
     let start = |frame: &Frame| {
@@ -84,7 +78,15 @@ pub fn describe(
     let (frames, starts) = frames.split_at(count);
     let frames: Vec<_> =
         frames.iter().zip(starts).map(|(frame, start)| as_written(frame, start)).collect();
+    // A collection counts for the route that it has interrupted, and for no function.
     let routes = routes::spread(&frames, &paths, &lookups, span.busy_ns);
+    for (Weighed { stack, .. }, (path, _)) in samples.iter().zip(&mut paths) {
+        if stack.in_gc {
+            *path = vec![COLLECTOR];
+        } else if stack.is_cut && !path.is_empty() {
+            path.insert(0, CUT);
+        }
+    }
     thin(Profile { routes, ..span.span() }.with_paths(&frames, paths), MOST_FRAMES)
 }
 

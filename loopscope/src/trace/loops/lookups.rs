@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::stack::request::{Found, Lookup};
+use crate::stack::request::Lookup;
 
 /// Only the newest samples of a batch still have their objects in place.
 const MOST_IN_BATCH: usize = 3;
@@ -25,8 +25,7 @@ impl Lookups {
     /// How many samples of the next batch to look up.
     pub fn wanted(&mut self) -> usize {
         self.batches = self.batches.wrapping_add(1);
-        let latest = self.all.iter().rev().take(ALIKE).map(|it| &it.found);
-        let mut routes = latest.filter(|it| matches!(it, Found::Route(_)));
+        let mut routes = self.all.iter().rev().take(ALIKE).filter_map(|it| it.route.as_ref());
         let first = routes.next();
         match self.all.len() < ALIKE || routes.any(|it| Some(it) != first) {
             true => MOST_IN_BATCH,

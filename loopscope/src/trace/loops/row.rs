@@ -92,6 +92,10 @@ impl Row {
             cx.journal.write(began, Body::Interval(Box::new(Interval { of, figures, totals })));
             self.waste.write(target, of, wastes, began);
         }
+        // Not sooner, as it would delay the first interval. Most processes of a host never stall.
+        if !cx.settings.policy.is_open_ended {
+            target.index_symbols();
+        }
         self.profiler.end_interval(cx, target, began, &span, is_last);
         began
     }

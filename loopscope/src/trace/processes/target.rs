@@ -97,6 +97,13 @@ impl Target {
         rules
     }
 
+    /// Prepares for its first stall, which could be over before its reader had named one stack.
+    pub fn index_symbols(&mut self) {
+        if let Some(binary) = self.program.as_mut().and_then(|it| it.large_binary.take()) {
+            self.reader.index(binary);
+        }
+    }
+
     pub fn thread_name(&self, tid: Tid) -> Option<String> {
         self.handle.as_ref()?.thread_name(tid)
     }

@@ -47,25 +47,48 @@ impl Tally {
     fn plant(&mut self, command: Command, shapes: &[&str], wait_ms: u32, cases: &[(&str, &str)]) {
         let mut site = Site::start(command);
         site.client.ask(&format!("load {IN_FLIGHT} {wait_ms} {}", shapes.join(" ")));
-        let trace = site.attach(&[]);
-        let lists = |list: &Value, shape| list.as_array().is_some_and(|it| it.contains(&json!(shape)));
+        let mut trace = site.attach(&[]);
+        let lists =
+            |list: &Value, shape| list.as_array().is_some_and(|it| it.contains(&json!(shape)));
         let mut planted = Vec::new();
-        for &(name, shape) in cases.iter().filter(|(name, shape)| !lists(&site.servers[name]["lacks"], *shape)) {
-            planted.push((name, shape, site.client.ask(&format!("plant {name} {shape} {LEAST_MS}"))));
+        for &(name, shape) in
+            cases.iter().filter(|(name, shape)| !lists(&site.servers[name]["lacks"], *shape))
+        {
+            planted.push((
+                name,
+                shape,
+                site.client.ask(&format!("plant {name} {shape} {LEAST_MS}")),
+            ));
+            // Naming the first stacks of a large bundle can take longer than a stall.
+            trace.wait_for("the first stall", |it| {
+                it.is("stall") && it["ongoing"] == false && it.end() > planted[0].2.start()
+            });
         }
         let records = site.finish(trace);
         for (name, shape, truth) in planted {
             assert!(truth.int("duration_ns") >= LEAST_MS * MS);
             let stall = records.find_stall(site.tid, &truth);
-            let (named, server) = (stall.map_or(&Value::Null, |it| &it["request"]), &site.servers[name]);
-            let is_its_own = ["method", "trace_id"].iter().all(|field| named[field] == truth[field]);
+            let (named, server) =
+                (stall.map_or(&Value::Null, |it| &it["request"]), &site.servers[name]);
+            let is_its_own =
+                ["method", "trace_id"].iter().all(|field| named[field] == truth[field]);
             let count = match (TIMERS.contains(&shape), named.is_null()) {
                 (true, true) if stall.is_some() => &mut self.timers,
-                (false, false) if is_its_own && named["route"] == server["route"] => &mut self.right,
+                (false, false) if is_its_own && named["route"] == server["route"] => {
+                    &mut self.right
+                }
                 (_, is_null) => {
-                    let brief = stall.map(|it| [&it["duration_ns"], &it["causes_ns"], &it["saturated"], &it["culprit"]["function"]]);
+                    let brief = stall.map(|it| {
+                        [
+                            &it["duration_ns"],
+                            &it["causes_ns"],
+                            &it["saturated"],
+                            &it["culprit"]["function"],
+                        ]
+                    });
                     eprintln!("{name} {shape}: {named} for {truth} in {}", json!(brief));
-                    let lacks_only_route = is_its_own && named["route"].is_null() && !TIMERS.contains(&shape);
+                    let lacks_only_route =
+                        is_its_own && named["route"].is_null() && !TIMERS.contains(&shape);
                     if is_null || lacks_only_route { &mut self.unnamed } else { &mut self.wrong }
                 }
             };
@@ -97,7 +120,8 @@ fn in_node_at_least_95_in_100_are_right_and_none_is_wrong() {
     let mut tally = Tally::default();
     for_each_node(|node| {
         for place in PLACES {
-            let mut cases: Vec<_> = pairs.by_ref().take(NODE_STALLS.div_ceil(builds * PLACES.len())).collect();
+            let mut cases: Vec<_> =
+                pairs.by_ref().take(NODE_STALLS.div_ceil(builds * PLACES.len())).collect();
             cases.extend(TIMERS.map(|shape| (cases[0].0, shape)));
             // A young generation this small is collected dozens of times in each stall.
             let flags = ["--max-semi-space-size=1"];
@@ -110,9 +134,13 @@ fn in_node_at_least_95_in_100_are_right_and_none_is_wrong() {
 
 #[test]
 fn in_next_at_least_95_in_100_are_right_and_none_is_wrong() {
-    let (folder, node) = (tempfile::tempdir().unwrap(), program("next_node").get_program().to_owned());
+    let (folder, node) =
+        (tempfile::tempdir().unwrap(), program("next_node").get_program().to_owned());
     let modules = folder.path().join("node_modules");
-    for (from, to) in [(workload_path("requests/next").as_os_str(), folder.path()), (program("next_modules").get_program(), &modules)] {
+    for (from, to) in [
+        (workload_path("requests/next").as_os_str(), folder.path()),
+        (program("next_modules").get_program(), &modules),
+    ] {
         let mut copy = Command::new("cp");
         copy.arg("-rT").arg(from).arg(to);
         run(copy).assert_status(0);
@@ -123,7 +151,8 @@ fn in_next_at_least_95_in_100_are_right_and_none_is_wrong() {
     assert!(built.status.success(), "{built:?}");
 
     let shapes = ["handler", "callback", "await", "all", "then", "generator"];
-    let mut cases: Vec<_> = ["page", "handler"].into_iter().flat_map(|it| shapes.map(|shape| (it, shape))).collect();
+    let mut cases: Vec<_> =
+        ["page", "handler"].into_iter().flat_map(|it| shapes.map(|shape| (it, shape))).collect();
     cases.push(("page", "timer"));
     let mut tally = Tally::default();
     for_each_node(|build| {
@@ -144,7 +173,8 @@ fn in_python_at_least_95_in_100_are_right_and_none_is_wrong() {
     ask.args(["-c", "import site; print(site.getsitepackages()[0])"]);
     let (packages, mut tally) = (run(ask).stdout, Tally::default());
     let mut plant = |python, event_loop, frameworks: &[&'static str]| {
-        let mut cases: Vec<_> = frameworks.iter().flat_map(|&it| PYTHON_SHAPES.map(|shape| (it, shape))).collect();
+        let mut cases: Vec<_> =
+            frameworks.iter().flat_map(|&it| PYTHON_SHAPES.map(|shape| (it, shape))).collect();
         cases.push((frameworks[0], "timer"));
         let command = python_servers(python, &[&[event_loop], frameworks].concat());
         tally.plant(command, &PYTHON_SHAPES, 800, &cases);

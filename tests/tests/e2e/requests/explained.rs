@@ -32,15 +32,19 @@ fn the_callers_that_await_a_stall_are_given_with_their_lines() {
             let mut site = Site::start(node_servers(&node.path, &[], &["main", "express5"]));
             site.client.ask("load 0 0 library");
             let trace = site.attach(&[]);
-            let planted = ["nested", "all", "library"].map(|it| site.client.ask(&format!("plant express5 {it} 100 PUT")));
+            let planted = ["nested", "all", "library"]
+                .map(|it| site.client.ask(&format!("plant express5 {it} 100 PUT")));
             let records = site.finish(trace);
-            let [nested, all, library] = planted.each_ref().map(|it| records.stall_during(site.tid, it));
+            let [nested, all, library] =
+                planted.each_ref().map(|it| records.stall_during(site.tid, it));
             assert_eq!(awaiting(nested), [shape("loadRows"), shape("nested"), update.clone()]);
             assert_eq!(nested["culprit"]["function"], "block");
             assert_eq!(awaiting(all), [shape("all"), update.clone()]);
 
             let frames = library["stack"].as_array().unwrap();
-            assert!(frames.iter().all(|it| !it["file"].as_str().unwrap_or("").contains("/workloads/")));
+            assert!(
+                frames.iter().all(|it| !it["file"].as_str().unwrap_or("").contains("/workloads/"))
+            );
             assert_eq!(place(&library["culprit"]), shape("library"));
         });
     });
@@ -72,13 +76,21 @@ fn assert_held(mut site: Site, cases: &[(&str, &str, [i64; 3])]) {
     for ((name, shape, others), truth) in cases.iter().zip(&planted) {
         // The request that has asked for a timer's stall waits for it too.
         let expected = others.iter().sum::<i64>() + i64::from(*shape == "timer");
-        assert_eq!(records.stall_during(site.tid, truth)["held_requests"], expected, "{name} {shape}");
+        assert_eq!(
+            records.stall_during(site.tid, truth)["held_requests"],
+            expected,
+            "{name} {shape}"
+        );
     }
 }
 
 #[test]
 fn the_requests_that_a_stall_holds_up_are_counted_whether_read_or_not() {
-    let cases = [("http", "timer", [20, 7, 3]), ("https", "await", [9, 4, 2]), ("http2", "await", [12, 0, 0])];
+    let cases = [
+        ("http", "timer", [20, 7, 3]),
+        ("https", "await", [9, 4, 2]),
+        ("http2", "await", [12, 0, 0]),
+    ];
     for_each_node(|node| {
         let servers = || node_servers(&node.path, &[], &["main", "http", "https", "http2"]);
         again_if_paused(|| assert_held(Site::start(servers()), &cases));

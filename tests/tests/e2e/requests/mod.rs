@@ -15,15 +15,26 @@ use tempfile::TempDir;
 /// A key and a certificate for the servers.
 static TLS: LazyLock<TempDir> = LazyLock::new(|| {
     let (folder, mut openssl) = (tempfile::tempdir().unwrap(), program("openssl"));
-    openssl.args(["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]);
-    openssl.args(["-subj", "/CN=test", "-keyout", "key.pem", "-out", "cert.pem"]).current_dir(&folder);
+    openssl.args([
+        "req",
+        "-x509",
+        "-newkey",
+        "ec",
+        "-pkeyopt",
+        "ec_paramgen_curve:P-256",
+        "-nodes",
+    ]);
+    openssl
+        .args(["-subj", "/CN=test", "-keyout", "key.pem", "-out", "cert.pem"])
+        .current_dir(&folder);
     run(openssl).assert_status(0);
     folder
 });
 
 /// `requests/servers.js`, with Node flags and its own arguments.
 fn node_servers(node: &Path, flags: &[&str], arguments: &[&str]) -> Command {
-    let modules = [program("framework_modules").get_program().as_ref(), npm_modules()].map(Path::to_owned);
+    let modules =
+        [program("framework_modules").get_program().as_ref(), npm_modules()].map(Path::to_owned);
     let mut command = Command::new(node);
     command.args(flags).arg(workload_path("requests/servers.js")).args(arguments);
     command.env("NODE_PATH", std::env::join_paths(modules).unwrap());
@@ -52,14 +63,20 @@ impl Site {
         let about = server.ask("about");
         let mut client = default_node().command("requests/client.js");
         client.arg(about["servers"].to_string());
-        Self { client: Workload::start(client), server, servers: about["servers"].clone(), tid: about.id("tid") }
+        Self {
+            client: Workload::start(client),
+            server,
+            servers: about["servers"].clone(),
+            tid: about.id("tid"),
+        }
     }
 
     /// Attaches, once each server has answered.
     fn attach(&mut self, flags: &[&str]) -> Trace {
         self.client.ask("load 0 0 await");
         let mut trace = Trace::attach_with(&self.server, flags);
-        trace.wait_for_loop(self.tid);
+        // Its symbols are indexed after the first interval.
+        (0..3).for_each(|_| _ = trace.next_boundary(self.tid));
         trace
     }
 

@@ -18,11 +18,16 @@ fn node_site() -> Site {
 
 /// Records a stall in each server, and gives what each request was.
 fn record(mut site: Site, recording: &Path, flags: &[&str]) -> Vec<(Value, Value)> {
-    let trace = site.attach(&[&["--record", recording.to_str().unwrap(), "--force"], flags].concat());
+    let trace =
+        site.attach(&[&["--record", recording.to_str().unwrap(), "--force"], flags].concat());
     let names = site.servers.as_object().unwrap().keys();
-    let planted: Vec<_> = names.map(|name| site.client.ask(&format!("plant {name} await 150 PUT"))).collect();
+    let planted: Vec<_> =
+        names.map(|name| site.client.ask(&format!("plant {name} await 150 PUT"))).collect();
     let records = site.finish(trace);
-    planted.into_iter().map(|it| (records.stall_during(site.tid, &it)["request"].clone(), it)).collect()
+    planted
+        .into_iter()
+        .map(|it| (records.stall_during(site.tid, &it)["request"].clone(), it))
+        .collect()
 }
 
 fn report(recording: &Path, format: &str) -> String {
@@ -39,7 +44,9 @@ fn report(recording: &Path, format: &str) -> String {
 fn by_default_no_recording_or_report_has_a_secret() {
     let folder = tempfile::tempdir().unwrap();
     let recording = folder.path().join("recording.jsonl");
-    let python = || Site::start(python_servers(web_python(), &["asyncio", "fastapi", "starlette", "django"]));
+    let python = || {
+        Site::start(python_servers(web_python(), &["asyncio", "fastapi", "starlette", "django"]))
+    };
     for site in [&python as &dyn Fn() -> Site, &node_site] {
         again_if_paused(|| {
             for (named, truth) in record(site(), &recording, &[]) {
@@ -51,7 +58,8 @@ fn by_default_no_recording_or_report_has_a_secret() {
         FORMATS.iter().for_each(|it| assert!(!report(&recording, it).contains(SECRET), "{it}"));
     }
     for format in ["text", "markdown", "html"] {
-        let said = [&format!("during PUT {EXPRESS}"), &format!("PUT {EXPRESS}: ~"), "PUT (no pattern): ~"];
+        let said =
+            [&format!("during PUT {EXPRESS}"), &format!("PUT {EXPRESS}: ~"), "PUT (no pattern): ~"];
         let text = report(&recording, format);
         said.iter().for_each(|words| assert!(text.contains(words), "no {words:?} in {format}"));
     }
@@ -66,7 +74,10 @@ fn the_path_is_written_on_request_and_stays_text() {
     for site in [&python as &dyn Fn() -> Site, &node_site] {
         again_if_paused(|| {
             for (named, truth) in record(site(), &recording, &["--requests", "path"]) {
-                assert_eq!([&named["path"], &named["request_id"]], [&truth["path"], &truth["request_id"]]);
+                assert_eq!(
+                    [&named["path"], &named["request_id"]],
+                    [&truth["path"], &truth["request_id"]]
+                );
             }
         });
         let text = fs::read_to_string(&recording).unwrap();
@@ -109,22 +120,32 @@ fn the_verdict_and_the_screen_name_the_route_and_no_secret() {
         terminal.press(page);
         terminal.wait_for(title);
         let screen = terminal.screen();
-        assert!(screen.contains("By route") && screen.contains(EXPRESS) && !screen.contains(SECRET), "{screen}");
+        assert!(
+            screen.contains("By route") && screen.contains(EXPRESS) && !screen.contains(SECRET),
+            "{screen}"
+        );
     }
 }
 
 #[test]
 fn the_daemon_exports_the_route_and_the_trace_id_and_no_secret() {
     again_if_paused(|| {
-        let (mut collector, cgroup, mut site) = (Collector::start(&[]), Cgroup::new("requests"), node_site());
+        let (mut collector, cgroup, mut site) =
+            (Collector::start(&[]), Cgroup::new("requests"), node_site());
         collector.0.ask("listen");
         cgroup.add(site.server.pid);
         let daemon = Daemon::spawn(exporting(&cgroup, &collector.url("http"), &[]));
-        wait_until("the loop is traced", || daemon.value("loopscope_poll_wait_seconds_total", &[]) > Some(0.0));
+        wait_until("the loop is traced", || {
+            daemon.value("loopscope_poll_wait_seconds_total", &[]) > Some(0.0)
+        });
         let truth = site.client.ask("plant express4 await 1200 PUT");
         let route = [r#"method="PUT""#, &format!(r#"route="{EXPRESS}""#)];
-        wait_until("the route has its time", || daemon.value("loopscope_route_busy_seconds_total", &route) > Some(0.3));
-        wait_until("the route has its stall", || daemon.value("loopscope_route_stalls_total", &route) == Some(1.0));
+        wait_until("the route has its time", || {
+            daemon.value("loopscope_route_busy_seconds_total", &route) > Some(0.3)
+        });
+        wait_until("the route has its stall", || {
+            daemon.value("loopscope_route_stalls_total", &route) == Some(1.0)
+        });
         assert!(!daemon.scrape().contains(SECRET));
         daemon.stop();
 

@@ -98,12 +98,12 @@ impl V8 {
     fn with_objects<T>(
         &mut self,
         thread: &Thread,
-        read: impl FnOnce(Objects, &mut Scripts) -> Option<T>,
+        read: impl FnOnce(Objects, &mut Scripts, &mut Profiler) -> Option<T>,
     ) -> Option<T> {
         let layout = self.shared_offset.and_then(|_| self.layout.as_deref())?;
         let heap = Heap::new(layout, Blocks::of_objects(thread.live));
         self.shapes.set_time(Instant::now());
-        read(Objects::new(&heap, &self.shapes)?, &mut self.scripts)
+        read(Objects::new(&heap, &self.shapes)?, &mut self.scripts, &mut self.profiler)
     }
 }
 
@@ -123,6 +123,10 @@ impl Interpreter for V8 {
             return None;
         };
         Some(LimitKind::NoScriptFrames.because(limit))
+    }
+
+    fn large_binary(&self) -> Option<Arc<Elf>> {
+        Some(self.elf.clone())
     }
 
     fn v8_shared(&self) -> u32 {
@@ -158,19 +162,24 @@ impl Interpreter for V8 {
     }
 
     fn origin(&mut self, thread: &Thread, detail: RequestDetail) -> Option<Origin> {
-        self.with_objects(thread, |objects, scripts| {
+        self.with_objects(thread, |objects, scripts, _| {
             requests::origin(objects, thread, scripts, detail)
         })
     }
 
     fn look_up(&mut self, thread: &Thread, stack: &ProfileStack) -> Option<Lookup> {
-        let found =
-            self.with_objects(thread, |objects, _| Some(requests::route(objects, thread)))?;
-        Some(Lookup { frames: stack.frames.clone(), found })
+        self.with_objects(thread, |objects, scripts, profiler| {
+            let (route, function) = requests::route(objects, thread)?;
+            let frames = match function {
+                Some(shared) => vec![profiler.function(objects.heap, scripts, shared)?],
+                None => stack.frames.clone(),
+            };
+            Some(Lookup { frames, route })
+        })
     }
 
     fn connections(&mut self, thread: &Thread, uv_loop: u64) -> Option<Connections> {
-        self.with_objects(thread, |objects, _| requests::connections::of_loop(objects, uv_loop))
+        self.with_objects(thread, |objects, _, _| requests::connections::of_loop(objects, uv_loop))
     }
 }
 

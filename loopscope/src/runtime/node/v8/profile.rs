@@ -77,9 +77,8 @@ impl Profiler {
         shared: &mut SharedFrames,
     ) -> ProfileStack {
         let native = thread.frames.iter().take_while(|frame| !frame.is_generated);
-        if native.filter_map(MachineFrame::function).any(is_collector) {
-            return ProfileStack { in_gc: true, ..ProfileStack::default() };
-        } else if self.places > MOST_PLACES || self.extents.len() > 2 * MOST_CODES {
+        let in_gc = native.filter_map(MachineFrame::function).any(is_collector);
+        if self.places > MOST_PLACES || self.extents.len() > 2 * MOST_CODES {
             *self = Self::default();
         }
         let now = Instant::now();
@@ -115,8 +114,19 @@ impl Profiler {
         ProfileStack {
             frames: shared.on_top_of(frames, &on_top),
             is_cut,
+            in_gc,
             ..ProfileStack::default()
         }
+    }
+
+    /// The frame for a function as a whole.
+    pub fn function(
+        &mut self,
+        heap: &Heap,
+        scripts: &mut Scripts,
+        shared: Tagged,
+    ) -> Option<Arc<Frame>> {
+        self.functions.frame(heap, scripts, shared, || Site::new(shared, None))?
     }
 
     /// Adds the script frames that a machine frame stands for. Fails with a name for code that has no

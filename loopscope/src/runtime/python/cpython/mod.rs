@@ -49,7 +49,7 @@ use crate::runtime::{Library, Position};
 use crate::stack::blocks::Blocks;
 use crate::stack::interpreter::{Interpreter, MachineFrame, Thread};
 use crate::stack::profile::{ProfileStack, SharedFrames};
-use crate::stack::request::{Connections, Found, Lookup, Origin};
+use crate::stack::request::{Connections, Lookup, Origin};
 use crate::stack::{NativeFrame, Stack};
 
 const ASYNCIO: &str = "asyncio";
@@ -269,10 +269,10 @@ impl Interpreter for CPython {
     /// The objects of a sample may have been freed, so this takes a new one.
     fn look_up(&mut self, thread: &Thread, _: &ProfileStack) -> Option<Lookup> {
         self.read_running(thread, |it| {
-            let found = it.route().unwrap_or(Found::TooLate);
+            let route = it.route()?;
             Some(Lookup {
                 frames: it.names.inside_loop(it.heap, thread.capture.saved.sp, &it.frames).0,
-                found,
+                route,
             })
         })
     }

@@ -12,8 +12,6 @@ use super::{ARRAY_DATA, Heap, Tagged, WRAPPED};
 const ELEMENTS: u64 = 16;
 /// The first field of an array, a map or a bound function: its length, table or target.
 const FIRST_FIELD: u64 = 24;
-const ODDBALL_KIND: u64 = 40;
-const TRUE: i32 = 1;
 const NUMBER_VALUE: u64 = 8;
 
 // The slots of a context. Variables follow those that every context has.
@@ -55,11 +53,6 @@ impl<'a> Objects<'a> {
 
     pub fn is(self, value: Tagged, kind: Kind) -> bool {
         self.heap.kind(value) == Some(kind)
-    }
-
-    pub fn is_true(self, value: Tagged) -> bool {
-        self.is(value, Kind::Oddball)
-            && self.heap.field(value, ODDBALL_KIND).and_then(Tagged::smi) == Some(TRUE)
     }
 
     /// The same for equal numbers that are held in the same way.

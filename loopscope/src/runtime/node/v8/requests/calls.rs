@@ -5,7 +5,7 @@
 
 use super::super::callback::{ENTRY_LAST_EXIT, ENTRY_MARKERS};
 use super::super::frames::{ARGUMENT_COUNT, FUNCTION, MARKER};
-use super::super::heap::{Objects, Tagged};
+use super::super::heap::{Heap, Objects, Tagged};
 use super::super::layout::Kind;
 use super::promises;
 use crate::process::Memory;
@@ -50,6 +50,12 @@ fn built_frames<'a>(thread: &'a Thread) -> impl DoubleEndedIterator<Item = Nativ
     thread.frames.iter().filter(|it| it.is_generated).map(|it| it.at).filter(is_built)
 }
 
+/// The SharedFunctionInfo of a function's frame.
+fn shared_in(heap: &Heap, stack: &dyn Memory, fp: u64) -> Option<Tagged> {
+    let function = heap.moved(Tagged(stack.word(fp.checked_sub(FUNCTION)?)?));
+    heap.field(function, heap.layout.function_shared)
+}
+
 impl<'a> Calls<'a> {
     pub fn captured(objects: Objects<'a>, thread: &'a Thread) -> Self {
         Self::from(objects, thread.capture, built_frames(thread).next())
@@ -58,16 +64,14 @@ impl<'a> Calls<'a> {
     /// The calls of the capture that have not returned since.
     pub fn remaining(objects: Objects<'a>, thread: &Thread, live: &'a dyn Memory) -> Self {
         let (heap, capture) = (objects.heap, thread.capture);
-        let shared_in = |stack: &dyn Memory, fp: u64| {
-            let function = heap.moved(Tagged(stack.word(fp.checked_sub(FUNCTION)?)?));
-            heap.field(function, heap.layout.function_shared)
-        };
         let remains = |&NativeFrame { fp, .. }: &NativeFrame| {
             let [then, now] = [capture, live].map(|stack| stack.word(fp - MARKER).map(Tagged));
             let saved = capture.saved_frame(fp).map(|it| Tagged(it.shared));
             capture.word(fp) == live.word(fp)
                 && match then.is_some_and(Tagged::is_object) {
-                    true => saved.or_else(|| shared_in(capture, fp)) == shared_in(live, fp),
+                    true => {
+                        saved.or_else(|| shared_in(heap, capture, fp)) == shared_in(heap, live, fp)
+                    }
                     false => then == now,
                 }
         };
@@ -114,25 +118,35 @@ impl<'a> Calls<'a> {
         self.of_functions().map(|call| self.objects.heap.moved(call.marker))
     }
 
-    /// The frames of a promise's job and of its handler, and whether that has called anything. An entry
-    /// frame calls the builtin that drains the queue, and that one the job. A stripped Node names neither.
-    fn job_frames(&self) -> Option<(&Call, &Call, bool)> {
-        self.calls.windows(4).enumerate().find_map(|(depth, calls)| {
+    /// Whether there is still an object at each address that they have.
+    pub fn are_intact(&self) -> bool {
+        let mut addresses = self.arguments().chain(self.contexts()).filter(|it| it.is_object());
+        addresses.all(|it| self.objects.heap.instance_type(it).is_some())
+    }
+
+    /// The frames of a promise's job and of its handler. An entry frame calls the builtin that drains
+    /// the queue, and that one the job. A stripped Node names neither.
+    fn job_frames(&self) -> Option<(&Call, &Call)> {
+        self.calls.windows(4).find_map(|calls| {
             let [handler, job, queue, entry] = calls else { return None };
             let is_builtins = |call: &Call| !call.marker.is_object() && !call.is_entry();
-            (entry.is_entry() && is_builtins(queue) && is_builtins(job)).then_some((
-                job,
-                handler,
-                depth > 0,
-            ))
+            (entry.is_entry() && is_builtins(queue) && is_builtins(job)).then_some((job, handler))
         })
     }
 
-    /// Whether they include the function that a promise's job has called or resumed.
-    pub fn is_in_job(&self) -> bool {
-        self.job_frames().is_some_and(|(_, handler, has_callee)| {
-            has_callee || self.awaited_in(handler).is_none()
-        })
+    /// If they are in a promise's job: the calls that are now where those from its handler out were.
+    pub fn job_now(&self, live: &'a dyn Memory) -> Option<Self> {
+        let (_, &Call { sp, fp, .. }) = self.job_frames()?;
+        Some(Self::from(self.objects, live, Some(NativeFrame { pc: 0, sp, fp })))
+    }
+
+    /// The SharedFunctionInfo of what the job has resumed or called.
+    pub fn function_of_job(&self) -> Option<Tagged> {
+        let ((_, handler), heap) = (self.job_frames()?, self.objects.heap);
+        match self.awaited_in(handler) {
+            Some(call) => promises::shared_of(self.objects, call),
+            None => shared_in(heap, self.stack, handler.fp),
+        }
     }
 
     fn awaited_in(&self, handler: &Call) -> Option<Tagged> {
@@ -143,7 +157,7 @@ impl<'a> Calls<'a> {
 
     /// The async function that the running job has resumed, or the promise that its result will settle.
     pub fn job(&self) -> Option<Tagged> {
-        let ((job, handler, _), objects) = (self.job_frames()?, self.objects);
+        let ((job, handler), objects) = (self.job_frames()?, self.objects);
         self.awaited_in(handler).or_else(|| {
             // The job needs its promise after the call. Its other words may be left over from any job.
             let words = (job.sp..job.fp).step_by(8).take(MOST_JOB_WORDS);

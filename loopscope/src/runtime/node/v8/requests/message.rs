@@ -45,7 +45,7 @@ pub struct Incoming<'a> {
 
 /// Whether it is a stream of an HTTP/2 server that has not been closed.
 pub fn is_open_stream(objects: Objects, object: &Object) -> bool {
-    object.has("@session") && objects.object(object, &["@kHandle"]).is_some()
+    object.has("@proxySocket") && objects.object(object, &["@kHandle"]).is_some()
 }
 
 impl<'a> Incoming<'a> {

@@ -11,12 +11,12 @@ use self::calls::Calls;
 use self::promises::Waiters;
 use self::search::Search;
 use super::frames::step;
-use super::heap::Objects;
+use super::heap::{Objects, Tagged};
 use super::script::Scripts;
-use crate::record::RequestDetail;
+use crate::record::{RequestDetail, Route};
 use crate::stack::blocks::Blocks;
 use crate::stack::interpreter::Thread;
-use crate::stack::request::{Found, MOST_AWAITING, Message, Origin};
+use crate::stack::request::{MOST_AWAITING, Message, Origin};
 
 /// For the captured callback, while it still runs.
 pub fn origin(
@@ -43,22 +43,23 @@ pub fn origin(
     Some(origin)
 }
 
-/// For a sample of a profile, which is some milliseconds old.
-pub fn route(objects: Objects, thread: &Thread) -> Found {
-    let route_of = |calls: &Calls| match Search::new(objects, true).request_of(calls) {
-        Some(request) => request.route().map_or(Found::TooLate, Found::Route),
-        None => Found::NoRequest,
+/// What a sample of a profile was for. It is some milliseconds old, and `None` if what would have told
+/// is gone. With a SharedFunctionInfo, the answer is for that function, and not for the sample's stack.
+pub fn route(objects: Objects, thread: &Thread) -> Option<(Option<Route>, Option<Tagged>)> {
+    let (captured, mut search) = (Calls::captured(objects, thread), Search::new(objects, true));
+    let stack = Blocks::of_objects(thread.live);
+    let (request, function) = match captured.job_now(&stack) {
+        None => (search.request_of(&captured), None),
+        Some(_) if search.has_on_stack(&captured) => (search.only(), None),
+        // A promise that has settled has forgotten who waited for it. The job that is running in its
+        // place is as fair a sample.
+        Some(live) => {
+            promises::pending(objects, live.job()?)?;
+            (Search::new(objects, true).request_of(&live), Some(live.function_of_job()?))
+        }
     };
-    let is_awaited =
-        |calls: &Calls| calls.job().and_then(|it| promises::pending(objects, it)).is_some();
-    let captured = Calls::captured(objects, thread);
-    let found = route_of(&captured);
-    if found != Found::NoRequest || !captured.is_in_job() || is_awaited(&captured) {
-        return found;
+    match request {
+        Some(request) => Some((Some(request.route()?), function)),
+        None => (function.is_some() || captured.are_intact()).then_some((None, function)),
     }
-    // A promise that has settled has forgotten who waited for it. If the same function is running
-    // again, whoever waits for that is as fair a sample.
-    let stack = Blocks::of_stack(thread.live);
-    let live = Calls::remaining(objects, thread, &stack);
-    if live.is_in_job() && is_awaited(&live) { route_of(&live) } else { Found::TooLate }
 }

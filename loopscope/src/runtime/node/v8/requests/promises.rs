@@ -58,14 +58,25 @@ pub fn pending(objects: Objects, value: Tagged) -> Option<Tagged> {
     (flags & STATUS == 0).then_some(promise)
 }
 
-pub fn is_resumable(objects: Objects, value: Tagged) -> bool {
+fn is_resumable(objects: Objects, value: Tagged) -> bool {
     matches!(objects.heap.kind(value), Some(Kind::AsyncFunction | Kind::AsyncGenerator))
+}
+
+/// The context of an async function; none for any other value.
+pub fn context_of(objects: Objects, call: Tagged) -> Option<Tagged> {
+    objects.field(call, CONTEXT).filter(|_| is_resumable(objects, call))
+}
+
+/// The SharedFunctionInfo of an async function.
+pub fn shared_of(objects: Objects, call: Tagged) -> Option<Tagged> {
+    let function = objects.field(call, FUNCTION).filter(|_| is_resumable(objects, call))?;
+    objects.field(function, objects.heap.layout.function_shared)
 }
 
 /// The `await` at which an async function is suspended.
 pub fn site_of(objects: Objects, call: Tagged) -> Option<Site> {
     let heap = objects.heap;
-    let shared = heap.field(objects.field(call, FUNCTION)?, heap.layout.function_shared)?;
+    let shared = shared_of(objects, call)?;
     let position = || {
         let offset = i64::from(heap.field(call, SUSPENDED_AT)?.smi()?);
         let offset = offset.checked_sub(heap.layout.bytecode_data.cast_signed() - 1)?;
@@ -78,8 +89,7 @@ pub fn site_of(objects: Objects, call: Tagged) -> Option<Site> {
 pub fn arguments_of(objects: Objects, call: Tagged) -> Vec<Tagged> {
     let heap = objects.heap;
     let read = || {
-        is_resumable(objects, call).then_some(())?;
-        let shared = heap.field(objects.field(call, FUNCTION)?, heap.layout.function_shared)?;
+        let shared = shared_of(objects, call)?;
         // It counts the receiver.
         let count = u64::from(heap.u32(shared, objects.layout.parameter_count)? as u16);
         let registers = objects.field(call, REGISTERS)?;
@@ -127,7 +137,7 @@ impl Waiters {
                 let mut chain = self.add(objects, waiter);
                 if is_resumable(objects, waiter) {
                     self.arguments.extend(arguments_of(objects, waiter));
-                    self.contexts.extend(objects.field(waiter, CONTEXT));
+                    self.contexts.extend(context_of(objects, waiter));
                     chain.push(waiter);
                 }
                 longest = std::cmp::max_by_key(chain, longest, Vec::len);

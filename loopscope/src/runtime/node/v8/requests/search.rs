@@ -54,27 +54,39 @@ impl<'a> Search<'a> {
         Self { objects, is_late, seen, leads, waiters, found, is_settled: false }
     }
 
-    pub fn request_of(mut self, calls: &Calls) -> Option<Incoming<'a>> {
+    /// Takes the first step alone.
+    pub fn has_on_stack(&mut self, calls: &Calls) -> bool {
         let (objects, job) = (self.objects, calls.job());
         let mut arguments: Vec<_> = calls.arguments().collect();
         arguments.extend(job.into_iter().flat_map(|it| promises::arguments_of(objects, it)));
         self.examine(&arguments, false);
         // A profile has many samples, and a wrong one among them does little harm.
         if !self.is_late || self.found.is_empty() {
-            let variables = self.variables(calls.contexts());
+            let variables = self.variables(
+                calls.contexts().chain(job.and_then(|it| promises::context_of(objects, it))),
+            );
             self.examine(&variables, !self.is_late);
         }
+        !self.found.is_empty()
+    }
+
+    pub fn request_of(mut self, calls: &Calls) -> Option<Incoming<'a>> {
+        self.has_on_stack(calls);
         if self.goes_on() {
-            job.inspect(|&it| _ = self.waiters.add(objects, it));
+            calls.job().inspect(|&it| _ = self.waiters.add(self.objects, it));
             self.examine_waiters(!self.is_late);
         }
         self.follow_leads(!self.is_late);
         if self.goes_on() {
-            let stores = self.stores(&arguments);
+            let stores = self.stores(calls);
             self.leads.clear();
             self.examine(&stores, true);
             self.follow_leads(true);
         }
+        self.only()
+    }
+
+    pub fn only(mut self) -> Option<Incoming<'a>> {
         self.found.pop().filter(|_| self.found.is_empty())
     }
 
@@ -162,11 +174,11 @@ impl<'a> Search<'a> {
     }
 
     /// The stores of the running callback and of its waiters, and what each store holds.
-    fn stores(&self, arguments: &[Tagged]) -> Vec<Tagged> {
+    fn stores(&self, calls: &Calls) -> Vec<Tagged> {
         let (objects, mut opened) = (self.objects, FxHashSet::default());
         let mut frames = self.waiters.async_contexts.clone();
         let mut stores = Vec::new();
-        for &resource in arguments.iter().chain(&self.waiters.promises) {
+        for resource in calls.arguments().chain(self.waiters.promises.iter().copied()) {
             let Some(resource) = objects.open(resource) else { continue };
             stores.extend(objects.values(&resource, |name| name == STORE));
             frames.extend(objects.values(&resource, |name| ASYNC_CONTEXTS.contains(&name)));

@@ -12,9 +12,9 @@ use self::asgi::Scope;
 use super::chain::{self, RawFrame};
 use super::heap::Heap;
 use super::profile::Profiler;
-use crate::record::{Frame, RequestDetail};
+use crate::record::{Frame, RequestDetail, Route};
 use crate::stack::profile::KnownObjects;
-use crate::stack::request::{Found, MOST_AWAITING, Message, Origin};
+use crate::stack::request::{MOST_AWAITING, Message, Origin};
 
 const MOST_CODES: usize = 896;
 
@@ -101,11 +101,12 @@ impl Running<'_> {
         Some(origin)
     }
 
-    pub fn route(&mut self) -> Option<Found> {
+    /// `None` if it could not be read, and no route if it is for no request.
+    pub fn route(&mut self) -> Option<Option<Route>> {
         let (heap, mut calls) = (self.heap, self.calls()?);
         if Scope::among(heap, &calls).is_none() {
             calls.extend(self.awaiting()?);
         }
-        Scope::among(heap, &calls).map_or(Some(Found::NoRequest), |it| it.route().map(Found::Route))
+        Scope::among(heap, &calls).map_or(Some(None), |it| it.route().map(Some))
     }
 }
