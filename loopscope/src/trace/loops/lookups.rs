@@ -9,6 +9,8 @@ const MOST_IN_BATCH: usize = 3;
 /// While so many lookups in a row show one route or none, only one batch in a few gets one.
 const ALIKE: usize = 48;
 const FEW: u32 = 3;
+/// With several routes, this many batches go to the reader at once, so that a short trace has enough.
+const EAGER_BATCHES: u32 = 800;
 /// So many are kept for the next spans, in which a route that is seldom used may get none.
 const KEPT: usize = 256;
 
@@ -19,15 +21,21 @@ pub struct Lookups {
     /// How many of them are of earlier spans.
     earlier: usize,
     batches: u32,
+    /// The latest show more than one route.
+    are_mixed: bool,
+    mixed_batches: u32,
 }
 
 impl Lookups {
+    pub fn are_eager(&self) -> bool {
+        self.are_mixed && self.mixed_batches < EAGER_BATCHES
+    }
+
     /// How many samples of the next batch to look up.
     pub fn wanted(&mut self) -> usize {
         self.batches = self.batches.wrapping_add(1);
-        let mut routes = self.all.iter().rev().take(ALIKE).filter_map(|it| it.route.as_ref());
-        let first = routes.next();
-        match self.all.len() < ALIKE || routes.any(|it| Some(it) != first) {
+        self.mixed_batches = self.mixed_batches.saturating_add(self.are_mixed.into());
+        match self.are_mixed || self.all.len() < ALIKE {
             true => MOST_IN_BATCH,
             false => self.batches.is_multiple_of(FEW).into(),
         }
@@ -35,6 +43,8 @@ impl Lookups {
 
     pub fn add(&mut self, lookups: Vec<Lookup>) {
         self.all.extend(lookups);
+        let mut routes = self.all.iter().rev().take(ALIKE).filter_map(|it| it.route.as_ref());
+        self.are_mixed = routes.next().is_some_and(|first| routes.any(|it| it != first));
     }
 
     /// Each with its weight in the span that ends.

@@ -18,6 +18,7 @@ use crate::trace::tracer::Context;
 
 /// Samples wait this long for the reader, as waking it costs more than naming a few.
 const BATCH_GAP_NS: u64 = 90_000_000;
+const EAGER_GAP_NS: u64 = 10_000_000;
 /// Beyond this many that wait to be named, the reader is too far behind.
 const MOST_UNNAMED: usize = 512;
 /// A Record is due with twice the samples of the last, within these bounds. So the first answers come
@@ -126,7 +127,11 @@ impl Profiler {
         if !self.unsent.0.is_empty() || !self.sleep_ends.is_empty() {
             // A sleep may become a stall, whose stack the reader must be free to take in time.
             let is_new_sleep = is_asleep && now < stretch.off_since + BATCH_GAP_NS;
-            let gap_ns = if is_new_sleep { 2 * BATCH_GAP_NS } else { BATCH_GAP_NS };
+            let gap_ns = match (is_new_sleep, self.lookups.are_eager()) {
+                (true, _) => 2 * BATCH_GAP_NS,
+                (false, true) => EAGER_GAP_NS,
+                (false, false) => BATCH_GAP_NS,
+            };
             let due = *self.unsent_since.get_or_insert(now) + gap_ns;
             if is_last || head.state == State::Ended || now >= due {
                 self.send(cx, target);
