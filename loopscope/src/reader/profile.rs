@@ -18,32 +18,30 @@ const MAP_GAP: Duration = Duration::from_secs(2);
 pub struct Named {
     /// One for each sample.
     pub stacks: Vec<ProfileStack>,
-    pub lookups: Vec<Lookup>,
+    pub lookup: Option<Lookup>,
     /// What all that took.
     pub cpu_ns: u64,
 }
 
 impl Reader {
-    /// Also looks up the routes of so many of the last.
-    pub fn name_for_profile(&self, captures: Vec<Capture>, looked_up: usize) -> Request<Named> {
+    /// With `looks_up`, it first looks up the route of the last.
+    pub fn name_for_profile(&self, captures: Vec<Capture>, looks_up: bool) -> Request<Named> {
         self.ask(move |image, _| {
-            Some(timed(|lookups| {
+            Some(timed(|| {
                 refresh_if_outside(image, &captures);
                 let Image { stacks, modules, memory, .. } = image;
-                // Lookups that are all of the present would show the same.
-                let looked_up =
-                    if stacks.must_read_at_once() { looked_up.min(1) } else { looked_up };
-                let name = |(age, capture)| {
-                    stacks.profile(
-                        modules,
-                        capture,
-                        memory,
-                        (age < looked_up).then_some(&mut *lookups),
-                    )
-                };
-                let mut named: Vec<_> = captures.iter().rev().enumerate().map(name).collect();
-                named.reverse();
-                named
+                let last = captures.last().filter(|_| looks_up);
+                let mut lookup = last.and_then(|it| {
+                    stacks.ask(modules, it, memory, |it, thread| it.look_up(thread))
+                });
+                let named: Vec<_> =
+                    captures.iter().map(|it| stacks.profile(modules, it, memory)).collect();
+                if let Some((lookup, last)) =
+                    lookup.as_mut().filter(|it| it.frames.is_empty()).zip(named.last())
+                {
+                    lookup.frames.clone_from(&last.frames);
+                }
+                (named, lookup)
             }))
         })
     }
@@ -51,9 +49,9 @@ impl Reader {
     /// Takes the stack of a thread that sleeps, if it still does. Its sleep was not sampled.
     pub fn sleeper_for_profile(&self, of: StretchRef, sleeper: Sleeper) -> Request<Named> {
         self.ask(move |image, kernel| {
-            Some(timed(|_| {
+            Some(timed(|| {
                 let stack = asleep(image, kernel, of, &sleeper).map(|it| it.into_stack(image));
-                Vec::from_iter(stack.map(|it| image.stacks.for_profile(it)))
+                (Vec::from_iter(stack.map(|it| image.stacks.for_profile(it))), None)
             }))
         })
     }
@@ -69,9 +67,8 @@ fn refresh_if_outside(image: &mut Image, captures: &[Capture]) {
     }
 }
 
-fn timed(work: impl FnOnce(&mut Vec<Lookup>) -> Vec<ProfileStack>) -> Named {
+fn timed(work: impl FnOnce() -> (Vec<ProfileStack>, Option<Lookup>)) -> Named {
     let cpu = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
-    let (before, mut lookups) = (cpu(), Vec::new());
-    let stacks = work(&mut lookups);
-    Named { stacks, lookups, cpu_ns: cpu().saturating_sub(before).as_nanos() as u64 }
+    let (before, (stacks, lookup)) = (cpu(), work());
+    Named { stacks, lookup, cpu_ns: cpu().saturating_sub(before).as_nanos() as u64 }
 }

@@ -54,8 +54,8 @@ pub trait Interpreter: Send {
         None
     }
 
-    /// The route of a recent sample that `profile` has named, or of the thread as it is now.
-    fn look_up(&mut self, _: &Thread, _: &ProfileStack) -> Option<Lookup> {
+    /// The route of a profile's latest sample, or of the thread as it is now.
+    fn look_up(&mut self, _: &Thread) -> Option<Lookup> {
         None
     }
 

@@ -7,7 +7,6 @@ use super::capture::Capture;
 use super::interpreter::{CallbackOf, Interpreter, MAX_FRAMES, MachineFrame, Thread};
 use super::native::{Names, Unwinder};
 use super::profile::{ProfileStack, SharedFrames};
-use super::request::Lookup;
 use super::{NativeFrame, Stack};
 use crate::process::{Elf, Memory, Modules};
 use crate::record::{Frame, Limit};
@@ -98,13 +97,12 @@ impl StackReader {
         )
     }
 
-    /// A sample of the profile's own probes. Its route is added to `lookups`, if those are wanted.
+    /// A sample of the profile's own probes.
     pub fn profile(
         &mut self,
         modules: &Modules,
         capture: &Capture,
         live: &dyn Memory,
-        lookups: Option<&mut Vec<Lookup>>,
     ) -> ProfileStack {
         let native = self.unwind_capture(modules, capture);
         let frames = self.name(modules, &native);
@@ -112,9 +110,6 @@ impl StackReader {
         let mut stack = Stack::default();
         if let Some(interpreter) = &mut self.interpreter {
             if let Some(quick) = interpreter.profile(&thread, &mut self.shared) {
-                if let Some(lookups) = lookups {
-                    lookups.extend(interpreter.look_up(&thread, &quick));
-                }
                 return quick;
             }
             interpreter.interpret(&thread, &mut stack);

@@ -96,7 +96,7 @@ pub struct Connections {
 /// What a stack of a profile, or its outer part, was running for.
 #[derive(Clone)]
 pub struct Lookup {
-    /// Innermost first.
+    /// Innermost first. An interpreter leaves them out if they are those of the sample.
     pub frames: Vec<Arc<Frame>>,
     /// `None` if it was for no request.
     pub route: Option<Route>,

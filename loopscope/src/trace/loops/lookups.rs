@@ -4,11 +4,10 @@ use std::collections::VecDeque;
 
 use crate::stack::request::Lookup;
 
-/// Only the newest samples of a batch still have their objects in place.
-const MOST_IN_BATCH: usize = 3;
-/// While so many lookups in a row show one route or none, only one batch in a few gets one.
-const ALIKE: usize = 48;
-const FEW: u32 = 3;
+/// A batch gets one lookup, as only its newest sample is sure to have its objects in place. While so
+/// many in a row show one route or none, only one batch in a few does.
+const ALIKE: usize = 32;
+const FEW: u32 = 4;
 /// With several routes, this many batches go to the reader at once, so that a short trace has enough.
 const EAGER_BATCHES: u32 = 800;
 /// So many are kept for the next spans, in which a route that is seldom used may get none.
@@ -31,18 +30,15 @@ impl Lookups {
         self.are_mixed && self.mixed_batches < EAGER_BATCHES
     }
 
-    /// How many samples of the next batch to look up.
-    pub fn wanted(&mut self) -> usize {
+    /// Whether the next batch gets one.
+    pub fn is_one_wanted(&mut self) -> bool {
         self.batches = self.batches.wrapping_add(1);
         self.mixed_batches = self.mixed_batches.saturating_add(self.are_mixed.into());
-        match self.are_mixed || self.all.len() < ALIKE {
-            true => MOST_IN_BATCH,
-            false => self.batches.is_multiple_of(FEW).into(),
-        }
+        self.are_mixed || self.batches < ALIKE as u32 || self.batches.is_multiple_of(FEW)
     }
 
-    pub fn add(&mut self, lookups: Vec<Lookup>) {
-        self.all.extend(lookups);
+    pub fn add(&mut self, lookup: Lookup) {
+        self.all.push_back(lookup);
         let mut routes = self.all.iter().rev().take(ALIKE).filter_map(|it| it.route.as_ref());
         self.are_mixed = routes.next().is_some_and(|first| routes.any(|it| it != first));
     }

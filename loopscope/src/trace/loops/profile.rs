@@ -127,11 +127,13 @@ impl Profiler {
         if !self.unsent.0.is_empty() || !self.sleep_ends.is_empty() {
             // A sleep may become a stall, whose stack the reader must be free to take in time.
             let is_new_sleep = is_asleep && now < stretch.off_since + BATCH_GAP_NS;
-            let gap_ns = match (is_new_sleep, self.lookups.are_eager()) {
-                (true, _) => 2 * BATCH_GAP_NS,
-                (false, true) => EAGER_GAP_NS,
-                (false, false) => BATCH_GAP_NS,
-            };
+            let gap_ns =
+                match (is_new_sleep, self.lookups.are_eager() && !cx.settings.policy.is_open_ended)
+                {
+                    (true, _) => 2 * BATCH_GAP_NS,
+                    (false, true) => EAGER_GAP_NS,
+                    (false, false) => BATCH_GAP_NS,
+                };
             let due = *self.unsent_since.get_or_insert(now) + gap_ns;
             if is_last || head.state == State::Ended || now >= due {
                 self.send(cx, target);
@@ -161,12 +163,10 @@ impl Profiler {
         self.unsent_since = None;
         let (taken, captures) = std::mem::take(&mut self.unsent);
         if !taken.is_empty() {
-            let looked_up =
-                if cx.settings.requests == RequestDetail::Off { 0 } else { self.lookups.wanted() };
-            self.steps.push_back(Step::Naming(
-                taken,
-                target.reader.name_for_profile(captures, looked_up),
-            ));
+            let looks_up =
+                cx.settings.requests != RequestDetail::Off && self.lookups.is_one_wanted();
+            self.steps
+                .push_back(Step::Naming(taken, target.reader.name_for_profile(captures, looks_up)));
         }
         if !self.sleep_ends.is_empty() {
             self.steps.push_back(Step::EndingSleeps(std::mem::take(&mut self.sleep_ends)));
@@ -248,7 +248,7 @@ impl Profiler {
 
     fn add_named(&mut self, cx: &mut Context, taken: Vec<Taken>, named: Named) {
         cx.levels.naming.spend(named.cpu_ns);
-        self.lookups.add(named.lookups);
+        named.lookup.into_iter().for_each(|it| self.lookups.add(it));
         for (Taken { thread, weight }, stack) in taken.into_iter().zip(named.stacks) {
             if let Some(list) =
                 stack.frame_list.filter(|&it| it != cx.backend.threads().sampling(thread).frames)

@@ -16,8 +16,8 @@ use crate::stack::request::Origin;
 const LEAST_GAP_NS: u64 = 8_000_000;
 const GAP_PART: u64 = 6;
 const LONGEST_GAP_NS: u64 = 500_000_000;
-/// The shortest stall needs looks before it is one. After a stretch that got those and was no stall, the
-/// next must wait this long, but for a credit of ten.
+/// The shortest stall needs looks before it is one. Once a stretch has got those and was no stall, they
+/// begin later for this long, but for a credit of ten.
 const EARLY_GAP_NS: u64 = 200_000_000;
 const EARLY_CREDIT_NS: u64 = 10 * EARLY_GAP_NS;
 /// Counting takes up to one part in so many of the time, but for this credit.
@@ -70,7 +70,8 @@ impl Looks {
         let Some((capture, _)) = self.latest.clone().filter(|_| has_scripts && !self.is_new) else {
             return;
         };
-        let first_ns = if now >= allowance.early_at { threshold_ns / 3 } else { threshold_ns };
+        let first_ns =
+            if now >= allowance.early_at { threshold_ns / 3 } else { threshold_ns * 2 / 3 };
         let gap_ns = (self.looked_at / GAP_PART).clamp(LEAST_GAP_NS, LONGEST_GAP_NS);
         let of = StretchRef { thread: ThreadSlot(head.holder), began };
         if age_ns >= first_ns.max(self.looked_at + gap_ns) && !self.looking.0.is_open() {

@@ -167,12 +167,12 @@ impl Interpreter for V8 {
         })
     }
 
-    fn look_up(&mut self, thread: &Thread, stack: &ProfileStack) -> Option<Lookup> {
+    fn look_up(&mut self, thread: &Thread) -> Option<Lookup> {
         self.with_objects(thread, |objects, scripts, profiler| {
             let (route, function) = requests::route(objects, thread)?;
             let frames = match function {
                 Some(shared) => vec![profiler.function(objects.heap, scripts, shared)?],
-                None => stack.frames.clone(),
+                None => Vec::new(),
             };
             Some(Lookup { frames, route })
         })

@@ -267,13 +267,10 @@ impl Interpreter for CPython {
     }
 
     /// The objects of a sample may have been freed, so this takes a new one.
-    fn look_up(&mut self, thread: &Thread, _: &ProfileStack) -> Option<Lookup> {
+    fn look_up(&mut self, thread: &Thread) -> Option<Lookup> {
         self.read_running(thread, |it| {
-            let route = it.route()?;
-            Some(Lookup {
-                frames: it.names.inside_loop(it.heap, thread.capture.saved.sp, &it.frames).0,
-                route,
-            })
+            let (frames, _) = it.names.inside_loop(it.heap, thread.capture.saved.sp, &it.frames);
+            (!frames.is_empty()).then_some(Lookup { frames, route: it.route()? })
         })
     }
 

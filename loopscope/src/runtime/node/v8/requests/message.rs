@@ -91,6 +91,12 @@ impl<'a> Incoming<'a> {
         Some(answered == Some(self.message.at))
     }
 
+    /// Whether one of the objects that were found is where a router leaves the pattern.
+    pub fn knows_its_router(&self) -> bool {
+        let has_pattern = |object: &Object| PATTERNS.iter().any(|path| object.has(path[0]));
+        self.message.has("baseUrl") || self.holders.iter().chain([&self.message]).any(has_pattern)
+    }
+
     /// Its address will not do, as that changes.
     pub fn identity(&self) -> Option<u64> {
         self.objects.bits_of_number(self.objects.get(&self.channel()?, &["@async_id_symbol"])?)

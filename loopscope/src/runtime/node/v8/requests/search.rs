@@ -20,7 +20,6 @@ use super::super::heap::{Object, Objects, Tagged};
 use super::calls::Calls;
 use super::message::{Incoming, is_open_stream};
 use super::promises::{self, Waiters};
-use crate::stack::request::Message;
 
 const MOST_VALUES: usize = 1024;
 /// How many callbacks or pipes may lie between the work and its request.
@@ -57,14 +56,17 @@ impl<'a> Search<'a> {
     /// Takes the first step alone.
     pub fn has_on_stack(&mut self, calls: &Calls) -> bool {
         let (objects, job) = (self.objects, calls.job());
-        let mut arguments: Vec<_> = calls.arguments().collect();
-        arguments.extend(job.into_iter().flat_map(|it| promises::arguments_of(objects, it)));
-        self.examine(&arguments, false);
-        // A profile has many samples, and a wrong one among them does little harm.
+        let of_job = job.into_iter().flat_map(|it| promises::arguments_of(objects, it));
+        for argument in of_job.chain(calls.arguments()) {
+            self.examine(&[argument], false);
+            // A profile has many samples, so speed matters more than a wrong one among them.
+            if self.is_late && self.found.first().is_some_and(Incoming::knows_its_router) {
+                return true;
+            }
+        }
         if !self.is_late || self.found.is_empty() {
-            let variables = self.variables(
-                calls.contexts().chain(job.and_then(|it| promises::context_of(objects, it))),
-            );
+            let own = job.and_then(|it| promises::context_of(objects, it));
+            let variables = self.variables(calls.contexts().chain(own));
             self.examine(&variables, !self.is_late);
         }
         !self.found.is_empty()
@@ -95,7 +97,7 @@ impl<'a> Search<'a> {
         self.is_settled = !self.found.is_empty();
         match &self.found[..] {
             [] => true,
-            [only] => !self.is_late && only.pattern().is_none(),
+            [only] => !self.is_late && !only.knows_its_router(),
             _ => false,
         }
     }
