@@ -11,12 +11,14 @@ use super::capture::Capture;
 use super::frame_rule::FrameRule;
 use super::interpreter::{Interpreter, MachineFrame, Thread};
 use super::native::{self, MAX_NAME, NativeName};
+use super::request::{LONGEST_HEADER, LONGEST_TARGET, MOST_AWAITING, Origin};
 use crate::fuzz::image::Image;
 use crate::process::{Elf, ElfCache, Modules};
-use crate::record::Pid;
+use crate::record::{Pid, RequestDetail, Route};
 use crate::runtime::jvm::perf_map;
 
 const REGISTERS: u64 = 0;
+pub const UV_LOOP: u64 = 0x800;
 /// Lists that end at the first entry that begins with 0.
 const FRAMES: u64 = 0x1000;
 const NAMES: u64 = 0x2000;
@@ -56,7 +58,11 @@ fn machine_frame(image: &Image, index: u64) -> Option<MachineFrame> {
     })
 }
 
-pub fn interpret(image: &Image, interpreter: &mut dyn Interpreter) -> Option<Stack> {
+/// Asks all that there is to ask of a thread. Gives its stack, and what it is working for.
+pub fn interpret(
+    image: &Image,
+    interpreter: &mut dyn Interpreter,
+) -> Option<(Stack, Option<Origin>)> {
     let mut capture = Capture::from_memory(image.get(REGISTERS), image)?;
     let saved = (0..MOST_FRAMES).map(|at| image.get::<SavedFrame>(place::<SavedFrame>(SAVED, at)));
     capture.frames = saved.take_while(|frame| frame.fp != 0).collect();
@@ -70,7 +76,28 @@ pub fn interpret(image: &Image, interpreter: &mut dyn Interpreter) -> Option<Sta
         assert!(texts.into_iter().flatten().all(|text| text.chars().count() <= 1024), "{frame:?}");
         assert!(frame.line != Some(0) && frame.column != Some(0), "{frame:?}");
     }
-    Some(stack)
+    interpreter.look_up(&thread);
+    interpreter.connections(&thread, image.get(UV_LOOP));
+    Some((stack, interpreter.origin(&thread, RequestDetail::Path).inspect(assert_bounded)))
+}
+
+pub fn assert_bounded(Origin { request, awaiting, .. }: &Origin) {
+    assert!(awaiting.len() <= MOST_AWAITING);
+    let Some(request) = request else { return };
+    let length = |text: &Option<String>| text.iter().flat_map(|it| it.chars()).count();
+    assert!(
+        length(&request.route.pattern) <= Route::LONGEST && request.route.method.len() < 10,
+        "{request:?}"
+    );
+    assert!(
+        length(&request.path) <= LONGEST_TARGET && length(&request.request_id) <= LONGEST_HEADER,
+        "{request:?}"
+    );
+    assert!(request.path.iter().all(|it| !it.contains('?')), "{request:?}");
+    assert!(
+        request.trace_id.iter().all(|it| it.len() == 32 && u128::from_str_radix(it, 16).is_ok()),
+        "{request:?}"
+    );
 }
 
 /// Writes down a real thread. Of its stack, only the words around generated frames are kept.
@@ -87,7 +114,7 @@ pub fn record(thread: &Thread, to: &crate::fuzz::image::Recorder) {
         to.put::<Row>(place::<Row>(FRAMES, index), &[pc, sp, fp, flags]);
         let name = frame.function().unwrap_or_default().as_bytes();
         to.put_bytes(place::<Name>(NAMES, index), &name[..name.len().min(size_of::<Name>())]);
-        for (at, len) in [(sp, 16), (fp.wrapping_sub(64), 64)] {
+        for (at, len) in [(sp, 16), (fp.wrapping_sub(64), 128)] {
             let words = thread.capture.get(at, len).filter(|_| frame.is_generated);
             to.put_bytes(at & (u64::MAX >> 1), words.unwrap_or_default());
         }

@@ -9,7 +9,9 @@ use super::{Scripts, V8};
 use crate::fuzz::image::Image;
 use crate::process::Memory;
 use crate::record::Language;
+use crate::stack::Stack;
 use crate::stack::fuzz::{BUILD, MODULES, interpret};
+use crate::stack::request::Origin;
 
 /// The major version, and how many sizes of bytecodes follow.
 const HEAD: u64 = BUILD;
@@ -22,6 +24,12 @@ fn place_of(constant: &str) -> u64 {
 }
 
 pub fn read(input: &[u8]) -> bool {
+    interpreted(input).is_some_and(|(stack, _)| {
+        stack.frames.iter().any(|frame| frame.language == Language::Javascript)
+    })
+}
+
+fn interpreted(input: &[u8]) -> Option<(Stack, Option<Origin>)> {
     let image = Image::of(input);
     let [major, sizes]: [u32; 2] = image.get(HEAD);
     let constant = |name: &str| {
@@ -29,7 +37,7 @@ pub fn read(input: &[u8]) -> bool {
         (is_there != 0).then_some(value)
     };
     let sizes = image.bytes(SIZES, sizes.min(3 * 256) as usize).unwrap();
-    let Some(layout) = Layout::of(major, constant, sizes) else { return false };
+    let layout = Layout::of(major, constant, sizes)?;
     let mut v8 = V8 {
         elf: MODULES.executable().unwrap().elf.clone(),
         version: Version { major, minor: 0 },
@@ -39,8 +47,7 @@ pub fn read(input: &[u8]) -> bool {
         shapes: Default::default(),
         profiler: Default::default(),
     };
-    let frames = interpret(&image, &mut v8).unwrap_or_default().frames;
-    frames.iter().any(|frame| frame.language == Language::Javascript)
+    interpret(&image, &mut v8)
 }
 
 #[cfg(test)]
@@ -50,10 +57,12 @@ pub use seeds::seeds;
 mod seeds {
     use super::super::tests::target::Target;
     use super::super::tests::{EXACT, NATIVES};
-    use super::super::{Heap, Walk, layout};
+    use super::super::{Heap, Objects, Shapes, Walk, layout, requests};
     use super::*;
     use crate::fuzz::image::Recorder;
     use crate::process::fixtures::node_builds;
+    use crate::record::RequestDetail;
+    use crate::runtime::{self, ThreadAt};
     use crate::stack::blocks::Blocks;
     use crate::stack::capture::Capture;
     use crate::stack::interpreter::Thread;
@@ -64,6 +73,23 @@ mod seeds {
           for (let i = 0; i < 3000; i++) sum += add(i); return sum })
         //# sourceMappingURL=data:,`, { filename: ['file:///', 'x'.repeat(20), '%20.js'].join(''), columnOffset: -1 });
         ready(); setTimeout(function timer() { for (;;) loaded(1) })";
+
+    /// It pauses in a handler, behind promises, in a callback and in a store, under routers like Express's.
+    const SERVER: &str = r"const store = new (require('async_hooks').AsyncLocalStorage)();
+        const restore = (fn) => () => fn(), route = { path: '/:id' }, tick = () => new Promise(setImmediate);
+        function handle(req, stack, removed, out) {
+          const idx = 1, done = restore(out), next = () => done(stack, idx, removed);
+          return Object.assign(req, { next, route, baseUrl: '/a' }).next }
+        async function helper() { await tick(); pause() }
+        const query = (done) => setImmediate(() => done(pause())), detached = () => pause();
+        const server = require('http').createServer(async (req) => {
+          const mount = { regexp: /^(?:\/([^/]+?))\/?(?=\/|$)/i, keys: [{ name: 'shop' }] };
+          handle(req, [{ route }], '', handle(req, [mount], '/a'));
+          pause(); await Promise.all([helper()]); await new Promise(query);
+          store.run(new Map([[0, req]]), setImmediate, detached);
+        }).listen(0, '127.0.0.1', () => require('http').get({ ...server.address(), host: '127.0.0.1',
+          path: '/a/b?c', headers: { traceparent: `00-${'1'.repeat(32)}-${'2'.repeat(16)}-01` } }))";
+    const PAUSES: usize = 4;
 
     /// What real stacks touch, in every tier: of every build for the fuzzer, and else of one.
     pub fn seeds() -> Vec<Vec<u8>> {
@@ -80,6 +106,16 @@ mod seeds {
                 if seen.insert(kind) {
                     seeds.push(snapshot(&target, &capture));
                 }
+                target.wake();
+            }
+            let mut target = Target::start(node, &[], SERVER);
+            for pause in 0..PAUSES {
+                target.line();
+                let seed = snapshot(&target, &target.asleep());
+                let request = interpreted(&seed).and_then(|(_, origin)| origin?.request);
+                let pattern = request.and_then(|it| it.trace_id.and(it.route.pattern));
+                assert_eq!(pattern.as_deref(), Some("/:shop/:id"), "pause {pause} in {node:?}");
+                seeds.push(seed);
                 target.wake();
             }
             for flags in [&[][..], &["--no-opt"]] {
@@ -109,11 +145,30 @@ mod seeds {
         // The way in from the loop matters only for a timer, and is the same for all the rest.
         if capture.is_asleep {
             frames.drain(..frames.iter().position(|it| it.is_generated).unwrap() - 1);
-            frames.truncate(10);
+            frames.truncate(12);
         }
         let thread = Thread { frames: &frames, capture, modules, live: &to };
         crate::stack::fuzz::record(&thread, &to);
-        Walk::through(&thread, &Heap::new(layout, Blocks::new(&to, 8)), &mut Scripts::default());
+        let (heap, shapes) = (Heap::new(layout, Blocks::new(&to, 8)), Shapes::default());
+        Walk::through(&thread, &heap, &mut Scripts::default());
+        heap.memory.forget();
+        let objects = Objects::new(&heap, &shapes).unwrap();
+        let origin =
+            requests::origin(objects, &thread, &mut Scripts::default(), RequestDetail::Path);
+        if origin.is_some_and(|it| it.request.is_some()) {
+            let at = ThreadAt { is_main: true, sp: capture.saved.sp, is_waiting: false };
+            let uv_loop = runtime::of(modules)
+                .position(modules, &target.memory, &at)
+                .uv_loop
+                .unwrap()
+                .address;
+            to.put(crate::stack::fuzz::UV_LOOP, &uv_loop);
+            heap.memory.forget();
+            assert_eq!(
+                requests::connections::of_loop(objects, uv_loop).map(|it| it.in_flight),
+                Some(1)
+            );
+        }
         to.input()
     }
 }

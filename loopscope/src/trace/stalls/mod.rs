@@ -232,8 +232,8 @@ impl Stalls {
             if is_done && open.samples.evidence().samples > 0 {
                 self.saturation.note(&open.samples.evidence().runs, &scope.cx.settings);
             }
-            if is_done && !open.reports.has_begun() {
-                open.samples.looks.charge(&mut self.allowance, scope.cx.now());
+            if is_done && !open.reports.is_of_slow_callback {
+                open.samples.looks.were_in_vain(&mut self.allowance, scope.cx.now());
             }
             !is_done
         });

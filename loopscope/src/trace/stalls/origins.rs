@@ -1,4 +1,7 @@
 //! Looks at what a long callback is for while it lasts, and counts the requests that it holds up.
+//!
+//! The shortest stall needs its looks before it is one, so some go to stretches that turn out to be no
+//! stall, or many short callbacks. A loop that has many of those is looked at later, and counted less.
 
 use std::sync::Arc;
 
@@ -16,13 +19,13 @@ use crate::stack::request::Origin;
 const LEAST_GAP_NS: u64 = 8_000_000;
 const GAP_PART: u64 = 6;
 const LONGEST_GAP_NS: u64 = 500_000_000;
-/// The shortest stall needs looks before it is one. Once a stretch has got those and was no stall, they
-/// begin later for this long, but for a credit of ten.
-const EARLY_GAP_NS: u64 = 200_000_000;
-const EARLY_CREDIT_NS: u64 = 10 * EARLY_GAP_NS;
-/// Counting takes up to one part in so many of the time, but for this credit.
-const COUNTING_PART: u64 = 100;
-const COUNTING_CREDIT_NS: u64 = 1_000_000_000;
+/// What a stretch that was looked at in vain costs of the allowance for early looks.
+const IN_VAIN_NS: u64 = 200_000_000;
+/// Counting takes up to one part in so many of the time; and where it was in vain, in so many.
+const COUNTING_PART: u64 = 30;
+const COUNTING_IN_VAIN_PART: u64 = 500;
+/// An allowance builds up for this long, and a debt takes no longer to pay.
+const MEMORY_NS: u64 = 2_000_000_000;
 
 /// When a loop's stretches may next be looked at early, and its requests counted.
 #[derive(Default)]
@@ -31,28 +34,33 @@ pub struct Allowance {
     count_at: u64,
 }
 
+fn spend(allowed_at: &mut u64, ns: u64, now: u64) {
+    *allowed_at = (*allowed_at).clamp(now.saturating_sub(MEMORY_NS), now + MEMORY_NS) + ns;
+}
+
 /// Of one stretch.
 #[derive(Default)]
 pub struct Looks {
-    /// The latest sample, and the callback that it showed.
-    latest: Option<(Arc<Capture>, Option<u64>)>,
-    /// That callback is not the one of the sample before.
-    is_new: bool,
+    latest: Option<Arc<Capture>>,
+    /// The callback of that sample, and how many in a row may have been of it.
+    callback: Option<u64>,
+    run: u32,
     /// The answer stands for so much time.
     looking: (Request<Origin>, u64),
+    counting: Request<(Option<u32>, u64)>,
     /// The stretch's age at the last look, and at the last count.
     looked_at: u64,
     counted_at: u64,
-    counting: Request<(Option<u32>, u64)>,
+    counting_ns: u64,
     /// When the next look is due, if no tick may come by then.
     pub due: Option<u64>,
 }
 
 impl Looks {
     pub fn note_sample(&mut self, capture: &Arc<Capture>, callback: Option<u64>) {
-        let before = self.latest.as_ref().and_then(|(_, callback)| *callback);
-        self.is_new = before.zip(callback).is_some_and(|(before, now)| before != now);
-        self.latest = Some((capture.clone(), callback.or(before)));
+        let is_new = self.callback.zip(callback).is_some_and(|(before, now)| before != now);
+        self.run = if is_new { 1 } else { self.run + 1 };
+        (self.latest, self.callback) = (Some(capture.clone()), callback.or(self.callback));
     }
 
     pub fn look_if_due(
@@ -66,31 +74,32 @@ impl Looks {
         let (settings, began) = (&scope.cx.settings, head.stretch.began);
         let (age_ns, threshold_ns, detail) =
             (now.saturating_sub(began), settings.threshold_ns(), settings.requests);
-        let has_scripts = scope.target.facts().is_some_and(|facts| facts.has_scripts);
-        let Some((capture, _)) = self.latest.clone().filter(|_| has_scripts && !self.is_new) else {
-            return;
+        let (first_ns, least_run) = if now >= allowance.early_at {
+            (threshold_ns / 3, 2)
+        } else {
+            (threshold_ns * 2 / 3, 4)
         };
-        let first_ns =
-            if now >= allowance.early_at { threshold_ns / 3 } else { threshold_ns * 2 / 3 };
-        let gap_ns = (self.looked_at / GAP_PART).clamp(LEAST_GAP_NS, LONGEST_GAP_NS);
+        let has_scripts = scope.target.facts().is_some_and(|facts| facts.has_scripts);
+        let lasts = |it: &Arc<Capture>| has_scripts && (it.is_asleep || self.run >= least_run);
+        let Some(capture) = self.latest.clone().filter(lasts) else { return self.due = None };
+
         let of = StretchRef { thread: ThreadSlot(head.holder), began };
+        let gap_ns = (self.looked_at / GAP_PART).clamp(LEAST_GAP_NS, LONGEST_GAP_NS);
         if age_ns >= first_ns.max(self.looked_at + gap_ns) && !self.looking.0.is_open() {
             let weight = (age_ns - self.looked_at).min(3 * gap_ns);
             self.looking = (scope.target.reader.origin(of, capture.clone(), detail), weight);
             self.looked_at = age_ns;
         }
-        if !so_far.are_enough() {
-            self.due =
-                Some((began + first_ns.max(self.looked_at + gap_ns)).max(now + LEAST_GAP_NS / 4));
-        }
+        let next = began + first_ns.max(self.looked_at + gap_ns);
+        self.due = (!so_far.are_enough() && age_ns < 2 * threshold_ns)
+            .then_some(next.max(now + LEAST_GAP_NS / 4));
+
         // Requests go on arriving, so they are counted again and again.
-        let is_count_due = so_far.has_any()
-            && age_ns >= (threshold_ns * 3 / 4).max(self.counted_at + self.counted_at / 4);
-        if is_count_due
-            && detail != RequestDetail::Off
-            && now >= allowance.count_at
-            && !self.counting.is_open()
-        {
+        let is_count_due = age_ns
+            >= (threshold_ns * 3 / 4).max(self.counted_at + self.counted_at / 4)
+            && so_far.has_any()
+            && now >= allowance.count_at;
+        if is_count_due && detail != RequestDetail::Off && !self.counting.is_open() {
             let tid = scope.holder(head);
             self.counting = scope.target.reader.count_requests(of, capture, tid, head.uv_loop);
             self.counted_at = age_ns;
@@ -98,13 +107,14 @@ impl Looks {
     }
 
     pub fn take_answers(&mut self, origins: &mut Origins, allowance: &mut Allowance, now: u64) {
+        self.due = self.due.filter(|&due| due > now);
         if let Some(Ok(origin)) = self.looking.0.take_answer() {
             origins.add(origin, self.looking.1);
         }
         if let Some(Ok((count, took_ns))) = self.counting.take_answer() {
             origins.waiting = count.or(origins.waiting);
-            let from = allowance.count_at.max(now.saturating_sub(COUNTING_CREDIT_NS));
-            allowance.count_at = from + took_ns * COUNTING_PART;
+            self.counting_ns += took_ns;
+            spend(&mut allowance.count_at, took_ns * COUNTING_PART, now);
         }
     }
 
@@ -112,11 +122,15 @@ impl Looks {
         self.looking.0.is_open() || self.counting.is_open()
     }
 
-    /// The stretch is over, and was no stall.
-    pub fn charge(&self, allowance: &mut Allowance, now: u64) {
+    /// The stretch is over, and has had no slow callback.
+    pub fn were_in_vain(&self, allowance: &mut Allowance, now: u64) {
         if self.looked_at > 0 {
-            allowance.early_at =
-                allowance.early_at.max(now.saturating_sub(EARLY_CREDIT_NS)) + EARLY_GAP_NS;
+            spend(&mut allowance.early_at, IN_VAIN_NS, now);
+            spend(
+                &mut allowance.count_at,
+                (self.counting_ns * COUNTING_IN_VAIN_PART).min(MEMORY_NS),
+                now,
+            );
         }
     }
 }

@@ -44,6 +44,8 @@ pub struct Reports {
     is_closed: bool,
     /// Its thread was seen asleep where only a callback of the loop can be.
     pub is_in_callback: bool,
+    /// There was one, and the last was not saturated.
+    pub is_of_slow_callback: bool,
 }
 
 impl Reports {
@@ -159,6 +161,7 @@ impl Reports {
 
     fn write(&mut self, scope: &mut Scope, asked: Asked, mut stall: Stall) -> Option<()> {
         let is_new = self.id.is_none();
+        self.is_of_slow_callback = !stall.saturated;
         (stall.of, stall.ongoing) = (scope.row.of()?, asked.kind != Report::Ended);
         stall.uncertain_ns = Some(asked.uncertain_ns).filter(|&ns| ns > 0);
         stall.id = *self.id.get_or_insert_with(|| scope.cx.journal.next_stall());

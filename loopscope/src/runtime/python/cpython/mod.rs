@@ -141,13 +141,12 @@ impl CPython {
     /// Reads a thread as it is now. `None` unless its outer frames stay as they are meanwhile.
     fn read_running<T>(
         &mut self,
-        thread: &Thread,
+        live: &dyn Memory,
+        c_stack: Range<u64>,
         read: impl FnOnce(&mut Running) -> Option<T>,
     ) -> Option<T> {
-        let ((layout, roots), blocks) =
-            (self.build.as_ref().ok()?, Blocks::of_objects(thread.live));
+        let ((layout, roots), blocks) = (self.build.as_ref().ok()?, Blocks::of_objects(live));
         let heap = &Heap { layout, roots: *roots, memory: &blocks };
-        let c_stack = thread.modules.mapping_at(thread.capture.saved.sp)?;
         let state = chain::thread_on(heap, &c_stack, &self.recent)?;
         remember(&mut self.recent, state);
         let frames_now = || {
@@ -263,20 +262,26 @@ impl Interpreter for CPython {
     }
 
     fn origin(&mut self, thread: &Thread, detail: RequestDetail) -> Option<Origin> {
-        self.read_running(thread, |it| it.origin(detail))
+        self.read_running(thread.live, c_stack_of(thread)?, |it| it.origin(detail))
     }
 
     /// The objects of a sample may have been freed, so this takes a new one.
     fn look_up(&mut self, thread: &Thread) -> Option<Lookup> {
-        self.read_running(thread, |it| {
+        self.read_running(thread.live, c_stack_of(thread)?, |it| {
             let (frames, _) = it.names.inside_loop(it.heap, thread.capture.saved.sp, &it.frames);
             (!frames.is_empty()).then_some(Lookup { frames, route: it.route()? })
         })
     }
 
     fn connections(&mut self, thread: &Thread, _: u64) -> Option<Connections> {
-        self.read_running(thread, |it| uvicorn::connections(it.heap, &it.calls()?))
+        self.read_running(thread.live, c_stack_of(thread)?, |it| {
+            uvicorn::connections(it.heap, &it.calls()?)
+        })
     }
+}
+
+fn c_stack_of(thread: &Thread) -> Option<Range<u64>> {
+    thread.modules.mapping_at(thread.capture.saved.sp)
 }
 
 fn remember(recent: &mut Vec<u64>, state: u64) {
