@@ -9,6 +9,9 @@ use crate::stack::request::Origin;
 const AGREEING_LOOKS: u32 = 2;
 /// They must also stand for one part in so many of the thread's own time in the stall.
 const LEAST_PART: u64 = 4;
+/// Looks at other requests must stand for under one part in so many of theirs. A callback that goes
+/// through many requests can be held up in one of them, as by the collector.
+const OTHERS_PART: u64 = 4;
 const MOST_KINDS: usize = 32;
 
 #[derive(Clone, Default)]
@@ -67,7 +70,9 @@ impl Origins {
     }
 
     pub fn request(&self, own_ns: u64) -> Option<&HttpRequest> {
-        self.requests.above(self.least_weight(own_ns)).map(|(request, ..)| request)
+        let all: u64 = self.requests.0.values().map(|(weight, _)| weight).sum();
+        let least_weight = self.least_weight(own_ns).max(all - all / (OTHERS_PART + 1));
+        self.requests.above(least_weight).map(|(request, ..)| request)
     }
 
     pub fn async_stack(&self, own_ns: u64) -> Option<&Vec<Frame>> {
@@ -109,11 +114,12 @@ mod tests {
     #[test]
     fn a_request_is_named_only_if_most_looks_agree_on_it() {
         assert_eq!(named(&[1, 1], 60), (true, Some(49)));
-        assert_eq!(named(&[0, 1, 1, 1, 2], 60), (true, Some(49)));
+        assert_eq!(named(&[0, 1, 1, 1, 1, 1, 2], 70), (true, Some(49)));
         for (looks, own_ms, why) in [
             (&[1][..], 20, "one look may be of the next callback"),
             (&[0, 0, 1, 1], 60, "a timer took as long"),
             (&[1, 2, 3, 4, 5], 60, "it writes to many clients that look alike"),
+            (&[1, 2, 2, 2, 3], 60, "it was held up while it wrote to one of them"),
             (&[1, 1], 500, "most of it was not looked at"),
         ] {
             assert_eq!(named(looks, own_ms), (false, Some(50)), "{why}");

@@ -94,7 +94,7 @@ pub fn top(stalls: &ByRoute, busy: &BusyRoutes) -> Vec<RouteLoad> {
     routes.dedup();
     let load = |route: &Route| {
         let (busy_ns, (stalled_ns, stalls)) = (sums(&busy.times, route).0, sums(stalls, route));
-        let share = (busy.whole_ns > 0).then(|| (busy_ns as f64 / busy.whole_ns as f64).min(1.0));
+        let share = (busy_ns > 0).then(|| (busy_ns as f64 / busy.whole_ns.max(1) as f64).min(1.0));
         RouteLoad { route: route.clone(), share, stalls, stalled_ns }
     };
     routes.into_iter().take(LISTED).map(load).collect()
@@ -129,7 +129,7 @@ mod tests {
         let unknown = Profile { busy_ns: 1000, ..Profile::default() };
         assert_eq!(
             rows(&Hot::of([&Profile { routes, ..unknown.clone() }, &unknown])),
-            [(route("/busy"), Some(0.75), 0, 0), (route("/stalls"), Some(0.0), 40, 400)]
+            [(route("/busy"), Some(0.75), 0, 0), (route("/stalls"), None, 40, 400)]
         );
     }
 

@@ -28,6 +28,11 @@ async function blockLater(ms, wait) {
   return block(ms);
 }
 
+async function blockAtOnce(ms) {
+  await null;
+  return block(ms);
+}
+
 async function loadRows(ms, wait) {
   await sleep(1);
   const rows = await blockLater(ms, wait); // line: loadRows
@@ -80,6 +85,11 @@ const shapes = {
   nested: async function nested({ ms, wait }) {
     const rows = await loadRows(ms, wait); // line: nested
     return rows;
+  },
+  // It runs before the promise that it has returned is tied to that of its caller.
+  returned: async ({ ms, wait }) => {
+    await sleep(wait);
+    return blockAtOnce(ms);
   },
   all: async ({ ms, wait }) => (await Promise.all([sleep(1), blockLater(ms, wait)]))[1], // line: all
   allSettled: async ({ ms, wait }) => (await Promise.allSettled([blockLater(ms, wait), sleep(1)]))[0].value,

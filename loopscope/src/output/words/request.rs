@@ -71,8 +71,7 @@ pub fn share(load: &RouteLoad) -> String {
 /// `GET /export: ~60% of busy time; 3 stalls, total 900 ms`
 pub fn lines(routes: &[RouteLoad], most: usize) -> Vec<String> {
     let line = |it: &RouteLoad| {
-        let busy =
-            it.share.filter(|&share| share > 0.0).map(|_| format!("{} of busy time", share(it)));
+        let busy = it.share.map(|_| format!("{} of busy time", share(it)));
         let stalls = (it.stalls > 0)
             .then(|| format!("{}, total {}", count(it.stalls, "stall"), duration(it.stalled_ns)));
         format!(

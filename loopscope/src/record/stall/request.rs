@@ -68,7 +68,7 @@ pub struct RouteTime {
 pub struct RouteLoad {
     #[serde(flatten)]
     pub route: Route,
-    /// Of the loop's busy time, from 0 to 1, as estimated from samples. Absent without a profile.
+    /// Of the loop's busy time, from 0 to 1, as estimated from samples. Absent if none had it.
     pub share: Option<f64>,
     /// The stalls that name it, and their time.
     pub stalls: u64,

@@ -45,6 +45,8 @@ pub struct Looks {
     /// The callback of that sample, and how many in a row may have been of it.
     callback: Option<u64>,
     run: u32,
+    /// It has had no look. A thread that has stood still since the last would show nothing new.
+    is_fresh: bool,
     /// The answer stands for so much time.
     looking: (Request<Origin>, u64),
     counting: Request<(Option<u32>, u64)>,
@@ -60,6 +62,7 @@ impl Looks {
     pub fn note_sample(&mut self, capture: &Arc<Capture>, callback: Option<u64>) {
         let is_new = self.callback.zip(callback).is_some_and(|(before, now)| before != now);
         self.run = if is_new { 1 } else { self.run + 1 };
+        self.is_fresh = true;
         (self.latest, self.callback) = (Some(capture.clone()), callback.or(self.callback));
     }
 
@@ -85,10 +88,13 @@ impl Looks {
 
         let of = StretchRef { thread: ThreadSlot(head.holder), began };
         let gap_ns = (self.looked_at / GAP_PART).clamp(LEAST_GAP_NS, LONGEST_GAP_NS);
-        if age_ns >= first_ns.max(self.looked_at + gap_ns) && !self.looking.0.is_open() {
+        if age_ns >= first_ns.max(self.looked_at + gap_ns)
+            && self.is_fresh
+            && !self.looking.0.is_open()
+        {
             let weight = (age_ns - self.looked_at).min(3 * gap_ns);
             self.looking = (scope.target.reader.origin(of, capture.clone(), detail), weight);
-            self.looked_at = age_ns;
+            (self.looked_at, self.is_fresh) = (age_ns, false);
         }
         let next = began + first_ns.max(self.looked_at + gap_ns);
         self.due = (!so_far.are_enough() && age_ns < 2 * threshold_ns)

@@ -1,5 +1,6 @@
 //! How often the request is right, over stalls in every shape. See `docs/requests.md`.
 
+use std::fs;
 use std::process::Command;
 
 use loopscope_tests::*;
@@ -9,12 +10,13 @@ use super::{Site, node_servers, python_servers};
 
 const NODE_SERVERS: [&str; 9] =
     ["http", "https", "http2", "streams", "express4", "express5", "fastify", "koa", "nest"];
-const NODE_SHAPES: [&str; 14] = [
+const NODE_SHAPES: [&str; 15] = [
     "handler",
     "body",
     "callback",
     "await",
     "nested",
+    "returned",
     "all",
     "allSettled",
     "race",
@@ -33,6 +35,22 @@ const TIMERS: [&str; 2] = ["timer", "broadcast"];
 const NODE_STALLS: usize = 3 * NODE_SERVERS.len() * NODE_SHAPES.len();
 const IN_FLIGHT: usize = 50;
 const LEAST_MS: i64 = 60;
+const MOST_TRIES: usize = 5;
+
+/// A stall this short that waits long for a CPU has too little time of its own to be blamed on any
+/// code. So one that, by the kernel's own count, waited for a third of its time is planted again.
+fn plant(site: &mut Site, name: &str, shape: &str) -> Value {
+    let schedstat = format!("/proc/{}/schedstat", site.tid);
+    let waited_ns = || {
+        fs::read_to_string(&schedstat).unwrap().split(' ').nth(1).unwrap().parse::<i64>().unwrap()
+    };
+    let mut ask = || {
+        let (before, truth) =
+            (waited_ns(), site.client.ask(&format!("plant {name} {shape} {LEAST_MS}")));
+        ((waited_ns() - before) * 3 < truth.int("duration_ns"), truth)
+    };
+    (1..MOST_TRIES).map(|_| ask()).find(|(had_a_cpu, _)| *had_a_cpu).unwrap_or_else(ask).1
+}
 
 #[derive(Default)]
 struct Tally {
@@ -54,11 +72,7 @@ impl Tally {
         for &(name, shape) in
             cases.iter().filter(|(name, shape)| !lists(&site.servers[name]["lacks"], *shape))
         {
-            planted.push((
-                name,
-                shape,
-                site.client.ask(&format!("plant {name} {shape} {LEAST_MS}")),
-            ));
+            planted.push((name, shape, plant(&mut site, name, shape)));
             // Naming the first stacks of a large bundle can take longer than a stall.
             trace.wait_for("the first stall", |it| {
                 it.is("stall") && it["ongoing"] == false && it.end() > planted[0].2.start()
@@ -115,8 +129,10 @@ fn in_node_at_least_95_in_100_are_right_and_none_is_wrong() {
     const PLACES: [&str; 3] = ["main", "worker", "cluster"];
     let mut builds = 0;
     for_each_node(|_| builds += 1);
-    // The two counts have no common factor, so this goes through all pairs.
-    let mut pairs = NODE_SERVERS.into_iter().cycle().zip(NODE_SHAPES.into_iter().cycle());
+    // All pairs, with both changing from each to the next.
+    let shifted = |by| NODE_SHAPES.into_iter().cycle().skip(by).zip(NODE_SERVERS);
+    let mut pairs =
+        (0..NODE_SHAPES.len()).flat_map(shifted).map(|(shape, server)| (server, shape)).cycle();
     let mut tally = Tally::default();
     for_each_node(|node| {
         for place in PLACES {

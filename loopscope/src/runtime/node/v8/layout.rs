@@ -63,6 +63,8 @@ fn constant(elf: &Elf, address: u64) -> Option<u32> {
 /// The types of object that the reader tells apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
+    /// The microtask that makes one promise follow another.
+    Adoption,
     Array,
     AsyncFunction,
     AsyncGenerator,
@@ -103,7 +105,7 @@ pub enum Kind {
     Wrapper,
 }
 
-const KINDS: [(&str, Kind); 31] = [
+const KINDS: [(&str, Kind); 32] = [
     ("BytecodeArray", Kind::Bytecode),
     ("ByteArray", Kind::Bytes),
     ("TrustedByteArray", Kind::Bytes),
@@ -123,6 +125,7 @@ const KINDS: [(&str, Kind); 31] = [
     ("CodeDataContainer", Kind::Wrapper),
     ("InterpreterData", Kind::Wrapper),
     ("SharedFunctionInfoWrapper", Kind::Wrapper),
+    ("PromiseResolveThenableJobTask", Kind::Adoption),
     ("JSArray", Kind::Array),
     ("JSAsyncFunctionObject", Kind::AsyncFunction),
     ("JSAsyncGeneratorObject", Kind::AsyncGenerator),

@@ -19,6 +19,7 @@ const DEEPEST: usize = 8192;
 /// Of a deeper stack, this many calls at each end are searched.
 const ENDS: usize = 96;
 const MOST_JOB_WORDS: usize = 32;
+const MOST_QUEUED: u64 = 64;
 
 #[derive(Clone, Copy)]
 struct Call {
@@ -100,6 +101,11 @@ impl<'a> Calls<'a> {
         self.calls.is_empty()
     }
 
+    /// Whether they reach the native code that began them.
+    pub fn are_whole(&self) -> bool {
+        self.calls.last().is_none_or(Call::is_entry)
+    }
+
     fn of_functions(&self) -> impl Iterator<Item = &Call> {
         self.calls.iter().filter(|call| call.marker.is_object())
     }
@@ -124,29 +130,60 @@ impl<'a> Calls<'a> {
         addresses.all(|it| self.objects.heap.instance_type(it).is_some())
     }
 
-    /// The frames of a promise's job and of its handler. An entry frame calls the builtin that drains
+    /// The frames of a promise's job, of its handler and of the queue. An entry frame calls the builtin that drains
     /// the queue, and that one the job. A stripped Node names neither.
-    fn job_frames(&self) -> Option<(&Call, &Call)> {
+    fn job_frames(&self) -> Option<[&Call; 3]> {
         self.calls.windows(4).find_map(|calls| {
             let [handler, job, queue, entry] = calls else { return None };
             let is_builtins = |call: &Call| !call.marker.is_object() && !call.is_entry();
-            (entry.is_entry() && is_builtins(queue) && is_builtins(job)).then_some((job, handler))
+            (entry.is_entry() && is_builtins(queue) && is_builtins(job))
+                .then_some([job, handler, queue])
         })
     }
 
     /// If they are in a promise's job: the calls that are now where those from its handler out were.
     pub fn job_now(&self, live: &'a dyn Memory) -> Option<Self> {
-        let (_, &Call { sp, fp, .. }) = self.job_frames()?;
+        let [_, &Call { sp, fp, .. }, _] = self.job_frames()?;
         Some(Self::from(self.objects, live, Some(NativeFrame { pc: 0, sp, fp })))
     }
 
     /// The SharedFunctionInfo of what the job has resumed or called.
     pub fn function_of_job(&self) -> Option<Tagged> {
-        let ((_, handler), heap) = (self.job_frames()?, self.objects.heap);
+        let ([_, handler, _], heap) = (self.job_frames()?, self.objects.heap);
         match self.awaited_in(handler) {
             Some(call) => promises::shared_of(self.objects, call),
             None => shared_in(heap, self.stack, handler.fp),
         }
+    }
+
+    fn words_of(&self, call: &Call) -> impl Iterator<Item = u64> {
+        (call.sp..call.fp).step_by(8).take(MOST_JOB_WORDS).filter_map(|at| self.stack.word(at))
+    }
+
+    /// The microtasks that are next in the queue, which the frame that drains it points to.
+    pub fn queued(&self) -> Vec<Tagged> {
+        let heap = self.objects.heap;
+        let tasks_in = |queue: u64| {
+            let [_vtable, size, capacity, start, ring] = heap.memory.words(queue, 40)?[..] else {
+                return None;
+            };
+            (capacity.is_power_of_two()
+                && capacity < 1 << 32
+                && (1..=capacity).contains(&size)
+                && start < capacity)
+                .then_some(())?;
+            let task = |index| {
+                Some(heap.moved(Tagged(
+                    heap.memory.word(ring.checked_add(8 * ((start + index) % capacity))?)?,
+                )))
+            };
+            (0..size.min(MOST_QUEUED)).map(task).collect()
+        };
+        let words = self.job_frames().into_iter().flat_map(|[.., queue]| self.words_of(queue));
+        words
+            .filter(|&word| word % 8 == 0 && word > u16::MAX.into())
+            .find_map(tasks_in)
+            .unwrap_or_default()
     }
 
     fn awaited_in(&self, handler: &Call) -> Option<Tagged> {
@@ -157,12 +194,10 @@ impl<'a> Calls<'a> {
 
     /// The async function that the running job has resumed, or the promise that its result will settle.
     pub fn job(&self) -> Option<Tagged> {
-        let ((job, handler), objects) = (self.job_frames()?, self.objects);
+        let ([job, handler, _], objects) = (self.job_frames()?, self.objects);
         self.awaited_in(handler).or_else(|| {
             // The job needs its promise after the call. Its other words may be left over from any job.
-            let words = (job.sp..job.fp).step_by(8).take(MOST_JOB_WORDS);
-            let words =
-                words.filter_map(|at| Some(objects.heap.moved(Tagged(self.stack.word(at)?))));
+            let words = self.words_of(job).map(|word| objects.heap.moved(Tagged(word)));
             let mut pending = words.filter_map(|word| promises::pending(objects, word));
             pending.next().filter(|&first| pending.all(|other| other == first))
         })

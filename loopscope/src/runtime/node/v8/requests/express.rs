@@ -44,7 +44,11 @@ pub fn written(objects: Objects, value: Tagged) -> Option<String> {
         _ => objects.heap.text(value, Route::LONGEST),
     };
     let many = || objects.items(value, MOST_PARTS).map(one).collect::<Option<Vec<_>>>();
-    if objects.is(value, Kind::Array) { Some(many()?.join(",")) } else { one(value) }
+    if objects.is(value, Kind::Array) {
+        Some(format!("{{{}}}", many()?.join(",")))
+    } else {
+        one(value)
+    }
 }
 
 fn source_of(objects: Objects, regexp: Tagged) -> Option<String> {

@@ -35,7 +35,7 @@ pub fn origin(
         origin.identity = request.identity().unwrap_or(0);
         origin.is_in_flight = request.is_in_flight().unwrap_or(true);
     }
-    let awaiting = calls.job().map(|it| Waiters::default().add(objects, it)).unwrap_or_default();
+    let awaiting = Waiters::default().add_job(objects, &calls);
     for &call in awaiting.iter().rev().take(MOST_AWAITING) {
         let site = promises::site_of(objects, call)?;
         origin.awaiting.push(step(objects.heap, scripts, &site, 0, false)?.frame);
@@ -46,8 +46,11 @@ pub fn origin(
 /// What a sample of a profile was for. It is some milliseconds old, and `None` if what would have told
 /// is gone. With a SharedFunctionInfo, the answer is for that function, and not for the sample's stack.
 pub fn route(objects: Objects, thread: &Thread) -> Option<(Option<Route>, Option<Tagged>)> {
-    let (captured, mut search) = (Calls::captured(objects, thread), Search::new(objects, true));
-    let stack = Blocks::of_objects(thread.live);
+    let (stack, mut search) = (Blocks::of_objects(thread.live), Search::new(objects, true));
+    // The outer part of a stack that is too deep for a sample may still be there.
+    let captured = Some(Calls::captured(objects, thread)).filter(Calls::are_whole);
+    let captured = captured
+        .or_else(|| Some(Calls::remaining(objects, thread, &stack)).filter(|it| !it.is_empty()))?;
     let (request, function) = match captured.job_now(&stack) {
         None => (search.request_of(&captured), None),
         Some(_) if search.has_on_stack(&captured) => (search.only(), None),

@@ -15,6 +15,7 @@ use super::super::function::bytecode_of;
 use super::super::heap::{Objects, Tagged};
 use super::super::layout::Kind;
 use super::super::positions;
+use super::calls::Calls;
 
 const PROMISE_REACTIONS: u64 = 24;
 const PROMISE_FLAGS: u64 = 32;
@@ -22,7 +23,9 @@ const STATUS: i32 = 3;
 const CAPABILITY_PROMISE: u64 = 8;
 const REQUEST_PROMISE: u64 = 32;
 
-// From V8 12 a reaction begins with its async context, and these come a word later.
+// From V8 12 a reaction or a microtask begins with its async context, and these come a word later.
+const ADOPTING: u64 = 16;
+const ADOPTED: u64 = 24;
 const REACTION_NEXT: u64 = 8;
 const REACTION_HANDLER: u64 = 24;
 const REACTION_RESULT: u64 = 32;
@@ -109,10 +112,31 @@ pub struct Waiters {
     /// `AsyncLocalStorage` keeps their stores on the promises, or from Node 24 in these `Map`s.
     pub promises: Vec<Tagged>,
     pub async_contexts: Vec<Tagged>,
+    /// An async function that returns a promise follows it only once a microtask has run. These are
+    /// the promises that such microtasks have yet to tie: the returned one, and the function's own.
+    adoptions: Vec<(Tagged, Tagged)>,
     visited: FxHashSet<Tagged>,
 }
 
+fn shift(objects: Objects) -> u64 {
+    if objects.heap.layout.major >= 12 { 8 } else { 0 }
+}
+
 impl Waiters {
+    /// Adds those of the job that the calls are in, if any. Gives what `add` does.
+    pub fn add_job(&mut self, objects: Objects, calls: &Calls) -> Vec<Tagged> {
+        let Some(job) = calls.job() else { return Vec::new() };
+        let field = |task, offset| {
+            objects.field(objects.heap.expect(task, Kind::Adoption)?, offset + shift(objects))
+        };
+        self.adoptions = calls
+            .queued()
+            .into_iter()
+            .filter_map(|it| field(it, ADOPTED).zip(field(it, ADOPTING)))
+            .collect();
+        self.add(objects, job)
+    }
+
     /// Adds those of an async function or a promise. Gives the longest chain of async functions
     /// among them, the outermost first.
     pub fn add(&mut self, objects: Objects, value: Tagged) -> Vec<Tagged> {
@@ -121,10 +145,12 @@ impl Waiters {
             return Vec::new();
         }
         self.promises.push(promise);
-        let shift = if objects.heap.layout.major >= 12 { 8 } else { 0 };
+        let shift = shift(objects);
         let next = |reaction: &Tagged| objects.field(*reaction, REACTION_NEXT + shift);
         let reactions = successors(objects.field(promise, PROMISE_REACTIONS), next);
-        let mut longest = Vec::new();
+        let adopting =
+            self.adoptions.iter().find(|(adopted, _)| *adopted == promise).map(|it| it.1);
+        let mut longest = adopting.map(|it| self.add(objects, it)).unwrap_or_default();
         for reaction in
             reactions.take_while(|it| objects.is(*it, Kind::Reaction)).take(MOST_REACTIONS)
         {

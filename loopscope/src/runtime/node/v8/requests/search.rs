@@ -75,7 +75,7 @@ impl<'a> Search<'a> {
     pub fn request_of(mut self, calls: &Calls) -> Option<Incoming<'a>> {
         self.has_on_stack(calls);
         if self.goes_on() {
-            calls.job().inspect(|&it| _ = self.waiters.add(self.objects, it));
+            self.waiters.add_job(self.objects, calls);
             self.examine_waiters(!self.is_late);
         }
         self.follow_leads(!self.is_late);
