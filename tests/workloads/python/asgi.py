@@ -141,7 +141,8 @@ def take_commands():
     os._exit(0)
 
 
-server = uvicorn.Server(uvicorn.Config(dispatch, loop=sys.argv[1], lifespan="off", log_level="error"))
+config = uvicorn.Config(dispatch, loop=sys.argv[1], lifespan="off", log_level="error")
+server = uvicorn.Server(config)
 threading.Thread(target=take_commands, daemon=True).start()
 if hasattr(asyncio, "Runner"):
     server.run([listener])

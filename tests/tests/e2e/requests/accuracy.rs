@@ -66,12 +66,11 @@ impl Tally {
         let mut site = Site::start(command);
         site.client.ask(&format!("load {IN_FLIGHT} {wait_ms} {}", shapes.join(" ")));
         let mut trace = site.attach(&[]);
-        let lists =
-            |list: &Value, shape| list.as_array().is_some_and(|it| it.contains(&json!(shape)));
-        let mut planted = Vec::new();
-        for &(name, shape) in
-            cases.iter().filter(|(name, shape)| !lists(&site.servers[name]["lacks"], *shape))
-        {
+        let (servers, mut planted) = (site.servers.clone(), Vec::new());
+        let lacks = |name: &str, shape| {
+            servers[name]["lacks"].as_array().is_some_and(|it| it.contains(&json!(shape)))
+        };
+        for &(name, shape) in cases.iter().filter(|(name, shape)| !lacks(name, *shape)) {
             planted.push((name, shape, plant(&mut site, name, shape)));
             // Naming the first stacks of a large bundle can take longer than a stall.
             trace.wait_for("the first stall", |it| {

@@ -57,6 +57,15 @@ fn shared_in(heap: &Heap, stack: &dyn Memory, fp: u64) -> Option<Tagged> {
     heap.field(function, heap.layout.function_shared)
 }
 
+/// The first of those in a `MicrotaskQueue`, if there is one at this address and it has any.
+fn microtasks_in(heap: &Heap, queue: u64) -> Option<Vec<Tagged>> {
+    let [_vtable, size, capacity, start, ring] = *heap.memory.words(queue, 40)?.as_array()?;
+    let is_ring = capacity.is_power_of_two() && capacity < 1 << 32 && start < capacity;
+    (is_ring && (1..=capacity).contains(&size)).then_some(())?;
+    let task = |index| heap.memory.word(ring.checked_add(8 * ((start + index) % capacity))?);
+    (0..size.min(MOST_QUEUED)).map(|index| Some(heap.moved(Tagged(task(index)?)))).collect()
+}
+
 impl<'a> Calls<'a> {
     pub fn captured(objects: Objects<'a>, thread: &'a Thread) -> Self {
         Self::from(objects, thread.capture, built_frames(thread).next())
@@ -130,8 +139,8 @@ impl<'a> Calls<'a> {
         addresses.all(|it| self.objects.heap.instance_type(it).is_some())
     }
 
-    /// The frames of a promise's job, of its handler and of the queue. An entry frame calls the builtin that drains
-    /// the queue, and that one the job. A stripped Node names neither.
+    /// The frames of a promise's job, of its handler and of the queue. An entry frame calls the
+    /// builtin that drains the queue, and that one the job. A stripped Node names neither.
     fn job_frames(&self) -> Option<[&Call; 3]> {
         self.calls.windows(4).find_map(|calls| {
             let [handler, job, queue, entry] = calls else { return None };
@@ -162,28 +171,9 @@ impl<'a> Calls<'a> {
 
     /// The microtasks that are next in the queue, which the frame that drains it points to.
     pub fn queued(&self) -> Vec<Tagged> {
-        let heap = self.objects.heap;
-        let tasks_in = |queue: u64| {
-            let [_vtable, size, capacity, start, ring] = heap.memory.words(queue, 40)?[..] else {
-                return None;
-            };
-            (capacity.is_power_of_two()
-                && capacity < 1 << 32
-                && (1..=capacity).contains(&size)
-                && start < capacity)
-                .then_some(())?;
-            let task = |index| {
-                Some(heap.moved(Tagged(
-                    heap.memory.word(ring.checked_add(8 * ((start + index) % capacity))?)?,
-                )))
-            };
-            (0..size.min(MOST_QUEUED)).map(task).collect()
-        };
         let words = self.job_frames().into_iter().flat_map(|[.., queue]| self.words_of(queue));
-        words
-            .filter(|&word| word % 8 == 0 && word > u16::MAX.into())
-            .find_map(tasks_in)
-            .unwrap_or_default()
+        let mut addresses = words.filter(|&word| word % 8 == 0 && word > u16::MAX.into());
+        addresses.find_map(|it| microtasks_in(self.objects.heap, it)).unwrap_or_default()
     }
 
     fn awaited_in(&self, handler: &Call) -> Option<Tagged> {

@@ -158,10 +158,9 @@ impl<'a> Search<'a> {
                 if let Some(context) = objects.context_of(lead) {
                     self.waiters.contexts.push(context);
                     // It may be the `resolve` of a promise.
-                    objects
-                        .builtin_slots(context)
-                        .into_iter()
-                        .for_each(|it| _ = self.waiters.add(objects, it));
+                    for held in objects.builtin_slots(context) {
+                        self.waiters.add(objects, held);
+                    }
                 } else if let Some(stream) = objects.open(lead).filter(is_stream) {
                     let links = [["_readableState", "pipes"], ["_events", "error"]];
                     for link in links.iter().filter_map(|path| objects.get(&stream, path)) {
