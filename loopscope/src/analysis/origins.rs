@@ -9,9 +9,9 @@ use crate::stack::request::Origin;
 const AGREEING_LOOKS: u32 = 2;
 /// They must also stand for one part in so many of the thread's own time in the stall.
 const LEAST_PART: u64 = 4;
-/// Looks at other requests must stand for under one part in so many of theirs. A callback that goes
-/// through many requests can be held up in one of them, as by the collector.
-const OTHERS_PART: u64 = 4;
+/// They must be so many times as many as those that show another. A callback that goes through many
+/// requests can be held up in one of them, as by the collector.
+const LEAST_LEAD: u32 = 3;
 const MOST_KINDS: usize = 32;
 
 #[derive(Clone, Default)]
@@ -70,9 +70,9 @@ impl Origins {
     }
 
     pub fn request(&self, own_ns: u64) -> Option<&HttpRequest> {
-        let all: u64 = self.requests.0.values().map(|(weight, _)| weight).sum();
-        let least_weight = self.least_weight(own_ns).max(all - all / (OTHERS_PART + 1));
-        self.requests.above(least_weight).map(|(request, ..)| request)
+        let (key, all) = (self.requests.above(self.least_weight(own_ns))?, &self.requests.0);
+        let others: u32 = all.iter().filter(|(it, _)| *it != key).map(|(_, votes)| votes.1).sum();
+        (all[key].1 >= LEAST_LEAD * others).then_some(&key.0)
     }
 
     pub fn async_stack(&self, own_ns: u64) -> Option<&Vec<Frame>> {
@@ -114,7 +114,7 @@ mod tests {
     #[test]
     fn a_request_is_named_only_if_most_looks_agree_on_it() {
         assert_eq!(named(&[1, 1], 60), (true, Some(49)));
-        assert_eq!(named(&[0, 1, 1, 1, 1, 1, 2], 70), (true, Some(49)));
+        assert_eq!(named(&[0, 1, 1, 1, 2], 60), (true, Some(49)));
         for (looks, own_ms, why) in [
             (&[1][..], 20, "one look may be of the next callback"),
             (&[0, 0, 1, 1], 60, "a timer took as long"),

@@ -19,13 +19,16 @@ use crate::stack::request::Origin;
 const LEAST_GAP_NS: u64 = 8_000_000;
 const GAP_PART: u64 = 6;
 const LONGEST_GAP_NS: u64 = 500_000_000;
-/// What a stretch that was looked at in vain costs of the allowance for early looks.
+/// What a look in vain costs of the allowance for early looks.
 const IN_VAIN_NS: u64 = 200_000_000;
+/// Without that allowance, a callback must have had so many samples in a row. With it one will do, as
+/// the collector changes what tells callbacks apart.
+const LASTING: u32 = 4;
 /// Counting takes up to one part in so many of the time; and where it was in vain, in so many.
 const COUNTING_PART: u64 = 30;
 const COUNTING_IN_VAIN_PART: u64 = 500;
 /// An allowance builds up for this long, and a debt takes no longer to pay.
-const MEMORY_NS: u64 = 2_000_000_000;
+const MEMORY_NS: u64 = 8_000_000_000;
 
 /// When a loop's stretches may next be looked at early, and its requests counted.
 #[derive(Default)]
@@ -53,6 +56,7 @@ pub struct Looks {
     /// The stretch's age at the last look, and at the last count.
     looked_at: u64,
     counted_at: u64,
+    looks: u64,
     counting_ns: u64,
     /// When the next look is due, if no tick may come by then.
     pub due: Option<u64>,
@@ -78,9 +82,9 @@ impl Looks {
         let (age_ns, threshold_ns, detail) =
             (now.saturating_sub(began), settings.threshold_ns(), settings.requests);
         let (first_ns, least_run) = if now >= allowance.early_at {
-            (threshold_ns / 3, 2)
+            (threshold_ns / 3, 1)
         } else {
-            (threshold_ns * 2 / 3, 4)
+            (threshold_ns * 2 / 3, LASTING)
         };
         let has_scripts = scope.target.facts().is_some_and(|facts| facts.has_scripts);
         let lasts = |it: &Arc<Capture>| has_scripts && (it.is_asleep || self.run >= least_run);
@@ -94,7 +98,7 @@ impl Looks {
         {
             let weight = (age_ns - self.looked_at).min(3 * gap_ns);
             self.looking = (scope.target.reader.origin(of, capture.clone(), detail), weight);
-            (self.looked_at, self.is_fresh) = (age_ns, false);
+            (self.looked_at, self.looks, self.is_fresh) = (age_ns, self.looks + 1, false);
         }
         let next = began + first_ns.max(self.looked_at + gap_ns);
         self.due = (!so_far.are_enough() && age_ns < 2 * threshold_ns)
@@ -130,13 +134,8 @@ impl Looks {
 
     /// The stretch is over, and has had no slow callback.
     pub fn were_in_vain(&self, allowance: &mut Allowance, now: u64) {
-        if self.looked_at > 0 {
-            spend(&mut allowance.early_at, IN_VAIN_NS, now);
-            spend(
-                &mut allowance.count_at,
-                (self.counting_ns * COUNTING_IN_VAIN_PART).min(MEMORY_NS),
-                now,
-            );
-        }
+        let counting_ns = self.counting_ns * COUNTING_IN_VAIN_PART;
+        spend(&mut allowance.early_at, (self.looks * IN_VAIN_NS).min(MEMORY_NS), now);
+        spend(&mut allowance.count_at, counting_ns.min(MEMORY_NS), now);
     }
 }

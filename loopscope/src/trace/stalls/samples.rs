@@ -77,7 +77,9 @@ impl Samples {
     }
 
     pub fn look_if_due(&mut self, scope: &mut Scope, allowance: &Allowance, head: &Head, now: u64) {
-        self.looks.look_if_due(scope, allowance, head, &self.evidence.origins, now);
+        if self.sorter.as_ref().is_none_or(Sorter::is_lasting) || head.stretch.off.is_voluntary() {
+            self.looks.look_if_due(scope, allowance, head, &self.evidence.origins, now);
+        }
     }
 
     /// The clock finds no thread that sleeps, so the reader takes its stack.
