@@ -164,6 +164,8 @@ fn in_next_at_least_95_in_100_are_right_and_none_is_wrong() {
     build.args(["node_modules/next/dist/bin/next", "build"]).env("NEXT_TELEMETRY_DISABLED", "1");
     let built = build.current_dir(&folder).output().unwrap();
     assert!(built.status.success(), "{built:?}");
+    // While the disk is writing all that, one read of Node's symbols can wait for 300 ms.
+    rustix::fs::syncfs(fs::File::open(&folder).unwrap()).unwrap();
 
     let shapes = ["handler", "callback", "await", "all", "then", "generator"];
     let mut cases: Vec<_> =
