@@ -72,9 +72,12 @@ impl Tally {
         };
         for &(name, shape) in cases.iter().filter(|(name, shape)| !lacks(name, *shape)) {
             planted.push((name, shape, plant(&mut site, name, shape)));
-            // Naming the first stacks of a large bundle can take longer than a stall.
+            // Naming the first stacks of a large bundle can take longer than a stall. One that
+            // has no Record is counted below.
+            let first = planted[0].2.start();
             trace.wait_for("the first stall", |it| {
-                it.is("stall") && it["ongoing"] == false && it.end() > planted[0].2.start()
+                it.is("stall") && it["ongoing"] == false && it.end() > first
+                    || it.is("interval") && it.end() > first + 5000 * MS
             });
         }
         let records = site.finish(trace);
