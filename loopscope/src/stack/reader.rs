@@ -89,6 +89,8 @@ impl StackReader {
         live: &dyn Memory,
         question: impl FnOnce(&mut dyn Interpreter, &Thread) -> Option<T>,
     ) -> Option<T> {
+        // A native program's stack is not worth unwinding for this.
+        self.interpreter.as_ref()?;
         let native = self.unwind_capture(modules, capture);
         let frames = self.name(modules, &native);
         question(

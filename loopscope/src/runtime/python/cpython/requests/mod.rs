@@ -104,9 +104,10 @@ impl Running<'_> {
     /// `None` if it could not be read, and no route if it is for no request.
     pub fn route(&mut self) -> Option<Option<Route>> {
         let (heap, mut calls) = (self.heap, self.calls()?);
-        if Scope::among(heap, &calls).is_none() {
-            calls.extend(self.awaiting()?);
+        if let Some(scope) = Scope::among(heap, &calls) {
+            return scope.route().map(Some);
         }
+        calls.extend(self.awaiting()?);
         Scope::among(heap, &calls).map_or(Some(None), |it| it.route().map(Some))
     }
 }
