@@ -111,6 +111,9 @@ pub struct Thread {
     /// In the form that `wait` gives, once it has exited.
     pub exit_code: i32,
     pub exited_at: u64,
+    /// Its runtime has given up for lack of heap; the kernel has killed it for lack of memory.
+    pub is_out_of_heap: u32,
+    pub is_oom_victim: u32,
     pub rules: Rules,
     pub call: Call,
     pub own: OwnWait,

@@ -21,6 +21,8 @@ pub struct Config {
     /// Copying user memory can deadlock this kernel, in the scheduler or in a tick that interrupted it.
     pub guards_ticks: u32,
     pub offsets: Offsets,
+    /// Where a `struct tcp_sock` has the words that are copied of it.
+    pub socket_words: [u32; SOCKET_WORDS],
 }
 
 /// Offsets into the kernel's structs, from its BTF. 0 marks a field that this kernel lacks.
@@ -32,6 +34,9 @@ pub struct Offsets {
     pub task_state: u32,
     pub task_jobctl: u32,
     pub task_exit_code: u32,
+    /// From a task to what its process shares, and there to what the OOM killer sets in its victim.
+    pub task_signal: u32,
+    pub signal_oom_mm: u32,
     pub task_thread_pid: u32,
     pub task_throttled: u32,
     pub task_cfs_rq: u32,
@@ -51,6 +56,8 @@ pub struct Offsets {
     pub file_private: u32,
     pub socket_sock: u32,
     pub sock_peer_port: u32,
+    pub socket_file: u32,
+    pub sock_protocol: u32,
 }
 
 /// Shared both ways while the probes run.
@@ -72,6 +79,20 @@ pub struct Shared {
     pub lost_slots: u64,
     /// The answer to the agent's last question about kernel memory.
     pub answer: [u8; ANSWER_SIZE],
+    /// And to its last about a run of fds.
+    pub sockets: Sockets,
+}
+
+pub const SOCKETS_AT_ONCE: usize = 32;
+pub const SOCKET_WORDS: usize = 18;
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sockets {
+    pub jiffies: u64,
+    /// The address of each fd's `struct sock`, or 0 unless its protocol has the number of TCP.
+    pub socks: [u64; SOCKETS_AT_ONCE],
+    pub words: [[u64; SOCKET_WORDS]; SOCKETS_AT_ONCE],
 }
 
 /// How often the host-wide probes have fired on one CPU, for any process.

@@ -11,6 +11,16 @@ pub enum Failure {
 }
 
 impl Failure {
+    /// For a refusal of the probes: adds what works without them.
+    pub fn or_inspect(self) -> Self {
+        match self {
+            Self::Trace(why) => {
+                Self::Trace(why + "; `loopscope inspect <pid>` takes one look without probes")
+            }
+            usage => usage,
+        }
+    }
+
     pub fn exit_status(&self) -> u8 {
         match self {
             Self::Usage(_) => 2,

@@ -15,6 +15,7 @@ mod file_url;
 #[cfg(any(fuzzing, test))]
 #[path = "../../fuzz/targets/mod.rs"]
 pub mod fuzz;
+mod inspect;
 mod output;
 mod probe;
 mod process;

@@ -1,15 +1,15 @@
 //! Threads that start, exec and exit. A new one is traced before it first runs.
 
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
-use aya_ebpf::macros::raw_tracepoint;
-use aya_ebpf::programs::RawTracePointContext;
+use aya_ebpf::macros::{raw_tracepoint, uprobe};
+use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
 use bytemuck::Zeroable;
 use loopscope_common::account::State;
 use loopscope_common::edge::Edge;
 use loopscope_common::thread::{Life, Rules, Thread};
 
 use super::passes::end_if_fd_closed;
-use crate::kernel::{current_task, local_id, now, read};
+use crate::kernel::{current_task, local_id, now, read, read_user};
 use crate::maps::{self, TRACED, config};
 use crate::membership::leave;
 use crate::report::{Ring, step, wake_agent};
@@ -31,6 +31,17 @@ fn sched_process_exec(ctx: RawTracePointContext) -> u32 {
 #[raw_tracepoint]
 fn sched_process_exit(_: RawTracePointContext) -> u32 {
     exited();
+    0
+}
+
+/// On Node's handler for a failed allocation. Its second argument says whether that was in V8's heap:
+/// in Node 18 as a truth value, and later in the first byte of a struct.
+#[uprobe]
+fn out_of_memory(ctx: ProbeContext) -> u32 {
+    let details: u64 = ctx.arg(1).unwrap_or(0);
+    if let Some(thread) = maps::current() {
+        thread.is_out_of_heap = read_user::<u8>(details).unwrap_or(details as u8).into();
+    }
     0
 }
 
@@ -86,6 +97,8 @@ fn exited() -> Option<()> {
     leave_loop(thread);
     let _ = TRACED.remove(thread.host_tid);
     thread.exit_code = read(current_task(), config!(offsets.task_exit_code));
+    let signal = read(current_task(), config!(offsets.task_signal));
+    thread.is_oom_victim = (read::<u64>(signal, config!(offsets.signal_oom_mm)) != 0).into();
     thread.exited_at = now();
     loopscope_common::barrier();
     thread.life = Life::Exited;

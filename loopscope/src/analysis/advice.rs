@@ -92,6 +92,10 @@ fn advice_on(stall: &Stall, cause: Option<Cause>) -> String {
             "Atomics.wait put the loop's thread to sleep; use Atomics.waitAsync, a message or a \
              timer."
         }
+        Some(Cause::Lock) if stall.waited_for_gil() => {
+            "Another thread held the GIL, so the loop could not run; move that work to another \
+             process, or split it into short calls."
+        }
         Some(Cause::Lock) => {
             "The thread waited for a lock or for another thread; hold locks for less time, or \
              wait off the loop."

@@ -7,6 +7,7 @@ pub mod culprits;
 mod estimates;
 pub mod evidence;
 pub mod gaps;
+pub mod idle;
 pub mod lag;
 pub mod ledger;
 pub mod origins;

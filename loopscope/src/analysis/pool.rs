@@ -97,6 +97,7 @@ impl PoolLedger {
         let busiest = by_kind.iter().max_by(|(_, a), (_, b)| a.busy.total_cmp(&b.busy));
         Threadpool {
             pid,
+            library: None,
             duration_ns,
             size: reading.size,
             full,

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use crate::record::{Cause, Frame, HttpRequest, Pid, RouteLoad, Source};
+use crate::record::{Cause, Frame, Handle, HttpRequest, Pid, RouteLoad, Source};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(tag = "type", rename = "verdict")]
@@ -146,6 +146,17 @@ pub struct Problem {
     pub message: String,
     /// For a timeout, the stalls that were under way.
     pub findings: Vec<Finding>,
+    /// And the processes that were left waiting.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kept_alive: Vec<KeptAlive>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct KeptAlive {
+    pub pid: Pid,
+    pub process: String,
+    /// As a snapshot has them.
+    pub handles: Vec<Handle>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
@@ -163,7 +174,7 @@ pub enum ProblemKind {
 
 impl Problem {
     pub fn new(kind: ProblemKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), findings: Vec::new() }
+        Self { kind, message: message.into(), findings: Vec::new(), kept_alive: Vec::new() }
     }
 }
 

@@ -48,7 +48,7 @@ impl Attach {
     fn targets(&self) -> Result<Vec<Handle>, Failure> {
         let mut pids = self.pids.clone();
         if let Some(port) = self.port {
-            pids.extend(listeners(port)?);
+            pids.extend(listeners(port, || host::privileges().map_err(Failure::or_inspect))?);
         }
         if pids.is_empty() {
             return Err(no_target());
@@ -64,7 +64,7 @@ fn no_target() -> Failure {
 
 /// `None` if the user picks nothing.
 fn pick() -> Result<Option<Pid>, Failure> {
-    host::require()?;
+    host::require().map_err(Failure::or_inspect)?;
     let mut rows = list::rows(discovery::with_loops().found);
     if rows.is_empty() {
         return Err(Failure::Usage(
@@ -80,14 +80,15 @@ fn pick() -> Result<Option<Pid>, Failure> {
     Ok(picked.map(|at| rows[at].pid))
 }
 
-fn listeners(port: u16) -> Result<Vec<Pid>, Failure> {
+/// `if_hidden` says what keeps some processes from being seen, if it knows.
+pub fn listeners(port: u16, if_hidden: fn() -> Result<(), Failure>) -> Result<Vec<Pid>, Failure> {
     let survey = discovery::listening_on(port);
     if !survey.found.is_empty() {
         return Ok(survey.found.iter().map(|found| found.pid).collect());
     }
     let which = if survey.hidden > 0 {
         // The listener may be among the hidden, so missing privileges are the first thing to fix.
-        host::privileges()?;
+        if_hidden()?;
         "no process that loopscope may inspect"
     } else {
         "no process"

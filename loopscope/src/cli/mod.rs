@@ -5,6 +5,7 @@ mod check;
 mod daemon;
 mod doctor;
 mod flags;
+mod inspect;
 mod list;
 mod print;
 mod reference;
@@ -36,6 +37,8 @@ struct Cli {
 enum Command {
     /// Trace running processes
     Attach(attach::Attach),
+    /// Take one look at a process, without probes or root: its loops, handles, requests and heap
+    Inspect(inspect::Inspect),
     /// Start a command and trace it, with its descendants, from its start
     Run(run::Run),
     /// Hold a command, a process or a recording to budgets or a baseline, as a CI gate
@@ -73,6 +76,7 @@ fn dispatch(cli: Cli) -> Result<ExitCode, Failure> {
         Command::Run(run) => return run.execute(),
         Command::Check(check) => return check.execute(),
         Command::Attach(attach) => attach.execute(),
+        Command::Inspect(inspect) => inspect.execute(),
         Command::Daemon(daemon) => daemon.execute(),
         Command::Report(report) => report.execute(),
         Command::Replay(replay) => replay.execute(),

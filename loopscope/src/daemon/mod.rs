@@ -92,7 +92,7 @@ pub fn run(
 ) -> Result<(), Failure> {
     let settings = Settings::read(flags)?;
     let listener = listen::bind(&settings.fixed.listen)?;
-    host::require()?;
+    host::require().map_err(Failure::or_inspect)?;
     let wants_reload = Arc::<AtomicBool>::default();
     signal_hook::flag::register(libc::SIGHUP, wants_reload.clone()).map_err(anyhow::Error::from)?;
 

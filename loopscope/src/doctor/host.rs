@@ -11,8 +11,9 @@ use crate::probe::host;
 use crate::probe::trial::{self, Uprobes};
 
 const UPROBE_PMU: &str = "/sys/bus/event_source/devices/uprobe";
-const WITHOUT_PROBES: &str = "`list` works, as do `report`, `replay` and `check --recording` on a \
-    recording from elsewhere; Fargate, gVisor and unprivileged containers allow no more than that";
+const WITHOUT_PROBES: &str = "`loopscope inspect <pid>` takes one look at a process that you may read, \
+    as on Fargate or in an unprivileged container; `list` works, as do `report`, `replay` and \
+    `check --recording` on a recording from elsewhere";
 
 pub fn checks() -> Vec<Check> {
     let lockdown = host::lockdown_mode().unwrap_or("not reported".into());

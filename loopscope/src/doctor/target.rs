@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use super::Check;
+use crate::inspect::access;
 use crate::process::identity::container::container_id;
 use crate::process::identity::describe::{by_procfs, describe};
 use crate::process::procfs::status::Status;
@@ -30,6 +31,12 @@ fn read(pid: Pid) -> Vec<Check> {
             checks.push(Check::ok("runtime", runtime.trim_end().to_owned()));
             checks.push(Check::ok("namespaces", namespaces(pid)));
             checks.extend(libuv(&modules));
+            checks.push(match LiveMemory::open(pid) {
+                Ok(_) => {
+                    Check::ok("memory", "can be read, which is all that `loopscope inspect` needs")
+                }
+                Err(error) => Check::limited("memory", access::refusal(pid, &error).to_string()),
+            });
         }
         Err(error) => checks.push(Check::failed(
             "runtime",

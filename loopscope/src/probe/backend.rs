@@ -22,7 +22,7 @@ use super::{Lost, Room};
 use crate::process::kernel::Kernel;
 pub use crate::process::kernel::ThreadSlot;
 use crate::process::{Elf, Handle};
-use crate::record::{Pid, Tid};
+use crate::record::{ExitReason, Pid, Tid};
 use crate::stack::capture::Capture;
 
 pub trait Backend {
@@ -144,6 +144,8 @@ pub struct ThreadState {
     pub serves: Option<LoopSlot>,
     /// Its status, in the form that `wait` gives, and the time.
     pub exit: Option<(i32, u64)>,
+    /// What it has died of, if that was a lack of memory.
+    pub reason: Option<ExitReason>,
     /// The slot was given up for another try at the same thread, so its `exit` is not the thread's.
     pub is_replaced: bool,
 }

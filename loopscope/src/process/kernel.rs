@@ -4,6 +4,7 @@ use loopscope_common::account::{Off, Stretch};
 use loopscope_common::call::{Family, Wait, was_interrupted};
 use loopscope_common::x86_64::{Registers, family};
 
+use super::sockets::Connection;
 use crate::record::{Detail, Tid};
 
 /// Any thread may ask. No answer waits for the process, or touches it.
@@ -22,6 +23,12 @@ pub trait Kernel: Send + Sync {
     /// How many of these connections have input that has not been read, and how many more wait to
     /// be accepted on those of `listeners` that listen.
     fn unread(&self, tid: Tid, connections: &[u32], listeners: &[u32]) -> Option<u32>;
+
+    /// Whether it keeps the times of its sockets in a known way.
+    fn reads_connections(&self) -> bool;
+
+    /// The open TCP connections of its process.
+    fn connections(&self, tid: Tid) -> Option<Vec<Connection>>;
 
     /// Names the epoll instance behind an fd, if no thread sleeps on it and no other wait includes
     /// it. Copies of an fd give the same number.

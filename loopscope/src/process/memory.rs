@@ -10,6 +10,7 @@ use crate::record::Pid;
 
 /// Lengths often come from the target, so none may size an allocation unchecked.
 const MAX_BYTES: usize = 64 << 20;
+pub const MOST_PATH: usize = 1024;
 /// No other program can be up and running under a pid this soon after the last one was seen.
 const STILL_THE_SAME: Duration = Duration::from_micros(200);
 
@@ -41,6 +42,17 @@ pub trait Memory {
         let mut bytes = (len <= MAX_BYTES).then(|| vec![0; len])?;
         self.read(address, &mut bytes)?;
         Some(bytes)
+    }
+
+    /// A C string that is not empty, cut to `MOST_PATH` bytes.
+    fn path(&self, address: u64) -> Option<String> {
+        // The string may end just before a page that is not mapped.
+        let to_page_end = 4096 - (address % 4096) as usize;
+        let bytes = self
+            .bytes(address, MOST_PATH)
+            .or_else(|| self.bytes(address, to_page_end.min(MOST_PATH)))?;
+        let path = bytes.split(|&byte| byte == 0).next().filter(|path| !path.is_empty())?;
+        Some(String::from_utf8_lossy(path).into_owned())
     }
 }
 

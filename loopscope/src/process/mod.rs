@@ -17,11 +17,12 @@ pub mod launch;
 mod memory;
 mod modules;
 pub mod procfs;
+pub mod sockets;
 
 pub use elf::Elf;
 pub use elf::cache::ElfCache;
 pub use elf::libraries::binaries_of;
 pub use handle::Handle;
 pub use launch::Launch;
-pub use memory::{LiveMemory, Memory, wait_for_mmap_lock};
+pub use memory::{LiveMemory, MOST_PATH, Memory, wait_for_mmap_lock};
 pub use modules::{Module, Modules};

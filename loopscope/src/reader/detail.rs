@@ -3,11 +3,9 @@
 use loopscope_common::call::Family;
 use loopscope_common::x86_64::{Registers, call_name, family};
 
-use crate::process::Memory;
 use crate::process::kernel::Kernel;
+use crate::process::{MOST_PATH, Memory};
 use crate::record::{Detail, Tid};
-
-const MOST_PATH: usize = 1024;
 
 /// The call that the registers are in, by name alone.
 pub fn name_of_call(registers: &Registers) -> Option<Detail> {
@@ -17,17 +15,14 @@ pub fn name_of_call(registers: &Registers) -> Option<Detail> {
 }
 
 /// The call that a thread sleeps in.
-pub(super) fn of_call(
-    kernel: &dyn Kernel,
+pub fn of_call(
     memory: &dyn Memory,
-    tid: Tid,
     registers: &Registers,
+    of_fd: impl FnOnce(u32) -> Detail,
 ) -> Option<Detail> {
-    let at_path = |address| Detail { path: path_at(memory, address), ..Detail::default() };
+    let at_path = |address| Detail { path: memory.path(address), ..Detail::default() };
     let about = match family(registers.call) {
-        Family::Receive | Family::Send | Family::OnFd => {
-            of_fd(kernel, tid, registers.first_argument() as u32)
-        }
+        Family::Receive | Family::Send | Family::OnFd => of_fd(registers.first_argument() as u32),
         Family::OnPath => at_path(registers.first_argument()),
         Family::OnPathAt => at_path(registers.second_argument()),
         _ => Detail::default(),
@@ -37,12 +32,17 @@ pub(super) fn of_call(
 
 /// This reads neither memory nor files, so the tracer may call it too.
 pub fn of_fd(kernel: &dyn Kernel, tid: Tid, fd: u32) -> Detail {
+    of_file(tid, fd, || kernel.socket(tid, fd))
+}
+
+/// The same, with what is known of it if it is a socket.
+pub fn of_file(tid: Tid, fd: u32, socket: impl FnOnce() -> Option<Detail>) -> Detail {
     let of_type = |name: &str| Detail { fd_type: Some(name.into()), ..Detail::default() };
     let link = format!("/proc/{tid}/fd/{fd}");
     let target = std::fs::read_link(&link).unwrap_or_default();
     let target = target.to_string_lossy();
     let about = if target.starts_with("socket:") {
-        kernel.socket(tid, fd).unwrap_or_else(|| of_type("socket"))
+        socket().unwrap_or_else(|| of_type("socket"))
     } else if target.starts_with("pipe:") {
         of_type("pipe")
     } else if let Some(kind) = target.strip_prefix("anon_inode:") {
@@ -72,14 +72,4 @@ fn type_of_file(link: &str, path: &str) -> &'static str {
         Ok(FileType::CharacterDevice | FileType::BlockDevice) => "device",
         _ => "file",
     }
-}
-
-fn path_at(memory: &dyn Memory, address: u64) -> Option<String> {
-    // The string may end just before a page that is not mapped.
-    let to_page_end = 4096 - (address % 4096) as usize;
-    let bytes = memory
-        .bytes(address, MOST_PATH)
-        .or_else(|| memory.bytes(address, to_page_end.min(MOST_PATH)))?;
-    let path = bytes.split(|&byte| byte == 0).next().filter(|path| !path.is_empty())?;
-    Some(String::from_utf8_lossy(path).into_owned())
 }

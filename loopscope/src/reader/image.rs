@@ -1,4 +1,5 @@
-//! The program that a process is running now, as its reader holds it.
+//! The program that a process is running now, as its reader holds it. Any use of it may wait for the
+//! process.
 
 use std::io;
 use std::sync::Arc;
@@ -42,7 +43,7 @@ impl Libuv {
     }
 }
 
-pub(super) struct Image {
+pub struct Image {
     pub modules: Modules,
     pub memory: LiveMemory,
     pub runtime: &'static dyn Runtime,

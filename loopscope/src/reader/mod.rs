@@ -2,6 +2,7 @@
 //! its memory and files, and answers by message, so that a process that hangs holds up no other.
 
 pub mod detail;
+mod idle;
 mod image;
 mod lane;
 mod loops;
@@ -17,8 +18,8 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use self::image::Image;
-pub use self::image::{Libuv, Program};
+pub use self::idle::{IdleLook, IdleQuery};
+pub use self::image::{Image, Libuv, Program};
 pub use self::lane::{Health, Lane, Request, Unanswered, Wake, wait_for, wait_for_all};
 pub use self::loops::{HungQuery, IdleEpoll, Searched, ThreadStart};
 pub use self::pool::PoolState;

@@ -189,13 +189,13 @@ pub(super) fn asleep(
     let stretch = Some(kernel.stretch(of.thread, now)).filter(|it| it.began == of.began)?;
     let capture = Capture::from_memory(task.registers, &image.memory)?.into();
     let mut observation = Observation { weight, ..Observation::of(task.off) };
-    let mut about =
-        detail::of_call(kernel, &image.memory, tid, &task.registers).unwrap_or_default();
+    let of_fd = |fd| detail::of_fd(kernel, tid, fd);
+    let mut about = detail::of_call(&image.memory, &task.registers, of_fd).unwrap_or_default();
     if let Some(fd) = stretch.callbacks.full_fd.checked_sub(1)
         && matches!(task.off, Off::Lock | Off::Sleep)
     {
         observation.is_retrying = true;
-        about = Detail { syscall: Some("write".into()), ..detail::of_fd(kernel, tid, fd) };
+        about = Detail { syscall: Some("write".into()), ..of_fd(fd) };
     }
     let has_slept = || kernel.task(tid).is_some_and(|later: Task| task.slept_until(&later));
     has_slept().then_some(())?;
@@ -212,6 +212,8 @@ pub(super) fn asleep(
     let mut sample = Sample { capture, observation, read_at: None, needs_names: true };
     if image.stacks.must_read_at_once() {
         read_at_once(image, kernel, of, &mut sample, |_| has_slept());
+        let Observation { detail, stack, .. } = &mut sample.observation;
+        detail.iter_mut().for_each(|it| it.lock = stack.lock);
     }
     Some(sample)
 }

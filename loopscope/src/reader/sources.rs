@@ -24,7 +24,7 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub(super) fn open(pid: Pid, map_folders: &[PathBuf], gives_lines: bool) -> Self {
+    pub fn open(pid: Pid, map_folders: &[PathBuf], gives_lines: bool) -> Self {
         let files = gives_lines.then(|| Files::of(pid).ok()).flatten();
         Self { maps: Some(SourceMaps::new(pid, map_folders)), files, excerpts: HashMap::new() }
     }
@@ -52,7 +52,7 @@ impl Sources {
         self.excerpts.entry(place).or_insert_with_key(read).clone()
     }
 
-    pub(super) fn limits(&self) -> Vec<Limit> {
+    pub fn limits(&self) -> Vec<Limit> {
         let sentences = self.maps.iter().flat_map(SourceMaps::limits);
         sentences.map(|it| LimitKind::SourceMaps.because(it)).collect()
     }

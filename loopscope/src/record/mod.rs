@@ -2,6 +2,7 @@
 //! are these types, one to a line. What was not measured is `None`, and absent from the JSON.
 
 pub mod compression;
+mod heap;
 mod ids;
 mod limit;
 mod phases;
@@ -10,6 +11,7 @@ mod profile;
 pub mod reader;
 pub mod schema;
 mod sizes;
+mod snapshot;
 mod stall;
 mod sync_io;
 mod terms;
@@ -23,11 +25,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_with::skip_serializing_none;
 
+pub use heap::Heap;
 pub use ids::{Pid, Tid};
 pub use limit::*;
 pub use phases::PhaseTimes;
 pub use pool::*;
 pub use profile::*;
+pub use snapshot::*;
 pub use stall::*;
 pub use sync_io::*;
 pub use terms::*;
@@ -60,6 +64,8 @@ pub enum Body {
     Waste(Box<Waste>),
     SyncIo(Box<SyncIo>),
     Profile(Box<Profile>),
+    Waiting(Box<Waiting>),
+    Snapshot(Box<Snapshot>),
     Exit(Exit),
     Summary(Box<Summary>),
 }
@@ -68,7 +74,11 @@ impl Body {
     /// The loop that it is about.
     pub fn of(&self) -> Option<LoopRef> {
         match self {
-            Self::Header(_) | Self::Process(_) | Self::Threadpool(_) | Self::Exit(_) => None,
+            Self::Header(_)
+            | Self::Process(_)
+            | Self::Threadpool(_)
+            | Self::Waiting(_)
+            | Self::Exit(_) => None,
             Self::Loop(it) => Some(it.of),
             Self::Interval(it) => Some(it.of),
             Self::Iteration(it) => Some(it.of),
@@ -76,6 +86,7 @@ impl Body {
             Self::Waste(it) => Some(it.of),
             Self::SyncIo(it) => Some(it.of),
             Self::Profile(it) => Some(it.of),
+            Self::Snapshot(it) => Some(it.of),
             Self::Summary(it) => Some(it.of),
         }
     }
@@ -85,6 +96,7 @@ impl Body {
         match self {
             Self::Process(it) => Some(it.pid),
             Self::Threadpool(it) => Some(it.pid),
+            Self::Waiting(it) => Some(it.pid),
             Self::Exit(it) => Some(it.pid),
             _ => self.of().map(|of| of.pid),
         }
@@ -110,6 +122,19 @@ pub struct Header {
     pub sync_io: bool,
     pub children: bool,
     pub kernel: Option<String>,
+}
+
+impl Header {
+    /// Without any settings.
+    pub fn of_this_tool() -> Self {
+        let kernel = Some(rustix::system::uname().release().to_string_lossy().into_owned());
+        Self {
+            schema: SCHEMA,
+            version: env!("CARGO_PKG_VERSION").into(),
+            kernel,
+            ..Self::default()
+        }
+    }
 }
 
 /// A traced process. Sent again when it execs or more becomes known; the last one counts.
@@ -239,6 +264,8 @@ pub struct Figures {
     pub cpu_ns: Option<u64>,
     pub waste_ns: Option<u64>,
     pub failing: Option<Box<FailingCall>>,
+    /// As it was last read in the span, or before.
+    pub heap: Option<Heap>,
     /// `full` if every system call in the span was seen.
     pub level: Level,
     /// The fields that rest on part of the span, each with the share of it that was covered.
@@ -329,6 +356,8 @@ pub struct Exit {
     pub pid: Pid,
     pub status: Option<i32>,
     pub signal: Option<i32>,
+    /// Present if it is known to have died for lack of memory.
+    pub reason: Option<ExitReason>,
 }
 
 /// A loop over the whole trace.

@@ -1,4 +1,4 @@
-//! The `threadpool` Record: what libuv's pool did in one interval.
+//! The `threadpool` Record: what libuv's pool did in one interval, or one of Python's at its end.
 
 use std::collections::BTreeMap;
 
@@ -13,6 +13,9 @@ use super::{Bucket, Percentiles, Pid, WorkKind};
 pub struct Threadpool {
     pub pid: Pid,
     pub duration_ns: u64,
+    /// `anyio` or `concurrent.futures`; absent for libuv's. Such a pool is only looked at, so its
+    /// completed work and its times are not measured, and `busy` is as `busy_now`.
+    pub library: Option<String>,
     /// The number of threads.
     pub size: u32,
     /// Work waited because every thread was taken.

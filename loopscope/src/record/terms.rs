@@ -79,6 +79,13 @@ terms! {
         KernelHazard,
         /// The probes that no level is without cost more than the budget.
         OverBudget,
+        NoHeap,
+        /// Sockets cannot be read, or not with their times.
+        NoSockets,
+        /// A list changed while it was read, or was too long.
+        ListCut,
+        /// It was seen without probes.
+        Inexact,
     }
 }
 
@@ -167,5 +174,38 @@ terms! {
         ReadyUnserved,
         /// A large `select` or `poll` set with few ready.
         Scan,
+    }
+}
+
+terms! {
+    /// What a loop is doing at one look.
+    Activity { Frozen, Busy, Waiting, }
+}
+
+terms! {
+    /// Most are libuv's own types.
+    HandleKind {
+        Tcp, Udp, Pipe, Tty, Timer, Immediate, Process, Signal, FsEvent, FsPoll, Poll, Async, Check,
+        Idle, Prepare,
+        /// In the thread pool, or waiting for it.
+        Work,
+        /// A connect, a write or a shutdown that has not finished.
+        Request,
+    }
+}
+
+terms! {
+    /// A sign that unanswered requests are stuck.
+    StuckSign { SilentUpstream, FullPool, RepliesStopped, GrowingBacklog, }
+}
+
+terms! {
+    ExitReason { HeapLimit, OomKilled, }
+}
+
+terms! {
+    Lock {
+        /// Python's global interpreter lock.
+        Gil,
     }
 }

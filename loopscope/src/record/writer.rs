@@ -3,7 +3,10 @@
 use std::borrow::Cow;
 use std::io;
 
-use super::{Body, Frame, Profile, Record, WeightedStack, sizes};
+use super::{Body, Frame, LimitKind, Profile, Record, WeightedStack, sizes};
+
+const SNAPSHOT_CUT: &str =
+    "Some handles, threads and tasks are missing: they do not fit in one line.";
 
 /// Appends a Record as one line of JSON, within the limits of the reader.
 pub fn write_line(record: &Record, lines: &mut Vec<u8>) -> io::Result<()> {
@@ -43,6 +46,14 @@ fn shrink(body: &mut Body) -> bool {
         Body::SyncIo(io) => io.stack.as_mut().is_some_and(cut),
         Body::Summary(summary) => halve(&mut summary.culprits) | halve(&mut summary.hot),
         Body::Profile(profile) => empty_lighter_half(profile),
+        Body::Waiting(waiting) => halve(&mut waiting.threads),
+        Body::Snapshot(it) => {
+            it.limits.0.retain(|it| it.text != SNAPSHOT_CUT);
+            it.limits.0.push(LimitKind::ListCut.because(SNAPSHOT_CUT));
+            it.threads.as_mut().is_some_and(halve)
+                | it.tasks.as_mut().is_some_and(halve)
+                | halve(&mut it.handles)
+        }
         Body::Process(process) => halve(&mut process.limits.0),
         _ => false,
     }

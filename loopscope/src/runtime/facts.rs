@@ -18,6 +18,8 @@ pub struct Facts {
     pub loop_sign: LoopSign,
     /// The user's code is in scripts, and not in native frames.
     pub has_scripts: bool,
+    /// An idle one leaves a request unanswered only where its client has asked it to wait.
+    pub waits_only_if_asked: bool,
     /// A later look would find no more.
     pub is_complete: bool,
     pub limit: Option<Limit>,

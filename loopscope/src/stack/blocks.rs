@@ -52,6 +52,13 @@ impl<'a> Blocks<'a> {
         self.reads_left.set(MAX_READS);
     }
 
+    /// Gives the next item of a list bounds of its own. Whoever reads the list bounds that.
+    pub fn renew(&self) {
+        self.reads_left.set(MAX_READS);
+        self.bytes_left.set(MAX_READ_BYTES);
+        self.lookups_left.set(MAX_LOOKUPS);
+    }
+
     fn fetch(&self, address: u64, into: &mut [u8]) -> Option<()> {
         self.reads_left.set(self.reads_left.get().checked_sub(1)?);
         self.bytes_left.set(self.bytes_left.get().checked_sub(into.len())?);

@@ -1,14 +1,16 @@
 //! What a language runtime adds to a native stack.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::capture::Capture;
 use super::native::NativeName;
 use super::profile::{ProfileStack, SharedFrames};
 use super::request::{Connections, Lookup, Origin};
+use super::survey::{FullPool, HeapReading, ListedHandle, Served, Survey};
 use super::{NativeFrame, Stack};
 use crate::process::{Elf, Memory, Modules};
-use crate::record::{Frame, Language, Limit, RequestDetail};
+use crate::record::{Frame, Language, Limit, RequestDetail, StackGroup};
 
 /// The most frames that a stack keeps. The innermost stay.
 pub const MAX_FRAMES: usize = 128;
@@ -61,6 +63,44 @@ pub trait Interpreter: Send {
 
     /// Those of the thread's loop, which must be in a callback. `uv_loop` is 0 if it has none.
     fn connections(&mut self, _: &Thread, _uv_loop: u64) -> Option<Connections> {
+        None
+    }
+
+    /// What can be made out of a running thread with this stack, whose registers are not known.
+    fn capture_running(&mut self, _: &Survey, _uv_loop: u64, _: &Range<u64>) -> Option<Capture> {
+        None
+    }
+
+    /// `None` for a runtime without a limit on its heap.
+    fn heap(&mut self, _: &Survey, _uv_loop: u64) -> Option<Result<HeapReading, Limit>> {
+        None
+    }
+
+    /// Adds what it knows to a loop's handles, and its own timers to their list.
+    fn describe_handles(&mut self, _: &Survey, _uv_loop: u64, _: &mut Vec<ListedHandle>) {}
+
+    /// What is in flight on these fds, in any of these loops. `None` if it knows no HTTP server.
+    fn served(
+        &mut self,
+        _: &Survey,
+        _uv_loops: &[u64],
+        _: &[u32],
+        _: RequestDetail,
+    ) -> Option<Served> {
+        None
+    }
+
+    /// Each without its culprit.
+    fn threads(&mut self, _: &Survey) -> Option<Vec<StackGroup>> {
+        None
+    }
+
+    fn tasks(&mut self, _: &Survey) -> Option<Vec<StackGroup>> {
+        None
+    }
+
+    /// The one with the most work waiting.
+    fn full_pool(&mut self, _: &Survey) -> Option<FullPool> {
         None
     }
 }

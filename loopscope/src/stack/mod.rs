@@ -2,6 +2,7 @@
 
 pub mod blocks;
 pub mod capture;
+mod frame_pointer;
 mod frame_rule;
 #[cfg(any(fuzzing, test))]
 #[path = "../../../fuzz/targets/internal/stack.rs"]
@@ -12,10 +13,11 @@ pub mod package;
 pub mod profile;
 pub mod reader;
 pub mod request;
+pub mod survey;
 
 pub use loopscope_common::x86_64::Registers;
 
-use crate::record::{Frame, Queue};
+use crate::record::{Frame, Lock, Queue};
 
 /// What one capture showed.
 #[derive(Clone, Debug, Default)]
@@ -31,6 +33,8 @@ pub struct Stack {
     pub in_gc: bool,
     /// The runtime is running a child process to its end.
     pub in_spawn: bool,
+    /// The thread waits for this lock, and `frames` are those of its holder.
+    pub lock: Option<Lock>,
     pub queue: Option<Queue>,
     /// The same for all samples of one callback of the loop, and different for the next.
     pub callback: Option<u64>,

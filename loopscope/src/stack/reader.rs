@@ -7,7 +7,7 @@ use super::capture::Capture;
 use super::interpreter::{CallbackOf, Interpreter, MAX_FRAMES, MachineFrame, Thread};
 use super::native::{Names, Unwinder};
 use super::profile::{ProfileStack, SharedFrames};
-use super::{NativeFrame, Stack};
+use super::{NativeFrame, Registers, Stack, frame_pointer};
 use crate::process::{Elf, Memory, Modules};
 use crate::record::{Frame, Limit};
 
@@ -79,6 +79,22 @@ impl StackReader {
             Frame::mark_cut(&mut stack.frames);
         }
         stack
+    }
+
+    pub fn interpreter(&mut self) -> Option<&mut (dyn Interpreter + 'static)> {
+        self.interpreter.as_deref_mut()
+    }
+
+    /// For a sleeping thread whose registers come from procfs.
+    pub fn capture_asleep(
+        &mut self,
+        modules: &Modules,
+        registers: Registers,
+        live: &dyn Memory,
+    ) -> Option<Capture> {
+        let stack = Blocks::of_stack(live);
+        let registers = frame_pointer::recovered(&mut self.unwinder, modules, registers, &stack);
+        Capture::from_memory(registers, live)
     }
 
     /// Asks the interpreter, if there is one, about a captured thread.

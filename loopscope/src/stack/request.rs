@@ -55,6 +55,14 @@ pub trait Message {
         Some(Route { method: method.into(), pattern: self.pattern() }.bounded())
     }
 
+    /// What it has in common with others. That is its path only where it has no pattern.
+    fn group(&self, detail: RequestDetail) -> Option<HttpRequest> {
+        let route = (detail != RequestDetail::Off).then(|| self.route())??;
+        let has_path = detail == RequestDetail::Path && route.pattern.is_none();
+        let path = has_path.then(|| path_in(&self.target()?)).flatten();
+        Some(HttpRequest { route, path, ..HttpRequest::default() })
+    }
+
     /// Reads no more than `detail` allows.
     fn describe(&self, detail: RequestDetail) -> Option<HttpRequest> {
         let trace_id = match &self.header("traceparent")?[..] {

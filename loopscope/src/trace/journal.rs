@@ -9,7 +9,7 @@ use super::Settings;
 use crate::failure::Failure;
 use crate::probe::Lost;
 use crate::process::kernel::Kernel;
-use crate::record::{Body, Header, LoopId, Record, SCHEMA};
+use crate::record::{Body, Header, LoopId, Record};
 
 /// A smaller difference between the clocks is not taken for a step.
 const LEAST_STEP: SignedDuration = SignedDuration::from_millis(1);
@@ -59,8 +59,6 @@ impl Journal {
             stalls: 0,
         };
         let header = Header {
-            schema: SCHEMA,
-            version: env!("CARGO_PKG_VERSION").into(),
             interval_ns: settings.interval.as_nanos() as u64,
             threshold_ns: settings.threshold.as_nanos() as u64,
             duration_ns: settings.duration.map(|duration| duration.as_nanos() as u64),
@@ -70,7 +68,7 @@ impl Journal {
             iterations: settings.iterations,
             sync_io: settings.sync_io,
             children: settings.children,
-            kernel: Some(rustix::system::uname().release().to_string_lossy().into_owned()),
+            ..Header::of_this_tool()
         };
         journal.write(now, Body::Header(header));
         journal

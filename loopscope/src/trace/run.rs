@@ -49,14 +49,15 @@ pub fn trace<S: Sink + 'static>(
             "{flag} needs every probe; leave --level out, or give --level full"
         )));
     }
-    probe::host::require()?;
+    probe::host::require().map_err(Failure::or_inspect)?;
     open_files::raise_limit();
     super::heap::use_one_arena();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.context("cannot start the agent")?.block_on(async {
         let (signals, answers) = (Signals::listen()?, Arc::new(Notify::new()));
         let binaries = ElfCache::new(settings.policy.shares_binaries);
-        let backend = Bpf::start(settings.probes(), || read_ahead(&targets, binaries.clone()))?;
+        let backend = Bpf::start(settings.probes(), || read_ahead(&targets, binaries.clone()))
+            .map_err(Failure::or_inspect)?;
         let sink = open_sink()?;
         let probes = backend.alert().and_then(readable).map_err(anyhow::Error::from)?;
         let mut events =

@@ -11,7 +11,7 @@ use crate::workspace;
 
 const SOURCE: &str = "loopscope/src";
 /// Each folder imports only those of earlier rows. The files beside `lib.rs` come before them all.
-const LAYERS: [&[&str]; 13] = [
+const LAYERS: [&[&str]; 14] = [
     &["record"],
     &["config"],
     &["process"],
@@ -21,6 +21,7 @@ const LAYERS: [&[&str]; 13] = [
     &["analysis"],
     &["probe"],
     &["trace"],
+    &["inspect"],
     &["output"],
     &["check"],
     &["daemon", "doctor"],

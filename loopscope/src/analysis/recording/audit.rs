@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
+use crate::analysis::idle::heap;
 use crate::analysis::profile::Hot;
 use crate::analysis::routes::StalledRoutes;
 use crate::analysis::{buckets, lag};
 use crate::record::{
-    Body, Bucket, FailingCall, Figures, Interval, Level, LoopId, LoopRef, Model, Percentiles,
+    Body, Bucket, FailingCall, Figures, Heap, Interval, Level, LoopId, LoopRef, Model, Percentiles,
     Record, Summary, Totals,
 };
 
@@ -57,6 +58,7 @@ struct Row {
     hot: Hot,
     routes: StalledRoutes,
     failing: Option<Box<FailingCall>>,
+    heap: Option<Heap>,
 }
 
 #[derive(Default)]
@@ -150,6 +152,7 @@ impl Missing {
 
 impl Row {
     fn add(&mut self, Interval { figures, totals, .. }: &Interval) {
+        self.heap = heap::joined((self.heap, self.read_ns), (figures.heap, figures.duration_ns));
         self.read_ns = self.read_ns.saturating_add(figures.duration_ns);
         self.failing = figures.failing.clone().or(self.failing.take());
         self.is_light |= figures.level != Level::Full;
@@ -204,6 +207,7 @@ impl Row {
             cpu_ns: totals.cpu_ns,
             waste_ns: totals.waste_ns,
             failing: self.failing.clone(),
+            heap: self.heap,
             level: if self.is_light { Level::Light } else { Level::Full },
             sampled: sampled.collect(),
             lost: totals.lost,

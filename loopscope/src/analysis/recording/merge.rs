@@ -1,5 +1,6 @@
 //! Joins a loop's intervals into a longer one, and into running totals.
 
+use crate::analysis::idle::heap;
 use crate::analysis::{buckets, lag};
 use crate::record::{Calls, Figures, Level, Phase, PhaseTimes, Totals};
 
@@ -47,6 +48,7 @@ pub fn figures(into: &mut Figures, more: &Figures) {
         fds_scanned: a.fds_scanned + b.fds_scanned,
         fds_ready: a.fds_ready + b.fds_ready,
     });
+    into.heap = heap::joined((into.heap, into.duration_ns), (more.heap, more.duration_ns));
     (into.duration_ns, into.own_lag_ns, into.own_stretches) = (duration_ns, None, None);
     into.poll_wait_ns += more.poll_wait_ns;
     into.busy_ns += more.busy_ns;

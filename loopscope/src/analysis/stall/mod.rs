@@ -68,8 +68,12 @@ pub fn describe(
     let ended = stretch.began + duration_ns;
     let timer_due = evidence.timer_due.filter(|&due| due < ended);
     let has_culprit = is_blamed && !rests_on_one_sample(evidence, own_ns);
-    let request = evidence.origins.request(own_ns).filter(|_| is_blamed);
-    let async_stack = evidence.origins.async_stack(own_ns).filter(|_| is_blamed);
+    let detail =
+        heaviest(details.map(|((_, detail), &weight)| (detail, weight))).cloned().flatten();
+    // The holder of a lock does not work for what the loop was doing.
+    let is_loops = is_blamed && detail.as_ref().is_none_or(|it| it.lock.is_none());
+    let request = evidence.origins.request(own_ns).filter(|_| is_loops);
+    let async_stack = evidence.origins.async_stack(own_ns).filter(|_| is_loops);
     let culprit = samples.culprit().filter(|_| has_culprit).map(|running| {
         let awaiting = async_stack.into_iter().flatten().find(|it| blame::is_users(it));
         awaiting.filter(|_| !blame::is_users(&running)).cloned().unwrap_or(running)
@@ -86,10 +90,10 @@ pub fn describe(
         causes_ns,
         estimated,
         queue: samples.queue().filter(|_| !saturated),
-        detail: heaviest(details.map(|((_, detail), &weight)| (detail, weight))).cloned().flatten(),
+        detail,
         trigger: (trigger.cloned())
             .filter(|read| matches!(read.fd_type.as_deref(), Some("tcp" | "udp" | "unix")))
-            .filter(|_| is_blamed && matches!(phase, None | Some(Phase::Poll))),
+            .filter(|_| is_loops && matches!(phase, None | Some(Phase::Poll))),
         timer_delay_ns: timer_due.map(|due| ended - due.max(stretch.began)),
         samples: evidence.samples,
         stack: stacks.iter().map(|it| &it.stack).find(|stack| !stack.is_empty()).cloned(),

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
+use super::keepers::Keepers;
 use super::observe::Observer;
 use super::{CUT_SHORT, Run};
 use crate::check::rules::Rules;
@@ -168,6 +169,9 @@ impl Driver<'_> {
         let (left, failure) =
             traced.map_or_else(|failure| (Vec::new(), Some(failure)), |left| (left, None));
         let is_finished = !self.plan.is_server() && launch.as_ref().is_some_and(Launch::has_ended);
+        let is_late = matches!(self.stop, Some(Stop::Timeout(_)));
+        let kept =
+            if is_late { Keepers::of(&left, &self.plan.settings) } else { Keepers::default() };
         let own = left.into_iter().filter(|_| launch.is_some() && !is_finished).collect();
         let load = self.load.take().map(|load| finish(load, Vec::new()));
         let command = launch.map(|launch| finish(launch, own));
@@ -179,7 +183,9 @@ impl Driver<'_> {
         let mut run = self.observer.finish();
         let failed = |what: &str, status: Option<Option<ExitStatus>>| {
             let status = status.flatten().filter(|status| !status.success())?;
-            let exit = Exit { pid: Pid(0), status: status.code(), signal: status.signal() };
+            let reason =
+                exit.as_ref().filter(|it| it.signal == status.signal()).and_then(|it| it.reason);
+            let exit = Exit { pid: Pid(0), status: status.code(), signal: status.signal(), reason };
             Some(failed_because(what, &exit))
         };
         let port = self.plan.port.map_or("any TCP port".into(), |port| format!("port {port}"));
@@ -187,14 +193,17 @@ impl Driver<'_> {
             _ if self.plan.is_interrupted.load(Relaxed) => {
                 Some(Problem::new(ProblemKind::Interrupted, INTERRUPTED))
             }
-            Some(Stop::Timeout(time)) => Some(timeout(time, &mut run)),
+            Some(Stop::Timeout(time)) => Some(timeout(time, &mut run, kept)),
             Some(Stop::NoPort) => {
                 let is_timed = self.plan.rules.timeout.is_some();
                 let kind = if is_timed { ProblemKind::Timeout } else { ProblemKind::CommandFailed };
                 let message = format!(
                     "the server did not listen on {port} in time; check --port, or raise --timeout"
                 );
-                Some(Problem { kind, message, findings: std::mem::take(&mut run.hangs) })
+                Some(Problem {
+                    findings: std::mem::take(&mut run.hangs),
+                    ..Problem::new(kind, message)
+                })
             }
             _ => {
                 let early = match self.stage {
@@ -224,9 +233,12 @@ fn finish(launch: Launch, mut others: Vec<Handle>) -> Option<ExitStatus> {
     Some(launch.wait()).filter(|_| had_ended)
 }
 
-fn timeout(time: Duration, run: &mut Run) -> Problem {
+fn timeout(time: Duration, run: &mut Run, kept: Keepers) -> Problem {
     let why = match (run.hangs.is_empty(), run.left.is_empty()) {
         (false, _) => "a loop was blocked in the code that is shown".into(),
+        (true, _) if !kept.0.is_empty() => {
+            format!("no loop was blocked; {}; close what is open, or raise --timeout", kept.words())
+        }
         (true, true) => "no loop was blocked; raise --timeout".into(),
         (true, false) => format!(
             "no loop was blocked, so look for an open server, a timer or a promise that never settles in {}, or raise --timeout",
@@ -235,13 +247,15 @@ fn timeout(time: Duration, run: &mut Run) -> Problem {
     };
     let time = words::duration(time.as_nanos() as u64);
     let message = format!("the run timed out after {time} and was ended; {why}");
-    Problem { kind: ProblemKind::Timeout, message, findings: std::mem::take(&mut run.hangs) }
+    let (findings, kept_alive) = (std::mem::take(&mut run.hangs), kept.0);
+    Problem { kind: ProblemKind::Timeout, message, findings, kept_alive }
 }
 
 /// A process that we did not start may well have been stopped on purpose.
 fn crash(exit: &Exit) -> Option<String> {
     let on_purpose = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGKILL];
-    let has_failed = exit.status.is_some_and(|status| status != 0)
+    let has_failed = exit.reason.is_some()
+        || exit.status.is_some_and(|status| status != 0)
         || exit.signal.is_some_and(|it| !on_purpose.contains(&it));
     has_failed.then(|| failed_because(&format!("process {}", exit.pid), exit))
 }

@@ -4,6 +4,7 @@ pub mod attribution;
 mod callers;
 pub mod drive;
 pub mod findings;
+mod keepers;
 pub mod observe;
 mod pool_wait;
 mod priority;

@@ -112,7 +112,7 @@ impl Observer {
             }
             Body::Profile(it) if self.is_judged(it.of, at, it.duration_ns) => self.run.hot.note(it),
             Body::SyncIo(io) if self.is_judged(io.of, at, 0) => self.note_call(io, at),
-            Body::Threadpool(pool) if !self.is_tool(pool.pid) => {
+            Body::Threadpool(pool) if pool.library.is_none() && !self.is_tool(pool.pid) => {
                 let loops = self.loops.values().filter(|it| it.of.pid == pool.pid);
                 let began = loops.map(|it| it.began).min().unwrap_or(0);
                 if at.saturating_add(pool.duration_ns / 2) >= self.judged_from(began) {

@@ -8,8 +8,10 @@ use crate::analysis::profile::Hot;
 use crate::output::report::Report;
 use crate::output::words::summary::Digest;
 use crate::output::words::waste::{self, PrintedWaste};
-use crate::output::words::{self, clean, explain, pool, profile, request};
-use crate::record::{Body, Figures, Iteration, LoopId, Process, Profile, Record, Stall, SyncIo};
+use crate::output::words::{self, clean, explain, heap, pool, profile, request, waiting};
+use crate::record::{
+    Body, Figures, Iteration, LoopId, Pid, Process, Profile, Record, Stall, SyncIo, Waiting,
+};
 
 /// An ongoing stall is printed when first seen, and again each time its length has doubled, but
 /// not sooner or later than this.
@@ -22,6 +24,9 @@ pub struct Text {
     /// For each loop in a stall: the stall's id, and the length at which to print it again.
     reminders: HashMap<LoopId, (u64, u64)>,
     printed: PrintedWaste,
+    /// For each process with unanswered requests: whether they were stuck, and the age at which to print
+    /// them again.
+    waiting: HashMap<Pid, (bool, u64)>,
 }
 
 impl Format for Text {
@@ -46,6 +51,16 @@ impl Text {
             }
             Body::Threadpool(it) if pool::is_active(it) => {
                 return vec![format!("process {}  {}", it.pid, pool::interval(it))];
+            }
+            Body::Waiting(it) if self.is_news(it) => {
+                let words = match it.ongoing {
+                    true => indented(
+                        format!("WAITING {}", waiting::headline(it)),
+                        &waiting::explanation(it),
+                    ),
+                    false => format!("no longer waiting: {}", waiting::unanswered(it)),
+                };
+                return vec![format!("process {}  {words}", it.pid)];
             }
             Body::Loop(found) => {
                 let label = words::loop_label(found.of, Some(&found.name));
@@ -85,6 +100,17 @@ impl Text {
         };
         let known = self.digest.process(process.pid).map(lines).unwrap_or_default();
         lines(process).into_iter().filter(|line| !known.contains(line)).collect()
+    }
+
+    fn is_news(&mut self, found: &Waiting) -> bool {
+        let printed = self.waiting.remove(&found.pid);
+        let known = printed
+            .filter(|&(was_stuck, due)| was_stuck == found.is_stuck() && found.oldest_ns < due);
+        let due = found.oldest_ns.saturating_add(found.oldest_ns.min(REMINDER_NS.1));
+        if found.ongoing {
+            self.waiting.insert(found.pid, known.unwrap_or((found.is_stuck(), due)));
+        }
+        !found.ongoing || known.is_none()
     }
 
     fn is_due(&mut self, stall: &Stall) -> bool {
@@ -131,12 +157,13 @@ fn interval(figures: &Figures) -> String {
     let cost = waste::total_cost(figures).filter(|&cost| cost > 0.0);
     words.extend(cost.map(|cost| format!("waste {}", words::percent(cost))));
     words.extend(words::phase_shares(figures, 3));
+    words.extend(figures.heap.as_ref().map(heap::brief));
     words.extend(figures.failing.as_deref().map(|it| profile::failing(it, true)));
     words.extend(
         figures.overhead.map(|_| format!("[{}]", words::level(figures.level, figures.overhead))),
     );
     words.extend((figures.lost > 0).then(|| format!("[{}]", words::lost(figures.lost))));
-    words.join("  ")
+    indented(words.join("  "), figures.heap.as_ref().and_then(heap::warning).as_slice())
 }
 
 fn iteration(iteration: &Iteration) -> String {

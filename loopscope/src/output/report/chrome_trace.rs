@@ -269,6 +269,11 @@ impl Trace {
             ("lag coverage %", coverage("lag_ns")),
             ("waste % of a core", figures.waste_ns.map(of_wall)),
             ("waste coverage %", coverage("waste_ns")),
+            (
+                "heap % of its limit",
+                figures.heap.map(|it| 100.0 * words::share(it.used_bytes, it.limit_bytes)),
+            ),
+            ("collector %", figures.heap.and_then(|it| it.gc_share).map(|it| 100.0 * it)),
         ];
         self.count(key, Span::new(offset_ns, figures.duration_ns), &values);
         if figures.lost > 0 {
@@ -316,7 +321,7 @@ impl Report for Trace {
             Body::Interval(interval) => self.interval(offset_ns, interval),
             Body::Iteration(iteration) => self.iteration(offset_ns, iteration),
             Body::Stall(it) => self.stalls.note(record, it).iter().for_each(|it| self.stall(it)),
-            Body::Threadpool(pool) => self.pool(offset_ns, pool),
+            Body::Threadpool(pool) if pool.library.is_none() => self.pool(offset_ns, pool),
             Body::Exit(exit) => self.instant(exit.pid, offset_ns, &words::exit(exit)),
             _ => {}
         }

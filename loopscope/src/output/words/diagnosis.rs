@@ -1,13 +1,16 @@
-//! The diagnosis in one line: is this loop blocked, overloaded, wasting CPU or healthy?
+//! The diagnosis in one line: is this loop out of memory, blocked, stuck, overloaded, wasting CPU or
+//! healthy?
 
-use super::{clean, profile, request, waste};
+use super::{clean, heap, profile, request, waiting, waste};
 use crate::output::words;
 use crate::record::{
-    Figures, HotSpot, LimitKind, Percentiles, Process, RouteLoad, Stall, Waste, WorkKind,
+    Activity, Exit, Figures, Heap, HotSpot, LimitKind, Process, RouteLoad, Stall, Waiting, Waste,
 };
 
 /// From this utilization on, a loop has next to no room for more work.
 const OVERLOADED: f64 = 0.9;
+/// Under this one it is called idle.
+const IDLE: f64 = 0.25;
 /// From this p99 lag on, a loop is slow to answer even if no stretch reached the threshold.
 const LAGGING_NS: u64 = 50_000_000;
 /// A shorter trace of a loop without a stall shows nothing.
@@ -23,7 +26,10 @@ pub enum Severity {
     Wasting,
     Strained,
     Stalled,
+    /// It has time, and its requests get no answer.
+    Stuck,
     Blocked,
+    OutOfMemory,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -131,11 +137,59 @@ impl Diagnosis {
         Self { severity: Severity::Wasting, weight: (cost * 1e6) as u64, words }
     }
 
-    /// A process whose thread pool was full `when`.
-    pub fn full_pool(kind: WorkKind, when: &str, wait: Option<Percentiles>) -> Self {
-        let wait = wait.map(|it| format!(": queue wait p99 {}", words::duration(it.p99)));
-        let words = format!("Thread pool full of {kind} work{when}{}", wait.unwrap_or_default());
+    pub fn strained(words: String) -> Self {
         Self { severity: Severity::Strained, weight: 0, words }
+    }
+
+    /// A loop at one look, which cannot show that it is healthy.
+    pub fn of_look(state: Activity, words: String) -> Self {
+        let severity = match state {
+            Activity::Frozen => Severity::Blocked,
+            Activity::Busy => Severity::Strained,
+            _ => Severity::Unknown,
+        };
+        Self { severity, weight: 0, words }
+    }
+
+    /// Puts something worse first. What was known follows it, if that was a stall or worse.
+    fn after(self, severity: Severity, weight: u64, first: String) -> Self {
+        let words = if self.severity >= Severity::Stalled {
+            format!("{first}. {}", self.words)
+        } else {
+            first
+        };
+        Self { severity, weight, words }
+    }
+
+    /// Unanswered requests lead only with evidence that they are stuck, and are else added.
+    pub fn with_waiting(mut self, waiting: Option<&Waiting>, figures: Option<&Figures>) -> Self {
+        let Some(waiting) = waiting.filter(|_| self.severity != Severity::Blocked) else {
+            return self;
+        };
+        if !waiting.is_stuck() {
+            self.words.extend(waiting.ongoing.then(|| format!("; {}", waiting::headline(waiting))));
+            return self;
+        }
+        let busy = figures.map(|it| it.utilization).filter(|&it| it >= IDLE);
+        let load =
+            busy.map_or("Idle, but".into(), |it| format!("{} busy, and", words::percent(it)));
+        self.after(
+            Severity::Stuck,
+            waiting.requests.into(),
+            format!("{load} {}", waiting::headline(waiting)),
+        )
+    }
+
+    pub fn with_heap(self, heap: Option<&Heap>) -> Self {
+        match heap.and_then(heap::warning) {
+            Some(warning) => self.after(Severity::OutOfMemory, 0, warning),
+            None => self,
+        }
+    }
+
+    /// If the process has died for lack of memory. `heap` is the last that was read of it.
+    pub fn of_exit(exit: &Exit, heap: Option<&Heap>) -> Option<Self> {
+        Some(Self { severity: Severity::OutOfMemory, weight: 0, words: heap::death(exit, heap)? })
     }
 
     /// The more severe of the two; this one if they are alike.

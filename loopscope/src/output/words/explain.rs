@@ -5,9 +5,10 @@ use std::cmp::Reverse;
 
 use super::{clean, count, cut, duration, percent, profile, request, share};
 use crate::process::identity::describe::file_name;
-use crate::record::{Cause, CulpritGroup, Detail, Frame, HotSpot, Queue, Stall};
+use crate::record::{Cause, CulpritGroup, Detail, Frame, HotSpot, Lock, Queue, Stall};
 use crate::stack::package::is_runtime;
 
+const HOLDS_GIL: &str = ", waiting for the GIL, which another thread holds there";
 const LONGEST_TEXT: usize = 100;
 /// A stack that is cut after this many of the runtime's frames in a row has lost only the loop's.
 const LOOP_FRAMES: usize = 4;
@@ -58,7 +59,10 @@ pub fn culprit(frame: &Frame) -> String {
 
 /// `renderReport (/app/report.js:41:7)`
 pub fn in_full(frame: &Frame) -> String {
-    let place = |file| numbered(path(file), &[frame.line, frame.column]);
+    let start =
+        frame.start.filter(|_| frame.line.is_none()).map(|(line, _)| format!(", from line {line}"));
+    let place =
+        |file| numbered(path(file), &[frame.line, frame.column]) + &start.unwrap_or_default();
     located(frame, frame.file.as_deref().map(place))
 }
 
@@ -87,6 +91,8 @@ pub fn cause_suffix(cause: Option<Cause>) -> String {
 fn detail(detail: &Detail) -> Option<String> {
     if let Some(child) = &detail.child {
         return Some(text(child));
+    } else if detail.lock == Some(Lock::Gil) {
+        return Some("the GIL".into());
     }
     let ends: Vec<_> =
         [&detail.local, &detail.peer].into_iter().flatten().map(|it| text(it)).collect();
@@ -118,8 +124,9 @@ fn slept(stall: &Stall) -> bool {
 /// `, waiting for I/O (read /etc/hosts)`; nothing if the cause is unknown.
 pub fn cause(stall: &Stall) -> String {
     let saturated = if stall.saturated { ", saturated by many short callbacks" } else { "" };
-    let cause = cause_suffix(stall.own_cause());
-    let about = stall.detail.as_ref().filter(|_| slept(stall)).and_then(detail);
+    let is_gil = stall.waited_for_gil() && slept(stall);
+    let cause = if is_gil { HOLDS_GIL.into() } else { cause_suffix(stall.own_cause()) };
+    let about = stall.detail.as_ref().filter(|_| slept(stall) && !is_gil).and_then(detail);
     let about = about.map(|it| format!(" ({it})")).unwrap_or_default();
     let held = stall.own_ns.zip(stall.largest_cause(true)).map(|(own_ns, held)| {
         format!(" for {} of its own, the rest {}", duration(own_ns), cause_words(held))

@@ -4,10 +4,14 @@
 mod clean;
 pub mod diagnosis;
 pub mod explain;
+pub mod handles;
+pub mod heap;
 pub mod pool;
 pub mod profile;
 pub mod request;
+pub mod snapshot;
 pub mod summary;
+pub mod waiting;
 pub mod waste;
 
 use std::cmp::Reverse;
@@ -16,7 +20,7 @@ use std::ops::Range;
 use jiff::Timestamp;
 use unicode_width::UnicodeWidthStr;
 
-use crate::record::{Exit, Figures, Loop, LoopRef, Model, Phase, Process, Stall};
+use crate::record::{Exit, ExitReason, Figures, Loop, LoopRef, Model, Phase, Process, Stall};
 pub use clean::clean;
 
 /// Stands for what was not measured.
@@ -208,6 +212,15 @@ fn past(stall: &Stall, brief: bool) -> String {
 
 /// `exited with status 1`, `was killed by SIGKILL`
 pub fn exit(exit: &Exit) -> String {
+    let why = match exit.reason {
+        Some(ExitReason::HeapLimit) => " at its heap's limit",
+        Some(ExitReason::OomKilled) => " from the kernel's OOM killer",
+        _ => "",
+    };
+    ending(exit) + why
+}
+
+fn ending(exit: &Exit) -> String {
     match (exit.signal, exit.status) {
         (Some(signal), _) => match signal_hook::low_level::signal_name(signal) {
             Some(name) => format!("was killed by {name}"),

@@ -9,14 +9,15 @@ use jiff::Timestamp;
 use super::diagnosis::Diagnosis;
 use super::pool::PoolDigest;
 use super::waste::{self, WasteByKind};
-use super::{clean, explain, profile, request};
+use super::{clean, explain, heap, profile, request, snapshot, waiting};
 use crate::analysis::culprits::Culprits;
 use crate::analysis::profile::Hot;
 use crate::output::live::stream::Format;
 use crate::output::report::Report;
 use crate::output::words;
 use crate::record::{
-    Body, CulpritGroup, Exit, Level, LoopId, LoopRef, Pid, Process, Record, Stall, Summary, Waste,
+    Body, CulpritGroup, Exit, ExitReason, Level, LoopId, LoopRef, Pid, Process, Record, Snapshot,
+    Stall, Summary, Waiting, Waste,
 };
 
 const LONGEST_STALLS: usize = 5;
@@ -27,6 +28,8 @@ const LEAST_SHARE: f64 = 0.01;
 /// Nor is any function of a loop that was busy for less.
 const LEAST_PROFILED_NS: u64 = 100_000_000;
 const ROUTES: usize = 10;
+/// The fullest are listed.
+const HEAPS: usize = 10;
 const FINDINGS: usize = 10;
 const STACK_LINES: usize = 8;
 const HEAD: [&str; 10] =
@@ -36,7 +39,10 @@ const HEAD: [&str; 10] =
 #[derive(Default)]
 pub struct Digest {
     processes: BTreeMap<Pid, Process>,
-    exits: HashMap<Pid, Exit>,
+    exits: BTreeMap<Pid, Exit>,
+    /// The worst of each process.
+    waiting: BTreeMap<Pid, Waiting>,
+    snapshots: BTreeMap<LoopId, Snapshot>,
     pools: BTreeMap<Pid, PoolDigest>,
     names: HashMap<LoopId, String>,
     /// The most threads that each folded row has had.
@@ -78,10 +84,18 @@ impl Digest {
                     .with_routes(&summary.figures, &summary.routes)
                     .with_waste(&summary.figures, worst)
                     .with_failing_call(&summary.figures, false)
-                    .or_worse(self.pools.get(&summary.of.pid).and_then(PoolDigest::diagnosis));
+                    .or_worse(self.pools.get(&summary.of.pid).and_then(PoolDigest::diagnosis))
+                    .with_waiting(self.waiting.get(&summary.of.pid), Some(&summary.figures))
+                    .with_heap(summary.figures.heap.as_ref());
             (diagnosis, self.label(summary.of))
         };
-        Diagnosis::worst(self.summaries.values().map(of_loop).collect())
+        let of_exit = |exit: &Exit| {
+            let mut own = self.summaries.values().filter(|it| it.of.pid == exit.pid);
+            Diagnosis::of_exit(exit, own.find_map(|it| it.figures.heap.as_ref()))
+        };
+        (self.exits.values().find_map(of_exit))
+            .or_else(|| Diagnosis::worst(self.summaries.values().map(of_loop).collect()))
+            .or_else(|| snapshot::diagnosis(self.snapshots.values()))
             .unwrap_or_else(|| Diagnosis::unknown("No event loop was seen."))
             .or_worse(Diagnosis::blind(self.processes.values()))
     }
@@ -118,6 +132,8 @@ impl Digest {
     /// The titles and lines of the sections that have any.
     pub fn sections(&self) -> impl Iterator<Item = (&'static str, Vec<String>)> {
         let all = [
+            ("Snapshot", snapshot::lines(self.snapshots.values())),
+            ("Waiting", self.waiting_lines()),
             ("Busy time", self.hot_lines()),
             ("Routes", self.route_lines()),
             ("Wall time", self.phase_lines()),
@@ -126,6 +142,7 @@ impl Digest {
             ("Culprits", self.culprit_lines()),
             ("Longest stalls", self.stall_lines()),
             ("Thread pool", self.pool_lines()),
+            ("Memory", self.memory_lines()),
             ("Processes", self.process_lines()),
             ("Limits", self.limit_lines()),
             ("Recording", self.gaps.clone()),
@@ -220,6 +237,30 @@ impl Digest {
         groups.iter().flat_map(lines).collect()
     }
 
+    fn waiting_lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (pid, found) in self.waiting.iter().filter(|(_, it)| it.ongoing || it.is_stuck()) {
+            lines.push(format!("{pid}  {}", waiting::headline(found)));
+            lines.extend(waiting::explanation(found).iter().map(|line| format!("  {line}")));
+        }
+        lines
+    }
+
+    fn memory_lines(&self) -> Vec<String> {
+        let mut heaps: Vec<_> =
+            self.summaries.values().filter_map(|it| Some((it.of, it.figures.heap?))).collect();
+        heaps.sort_by_key(|(_, it)| {
+            Reverse(it.used_bytes.saturating_mul(1000) / it.limit_bytes.max(1))
+        });
+        let near = heaps.iter().any(|(_, it)| it.is_near_limit()).then_some(ExitReason::HeapLimit);
+        let reason = self.exits.values().find_map(|it| it.reason).or(near);
+        let lines = heaps
+            .iter()
+            .take(HEAPS)
+            .map(|(of, it)| format!("{}  {}", self.label(*of), heap::line(it)));
+        lines.chain(reason.map(|it| heap::advice(it).into())).collect()
+    }
+
     fn pool_lines(&self) -> Vec<String> {
         self.pools.iter().map(|(pid, pool)| format!("{pid}  {}", pool.words())).collect()
     }
@@ -281,6 +322,8 @@ impl Report for Digest {
             Body::Waste(it) => self.findings.entry(it.of.id).or_default().note(it),
             Body::Profile(it) => self.hot.entry(it.of.id).or_default().note(it),
             Body::Summary(it) => drop(self.summaries.insert(it.of.id, (**it).clone())),
+            Body::Snapshot(it) => drop(self.snapshots.insert(it.of.id, (**it).clone())),
+            Body::Waiting(it) => waiting::keep_worst(self.waiting.entry(it.pid).or_default(), it),
             Body::Threadpool(pool) => self.pools.entry(pool.pid).or_default().note(pool),
             Body::Stall(stall) => {
                 self.culprits.note(stall);

@@ -6,6 +6,7 @@ pub(super) mod mappings;
 pub mod offspring;
 pub(super) mod ports;
 pub mod status;
+pub mod threads;
 
 /// One of a process's files. `None` if the process has ended.
 pub fn text(process: impl std::fmt::Display, file: &str) -> Option<String> {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use procfs::process::{Process, Stat};
-use rustix::time::{ClockId, clock_gettime};
 
+use super::threads::age_of;
 use crate::record::{Pid, Tid};
 
 const SHELLS: [&str; 4] = ["sh", "dash", "bash", "ash"];
@@ -26,10 +26,8 @@ fn newest(pid: i32, tid: i32) -> Option<Stat> {
 /// The last child that the thread started. A shell goes by the command that it is running.
 pub fn newest_child(pid: Pid, tid: Tid) -> Option<Child> {
     let child = newest(pid.0 as i32, tid.0 as i32)?;
-    let started =
-        Duration::from_secs_f64(child.starttime as f64 / procfs::ticks_per_second() as f64);
-    let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
+    let age = age_of(&child)?;
     let command =
         SHELLS.contains(&child.comm.as_str()).then(|| newest(child.pid, child.pid)).flatten();
-    Some(Child { name: command.unwrap_or(child).comm, age: uptime.saturating_sub(started) })
+    Some(Child { name: command.unwrap_or(child).comm, age })
 }

@@ -28,6 +28,8 @@ pub fn record(line: &str) -> serde_json::Result<Option<Record>> {
         "profile" => read(line, outer, |it: Profile, outer| {
             outer.timed(Body::Profile(it.with_short_texts().into()))
         }),
+        "waiting" => read(line, outer, |it, _| Ok(Body::Waiting(it))),
+        "snapshot" => read(line, outer, |it, _| Ok(Body::Snapshot(it))),
         "exit" => read(line, outer, |it, _| Ok(Body::Exit(it))),
         "summary" => read(line, outer, |it, _| Ok(Body::Summary(it))),
         "interval" => read(line, outer, |figures, outer| {

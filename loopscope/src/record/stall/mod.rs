@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 pub use self::request::*;
-use super::{Cause, FrameKind, Language, LoopRef, Phase, Queue};
+use super::{Cause, FrameKind, Language, Lock, LoopRef, Phase, Queue};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -143,6 +143,8 @@ pub struct Detail {
     pub state: Option<String>,
     /// The name of the child process that was waited for.
     pub child: Option<String>,
+    /// The lock that was waited for. The stack and the culprit are then those of its holder.
+    pub lock: Option<Lock>,
 }
 
 /// A stretch of at least the threshold. Records of one stall share an `id`; the last one counts.
@@ -218,6 +220,10 @@ impl Stall {
     pub fn blamed(&self) -> Option<&Frame> {
         let was_only_held = self.own_ns.is_none() && self.cause.is_some_and(Cause::is_held);
         self.culprit.as_ref().filter(|_| !was_only_held && !self.saturated)
+    }
+
+    pub fn waited_for_gil(&self) -> bool {
+        self.detail.as_ref().is_some_and(|it| it.lock == Some(Lock::Gil))
     }
 
     /// The heaviest stack. That of a saturated stall is one callback among many, and would mislead.

@@ -55,6 +55,22 @@ pub fn next_timer_ns(memory: &dyn Memory, uv_loop: u64) -> Option<u64> {
     memory.word(earliest.checked_add(fields::TIMER_DUE)?)?.checked_mul(1_000_000)
 }
 
+/// When the loop last read the monotonic clock, which it does after each poll.
+pub fn time_ns(memory: &dyn Memory, uv_loop: u64) -> Option<u64> {
+    memory.word(uv_loop.checked_add(fields::TIME)?)?.checked_mul(1_000_000)
+}
+
+/// Only libuv 1.45 and later count them.
+pub fn passes(memory: &dyn Memory, uv_loop: u64) -> Option<u64> {
+    let internal = memory.word(uv_loop.checked_add(fields::INTERNAL_FIELDS)?)?;
+    memory.word(internal.checked_add(fields::PASS_COUNT)?)
+}
+
+/// Work for the pool, connects, writes and shutdowns.
+pub fn active_requests(memory: &dyn Memory, uv_loop: u64) -> Option<u32> {
+    memory.u32(uv_loop.checked_add(fields::ACTIVE_REQUESTS)?)
+}
+
 fn measured_loop(memory: &dyn Memory, address: u64) -> Option<UvLoop> {
     let found = loop_at(memory, address).filter(|found| found.backend_fd >= 0)?;
     let flags = memory.u32(memory.word(address + fields::INTERNAL_FIELDS)?)?;

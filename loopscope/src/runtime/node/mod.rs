@@ -4,11 +4,13 @@ pub(super) mod compatible;
 pub mod source_map;
 pub mod v8;
 
+use std::sync::Arc;
+
 use loopscope_common::thread::Rules;
 
 use super::libuv::{UvLoop, find_loop};
 use super::{Facts, LoopSign, Position, Runtime, ThreadAt};
-use crate::process::{Memory, Modules};
+use crate::process::{Elf, Memory, Modules};
 use crate::record;
 
 /// `node::Start`. Node's interface for addons proves nothing, as other runtimes offer it too.
@@ -17,6 +19,10 @@ const START: &str = "_ZN4node5StartEiPPc";
 const METADATA: &str = "_ZN4node11per_process8metadataE";
 /// A worker's loop is a local of the function at the root of its stack.
 const WORKER_ROOT_SIZE: u64 = 64 << 10;
+
+/// `node::OOMErrorHandler`, as Node 18 has it and as later ones do.
+const OUT_OF_MEMORY: [&str; 2] =
+    ["_ZN4node15OOMErrorHandlerEPKcb", "_ZN4node15OOMErrorHandlerEPKcRKN2v810OOMDetailsE"];
 
 pub struct Node;
 
@@ -49,6 +55,12 @@ impl Runtime for Node {
         let uv_loop = own_loop(modules, memory, (!thread.is_main).then_some(thread.sp));
         Position { uv_loop, ..Position::default() }
     }
+}
+
+/// The binary and the link-time address of the function that aborts a process whose memory has run out.
+pub fn out_of_memory_handler(modules: &Modules) -> Option<(Arc<Elf>, u64)> {
+    let (module, address) = OUT_OF_MEMORY.iter().find_map(|it| modules.find_symbol(it))?;
+    Some((module.elf.clone(), address.wrapping_sub(module.bias)))
 }
 
 fn version(modules: &Modules, memory: &dyn Memory) -> Option<String> {

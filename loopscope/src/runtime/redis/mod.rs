@@ -33,6 +33,7 @@ impl Runtime for Redis {
                 .or_else(|| version("RM_GetServerVersion", "")),
             library: Some(Library { name: "ae", version: None }),
             main_loop: MainLoop::Yes,
+            waits_only_if_asked: true,
             rules: Rules { flags: Rules::EXPECTS_LOOP, ..Rules::default() },
             ..Facts::default()
         }

@@ -15,6 +15,7 @@ use crate::reader::{Libuv, Reader, Request};
 use crate::record::{self, Limit, LimitKind};
 use crate::runtime::libuv::PointKind;
 use crate::runtime::markers;
+use crate::runtime::node::out_of_memory_handler;
 use crate::trace::tracer::Context;
 
 /// A set of uprobes that come and go together.
@@ -84,6 +85,8 @@ pub struct Uprobes {
     counts_passes: bool,
     /// These stay on at every level. They fire when a loop starts and when it ends.
     start_and_end: Attachment,
+    /// So does this one, which fires as Node dies for lack of memory.
+    out_of_memory: Attachment,
     phases: Attachment,
     /// By the wait that they mark, or `None` for libuv's.
     markers: Vec<(Option<WaitKind>, Attachment)>,
@@ -145,8 +148,20 @@ impl Uprobes {
         }
     }
 
+    pub fn watch_for_out_of_memory(&mut self, cx: &Context, process: (&Handle, &Reader)) {
+        if matches!(self.out_of_memory, Attachment::Off) && self.has_phases() {
+            let place = |(elf, address)| {
+                (elf, vec![Point { program: "out_of_memory", address, cookie: 0 }])
+            };
+            self.out_of_memory = Attachment::start(cx, process, move |modules| {
+                Vec::from_iter(modules.and_then(out_of_memory_handler).map(place))
+            });
+        }
+    }
+
     /// Returns whether there was any.
     pub fn take_answers(&mut self, now: u64) -> bool {
+        self.out_of_memory.take_answer();
         let has_phases = self.phases.take_answer();
         if has_phases {
             self.phase_gaps.set(self.phases.is_on(), now);

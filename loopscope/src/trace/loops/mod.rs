@@ -2,6 +2,7 @@
 
 mod failing;
 mod group;
+mod heap;
 mod lookups;
 mod owner;
 mod profile;
@@ -120,6 +121,10 @@ impl Rows {
 
     pub fn note_coverage(&mut self, cx: &mut Context, target: &Target) {
         self.loops.values_mut().for_each(|it| it.note_coverage(cx, target));
+    }
+
+    pub fn read_heaps_if_due(&mut self, cx: &mut Context, target: &Target) {
+        self.loops.values_mut().for_each(|it| it.read_heap_if_due(cx, target));
     }
 
     /// How many passes the loops have made.

@@ -47,6 +47,8 @@ pub struct Profiler {
     looked_until: u64,
     taken: u64,
     lost: u64,
+    /// The time of those that showed the collector, since that was last taken.
+    gc_ns: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -103,6 +105,10 @@ impl Profiler {
 
     pub fn lose(&mut self, samples: u64) {
         self.lost += samples;
+    }
+
+    pub fn take_gc_ns(&mut self) -> u64 {
+        std::mem::take(&mut self.gc_ns)
     }
 
     pub fn is_idle(&self) -> bool {
@@ -264,6 +270,7 @@ impl Profiler {
                     (0, true)
                 }
             };
+            self.gc_ns += if stack.in_gc { ns } else { 0 };
             // Other samples can stand in for one of running code, but not for a sleep.
             if is_asleep || !stack.is_void {
                 self.named.push(Weighed { stack, ns, is_asleep });
@@ -274,7 +281,10 @@ impl Profiler {
     /// Gives a thread's last sampled sleep the time that it has gained.
     fn count_sleep(&mut self, thread: ThreadSlot, sampled_ns: u64) {
         if let Some(sleep) = self.sleeps.get_mut(&thread) {
-            self.named[sleep.index].ns += sampled_ns.saturating_sub(sleep.counted_ns);
+            let (sample, ns) =
+                (&mut self.named[sleep.index], sampled_ns.saturating_sub(sleep.counted_ns));
+            sample.ns += ns;
+            self.gc_ns += if sample.stack.in_gc { ns } else { 0 };
             sleep.counted_ns = sleep.counted_ns.max(sampled_ns);
         }
     }

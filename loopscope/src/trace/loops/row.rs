@@ -3,6 +3,7 @@
 use loopscope_common::activity::Counts;
 
 use super::failing::Failures;
+use super::heap::HeapWatch;
 use super::profile::Profiler;
 use super::waste::WasteSources;
 use crate::analysis::culprits::Culprits;
@@ -29,6 +30,9 @@ pub struct Row {
     pub failures: Failures,
     /// Only a loop gives it samples.
     pub profiler: Profiler,
+    pub heap: HeapWatch,
+    /// That of its last interval.
+    utilization: f64,
     began: u64,
     reported_until: u64,
 }
@@ -49,6 +53,10 @@ impl Row {
 
     pub fn cpu_ns(&self) -> u64 {
         self.counts.cpu_ns
+    }
+
+    pub fn utilization(&self) -> f64 {
+        self.utilization
     }
 
     pub fn note_stall(&mut self, stall: &Stall, is_new: bool) {
@@ -88,6 +96,8 @@ impl Row {
         let mut span = Profile { of, ..Profile::default() };
         if let Some((mut figures, totals, wastes)) = self.ledger.interval(reading, coverage) {
             figures.failing = self.failures.take(&figures);
+            figures.heap = self.heap.of_interval(cx, &figures, self.profiler.take_gc_ns());
+            self.utilization = figures.utilization;
             (span.duration_ns, span.busy_ns) = (figures.duration_ns, figures.busy_ns);
             cx.journal.write(began, Body::Interval(Box::new(Interval { of, figures, totals })));
             self.waste.write(target, of, wastes, began);
@@ -102,7 +112,8 @@ impl Row {
 
     pub fn write_summary(&self, cx: &mut Context, target: &mut Target) {
         let Some(shown) = &self.shown else { return };
-        let figures = Figures { failing: self.failures.last.clone(), ..self.ledger.whole() };
+        let (failing, heap) = (self.failures.last.clone(), self.heap.whole());
+        let figures = Figures { failing, heap, ..self.ledger.whole() };
         let hot = target.take_hot(shown.of.id);
         let summary = Summary {
             of: shown.of,

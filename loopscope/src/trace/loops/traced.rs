@@ -73,6 +73,10 @@ impl TracedLoop {
         self.is_shown().then_some(&mut self.row)
     }
 
+    pub fn row(&self) -> &Row {
+        &self.row
+    }
+
     pub fn has_waited(&self) -> bool {
         self.has_waited
     }
@@ -187,6 +191,7 @@ impl TracedLoop {
         });
         self.call_sites.take_answers();
         self.row.waste.take_answers();
+        self.row.heap.take_answer(cx, target);
         self.row.profiler.take_answers(cx, target);
         has_owner
     }
@@ -322,6 +327,13 @@ impl TracedLoop {
                 target.uprobes.marks(wait) && (wait.is_none() || !target.costs.is_marker_unused());
             let is_counted = wait.is_none() && target.uprobes.counts_passes();
             self.stalls.passes.note(cx.levels.sees_calls() || has_marker, is_counted, cx.now());
+        }
+    }
+
+    pub fn read_heap_if_due(&mut self, cx: &mut Context, target: &Target) {
+        let (uv_loop, cpu_ns) = (cx.backend.loops().wait(self.slot).uv_loop, self.row.cpu_ns());
+        if self.is_shown() && uv_loop != 0 {
+            self.row.heap.ask_if_due(cx, target, uv_loop, cpu_ns);
         }
     }
 

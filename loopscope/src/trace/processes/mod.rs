@@ -3,6 +3,7 @@
 mod adoption;
 pub mod budget;
 mod hung;
+mod idle;
 mod looks;
 mod newcomers;
 mod pool;

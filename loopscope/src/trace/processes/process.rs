@@ -6,6 +6,7 @@ use loopscope_common::wire;
 
 use super::adoption::Adoption;
 use super::hung::HungSearch;
+use super::idle::IdleWatch;
 use super::pool::TracedPool;
 use super::program;
 use super::target::Target;
@@ -14,7 +15,7 @@ use crate::probe::governor::Mode;
 use crate::probe::{LoopSlot, LoopWait, Message, ThreadSlot};
 use crate::process::Handle;
 use crate::reader::{Health, Libuv};
-use crate::record::{Body, Exit, Limit, LimitKind, Tid};
+use crate::record::{Body, Exit, ExitReason, Limit, LimitKind, Tid};
 use crate::runtime::LoopSign;
 use crate::trace::levels::{Costs, Wanted, Window};
 use crate::trace::loops::Rows;
@@ -28,6 +29,7 @@ pub struct TracedProcess {
     pool: Option<TracedPool>,
     adoption: Option<Adoption>,
     hung: HungSearch,
+    idle: IdleWatch,
     /// The controller has let go of it, and it lives on.
     is_released: bool,
     /// One of its threads is being sampled for waste, as of the last survey.
@@ -53,6 +55,7 @@ impl TracedProcess {
             pool: None,
             adoption: None,
             hung: HungSearch::default(),
+            idle: IdleWatch::default(),
             is_released: false,
             samples_waste: false,
             is_marker_on_trial: false,
@@ -222,6 +225,7 @@ impl TracedProcess {
             || self.target.has_drafts()
             || self.target.uprobes.awaits_answers()
             || self.hung.is_under_way()
+            || self.idle.awaits_answer()
             || self.rows.awaits_answers()
             || self.pool.as_ref().is_some_and(TracedPool::awaits_answers)
     }
@@ -255,6 +259,7 @@ impl TracedProcess {
         self.adoption = self.adoption.take().or(found);
         let adopted = self.advance_adoption(cx);
         let has_owner = self.rows.take_answers(cx, &mut self.target);
+        self.idle.take_answer(cx, &self.target);
         self.target.take_drafts(cx);
         let has_marker = awaited_marker && !self.target.uprobes.awaits_marker();
         Answered {
@@ -317,6 +322,14 @@ impl TracedProcess {
     /// Returns whether that leaves the next tick something to do.
     pub fn survey(&mut self, cx: &mut Context) -> bool {
         self.samples_waste = self.threads.survey(cx, &mut self.target, &mut self.rows);
+        if self.target.loop_sign() == LoopSign::Marked
+            && !self.is_unread()
+            && self.rows.shows_a_loop()
+        {
+            let Target { uprobes, handle, reader, .. } = &mut self.target;
+            handle.iter().for_each(|it| uprobes.watch_for_out_of_memory(cx, (it, reader)));
+            self.rows.read_heaps_if_due(cx, &self.target);
+        }
         self.samples_waste || self.target.reader.may_have_answers()
     }
 
@@ -374,6 +387,7 @@ impl TracedProcess {
             pool.end_interval(cx, &mut self.target, &mut self.threads);
         }
         self.rows.write_intervals(cx, &mut self.target);
+        self.idle.look_if_due(cx, &mut self.target, &self.rows, self.threads.iter().len());
         self.target.reader.may_have_answers()
     }
 
@@ -414,7 +428,13 @@ impl TracedProcess {
             if self.target.status.is_announced() && !self.is_released {
                 let signal = code.map(|code| code & 0x7f).filter(|&signal| signal != 0);
                 let status = code.filter(|_| signal.is_none()).map(|code| code >> 8 & 0xff);
-                cx.journal.write(at, Body::Exit(Exit { pid: self.target.pid, status, signal }));
+                // The kernel also marks a process that was dying anyway.
+                let reason = self.threads.exit_reason().filter(|reason| match reason {
+                    ExitReason::OomKilled => signal == Some(libc::SIGKILL),
+                    _ => status != Some(0),
+                });
+                cx.journal
+                    .write(at, Body::Exit(Exit { pid: self.target.pid, status, signal, reason }));
             }
             cx.levels.mark_stale();
         }

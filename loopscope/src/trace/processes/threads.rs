@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::survey::{Survey, ThreadRef};
 use super::target::Target;
 use crate::probe::{LoopSlot, ThreadSlot};
-use crate::record::Tid;
+use crate::record::{ExitReason, Tid};
 use crate::trace::loops::Rows;
 use crate::trace::tracer::Context;
 
@@ -16,6 +16,8 @@ pub struct Threads {
     have_changed: bool,
     /// The status of the last one to go, if the probes saw it exit, and when it went.
     exit: (Option<i32>, u64),
+    /// What any of them has died of.
+    exit_reason: Option<ExitReason>,
     /// When the last survey of all of them began.
     surveyed_at: u64,
 }
@@ -75,6 +77,10 @@ impl Threads {
 
     pub fn exit(&self) -> (Option<i32>, u64) {
         self.exit
+    }
+
+    pub fn exit_reason(&self) -> Option<ExitReason> {
+        self.exit_reason
     }
 
     /// Whether there is none, or one has exited.
@@ -147,6 +153,7 @@ impl Threads {
             if let Some((code, at)) = state.exit.filter(|&(_, at)| at > self.exit.1) {
                 self.exit = ((!state.is_replaced).then_some(code), at);
             }
+            self.exit_reason = self.exit_reason.or(state.reason);
             self.have_changed = true;
             cx.backend.threads().release(slot);
         }

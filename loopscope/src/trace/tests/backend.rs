@@ -23,6 +23,7 @@ use crate::probe::hazards::Hazard;
 use crate::probe::prices::Prices;
 use crate::probe::*;
 use crate::process::kernel::{Kernel, Task};
+use crate::process::sockets::Connection;
 use crate::process::{Elf, Handle};
 use crate::record::{Detail, Pid, Tid};
 
@@ -277,6 +278,14 @@ impl Backend for Scripted {
 }
 
 impl Kernel for Shared {
+    fn reads_connections(&self) -> bool {
+        true
+    }
+
+    fn connections(&self, _: Tid) -> Option<Vec<Connection>> {
+        Some(Vec::new())
+    }
+
     fn now(&self) -> u64 {
         self.world().now
     }

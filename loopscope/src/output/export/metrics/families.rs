@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use super::Registry;
 use super::model::Kind::{self, Counter, Gauge, Histogram};
 use super::model::{Family, Series, Value};
-use super::sums::{Loops, Sums, seconds};
-use crate::record::Pid;
+use super::sums::{DEATHS, Loops, Sums, seconds};
+use crate::record::{Heap, Pid};
 
 /// A stall that goes on is reported every second. Later than that, nothing says that it still does.
 const MOST_EXTRAPOLATED: Duration = Duration::from_millis(1500);
@@ -20,6 +20,9 @@ struct Current {
     utilization: Option<f64>,
     /// By whether they are in start-up.
     stalled: [f64; 2],
+    /// By whether they are stuck.
+    waiting: [f64; 2],
+    heaps: Vec<Heap>,
 }
 
 type Labels = Vec<(&'static str, String)>;
@@ -59,7 +62,13 @@ fn time(ns: u64) -> Option<Value> {
     Some(Value::Number(seconds(ns)))
 }
 
-const FAMILIES: [(&str, Kind, &str, Read); 20] = [
+/// OpenTelemetry's conventions give a heap by its spaces.
+fn of_heaps(current: &Current, bytes: fn(&Heap) -> u64) -> Points {
+    let sum = current.heaps.iter().map(|it| bytes(it) as f64).reduce(|a, b| a + b);
+    by("v8js_heap_space_name", sum.map(|sum| ("old_generation", sum)))
+}
+
+const FAMILIES: [(&str, Kind, &str, Read); 26] = [
     (
         "loopscope_poll_wait_seconds_total",
         Counter,
@@ -154,6 +163,45 @@ const FAMILIES: [(&str, Kind, &str, Read); 20] = [
         |sums, _| plain(sums.pool_waits.as_ref().map(|it| it.value())),
     ),
     (
+        "loopscope_waiting_requests",
+        Gauge,
+        "Requests that have had no reply for 5 s while their loop had time, by whether they are stuck.",
+        |_, current| by("stuck", [false, true].into_iter().zip(current.waiting)),
+    ),
+    ("v8js_memory_heap_used_bytes", Gauge, "The old generations of V8's heaps.", |_, current| {
+        of_heaps(current, |it| it.used_bytes)
+    }),
+    ("v8js_memory_heap_limit_bytes", Gauge, "The limits of those.", |_, current| {
+        of_heaps(current, |it| it.limit_bytes)
+    }),
+    (
+        "loopscope_heap_live_max_ratio",
+        Gauge,
+        "The most of its limit that the last major collection left of any of those.",
+        |_, current| {
+            plain(
+                current
+                    .heaps
+                    .iter()
+                    .filter_map(Heap::live_share)
+                    .reduce(f64::max)
+                    .map(Value::Number),
+            )
+        },
+    ),
+    (
+        "loopscope_gc_seconds_total",
+        Counter,
+        "Time that loops spent in V8's collector, estimated from samples.",
+        |sums, _| plain(sums.gc_ns.and_then(time)),
+    ),
+    (
+        "loopscope_out_of_memory_exits_total",
+        Counter,
+        "Processes that died at their heap limit, or by the OOM killer.",
+        |sums, _| by("reason", DEATHS.into_iter().zip(sums.deaths.map(|it| it as f64))),
+    ),
+    (
         "loopscope_utilization_max_ratio",
         Gauge,
         "The utilization of the busiest loop in its last interval.",
@@ -173,7 +221,10 @@ const FAMILIES: [(&str, Kind, &str, Read); 20] = [
 pub fn of(registry: &Registry, now: Instant) -> Vec<Family> {
     let mut currents = HashMap::<_, Current>::new();
     for (&pid, traced) in registry.processes.iter().filter(|(_, it)| !it.has_exited) {
-        currents.entry(Arc::as_ptr(&traced.source)).or_default().pids.push(pid);
+        let (current, (requests, are_stuck)) =
+            (currents.entry(Arc::as_ptr(&traced.source)).or_default(), traced.waiting);
+        current.pids.push(pid);
+        current.waiting[usize::from(are_stuck)] += f64::from(requests);
     }
     for live in registry.loops.values() {
         let traced = registry.processes.get(&live.pid);
@@ -182,6 +233,7 @@ pub fn of(registry: &Registry, now: Instant) -> Vec<Family> {
         };
         current.utilization =
             current.utilization.into_iter().chain(live.utilization).reduce(f64::max);
+        current.heaps.extend(live.heap);
         if let Some((stall, reported_at)) = &live.stall {
             let since = now.saturating_duration_since(*reported_at).min(MOST_EXTRAPOLATED);
             let longest = &mut current.stalled[usize::from(stall.startup)];

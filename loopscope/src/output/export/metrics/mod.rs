@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::record::{Body, Identity, Interval, LoopId, LoopRef, Pid, Process, Record, Stall};
+use crate::record::{Body, Heap, Identity, Interval, LoopId, LoopRef, Pid, Process, Record, Stall};
 use model::{Family, Source};
 use sums::Sums;
 
@@ -33,6 +33,8 @@ pub struct Registry {
 struct TracedProcess {
     source: Arc<Source>,
     has_exited: bool,
+    /// Its unanswered requests, and whether they are stuck.
+    waiting: (u32, bool),
 }
 
 /// What is known of a loop at present.
@@ -40,6 +42,7 @@ struct TracedProcess {
 struct LiveLoop {
     pid: Pid,
     utilization: Option<f64>,
+    heap: Option<Heap>,
     /// The stall that goes on, without its stacks, and when it was last reported.
     stall: Option<(Stall, Instant)>,
     last_ended: Option<u64>,
@@ -61,7 +64,7 @@ impl Registry {
                 let Interval { of, figures, .. } = &**interval;
                 let live = self.loops.entry(of.id).or_insert(new(*of));
                 sums.add_interval(figures, of.tid == of.pid.main_thread(), &mut live.surplus_ns);
-                live.utilization = Some(figures.utilization);
+                (live.utilization, live.heap) = (Some(figures.utilization), figures.heap);
             }
             Body::Stall(stall) => {
                 let live = self.loops.entry(stall.of.id).or_insert(new(stall.of));
@@ -82,8 +85,14 @@ impl Registry {
             }
             Body::Waste(waste) => *sums.waste_ns.entry(waste.kind).or_default() += waste.waste_ns,
             Body::Profile(profile) => sums.add_profile(profile),
-            Body::Threadpool(pool) => sums.add_pool(pool),
-            Body::Exit(_) => traced.has_exited = true,
+            Body::Threadpool(pool) if pool.library.is_none() => sums.add_pool(pool),
+            Body::Waiting(it) => {
+                traced.waiting = (it.requests * u32::from(it.ongoing), it.is_stuck())
+            }
+            Body::Exit(exit) => {
+                traced.has_exited = true;
+                sums.add_exit(exit.reason);
+            }
             _ => {}
         }
         Some(traced.source.clone())
@@ -115,7 +124,9 @@ impl Registry {
         let entry = self.sources.entry(Arc::new(source));
         let source = entry.key().clone();
         entry.or_insert_with(|| Sums::new(record.time)).empty_since = None;
-        self.processes.insert(process.pid, TracedProcess { source, has_exited: false });
+        let earlier = self.processes.get(&process.pid).filter(|it| !it.has_exited);
+        let waiting = earlier.map(|it| it.waiting).unwrap_or_default();
+        self.processes.insert(process.pid, TracedProcess { source, has_exited: false, waiting });
     }
 
     /// Forgets the processes that are no longer `traced`, and sources that have long had none.

@@ -11,13 +11,16 @@ use super::hot::Heaviest;
 use crate::analysis::buckets;
 use crate::analysis::profile::Hot;
 use crate::record::{
-    Bucket, Cause, Figures, Frame, HotSpot, Phase, Profile, Route, Stall, Threadpool, WasteKind,
+    Bucket, Cause, ExitReason, Figures, Frame, HotSpot, Phase, Profile, Route, Stall, Threadpool,
+    WasteKind,
 };
 
 /// Any more share the function or the method `other`.
 const MOST_CULPRITS: usize = 16;
 const MOST_ROUTES: usize = 32;
 const MOST_LABEL_CHARS: usize = 100;
+
+pub const DEATHS: [ExitReason; 2] = [ExitReason::HeapLimit, ExitReason::OomKilled];
 
 /// A function and its file, or a method and a route.
 pub type Labels = (String, String);
@@ -49,6 +52,9 @@ pub struct Sums {
     pub busy_routes: Heaviest,
     pub waste_ns: BTreeMap<WasteKind, u64>,
     pub pool_waits: Option<Histogram>,
+    pub gc_ns: Option<u64>,
+    /// Deaths by the heap limit, and by the OOM killer.
+    pub deaths: [u64; DEATHS.len()],
 }
 
 pub fn seconds(ns: u64) -> f64 {
@@ -109,6 +115,9 @@ impl Sums {
         for (phase, ns) in figures.phases_ns.iter().flat_map(|it| it.iter()) {
             *self.phases_ns.entry(phase).or_default() += ns;
         }
+        if let Some(share) = figures.heap.and_then(|it| it.gc_share) {
+            *self.gc_ns.get_or_insert(0) += (share * figures.duration_ns as f64) as u64;
+        }
         if figures.lag_ns.is_some() {
             let lag = loops.lag.get_or_insert_with(|| Histogram::new(histogram::LAG));
             groups(&figures.stretches).for_each(|(mean, count)| lag.add_stretches(mean, count));
@@ -154,6 +163,13 @@ impl Sums {
         if let routed_ns @ 1.. = routes.iter().map(|(_, ns)| ns).sum() {
             self.busy_routes.add(routes, routed_ns, busy_ns);
         }
+    }
+
+    pub fn add_exit(&mut self, reason: Option<ExitReason>) {
+        DEATHS
+            .iter()
+            .zip(&mut self.deaths)
+            .for_each(|(&it, sum)| *sum += u64::from(Some(it) == reason));
     }
 
     pub fn add_pool(&mut self, pool: &Threadpool) {

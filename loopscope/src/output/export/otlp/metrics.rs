@@ -27,6 +27,14 @@ const UNITS: [(&str, &str); 5] = [
     ("eventloop.time", "s"),
 ];
 
+/// Metrics and labels of OpenTelemetry's conventions, as Prometheus spells them and as they do. Those
+/// metrics are sums that may fall.
+const CONVENTIONAL: [(&str, &str); 3] = [
+    ("v8js_memory_heap_used_bytes", "v8js.memory.heap.used"),
+    ("v8js_memory_heap_limit_bytes", "v8js.memory.heap.limit"),
+    ("v8js_heap_space_name", "v8js.heap.space.name"),
+];
+
 pub struct Exporter {
     pub client: Client,
     pub resources: Resources,
@@ -82,13 +90,19 @@ fn unit(name: &str) -> &'static str {
     by_end.unwrap_or(if name.starts_with("nodejs.eventloop.delay.") { "s" } else { "" })
 }
 
+fn conventional(name: &str) -> Option<&'static str> {
+    CONVENTIONAL.iter().find(|it| it.0 == name).map(|it| it.1)
+}
+
 fn metric(family: &Family, all: &[&Series], now: Timestamp) -> Metric {
-    let mut data_points = Vec::new();
+    let (mut data_points, renamed) = (Vec::new(), conventional(family.name));
     for series in all {
-        let since = (family.kind != Kind::Gauge).then_some(series.since);
+        let since = (family.kind != Kind::Gauge || renamed.is_some()).then_some(series.since);
         let (start_time_unix_nano, time_unix_nano) = (since.map_or(0, unix_nano), unix_nano(now));
         let labels = series.labels.iter();
-        let attributes = labels.map(|(key, value)| attribute(*key, clean(value))).collect();
+        let attributes = labels
+            .map(|(key, value)| attribute(conventional(key).unwrap_or(key), clean(value)))
+            .collect();
         match &series.value {
             Value::Number(value) => {
                 let as_double = Some(*value);
@@ -117,9 +131,10 @@ fn metric(family: &Family, all: &[&Series], now: Timestamp) -> Metric {
             }
         }
     }
-    let (name, description) = (family.name.into(), family.help.into());
+    let (name, description) = (renamed.unwrap_or(family.name).into(), family.help.into());
     let mut metric = Metric { name, description, unit: unit(family.name).into(), ..<_>::default() };
     let (field, aggregation_temporality, is_monotonic) = match family.kind {
+        Kind::Gauge if renamed.is_some() => (&mut metric.sum, CUMULATIVE, false),
         Kind::Gauge => (&mut metric.gauge, 0, false),
         Kind::Counter => (&mut metric.sum, CUMULATIVE, true),
         Kind::Histogram => (&mut metric.histogram, CUMULATIVE, false),

@@ -104,7 +104,12 @@ impl Splitter {
                 self.write_context(record);
                 self.file.write(Record { body, ..*record });
             }
-            Body::Stall(_) | Body::Waste(_) | Body::SyncIo(_) | Body::Iteration(_) => {
+            Body::Waiting(_)
+            | Body::Snapshot(_)
+            | Body::Stall(_)
+            | Body::Waste(_)
+            | Body::SyncIo(_)
+            | Body::Iteration(_) => {
                 self.write_context(record);
                 record.body.of().inspect(|of| self.file.flush(of.id));
                 self.file.write(record.clone());

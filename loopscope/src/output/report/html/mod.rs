@@ -155,7 +155,7 @@ impl Report for Html {
         let tone = match diagnosis.severity {
             Severity::Unknown => "unknown",
             Severity::Healthy => "good",
-            Severity::Stalled | Severity::Blocked => "bad",
+            severity if severity >= Severity::Stalled => "bad",
             _ => "strained",
         };
         let (policy, words, about) = (policy(), Text(diagnosis.words), Text(self.about()));

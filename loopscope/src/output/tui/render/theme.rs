@@ -25,8 +25,8 @@ impl Theme {
             Severity::Unknown => Style::new(),
             Severity::Healthy => self.paint(Color::Green),
             Severity::Blind | Severity::Wasting | Severity::Strained => self.paint(Color::Magenta),
-            Severity::Stalled => self.alarm(),
-            Severity::Blocked => self.alarm().reversed(),
+            Severity::Stalled | Severity::Stuck => self.alarm(),
+            Severity::Blocked | Severity::OutOfMemory => self.alarm().reversed(),
         }
     }
 

@@ -14,10 +14,11 @@ use crate::analysis::routes::{self, BusyRoutes, ByRoute, StalledRoutes};
 use crate::output::words;
 use crate::output::words::diagnosis::Diagnosis;
 use crate::output::words::pool::{self, PoolDigest};
+use crate::output::words::waiting;
 use crate::output::words::waste::{self, WasteByKind};
 use crate::record::{
-    Body, CulpritGroup, Exit, Figures, HotSpot, Level, Loop, LoopId, LoopRef, LoopState, Pid,
-    Process, Record, RouteLoad, Stall, Threadpool, Waste,
+    Body, CulpritGroup, Exit, Figures, Heap, HotSpot, Level, Loop, LoopId, LoopRef, LoopState, Pid,
+    Process, Record, RouteLoad, Stall, Threadpool, Waiting, Waste,
 };
 use profile::RecentProfiles;
 use trend::Trend;
@@ -40,6 +41,8 @@ pub struct State {
     /// The last interval of each running process's thread pool.
     pub pools: BTreeMap<Pid, Threadpool>,
     whole_pools: BTreeMap<Pid, PoolDigest>,
+    /// Of each process: what goes on, and the worst that there has been.
+    waiting: BTreeMap<Pid, (Option<Waiting>, Waiting)>,
     /// The process that the user named.
     first_pid: Option<Pid>,
     /// The newest first.
@@ -149,10 +152,19 @@ impl State {
                 history.all_findings.note(waste);
             }
             Body::Profile(it) => self.history(it.of).profiles.note(record.offset_ns, it),
-            Body::SyncIo(_) => {}
+            Body::SyncIo(_) | Body::Snapshot(_) => {}
+            Body::Waiting(found) => {
+                let (current, worst) = self.waiting.entry(found.pid).or_default();
+                *current = found.ongoing.then(|| Waiting::clone(found));
+                waiting::keep_worst(worst, found);
+            }
             Body::Threadpool(pool) => {
                 self.whole_pools.entry(pool.pid).or_default().note(pool);
-                self.pools.insert(pool.pid, (**pool).clone());
+                // A process on uvloop may have two.
+                let is_other = |it: &Threadpool| it.full && it.library != pool.library;
+                if pool.full || !self.pools.get(&pool.pid).is_some_and(is_other) {
+                    self.pools.insert(pool.pid, (**pool).clone());
+                }
             }
             Body::Exit(exit) => {
                 self.pools.remove(&exit.pid);
@@ -255,6 +267,7 @@ impl State {
             if !shown {
                 self.processes.remove(&pid);
                 self.whole_pools.remove(&pid);
+                self.waiting.remove(&pid);
             }
             shown
         });
@@ -298,10 +311,19 @@ impl State {
         }
         let pid = &history.of.pid;
         diagnosis = diagnosis.or_worse(Diagnosis::blind(self.process(Some(history))));
-        diagnosis.or_worse(match history.summarised {
+        diagnosis = diagnosis.or_worse(match history.summarised {
             true => self.whole_pools.get(pid).and_then(PoolDigest::diagnosis),
             false => self.pools.get(pid).and_then(pool::diagnosis),
-        })
+        });
+        diagnosis
+            .with_waiting(self.waiting(history), history.figures.as_ref())
+            .with_heap(history.heap())
+    }
+
+    /// The unanswered requests of a loop's process: now, or at their worst once it has ended.
+    pub fn waiting(&self, history: &LoopHistory) -> Option<&Waiting> {
+        let (current, worst) = self.waiting.get(&history.of.pid)?;
+        if history.ended { Some(worst) } else { current.as_ref() }
     }
 
     fn diagnosis_by_time(&self, history: &LoopHistory) -> Diagnosis {
@@ -342,7 +364,12 @@ impl State {
             (false, true) => Diagnosis::unknown("Looking for an event loop…"),
             (false, false) => Diagnosis::unknown("Every loop has ended"),
         });
-        worst.or_worse(Diagnosis::blind(self.processes()))
+        let of_exit = |exit: &Exit| {
+            let mut own = self.loops.values().filter(|it| it.of.pid == exit.pid);
+            Diagnosis::of_exit(exit, own.find_map(LoopHistory::heap))
+        };
+        let death = self.exits.values().find_map(of_exit);
+        death.unwrap_or_else(|| worst.or_worse(Diagnosis::blind(self.processes())))
     }
 
     /// How the target ended, once it has. The daemon gives an identity, and has no one target.
@@ -368,6 +395,10 @@ impl LoopHistory {
     /// The heaviest code, for the time that `figures` are of or a little more.
     pub fn hot(&self) -> &[HotSpot] {
         if self.summarised { &self.whole_hot } else { self.profiles.hot() }
+    }
+
+    pub fn heap(&self) -> Option<&Heap> {
+        self.figures.as_ref()?.heap.as_ref()
     }
 
     pub fn kind(&self) -> String {

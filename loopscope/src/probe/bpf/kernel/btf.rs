@@ -6,13 +6,16 @@ use std::fs::File;
 
 use anyhow::{Context, Result};
 use btf_rs::{Backend, Btf, Struct, Type};
-use loopscope_common::wire::Offsets;
+use loopscope_common::wire::{Offsets, SOCKET_WORDS};
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use super::connections::FIELDS;
 use crate::probe::host::BTF;
 
-const STRUCTS: [&str; 16] = [
+const STRUCTS: [&str; 18] = [
     "task_struct",
+    "signal_struct",
+    "tcp_sock",
     "pid",
     "upid",
     "pid_namespace",
@@ -48,7 +51,8 @@ pub struct Layout {
     /// The lists of an epoll instance: the threads that wait on it, and those who poll its fd.
     pub epoll_waiters: [u32; 2],
     pub socket_type: u32,
-    pub socket_file: u32,
+    /// `None` if this kernel lacks one of them.
+    pub socket_words: Option<[u32; SOCKET_WORDS]>,
     /// The number of buffers that wait to be read, and of connections that wait to be accepted.
     pub sock_received: u32,
     pub sock_backlog: u32,
@@ -76,6 +80,8 @@ impl Layout {
                 task_state: needed("task_struct.__state")?,
                 task_jobctl: needed("task_struct.jobctl")?,
                 task_exit_code: needed("task_struct.exit_code")?,
+                task_signal: needed("task_struct.signal")?,
+                signal_oom_mm: needed("signal_struct.oom_mm")?,
                 task_thread_pid: needed("task_struct.thread_pid")?,
                 task_throttled: optional("task_struct.throttled"),
                 task_cfs_rq: optional("task_struct.se.cfs_rq"),
@@ -94,6 +100,8 @@ impl Layout {
                 file_private: needed("file.private_data")?,
                 socket_sock: needed("socket.sk")?,
                 sock_peer_port: needed("sock_common.skc_dport")?,
+                socket_file: needed("socket.file")?,
+                sock_protocol: needed("sock.sk_protocol")?,
             },
             task_stack: needed("task_struct.stack")?,
             task_flags: needed("task_struct.flags")?,
@@ -111,7 +119,7 @@ impl Layout {
                 needed("eventpoll.poll_wait")? + needed("wait_queue_head.head")?,
             ],
             socket_type: needed("socket.type")?,
-            socket_file: needed("socket.file")?,
+            socket_words: types.socket_words(),
             sock_received: needed("sock.sk_receive_queue.qlen")?,
             sock_backlog: needed("sock.sk_ack_backlog")?,
             sock_family: needed("sock_common.skc_family")?,
@@ -150,6 +158,14 @@ impl Types {
             }
         }
         Ok(Self { btf, structs })
+    }
+
+    fn socket_words(&self) -> Option<[u32; SOCKET_WORDS]> {
+        // A kernel without IPv6 has no socket for which those words count.
+        let offset = |&(path, within): &(&str, u32)| {
+            Some(self.offset(path).or(path.contains("_v6_").then_some(0))? + within)
+        };
+        FIELDS.iter().map(offset).collect::<Option<Vec<_>>>()?.try_into().ok()
     }
 
     /// The offset of `struct.field.field`.

@@ -4,27 +4,11 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::LiveKernel;
+use crate::process::sockets::{ESTABLISHED, LISTEN, state_name};
 use crate::record::{Detail, Tid};
 
-const TCP_STATES: [&str; 11] = [
-    "established",
-    "syn_sent",
-    "syn_recv",
-    "fin_wait1",
-    "fin_wait2",
-    "time_wait",
-    "close",
-    "close_wait",
-    "last_ack",
-    "listen",
-    "closing",
-];
-
-const ESTABLISHED: u8 = 1;
-const LISTEN: u8 = 10;
-
 /// A thread's open files: the address of their array, and its length.
-pub(super) struct Files(u64, u32);
+pub(super) struct Files(pub u64, pub u32);
 
 impl LiveKernel {
     pub(super) fn files_of(&self, tid: Tid) -> Option<Files> {
@@ -46,7 +30,7 @@ impl LiveKernel {
     /// `None` for a file that is no socket, as only a socket points back to its file.
     pub(super) fn sock_of(&self, file: u64) -> Option<u64> {
         let socket = self.peek(file, self.layout.probes.file_private)?;
-        self.peek::<u64>(socket, self.layout.socket_file).filter(|&it| it == file)?;
+        self.peek::<u64>(socket, self.layout.probes.socket_file).filter(|&it| it == file)?;
         self.peek(socket, self.layout.probes.socket_sock)
     }
 
@@ -94,12 +78,11 @@ impl LiveKernel {
         let address = |ip: Option<IpAddr>, port: Option<u16>| {
             Some(SocketAddr::new(ip?.to_canonical(), port.filter(|&port| port != 0)?).to_string())
         };
-        let state =
-            TCP_STATES.get(usize::from(self.peek::<u8>(sock, layout.sock_state)?).wrapping_sub(1));
+        let state = state_name(self.peek(sock, layout.sock_state)?);
         Some(Detail {
             local: address(local, local_port),
             peer: address(peer, peer_port.map(u16::from_be)),
-            state: state.filter(|_| is_stream).map(|&state| state.into()),
+            state: state.filter(|_| is_stream),
             ..of_type(if is_stream { "tcp" } else { "udp" })
         })
     }

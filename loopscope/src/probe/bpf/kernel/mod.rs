@@ -3,6 +3,7 @@
 //! ptrace would stop it. These reads cannot fault and touch nothing.
 
 pub mod btf;
+mod connections;
 mod files;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use rustix::time::{ClockId, clock_gettime};
 use super::maps::{Maps, field};
 use super::programs::Programs;
 use crate::process::kernel::{Kernel, Task, ThreadSlot};
+use crate::process::sockets::Connection;
 use crate::record::{Detail, Tid};
 
 const PF_EXITING: u32 = 4;
@@ -46,18 +48,24 @@ impl LiveKernel {
         Ok(Self { own: kernel.locate_self()?, ..kernel })
     }
 
-    /// The answer has one place for all threads, and is taken before another can ask.
-    fn ask<T: Pod>(&self, program: &str, address: u64) -> Result<T> {
+    /// Each answer has one place for all threads, and is taken before another can ask.
+    fn run<T>(&self, program: &str, arguments: [u64; 2], take: impl FnOnce() -> T) -> Result<T> {
         self.programs.with(program, |program| {
             let program: &mut RawTracePoint = program.try_into()?;
             let mut options = RawTracePointRunOptions::new();
-            options.args[..2].copy_from_slice(&[address, size_of::<T>() as u64]);
+            options.args[..2].copy_from_slice(&arguments);
             anyhow::ensure!(
                 program.test_run(options)?.return_value == 0,
                 "unreadable kernel memory"
             );
+            Ok(take())
+        })
+    }
+
+    fn ask<T: Pod>(&self, program: &str, address: u64) -> Result<T> {
+        self.run(program, [address, size_of::<T>() as u64], || {
             let answer = self.maps.shared.get(0, field!(Shared, answer));
-            Ok(bytemuck::pod_read_unaligned(&answer[..size_of::<T>()]))
+            bytemuck::pod_read_unaligned(&answer[..size_of::<T>()])
         })
     }
 
@@ -151,6 +159,14 @@ impl Kernel for LiveKernel {
             connections.iter().filter_map(sock).filter(|&it| self.has_input(it)).count();
         let backlogs = listeners.iter().filter_map(sock).filter_map(|it| self.backlog(it));
         Some(backlogs.fold(with_input as u32, u32::saturating_add))
+    }
+
+    fn reads_connections(&self) -> bool {
+        self.layout.socket_words.is_some()
+    }
+
+    fn connections(&self, tid: Tid) -> Option<Vec<Connection>> {
+        self.connections_in(&self.files_of(tid)?)
     }
 
     fn idle_epoll(&self, tid: Tid, fd: u32) -> Option<u64> {

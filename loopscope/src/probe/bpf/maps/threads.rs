@@ -15,7 +15,7 @@ use loopscope_common::thread::{Life, Rules, Thread};
 use super::slots::FreeSlots;
 use super::{Maps, ONLY_IF_NEW, Programs, field};
 use crate::probe::{Hint, LoopSlot, ThreadSlot, ThreadState, Threads};
-use crate::record::{Pid, Tid};
+use crate::record::{ExitReason, Pid, Tid};
 
 pub struct ThreadTable {
     maps: Arc<Maps>,
@@ -83,12 +83,19 @@ impl Threads for ThreadTable {
         let exit = || {
             (threads.get(at, field!(Thread, exit_code)), threads.get(at, field!(Thread, exited_at)))
         };
+        let has_exited = threads.get(at, field!(Thread, life)) == Life::Exited;
+        let reason = || match threads.get(at, field!(Thread, is_oom_victim)) {
+            0 => (threads.get(at, field!(Thread, is_out_of_heap)) != 0)
+                .then_some(ExitReason::HeapLimit),
+            _ => Some(ExitReason::OomKilled),
+        };
         ThreadState {
             pid: Pid(threads.get(at, field!(Thread, pid))),
             tid: Tid(threads.get(at, field!(Thread, tid))),
             execs: threads.get(at, field!(Thread, execs)),
             serves: (serves != 0).then_some(LoopSlot(serves)),
-            exit: (threads.get(at, field!(Thread, life)) == Life::Exited).then(exit),
+            exit: has_exited.then(exit),
+            reason: has_exited.then(reason).flatten(),
             is_replaced: self.replaced.contains(&at),
         }
     }

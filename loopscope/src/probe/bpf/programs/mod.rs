@@ -95,6 +95,7 @@ pub fn load(
         own_stretches: options.own_stretches.into(),
         guards_ticks: hazards.contains(&Hazard::Usercopy).into(),
         offsets: layout.probes,
+        socket_words: layout.socket_words.unwrap_or_default(),
     };
     let room = options.room;
     let sync_stacks = if options.sync_io { MOST_SYNC_STACKS } else { 1 };

@@ -4,9 +4,14 @@ use std::ops::RangeInclusive;
 
 use super::heap::{Heap, Tagged};
 use super::layout::Kind;
+use super::script::{Place, Scripts};
+use crate::record::{Frame, Language};
 use crate::stack::native::MAX_NAME;
 
 const SHARED_DATA: u64 = 8;
+/// In what a function has in place of bytecode until it first runs.
+const UNCOMPILED_NAME: u64 = 8;
+const UNCOMPILED_START: u64 = 16;
 const DEBUG_INFO_SCRIPT: u64 = 24;
 const SCRIPT_FUNCTIONS: u64 = 88;
 pub const SCOPE_LOCAL_COUNT: u64 = 2;
@@ -35,6 +40,26 @@ impl Function {
         let (name, extent) = read_scope(heap, scope)?;
         Some(Self { name, script, extent, is_top_level: id == 0 })
     }
+}
+
+/// A frame at the place where a script's function begins, whether or not that has ever run.
+pub fn definition(heap: &Heap, scripts: &mut Scripts, shared: Tagged) -> Option<Frame> {
+    let uncompiled = || {
+        let data = heap.expect(heap.field(shared, SHARED_DATA)?, Kind::Uncompiled)?;
+        let names =
+            [heap.field(shared, heap.layout.shared_name), heap.field(data, UNCOMPILED_NAME)];
+        let mut names = names.into_iter().filter_map(|it| heap.text(it?, MAX_NAME));
+        let start = heap.u32(data, UNCOMPILED_START)?.into();
+        Some((names.find(|it| !it.is_empty()).unwrap_or_default(), start))
+    };
+    let compiled = Function::read(heap, shared).map(|it| (it.name, *it.extent.start()));
+    let (name, start) = compiled.or_else(uncompiled)?;
+    let Place { file, lines_and_columns: [defined_at, ..], loaded } =
+        scripts.place(heap, script_of(heap, shared)?, [Some(start), None, None])?;
+    let (line, column) = defined_at.unzip();
+    let function = Some(if name.is_empty() { "(anonymous)".into() } else { name });
+    let language = Language::Javascript;
+    Some(Frame { function, file, line, column, language, defined_at, loaded, ..Frame::default() })
 }
 
 pub fn script_of(heap: &Heap, shared: Tagged) -> Option<Tagged> {

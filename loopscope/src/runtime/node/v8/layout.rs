@@ -90,6 +90,8 @@ pub enum Kind {
     /// What V8 calls a map: the type and shape of an object.
     Map,
     ModuleContext,
+    /// One that is no small integer.
+    Number,
     /// Any other object of a program.
     Object,
     Oddball,
@@ -101,11 +103,13 @@ pub enum Kind {
     Shared,
     String,
     Symbol,
+    /// What a function has in place of bytecode until it first runs.
+    Uncompiled,
     /// It stands for the object in its first field.
     Wrapper,
 }
 
-const KINDS: [(&str, Kind); 32] = [
+const KINDS: [(&str, Kind); 37] = [
     ("BytecodeArray", Kind::Bytecode),
     ("ByteArray", Kind::Bytes),
     ("TrustedByteArray", Kind::Bytes),
@@ -138,6 +142,11 @@ const KINDS: [(&str, Kind); 32] = [
     ("PromiseReaction", Kind::Reaction),
     ("JSRegExp", Kind::RegExp),
     ("Symbol", Kind::Symbol),
+    ("HeapNumber", Kind::Number),
+    ("UncompiledDataWithPreparseData", Kind::Uncompiled),
+    ("UncompiledDataWithPreparseDataAndJob", Kind::Uncompiled),
+    ("UncompiledDataWithoutPreparseData", Kind::Uncompiled),
+    ("UncompiledDataWithoutPreparseDataWithJob", Kind::Uncompiled),
 ];
 
 /// By their distance from `FirstContextType`: await, block, catch, function, module, native, script.

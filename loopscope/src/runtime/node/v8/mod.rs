@@ -32,6 +32,7 @@ mod function;
 #[path = "../../../../../fuzz/targets/internal/v8.rs"]
 pub mod fuzz;
 mod heap;
+mod isolate;
 mod known_functions;
 mod layout;
 mod loaded;
@@ -44,11 +45,15 @@ mod script;
 pub mod tests;
 
 use std::cell::LazyCell;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use self::frames::Walk;
 use self::heap::{Heap, Objects, Shapes};
+use self::isolate::Isolate;
+use self::isolate::handles::Describer;
+use self::isolate::timers::Timers;
 use self::layout::{Layout, Version};
 use self::profile::Profiler;
 use self::script::Scripts;
@@ -56,13 +61,19 @@ use crate::process::{Elf, Modules};
 use crate::record::{Limit, LimitKind, RequestDetail};
 use crate::stack::Stack;
 use crate::stack::blocks::Blocks;
+use crate::stack::capture::Capture;
 use crate::stack::interpreter::{CallbackOf, Interpreter, MachineFrame, Thread};
 use crate::stack::profile::{ProfileStack, SharedFrames};
 use crate::stack::request::{Connections, Lookup, Origin};
+use crate::stack::survey::{Cut, HeapReading, List, ListedHandle, Served, Survey};
 
 /// Together, longer than most collections of the young generation.
 const WAITS_FOR_COLLECTOR: [Duration; 3] =
     [Duration::from_millis(1), Duration::from_millis(3), Duration::from_millis(9)];
+
+const MOST_ISOLATES: usize = 64;
+const NO_HEAP: &str =
+    "No heap figures: the sizes of V8's heap are not where they are expected in this build.";
 
 type LazyLayout = LazyCell<Option<Arc<Layout>>, Box<dyn FnOnce() -> Option<Arc<Layout>> + Send>>;
 
@@ -76,6 +87,8 @@ pub struct V8 {
     scripts: Scripts,
     shapes: Shapes,
     profiler: Profiler,
+    /// Those of the loops that were last asked about, the latest last.
+    isolates: Vec<Isolate>,
 }
 
 impl V8 {
@@ -90,6 +103,7 @@ impl V8 {
             scripts: Scripts::default(),
             shapes: Shapes::default(),
             profiler: Profiler::default(),
+            isolates: Vec::new(),
             elf,
             version,
         })
@@ -105,6 +119,36 @@ impl V8 {
         self.shapes.set_time(Instant::now());
         read(Objects::new(&heap, &self.shapes)?, &mut self.scripts, &mut self.profiler)
     }
+
+    /// The same for long lists, whose objects mostly lie side by side, with the isolate of a loop.
+    fn with_lists<T>(
+        &mut self,
+        survey: &Survey,
+        uv_loop: u64,
+        read: impl FnOnce(Objects, &mut Scripts, Option<&Isolate>) -> Option<T>,
+    ) -> Option<T> {
+        let is_found = self.isolate(survey, uv_loop).is_some();
+        let layout = self.shared_offset.and_then(|_| self.layout.as_deref())?;
+        let heap = Heap::new(layout, Blocks::new(survey.live, 2048));
+        self.shapes.set_time(Instant::now());
+        let isolate = self.isolates.last().filter(|_| is_found);
+        read(Objects::new(&heap, &self.shapes)?, &mut self.scripts, isolate)
+    }
+
+    fn isolate(&mut self, survey: &Survey, uv_loop: u64) -> Option<&mut Isolate> {
+        let known = self.isolates.extract_if(.., |it| it.uv_loop == uv_loop).next();
+        let known = known.filter(|it| it.is_still_there(survey));
+        let isolate = known.or_else(|| Isolate::of(survey, &self.elf, uv_loop))?;
+        if self.isolates.len() >= MOST_ISOLATES {
+            self.isolates.remove(0);
+        }
+        self.isolates.push(isolate);
+        self.isolates.last_mut()
+    }
+
+    fn is_stripped(&self) -> bool {
+        self.version.major >= 13 && self.elf.symbol(layout::BYTECODE_SIZES).is_none()
+    }
 }
 
 impl Interpreter for V8 {
@@ -117,7 +161,7 @@ impl Interpreter for V8 {
         } else if self.shared_offset.is_none() || matches!(LazyCell::get(&self.layout), Some(None))
         {
             "Stacks have native frames only, as this build of V8 does not describe its objects (`v8dbg_*` symbols) in a known way.".into()
-        } else if major >= 13 && self.elf.symbol(layout::BYTECODE_SIZES).is_none() {
+        } else if self.is_stripped() {
             return Some(LimitKind::PartialStacks.because("This Node is stripped, so garbage collection and microtasks are not recognised and baseline code has no lines; a build with symbols has them."));
         } else {
             return None;
@@ -180,6 +224,50 @@ impl Interpreter for V8 {
 
     fn connections(&mut self, thread: &Thread, uv_loop: u64) -> Option<Connections> {
         self.with_objects(thread, |objects, _, _| requests::connections::of_loop(objects, uv_loop))
+    }
+
+    fn capture_running(
+        &mut self,
+        survey: &Survey,
+        uv_loop: u64,
+        stack: &Range<u64>,
+    ) -> Option<Capture> {
+        self.with_lists(survey, uv_loop, |objects, _, isolate| {
+            isolate::running::capture(survey, objects.heap, isolate?, stack)
+        })
+    }
+
+    fn heap(&mut self, survey: &Survey, uv_loop: u64) -> Option<Result<HeapReading, Limit>> {
+        let (elf, version, knows_collector) = (self.elf.clone(), self.version, !self.is_stripped());
+        let isolate = version.is_known().then(|| self.isolate(survey, uv_loop)).flatten();
+        let heap = isolate.and_then(|it| it.heap(survey, &elf, version.major));
+        let reading = heap.map(|heap| HeapReading { heap, knows_collector });
+        Some(reading.ok_or_else(|| LimitKind::NoHeap.because(NO_HEAP)))
+    }
+
+    fn describe_handles(&mut self, survey: &Survey, uv_loop: u64, all: &mut Vec<ListedHandle>) {
+        let described = self.with_lists(survey, uv_loop, |objects, scripts, isolate| {
+            isolate.map(|it| Describer::new(objects, scripts).describe(survey, it, all))
+        });
+        described.unwrap_or_else(|| survey.cut(List::Timers, Cut::NotFound));
+    }
+
+    fn served(
+        &mut self,
+        survey: &Survey,
+        uv_loops: &[u64],
+        fds: &[u32],
+        detail: RequestDetail,
+    ) -> Option<Served> {
+        self.with_lists(survey, *uv_loops.first()?, |objects, _, isolate| {
+            let mut served = requests::connections::served(survey, objects, uv_loops, fds, detail);
+            let mut requests = served.connections.values().flatten().flatten();
+            let has_unanswered = requests.any(|it| !it.is_answering);
+            let timers =
+                isolate.filter(|_| has_unanswered).and_then(|it| Timers::of(survey, objects, it));
+            served.timers = timers.map_or(0, |it| it.count_pending(survey));
+            Some(served)
+        })
     }
 }
 

@@ -66,15 +66,20 @@ pub struct Link {
     pub is_entry: bool,
 }
 
-/// The state of the thread whose C stack includes `stack`. `likely` is tried first.
-pub fn thread_on(heap: &Heap, stack: &Range<u64>, likely: &[u64]) -> Option<u64> {
+/// The states of all threads, the newest first.
+pub fn threads<'a>(heap: &'a Heap) -> impl Iterator<Item = u64> + 'a {
     let layout = heap.layout;
     let first = heap.word(heap.roots.runtime, layout.first_interpreter);
     let interpreters = list(heap, first, layout.next_interpreter);
-    let threads = interpreters.take(MAX_INTERPRETERS).flat_map(|interpreter| {
+    let threads = interpreters.take(MAX_INTERPRETERS).flat_map(move |interpreter| {
         list(heap, heap.word(interpreter, layout.first_thread), layout.next_thread)
     });
-    let mut all = likely.iter().copied().chain(threads.take(MAX_THREADS));
+    threads.take(MAX_THREADS)
+}
+
+/// The state of the thread whose C stack includes `stack`. `likely` is tried first.
+pub fn thread_on(heap: &Heap, stack: &Range<u64>, likely: &[u64]) -> Option<u64> {
+    let mut all = likely.iter().copied().chain(threads(heap));
     all.find(|&thread| marks(heap, thread).any(|mark| stack.contains(&mark)))
 }
 
@@ -102,7 +107,7 @@ fn list<'a>(heap: &'a Heap, first: Option<u64>, next: u64) -> impl Iterator<Item
     successors(first, move |&item| heap.word(item, next)).take_while(|&item| item != 0)
 }
 
-fn innermost(heap: &Heap, thread: u64) -> Option<u64> {
+pub fn innermost(heap: &Heap, thread: u64) -> Option<u64> {
     let found = heap.word(thread, heap.layout.frame)?;
     heap.layout.frame_in_cframe.map_or(Some(found), |offset| heap.word(found, offset))
 }

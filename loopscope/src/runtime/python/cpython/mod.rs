@@ -22,6 +22,7 @@ mod chain;
 #[cfg(any(fuzzing, test))]
 #[path = "../../../../../fuzz/targets/internal/cpython.rs"]
 pub mod fuzz;
+mod gil;
 mod heap;
 mod known_functions;
 mod layout;
@@ -37,20 +38,27 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
+use bytemuck::Zeroable;
+use loopscope_common::call::Family;
+use loopscope_common::x86_64::family;
+
 use self::chain::Link;
 use self::heap::{Heap, Roots};
 use self::layout::{InFile, Layout};
 use self::profile::Profiler;
-use self::requests::{Parameters, Running, uvicorn};
+use self::requests::stacks::{Group, Stacks};
+use self::requests::{Namer, Parameters, Running, pools, uvicorn};
 use self::version::Version;
 use crate::process::{Elf, Memory, Module, Modules};
-use crate::record::{Frame, Limit, LimitKind, RequestDetail};
+use crate::record::{Frame, Limit, LimitKind, Lock, RequestDetail, StackGroup};
 use crate::runtime::{Library, Position};
 use crate::stack::blocks::Blocks;
+use crate::stack::capture::Capture;
 use crate::stack::interpreter::{Interpreter, MachineFrame, Thread};
 use crate::stack::profile::{ProfileStack, SharedFrames};
 use crate::stack::request::{Connections, Lookup, Origin};
-use crate::stack::{NativeFrame, Stack};
+use crate::stack::survey::{FullPool, Served, Survey};
+use crate::stack::{NativeFrame, Registers, Stack};
 
 const ASYNCIO: &str = "asyncio";
 pub const UVLOOP: &str = "uvloop";
@@ -157,8 +165,36 @@ impl CPython {
         };
         let (frames, names, parameters) = (frames_now()?, &mut self.profiler, &mut self.parameters);
         names.set_time(Instant::now());
-        let mut running = Running { heap, state, c_stack, frames, names, parameters };
+        let mut running =
+            Running { heap, state, c_stack, frames, namer: Namer { heap, names, parameters } };
         read(&mut running).filter(|_| frames_now().is_some_and(|now| running.is_still_in(&now)))
+    }
+
+    fn with_stacks<T>(
+        &mut self,
+        survey: &Survey,
+        read: impl FnOnce(&mut Stacks) -> Option<T>,
+    ) -> Option<T> {
+        let ((layout, roots), blocks) = (self.build.as_ref().ok()?, &Blocks::of_heap(survey.live));
+        let heap = &Heap { layout, roots: *roots, memory: blocks };
+        self.profiler.set_time(Instant::now());
+        let namer = Namer { heap, names: &mut self.profiler, parameters: &mut self.parameters };
+        read(&mut Stacks { survey, blocks, namer })
+    }
+
+    /// The state and the frames of the thread that holds the GIL, if this one waits for that.
+    fn gil_holder(&self, thread: &Thread) -> Option<(u64, Vec<Link>)> {
+        let registers = &thread.capture.saved;
+        (thread.capture.is_asleep && family(registers.call) == Family::Lock).then_some(())?;
+        let ((layout, roots), blocks) = (self.build.as_ref().ok()?, Blocks::of_heap(thread.live));
+        let heap = Heap { layout, roots: *roots, memory: &blocks };
+        let holder = gil::holder(&heap, registers.first_argument())?;
+        (self.recent.first() != Some(&holder)).then_some(())?;
+        let links = (0..SEARCHES).find_map(|_| {
+            blocks.forget();
+            chain::frames_of(&heap, holder)
+        });
+        Some((holder, links.unwrap_or_default()))
     }
 
     fn evaluates(&self, frame: &NativeFrame) -> bool {
@@ -223,6 +259,7 @@ impl Interpreter for CPython {
         let uv_run = uvloop_run(thread.modules)
             .and_then(|run| native.iter().rposition(|frame| run.contains(&frame.pc)));
         let extent = native.first().zip(native.last()).map(|(inner, outer)| inner.sp..outer.sp);
+        let extent = extent.or_else(|| c_stack_of(thread));
         let links = extent.and_then(|extent| self.frames_on(thread.live, &extent));
 
         let mut functions = thread.frames.iter().filter_map(MachineFrame::function);
@@ -249,6 +286,10 @@ impl Interpreter for CPython {
         let calls: Vec<_> = links.split_inclusive(|link| link.is_entry).collect();
         stack.frames = self.merge(thread, &places, &calls);
         stack.in_spawn = known_functions::is_spawn(&links);
+        if let Some((holder, links)) = self.gil_holder(thread) {
+            stack.frames = links.into_iter().map(|it| it.frame).collect();
+            (stack.lock, stack.callback, stack.in_gc) = (Some(Lock::Gil), Some(holder), false);
+        }
     }
 
     fn profile(&mut self, thread: &Thread, shared: &mut SharedFrames) -> Option<ProfileStack> {
@@ -268,7 +309,8 @@ impl Interpreter for CPython {
     /// The objects of a sample may have been freed, so this takes a new one.
     fn look_up(&mut self, thread: &Thread) -> Option<Lookup> {
         self.read_running(thread.live, c_stack_of(thread)?, |it| {
-            let (frames, _) = it.names.inside_loop(it.heap, thread.capture.saved.sp, &it.frames);
+            let (frames, _) =
+                it.namer.names.inside_loop(it.heap, thread.capture.saved.sp, &it.frames);
             (!frames.is_empty()).then_some(Lookup { frames, route: it.route()? })
         })
     }
@@ -277,6 +319,40 @@ impl Interpreter for CPython {
         self.read_running(thread.live, c_stack_of(thread)?, |it| {
             uvicorn::connections(it.heap, &it.calls()?)
         })
+    }
+
+    /// Its frames are found by the bounds of its stack alone.
+    fn capture_running(&mut self, survey: &Survey, _: u64, stack: &Range<u64>) -> Option<Capture> {
+        let registers =
+            Registers { sp: stack.end.checked_sub(8)?, call: -1, ..Registers::zeroed() };
+        Capture::from_memory(registers, survey.live)
+    }
+
+    fn served(
+        &mut self,
+        survey: &Survey,
+        _: &[u64],
+        fds: &[u32],
+        detail: RequestDetail,
+    ) -> Option<Served> {
+        self.with_stacks(survey, |stacks| uvicorn::served(stacks, fds, detail))
+    }
+
+    fn threads(&mut self, survey: &Survey) -> Option<Vec<StackGroup>> {
+        self.with_stacks(survey, |stacks| {
+            Some(stacks.threads().iter().map(Group::record).collect())
+        })
+    }
+
+    fn tasks(&mut self, survey: &Survey) -> Option<Vec<StackGroup>> {
+        self.with_stacks(survey, |stacks| {
+            let threads = stacks.threads();
+            Some(stacks.tasks(&threads)?.iter().map(Group::record).collect())
+        })
+    }
+
+    fn full_pool(&mut self, survey: &Survey) -> Option<FullPool> {
+        self.with_stacks(survey, pools::full)
     }
 }
 

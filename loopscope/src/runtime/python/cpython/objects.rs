@@ -26,7 +26,7 @@ const CELL_CONTENT: u64 = 16;
 /// Of an integer, a list, a method and a `functools.partial`: the digit, items, `self` and arguments.
 pub const SECOND_FIELD: u64 = 24;
 
-const MOST_ENTRIES: u64 = 128;
+const MOST_ENTRIES: u64 = 256;
 const MOST_ARGUMENTS: u32 = 8;
 const MOST_BASES: usize = 8;
 

@@ -114,6 +114,8 @@ fn word(severity: Severity) -> &'static str {
         Severity::Wasting => "wasting",
         Severity::Strained => "strained",
         Severity::Stalled => "stalled",
+        Severity::Stuck => "waiting",
         Severity::Blocked => "BLOCKED",
+        Severity::OutOfMemory => "memory",
     }
 }

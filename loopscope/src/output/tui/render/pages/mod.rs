@@ -19,7 +19,7 @@ use ratatui::prelude::*;
 use super::Scene;
 use super::layout::{fitted, prose, section, take_top};
 use crate::output::tui::state::LoopHistory;
-use crate::output::words;
+use crate::output::words::{self, heap, waiting};
 
 const LAG_ROWS: usize = 7;
 
@@ -34,11 +34,18 @@ pub fn overview(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
     let listed = |count: usize| if count == 0 { 0 } else { 2 + count.min((height / 6).max(1)) };
     let (of_groups, of_findings) = (listed(groups.len()), listed(findings.len()));
     if let Some(selected) = all.get(row) {
+        if let Some(found) = state.waiting(selected) {
+            let mut lines = vec![waiting::unanswered(found)];
+            lines.extend(waiting::explanation(found).into_iter().take(height / 3));
+            let lines = lines.iter().map(|line| Line::from(format!("  {line}"))).collect();
+            fitted(frame, &mut rest, ("Waiting", "`loopscope inspect` for more"), lines);
+        }
         let pool = pool::line(scene, selected).filter(|_| state.pools[&selected.of.pid].full);
-        let below = of_groups + of_findings + (height / 6).max(2) + usize::from(pool.is_some());
+        let notes: Vec<_> = heap_line(selected).into_iter().chain(pool).collect();
+        let below = of_groups + of_findings + (height / 6).max(2) + notes.len();
         let room = usize::from(rest.height).saturating_sub(below + 1);
         let mut lines = timeline::lines(scene, selected, width, room);
-        lines.extend(pool);
+        lines.extend(notes);
         fitted(frame, &mut rest, (&title(scene, selected), &selected.kind()), lines);
     }
     if of_findings > 0 {
@@ -65,15 +72,20 @@ pub fn one_loop(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
             let words = words::waste::efficiency(it, found.model)?;
             Some(Line::from(format!("  {}{words}", words::sampled(it, "calls"))))
         });
-    let below = 1 + pool.len() + LAG_ROWS.max(height / 3) + usize::from(efficiency.is_some());
+    let notes: Vec<_> = efficiency.into_iter().chain(heap_line(selected)).collect();
+    let below = 1 + pool.len() + LAG_ROWS.max(height / 3) + notes.len();
     let mut lines = timeline::lines(scene, selected, width, height.saturating_sub(below + 1));
-    lines.extend(efficiency);
+    lines.extend(notes);
     fitted(frame, &mut rest, (&title(scene, selected), &selected.kind()), lines);
     fitted(frame, &mut rest, ("Thread pool", ""), pool);
     let columns = [Constraint::Percentage(38), Constraint::Fill(1)];
     let [left, right] = Layout::horizontal(columns).spacing(1).areas(rest);
     lag::draw(frame, left, selected, scene.theme);
     waterfall::draw(frame, right, scene, selected);
+}
+
+fn heap_line(history: &LoopHistory) -> Option<Line<'static>> {
+    Some(format!("  {}", heap::brief(history.heap()?)).into())
 }
 
 fn title(scene: &Scene, history: &LoopHistory) -> String {

@@ -60,6 +60,19 @@ impl<'a> Objects<'a> {
         value.index().or_else(|| Some(self.heap.field(value, NUMBER_VALUE)?.0))
     }
 
+    /// `true` is 1, `false` and `null` are 0, and `undefined` is not a number.
+    pub fn number(self, value: Tagged) -> Option<f64> {
+        value.smi().map(f64::from).or_else(|| {
+            matches!(self.heap.kind(value)?, Kind::Number | Kind::Oddball).then_some(())?;
+            Some(f64::from_bits(self.heap.field(value, NUMBER_VALUE)?.0))
+        })
+    }
+
+    /// Of a number or a truth value.
+    pub fn is_truthy(self, value: Tagged) -> Option<bool> {
+        self.number(value).map(|it| it.abs() > 0.0)
+    }
+
     /// The properties of a plain object or a promise, without those of its prototypes.
     pub fn open(self, value: Tagged) -> Option<Object> {
         matches!(self.heap.kind(value)?, Kind::Object | Kind::Promise).then_some(())?;
@@ -126,13 +139,30 @@ impl<'a> Objects<'a> {
         read().unwrap_or_default()
     }
 
-    /// The context that a function, or the target of a bound one, was made in.
-    pub fn context_of(self, function: Tagged) -> Option<Tagged> {
+    /// A field of a function, or of the target of a bound one.
+    fn of_function(self, function: Tagged, offset: u64) -> Option<Tagged> {
         let function = match self.heap.kind(function)? {
             Kind::Bound => self.field(function, FIRST_FIELD)?,
             _ => function,
         };
-        self.field(self.heap.expect(function, Kind::Function)?, self.layout.function_context)
+        self.field(self.heap.expect(function, Kind::Function)?, offset)
+    }
+
+    /// The context that a function was made in.
+    pub fn context_of(self, function: Tagged) -> Option<Tagged> {
+        self.of_function(function, self.layout.function_context)
+    }
+
+    pub fn shared_of(self, function: Tagged) -> Option<Tagged> {
+        self.of_function(function, self.heap.layout.function_shared)
+    }
+
+    /// As `captured`, for a variable that may also be its file's.
+    pub fn in_scope(self, function: Tagged, name: &str) -> Option<Tagged> {
+        let previous = |context: &Tagged| self.field(*context, ARRAY_DATA + 8 * PREVIOUS);
+        let contexts = successors(self.context_of(function), previous).take(MOST_CONTEXTS);
+        let mut contexts = contexts.take_while(|it| self.is(*it, Kind::Context));
+        contexts.find_map(|context| self.variables(context, |it| &*it.name == name).pop())
     }
 
     /// A context and those around it that belong to a call, and not to a whole file.

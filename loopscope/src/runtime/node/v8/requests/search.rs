@@ -88,6 +88,18 @@ impl<'a> Search<'a> {
         self.only()
     }
 
+    /// Adds the holders of a request that the listeners of its response have captured.
+    pub fn with_holders(mut self, request: Incoming<'a>, response: &Object) -> Incoming<'a> {
+        let objects = self.objects;
+        self.found.push(request.clone());
+        for path in [["_events", "finish"], ["_events", "close"], ["__onFinished", "queue"]] {
+            let listeners = objects.get(response, &path).into_iter();
+            self.leads.extend(listeners.flat_map(|it| objects.items(it, MOST_LINKS).chain([it])));
+        }
+        self.follow_leads(true);
+        self.only().unwrap_or(request)
+    }
+
     pub fn only(mut self) -> Option<Incoming<'a>> {
         self.found.pop().filter(|_| self.found.is_empty())
     }

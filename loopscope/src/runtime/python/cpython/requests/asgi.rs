@@ -25,6 +25,11 @@ impl<'a> Scope<'a> {
         })
     }
 
+    /// Without the calls, Django's pattern and those of mounts are not known.
+    pub fn alone(heap: &'a Heap<'a>, dict: u64) -> Self {
+        Self { heap, dict, calls: &[] }
+    }
+
     fn text(&self, key: &str) -> Option<String> {
         self.heap.string(self.heap.entry(self.dict, key)?)
     }

@@ -1,6 +1,9 @@
-//! What a Python thread is working for: the request, and the callers that await the work.
+//! What Python's threads and tasks are working for: the request, and the callers that await the work.
 
+mod all_tasks;
 mod asgi;
+pub mod pools;
+pub mod stacks;
 mod tasks;
 pub mod uvicorn;
 
@@ -43,17 +46,13 @@ impl Call {
     }
 }
 
-/// A thread as it is now.
-pub struct Running<'a> {
+pub struct Namer<'a> {
     pub heap: &'a Heap<'a>,
-    pub state: u64,
-    pub c_stack: Range<u64>,
-    pub frames: Vec<RawFrame>,
     pub names: &'a mut Profiler,
     pub parameters: &'a mut Parameters,
 }
 
-impl Running<'_> {
+impl Namer<'_> {
     fn name(&mut self, frames: &[RawFrame]) -> Option<Vec<Call>> {
         let heap = self.heap;
         self.parameters.0.set_time(Instant::now());
@@ -65,10 +64,21 @@ impl Running<'_> {
         };
         frames.iter().filter(|it| !chain::is_shim(heap.layout, it.owner)).map(call).collect()
     }
+}
 
+/// A thread as it is now.
+pub struct Running<'a> {
+    pub heap: &'a Heap<'a>,
+    pub state: u64,
+    pub c_stack: Range<u64>,
+    pub frames: Vec<RawFrame>,
+    pub namer: Namer<'a>,
+}
+
+impl Running<'_> {
     /// Innermost first.
     pub fn calls(&mut self) -> Option<Vec<Call>> {
-        self.name(&self.frames.clone())
+        self.namer.name(&self.frames)
     }
 
     /// Whether the outermost coroutine that it was in, if any, is among the frames that it has now.
@@ -84,7 +94,7 @@ impl Running<'_> {
     fn awaiting(&mut self) -> Option<Vec<Call>> {
         let marks = chain::marks(self.heap, self.state).filter(|it| self.c_stack.contains(it));
         let task = tasks::running(self.heap, &self.frames, &Vec::from_iter(marks));
-        self.name(&task.map(|it| tasks::awaiting(self.heap, it)).unwrap_or_default())
+        self.namer.name(&task.map(|it| tasks::awaiting(self.heap, it)).unwrap_or_default())
     }
 
     pub fn origin(&mut self, detail: RequestDetail) -> Option<Origin> {

@@ -12,7 +12,7 @@ use super::super::objects::SECOND_FIELD;
 
 /// A task is a future too.
 const FUTURE: &str = "_asyncio.Future";
-const TASK: &str = "_asyncio.Task";
+pub const TASK: &str = "_asyncio.Task";
 const FIRST_CALLBACK: u64 = 24;
 const OTHER_CALLBACKS: u64 = 40;
 /// The field for a task's coroutine lies among these of its words.
@@ -117,14 +117,29 @@ pub fn awaiting(heap: &Heap, task: u64) -> Vec<RawFrame> {
         }
         let [waiter] = waiters[..] else { break };
         seen.push(waiter);
-        if let Some(coroutine) = coroutine_of(heap, waiter).filter(|_| heap.is(waiter, TASK)) {
-            let inward =
-                std::iter::successors(frame_of(heap, coroutine), |&it| awaited_by(heap, it));
-            let own: Vec<_> = inward.take(DEEPEST).map_while(|it| RawFrame::at(heap, it)).collect();
-            frames.extend(own.into_iter().rev());
-        }
+        frames.extend(frames_of(heap, waiter));
     }
     frames
+}
+
+/// Those of a task, down to what it awaits, innermost first. Any other value has none.
+pub fn frames_of(heap: &Heap, task: u64) -> Vec<RawFrame> {
+    let coroutine = heap.is(task, TASK).then(|| coroutine_of(heap, task)).flatten();
+    let outermost = coroutine.and_then(|it| frame_of(heap, it));
+    let inward = std::iter::successors(outermost, |&it| awaited_by(heap, it));
+    let mut frames: Vec<_> = inward.take(DEEPEST).map_while(|it| RawFrame::at(heap, it)).collect();
+    frames.reverse();
+    frames
+}
+
+/// Whether a future has yet to end. Its state follows its last pointer.
+pub fn is_pending(heap: &Heap, future: u64) -> bool {
+    let state = match heap.layout.minor {
+        ..=12 => 88,
+        13 => 96,
+        _ => 104,
+    };
+    heap.byte(future, state) == Some(0)
 }
 
 /// A suspended frame has what it awaits on top of its values, or just under that.
