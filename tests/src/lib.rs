@@ -29,7 +29,7 @@ pub use host::namespace::{Namespace, pids_of};
 pub use host::pauses::{again_if_paused, panic_text, stolen_ns};
 pub use node::{Node, default_node, for_each_node};
 pub use programs::{compile, loopscope, npm_modules, program, under, workload_path};
-pub use python::{for_each_python, web_python};
+pub use python::{for_each_python, web_packages, web_python};
 pub use records::{Fields, Records};
 pub use running::{Ended, Running, run};
 pub use rustix::process::Signal;

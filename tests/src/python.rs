@@ -1,6 +1,7 @@
 //! The CPython builds, and running a scenario against each of them.
 
 use std::process::Command;
+use std::sync::LazyLock;
 
 use crate::programs::fetched;
 use crate::{again_if_paused, compile, program, run};
@@ -27,4 +28,14 @@ pub fn for_each_python(mut scenario: impl FnMut(&dyn Fn() -> Command)) {
 pub fn web_python() -> Command {
     let path = fetched()["python"][WEB].as_str();
     Command::new(path.expect("no Python has FastAPI; run `cargo xtask fetch`"))
+}
+
+/// The folder of its packages. Those without compiled parts run on the other builds too.
+pub fn web_packages() -> &'static str {
+    static FOLDER: LazyLock<String> = LazyLock::new(|| {
+        let mut ask = web_python();
+        ask.args(["-c", "import site; print(site.getsitepackages()[0])"]);
+        run(ask).stdout.trim().into()
+    });
+    &FOLDER
 }

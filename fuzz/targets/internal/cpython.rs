@@ -45,7 +45,7 @@ mod seeds {
     use std::path::Path;
     use std::process::Command;
 
-    use super::super::{Heap, Running as RunningThread, chain};
+    use super::super::{Heap, Namer, Running as RunningThread, chain};
     use super::*;
     use crate::fuzz::image::Recorder;
     use crate::process::fixtures::{Running, fetched, output_of};
@@ -114,8 +114,8 @@ asyncio.run(O(server_state=O(connections=set(cycles))).serve(scope))
                 &mut Default::default(),
                 &mut Default::default(),
             );
-            let mut running =
-                RunningThread { heap: &heap, state, c_stack, frames, names, parameters };
+            let namer = Namer { heap: &heap, names, parameters };
+            let mut running = RunningThread { heap: &heap, state, c_stack, frames, namer };
             let origin = running.origin(RequestDetail::Path).unwrap();
             let pattern = origin.request.and_then(|it| it.request_id.and(it.route.pattern));
             assert_eq!(

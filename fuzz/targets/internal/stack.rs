@@ -2,6 +2,7 @@
 //! The lowest addresses, where no process has anything, hold its registers and machine frames.
 
 use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 use loopscope_common::wire::SavedFrame;
 
@@ -12,10 +13,12 @@ use super::frame_rule::FrameRule;
 use super::interpreter::{Interpreter, MachineFrame, Thread};
 use super::native::{self, MAX_NAME, NativeName};
 use super::request::{LONGEST_HEADER, LONGEST_TARGET, MOST_AWAITING, Origin};
+use super::survey::Survey;
 use crate::fuzz::image::Image;
 use crate::process::{Elf, ElfCache, Modules};
 use crate::record::{Pid, RequestDetail, Route};
 use crate::runtime::jvm::perf_map;
+use crate::runtime::libuv;
 
 const REGISTERS: u64 = 0;
 pub const UV_LOOP: u64 = 0x800;
@@ -78,7 +81,19 @@ pub fn interpret(
     }
     interpreter.look_up(&thread);
     interpreter.connections(&thread, image.get(UV_LOOP));
+    survey(image, interpreter);
     Some((stack, interpreter.origin(&thread, RequestDetail::Path).inspect(assert_bounded)))
+}
+
+/// Asks what is asked of a process that is in no stall.
+fn survey(image: &Image, interpreter: &mut dyn Interpreter) {
+    let survey = &Survey::new(&MODULES, image, Instant::now() + Duration::from_millis(100));
+    let uv_loop = image.get(UV_LOOP);
+    interpreter.describe_handles(survey, uv_loop, &mut libuv::handles_of(survey, uv_loop));
+    interpreter.heap(survey, uv_loop);
+    interpreter.served(survey, &[uv_loop], &Vec::from_iter(0..32), RequestDetail::Path);
+    interpreter.tasks(survey);
+    interpreter.full_pool(survey);
 }
 
 pub fn assert_bounded(Origin { request, awaiting, .. }: &Origin) {

@@ -46,6 +46,7 @@ fn interpreted(input: &[u8]) -> Option<(Stack, Option<Origin>)> {
         scripts: Scripts::default(),
         shapes: Default::default(),
         profiler: Default::default(),
+        isolates: Vec::new(),
     };
     interpret(&image, &mut v8)
 }

@@ -64,7 +64,7 @@ pub enum Rank {
 
 pub fn rank(frame: &Frame) -> Rank {
     match frame.kind {
-        Some(FrameKind::Collector) => Rank::Programs,
+        Some(FrameKind::Collector | FrameKind::Gil) => Rank::Programs,
         Some(_) => Rank::None,
         None if is_users(frame) => Rank::Users,
         None if is_packages(frame) => Rank::Packages,

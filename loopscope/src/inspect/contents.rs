@@ -37,7 +37,25 @@ pub struct Parts<'a> {
 pub fn add(drafts: &mut [Draft], parts: Parts, options: &Options, deadline: Instant) {
     let mut work = Some(pool_work(&parts));
     let Parts { image: Image { stacks, modules, memory, .. }, program, sockets, loops, .. } = parts;
-    let survey = &Survey::new(modules, memory, deadline);
+    // Requests matter most, so they come first, and leave some of the time.
+    let (survey, uv_loops) = (
+        &Survey::new(modules, memory, deadline),
+        Vec::from_iter(loops.iter().filter_map(|it| Some(it.uv_loop?.address))),
+    );
+    let Some(Draft { snapshot: first, .. }) = drafts.first_mut() else { return };
+    if uv_loops.is_empty() {
+        first.handles = sockets_as_handles(&sockets);
+    }
+    if let Some(interpreter) = stacks.interpreter() {
+        first.threads = interpreter.threads(survey).map(|it| largest(survey, List::Threads, it));
+        first.pool = interpreter.full_pool(survey).map(|it| full_pool(first.of.pid, it));
+    }
+    if !program.facts.waits_only_if_asked {
+        let sooner = deadline - deadline.saturating_duration_since(Instant::now()) / 3;
+        let own = Survey::new(modules, memory, sooner);
+        add_requests(first, &own, stacks.interpreter(), (&uv_loops, &sockets), options);
+        own.cuts().into_iter().for_each(|(list, why)| survey.cut(list, why));
+    }
     for (Draft { snapshot, .. }, found) in drafts.iter_mut().zip(loops) {
         let Some(uv_loop) = found.uv_loop.map(|it| it.address) else { continue };
         let mut listed = libuv::handles_of(survey, uv_loop);
@@ -59,17 +77,6 @@ pub fn add(drafts: &mut [Draft], parts: Parts, options: &Options, deadline: Inst
         }
     }
     let Some(Draft { snapshot: first, .. }) = drafts.first_mut() else { return };
-    if loops.iter().all(|it| it.uv_loop.is_none()) {
-        first.handles = sockets_as_handles(&sockets);
-    }
-    if let Some(interpreter) = stacks.interpreter() {
-        first.threads = interpreter.threads(survey).map(|it| largest(survey, List::Threads, it));
-        first.pool = interpreter.full_pool(survey).map(|it| full_pool(first.of.pid, it));
-    }
-    let uv_loops: Vec<_> = loops.iter().filter_map(|it| Some(it.uv_loop?.address)).collect();
-    if !program.facts.waits_only_if_asked {
-        add_requests(first, survey, stacks.interpreter(), (&uv_loops, sockets), options);
-    }
     first.tasks = stacks
         .interpreter()
         .and_then(|it| it.tasks(survey))
@@ -141,7 +148,7 @@ fn add_requests(
     snapshot: &mut Snapshot,
     survey: &Survey,
     interpreter: Option<&mut (dyn Interpreter + 'static)>,
-    (uv_loops, sockets): (&[u64], Sockets),
+    (uv_loops, sockets): (&[u64], &Sockets),
     options: &Options,
 ) -> Option<()> {
     let by_fd: BTreeMap<_, _> =
@@ -160,7 +167,7 @@ fn add_requests(
             requests.iter().flatten().map(move |it| (it, age_ns))
         }))
     });
-    let Some(connections) = sockets.connections else {
+    let Some(connections) = sockets.connections.clone() else {
         snapshot.limits.0.push(LimitKind::NoSockets.because(NO_TIMES));
         return None;
     };
@@ -185,7 +192,9 @@ fn largest(survey: &Survey, list: List, groups: Vec<StackGroup>) -> Vec<StackGro
 fn cut_limit((list, why): (List, Cut)) -> Limit {
     LimitKind::ListCut.because(match why {
         Cut::Changed => {
-            format!("Some {list} are missing: their list changed while it was read, or is damaged.")
+            format!(
+                "Some {list} may be missing: their list changed while it was read, or is damaged."
+            )
         }
         Cut::TooLong => format!("Some {list} are missing: there are more than one look can take."),
         Cut::NotFound => {

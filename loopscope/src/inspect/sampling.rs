@@ -55,6 +55,8 @@ struct Sampler<'a> {
     /// A number that changes as the loop goes on, and whether it has.
     mark: Option<u64>,
     has_moved: bool,
+    /// The GIL's last holding that it was seen to wait for, and when it was first and last.
+    locked_out: Option<(u64, Instant, Instant)>,
     in_wait: Option<Sample>,
     at_work: Vec<Sample>,
     /// How many looks outside its wait found it in each way.
@@ -79,17 +81,37 @@ pub fn sample(
 
 impl<'a> Sampler<'a> {
     fn new(of: &'a FoundLoop, program: &'a Program, sockets: &'a Sockets) -> Self {
-        let (looks, waits, mark, has_moved, in_wait, at_work, offs) = Default::default();
-        Self { of, program, sockets, looks, waits, mark, has_moved, in_wait, at_work, offs }
+        let (looks, waits, mark, has_moved, locked_out, in_wait, at_work, offs) =
+            Default::default();
+        Self {
+            of,
+            program,
+            sockets,
+            looks,
+            waits,
+            mark,
+            has_moved,
+            locked_out,
+            in_wait,
+            at_work,
+            offs,
+        }
     }
 
     fn state(&self) -> Activity {
         match self.waits {
             _ if self.looks == 0 => Activity::Other,
-            0 if !self.has_moved => Activity::Frozen,
+            0 if !self.has_moved || self.locked_out_for().is_some() => Activity::Frozen,
             waits if 2 * waits >= self.looks => Activity::Waiting,
             _ => Activity::Busy,
         }
+    }
+
+    /// A thread that waits for the GIL wakes often, and then looks as if it ran.
+    fn locked_out_for(&self) -> Option<Duration> {
+        self.locked_out
+            .map(|(_, first, last)| last - first)
+            .filter(|&it| it >= FROZEN_AFTER * 3 / 4)
     }
 
     fn is_settled(&self, image: &Image) -> bool {
@@ -124,6 +146,13 @@ impl<'a> Sampler<'a> {
         let sample = (reads_callbacks || self.at_work.len() < MOST_STACKS)
             .then(|| self.take_sample(image, &task))
             .flatten();
+        if let Some(stack) = sample.as_ref().map(|it| &it.stack).filter(|it| it.lock.is_some()) {
+            let (now, same) =
+                (Instant::now(), self.locked_out.filter(|it| it.0 == stack.handovers));
+            self.has_moved |=
+                self.locked_out.is_some() && same.is_none() && self.of.uv_loop.is_none();
+            self.locked_out = Some((stack.handovers, same.map_or(now, |it| it.1), now));
+        }
         let mark = match (self.of.uv_loop, sample.as_ref().map(|it| &it.stack)) {
             (Some(found), _) if self.counts_passes() => libuv::passes(&image.memory, found.address),
             (Some(found), _) => libuv::time_ns(&image.memory, found.address),
@@ -202,7 +231,8 @@ impl<'a> Sampler<'a> {
                 && (state != Activity::Frozen || Some(it.off.into()) == cause)
         });
         if state == Activity::Frozen {
-            let frozen = self.since_poll(image).unwrap_or_default().max(watched);
+            let seen = self.locked_out_for().filter(|_| self.has_moved).unwrap_or(watched);
+            let frozen = self.since_poll(image).unwrap_or_default().max(seen);
             snapshot.detail = samples.first().and_then(|it| it.detail.clone());
             cause =
                 samples.iter().any(|it| it.stack.in_spawn).then_some(Cause::ChildProcess).or(cause);

@@ -45,6 +45,8 @@ terms! {
 terms! {
     FrameKind {
         Collector,
+        /// A wait for Python's global interpreter lock.
+        Gil,
         /// A frame that could not be read.
         Unknown,
         /// The outermost frames, which were left out.

@@ -35,6 +35,8 @@ pub struct Stack {
     pub in_spawn: bool,
     /// The thread waits for this lock, and `frames` are those of its holder.
     pub lock: Option<Lock>,
+    /// How often that has changed hands.
+    pub handovers: u64,
     pub queue: Option<Queue>,
     /// The same for all samples of one callback of the loop, and different for the next.
     pub callback: Option<u64>,

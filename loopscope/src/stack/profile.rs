@@ -20,6 +20,8 @@ const KEPT_FOR: Duration = Duration::from_secs(60);
 
 pub static UNKNOWN: LazyLock<Arc<Frame>> =
     LazyLock::new(|| Frame::of_kind(FrameKind::Unknown).into());
+/// The line at which a loop waits for the GIL is not to blame, and its holder is gone when a sample is read.
+pub static GIL: LazyLock<Arc<Frame>> = LazyLock::new(|| Frame::of_kind(FrameKind::Gil).into());
 
 #[derive(Clone, Default)]
 pub struct ProfileStack {
@@ -71,7 +73,10 @@ impl SharedFrames {
 
     /// From a stack that was read in full.
     pub fn of_stack(&mut self, stack: Stack) -> ProfileStack {
-        let Stack { mut frames, in_gc, is_partial, .. } = stack;
+        let Stack { mut frames, in_gc, is_partial, lock, .. } = stack;
+        if lock.is_some() {
+            return ProfileStack { frames: vec![GIL.clone()], ..ProfileStack::default() };
+        }
         let is_cut = frames.last().is_some_and(|frame| frame.cut);
         frames.retain(|frame| !frame.runs_loop);
         let script = frames.iter().position(|frame| frame.language != Language::Native);

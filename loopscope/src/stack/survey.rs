@@ -1,11 +1,16 @@
 //! What is read of a process that is in no stall: its handles, requests, threads and tasks.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Instant;
 
+use super::blocks::Blocks;
 use crate::process::{Memory, Modules};
 use crate::record::{Handle, Heap, HttpRequest};
+
+/// Where a list has changed, it is taken up again at one of so many items before, and so often.
+const MOST_STEPS_BACK: usize = 32;
+const MOST_RETRIES: u32 = 1024;
 
 /// One reading. The process goes on meanwhile, so a list may change or lead in a circle.
 pub struct Survey<'a> {
@@ -48,6 +53,61 @@ impl<'a> Survey<'a> {
             self.cut(list, Cut::TooLong);
             false
         }
+    }
+
+    /// Visits the items of a list that leads back to its head, for as long as `visit` gives true, and
+    /// returns whether it always did. `next` must give only an item that points back, so that no other
+    /// circle is followed.
+    pub fn follow<T>(
+        &self,
+        (list, memory): (List, &Blocks),
+        head: T,
+        address: fn(&T) -> u64,
+        next: impl Fn(&T) -> Option<T>,
+        mut visit: impl FnMut(&T) -> bool,
+    ) -> bool {
+        let (end, mut retries) = (address(&head), 0..MOST_RETRIES);
+        // The last items, and one of them that has turned out to lead nowhere.
+        let (mut passed, mut dead_end) = (VecDeque::from([head]), None);
+        while let Some(last) = passed.back() {
+            if !self.has_time_for(list) {
+                return false;
+            }
+            memory.renew();
+            let again = || {
+                self.cut(list, Cut::Changed);
+                memory.forget();
+                retries.next().and_then(|_| next(last))
+            };
+            match next(last).or_else(again) {
+                Some(item) if address(&item) == end => break,
+                Some(item) if Some(address(&item)) == dead_end => break,
+                Some(item) if !visit(&item) => return false,
+                Some(item) => {
+                    passed.drain(..passed.len().saturating_sub(MOST_STEPS_BACK));
+                    passed.push_back(item);
+                }
+                None if retries.is_empty() => break,
+                None => dead_end = passed.pop_back().map(|it| address(&it)),
+            }
+        }
+        true
+    }
+
+    /// The same for a list of C, in which each link is a pointer to the next and one to the last.
+    pub fn follow_links(&self, of: (List, &Blocks), head: u64, mut visit: impl FnMut(u64)) {
+        let next =
+            |&link: &u64| of.1.word(link).filter(|it| of.1.word(it.wrapping_add(8)) == Some(link));
+        self.follow(
+            of,
+            head,
+            |&it| it,
+            next,
+            |&link| {
+                visit(link);
+                true
+            },
+        );
     }
 
     pub fn cuts(&self) -> BTreeSet<(List, Cut)> {

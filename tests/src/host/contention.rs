@@ -1,4 +1,4 @@
-//! Ways to keep a workload from the CPU: a quota, and neighbours.
+//! Ways to keep a workload from the CPU or from memory: a quota, and neighbours.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -10,7 +10,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::clock::PATIENCE;
 
-/// A cgroup of the test's own with a CPU quota. Dropping it frees its process and removes it.
+/// A cgroup of the test's own with a quota. Dropping it frees its process and removes it.
 pub struct Quota {
     folder: PathBuf,
     pid: u32,
@@ -25,10 +25,30 @@ impl Quota {
         } else {
             (Path::new("/sys/fs/cgroup"), "cpu.max", format!("{micros} 100000"))
         };
+        Self::under(root, pid, file, setting)
+    }
+
+    /// Lets the process take this many more bytes.
+    pub fn of_memory(pid: u32, bytes: u64) -> Self {
+        let own = fs::read_to_string("/proc/self/cgroup").unwrap();
+        let (root, file) = match own.lines().find_map(|line| line.split_once(":memory:")) {
+            Some((_, path)) => (format!("/sys/fs/cgroup/memory{path}"), "memory.limit_in_bytes"),
+            None => ("/sys/fs/cgroup".into(), "memory.max"),
+        };
+        let quota = Self::under(Path::new(&root), pid, file, bytes.to_string());
+        // Each version has one of these, if the machine can swap.
+        for no_swap in ["memory.swappiness", "memory.swap.max"] {
+            let _ = fs::write(quota.folder.join(no_swap), "0");
+        }
+        quota
+    }
+
+    fn under(root: &Path, pid: u32, file: &str, setting: String) -> Self {
         let folder = root.join(format!("loopscope-test-{}", process::id()));
         fs::create_dir(&folder).expect("the tests need a writable cgroup file system");
         let quota = Self { folder, pid };
-        fs::write(quota.folder.join(file), setting).expect("the tests need the cpu controller");
+        fs::write(quota.folder.join(file), setting)
+            .expect("the tests need the cpu and memory controllers");
         fs::write(quota.folder.join("cgroup.procs"), pid.to_string()).unwrap();
         quota
     }

@@ -8,6 +8,7 @@ mod culprits;
 mod daemon;
 mod formats;
 mod harmless;
+mod idle;
 mod levels;
 mod loops;
 mod measures;

@@ -65,7 +65,7 @@ fn apart(kind: Apart, reason: Option<String>) -> SetApart {
 
 fn hung(finding: Finding, message: &str) -> Problem {
     let findings = vec![Finding { kind: FindingKind::Hang, ..finding }];
-    Problem { kind: ProblemKind::Timeout, message: message.into(), findings }
+    Problem { findings, ..Problem::new(ProblemKind::Timeout, message) }
 }
 
 fn regressed() -> Verdict {

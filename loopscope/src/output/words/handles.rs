@@ -101,10 +101,11 @@ pub fn by_kind<'a>(all: impl IntoIterator<Item = &'a Handle>) -> Option<String> 
 
 /// Every program has some: its standard streams, and what its runtime sets up for itself.
 pub fn is_commonplace(handle: &Handle) -> bool {
-    use HandleKind::{Async, Check, Idle, Pipe, Prepare, Signal, Tty};
+    use HandleKind::{Async, Check, Idle, Pipe, Prepare, Signal, Timer, Tty};
     let is_standard = handle.detail.as_ref().is_some_and(|it| it.fd.is_some_and(|fd| fd <= 2));
     handle.keeps_alive != Some(true)
         && handle.callback.is_none()
         && (matches!(handle.kind, Async | Check | Idle | Prepare | Signal)
+            || (handle.kind == Timer && handle.period_ns.is_none() && handle.count.is_none())
             || (matches!(handle.kind, Pipe | Tty) && is_standard))
 }

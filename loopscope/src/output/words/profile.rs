@@ -22,9 +22,10 @@ fn is_collector(spot: &HotSpot) -> bool {
 /// `in home (app.js:10), mostly zod`
 fn place(spot: &HotSpot, name: fn(&Frame) -> String) -> String {
     let mostly = spot.mostly.as_deref().map(|it| format!(", mostly {}", explain::text(it)));
-    match is_collector(spot) {
-        true => "in the garbage collector".into(),
-        false => format!("in {}{}", name(&spot.culprit), mostly.unwrap_or_default()),
+    match spot.culprit.kind {
+        Some(FrameKind::Collector) => "in the garbage collector".into(),
+        Some(FrameKind::Gil) => "waiting for the GIL".into(),
+        _ => format!("in {}{}", name(&spot.culprit), mostly.unwrap_or_default()),
     }
 }
 

@@ -3,7 +3,7 @@
 use super::diagnosis::Diagnosis;
 use super::{clean, duration, explain, handles, heap, pool, waiting};
 use crate::output::words;
-use crate::record::{Activity, Cause, Handle, Process, Snapshot, Stall};
+use crate::record::{Activity, Cause, Handle, LimitKind, Process, Snapshot, Stall, Waiting};
 
 const STACK_LINES: usize = 10;
 /// Of more loops, those that wait have a line each.
@@ -15,6 +15,7 @@ fn keeping_alive(snapshot: &Snapshot) -> impl Iterator<Item = &Handle> {
 
 /// `Frozen for at least 3.2 s in spin (app.js), on CPU`
 fn state(snapshot: &Snapshot) -> String {
+    let is_cut = snapshot.limits.0.iter().any(|it| it.kind == LimitKind::ListCut);
     match snapshot.state {
         Activity::Frozen => {
             let Snapshot { cause, detail, .. } = snapshot.clone();
@@ -25,8 +26,9 @@ fn state(snapshot: &Snapshot) -> String {
         }
         Activity::Busy => "Busy: it keeps running, and mostly has work; `sudo loopscope attach` shows where its time goes".into(),
         Activity::Waiting => match handles::by_kind(keeping_alive(snapshot)) {
+            Some(handles) if is_cut => format!("Waiting, kept alive by at least {handles}"),
             Some(handles) => format!("Waiting, kept alive by {handles}"),
-            None => "Waiting".into(),
+            None => "Waiting for events".into(),
         },
         Activity::Other => "No event loop was found".into(),
     }
@@ -34,9 +36,11 @@ fn state(snapshot: &Snapshot) -> String {
 
 pub fn diagnosis<'a>(snapshots: impl IntoIterator<Item = &'a Snapshot>) -> Option<Diagnosis> {
     let of_loop = |it: &Snapshot| {
+        let threads = it.threads.clone().unwrap_or_default();
+        let waiting = it.waiting.clone().map(|waiting| Waiting { threads, ..waiting });
         let diagnosis = Diagnosis::of_look(it.state, state(it))
             .or_worse(it.pool.as_ref().and_then(pool::diagnosis))
-            .with_waiting(it.waiting.as_ref(), None)
+            .with_waiting(waiting.as_ref(), None)
             .with_heap(it.heap.as_ref());
         (diagnosis, words::loop_label(it.of, Some(&it.name)))
     };
@@ -51,9 +55,10 @@ fn sections(snapshot: &Snapshot) -> [(&'static str, Vec<String>); 10] {
         )
     };
     let shown_stack = stack.as_deref().filter(|_| snapshot.state != Activity::Waiting);
-    let silent = snapshot.waiting.iter().flat_map(|it| {
-        waiting::explanation(&crate::record::Waiting { routes: Vec::new(), ..it.clone() })
-    });
+    let silent = snapshot
+        .waiting
+        .iter()
+        .flat_map(|it| waiting::explanation(&Waiting { routes: Vec::new(), ..it.clone() }));
     [
         ("Stack", explain::stack(shown_stack.unwrap_or_default(), STACK_LINES)),
         ("Requests in flight", waiting::request_groups(requests.as_deref().unwrap_or_default())),

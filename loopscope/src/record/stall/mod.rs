@@ -101,6 +101,7 @@ impl Frame {
     pub fn of_kind(kind: FrameKind) -> Self {
         let name = match kind {
             FrameKind::Collector => "(garbage collector)",
+            FrameKind::Gil => "(waiting for the GIL)",
             FrameKind::Cut => "(outer frames)",
             FrameKind::Unknown | FrameKind::Other => "(unknown)",
         };

@@ -80,27 +80,17 @@ pub fn first_handles(
     handles.filter(move |&it| kind_at(memory, it) == Some(kind))
 }
 
-/// All but libuv's own, the oldest first. Each link must point back, so no circle is followed.
+/// All but libuv's own, the oldest first.
 pub fn handles_of(survey: &Survey, uv_loop: u64) -> Vec<ListedHandle> {
-    let (memory, head) =
-        (&Blocks::of_heap(survey.live), uv_loop.wrapping_add(fields::HANDLE_QUEUE));
-    let (mut link, mut found) = (head, Vec::new());
-    for _ in (0..MOST_HANDLES).take_while(|_| survey.has_time_for(List::Handles)) {
-        memory.renew();
-        let next = memory.word(link).filter(|next| memory.word(next.wrapping_add(8)) == Some(link));
-        if next == Some(head) {
-            return found;
+    let (memory, mut found) = (&Blocks::of_heap(survey.live), Vec::new());
+    let head = uv_loop.wrapping_add(fields::HANDLE_QUEUE);
+    survey.follow_links((List::Handles, memory), head, |link| {
+        match handle_at(memory, link.wrapping_sub(fields::HANDLE_LINK)) {
+            Some(_) if found.len() >= MOST_HANDLES => survey.cut(List::Handles, Cut::TooLong),
+            Some((handle, is_internal)) => found.extend((!is_internal).then_some(handle)),
+            None => survey.cut(List::Handles, Cut::Changed),
         }
-        let Some((next, (handle, is_internal))) = next
-            .and_then(|it| Some((it, handle_at(memory, it.checked_sub(fields::HANDLE_LINK)?)?)))
-        else {
-            survey.cut(List::Handles, Cut::Changed);
-            return found;
-        };
-        found.extend((!is_internal).then_some(handle));
-        link = next;
-    }
-    survey.cut(List::Handles, Cut::TooLong);
+    });
     found
 }
 

@@ -9,6 +9,7 @@ use crate::process::procfs::threads::age;
 use crate::reader::{IdleLook, IdleQuery, Request};
 use crate::record::{Body, LimitKind, Threadpool, Waiting, Work};
 use crate::runtime::LoopSign;
+use crate::stack::survey::Served;
 use crate::trace::loops::Rows;
 use crate::trace::tracer::Context;
 
@@ -89,7 +90,8 @@ impl IdleWatch {
                 detail: cx.settings.requests,
             });
         } else {
-            self.conclude(cx, target, IdleLook::default());
+            let served = facts.has_scripts.then(Served::default);
+            self.conclude(cx, target, IdleLook { served, ..IdleLook::default() });
         }
         Some(())
     }

@@ -333,7 +333,7 @@ impl Threads for Shared {
             (life == Life::Exited).then_some((exit_code, exited_at)),
         );
         let is_replaced = self.world().replaced == Some(slot.0);
-        ThreadState { pid: Pid(pid), tid: Tid(tid), execs, serves, exit, is_replaced }
+        ThreadState { pid: Pid(pid), tid: Tid(tid), execs, serves, exit, reason: None, is_replaced }
     }
 
     fn activity(&self, slot: ThreadSlot) -> Activity {

@@ -52,11 +52,18 @@ impl Project {
 
     #[track_caller]
     fn check(&self, runner_flags: &[&str], status: i32) -> Value {
+        let verdict = self.check_within("60s", runner_flags, status);
+        assert_eq!(verdict["problems"], json!([]), "{verdict:#}");
+        verdict
+    }
+
+    #[track_caller]
+    fn check_within(&self, timeout: &str, runner_flags: &[&str], status: i32) -> Value {
         let folder = self.0.path();
         let node = fetched("suite_node").parent().unwrap().to_owned();
         let path = env::var_os("PATH").unwrap_or_default();
         // A suite may take longer than the harness waits, so `--timeout` is what bounds it.
-        let output = loopscope(&["check", "--json", "--timeout", "60s", "--max-stall"])
+        let output = loopscope(&["check", "--json", "--timeout", timeout, "--max-stall"])
             .arg(format!("{}ms", *LIMIT_MS))
             .args(["--", "npm", "test", "--"])
             .args(runner_flags)
@@ -75,7 +82,6 @@ impl Project {
         let verdict: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
         let stderr = String::from_utf8_lossy(&output.stderr);
         assert_eq!(output.status.code(), Some(status), "{verdict:#}\n{stderr}");
-        assert_eq!(verdict["problems"], json!([]), "{stderr}");
         verdict
     }
 
@@ -112,6 +118,34 @@ fn passes_until_a_block_is_planted(runner: &str) {
 #[test]
 fn a_jest_suite_passes_until_a_block_is_planted() {
     passes_until_a_block_is_planted("jest");
+}
+
+#[test]
+fn a_jest_run_that_leaves_a_server_and_a_timer_open_has_both_named_at_its_timeout() {
+    let project = Project::new("jest");
+    let lines = [
+        "import { createApp } from './app.js';",
+        "import { setInterval } from 'node:timers';",
+        "test('the shop starts', (done) => {",
+        "  createApp().listen(0, '127.0.0.1', done);",
+        "  setInterval(function sweepSessions() {}, 60000);",
+        "});",
+    ];
+    fs::write(project.0.path().join("open.test.js"), lines.join("\n")).unwrap();
+    let verdict = project.check_within(&format!("{}ms", 80 * *LIMIT_MS), &["open"], 1);
+    let problem = &verdict["problems"][0];
+    let handles = problem["kept_alive"][0]["handles"].as_array().expect("a process is kept alive");
+    let [listener, timer] = &handles[..] else { panic!("two handles are open: {verdict:#}") };
+    assert_eq!(listener["detail"]["state"], "listen");
+    assert_eq!(
+        json!([timer["callback"]["function"], timer["callback"]["line"]]),
+        json!(["sweepSessions", 5])
+    );
+    let message = problem["message"].as_str().unwrap();
+    assert!(
+        message.contains("1 listener on 127.0.0.1:") && message.contains("open.test.js:5"),
+        "{message}"
+    );
 }
 
 #[test]

@@ -189,9 +189,7 @@ fn in_next_at_least_95_in_100_are_right_and_none_is_wrong() {
 
 #[test]
 fn in_python_at_least_95_in_100_are_right_and_none_is_wrong() {
-    let mut ask = web_python();
-    ask.args(["-c", "import site; print(site.getsitepackages()[0])"]);
-    let (packages, mut tally) = (run(ask).stdout, Tally::default());
+    let mut tally = Tally::default();
     let mut plant = |python, event_loop, frameworks: &[&'static str]| {
         let mut cases: Vec<_> =
             frameworks.iter().flat_map(|&it| PYTHON_SHAPES.map(|shape| (it, shape))).collect();
@@ -205,7 +203,7 @@ fn in_python_at_least_95_in_100_are_right_and_none_is_wrong() {
     // The others have compiled parts, which are for one version.
     for_each_python(|python| {
         let mut python = python();
-        python.env("PYTHONPATH", packages.trim());
+        python.env("PYTHONPATH", web_packages());
         plant(python, "asyncio", &["django"]);
     });
     tally.assert_enough("Python");

@@ -14,13 +14,13 @@ const COMPILE_PLANTED_ONLY: [&str; 2] =
     ["-XX:CompileCommand=quiet", "-XX:CompileCommand=compileonly,Echo::planted"];
 
 /// `Echo.java`, compiled.
-struct Echo {
+pub struct Echo {
     class_path: String,
     _folder: TempDir,
 }
 
 impl Echo {
-    fn compile() -> Self {
+    pub fn compile() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let jars = NETTY.map(|part| format!(":/usr/share/java/netty-{part}.jar")).concat();
         let class_path = format!("{}{jars}", folder.path().display());
@@ -32,7 +32,7 @@ impl Echo {
     }
 
     /// Starts a server whose classes are loaded, as loading them is a real stall.
-    fn start(&self, style: &str, flags: &[&str]) -> (Workload, Clients) {
+    pub(super) fn start(&self, style: &str, flags: &[&str]) -> (Workload, Clients) {
         let mut java = program("java");
         java.args(["-Xmx128m", "-XX:-UsePerfData"]).args(flags);
         java.args(["-cp", &self.class_path, "Echo", style]);

@@ -5,6 +5,7 @@ mod java;
 mod native;
 mod nginx;
 mod redis;
+mod unanswered;
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};

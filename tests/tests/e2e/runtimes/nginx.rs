@@ -6,17 +6,21 @@ use tempfile::TempDir;
 
 use super::*;
 
-struct Nginx {
+pub struct Nginx {
     master: Running,
-    port: u16,
+    pub port: u16,
     folder: TempDir,
+    _upstream: TcpListener,
 }
 
 impl Nginx {
-    /// A request for `/stuck` blocks its worker, which opens a FIFO for its passwords.
-    fn start(workers: u32) -> Self {
+    /// A request for `/stuck` blocks its worker, which opens a FIFO for its passwords. One for
+    /// `/silent` goes to an upstream that never answers.
+    pub fn start(workers: u32) -> Self {
         let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
-        let root = folder.path().display();
+        let (root, _upstream) =
+            (folder.path().display(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let upstream = _upstream.local_addr().unwrap();
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path {root};"))
             .concat();
@@ -25,25 +29,26 @@ impl Nginx {
              http {{ access_log off; {temporary} server {{
                  listen 127.0.0.1:{port};
                  location / {{ return 200 ok; }}
+                 location /silent {{ proxy_pass http://{upstream}; }}
                  location /stuck {{ auth_basic on; auth_basic_user_file {root}/fifo; }}
              }} }}"
         );
         fs::write(folder.path().join("nginx.conf"), config).unwrap();
         let mut command = program("nginx");
         command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path());
-        let nginx = Self { master: Running::spawn(command), port, folder };
+        let nginx = Self { master: Running::spawn(command), port, folder, _upstream };
         wait_until("the workers run", || nginx.workers().len() == workers as usize);
         Clients::connect(port, 1).round("GET / HTTP/1.0\r\n\r\n");
         nginx
     }
 
-    fn workers(&self) -> Vec<u32> {
+    pub fn workers(&self) -> Vec<u32> {
         let pid = self.master.pid();
         let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
         children.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
     }
 
-    fn load(&self) {
+    pub fn load(&self) {
         let mut wrk = program("wrk");
         wrk.args(["-t1", "-c16", "-d1s", &format!("http://127.0.0.1:{}/", self.port)]);
         run(wrk).assert_status(0);

@@ -6,14 +6,14 @@ use super::*;
 
 const ENDLESS_SCRIPT: &str = "EVAL \"while true do end\" 0\r\n";
 
-struct Redis {
+pub struct Redis {
     server: Running,
-    port: u16,
+    pub port: u16,
     _folder: TempDir,
 }
 
 impl Redis {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
         let mut command = program("redis-server");
         command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]);
@@ -25,7 +25,7 @@ impl Redis {
         redis
     }
 
-    fn pid(&self) -> u32 {
+    pub fn pid(&self) -> u32 {
         self.server.pid()
     }
 

@@ -39,10 +39,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytemuck::Zeroable;
-use loopscope_common::call::Family;
-use loopscope_common::x86_64::family;
 
 use self::chain::Link;
+use self::gil::Gil;
 use self::heap::{Heap, Roots};
 use self::layout::{InFile, Layout};
 use self::profile::Profiler;
@@ -55,7 +54,7 @@ use crate::runtime::{Library, Position};
 use crate::stack::blocks::Blocks;
 use crate::stack::capture::Capture;
 use crate::stack::interpreter::{Interpreter, MachineFrame, Thread};
-use crate::stack::profile::{ProfileStack, SharedFrames};
+use crate::stack::profile::{GIL, ProfileStack, SharedFrames};
 use crate::stack::request::{Connections, Lookup, Origin};
 use crate::stack::survey::{FullPool, Served, Survey};
 use crate::stack::{NativeFrame, Registers, Stack};
@@ -182,19 +181,20 @@ impl CPython {
         read(&mut Stacks { survey, blocks, namer })
     }
 
-    /// The state and the frames of the thread that holds the GIL, if this one waits for that.
-    fn gil_holder(&self, thread: &Thread) -> Option<(u64, Vec<Link>)> {
-        let registers = &thread.capture.saved;
-        (thread.capture.is_asleep && family(registers.call) == Family::Lock).then_some(())?;
+    /// If the thread waits for the GIL, makes its stack that of the holder.
+    fn blame_gil_holder(&self, thread: &Thread, stack: &mut Stack) -> Option<()> {
         let ((layout, roots), blocks) = (self.build.as_ref().ok()?, Blocks::of_heap(thread.live));
         let heap = Heap { layout, roots: *roots, memory: &blocks };
-        let holder = gil::holder(&heap, registers.first_argument())?;
-        (self.recent.first() != Some(&holder)).then_some(())?;
+        let Gil { holder, handovers } = gil::awaited_in(&heap, thread.capture)?;
+        let holder = holder.filter(|it| self.recent.first() != Some(it))?;
         let links = (0..SEARCHES).find_map(|_| {
             blocks.forget();
             chain::frames_of(&heap, holder)
         });
-        Some((holder, links.unwrap_or_default()))
+        stack.frames = links.into_iter().flatten().map(|it| it.frame).collect();
+        (stack.lock, stack.handovers) = (Some(Lock::Gil), handovers);
+        (stack.callback, stack.in_gc) = (Some(holder), false);
+        Some(())
     }
 
     fn evaluates(&self, frame: &NativeFrame) -> bool {
@@ -286,15 +286,16 @@ impl Interpreter for CPython {
         let calls: Vec<_> = links.split_inclusive(|link| link.is_entry).collect();
         stack.frames = self.merge(thread, &places, &calls);
         stack.in_spawn = known_functions::is_spawn(&links);
-        if let Some((holder, links)) = self.gil_holder(thread) {
-            stack.frames = links.into_iter().map(|it| it.frame).collect();
-            (stack.lock, stack.callback, stack.in_gc) = (Some(Lock::Gil), Some(holder), false);
-        }
+        self.blame_gil_holder(thread, stack);
     }
 
     fn profile(&mut self, thread: &Thread, shared: &mut SharedFrames) -> Option<ProfileStack> {
         let ((layout, roots), blocks) = (self.build.as_ref().ok()?, Blocks::of_heap(thread.live));
-        let stack = self.profiler.stack(thread, &Heap { layout, roots: *roots, memory: &blocks });
+        let heap = Heap { layout, roots: *roots, memory: &blocks };
+        let stack = self.profiler.stack(thread, &heap);
+        if gil::awaited_in(&heap, thread.capture).is_some() {
+            return Some(ProfileStack { frames: vec![GIL.clone()], is_cut: false, ..stack });
+        }
         let native = thread.frames.iter().take_while(|frame| !self.evaluates(&frame.at));
         let native: Vec<_> = native.filter(|frame| self.does_work(thread, frame)).collect();
         let mut functions = thread.frames.iter().filter_map(MachineFrame::function);

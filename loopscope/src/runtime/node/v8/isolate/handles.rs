@@ -45,6 +45,11 @@ impl<'a> Describer<'a> {
     }
 
     pub fn describe(&mut self, survey: &Survey, isolate: &Isolate, all: &mut Vec<ListedHandle>) {
+        let wraps = all.iter_mut().filter(|it| it.data != 0 && !it.handle.accepted);
+        for listed in wraps.take_while(|_| survey.has_time_for(List::Handles)) {
+            self.objects.heap.memory.renew();
+            self.describe_wrap(listed.data, &mut listed.handle);
+        }
         let is_own = |it: &ListedHandle, kind| it.handle.kind == kind && isolate.owns(it.address);
         if let Some(timers) = Timers::of(survey, self.objects, isolate) {
             // Node starts this handle for as long as there are immediates.
@@ -68,11 +73,6 @@ impl<'a> Describer<'a> {
             }));
         } else {
             survey.cut(List::Timers, Cut::NotFound);
-        }
-        let wraps = all.iter_mut().filter(|it| it.data != 0 && !it.handle.accepted);
-        for listed in wraps.take_while(|_| survey.has_time_for(List::Handles)) {
-            self.objects.heap.memory.renew();
-            self.describe_wrap(listed.data, &mut listed.handle);
         }
     }
 

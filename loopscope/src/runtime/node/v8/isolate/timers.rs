@@ -7,7 +7,6 @@ use crate::stack::survey::{Cut, List, Served, Survey};
 
 const REALMS: [&str; 2] = ["_ZTVN4node14PrincipalRealmE", "_ZTVN4node5RealmE"];
 const QUEUE: &str = "timerListQueue";
-const MOST_TIMERS: usize = 1 << 22;
 
 pub struct Timer {
     pub callback: Option<Tagged>,
@@ -59,42 +58,27 @@ impl<'a> Timers<'a> {
             objects.get(&queue, &["@#heap"]).zip(objects.get(&queue, &["@#size"])?.index())
         };
         let Some((lists, count)) = lists() else { return survey.cut(List::Timers, Cut::NotFound) };
-        let mut left = MOST_TIMERS;
-        let mut goes_on = || {
+        for index in (1..=count).take_while(|_| survey.has_time_for(List::Timers)) {
             objects.heap.memory.renew();
-            left = left.saturating_sub(1);
-            if left == 0 {
-                survey.cut(List::Timers, Cut::TooLong);
-            }
-            left > 0 && survey.has_time_for(List::Timers)
-        };
-        for index in 1..=count {
-            let mut read = || {
-                let list = objects.open(objects.item(lists, index)?)?;
-                let period_ms = objects.number(objects.get(&list, &["msecs"])?);
-                let mut last = list.clone();
-                while goes_on() {
-                    last = self.after(&last)?;
-                    if last.at == list.at {
-                        return Some(true);
-                    } else if !visit(self.describe(&last, period_ms)?) {
-                        break;
-                    }
-                }
-                Some(false)
+            let Some(list) = objects.item(lists, index).and_then(|it| objects.open(it)) else {
+                survey.cut(List::Timers, Cut::Changed);
+                continue;
             };
-            match read() {
-                Some(true) => {}
-                Some(false) => return,
-                None => survey.cut(List::Timers, Cut::Changed),
-            }
-            if !goes_on() {
+            let period_ms = objects.get(&list, &["msecs"]).and_then(|it| objects.number(it));
+            let visit = |timer: &Object| {
+                let timer = self.describe(timer, period_ms);
+                timer.map(&mut visit).unwrap_or_else(|| {
+                    survey.cut(List::Timers, Cut::Changed);
+                    true
+                })
+            };
+            let of = (List::Timers, &objects.heap.memory);
+            if !survey.follow(of, list, |it| it.at.0, |it| self.after(it), visit) {
                 return;
             }
         }
     }
 
-    /// It must point back, so no circle is followed but the list's own.
     fn after(&self, item: &Object) -> Option<Object> {
         let next = self.objects.object(item, &["_idleNext"])?;
         (self.objects.get(&next, &["_idlePrev"])? == item.at).then_some(next)

@@ -3,7 +3,8 @@
 use super::super::chain::{self, RawFrame};
 use super::super::heap::Heap;
 use super::tasks::TASK;
-use crate::stack::survey::{Cut, List, Survey};
+use crate::stack::blocks::Blocks;
+use crate::stack::survey::{List, Survey};
 
 const WEAK_TARGET: u64 = 16;
 const MOST_SLOTS: u64 = 1 << 19;
@@ -38,11 +39,7 @@ fn weak_set(heap: &Heap, frame: &RawFrame) -> Option<u64> {
     })
 }
 
-/// Each link must point back, so no circle is followed but the list's own.
 fn of_thread(survey: &Survey, heap: &Heap, state: u64) -> Vec<u64> {
-    let next = |link| {
-        survey.live.word(link).filter(|it| survey.live.word(it.wrapping_add(8)) == Some(link))
-    };
     let list = (0..STATE_BYTES).step_by(8).find_map(|at| {
         let head = state.checked_add(at)?;
         let first =
@@ -53,17 +50,9 @@ fn of_thread(survey: &Survey, heap: &Heap, state: u64) -> Vec<u64> {
         ))
     });
     let Some((head, link_offset)) = list else { return Vec::new() };
-    let (mut link, mut tasks) = (head, Vec::new());
-    while survey.has_time_for(List::Tasks) {
-        match next(link) {
-            Some(found) if found == head => break,
-            Some(found) => link = found,
-            None => {
-                survey.cut(List::Tasks, Cut::Changed);
-                break;
-            }
-        }
+    let (memory, mut tasks) = (&Blocks::of_objects(survey.live), Vec::new());
+    survey.follow_links((List::Tasks, memory), head, |link| {
         tasks.push(link.wrapping_sub(link_offset));
-    }
+    });
     tasks
 }
