@@ -21,6 +21,48 @@ tests:
             exp_annotations:
               summary: api on a has been blocked for 12s.
 
+  - name: stuck requests fire, and ones that may be long polls do not
+    interval: 1m
+    input_series:
+      - series: loopscope_waiting_requests{instance="a", service="api", stuck="true"}
+        values: 0 150 150
+      - series: loopscope_waiting_requests{instance="a", service="chat", stuck="false"}
+        values: 900 900 900
+    alert_rule_test:
+      - alertname: RequestsUnanswered
+        eval_time: 1m
+      - alertname: RequestsUnanswered
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a, service: api }
+            exp_annotations:
+              summary: api on a has time, and leaves 150 requests unanswered.
+
+  - name: a heap that fills fires, and then so does the death
+    interval: 1m
+    input_series:
+      - series: loopscope_heap_live_max_ratio{instance="a", service="api"}
+        values: 0.5 0.7 0.8 0.9 0.1
+      - series: loopscope_out_of_memory_exits_total{instance="a", service="api", reason="heap_limit"}
+        values: 0 0 0 0 1
+    alert_rule_test:
+      - alertname: HeapNearLimit
+        eval_time: 2m
+      - alertname: HeapNearLimit
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, service: api }
+            exp_annotations:
+              summary: A heap of api on a is at 90% of its limit after a major collection.
+      - alertname: ProcessOutOfMemory
+        eval_time: 3m
+      - alertname: ProcessOutOfMemory
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a, service: api, reason: heap_limit }
+            exp_annotations:
+              summary: A process of api on a has died for lack of memory (heap_limit).
+
   - name: stall time counts per process
     interval: 1m
     input_series:

@@ -41,6 +41,29 @@ groups:
         annotations:
           summary: "One event in 100 waits over 250 ms for {{ $labels.service }} on {{ $labels.instance }}."
 
+      - alert: RequestsUnanswered
+        expr: sum by (instance, service) (loopscope_waiting_requests{stuck="true"}) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.service }} on {{ $labels.instance }} has time, and leaves {{ $value }} requests unanswered."
+
+      - alert: HeapNearLimit
+        expr: max by (instance, service) (loopscope_heap_live_max_ratio) >= 0.75
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A heap of {{ $labels.service }} on {{ $labels.instance }} is at {{ $value | humanizePercentage }} of its limit after a major collection."
+
+      - alert: ProcessOutOfMemory
+        expr: sum by (instance, service, reason) (increase(loopscope_out_of_memory_exits_total[10m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "A process of {{ $labels.service }} on {{ $labels.instance }} has died for lack of memory ({{ $labels.reason }})."
+
   - name: loopscope
     rules:
       - alert: LoopscopeDown

@@ -22,5 +22,10 @@ serve({
     setInterval(() => fs.stat(__filename, () => {}), 5);
   },
 
+  collect() {
+    require('node:v8').setFlagsFromString('--expose-gc');
+    require('node:vm').runInNewContext('gc')();
+  },
+
   spin: reschedule,
 });

@@ -137,13 +137,18 @@ pub struct Served {
     /// By fd. One that is idle, or has become a WebSocket, has none. One that is no HTTP server's has
     /// `None`, and one that was not read is left out.
     pub connections: BTreeMap<u32, Option<Vec<InFlight>>>,
-    /// How many timers keep the loop alive and will fire once.
+    /// If any is unanswered: how many timers keep the loop alive and will fire once, or how many tasks
+    /// wait with a time limit.
     pub timers: usize,
 }
 
 impl Served {
     /// No more are looked at.
     pub const MOST_TIMERS: usize = 4096;
+
+    pub fn has_unanswered(&self) -> bool {
+        self.connections.values().flatten().flatten().any(|it| !it.is_answering)
+    }
 }
 
 /// A pool of an interpreter's threads that has work waiting, and no thread free.

@@ -10,13 +10,15 @@ import socket
 import sys
 import threading
 import time
+import types
 import typing
 
 import typing_extensions
 from protocol import greet
 
-# With this, uvicorn runs on 3.10 too.
+# With these, uvicorn and Starlette run on 3.10 too.
 typing.NotRequired = typing_extensions.NotRequired
+sys.modules["exceptiongroup"] = types.SimpleNamespace(BaseExceptionGroup=Warning)
 import uvicorn  # noqa: E402
 from starlette.applications import Starlette  # noqa: E402
 from starlette.responses import Response, StreamingResponse  # noqa: E402

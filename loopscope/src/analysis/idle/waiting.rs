@@ -161,8 +161,7 @@ impl Watch {
             let answer = served.map_or(Some(&None), |it| it.connections.get(&seen.connection.fd));
             seen.in_flight = answer.cloned().or(seen.in_flight.take());
         }
-        let has_request = |it: &&Served| it.connections.values().flatten().any(|it| !it.is_empty());
-        self.timers = served.filter(has_request).map_or(self.timers, |it| it.timers);
+        self.timers = served.filter(|it| it.has_unanswered()).map_or(self.timers, |it| it.timers);
     }
 
     /// Whether a look could find something new though the process has not run.
@@ -283,7 +282,8 @@ impl Episode {
         if overdue < self.overdue || now > *last + 2 * OVERDUE_NS {
             *rises = 0;
         }
-        if overdue > std::mem::replace(&mut self.overdue, overdue) {
+        // The first may have been there long before it was looked at.
+        if (1..overdue).contains(&std::mem::replace(&mut self.overdue, overdue)) {
             (*rises, *first, *last) = (*rises + 1, if *rises == 0 { now } else { *first }, now);
         }
         *rises >= SEVERAL && *last >= *first + OVERDUE_NS

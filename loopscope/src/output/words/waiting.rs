@@ -21,7 +21,8 @@ fn route(group: &RequestGroup) -> String {
 pub fn unanswered(waiting: &Waiting) -> String {
     let named =
         waiting.routes.iter().take(MOST_NAMED).map(|it| format!("{} {}", route(it), it.count));
-    let more = (waiting.routes.len() > MOST_NAMED).then(|| "…".into());
+    let counted: u64 = waiting.routes.iter().take(MOST_NAMED).map(|it| u64::from(it.count)).sum();
+    let more = (1..waiting.requests.into()).contains(&counted).then(|| "…".into());
     let routes = Some(Vec::from_iter(named.chain(more)).join(", ")).filter(|it| !it.is_empty());
     let verb = match (waiting.ongoing, waiting.requests) {
         (false, _) => "had",

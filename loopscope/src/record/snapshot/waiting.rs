@@ -19,7 +19,7 @@ pub struct Waiting {
     pub oldest_ns: u64,
     /// What tells them from long polls. With none, they may be just that.
     pub evidence: Vec<StuckSign>,
-    /// The largest group first, as in the other lists.
+    /// Of those that have been read so far. The largest group comes first, as in the other lists.
     pub routes: Vec<RequestGroup>,
     pub peers: Vec<SilentPeer>,
     pub threads: Vec<StackGroup>,

@@ -132,7 +132,7 @@ fn a_jest_run_that_leaves_a_server_and_a_timer_open_has_both_named_at_its_timeou
         "});",
     ];
     fs::write(project.0.path().join("open.test.js"), lines.join("\n")).unwrap();
-    let verdict = project.check_within(&format!("{}ms", 80 * *LIMIT_MS), &["open"], 1);
+    let verdict = project.check_within(&format!("{}ms", (40 * *LIMIT_MS).max(8000)), &["open"], 1);
     let problem = &verdict["problems"][0];
     let handles = problem["kept_alive"][0]["handles"].as_array().expect("a process is kept alive");
     let [listener, timer] = &handles[..] else { panic!("two handles are open: {verdict:#}") };

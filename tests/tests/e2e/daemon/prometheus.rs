@@ -121,6 +121,7 @@ fn promql_finds_a_planted_stall_and_every_dashboard_query_has_data() {
     assert!((0.05..planted * 1.1).contains(&seen), "{seen} s of a stall of {planted} s");
     prometheus.value(&format!("{in_progress} == 0"));
 
+    service.ask("collect");
     service.ask("spin");
     let (queries, selectors) = (dashboard_queries(), selectors_in_alerts());
     assert!(queries.len() > 15 && selectors.len() > 8, "{queries:?} {selectors:?}");

@@ -53,7 +53,7 @@ impl Sandbox {
     fn holder(&self, prefix: &Path) -> Workload {
         let place = self.0.path().join("node");
         let mut node = Command::new(place.join("bin/node"));
-        node.arg(self.0.path().join(HOLDER));
+        node.arg(self.0.path().join(HOLDER)).env("OPENSSL_CONF", "/dev/null");
         let mount = format!("mount --bind '{}' '{}'", prefix.display(), place.display());
         Workload::start(after(&mount, &as_nobody(&node)))
     }

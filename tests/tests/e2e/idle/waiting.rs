@@ -36,6 +36,11 @@ fn wait_for_finding(trace: &mut Trace, site: &Site, matches: impl Fn(&Value) -> 
     trace.wait_for("a finding", |it| it.is("waiting") && it["pid"] == site.pid() && matches(it))
 }
 
+/// One look has only so much time for them.
+fn has_all_routes(finding: &Value) -> bool {
+    list(&finding["routes"]).iter().map(|it| it.int("count")).sum::<i64>() == finding["requests"]
+}
+
 fn routes(finding: &Value) -> Value {
     let route = |it: &Value| json!([it["method"], it["route"], it["count"]]);
     list(&finding["routes"]).iter().map(route).collect()
@@ -60,7 +65,7 @@ fn unanswered_requests_are_given_by_route_with_the_silent_upstream() {
     sleep(Duration::from_millis(5200));
     let mut trace = attach_to_all(&sites);
     for site in &mut sites {
-        let found = wait_for_finding(&mut trace, site, |_| true);
+        let found = wait_for_finding(&mut trace, site, has_all_routes);
         let later = wait_for_finding(&mut trace, site, |it| it.start() > found.start());
         // The time before the trace counts. The kernel's clock is a tick behind.
         let ages = found.start() - sent - 20 * MS..found.start() - began + 20 * MS;
@@ -132,7 +137,8 @@ fn a_full_pool_of_uvicorn_has_its_requests_and_its_40_threads_at_one_line() {
     sites.iter_mut().for_each(|it| _ = add_look_alikes(it).clients("send 100 /total/7"));
     let mut trace = attach_to_all(&sites);
     for site in &sites {
-        let found = wait_for_finding(&mut trace, site, |it| it["requests"] == 100);
+        let found =
+            wait_for_finding(&mut trace, site, |it| it["requests"] == 100 && has_all_routes(it));
         let seen = snapshot(site.pid());
         for (found, threads) in [(&found, &found["threads"]), (&seen["waiting"], &seen["threads"])]
         {
@@ -159,8 +165,8 @@ fn a_full_pool_of_uvicorn_has_its_requests_and_its_40_threads_at_one_line() {
     );
 }
 
-/// Traces for 14 s, in which each long poll is answered twice, and looks at each server near the end of one.
-fn assert_no_finding(sites: &[Site]) {
+/// Traces until each long poll has been answered, and is overdue again.
+fn trace_healthy(sites: &[Site]) -> Records {
     let mut trace = attach_to_all(sites);
     let until = now() + 12 * SECOND;
     trace.wait_for("a later interval", |it| it.is("interval") && it.end() > until);
@@ -170,12 +176,8 @@ fn assert_no_finding(sites: &[Site]) {
         assert!(list(&found["requests"]).iter().any(|it| it["answering"] == true), "{found}");
     }
     let records = trace.finish();
-    let is_stuck = |it: &&Value| it["evidence"] != json!([]);
-    assert_eq!(records.of_type("waiting").find(is_stuck), None);
-    // Until a first one is answered, nothing tells a long poll from a request that hangs.
-    let is_late = |it: &&Value| it["ongoing"] == true && it.start() > until - 2 * SECOND;
-    assert_eq!(records.of_type("waiting").find(is_late), None);
     assert!(!top_line(&records).contains("no reply"), "{}", top_line(&records));
+    records
 }
 
 #[test]
@@ -184,21 +186,27 @@ fn idle_clients_streams_long_polls_and_an_idle_pool_give_no_finding() {
     for (index, site) in sites.iter_mut().enumerate() {
         add_look_alikes(site).clients("websocket 10").clients("repeat 10 /poll/7000 0");
         if index % 2 == 0 {
-            site.clients("repeat 4 /ok 20").clients("repeat 20 /news 0");
+            site.clients("repeat 4 /ok 20");
         }
     }
-    assert_no_finding(&sites);
+    // These have no timers of their own. Until one is answered, nothing tells them from ones that hang.
+    let mut untimed = Site::express(&default_node(), &[]);
+    add_look_alikes(&mut untimed).clients("repeat 20 /news 0");
+    let (pid, answered) = (untimed.pid(), now() + 8 * SECOND);
+    sites.push(untimed);
+    let is_early =
+        |it: &Value| it["pid"] == pid && it["evidence"] == json!([]) && it.start() < answered;
+    assert_eq!(trace_healthy(&sites).of_type("waiting").find(|it| !is_early(it)), None);
 }
 
 #[test]
 fn nor_does_uvicorn_idle_or_loaded() {
     let mut sites = uvicorn_sites();
     for (index, site) in sites.iter_mut().enumerate() {
-        add_look_alikes(site);
+        add_look_alikes(site).clients("repeat 10 /poll/7000 0");
         if index % 2 == 0 {
             site.clients("repeat 4 /ok 50");
         }
     }
-    sites.iter_mut().for_each(|it| _ = it.clients("repeat 10 /poll/7000 0"));
-    assert_no_finding(&sites);
+    assert_eq!(trace_healthy(&sites).of_type("waiting").next(), None);
 }

@@ -261,10 +261,9 @@ impl Interpreter for V8 {
     ) -> Option<Served> {
         self.with_lists(survey, *uv_loops.first()?, |objects, _, isolate| {
             let mut served = requests::connections::served(survey, objects, uv_loops, fds, detail);
-            let mut requests = served.connections.values().flatten().flatten();
-            let has_unanswered = requests.any(|it| !it.is_answering);
-            let timers =
-                isolate.filter(|_| has_unanswered).and_then(|it| Timers::of(survey, objects, it));
+            let timers = isolate
+                .filter(|_| served.has_unanswered())
+                .and_then(|it| Timers::of(survey, objects, it));
             served.timers = timers.map_or(0, |it| it.count_pending(survey));
             Some(served)
         })

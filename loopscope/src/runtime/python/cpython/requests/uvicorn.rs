@@ -69,6 +69,14 @@ pub fn served(stacks: &mut Stacks, fds: &[u32], detail: RequestDetail) -> Option
         served.connections.insert(fd, Some(Vec::from_iter(in_flight)));
     }
     served.connections.extend(left.into_iter().map(|fd| (fd, None)));
+    if served.has_unanswered() {
+        let is_timed = |it: &&Group| {
+            ["sleep", "wait_for"].iter().any(|name| it.has(name, "/asyncio/tasks.py"))
+                && !it.has("main_loop", "/uvicorn/server.py")
+        };
+        let tasks = stacks.tasks(&threads).unwrap_or_default();
+        served.timers = tasks.iter().filter(is_timed).map(|it| it.members.len()).sum();
+    }
     Some(served)
 }
 
