@@ -71,6 +71,8 @@ enum Task {
     },
     /// Measure what `loopscope daemon` costs with 200 servers, and whether it leaks
     BenchDaemon(bench_daemon::BenchDaemon),
+    /// Time `loopscope inspect` and the agent on 10,000 connections and 100,000 timers
+    BenchInspect(bench::inspect::BenchInspect),
     /// Compare the profile of three services with those of V8's profiler and py-spy
     BenchProfile(bench_profile::BenchProfile),
     /// Time `loopscope report` on a day's recording of 20 loops
@@ -100,6 +102,7 @@ fn main() -> ExitCode {
         Task::Fuzz(fuzz) => fuzz.run(),
         Task::Lint { linters } => lint::run(&linters),
         Task::BenchDaemon(bench) => bench.run(),
+        Task::BenchInspect(bench) => bench.run(),
         Task::BenchProfile(bench) => bench.run(),
         Task::BenchReport(bench) => bench.run(),
         Task::BuildEbpf { check } => ebpf::build(check),

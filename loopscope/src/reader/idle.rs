@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::image::Image;
-use super::{Reader, Request};
+use super::{Reader, Request, thread_cpu_time};
 use crate::record::{Limit, RequestDetail, StackGroup};
 use crate::stack::survey::{FullPool, HeapReading, Served, Survey};
 
@@ -23,7 +23,7 @@ pub struct IdleLook {
     pub served: Option<Served>,
     pub pool: Option<FullPool>,
     pub threads: Vec<StackGroup>,
-    pub took: Duration,
+    pub cpu: Duration,
 }
 
 impl Reader {
@@ -38,7 +38,7 @@ impl Reader {
     pub fn idle_look(&self, query: IdleQuery) -> Request<IdleLook> {
         self.ask(move |Image { stacks, modules, memory, .. }, _| {
             let (began, IdleQuery { uv_loops, fds, detail, wants_threads }) =
-                (Instant::now(), query);
+                (thread_cpu_time(), query);
             let Some(interpreter) = stacks.interpreter() else { return Some(IdleLook::default()) };
             let survey = || Survey::new(modules, memory, Instant::now() + LONGEST);
             let served = match fds.is_empty() {
@@ -51,7 +51,7 @@ impl Reader {
                 served,
                 pool,
                 threads: threads.unwrap_or_default(),
-                took: began.elapsed(),
+                cpu: thread_cpu_time().saturating_sub(began),
             })
         })
     }

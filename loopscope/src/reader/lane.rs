@@ -206,7 +206,7 @@ impl<S> Shared<S> {
         let tid = rustix::thread::gettid().as_raw_pid();
         let (mut is_sound, mut has_answered) = (true, false);
         loop {
-            let cpu = clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
+            let cpu = thread_cpu_time();
             let mut queue = locked(&self.queue);
             *locked(&self.health) = if is_sound { Health::Answering } else { Health::Faulted };
             if !is_sound {
@@ -249,6 +249,10 @@ pub fn wait_for<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Unanswered> {
     wait_for_all([work]).pop().unwrap_or(Err(Unanswered))
+}
+
+pub fn thread_cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -20,7 +20,9 @@ use std::sync::{Arc, Mutex};
 
 pub use self::idle::{IdleLook, IdleQuery};
 pub use self::image::{Image, Libuv, Program};
-pub use self::lane::{Health, Lane, Request, Unanswered, Wake, wait_for, wait_for_all};
+pub use self::lane::{
+    Health, Lane, Request, Unanswered, Wake, thread_cpu_time, wait_for, wait_for_all,
+};
 pub use self::loops::{HungQuery, IdleEpoll, Searched, ThreadStart};
 pub use self::pool::PoolState;
 pub use self::profile::Named;

@@ -2,11 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use rustix::time::{ClockId, clock_gettime};
-
 use super::image::Image;
 use super::samples::asleep;
-use super::{Reader, Request, Sleeper, StretchRef};
+use super::{Reader, Request, Sleeper, StretchRef, thread_cpu_time};
 use crate::stack::capture::Capture;
 use crate::stack::profile::ProfileStack;
 use crate::stack::request::Lookup;
@@ -68,7 +66,6 @@ fn refresh_if_outside(image: &mut Image, captures: &[Capture]) {
 }
 
 fn timed(work: impl FnOnce() -> (Vec<ProfileStack>, Option<Lookup>)) -> Named {
-    let cpu = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
-    let (before, (stacks, lookup)) = (cpu(), work());
-    Named { stacks, lookup, cpu_ns: cpu().saturating_sub(before).as_nanos() as u64 }
+    let (before, (stacks, lookup)) = (thread_cpu_time(), work());
+    Named { stacks, lookup, cpu_ns: thread_cpu_time().saturating_sub(before).as_nanos() as u64 }
 }

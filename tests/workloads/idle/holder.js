@@ -18,7 +18,7 @@ let sum = 0;
 function sweepSessions() {} // line: sweepSessions
 
 function onOrder(request, response) { // line: onOrder
-  response.end();
+  if (request.url !== '/hang') response.end();
 }
 
 function expire() {} // line: expire

@@ -18,7 +18,8 @@ from protocol import greet
 
 # With these, uvicorn and Starlette run on 3.10 too.
 typing.NotRequired = typing_extensions.NotRequired
-sys.modules["exceptiongroup"] = types.SimpleNamespace(BaseExceptionGroup=Warning)
+groups = dict.fromkeys(["BaseExceptionGroup", "ExceptionGroup"], Warning)
+sys.modules["exceptiongroup"] = types.SimpleNamespace(**groups)
 import uvicorn  # noqa: E402
 from starlette.applications import Starlette  # noqa: E402
 from starlette.responses import Response, StreamingResponse  # noqa: E402

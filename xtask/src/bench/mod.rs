@@ -3,6 +3,7 @@
 
 mod agent;
 mod backlog;
+pub mod inspect;
 pub mod method;
 pub mod process;
 mod results;

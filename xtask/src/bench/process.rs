@@ -66,11 +66,16 @@ impl Process {
         self.lines.try_iter()
     }
 
-    /// Sends a line, to which the answer has to be `ok`.
-    pub fn tell(&mut self, line: &str) -> Result<()> {
+    /// Sends a line, and gives the next that is printed.
+    pub fn ask(&mut self, line: &str) -> Result<String> {
         let stdin = self.child.stdin.as_mut().context("the child has no stdin")?;
         stdin.write_all(format!("{line}\n").as_bytes())?;
-        let answer = self.expect(|answer| Some(answer.to_owned()))?;
+        self.expect(|answer| Some(answer.to_owned()))
+    }
+
+    /// The same, where the answer has to be `ok`.
+    pub fn tell(&mut self, line: &str) -> Result<()> {
+        let answer = self.ask(line)?;
         ensure!(answer == "ok", "{answer}");
         Ok(())
     }
@@ -128,6 +133,20 @@ impl Drop for Process {
         _ = self.child.kill();
         _ = self.child.wait();
     }
+}
+
+/// Runs a command that has to succeed. Gives its wall time in seconds, and its peak resident memory in MB.
+pub fn time_and_memory(command: &mut Command) -> Result<(f64, f64)> {
+    let began = Instant::now();
+    let pid = command.spawn().with_context(|| format!("cannot start {command:?}"))?.id();
+    let mut status = 0;
+    // SAFETY: all zeroes is a valid `rusage`, and both pointers outlive the call.
+    let (reaped, usage) = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        (libc::wait4(pid.cast_signed(), &mut status, 0, &mut usage), usage)
+    };
+    ensure!(reaped > 0 && status == 0, "it ended with status {status:#x}");
+    Ok((began.elapsed().as_secs_f64(), usage.ru_maxrss as f64 * 1024.0 / 1e6))
 }
 
 /// The number after `name:` in a file of `/proc/PID`.

@@ -7,10 +7,10 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::bench::process;
 use crate::workspace;
 
 const MOST_SECONDS: f64 = 5.0;
@@ -59,20 +59,10 @@ impl BenchReport {
     }
 }
 
-/// The wall time in seconds, and the peak resident memory in MB.
 fn measure(binary: &Path, recording: &Path, format: &str, report: &Path) -> Result<(f64, f64)> {
     let mut command = Command::new(binary);
     command.arg("report").arg(recording).args(["--format", format, "--output"]).arg(report);
-    let began = Instant::now();
-    let pid = command.spawn().with_context(|| format!("cannot start {binary:?}"))?.id();
-    let mut status = 0;
-    // SAFETY: all zeroes is a valid `rusage`, and both pointers outlive the call.
-    let (reaped, usage) = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        (libc::wait4(pid.cast_signed(), &mut status, 0, &mut usage), usage)
-    };
-    ensure!(reaped > 0 && status == 0, "the {format} report failed");
-    Ok((began.elapsed().as_secs_f64(), usage.ru_maxrss as f64 * 1024.0 / 1e6))
+    process::time_and_memory(&mut command).with_context(|| format!("the {format} report failed"))
 }
 
 /// The table's last two columns are a loop's iterations and stalls.

@@ -108,6 +108,16 @@ fn a_peer_that_fell_silent_earlier_or_answers_on_another_connection_is_no_eviden
 }
 
 #[test]
+fn a_peer_that_was_seen_to_answer_a_long_poll_is_silent_only_after_twice_as_long() {
+    let poll = client(SECOND, 20 * SECOND, 10 * MS, 100 * SECOND);
+    let relayed =
+        Wire { is_accepted: false, sent: poll.received.clone(), received: poll.sent.clone() };
+    let found = watch(&[poll, relayed], HTTP, 1..130);
+    let is_stuck = |second: &usize| found[second - 1].iter().flatten().next().is_some();
+    assert_eq!((22..130).find(is_stuck), Some(122));
+}
+
+#[test]
 fn replies_have_stopped_soon_for_busy_clients_and_late_for_new_ones() {
     let busy = [client(SECOND, MS, 100 * MS, 20 * SECOND)];
     assert_eq!(watch(&busy, Runtime::default(), [24, 26]), [None, Some(vec![RepliesStopped])]);

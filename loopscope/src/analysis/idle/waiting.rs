@@ -47,6 +47,8 @@ struct Seen {
     is_often_answered: bool,
     /// For one that the process has opened: since when it has been owed a reply.
     owed_since: Option<u64>,
+    /// And how long its last reply took, if it has asked for no more than one since, as with `BLPOP`.
+    polled_ns: u64,
 }
 
 /// What has been seen since requests first were overdue.
@@ -116,7 +118,15 @@ impl Watch {
             let asked_at =
                 now.saturating_sub(if connection.is_connecting { 0 } else { sent.age_ns });
             let owed_since = before.as_ref().and_then(|it| it.owed_since).filter(|_| !has_received);
+            let polled_ns = match &before {
+                Some(it) if !has_received => it.polled_ns,
+                Some(Seen { owed_since: Some(since), .. }) if segments <= 1 => {
+                    now.saturating_sub(received.age_ns).saturating_sub(*since)
+                }
+                _ => 0,
+            };
             let seen = Seen {
+                polled_ns,
                 connection,
                 in_flight: before
                     .and_then(|it| it.in_flight)
@@ -251,9 +261,9 @@ impl Watch {
     fn silent_peers(&self) -> Vec<(SilentPeer, u64)> {
         let opened = || self.seen.values().filter(|it| !it.connection.is_accepted);
         let mut peers = BTreeMap::<SocketAddr, (SilentPeer, u64)>::new();
-        for Seen { connection, owed_since, .. } in opened() {
+        for Seen { connection, owed_since, polled_ns, .. } in opened() {
             let silent_ns = owed_since.map_or(0, |since| self.now.saturating_sub(since));
-            if silent_ns + SLACK_NS >= OVERDUE_NS {
+            if silent_ns + SLACK_NS >= OVERDUE_NS.max(2 * polled_ns) {
                 let new = || {
                     (SilentPeer { peer: connection.peer.to_string(), ..<_>::default() }, u64::MAX)
                 };

@@ -1,12 +1,10 @@
 //! Looks at a process's connections and Python's pools as intervals end, for requests that get no answer.
 
-use std::time::Instant;
-
 use super::target::Target;
 use crate::analysis::idle::waiting::{OVERDUE_NS, Watch};
 use crate::analysis::idle::{full_pool, stack_groups};
 use crate::process::procfs::threads::age;
-use crate::reader::{IdleLook, IdleQuery, Request};
+use crate::reader::{IdleLook, IdleQuery, Request, thread_cpu_time};
 use crate::record::{Body, LimitKind, Threadpool, Waiting, Work};
 use crate::runtime::LoopSign;
 use crate::stack::survey::Served;
@@ -17,7 +15,7 @@ use crate::trace::tracer::Context;
 const MOST_UTILIZATION: f64 = 0.9;
 /// Just under a second, so that it passes with each interval of that length.
 const GAP_NS: u64 = 900_000_000;
-/// Looks take no more than one part in so many of the time, over this long.
+/// Looks take no more than one part in so many of a core, over this long.
 const REST: u64 = 250;
 const REST_WINDOW_NS: u64 = 30_000_000_000;
 const MOST_THREAD_GROUPS: usize = 8;
@@ -68,7 +66,7 @@ impl IdleWatch {
         let serving = if facts.loop_sign == LoopSign::Marked { 1 } else { usize::MAX };
         self.has_time = loops().take(serving).all(|it| it.row().utilization() < MOST_UTILIZATION);
 
-        let (began, tid) = (Instant::now(), loops().next()?.row().of()?.tid);
+        let (began, tid) = (thread_cpu_time(), loops().next()?.row().of()?.tid);
         self.looked_at = now;
         let Some(connections) = cx.readers.kernel.connections(tid) else {
             if !cx.readers.kernel.reads_connections() {
@@ -80,7 +78,7 @@ impl IdleWatch {
         let watch = self.watch.get_or_insert_with(|| Watch::since(started()));
         watch.observe(now, connections);
         let fds = if self.has_time { watch.questions() } else { Vec::new() };
-        self.rest(now, began.elapsed().as_nanos() as u64);
+        self.rest(now, thread_cpu_time().saturating_sub(began).as_nanos() as u64);
         if has_pools || (facts.has_scripts && !fds.is_empty()) {
             let uv_loops = loops().map(|it| cx.backend.loops().wait(it.slot()).uv_loop);
             self.request = target.reader.idle_look(IdleQuery {
@@ -103,7 +101,7 @@ impl IdleWatch {
 
     pub fn take_answer(&mut self, cx: &mut Context, target: &Target) {
         if let Some(Ok(look)) = self.request.take_answer() {
-            self.rest(cx.now(), look.took.as_nanos() as u64);
+            self.rest(cx.now(), look.cpu.as_nanos() as u64);
             self.conclude(cx, target, look);
         }
     }
