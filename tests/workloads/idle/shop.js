@@ -1,4 +1,4 @@
-// Usage: shop.js STORE_PORT
+// Usage: shop.js STORE_PORT [koa|fastify]
 // An Express service with routes that hang or leak, and with healthy ones that only look so.
 'use strict';
 
@@ -38,7 +38,18 @@ app.get('/leak', (request, response) => {
 });
 setInterval(() => listeners.splice(0).forEach((response) => response.json([])), 7000);
 
-const server = http.createServer(app);
+function koa() {
+  const [Koa, Router] = [require('koa'), require('@koa/router')];
+  return new Koa().use(new Router().get('/never/:id', () => new Promise(() => {})).routes()).callback();
+}
+
+function fastify() {
+  const site = require('fastify')({ logger: { level: 'error' } });
+  site.get('/never/:id', () => new Promise(() => {})).ready();
+  return site.routing;
+}
+
+const server = http.createServer({ koa, fastify }[process.argv[3]]?.() ?? app);
 server.keepAliveTimeout = LIFETIME_MS;
 server.on('upgrade', (request, socket) => {
   socket.on('error', () => {}).resume();

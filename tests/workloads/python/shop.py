@@ -20,6 +20,7 @@ from protocol import greet
 typing.NotRequired = typing_extensions.NotRequired
 groups = dict.fromkeys(["BaseExceptionGroup", "ExceptionGroup"], Warning)
 sys.modules["exceptiongroup"] = types.SimpleNamespace(**groups)
+import anyio.to_thread  # noqa: E402
 import uvicorn  # noqa: E402
 from starlette.applications import Starlette  # noqa: E402
 from starlette.responses import Response, StreamingResponse  # noqa: E402
@@ -30,6 +31,16 @@ connections = queue.Queue()
 
 def take_connection():
     return connections.get()  # line: take_connection
+
+
+def close_connection():
+    time.sleep(0.2)
+
+
+async def close(_):
+    """Leaves workers that no token of the pool stands for, as FastAPI does with dependencies."""
+    await anyio.to_thread.run_sync(close_connection, limiter=anyio.CapacityLimiter(1))
+    return Response("ok")
 
 
 def ok(_):
@@ -50,6 +61,7 @@ async def events(_):
 
 
 routes = [Route("/ok", ok), Route("/poll/{ms:int}", poll), Route("/events", events)]
+routes.append(Route("/close", close))
 if sys.argv[2] == "fastapi":
     from fastapi import Depends, FastAPI
 

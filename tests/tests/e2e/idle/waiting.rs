@@ -118,6 +118,25 @@ fn the_daemon_the_tui_and_inspect_show_them_too() {
 }
 
 #[test]
+fn koa_and_a_fastify_that_logs_give_their_routes_too() {
+    let modules = [npm_modules().to_owned(), program("framework_modules").get_program().into()];
+    for framework in ["koa", "fastify"] {
+        let mut site = Site::start(|store| {
+            let mut command = default_node().command("idle/shop.js");
+            command
+                .args([store, framework])
+                .env("NODE_PATH", std::env::join_paths(&modules).unwrap());
+            command
+        });
+        site.clients("send 30 /never/7");
+        wait_until("all are in flight", || {
+            routes(&json!({ "routes": snapshot(site.pid())["requests"] }))
+                == json!([["GET", "/never/:id", 30]])
+        });
+    }
+}
+
+#[test]
 fn promises_that_never_settle_lead_once_their_number_keeps_growing() {
     let mut site = Site::express(&default_node(), &[]);
     let mut trace = Trace::attach(&site.server);
@@ -134,7 +153,9 @@ fn promises_that_never_settle_lead_once_their_number_keeps_growing() {
 #[test]
 fn a_full_pool_of_uvicorn_has_its_requests_and_its_40_threads_at_one_line() {
     let mut sites = uvicorn_sites();
-    sites.iter_mut().for_each(|it| _ = add_look_alikes(it).clients("send 100 /total/7"));
+    sites.iter_mut().for_each(|it| {
+        _ = add_look_alikes(it).clients("get 43 /close").clients("send 100 /total/7")
+    });
     let mut trace = attach_to_all(&sites);
     for site in &sites {
         let found =

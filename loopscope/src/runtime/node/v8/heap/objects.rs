@@ -79,6 +79,12 @@ impl<'a> Objects<'a> {
         Some(Object { at: value, properties: self.shapes.of_object(self.heap, value)? })
     }
 
+    /// Those that a program has given a function.
+    pub fn open_function(self, value: Tagged) -> Option<Object> {
+        let at = self.heap.expect(value, Kind::Function)?;
+        Some(Object { at, properties: self.shapes.of_object(self.heap, at)? })
+    }
+
     /// The values of the properties whose names are wanted.
     pub fn values(
         self,
@@ -151,6 +157,12 @@ impl<'a> Objects<'a> {
     /// The context that a function was made in.
     pub fn context_of(self, function: Tagged) -> Option<Tagged> {
         self.of_function(function, self.layout.function_context)
+    }
+
+    /// The first that `bind` was given after `this`.
+    pub fn bound_argument(self, function: Tagged) -> Option<Tagged> {
+        let arguments = self.field(self.heap.expect(function, Kind::Bound)?, FIRST_FIELD + 16)?;
+        Some(self.heap.moved(self.heap.element(arguments, 0)?))
     }
 
     pub fn shared_of(self, function: Tagged) -> Option<Tagged> {

@@ -92,10 +92,14 @@ impl<'a> Search<'a> {
     pub fn with_holders(mut self, request: Incoming<'a>, response: &Object) -> Incoming<'a> {
         let objects = self.objects;
         self.found.push(request.clone());
-        for path in [["_events", "finish"], ["_events", "close"], ["__onFinished", "queue"]] {
-            let listeners = objects.get(response, &path).into_iter();
-            self.leads.extend(listeners.flat_map(|it| objects.items(it, MOST_LINKS).chain([it])));
-        }
+        // The package on-finished, which Koa uses, keeps its own on a function, each bound to another.
+        let queue =
+            objects.get(response, &["__onFinished"]).and_then(|it| objects.open_function(it));
+        let events = ["finish", "close"].map(|name| objects.get(response, &["_events", name]));
+        let listeners =
+            events.into_iter().chain(queue.map(|it| objects.get(&it, &["queue"]))).flatten();
+        let listeners = listeners.flat_map(|it| objects.items(it, MOST_LINKS).chain([it]));
+        self.leads.extend(listeners.map(|it| objects.bound_argument(it).unwrap_or(it)));
         self.follow_leads(true);
         self.only().unwrap_or(request)
     }

@@ -52,24 +52,23 @@ fn queue_length(heap: &Heap, queue: u64) -> Option<u64> {
     }
 }
 
-/// AnyIO, and so Starlette and FastAPI, keep no queue: tasks wait for a token. It uses an idle worker
-/// before it starts another, so the tasks are read only if there is none.
+/// AnyIO, and so Starlette and FastAPI, keep no queue: tasks wait for a token. Those are many, so they
+/// are read only if most workers are busy. Some may be idle beside a full pool, as FastAPI ends a
+/// dependency without a token.
 fn anyio(stacks: &mut Stacks, threads: &[Group]) -> Option<FullPool> {
-    let mut size = 0;
+    let (mut size, mut idle) = (0, 0);
     for group in threads {
-        let Some(depth) = group.calls.iter().rposition(|it| it.is_in("run", ANYIO)) else {
-            continue;
-        };
-        let callee = group.calls.get(depth.checked_sub(1)?)?;
-        (!callee.is_in("get", "/queue.py")).then_some(())?;
-        size += group.members.len() as u32;
+        let depth = group.calls.iter().rposition(|it| it.is_in("run", ANYIO));
+        let Some(callees) = depth.map(|it| &group.calls[..it]) else { continue };
+        let is_idle = callees.last().is_none_or(|it| it.is_in("get", "/queue.py"));
+        *(if is_idle { &mut idle } else { &mut size }) += group.members.len() as u32;
     }
     let is_queued = |it: &&Group| {
         it.has("run_sync_in_worker_thread", ANYIO)
             && it.has("acquire_on_behalf_of", ANYIO)
             && it.has("wait", "/asyncio/locks.py")
     };
-    let tasks = (size > 0).then(|| stacks.tasks(threads))??;
+    let tasks = (size > idle).then(|| stacks.tasks(threads))??;
     let queued = tasks.iter().filter(is_queued).map(|it| it.members.len() as u64).sum();
     (queued > 0).then_some(FullPool { library: "anyio", size, queued })
 }
