@@ -16,7 +16,7 @@ use super::sources::Draft;
 use crate::analysis::evidence::heaviest;
 use crate::process::kernel::Task;
 use crate::process::procfs::offspring::newest_child;
-use crate::process::procfs::threads::{kernel_work, task};
+use crate::process::procfs::threads::{cpu_ticks, kernel_work, task};
 use crate::process::sockets::Sockets;
 use crate::reader::{Image, Program, detail};
 use crate::record::{Activity, Cause, Detail, Language, LimitKind, LoopRef, Pid, Snapshot};
@@ -50,26 +50,37 @@ struct Sampler<'a> {
     of: &'a FoundLoop,
     program: &'a Program,
     sockets: &'a Sockets,
+    first_ticks: Option<u64>,
+    seen: Seen,
+}
+
+#[derive(Default)]
+struct Seen {
     looks: u32,
     waits: u32,
     /// A number that changes as the loop goes on, and whether it has.
     mark: Option<u64>,
     has_moved: bool,
-    /// The GIL's last holding that it was seen to wait for, and when it was first and last.
+    /// The last holding of the GIL that it was seen to wait for, and when it was first and last.
     locked_out: Option<(u64, Instant, Instant)>,
+    has_gil_moved: bool,
     in_wait: Option<Sample>,
     at_work: Vec<Sample>,
     /// How many looks outside its wait found it in each way.
     offs: BTreeMap<Cause, u64>,
 }
 
-pub fn sample(
+pub fn sample<'a>(
     image: &mut Image,
     program: &Program,
     sockets: &Sockets,
-    loops: &[FoundLoop],
+    loops: &'a [FoundLoop],
 ) -> Vec<Draft> {
-    let mut samplers: Vec<_> = loops.iter().map(|of| Sampler::new(of, program, sockets)).collect();
+    let sampler = |of: &'a FoundLoop| {
+        let first_ticks = cpu_ticks(image.modules.pid(), of.thread.tid);
+        Sampler { of, program, sockets, first_ticks, seen: Seen::default() }
+    };
+    let mut samplers: Vec<_> = loops.iter().map(sampler).collect();
     let began = Instant::now();
     while began.elapsed() < FROZEN_AFTER && !samplers.iter().all(|it| it.is_settled(image)) {
         samplers.iter_mut().for_each(|it| _ = it.look(image));
@@ -79,52 +90,44 @@ pub fn sample(
     samplers.into_iter().map(|it| it.draft(image, watched)).collect()
 }
 
-impl<'a> Sampler<'a> {
-    fn new(of: &'a FoundLoop, program: &'a Program, sockets: &'a Sockets) -> Self {
-        let (looks, waits, mark, has_moved, locked_out, in_wait, at_work, offs) =
-            Default::default();
-        Self {
-            of,
-            program,
-            sockets,
-            looks,
-            waits,
-            mark,
-            has_moved,
-            locked_out,
-            in_wait,
-            at_work,
-            offs,
-        }
-    }
-
+impl Sampler<'_> {
     fn state(&self) -> Activity {
-        match self.waits {
-            _ if self.looks == 0 => Activity::Other,
-            0 if !self.has_moved || self.locked_out_for().is_some() => Activity::Frozen,
-            waits if 2 * waits >= self.looks => Activity::Waiting,
+        match self.seen.waits {
+            _ if self.seen.looks == 0 => Activity::Other,
+            0 if !self.seen.has_moved || self.locked_out_for().is_some() => Activity::Frozen,
+            waits if 2 * waits >= self.seen.looks => Activity::Waiting,
             _ => Activity::Busy,
         }
     }
 
-    /// A thread that waits for the GIL wakes often, and then looks as if it ran.
+    /// A thread that waits for the GIL wakes often, and then looks as if it ran. Where it is short of
+    /// CPU, it does so at most looks.
     fn locked_out_for(&self) -> Option<Duration> {
-        self.locked_out
-            .map(|(_, first, last)| last - first)
-            .filter(|&it| it >= FROZEN_AFTER * 3 / 4)
+        let (_, first, last) = self.seen.locked_out.filter(|_| !self.seen.has_gil_moved)?;
+        Some(last - first).filter(|&it| it >= FROZEN_AFTER / 4)
     }
 
     fn is_settled(&self, image: &Image) -> bool {
-        self.looks >= LEAST_LOOKS
+        self.seen.looks >= LEAST_LOOKS
             && match self.state() {
-                Activity::Waiting => self.waits + 1 >= self.looks,
-                Activity::Frozen => self.since_poll(image) >= Some(FROZEN_AFTER),
+                Activity::Waiting => self.seen.waits + 1 >= self.seen.looks,
+                Activity::Frozen => {
+                    self.program.facts.loop_sign == LoopSign::Marked
+                        && self.since_poll(image) >= Some(FROZEN_AFTER)
+                }
                 _ => false,
             }
     }
 
+    /// It could run at every look, and never did. So it may not even have left its wait.
+    fn is_starved(&self, image: &Image) -> bool {
+        self.seen.offs.keys().eq([&Cause::Cpu])
+            && cpu_ticks(image.modules.pid(), self.of.thread.tid) == self.first_ticks
+    }
+
     /// At least, by libuv's own clock. That is ours unless the process has a time namespace of its own.
     fn since_poll(&self, image: &Image) -> Option<Duration> {
+        (!self.is_starved(image)).then_some(())?;
         let clock = |process: &str| fs::read_link(format!("/proc/{process}/ns/time")).ok();
         (clock("self") == clock(&image.modules.pid().to_string())).then_some(())?;
         let then = Duration::from_nanos(libuv::time_ns(&image.memory, self.of.uv_loop?.address)?);
@@ -134,38 +137,40 @@ impl<'a> Sampler<'a> {
     fn look(&mut self, image: &mut Image) -> Option<()> {
         let (pid, tid) = (image.modules.pid(), self.of.thread.tid);
         let task = task(pid, tid)?;
-        self.looks += 1;
+        self.seen.looks += 1;
         if self.is_in_own_wait(image, &task) {
-            self.waits += 1;
-            self.in_wait = self.in_wait.take().or_else(|| self.take_sample(image, &task));
+            self.seen.waits += 1;
+            self.seen.in_wait = self.seen.in_wait.take().or_else(|| self.take_sample(image, &task));
             return Some(());
         }
-        *self.offs.entry(task.off.into()).or_default() += 1;
-        let reads_callbacks =
-            self.of.uv_loop.is_none() && self.program.facts.loop_sign == LoopSign::Frames;
-        let sample = (reads_callbacks || self.at_work.len() < MOST_STACKS)
+        *self.seen.offs.entry(task.off.into()).or_default() += 1;
+        let reads_callbacks = self.program.facts.loop_sign == LoopSign::Frames;
+        let sample = (reads_callbacks || self.seen.at_work.len() < MOST_STACKS)
             .then(|| self.take_sample(image, &task))
             .flatten();
         if let Some(stack) = sample.as_ref().map(|it| &it.stack).filter(|it| it.lock.is_some()) {
             let (now, same) =
-                (Instant::now(), self.locked_out.filter(|it| it.0 == stack.handovers));
-            self.has_moved |=
-                self.locked_out.is_some() && same.is_none() && self.of.uv_loop.is_none();
-            self.locked_out = Some((stack.handovers, same.map_or(now, |it| it.1), now));
+                (Instant::now(), self.seen.locked_out.filter(|it| it.0 == stack.handovers));
+            self.seen.has_gil_moved |= self.seen.locked_out.is_some() && same.is_none();
+            self.seen.has_moved |= self.seen.has_gil_moved && self.of.uv_loop.is_none();
+            self.seen.locked_out = Some((stack.handovers, same.map_or(now, |it| it.1), now));
         }
         let mark = match (self.of.uv_loop, sample.as_ref().map(|it| &it.stack)) {
             (Some(found), _) if self.counts_passes() => libuv::passes(&image.memory, found.address),
             (Some(found), _) => libuv::time_ns(&image.memory, found.address),
             (None, Some(stack)) if stack.library.is_some() => {
-                self.has_moved |= stack.callback.is_none() && !stack.is_partial;
+                self.seen.has_moved |= stack.callback.is_none() && !stack.is_partial;
                 stack.callback
             }
             (None, None) if reads_callbacks => None,
             (None, _) => kernel_work(pid, tid),
         };
-        self.has_moved |= mark.zip(self.mark).is_some_and(|(now, before)| now != before);
-        self.mark = mark.or(self.mark);
-        self.at_work.extend(sample.filter(|_| self.at_work.len() < MOST_STACKS));
+        self.seen.has_moved |= mark.zip(self.seen.mark).is_some_and(|(now, before)| now != before);
+        self.seen.mark = mark.or(self.seen.mark);
+        let has_room = |it: &Sample| {
+            self.seen.at_work.iter().filter(|kept| kept.off == it.off).count() < MOST_STACKS
+        };
+        self.seen.at_work.extend(sample.filter(has_room));
         Some(())
     }
 
@@ -221,17 +226,21 @@ impl<'a> Sampler<'a> {
         let of = LoopRef { pid, tid: self.of.thread.tid, ..LoopRef::default() };
         let mut snapshot =
             Snapshot { of, name: self.of.name.clone(), state, ..Snapshot::default() };
-        let mut cause = heaviest(&self.offs).copied();
+        let mut cause = match (self.locked_out_for().is_some(), self.is_starved(image)) {
+            (true, _) => Some(Cause::Lock),
+            (_, true) => Some(Cause::Preempted),
+            _ => heaviest(&self.seen.offs).copied(),
+        };
         let mut samples = match state {
-            Activity::Waiting => Vec::from_iter(self.in_wait.take()),
-            _ => std::mem::take(&mut self.at_work),
+            Activity::Waiting => Vec::from_iter(self.seen.in_wait.take()),
+            _ => std::mem::take(&mut self.seen.at_work),
         };
         samples.retain(|it| {
             !it.stack.frames.is_empty()
                 && (state != Activity::Frozen || Some(it.off.into()) == cause)
         });
         if state == Activity::Frozen {
-            let seen = self.locked_out_for().filter(|_| self.has_moved).unwrap_or(watched);
+            let seen = self.locked_out_for().filter(|_| self.seen.has_moved).unwrap_or(watched);
             let frozen = self.since_poll(image).unwrap_or_default().max(seen);
             snapshot.detail = samples.first().and_then(|it| it.detail.clone());
             cause =
@@ -248,7 +257,7 @@ impl<'a> Sampler<'a> {
         let limits = [
             (samples.iter().any(is_rebuilt), NO_REGISTERS),
             (is_at_work && samples.is_empty() && cause == Some(Cause::Cpu), NO_STACK),
-            (state == Activity::Busy && self.waits == 0 && !sees_passes, NO_PASSES),
+            (state == Activity::Busy && self.seen.waits == 0 && !sees_passes, NO_PASSES),
         ];
         snapshot.limits.0.extend(
             limits.into_iter().filter(|it| it.0).map(|it| LimitKind::Inexact.because(it.1)),

@@ -84,6 +84,8 @@ serve({
     const code = 'setInterval(function tend() {}, 70000); require("worker_threads").parentPort.postMessage(0)';
     await once(new Worker(code, { eval: true, resourceLimits: { maxOldGenerationSizeMb: 64 } }), 'message');
   },
+  /** Has another thread use up any quota. */
+  hog: () => once(new Worker('for (;;);', { eval: true }), 'online'),
   account() {
     const report = Object.assign(process.report, { excludeNetwork: true }).getReport();
     return { resources: process.getActiveResourcesInfo(), libuv: report.libuv };

@@ -70,6 +70,11 @@ pub fn kernel_work(pid: Pid, tid: Tid) -> Option<u64> {
     Some(calls.wrapping_add(task.stat().ok()?.stime))
 }
 
+/// Its CPU time, in ticks of 10 ms.
+pub fn cpu_ticks(pid: Pid, tid: Tid) -> Option<u64> {
+    thread(pid, tid)?.stat().ok().map(|it| it.utime.wrapping_add(it.stime))
+}
+
 /// Since the process was started.
 pub fn age(pid: Pid) -> Option<Duration> {
     age_of(&thread(pid, pid.main_thread())?.stat().ok()?)

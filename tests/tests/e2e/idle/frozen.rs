@@ -1,5 +1,8 @@
 //! `inspect` tells a frozen loop from a busy one, and names the code.
 
+use std::thread::sleep;
+use std::time::Duration;
+
 use super::*;
 
 #[test]
@@ -40,6 +43,21 @@ fn a_loop_that_always_has_work_is_busy_and_has_no_culprit() {
         let found = snapshot(holder.pid);
         assert_eq!((found.text("state"), &found["culprit"]), ("busy", &Value::Null), "{found}");
     });
+}
+
+#[test]
+fn a_loop_that_has_slept_for_long_and_then_gets_no_cpu_has_not_been_frozen_for_that_long() {
+    let mut holder = default_node().start(HOLDER);
+    holder.ask("hog");
+    let _quota = Quota::impose(holder.pid, Duration::from_millis(1));
+    for _ in 0..3 {
+        sleep(Duration::from_millis(700));
+        let asked = now();
+        holder.send("heap");
+        let found = snapshot(holder.pid);
+        assert!(found["frozen_ns"].as_i64() < Some(now() - asked), "{found}");
+        holder.answer();
+    }
 }
 
 #[test]
