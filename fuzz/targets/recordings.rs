@@ -139,7 +139,17 @@ pub fn seeds() -> Vec<Vec<u8>> {
         let mut to = crate::record::compression::Compressor::for_name(name.as_ref()).unwrap();
         [to.push(RECORDING.as_bytes()).unwrap(), to.finish().unwrap()].concat()
     };
-    let kinds = ["interval", "iteration", "stall", "threadpool", "waste", "sync_io", "summary"];
+    let kinds = [
+        "interval",
+        "iteration",
+        "stall",
+        "threadpool",
+        "waste",
+        "sync_io",
+        "waiting",
+        "snapshot",
+        "summary",
+    ];
     let alone =
         kinds.map(|kept| without(&Vec::from_iter(kinds.into_iter().filter(|&it| it != kept))));
     let whole = [without(&[]), without(&["summary", "exit"]), without(&["process", "loop"])];

@@ -56,7 +56,7 @@ use crate::stack::capture::Capture;
 use crate::stack::interpreter::{Interpreter, MachineFrame, Thread};
 use crate::stack::profile::{GIL, ProfileStack, SharedFrames};
 use crate::stack::request::{Connections, Lookup, Origin};
-use crate::stack::survey::{FullPool, Served, Survey};
+use crate::stack::survey::{Cut, FullPool, List, Served, Survey};
 use crate::stack::{NativeFrame, Registers, Stack};
 
 const ASYNCIO: &str = "asyncio";
@@ -348,7 +348,15 @@ impl Interpreter for CPython {
     fn tasks(&mut self, survey: &Survey) -> Option<Vec<StackGroup>> {
         self.with_stacks(survey, |stacks| {
             let threads = stacks.threads();
-            Some(stacks.tasks(&threads)?.iter().map(Group::record).collect())
+            let tasks = stacks.tasks(&threads);
+            let runs_asyncio = |it: &Group| {
+                it.has("run", "/asyncio/runners.py")
+                    || it.has("run_forever", "/asyncio/base_events.py")
+            };
+            if tasks.is_none() && threads.iter().any(runs_asyncio) {
+                survey.cut(List::Tasks, Cut::NotFound);
+            }
+            Some(tasks?.iter().map(Group::record).collect())
         })
     }
 
