@@ -28,7 +28,7 @@ pub trait Kernel: Send + Sync {
     fn reads_connections(&self) -> bool;
 
     /// The open TCP connections of its process.
-    fn connections(&self, tid: Tid) -> Option<Vec<Connection>>;
+    fn connections(&self, tid: Tid) -> Option<Box<dyn Iterator<Item = Connection> + '_>>;
 
     /// Names the epoll instance behind an fd, if no thread sleeps on it and no other wait includes
     /// it. Copies of an fd give the same number.

@@ -29,9 +29,13 @@ static UNREAD: [InFlight; 1] = [InFlight { request: None, is_answering: false }]
 
 #[derive(Default)]
 pub struct Watch {
-    /// By their ids.
+    /// By their ids: all connections, and those that may be overdue or that the process has opened.
+    traffic: FxHashMap<u64, Traffic>,
     seen: FxHashMap<u64, Seen>,
     now: u64,
+    /// Since any client was last sent something, and whether any has sent something of late.
+    quiet_ns: u64,
+    has_new_requests: bool,
     /// Of the runtime's last answer.
     timers: usize,
     /// The longest wait that has ended in a reply of late, and until when that counts.
@@ -39,12 +43,21 @@ pub struct Watch {
     episode: Episode,
 }
 
+/// There may be very many, so this is small.
+#[derive(Clone, Copy)]
+struct Traffic {
+    sent_bytes: u64,
+    received_bytes: u32,
+    segments_sent: u32,
+    is_often_answered: bool,
+    is_open: bool,
+}
+
 struct Seen {
     connection: Connection,
     /// What the runtime has said of it, since it last carried data.
     in_flight: Option<Option<Vec<InFlight>>>,
     was_overdue: bool,
-    is_often_answered: bool,
     /// For one that the process has opened: since when it has been owed a reply.
     owed_since: Option<u64>,
     /// And how long its last reply took, if it has asked for no more than one since, as with `BLPOP`.
@@ -93,52 +106,60 @@ impl Watch {
         Self { now: started, ..Self::default() }
     }
 
-    pub fn observe(&mut self, now: u64, connections: Vec<Connection>) {
+    pub fn observe(&mut self, now: u64, connections: impl IntoIterator<Item = Connection>) {
         let (mut earlier, elapsed_ns) =
             (std::mem::take(&mut self.seen), now.saturating_sub(self.now));
-        self.now = now;
-        self.seen.reserve(connections.len());
+        (self.now, self.quiet_ns, self.has_new_requests) = (now, u64::MAX, false);
         for connection in connections {
-            let Connection { id, sent, received, .. } = connection;
-            let before = earlier.remove(&id).filter(|it| it.connection.sent.bytes <= sent.bytes);
-            let then = before.as_ref().map(|it| it.connection);
-            let has_sent = then.is_none_or(|it| it.sent.bytes != sent.bytes);
-            let has_received = then.is_none_or(|it| it.received.bytes != received.bytes);
-            let was_answered = has_sent && before.as_ref().is_some_and(|it| it.was_overdue);
-            if let Some(then) = then.filter(|_| was_answered) {
-                self.note_answer(then.received.age_ns + elapsed_ns);
-            }
-            let segments =
-                connection.segments_sent.wrapping_sub(then.map_or(0, |it| it.segments_sent));
-            let active_ns = elapsed_ns.saturating_sub(sent.age_ns);
-            let is_often_answered = u64::from(segments) >= MANY_SEGMENTS.max(active_ns / SECOND)
-                || before.as_ref().is_some_and(|it| it.is_often_answered);
-            let is_owed =
-                connection.is_connecting || connection.last_sender() == Some(Sender::Process);
-            let asked_at =
-                now.saturating_sub(if connection.is_connecting { 0 } else { sent.age_ns });
-            let owed_since = before.as_ref().and_then(|it| it.owed_since).filter(|_| !has_received);
-            let polled_ns = match &before {
-                Some(it) if !has_received => it.polled_ns,
-                Some(Seen { owed_since: Some(since), .. }) if segments <= 1 => {
-                    now.saturating_sub(received.age_ns).saturating_sub(*since)
-                }
-                _ => 0,
-            };
-            let seen = Seen {
-                polled_ns,
-                connection,
-                in_flight: before
-                    .and_then(|it| it.in_flight)
-                    .filter(|_| !has_sent && !has_received),
-                was_overdue: false,
-                is_often_answered: is_often_answered && !was_answered,
-                owed_since: (is_owed && !connection.is_accepted)
-                    .then(|| owed_since.unwrap_or(asked_at)),
-            };
-            self.seen.insert(id, seen);
+            self.note(connection, earlier.remove(&connection.id), elapsed_ns);
         }
+        self.traffic.retain(|_, it| std::mem::take(&mut it.is_open));
         self.episode.left += earlier.values().filter(|it| it.was_overdue).count() as u32;
+    }
+
+    fn note(&mut self, connection: Connection, before: Option<Seen>, elapsed_ns: u64) {
+        let Connection { id, is_accepted, is_connecting, sent, received, segments_sent, .. } =
+            connection;
+        let then = self.traffic.get(&id).copied().filter(|it| it.sent_bytes <= sent.bytes);
+        let (before, received_bytes) = (before.filter(|_| then.is_some()), received.bytes as u32);
+        let has_sent = then.is_none_or(|it| it.sent_bytes != sent.bytes);
+        let has_received = then.is_none_or(|it| it.received_bytes != received_bytes);
+        let answered = before.as_ref().filter(|it| it.was_overdue && has_sent);
+        answered.inspect(|it| self.note_answer(it.connection.received.age_ns + elapsed_ns));
+
+        let segments = segments_sent.wrapping_sub(then.map_or(0, |it| it.segments_sent));
+        let active_ns = elapsed_ns.saturating_sub(sent.age_ns);
+        let is_often_answered = answered.is_none()
+            && (u64::from(segments) >= MANY_SEGMENTS.max(active_ns / SECOND)
+                || then.is_some_and(|it| it.is_often_answered));
+        let (sent_bytes, is_open) = (sent.bytes, true);
+        self.traffic.insert(
+            id,
+            Traffic { sent_bytes, received_bytes, segments_sent, is_often_answered, is_open },
+        );
+        if is_accepted && sent.bytes > 0 {
+            self.quiet_ns = self.quiet_ns.min(sent.age_ns);
+        }
+        self.has_new_requests |= is_accepted && received.bytes > 0 && received.age_ns < OVERDUE_NS;
+
+        let is_owed = is_connecting || connection.last_sender() == Some(Sender::Process);
+        let asked_at = self.now.saturating_sub(if is_connecting { 0 } else { sent.age_ns });
+        let owed_since = before.as_ref().and_then(|it| it.owed_since).filter(|_| !has_received);
+        let polled_ns = match &before {
+            Some(it) if !has_received => it.polled_ns,
+            Some(Seen { owed_since: Some(since), .. }) if segments <= 1 => {
+                self.now.saturating_sub(received.age_ns).saturating_sub(*since)
+            }
+            _ => 0,
+        };
+        let seen = Seen {
+            connection,
+            in_flight: before.and_then(|it| it.in_flight).filter(|_| !has_sent && !has_received),
+            was_overdue: false,
+            owed_since: (is_owed && !is_accepted).then(|| owed_since.unwrap_or(asked_at)),
+            polled_ns,
+        };
+        self.seen.extend((!is_accepted || seen.may_be_overdue()).then_some((id, seen)));
     }
 
     /// The end of an outage says nothing of long polls.
@@ -176,12 +197,8 @@ impl Watch {
 
     /// Whether a look could find something new though the process has not run.
     pub fn has_open_requests(&self) -> bool {
-        let is_open = |it: &Seen| {
-            let Connection { is_accepted, received, .. } = it.connection;
-            let is_young = is_accepted && received.bytes > 0 && received.age_ns < OVERDUE_NS;
-            is_young || it.was_overdue || (it.may_be_overdue() && it.in_flight.is_none())
-        };
-        self.seen.values().any(is_open)
+        let is_open = |it: &Seen| it.was_overdue || (it.may_be_overdue() && it.in_flight.is_none());
+        self.has_new_requests || self.seen.values().any(is_open)
     }
 
     /// The loop has no time, which explains any wait.
@@ -249,10 +266,12 @@ impl Watch {
 
     /// No client has been sent anything of late, and most of those that wait used to be answered often.
     fn have_replies_stopped(&self, is_http: bool, oldest_ns: u64) -> bool {
-        let clients = self.seen.values().map(|it| &it.connection).filter(|it| it.is_accepted);
-        let quiet_ns = clients.filter(|it| it.sent.bytes > 0).map(|it| it.sent.age_ns).min();
-        let quiet_ns = quiet_ns.unwrap_or(u64::MAX).min(oldest_ns);
-        let overdue = self.seen.values().filter(|it| it.was_overdue);
+        let quiet_ns = self.quiet_ns.min(oldest_ns);
+        let overdue = self
+            .seen
+            .iter()
+            .filter(|(_, it)| it.was_overdue)
+            .filter_map(|(id, _)| self.traffic.get(id));
         let balance: i64 = overdue.map(|it| if it.is_often_answered { 1 } else { -1 }).sum();
         (quiet_ns >= OVERDUE_NS && balance >= 0) || (is_http && quiet_ns >= LONGEST_POLL_NS)
     }

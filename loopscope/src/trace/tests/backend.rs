@@ -282,8 +282,8 @@ impl Kernel for Shared {
         true
     }
 
-    fn connections(&self, _: Tid) -> Option<Vec<Connection>> {
-        Some(Vec::new())
+    fn connections(&self, _: Tid) -> Option<Box<dyn Iterator<Item = Connection> + '_>> {
+        Some(Box::new(std::iter::empty()))
     }
 
     fn now(&self) -> u64 {

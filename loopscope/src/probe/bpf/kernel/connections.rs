@@ -35,20 +35,24 @@ pub const FIELDS: [(&str, u32); SOCKET_WORDS] = [
 ];
 
 impl LiveKernel {
-    pub(super) fn connections_in(&self, &Files(array, len): &Files) -> Option<Vec<Connection>> {
+    pub(super) fn connections_in(
+        &self,
+        Files(array, len): Files,
+    ) -> Option<impl Iterator<Item = Connection>> {
         self.layout.socket_words?;
         let jiffy = Duration::try_from(clock_getres(ClockId::MonotonicCoarse)).ok()?;
-        let mut found = Vec::new();
-        for first in (0..len.min(MOST_FDS)).step_by(SOCKETS_AT_ONCE) {
+        let part_from = move |first: u32| {
             let take = || self.maps.shared.get(0, field!(Shared, sockets));
             let part =
                 self.run("sockets", [array.wrapping_add(8 * u64::from(first)), 0], take).ok()?;
             let age_ns = |at| (jiffy * (part.jiffies.wrapping_sub(at) as u32)).as_nanos() as u64;
             let sockets =
                 (first..).zip(part.socks).zip(&part.words).filter(|((_, at), _)| *at != 0);
-            found.extend(sockets.filter_map(|((fd, at), words)| connection(fd, at, words, age_ns)));
-        }
-        Some(found)
+            Some(Vec::from_iter(
+                sockets.filter_map(|((fd, at), words)| connection(fd, at, words, age_ns)),
+            ))
+        };
+        Some((0..len.min(MOST_FDS)).step_by(SOCKETS_AT_ONCE).map_while(part_from).flatten())
     }
 }
 

@@ -165,8 +165,8 @@ impl Kernel for LiveKernel {
         self.layout.socket_words.is_some()
     }
 
-    fn connections(&self, tid: Tid) -> Option<Vec<Connection>> {
-        self.connections_in(&self.files_of(tid)?)
+    fn connections(&self, tid: Tid) -> Option<Box<dyn Iterator<Item = Connection> + '_>> {
+        Some(Box::new(self.connections_in(self.files_of(tid)?)?))
     }
 
     fn idle_epoll(&self, tid: Tid, fd: u32) -> Option<u64> {
