@@ -22,6 +22,8 @@ use crate::record::{LimitKind, Limits, LoopId, Process, RequestDetail, Snapshot}
 /// From the start: when lists are cut short, and when source maps are done without.
 const LISTS_END: Duration = Duration::from_millis(780);
 const SOURCES_END: Duration = Duration::from_millis(880);
+/// Where the binaries took long to read, as on a slow machine, lists still get this much.
+const LEAST_FOR_LISTS: Duration = Duration::from_millis(300);
 const NO_LOOP: &str = "No event loop was found, so this is its main thread.";
 
 #[derive(Clone, Default)]
@@ -68,7 +70,7 @@ fn look(process: &Handle, options: &Options, binaries: &ElfCache) -> Result<Insp
         &mut drafts,
         contents::Parts { process, image: &mut image, program: &program, sockets, loops: &found },
         options,
-        began + LISTS_END,
+        (began + LISTS_END).max(Instant::now() + LEAST_FOR_LISTS),
     );
     let (mut snapshots, of_sources) = sources::finish(pid, drafts, options, began + SOURCES_END);
     let Some(first) = snapshots.first_mut().filter(|_| process.is_alive()) else {

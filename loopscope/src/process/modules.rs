@@ -215,7 +215,7 @@ fn pin_mapped(pid: Pid, range: Range<u64>, id: FileId, path: &[u8]) -> io::Resul
     let by_name = || {
         let in_root = process.join("root").join(OsStr::from_bytes(path.strip_prefix(b"/")?));
         let places = [in_root, process.join("exe"), OsStr::from_bytes(path).into()];
-        places.iter().flat_map(|path| Pinned::at(path)).find(|file| file.id() == id)
+        places.iter().flat_map(|path| Pinned::at(path)).find(|file| file.is_mapped_as(id))
     };
     Ok(unless_out_of_fds(Pinned::at(&mapped))?.or_else(by_name))
 }

@@ -34,7 +34,7 @@ mount -t tmpfs shm /root/dev/shm
 ln -s /proc/self/fd /root/dev/fd
 mount -t securityfs security /root/sys/kernel/security
 mount -t cgroup2 cgroup /root/sys/fs/cgroup
-echo +cpu >/root/sys/fs/cgroup/cgroup.subtree_control
+echo +cpu +memory >/root/sys/fs/cgroup/cgroup.subtree_control
 
 cat >/root/run/finish <<'END'
 /bin/sh /run/job/run

@@ -32,7 +32,7 @@ const CORE: &[&str] = &[
     "loops::",
     "idle::access::an_ordinary_user",
     "idle::memory::a_death_by_the_oom_killer",
-    "idle::waiting::unanswered_requests",
+    "idle::waiting::promises_that_never_settle",
     "threads::",
     "hazards::",
     "levels::a_program_with_nothing",

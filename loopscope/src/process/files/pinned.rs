@@ -6,11 +6,13 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use memmap2::MmapOptions;
 use rustix::fs::{Mode, OFlags, open};
 
 use super::is_kernel_interface;
 use crate::process::Elf;
-use crate::process::procfs::mappings::FileId;
+use crate::process::procfs::mappings::{self, Backing, FileId};
+use crate::record::Pid;
 
 pub struct Pinned {
     handle: File,
@@ -28,12 +30,29 @@ impl Pinned {
         FileId { device: self.status.dev(), inode: self.status.ino() }
     }
 
+    /// Whether it is the file that a memory map calls `id`. On overlayfs and btrfs a map gives another
+    /// device than `stat` does, so our own map is asked.
+    pub fn is_mapped_as(&self, id: FileId) -> bool {
+        let in_own_map = || {
+            // SAFETY: the mapping is never read or written.
+            let map = unsafe { MmapOptions::new().len(1).map(&self.open_file().ok()?) }.ok()?;
+            let (own, _) = mappings::read(Pid(std::process::id())).ok()?;
+            Some(mappings::containing(&own, map.as_ptr() as u64)?.backing)
+        };
+        self.id() == id
+            || (self.status.ino() == id.inode && in_own_map() == Some(Backing::File(id)))
+    }
+
     pub fn open(&self) -> io::Result<Elf> {
+        Elf::open(self.open_file()?)
+    }
+
+    fn open_file(&self) -> io::Result<File> {
         if is_kernel_interface(&self.handle) {
             return Err(not_regular());
         }
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        Elf::open(open(crate::fd::path(&self.handle), flags, Mode::empty())?.into())
+        Ok(open(crate::fd::path(&self.handle), flags, Mode::empty())?.into())
     }
 }
 
