@@ -25,6 +25,7 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("gcc", &["gcc"]),
     ("gcc-multilib", &[]),
     ("gzip", &["gzip"]),
+    ("jq", &["jq"]),
     ("libnetty-java", &[]),
     ("libpython3-dev", &[]),
     ("liburing-dev", &[]),
@@ -42,6 +43,8 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("tmux", &["tmux"]),
     ("util-linux", &["nsenter", "setpriv", "setsid", "taskset", "unshare"]),
     ("wrk", &["wrk"]),
+    ("xz-utils", &["xz"]),
+    ("zip", &["zip"]),
     ("zstd", &["zstd"]),
 ];
 
@@ -74,6 +77,20 @@ const FRAMEWORKS: &[&str] = &[
 
 pub const NEXT: &[&str] = &["next@16.5.3", "react@19.3.1", "react-dom@19.3.1"];
 
+/// What the applications in `apps/` need, with their compilers and bundlers.
+const APPLICATIONS: &[&str] = &[
+    "@nestjs/core@11.2.16",
+    "@nestjs/common@11.2.16",
+    "@nestjs/platform-express@11.2.16",
+    "class-transformer@0.5.1",
+    "class-validator@0.15.1",
+    "fastify@5.12.10",
+    "reflect-metadata@0.2.2",
+    "rxjs@7.8.2",
+    "tsx@4.23.18",
+    "typescript@5.9.3",
+];
+
 /// Other runtimes, as their makers publish them on npm, each with its path in `node_modules`.
 const RUNTIMES: [(&str, &str, &str); 2] = [
     ("bun", "@oven/bun-linux-x64@1.5.0", "@oven/bun-linux-x64/bin/bun"),
@@ -90,12 +107,30 @@ struct Extra {
     tests: &'static [&'static str],
 }
 
-const EXTRAS: [Extra; 3] = [
+const EXTRAS: [Extra; 6] = [
+    Extra {
+        programs: ["app_node", "app_modules"],
+        major: 20,
+        packages: APPLICATIONS,
+        tests: &["apps::nest", "apps::fastify"],
+    },
+    Extra {
+        programs: ["bundler_node", "bundler_modules"],
+        major: 22,
+        packages: &["esbuild@0.28.2", "vite@8.4.6", "webpack@5.114.5", "marked@15.0.12"],
+        tests: &["apps::bundlers::"],
+    },
+    Extra {
+        programs: ["red_node", "red_modules"],
+        major: 22,
+        packages: &["node-red@5.0.7"],
+        tests: &["apps::node_red"],
+    },
     Extra {
         programs: ["next_node", "next_modules"],
         major: 20,
         packages: NEXT,
-        tests: &["requests::accuracy::in_next"],
+        tests: &["requests::accuracy::in_next", "apps::next::"],
     },
     Extra {
         programs: ["playwright_node", "playwright_modules"],
