@@ -2,12 +2,18 @@
 
 use std::borrow::Cow;
 
+use percent_encoding::percent_decode_str;
 use url::Url;
 
 /// Any other name, such as a path or the URL of a file on another host, stays as it is.
 pub fn to_path(name: &str) -> Cow<'_, str> {
     let path = name.starts_with("file://").then(|| Url::parse(name).ok()?.to_file_path().ok());
     path.flatten().map_or(name.into(), |path| path.to_string_lossy().into_owned().into())
+}
+
+/// The path of a URL without its escapes, such as `%5B`.
+pub fn decoded(path: &str) -> Cow<'_, str> {
+    percent_decode_str(path).decode_utf8_lossy()
 }
 
 #[cfg(test)]

@@ -29,7 +29,7 @@ fn rewrite(map: &Map) {
         let (function, column) = (Some("t".into()), Some(at.1).filter(|_| column % 2 == 0));
         let mut frame =
             Frame { function, line: Some(at.0), column, defined_at: Some(at), ..Frame::default() };
-        map.rewrite(&mut frame);
+        map.rewrite("/a.js", &mut frame);
         assert!(frame.line != Some(0) && frame.column != Some(0));
     }
 }

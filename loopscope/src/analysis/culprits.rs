@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::advice::advice;
 use super::recording::final_stalls::FinalStalls;
-use crate::record::{Cause, CulpritGroup, Frame, Stall};
+use crate::record::{Cause, CulpritGroup, Stall, Subject};
 
 const MOST_GROUPS: usize = 128;
 
@@ -14,6 +14,8 @@ const MOST_GROUPS: usize = 128;
 pub enum Key {
     /// The function, its file or binary, and its line if it has no name to tell it by.
     Code(Option<String>, Option<String>, Option<u32>),
+    /// The page, and the package that rendered it.
+    Page(Option<String>, Option<String>),
     Saturated(Option<Cause>),
     Cause(Option<Cause>),
     /// The smallest groups, once there are too many.
@@ -22,20 +24,24 @@ pub enum Key {
 
 impl Key {
     pub fn of(group: &CulpritGroup) -> Self {
-        Self::new(group.culprit.as_ref(), group.saturated, group.cause)
+        Self::new(group.subject(), group.saturated, group.cause)
     }
 
     pub fn of_stall(stall: &Stall) -> Self {
-        Self::new(stall.blamed(), stall.saturated, stall.cause)
+        Self::new(stall.subject(), stall.saturated, stall.cause)
     }
 
-    pub fn new(culprit: Option<&Frame>, saturated: bool, cause: Option<Cause>) -> Self {
-        match culprit {
-            Some(frame) => Self::Code(
+    pub fn new(subject: Option<Subject>, saturated: bool, cause: Option<Cause>) -> Self {
+        match subject {
+            Some(Subject::Code(frame)) => Self::Code(
                 frame.function.clone(),
                 frame.file.clone().or_else(|| frame.module.clone()),
                 frame.line.filter(|_| frame.is_anonymous()),
             ),
+            Some(Subject::Page { name, renderer }) => {
+                Self::Page(name.map(Into::into), renderer.package.clone())
+            }
+            Some(Subject::Collection(_)) => Self::Cause(Some(Cause::Gc)),
             None if saturated => Self::Saturated(cause),
             None => Self::Cause(cause),
         }
@@ -76,6 +82,10 @@ fn group_of(stall: &Stall) -> CulpritGroup {
         total_ns: stall.duration_ns,
         worst_ns: stall.duration_ns,
         worst_own_ns: stall.own_ns,
+        spent_on: stall.spent_on,
+        request: stall.request.as_ref().map(|it| it.route.bounded()),
+        page: stall.page.clone(),
+        source: stall.source.clone(),
         advice: advice(stall),
     }
 }
@@ -94,8 +104,8 @@ fn add(groups: &mut BTreeMap<Key, CulpritGroup>, key: Key, mut group: CulpritGro
         let smallest = named.min_by_key(|(_, it)| it.total_ns).map(|(key, _)| key.clone());
         if let Some(small) = smallest.and_then(|key| groups.remove(&key)) {
             let advice = "These stalls had too many different culprits to list.".into();
-            let rest =
-                CulpritGroup { culprit: None, saturated: false, cause: None, advice, ..small };
+            let CulpritGroup { count, total_ns, worst_ns, .. } = small;
+            let rest = CulpritGroup { count, total_ns, worst_ns, advice, ..Default::default() };
             add(groups, Key::Rest, rest);
         }
     }
@@ -106,6 +116,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::record::Frame;
 
     fn stall(id: u64, duration_ns: u64, function: &str, line: u32) -> Stall {
         let (function, file) = (Some(function.into()), Some("a.js".into()));

@@ -13,6 +13,9 @@ use crate::stack::Stack;
 const MOST_FRAMES: usize = 4096;
 const MOST_STACKS: usize = 1024;
 const MOST_DETAILS: usize = 64;
+/// A stall is saturated if it has at least this many callbacks, none of which is a stall itself or
+/// a third of the whole.
+pub const MANY_CALLBACKS: u32 = 5;
 
 fn cause_of(observation: &Observation) -> Cause {
     let Observation { off, stack, is_retrying, has_new_child, .. } = observation;
@@ -35,6 +38,8 @@ pub struct Kind {
     pub queue: Option<Queue>,
     /// Its innermost frames are missing, so it cannot name a culprit by itself.
     pub is_partial: bool,
+    /// It is in the same call into the runtime as the sample before it.
+    pub continues_call: bool,
     /// Indices into `Evidence::frames`.
     pub frames: Vec<usize>,
 }
@@ -65,6 +70,8 @@ pub struct Evidence {
     pub causes: [BTreeMap<Cause, u64>; Off::ALL.len()],
     pub details: BTreeMap<(Cause, Option<Detail>), u64>,
     pub runs: Runs,
+    /// The same for the callbacks of a queue.
+    pub tasks: Runs,
     /// What the fds were that callbacks began by reading.
     pub reads: BTreeMap<u32, Detail>,
     /// Its system calls were seen only from part way through.
@@ -73,6 +80,7 @@ pub struct Evidence {
     pub origins: Origins,
     phases: [u64; Phase::ALL.len()],
     index: HashMap<Frame, usize>,
+    last_call: Option<u64>,
 }
 
 impl Evidence {
@@ -93,9 +101,15 @@ impl Evidence {
         }
         self.runs.add(observation.stack.callback, weight);
 
-        let Stack { frames, queue, is_partial, .. } = observation.stack;
+        let Stack { frames, queue, is_partial, in_gc, task, call, .. } = observation.stack;
+        let continues_call = call.is_some() && call == self.last_call;
+        if !in_gc {
+            self.tasks.add(task, weight);
+            self.last_call = call;
+        }
         let frames: Option<Vec<_>> = frames.into_iter().map(|frame| self.intern(frame)).collect();
-        let mut kind = Kind { off, queue, is_partial, frames: frames.unwrap_or_default() };
+        let frames = frames.unwrap_or_default();
+        let mut kind = Kind { off, queue, is_partial, continues_call, frames };
         if self.stacks.len() >= MOST_STACKS && !self.stacks.contains_key(&kind) {
             kind.frames.clear();
         }
@@ -133,6 +147,11 @@ impl Evidence {
 }
 
 impl Runs {
+    /// Whether there were many, and none can have lasted this long.
+    pub fn are_many_and_under(&self, short_ns: u64) -> bool {
+        self.count >= MANY_CALLBACKS && self.longest + self.unknown / 2 < short_ns
+    }
+
     /// Whether callbacks were told apart, and none was seen to last a good part of a stall.
     pub fn show_no_slow_callback(&self, threshold_ns: u64) -> bool {
         let is_sparse = self.count == 1 && self.longest == 0 && self.unknown > threshold_ns / 4;

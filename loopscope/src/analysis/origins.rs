@@ -19,6 +19,7 @@ pub struct Origins {
     /// With its identity, and whether it is in flight.
     requests: Votes<(HttpRequest, u64, bool)>,
     awaiting: Votes<Vec<Frame>>,
+    pages: Votes<String>,
     /// Of all looks.
     weight: u64,
     looks: u32,
@@ -51,6 +52,9 @@ impl Origins {
         if let Some(request) = origin.request {
             self.requests.add((request, origin.identity, origin.is_in_flight), weight);
         }
+        if let Some(page) = origin.page {
+            self.pages.add(page, weight);
+        }
         if !origin.awaiting.is_empty() {
             self.awaiting.add(origin.awaiting, weight);
         }
@@ -77,6 +81,10 @@ impl Origins {
 
     pub fn async_stack(&self, own_ns: u64) -> Option<&Vec<Frame>> {
         self.awaiting.above(self.least_weight(own_ns))
+    }
+
+    pub fn page(&self, own_ns: u64) -> Option<&String> {
+        self.pages.above(self.least_weight(own_ns))
     }
 
     /// Those that were waiting, without the one that is named.

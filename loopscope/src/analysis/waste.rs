@@ -84,13 +84,13 @@ pub fn is_worth_reporting(waste_ns: u64, duration_ns: u64) -> bool {
 fn advice(kind: WasteKind) -> &'static str {
     match kind {
         WasteKind::ZeroTimeout => {
-            "The loop polls without ever blocking: stop rescheduling empty work, and round a timeout under 1 ms up rather than down."
+            "The loop polls without ever blocking: look for work that reschedules itself at once, or a timeout under 1 ms that is rounded down."
         }
         WasteKind::Eagain => {
-            "A non-blocking call is retried until it succeeds: wait for the fd with epoll or poll, or let the call block."
+            "A non-blocking call is retried until it succeeds: wait until the fd is ready, as an event loop does, or let the call block."
         }
         WasteKind::SleepPoll => {
-            "Sockets are tried in turn between short sleeps: wait on all of them with epoll, which also removes the sleep from their latency."
+            "Calls are retried between short sleeps: wait until an fd is ready, as an event loop does, which also removes the sleep from their latency."
         }
         WasteKind::ReadyUnserved => {
             "An fd keeps reporting ready and is not served: ask for writability only while there is data to send, and close a socket whose peer has gone."

@@ -4,6 +4,7 @@ use glob::{MatchOptions, Pattern};
 use serde::Deserialize;
 
 use crate::config::{key_parser, keys};
+use crate::file_url;
 use crate::record::Frame;
 
 /// Code that is known to block. Time with a matching frame on the stack is not judged.
@@ -11,9 +12,12 @@ use crate::record::Frame;
 #[serde(try_from = "Table")]
 pub struct Allowance {
     function: Option<String>,
-    file: Option<Pattern>,
+    file: Option<Patterns>,
     pub reason: String,
 }
+
+/// A pattern as it was typed; and with brackets and a URL's escapes as a file such as `[id].js` has them.
+type Patterns = [Pattern; 2];
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -21,12 +25,12 @@ struct Table {
     #[serde(deserialize_with = "keys::text")]
     function: Option<String>,
     #[serde(deserialize_with = "file_key")]
-    file: Option<Pattern>,
+    file: Option<Patterns>,
     #[serde(deserialize_with = "keys::text")]
     reason: Option<String>,
 }
 
-key_parser!(file_key: Option<Pattern> = |text| keys::not_empty(text).and_then(file_pattern));
+key_parser!(file_key: Option<Patterns> = |text| keys::not_empty(text).and_then(file_patterns));
 
 impl TryFrom<Table> for Allowance {
     type Error = &'static str;
@@ -48,13 +52,19 @@ impl Allowance {
                 .strip_suffix(wanted)
                 .is_some_and(|class| class.is_empty() || class.ends_with('.'))
         };
-        let is_file = |pattern: &Pattern| {
+        let is_file = |patterns: &Patterns| {
             let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
             let file = frame.file.as_deref().or(frame.module.as_deref());
-            file.is_some_and(|file| pattern.matches_with(file, options))
+            file.is_some_and(|file| patterns.iter().any(|it| it.matches_with(file, options)))
         };
         self.function.as_deref().is_none_or(is_function) && self.file.as_ref().is_none_or(is_file)
     }
+}
+
+fn file_patterns(text: &str) -> Result<Patterns, String> {
+    let typed = file_pattern(text)?;
+    let literal = file_pattern(&file_url::decoded(text).replace('[', "[[]"));
+    Ok([literal.unwrap_or_else(|_| typed.clone()), typed])
 }
 
 /// A path matches from any folder on, so that the checkout may be anywhere. A folder matches all
@@ -86,6 +96,15 @@ mod tests {
     fn of_a_key_in_two_spellings_the_last_counts() {
         let twice = rules("[[allow]]\nFile = 'a'\nreason = 'b'\nfile = 'c'\nREASON = 'd'");
         assert_eq!(twice.unwrap(), rules("[[allow]]\nfile = 'c'\nreason = 'd'").unwrap());
+    }
+
+    #[test]
+    fn a_file_with_brackets_is_allowed_as_it_is_shown_and_as_a_url_has_it() {
+        let frame = Frame { file: Some("/app/[id]/page.js".into()), ..Frame::default() };
+        for pattern in ["[id]/page.js", "%5Bid%5D/page.js", "[[]id]/*.js"] {
+            let read = rules(&format!("[[allow]]\nfile = {pattern:?}\nreason = 'known'")).unwrap();
+            assert!(read.allow[0].covers(&frame), "{pattern}");
+        }
     }
 
     #[test]

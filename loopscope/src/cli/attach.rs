@@ -34,7 +34,11 @@ pub struct Attach {
 impl Attach {
     pub fn execute(mut self) -> Result<(), Failure> {
         let on_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
-        let view = if on_terminal { View::Tui } else { View::Text };
+        let view = match on_terminal {
+            _ if self.tracing.quiet => View::Summary,
+            true => View::Tui,
+            false => View::Text,
+        };
         if on_terminal && self.pids.is_empty() && self.port.is_none() {
             let Some(pid) = pick()? else { return Ok(()) };
             self.pids.push(pid);

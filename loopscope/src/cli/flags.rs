@@ -35,6 +35,10 @@ pub struct Tracing {
     #[command(flatten)]
     pub stream: Stream,
 
+    /// Print only the summary, when the trace ends
+    #[arg(long, short, conflicts_with = "json")]
+    pub quiet: bool,
+
     /// How often to report on each loop
     #[arg(long, value_name = "TIME", default_value = "1s")]
     #[arg(value_parser = duration::parse_interval, allow_hyphen_values = true)]

@@ -80,7 +80,7 @@ impl Discovery {
         (self.traced.len() - retried, self.untraced.len() + retried)
     }
 
-    pub fn unmatched(&self, settings: &Settings) -> Vec<String> {
+    pub fn unmatched<'a>(&self, settings: &'a Settings) -> Vec<(String, Option<&'a str>)> {
         settings.selection.unmatched(self.traced.values().chain(self.untraced.values()))
     }
 
@@ -136,9 +136,13 @@ impl Discovery {
             if let Some(limit) = self.cgroups.limit.as_ref().filter(|_| settings.has_cgroups()) {
                 self.log.say(format!("warning: {limit}"));
             }
-            for selector in self.unmatched(settings) {
+            for (selector, name) in self.unmatched(settings) {
+                let why = match name {
+                    Some(name) => settings.selection.explain_miss(name, &self.cgroups),
+                    None => "a process needs a loop, and a match for each kind of selector".into(),
+                };
                 self.log.say(format!(
-                    "warning: {selector} matches no process that is selected at present; a process needs a loop, and a match for each kind of selector. `loopscope list` shows those that run"
+                    "warning: {selector} matches no process that is selected at present; {why}. `loopscope list` shows those that run"
                 ));
             }
         }

@@ -1,15 +1,19 @@
 //! Which processes are wanted. A process must match one value of each kind that is given.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::cgroups::{Membership, View};
 use crate::process::identity::describe::file_name;
-use crate::process::procfs;
+use crate::process::procfs::discovery::has_loop;
+use crate::process::procfs::{self, status};
 use crate::record::{Pid, Runtime};
 
 const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 /// The kernel cuts a process's name there.
 const COMM_BYTES: usize = 15;
+/// So many names are offered in place of one that matches nothing.
+const MOST_NAMES: usize = 20;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selection {
@@ -120,17 +124,47 @@ impl Selection {
             && any_or_none(&self.runtime, |&runtime| facts.runtime == Some(runtime))
     }
 
-    /// The selectors that none of `selected` matches, as flags.
-    pub fn unmatched<'a>(&self, selected: impl Iterator<Item = &'a Facts> + Clone) -> Vec<String> {
+    /// The selectors that none of `selected` matches, as flags; with the name, for a `--comm`.
+    pub fn unmatched<'a>(
+        &self,
+        selected: impl Iterator<Item = &'a Facts> + Clone,
+    ) -> Vec<(String, Option<&str>)> {
         let lacks = |matches: &dyn Fn(&Facts) -> bool| !selected.clone().any(matches);
         let cgroups = self.cgroup.iter().filter(|it| lacks(&|facts| it.holds(facts)));
         let names = self.comm.iter().filter(|name| lacks(&|facts| facts.is_named(name)));
         let runtimes = self.runtime.iter().filter(|&&it| lacks(&|facts| facts.runtime == Some(it)));
-        (cgroups.map(|it| format!("--cgroup {}", it.text)))
-            .chain(names.map(|name| format!("--comm {name}")))
-            .chain(runtimes.map(|runtime| format!("--runtime {runtime}")))
-            .chain((self.is_empty() && lacks(&|_| true)).then(|| "--all".into()))
+        (cgroups.map(|it| (format!("--cgroup {}", it.text), None)))
+            .chain(names.map(|name| (format!("--comm {name}"), Some(name.as_str()))))
+            .chain(runtimes.map(|runtime| (format!("--runtime {runtime}"), None)))
+            .chain((self.is_empty() && lacks(&|_| true)).then(|| ("--all".into(), None)))
             .collect()
+    }
+
+    /// Why no selected process has this name, from the processes in the selected cgroups.
+    pub fn explain_miss(&self, name: &str, view: &View) -> String {
+        let of_any_name = Self { cgroup: self.cgroup.clone(), ..Self::default() };
+        let look = |pid| Some((pid, of_any_name.look_at(pid, view)?));
+        let others = status::all_pids().filter(|pid| pid.0 != std::process::id());
+        let (named, others): (Vec<_>, Vec<_>) =
+            others.filter_map(look).partition(|(_, facts)| facts.is_named(name));
+        if let Some((pid, _)) = named.iter().find(|(pid, _)| has_loop(*pid)) {
+            let why =
+                if self.needs_runtime() { "another runtime" } else { "has only now made its loop" };
+            return format!("process {pid} has that name, but {why}");
+        } else if let Some((pid, _)) = named.first() {
+            return format!(
+                "process {pid} has that name, but no event loop; name the child that has one"
+            );
+        }
+        let with_loops = others.into_iter().filter(|(pid, _)| has_loop(*pid));
+        let names: BTreeSet<_> = with_loops.flat_map(|(_, it)| [it.comm, it.executable]).collect();
+        let names = Vec::from_iter(names.iter().take(MOST_NAMES).map(|it| format!("{it:?}")));
+        let names = if names.is_empty() { "none".into() } else { names.join(", ") };
+        let place = if self.has_cgroups() { " in the selected cgroups" } else { "" };
+        format!(
+            "it is compared with a process's name in the kernel and with its executable's, and not with \
+             a script or an argument. The names of those with a loop{place}: {names}"
+        )
     }
 }
 
@@ -179,6 +213,7 @@ mod tests {
         assert!(selection.matches(&node));
         assert!(selection.matches(&facts("a-name-that-is-", "x", Runtime::Node)));
         assert!(!selection.matches(&facts("node", "node", Runtime::Native)));
-        assert_eq!(selection.unmatched([&node].into_iter()), ["--comm a-name-that-is-cut-short"]);
+        let [(flag, _)] = &selection.unmatched([&node].into_iter())[..] else { panic!() };
+        assert_eq!(flag, "--comm a-name-that-is-cut-short");
     }
 }

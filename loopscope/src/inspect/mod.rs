@@ -14,6 +14,7 @@ use self::sources::Draft;
 use crate::failure::Failure;
 use crate::process::identity::describe::describe;
 use crate::process::launch::open_files;
+use crate::process::procfs::offspring::untraced_loops;
 use crate::process::sockets::Sockets;
 use crate::process::{ElfCache, Handle};
 use crate::reader::{self, Image};
@@ -48,10 +49,11 @@ pub fn inspect(processes: &[Handle], options: &Options) -> Vec<Result<Inspection
         let (process, options, binaries) = (process.clone(), options.clone(), binaries.clone());
         move || look(&process, &options, &binaries)
     });
-    let mut ids = (1..).map(LoopId);
+    let (mut ids, pids) = ((1..).map(LoopId), Vec::from_iter(processes.iter().map(Handle::pid)));
     let answers =
         reader::wait_for_all(looks).into_iter().zip(processes).map(|(answer, process)| {
             let mut inspection = answer.map_err(|_| access::unresponsive(process.pid()))??;
+            inspection.process.limits.0.extend(untraced_loops(process.pid(), &pids, "inspect"));
             inspection.snapshots.iter_mut().zip(&mut ids).for_each(|(it, id)| it.of.id = id);
             Ok(inspection)
         });

@@ -56,6 +56,8 @@ pub enum View {
     /// Falls back to `Text` where there is no terminal that can show it.
     Tui,
     Text,
+    /// Nothing until the trace ends.
+    Summary,
     Json,
     #[default]
     None,
@@ -140,6 +142,7 @@ impl Outputs {
                 Err(_) => self.add("stdout", stdout, Text::default()),
             },
             View::Text => self.add("stdout", stdout, Text::default()),
+            View::Summary => self.add("stdout", stdout, Digest::default()),
             View::Json => self.add("stdout", stdout, Json),
             View::None => Ok(()),
         }?;

@@ -88,7 +88,7 @@ pub fn explained() -> Stall {
     ]);
     let fields = json!({
         "loop": 1, "pid": 42, "tid": 42, "id": 1, "duration_ns": 3_200_000_000_u64,
-        "ongoing": true, "phase": "timers", "cause": "cpu", "queue": "microtask",
+        "ongoing": true, "runtime": "node", "spent_on": "large_json", "phase": "timers", "cause": "cpu", "queue": "microtask",
         "causes_ns": {"cpu": 2_400_000_000_u64, "gc": 800_000_000}, "estimated": ["cpu", "gc"],
         "trigger": {"fd_type": "tcp", "local": "127.0.0.1:80", "peer": "127.0.0.1:4711"},
         "timer_delay_ns": 3_100_000_000_u64, "samples": 320, "stack": stack, "culprit": culprit,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use crate::process::files::Files;
-use crate::record::{Frame, Limit, LimitKind, Pid, Source};
+use crate::record::{Frame, Limit, Pid, Source};
 use crate::runtime::node::source_map::{SourceMaps, paths};
 use crate::stack::package::package_of;
 
@@ -19,9 +19,11 @@ pub struct Sources {
     maps: Option<SourceMaps>,
     /// `None` if Records are to hold no source lines.
     files: Option<Files>,
-    /// By file, line and column.
-    excerpts: HashMap<(String, u32, Option<u32>), Option<Source>>,
+    excerpts: HashMap<Place, Option<Source>>,
 }
+
+/// The paths that a file may have, a line and a column.
+type Place = (Vec<String>, u32, Option<u32>);
 
 impl Sources {
     pub fn open(pid: Pid, map_folders: &[PathBuf], gives_lines: bool) -> Self {
@@ -31,30 +33,30 @@ impl Sources {
 
     /// Applies source maps, and says whose code each frame is.
     pub fn place(&mut self, frames: &mut [Frame]) {
-        if let Some(maps) = &mut self.maps {
-            maps.apply(frames);
-        }
-        for frame in frames {
-            frame.package = frame.file.as_deref().and_then(package_of);
+        match &mut self.maps {
+            Some(maps) => maps.apply(frames),
+            None => frames
+                .iter_mut()
+                .for_each(|it| it.package = it.file.as_deref().and_then(package_of)),
         }
     }
 
     /// The source lines around a frame.
     pub fn excerpt(&mut self, frame: &Frame) -> Option<Source> {
         let files = self.files.as_mut()?;
-        let place = (paths::of_script(frame.file.as_deref()?)?, frame.line?, frame.column);
+        let place = (paths::of_original(frame), frame.line?, frame.column);
         if self.excerpts.len() >= MOST_KEPT {
             self.excerpts.clear();
         }
-        let read = |(path, line, column): &(String, _, _)| {
-            cut(&files.read(Path::new(path), LARGEST_FILE).ok()?, *line, *column)
+        let read = |(paths, line, column): &(Vec<String>, _, _)| {
+            let text = paths.iter().find_map(|path| files.read(Path::new(path), LARGEST_FILE).ok());
+            cut(&text?, *line, *column)
         };
         self.excerpts.entry(place).or_insert_with_key(read).clone()
     }
 
     pub fn limits(&self) -> Vec<Limit> {
-        let sentences = self.maps.iter().flat_map(SourceMaps::limits);
-        sentences.map(|it| LimitKind::SourceMaps.because(it)).collect()
+        self.maps.iter().flat_map(SourceMaps::limits).cloned().collect()
     }
 }
 

@@ -24,8 +24,18 @@ pub fn decompress(mut source: impl Read + Send + 'static) -> io::Result<Box<dyn 
             decoder.window_log_max(WINDOW_LOG)?;
             Box::new(decoder)
         }
+        [0xfd, b'7', b'z', b'X'] => return Err(packed("xz", "xz -d")),
+        [b'P', b'K', 3, 4] => return Err(packed("zip", "unzip")),
+        [b'B', b'Z', b'h', b'1'..=b'9'] => return Err(packed("bzip2", "bzip2 -d")),
         _ => Box::new(whole),
     })
+}
+
+fn packed(format: &str, command: &str) -> io::Error {
+    let why = format!(
+        "it is packed with {format}, and only gzip and zstd are read; unpack it with `{command}`"
+    );
+    io::Error::new(io::ErrorKind::Unsupported, why)
 }
 
 /// Turns lines into the bytes of a file.

@@ -122,16 +122,19 @@ pub struct Header {
     pub sync_io: bool,
     pub children: bool,
     pub kernel: Option<String>,
+    /// The name of the host that the tool ran on.
+    pub host: Option<String>,
 }
 
 impl Header {
     /// Without any settings.
     pub fn of_this_tool() -> Self {
-        let kernel = Some(rustix::system::uname().release().to_string_lossy().into_owned());
+        let system = rustix::system::uname();
         Self {
             schema: SCHEMA,
             version: env!("CARGO_PKG_VERSION").into(),
-            kernel,
+            kernel: Some(system.release().to_string_lossy().into()),
+            host: Some(system.nodename().to_string_lossy().into()),
             ..Self::default()
         }
     }

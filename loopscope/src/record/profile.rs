@@ -38,8 +38,8 @@ pub type Path = (Vec<u32>, u32);
 
 impl Profile {
     pub(super) fn with_short_texts(mut self) -> Self {
-        for Frame { function, file, module, package, .. } in &mut self.frames {
-            for text in [function, file, module, package].into_iter().flatten() {
+        for Frame { function, name, file, module, package, .. } in &mut self.frames {
+            for text in [function, name, file, module, package].into_iter().flatten() {
                 text.truncate(text.floor_char_boundary(LONGEST_TEXT));
             }
         }

@@ -77,6 +77,10 @@ terms! {
         NoScriptFrames,
         PartialStacks,
         SourceMaps,
+        /// Its code is minified, and was built without source maps.
+        Minified,
+        /// Processes that it has started have loops, and are not traced.
+        UntracedChildren,
         /// Less is done, as this kernel has a fault that the probes could set off.
         KernelHazard,
         /// The probes that no level is without cost more than the budget.
@@ -153,6 +157,34 @@ impl Cause {
     /// The thread was kept off the CPU, which says nothing of its code.
     pub fn is_held(self) -> bool {
         Off::HELD.map(Self::from).contains(&self)
+    }
+}
+
+terms! {
+    /// What a stall's samples show much of its own time to have gone to.
+    SpentOn {
+        /// A collection took nearly all of it, so the culprit only set that off.
+        Collection,
+        /// Another thread held Python's global interpreter lock.
+        Gil,
+        /// A framework's rendering of a page.
+        Rendering,
+        Modules,
+        Spawn,
+        AtomicsWait,
+        Crypto,
+        Compression,
+        Files,
+        /// Calls of a parser or serialiser that each outlasted several samples.
+        LargeJson,
+        /// The same of a regular expression.
+        LongMatch,
+        /// Many callbacks of its `queue`, none of them long.
+        Queue,
+        Json,
+        Regex,
+        /// A native module of Node or Python.
+        Addon,
     }
 }
 

@@ -14,6 +14,7 @@ pub mod profile;
 pub mod reader;
 pub mod request;
 pub mod survey;
+pub mod telling;
 
 pub use loopscope_common::x86_64::Registers;
 
@@ -40,6 +41,10 @@ pub struct Stack {
     pub queue: Option<Queue>,
     /// The same for all samples of one callback of the loop, and different for the next.
     pub callback: Option<u64>,
+    /// The same for one callback of `queue`.
+    pub task: Option<u64>,
+    /// The same for one call from a script into the runtime.
+    pub call: Option<u64>,
     /// The loop that the thread is inside, where a thread can also be outside any.
     pub library: Option<&'static str>,
 }

@@ -9,6 +9,12 @@ pub fn package_of(file: &str) -> Option<String> {
     let store = parts.iter().rposition(is_store)?;
     let name = match parts[store + 1..] {
         [scope, name, _, ..] if scope.starts_with('@') => format!("{scope}/{name}"),
+        // Yarn's pnpm linker has `.store/ms-npm-2.1.3-<hash>/package`, with a dash after a scope.
+        [".store", slug, _, ..] => {
+            let end =
+                ["-npm-", "-virtual-", "-patch-"].iter().filter_map(|it| slug.rfind(it)).max();
+            slug[..end.unwrap_or(slug.len())].into()
+        }
         [name, _, ..] => name.into(),
         [module] => module.split('.').next()?.into(),
         [] => return None,
@@ -52,6 +58,9 @@ mod tests {
             ("file:///app/node_modules/@babel/core/lib/a.mjs", Some("@babel/core"), false),
             ("/app/node_modules/.pnpm/zod@3.0.0/node_modules/zod/a.js", Some("zod"), false),
             ("/app/.yarn/cache/ms-npm-2.1.3-ab.zip/node_modules/ms/index.js", Some("ms"), false),
+            ("/app/node_modules/.store/ms-npm-2.1.3-ab/package/index.js", Some("ms"), false),
+            ("/app/.yarn/unplugged/ms-npm-2.1.3-ab/node_modules/ms/a.js", Some("ms"), false),
+            ("/app/.yarn/__virtual__/ui-virtual-ab/1/packages/ui/a.js", None, false),
             ("/venv/lib/python3.12/site-packages/flask/app.py", Some("flask"), false),
             ("/usr/lib/python3/dist-packages/six.py", Some("six"), false),
             ("/app/lib/pythonic/a.py", None, false),

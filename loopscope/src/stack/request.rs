@@ -86,6 +86,8 @@ pub struct Origin {
     pub identity: u64,
     /// It is among `Connections::in_flight`.
     pub is_in_flight: bool,
+    /// The framework's name for the code that answers it.
+    pub page: Option<String>,
     /// The callers that await the callback, innermost first.
     pub awaiting: Vec<Frame>,
 }

@@ -84,7 +84,7 @@ impl<'a> Control<'a> {
 
     /// Begins to take on a process, unless it is held already.
     pub fn adopt(&mut self, handle: Handle) {
-        self.0.adopt(handle);
+        self.0.adopt(handle, None);
     }
 
     /// Those that could not be taken on since the last call: each has ended, or found no room.

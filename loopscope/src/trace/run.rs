@@ -17,6 +17,7 @@ use super::{Control, Controller, Settings, Sink};
 use crate::failure::Failure;
 use crate::probe::{self, Bpf};
 use crate::process::launch::{self, open_files};
+use crate::process::procfs::offspring::untraced_loops;
 use crate::process::{ElfCache, Handle, Launch, Modules, binaries_of};
 use crate::reader::{self, Lane, Libuv};
 use crate::record::{Level, Pid};
@@ -66,7 +67,15 @@ pub fn trace<S: Sink + 'static>(
         let mut tracer = Tracer::new(Box::new(backend), Box::new(sink), settings, &binaries, wake);
         let mut command = None;
         match targets {
-            Targets::Running(handles) => handles.into_iter().for_each(|it| tracer.adopt(it)),
+            Targets::Running(handles) => {
+                let pids: Vec<_> = handles.iter().map(Handle::pid).collect();
+                for handle in handles {
+                    let remedy = "add --children, or attach to";
+                    let limit =
+                        (!settings.children).then(|| untraced_loops(handle.pid(), &pids, remedy));
+                    tracer.adopt(handle, limit.flatten());
+                }
+            }
             Targets::Launched(launch) => {
                 let (handle, program) = (Handle::open(launch.pid())?, launch.program().to_owned());
                 let libuv = reader::wait_for(move || read_programs(program, &binaries));

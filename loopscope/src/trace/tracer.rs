@@ -13,6 +13,7 @@ use crate::failure::Failure;
 use crate::probe::{Backend, Lost};
 use crate::process::{ElfCache, Handle};
 use crate::reader::{Libuv, Readers, Wake};
+use crate::record::Limit;
 
 /// What every part of the tracer works with.
 pub struct Context {
@@ -112,8 +113,12 @@ impl Tracer {
     }
 
     /// Begins to take on a process that is running already.
-    pub fn adopt(&mut self, handle: Handle) {
+    pub fn adopt(&mut self, handle: Handle, limit: Option<Limit>) {
+        let pid = handle.pid();
         self.processes.adopt(&mut self.cx, handle, true);
+        if let Some((process, limit)) = self.processes.get_mut(pid).zip(limit) {
+            process.target.status.limit(limit.kind, limit.text);
+        }
     }
 
     /// Takes on a command that has not execed yet, so that its uprobes are in place from its first

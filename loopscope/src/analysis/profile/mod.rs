@@ -127,6 +127,7 @@ fn as_written(frame: &Frame, start: &Frame) -> Frame {
         .map(|line| (line, start.column.unwrap_or(1)));
     Frame {
         function: frame.function.clone(),
+        name: frame.name.clone(),
         file: frame.file.clone(),
         line: if is_users(frame) { frame.line } else { begins.map(|(line, _)| line) },
         module: frame.module.clone().filter(|_| frame.language == Language::Native),

@@ -1,6 +1,7 @@
 //! A long stretch, and what was seen of it, as a stall.
 
 mod causes;
+pub mod spent_on;
 mod variants;
 
 use std::collections::BTreeMap;
@@ -8,12 +9,9 @@ use std::collections::BTreeMap;
 use loopscope_common::account::{Off, Phase, Stretch};
 
 use super::blame;
-use super::evidence::{Evidence, Kind, heaviest, share};
-use crate::record::{Cause, Frame, Language, Stall, WeightedStack};
+use super::evidence::{Evidence, Kind, MANY_CALLBACKS, heaviest, share};
+use crate::record::{Cause, Frame, Language, SpentOn, Stall, WeightedStack};
 
-/// A stall is saturated if it has at least this many callbacks, none of which is a stall itself or
-/// a third of the whole.
-const MANY_CALLBACKS: u32 = 5;
 /// How many stacks a stall's last Record holds, and how many the ones before it.
 pub const MOST_STACKS: usize = 64;
 pub const MOST_STACKS_SO_FAR: usize = 8;
@@ -78,7 +76,7 @@ pub fn describe(
         let awaiting = async_stack.into_iter().flatten().find(|it| blame::is_users(it));
         awaiting.filter(|_| !blame::is_users(&running)).cloned().unwrap_or(running)
     });
-    Stall {
+    let stall = Stall {
         duration_ns,
         startup: stretch.has(Stretch::STARTUP),
         began_before_trace: stretch.has(Stretch::BEFORE_TRACE),
@@ -103,7 +101,24 @@ pub fn describe(
         request: request.cloned(),
         held_requests: evidence.origins.held(request),
         ..Stall::default()
+    };
+    if is_blamed { with_spent_on(stall, &samples, own_ns) } else { stall }
+}
+
+fn with_spent_on(mut stall: Stall, samples: &WeighedSamples, own_ns: u64) -> Stall {
+    let Evidence { tasks, origins, .. } = samples.evidence;
+    let shown = |(kind, ns, _): (&Kind, _, _)| spent_on::Shown {
+        frames: samples.frames(&kind.frames),
+        ns,
+        continues_call: kind.continues_call,
+    };
+    let shown: Vec<_> = samples.kinds(|_| true).map(shown).collect();
+    stall.spent_on = spent_on::of(&stall, &shown, tasks.are_many_and_under(own_ns / 3));
+    if stall.spent_on == Some(SpentOn::Rendering) {
+        stall.culprit = spent_on::culprit_of_rendering(stall.culprit.take(), &shown);
+        stall.page = origins.page(own_ns).filter(|_| stall.request.is_some()).cloned();
     }
+    stall
 }
 
 /// Whether only one sample can name a culprit, and it covers little of the thread's time.
@@ -119,12 +134,11 @@ fn is_saturated(
     evidence: &Evidence,
     short_ns: u64,
 ) -> bool {
-    let are_many_and_short =
-        |count: u32, longest_ns: u64| count >= MANY_CALLBACKS && longest_ns < short_ns;
-    let (reads, runs) = (&stretch.callbacks, &evidence.runs);
+    let reads = &stretch.callbacks;
+    let has_short_reads =
+        reads.count.min(events.unwrap_or(0)) >= MANY_CALLBACKS && reads.longest_ns < short_ns;
     !stretch.has(Stretch::STARTUP)
-        && (are_many_and_short(reads.count.min(events.unwrap_or(0)), reads.longest_ns)
-            || are_many_and_short(runs.count, runs.longest + runs.unknown / 2))
+        && (has_short_reads || evidence.runs.are_many_and_under(short_ns))
 }
 
 /// The samples, scaled so that those of each way of being on or off the CPU add up to its time.

@@ -5,6 +5,7 @@ use super::{ANONYMOUS, Baseline, Culprit, Name, growth};
 use crate::check::checkout::{Checkout, is_same_file};
 use crate::check::run::findings::Findings;
 use crate::check::verdict::{Amount, Compared, FindingKind};
+use crate::file_url;
 use crate::process::identity::describe::file_name;
 
 /// The chance of any false support in one check, shared among its figures.
@@ -163,7 +164,8 @@ impl Stalls {
 /// file name, failing that with a star for any word, and last by function alone.
 pub(super) fn matches(before: &[Name], after: &[Name]) -> Vec<Option<usize>> {
     let passes: [fn(&Name, &Name) -> bool; 4] = [
-        |a, b| a.file == b.file,
+        // An earlier release kept the escapes of a source map's URL.
+        |a, b| a.file == b.file || file_url::decoded(&a.file) == b.file,
         |a, b| file_name(&a.file) == file_name(&b.file),
         |a, b| is_same_file(&a.file, &b.file),
         |a, _| a.function != ANONYMOUS,
@@ -176,4 +178,16 @@ pub(super) fn matches(before: &[Name], after: &[Name]) -> Vec<Option<usize>> {
         }
     }
     found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_that_was_saved_with_escapes_matches_its_own_file_among_others_of_its_name() {
+        let name = |file: &str| Name { function: ANONYMOUS.into(), file: file.into() };
+        let before = ["app/%5Bshop%5D/page.js", "app/%5Bid%5D/page.js"].map(name);
+        assert_eq!(matches(&before, &[name("app/[id]/page.js")]), [Some(1)]);
+    }
 }

@@ -129,7 +129,7 @@ max-stall is broken: 300 ms (340 ms by the wall clock) against a limit of 100 ms
       42 | }
     at JsonStringify (node) [2 frames, in memcpy]
     at renderReport (report.js:41:7)
-    at <anonymous> (server.js:9:3)
+    at (anonymous) (server.js:9:3)
     at handle (layer.js:95, package express) [2 frames, in next]
     Advice: Stream it.
 

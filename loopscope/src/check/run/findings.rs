@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use crate::analysis::advice::advice;
 use crate::analysis::culprits::Key;
 use crate::check::verdict::{Finding, FindingKind};
-use crate::record::{Detail, Stall, SyncIo, Waste};
+use crate::record::{Detail, Stall, Subject, SyncIo, Waste};
 
 const MOST_KEPT: usize = 1024;
 /// How many are listed under one budget or figure.
@@ -17,7 +17,10 @@ pub struct Findings(BTreeMap<(FindingKind, Key), Finding>);
 
 impl Findings {
     pub fn add(&mut self, mut finding: Finding) {
-        let key = (finding.kind, Key::new(finding.culprit.as_ref(), false, finding.cause));
+        let key = (
+            finding.kind,
+            Key::new(finding.culprit.as_ref().map(Subject::Code), false, finding.cause),
+        );
         if let Some(known) = self.0.remove(&key) {
             let count = known.count.saturating_add(finding.count);
             let total_ns = known.total_ns.zip(finding.total_ns).map(|(a, b)| a.saturating_add(b));

@@ -1,32 +1,45 @@
 //! Records as short lines for people, followed by the summary.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 
 use super::stream::Format;
+use crate::analysis::advice::advice;
+use crate::analysis::culprits::Key;
 use crate::analysis::profile::Hot;
 use crate::output::report::Report;
 use crate::output::words::summary::Digest;
 use crate::output::words::waste::{self, PrintedWaste};
 use crate::output::words::{self, clean, explain, heap, pool, profile, request, waiting};
 use crate::record::{
-    Body, Figures, Iteration, LoopId, Pid, Process, Profile, Record, Stall, SyncIo, Waiting,
+    Body, Figures, Iteration, LoopId, Pid, Process, Profile, Record, Stall, Subject, SyncIo,
+    Waiting,
 };
 
 /// An ongoing stall is printed when first seen, and again each time its length has doubled, but
 /// not sooner or later than this.
 const REMINDER_NS: (u64, u64) = (1_000_000_000, 60_000_000_000);
 const STACK_LINES: usize = 5;
+/// So many culprits are remembered as having been explained.
+const MOST_EXPLAINED: usize = 1024;
 
 #[derive(Default)]
 pub struct Text {
     digest: Digest,
     /// For each loop in a stall: the stall's id, and the length at which to print it again.
     reminders: HashMap<LoopId, (u64, u64)>,
+    explained: BTreeMap<Key, Explained>,
     printed: PrintedWaste,
     /// For each process with unanswered requests: whether they were stuck, and the age at which to print
     /// them again.
     waiting: HashMap<Pid, (bool, u64)>,
+}
+
+/// What has been printed of one culprit.
+#[derive(Default)]
+struct Explained {
+    has_stack: bool,
+    has_advice: bool,
 }
 
 impl Format for Text {
@@ -72,7 +85,7 @@ impl Text {
             Body::Iteration(it) => (it.of, iteration(it)),
             Body::Stall(it) if self.is_due(it) => {
                 let first = format!("STALL {}", words::stall(it));
-                (it.of, indented(first, &explain::explanation(it, STACK_LINES)))
+                (it.of, indented(first, &self.explanation(it)))
             }
             Body::Waste(it) if self.printed.should_print(it, record.offset_ns) => {
                 let first = format!("WASTE {}", waste::headline(it));
@@ -100,6 +113,27 @@ impl Text {
         };
         let known = self.digest.process(process.pid).map(lines).unwrap_or_default();
         lines(process).into_iter().filter(|line| !known.contains(line)).collect()
+    }
+
+    /// The source, the stack and the advice come once for each culprit.
+    fn explanation(&mut self, stall: &Stall) -> Vec<String> {
+        let (mut lines, key) = (explain::notes(stall), Key::of_stall(stall));
+        if self.explained.len() >= MOST_EXPLAINED {
+            self.explained.clear();
+        }
+        let Explained { has_stack, has_advice } = self.explained.entry(key).or_default();
+        if stall.shown_stack().is_some() && !std::mem::replace(has_stack, true) {
+            if let Some(Subject::Code(frame)) = stall.subject() {
+                lines.extend(explain::source(Some(frame), stall.source.as_ref()));
+            }
+            lines.extend(explain::stacks(stall, STACK_LINES));
+        }
+        // A stall's first few samples are too few to rest advice on.
+        let is_settled = !stall.ongoing || stall.duration_ns >= REMINDER_NS.0;
+        if is_settled && stall.cause.is_some() && !std::mem::replace(has_advice, true) {
+            lines.push(clean(&advice(stall)));
+        }
+        lines
     }
 
     fn is_news(&mut self, found: &Waiting) -> bool {
@@ -217,6 +251,17 @@ mod tests {
              at flush (/app/out.js:7)\n    Serve it.\n";
         let counts = [finding, "waste 96%"].map(|words| printed.matches(words).count());
         assert_eq!(counts, [1, 2], "{printed}");
+    }
+
+    #[test]
+    fn a_stack_is_printed_once_for_each_culprit() {
+        let ended = |id| Stall { id, ongoing: false, ..explained() };
+        let mut other = ended(3);
+        other.culprit.as_mut().unwrap().function = Some("other".into());
+        let printed = print(&[explained(), ended(1), ended(2), other].map(of_stall));
+        let counts =
+            ["STALL", "at JsonStringify", "A large JSON"].map(|it| printed.matches(it).count());
+        assert_eq!(counts, [4, 2, 2], "{printed}");
     }
 
     #[test]

@@ -15,6 +15,7 @@ const IDLE: f64 = 0.25;
 const LAGGING_NS: u64 = 50_000_000;
 /// A shorter trace of a loop without a stall shows nothing.
 const LEAST_TRACE_NS: u64 = 100_000_000;
+const HEALTHY: &str = "Healthy";
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,6 +53,35 @@ impl Diagnosis {
             let words = format!("Cannot tell for process {}. {limit}", process.pid);
             Some(Self { severity: Severity::Blind, weight: 0, words })
         })
+    }
+
+    /// A process whose children do its work is idle whatever happens to them, so that leads unless it has
+    /// trouble of its own.
+    pub fn with_children<'a>(mut self, processes: impl IntoIterator<Item = &'a Process>) -> Self {
+        let of = |it: &'a Process| it.limits.find(|kind| kind == LimitKind::UntracedChildren);
+        let Some(limit) = processes.into_iter().find_map(of).map(|it| clean(&it.text)) else {
+            return self;
+        };
+        if self.severity > Severity::Healthy {
+            self.words = format!("{}. {limit}", self.words.trim_end_matches('.'));
+            return self;
+        }
+        let own = self.words.strip_prefix(HEALTHY).map(|it| it.trim_start_matches(": "));
+        let words = format!("{limit} The process itself: {}", own.unwrap_or(&self.words));
+        Self { severity: Severity::Blind, weight: 0, words }
+    }
+
+    /// Adds the latest of `stalls` stalls, once none is recent enough to be the diagnosis.
+    pub fn with_earlier(mut self, stalls: u64, ago_ns: u64, latest: &Stall) -> Self {
+        if self.severity < Severity::Stalled {
+            let now = self.words.replacen(&format!("{HEALTHY}:"), &format!("{HEALTHY} now:"), 1);
+            let times = if stalls > 1 { format!(" {stalls} times, last") } else { String::new() };
+            let ago = if ago_ns < 1_000_000_000 { "<1 s".into() } else { words::duration(ago_ns) };
+            let stall = words::past(latest, true);
+            self.words =
+                format!("{}. Stalled{times} {ago} ago: {stall}", now.trim_end_matches('.'));
+        }
+        self
     }
 
     /// A loop that is in a stall now.
@@ -112,7 +142,7 @@ impl Diagnosis {
         } else if p99.is_none() {
             (Severity::Unknown, "Threads without an event loop")
         } else {
-            (Severity::Healthy, "Healthy")
+            (Severity::Healthy, HEALTHY)
         };
         let heaviest = profile::heaviest_if_busy(figures, hot).map(|it| format!(": {it}"));
         let stop = if heaviest.is_some() { ';' } else { ',' };
@@ -214,11 +244,15 @@ impl Diagnosis {
         }
     }
 
+    /// The larger, the worse.
+    pub fn rank(&self) -> (Severity, u64) {
+        (self.severity, self.weight)
+    }
+
     /// The worst of several loops' diagnoses, with the label of its loop if there is a choice.
     pub fn worst(diagnoses: Vec<(Self, String)>) -> Option<Self> {
         let several = diagnoses.len() > 1;
-        let (mut worst, label) =
-            diagnoses.into_iter().rev().max_by_key(|(it, _)| (it.severity, it.weight))?;
+        let (mut worst, label) = diagnoses.into_iter().rev().max_by_key(|(it, _)| it.rank())?;
         if several {
             worst.words = format!("{} ({label})", worst.words);
         }

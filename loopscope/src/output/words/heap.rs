@@ -11,7 +11,7 @@ const LEAST_GC_SHARE: f64 = 0.005;
 const HEAP_ADVICE: &str = "If it keeps growing, something keeps what it no longer needs, such as a cache \
     without a bound; compare two heap snapshots of a copy. If not, raise --max-old-space-size.";
 const OOM_ADVICE: &str = "It used more memory than its cgroup or the host had; raise that limit, or look \
-    for growth, which may be outside the heap, as that of Buffers is.";
+    for growth, which may be in memory that no heap counts.";
 
 fn megabytes(bytes: f64) -> String {
     let value = bytes / MEGABYTE;
@@ -59,7 +59,7 @@ pub fn line(heap: &Heap) -> String {
     let used = format!("old generation {}", of_limit(heap.used_bytes, heap));
     let gc = heap
         .gc_share
-        .filter(|&it| it > 0.0)
+        .filter(|&it| it >= LEAST_GC_SHARE)
         .map(|it| format!("collecting ~{} of the time", percent(it)));
     Vec::from_iter([used].into_iter().chain(live(heap)).chain(gc)).join("; ")
 }

@@ -20,11 +20,15 @@ use std::ops::Range;
 use jiff::Timestamp;
 use unicode_width::UnicodeWidthStr;
 
-use crate::record::{Exit, ExitReason, Figures, Loop, LoopRef, Model, Phase, Process, Stall};
+use crate::record::{
+    Exit, ExitReason, Figures, Loop, LoopRef, Model, Phase, Process, Runtime, Stall,
+};
 pub use clean::clean;
 
 /// Stands for what was not measured.
 pub const ABSENT: &str = "-";
+/// A phase with less of the wall time is not listed.
+const LEAST_PHASE_SHARE: f64 = 0.001;
 
 /// The start of a long text.
 pub fn cut(text: &str, most_chars: usize) -> String {
@@ -54,7 +58,8 @@ pub fn duration(ns: u64) -> String {
     };
     let seconds = ns.saturating_add(500_000_000) / 1_000_000_000;
     match ns {
-        0..1_000 => format!("{ns} ns"),
+        0 => "0".into(),
+        1..1_000 => format!("{ns} ns"),
         1_000..999_500 => scaled(1e3, "µs"),
         999_500..999_500_000 => scaled(1e6, "ms"),
         999_500_000..59_500_000_000 => scaled(1e9, "s"),
@@ -99,20 +104,52 @@ pub fn number(value: f64) -> String {
     }
 }
 
-/// `~` for a field that rests on part of the interval.
-pub fn sampled(figures: &Figures, field: &str) -> &'static str {
-    if figures.sampled.contains_key(field) { "~" } else { "" }
+/// Marks a figure with `~` if it is an estimate. A bound or a zero gains nothing by that.
+pub fn about(is_estimated: bool, figure: String) -> String {
+    let is_nothing = figure.starts_with('<') || matches!(&*figure, "0" | "0%");
+    if is_estimated && !is_nothing { format!("~{figure}") } else { figure }
+}
+
+/// The same for a field that may rest on part of the interval.
+pub fn sampled(figures: &Figures, field: &str, figure: String) -> String {
+    about(figures.sampled.contains_key(field), figure)
 }
 
 /// The largest phases as shares of wall time: `timers 8%, poll 3%`.
 pub fn phase_shares(figures: &Figures, most: usize) -> Option<String> {
-    let about = sampled(figures, "phases_ns");
-    let word = |(phase, ns)| format!("{phase} {about}{}", percent(share(ns, figures.duration_ns)));
     let mut phases = Vec::from_iter(figures.phases_ns?.iter());
-    phases.retain(|&(_, ns)| ns > 0);
+    phases.retain(|&(_, ns)| share(ns, figures.duration_ns) >= LEAST_PHASE_SHARE);
     phases.sort_by_key(|&(_, ns)| Reverse(ns));
+    let word = |(phase, ns)| {
+        format!(
+            "{phase} {}",
+            sampled(figures, "phases_ns", percent(share(ns, figures.duration_ns)))
+        )
+    };
     let words: Vec<_> = phases.into_iter().take(most).map(word).collect();
     (!words.is_empty()).then(|| words.join(", "))
+}
+
+/// A phase with what runs in it, as a program on this runtime knows that: `check (setImmediate)`.
+pub fn phase(phase: Phase, runtime: Option<Runtime>) -> String {
+    let gloss = match (phase, runtime) {
+        (Phase::Timers, Some(Runtime::Node)) => "setTimeout",
+        (Phase::Check, Some(Runtime::Node)) => "setImmediate",
+        (Phase::Idle | Phase::Prepare, Some(Runtime::Node)) => "internal",
+        // As uvloop uses them.
+        (Phase::Timers, Some(Runtime::Python)) => "call_later",
+        (Phase::Idle, Some(Runtime::Python)) => "call_soon",
+        (Phase::Check, _) => "after I/O",
+        (Phase::Idle, _) => "every pass",
+        (Phase::Prepare, _) => "before I/O",
+        (Phase::Pending, _) => "deferred I/O",
+        (Phase::Poll, _) => "I/O callbacks",
+        (Phase::Closing, _) => "close events",
+        (Phase::Outside, _) => "top level",
+        (Phase::Unknown, _) => "not seen",
+        (Phase::Timers | Phase::Other, _) => return phase.to_string(),
+    };
+    format!("{phase} ({gloss})")
 }
 
 /// The time of day in UTC, as in the JSON.
@@ -177,21 +214,24 @@ fn stall_place(stall: &Stall) -> String {
         _ if stall.startup => " during startup".into(),
         None | Some(Phase::Unknown | Phase::Other) => String::new(),
         Some(Phase::Outside) => " outside the loop".into(),
-        Some(Phase::Poll) => " in poll (I/O callbacks)".into(),
-        Some(phase) => format!(" in {phase}"),
+        Some(it) => format!(" in {}", phase(it, stall.runtime)),
     }
 }
 
-/// The phase and then the culprit or, if `brief`, the more informative of the two; then the request and
-/// the cause.
-fn stall_description(stall: &Stall, brief: bool) -> String {
-    let place = match stall.blamed().map(explain::culprit) {
+/// What follows a stall's length, each part with its leading space or comma: the phase and then the
+/// culprit or, if `brief`, the more informative of the two; the request; and the cause.
+pub fn stall_parts(stall: &Stall, brief: bool) -> [String; 3] {
+    let place = match stall.subject().map(|it| explain::subject(it, explain::culprit)) {
         Some(culprit) if brief && !stall.startup => format!(" in {culprit}"),
         Some(culprit) => format!("{}: {culprit}", stall_place(stall)),
         None => stall_place(stall),
     };
     let during = stall.request.as_ref().map(|it| format!(" {}", request::during(it)));
-    format!("{place}{}{}", during.unwrap_or_default(), explain::cause(stall))
+    [place, during.unwrap_or_default(), explain::cause(stall)]
+}
+
+fn stall_description(stall: &Stall, brief: bool) -> String {
+    stall_parts(stall, brief).concat()
 }
 
 /// `3.2 s and counting in timers: renderReport (report.js:41), on CPU`
@@ -248,7 +288,7 @@ mod tests {
     #[test]
     fn durations_round_into_the_next_unit() {
         for (ns, words) in [
-            (0, "0 ns"),
+            (0, "0"),
             (999, "999 ns"),
             (1_000, "1.0 µs"),
             (9_960, "10 µs"),
@@ -272,6 +312,12 @@ mod tests {
         {
             assert_eq!(percent(share), words);
         }
+    }
+
+    #[test]
+    fn only_a_figure_is_marked_as_an_estimate() {
+        let marked = [0.0, 1e-6, 0.12].map(|share| about(true, percent(share)));
+        assert_eq!(marked, ["0%", "<0.1%", "~12%"]);
     }
 
     #[test]

@@ -96,6 +96,11 @@ impl PoolDigest {
         Some(full_of(kind, &format!(" for {}", duration(full_ns)), self.wait))
     }
 
+    /// Whether it has done or held up anything.
+    pub fn was_used(&self) -> bool {
+        self.completed > 0 || self.diagnosis().is_some()
+    }
+
     pub fn words(&self) -> String {
         if let Some((_, words)) = &self.of_library {
             return format!(

@@ -20,7 +20,7 @@ fn is_collector(spot: &HotSpot) -> bool {
 }
 
 /// `in home (app.js:10), mostly zod`
-fn place(spot: &HotSpot, name: fn(&Frame) -> String) -> String {
+fn place(spot: &HotSpot, name: impl Fn(&Frame) -> String) -> String {
     let mostly = spot.mostly.as_deref().map(|it| format!(", mostly {}", explain::text(it)));
     match spot.culprit.kind {
         Some(FrameKind::Collector) => "in the garbage collector".into(),
@@ -35,8 +35,9 @@ pub fn heaviest(hot: &[HotSpot]) -> Option<String> {
         true => spot.share >= LEAST_COLLECTOR_SHARE,
         false => *at == 0 || (*at < MOST_NAMED && spot.share >= LEAST_SHARE),
     };
+    let all: Vec<_> = hot.iter().map(|it| &it.culprit).collect();
     let word = |(_, spot): (usize, &HotSpot)| {
-        format!("{} {}", percent(spot.share), place(spot, explain::culprit))
+        format!("{} {}", percent(spot.share), place(spot, |it| explain::culprit_among(it, &all)))
     };
     let words: Vec<_> = hot.iter().enumerate().filter(is_named).map(word).collect();
     (!words.is_empty()).then(|| format!("{} (sampled)", words.join("; ")))

@@ -1,7 +1,7 @@
 //! Requests and routes in words. A client chooses some of this text, so all of it is cleaned and cut.
 
 use super::explain::text;
-use super::{ABSENT, count, duration, percent};
+use super::{ABSENT, about, count, duration, percent};
 use crate::record::{HttpRequest, Route, RouteLoad};
 
 pub const NO_PATTERN: &str = "no route pattern is known; --requests path gives a stall's path";
@@ -65,7 +65,7 @@ pub fn listed(routes: &[RouteLoad]) -> impl Iterator<Item = &RouteLoad> {
 }
 
 pub fn share(load: &RouteLoad) -> String {
-    load.share.map_or(ABSENT.into(), |share| format!("~{}", percent(share)))
+    load.share.map_or(ABSENT.into(), |share| about(true, percent(share)))
 }
 
 /// `GET /export: ~60% of busy time; 3 stalls, total 900 ms`

@@ -100,7 +100,7 @@ pub fn lines<'a>(snapshots: impl IntoIterator<Item = &'a Snapshot>) -> Vec<Strin
 
 /// What `inspect` prints of one process.
 pub fn page(process: &Process, snapshots: &[Snapshot]) -> String {
-    let head = diagnosis(snapshots).map(|it| it.words).unwrap_or_default();
+    let head = diagnosis(snapshots).map(|it| it.with_children([process]).words).unwrap_or_default();
     let about = format!("process {}  {}", process.pid, words::process(process));
     let limits = process.limits.sentences().map(|it| format!("Limit: {}", clean(it)));
     Vec::from_iter([head, about, String::new()].into_iter().chain(lines(snapshots)).chain(limits))

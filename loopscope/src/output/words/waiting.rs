@@ -62,6 +62,25 @@ pub fn headline(waiting: &Waiting) -> String {
     Vec::from_iter([unanswered(waiting), sign].into_iter().chain(threads)).join("; ")
 }
 
+/// The peer or the line that they wait for, if one is known.
+pub fn place(waiting: &Waiting) -> Option<String> {
+    let line = waiting.threads.iter().filter(|it| it.count > 1).find_map(|it| it.culprit.as_ref());
+    waiting.peers.first().map(peer).or_else(|| line.map(explain::in_full))
+}
+
+/// For requests that are stuck.
+pub fn advice(waiting: &Waiting) -> &'static str {
+    match waiting.evidence.first() {
+        Some(StuckSign::SilentUpstream) => {
+            "Look at the peer that does not answer, and give calls to it a timeout."
+        }
+        Some(StuckSign::FullPool) => "End what the pool's threads wait for, or raise its size.",
+        _ => {
+            "What they wait for was not seen; loopscope inspect lists what is open. Look for an empty pool of connections, or a reply that is never sent."
+        }
+    }
+}
+
 /// The lines under that.
 pub fn explanation(waiting: &Waiting) -> Vec<String> {
     let peers = waiting.peers.iter().take(MOST_LINES);

@@ -7,6 +7,8 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use jiff::Timestamp;
+
 use super::{Parsed, parse_line};
 use crate::record::sizes;
 
@@ -60,7 +62,7 @@ impl Lines {
                 return Line::End { cut: self.cut };
             }
             room -= raw.len();
-            let unmarked = raw.strip_prefix(BOM).unwrap_or(raw);
+            let unmarked = without_timestamp(raw.strip_prefix(BOM).unwrap_or(raw));
             let line = unmarked.trim_ascii_end();
             let excess = match room {
                 0 if !raw.ends_with(b"\n") || line.is_empty() => Some(sizes::too_long()),
@@ -103,6 +105,15 @@ impl Lines {
         }
         Ok(batches.into_iter().map_while(|batch| batch.recv().ok()).flatten())
     }
+}
+
+/// `kubectl logs --timestamps` and `docker logs --timestamps` put one before each line.
+fn without_timestamp(line: &[u8]) -> &[u8] {
+    let is_time =
+        |word: &[u8]| str::from_utf8(word).is_ok_and(|it| it.parse::<Timestamp>().is_ok());
+    let space =
+        line.first().filter(|it| it.is_ascii_digit()).and_then(|_| memchr::memchr(b' ', line));
+    space.filter(|&at| is_time(&line[..at])).map_or(line, |at| &line[at + 1..])
 }
 
 /// Runs until the input ends, or nobody wants more of it.

@@ -51,7 +51,9 @@ pub fn source(path: &Path) -> Result<(File, String), Failure> {
 }
 
 fn unreadable(name: &str, error: &io::Error) -> Failure {
-    Failure::Usage(format!("cannot read {name}: {error}; name a recording that you can read"))
+    let has_fix = error.kind() == io::ErrorKind::Unsupported;
+    let fix = if has_fix { "" } else { "; name a recording that you can read" };
+    Failure::Usage(format!("cannot read {name}: {error}{fix}"))
 }
 
 impl Reader {
@@ -169,11 +171,24 @@ fn header(line: &[u8]) -> Result<Record, String> {
             (Some(1..), Err(damage)) => return Err(damage.why),
             _ => "the header names no known schema".into(),
         },
+        _ if line == b"{" => {
+            return Err(
+                "it has a Record on many lines, as `jq .` writes; pass it through `jq -c .`".into(),
+            );
+        }
+        _ if line == b"[" || line.starts_with(b"[{") => {
+            return Err(
+                "it is one JSON array, as `jq -s` writes; pass it through `jq -c '.[]'`".into()
+            );
+        }
         Err(error) if line.starts_with(b"{") => {
             format!("it is not a valid header ({})", cause(&error))
         }
         _ if matches!(line, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) => {
             return Err("it is UTF-16; convert it to UTF-8".into());
+        }
+        _ if memchr::memmem::find(line, br#"{"type":"header""#).is_some() => {
+            return Err("there is text before its header, as `kubectl logs --prefix` writes; remove that from each line".into());
         }
         _ => "there is no header, so it is not the start of a recording".into(),
     };

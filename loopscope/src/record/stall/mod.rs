@@ -1,124 +1,19 @@
 //! Stalls, and the stacks that explain them.
 
+mod frame;
 mod request;
+mod subject;
 
-use std::cmp::Ordering;
 use std::collections::BTreeMap;
-use std::hash::{Hash, Hasher};
-use std::sync::{Arc, Weak};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+pub use self::frame::*;
 pub use self::request::*;
-use super::{Cause, FrameKind, Language, Lock, LoopRef, Phase, Queue};
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Frame {
-    pub function: Option<String>,
-    pub file: Option<String>,
-    /// From 1, as is `column`.
-    pub line: Option<u32>,
-    pub column: Option<u32>,
-    /// The binary that holds a native frame.
-    pub module: Option<String>,
-    /// Its address in that binary.
-    pub address: Option<u64>,
-    #[serde(default)]
-    pub language: Language,
-    /// The installed package that the file belongs to.
-    pub package: Option<String>,
-    /// It was inlined into the next frame.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub inlined: bool,
-    /// The stack was cut here: this frame has callers that are not shown.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub cut: bool,
-    /// In a profile: the line and column at which its function begins.
-    pub start: Option<(u32, u32)>,
-    /// In a profile: what it stands for, if that is no function.
-    pub kind: Option<FrameKind>,
-    /// The line and UTF-16 column, from 1, where the function's parameters begin. A source map
-    /// has its original name just before there.
-    #[serde(skip)]
-    pub defined_at: Option<(u32, u32)>,
-    /// The text that its script was loaded with, where that may differ from the file, as when
-    /// a test runner has rewritten it.
-    #[serde(skip)]
-    pub loaded: Option<LoadedText>,
-    /// A source map has rewritten it.
-    #[serde(skip)]
-    pub is_mapped: bool,
-    /// It started the loop, so it is under every callback and to blame for none.
-    #[serde(skip)]
-    pub runs_loop: bool,
-}
-
-/// A script's text, for as long as the reader of its process keeps that. It is compared by its digest.
-#[derive(Clone, Debug)]
-pub struct LoadedText(u64, Weak<String>);
-
-impl LoadedText {
-    pub fn new(digest: u64, text: &Arc<String>) -> Self {
-        Self(digest, Arc::downgrade(text))
-    }
-
-    pub fn text(&self) -> Option<Arc<String>> {
-        self.1.upgrade()
-    }
-}
-
-impl Ord for LoadedText {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.0.cmp(&other.0)
-    }
-}
-
-impl PartialOrd for LoadedText {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for LoadedText {
-    fn eq(&self, other: &Self) -> bool {
-        self.0 == other.0
-    }
-}
-
-impl Eq for LoadedText {}
-
-impl Hash for LoadedText {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.hash(state);
-    }
-}
-
-impl Frame {
-    pub fn of_kind(kind: FrameKind) -> Self {
-        let name = match kind {
-            FrameKind::Collector => "(garbage collector)",
-            FrameKind::Gil => "(waiting for the GIL)",
-            FrameKind::Cut => "(outer frames)",
-            FrameKind::Unknown | FrameKind::Other => "(unknown)",
-        };
-        Self { function: Some(name.into()), kind: Some(kind), ..Self::default() }
-    }
-
-    /// Notes that a stack lacks its outermost frames.
-    pub fn mark_cut(stack: &mut [Self]) {
-        if let Some(last) = stack.last_mut() {
-            last.cut = true;
-        }
-    }
-
-    pub fn is_anonymous(&self) -> bool {
-        matches!(self.function.as_deref(), None | Some("" | "<anonymous>" | "(anonymous)"))
-    }
-}
+pub use self::subject::Subject;
+use super::{Cause, Lock, LoopRef, Phase, Queue, Runtime, SpentOn};
 
 /// A stack, innermost frame first, and the time that its samples stand for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -181,6 +76,10 @@ pub struct Stall {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub estimated: Vec<Cause>,
     pub queue: Option<Queue>,
+    /// What much of its own time went to, if the samples show that.
+    pub spent_on: Option<SpentOn>,
+    /// That of its process.
+    pub runtime: Option<Runtime>,
     /// What the thread slept in for longest.
     pub detail: Option<Detail>,
     /// The socket that was read last before the slow callback.
@@ -199,6 +98,8 @@ pub struct Stall {
     pub source: Option<Source>,
     /// The request that it was working for.
     pub request: Option<HttpRequest>,
+    /// The page that was being rendered, as its framework names it: `app/report/page`.
+    pub page: Option<String>,
     /// How many other requests were waiting for this loop, when they were last counted.
     pub held_requests: Option<u32>,
 }
@@ -264,6 +165,11 @@ pub struct CulpritGroup {
     pub worst_ns: u64,
     /// The `own_ns` of that stall.
     pub worst_own_ns: Option<u64>,
+    /// These four are that stall's too.
+    pub spent_on: Option<SpentOn>,
+    pub request: Option<Route>,
+    pub page: Option<String>,
+    pub source: Option<Source>,
     /// One sentence on what happened, and what usually fixes it.
     pub advice: String,
 }

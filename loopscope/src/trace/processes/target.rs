@@ -71,7 +71,8 @@ impl Target {
     pub fn is_settled(&self) -> bool {
         self.looks.are_over()
             && !self.uprobes.is_starting()
-            && (self.program.is_some() || self.status.has_limit(|_| true))
+            && (self.program.is_some()
+                || self.status.has_limit(|it| it != LimitKind::UntracedChildren))
     }
 
     /// Asks for another look, unless there has just been one.

@@ -163,6 +163,7 @@ impl Reports {
         let is_new = self.id.is_none();
         self.is_of_slow_callback = !stall.saturated;
         (stall.of, stall.ongoing) = (scope.row.of()?, asked.kind != Report::Ended);
+        stall.runtime = scope.target.program.as_ref().map(|program| program.runtime);
         stall.uncertain_ns = Some(asked.uncertain_ns).filter(|&ns| ns > 0);
         stall.id = *self.id.get_or_insert_with(|| scope.cx.journal.next_stall());
         scope.row.note_stall(&stall, is_new);

@@ -77,7 +77,7 @@ fn play(scenario: &str) {
             pause_ns = tick(&mut tracer);
         }
         match action.trim() {
-            "attach" => tracer.adopt(Handle::open(process.pid()).unwrap()),
+            "attach" => tracer.adopt(Handle::open(process.pid()).unwrap(), None),
             "count" => {
                 let gauges = Control::new(&mut tracer).gauges();
                 locked(&world)

@@ -68,7 +68,7 @@ fn of_heaps(current: &Current, bytes: fn(&Heap) -> u64) -> Points {
     by("v8js_heap_space_name", sum.map(|sum| ("old_generation", sum)))
 }
 
-const FAMILIES: [(&str, Kind, &str, Read); 26] = [
+const FAMILIES: [(&str, Kind, &str, Read); 27] = [
     (
         "loopscope_poll_wait_seconds_total",
         Counter,
@@ -120,8 +120,14 @@ const FAMILIES: [(&str, Kind, &str, Read); 26] = [
     (
         "loopscope_culprit_seconds_total",
         Counter,
-        "The time of stalls by their culprit.",
+        "The time of stalls by their culprit, for the first culprits that were seen.",
         |sums, _| by_function(sums.culprits_ns.clone()),
+    ),
+    (
+        "loopscope_top_culprit_seconds_total",
+        Counter,
+        "The time of stalls by the culprits that have taken most of it lately, named as in the summary.",
+        |sums, _| by_function(sums.top_culprits.totals_ns()),
     ),
     (
         "loopscope_hot_seconds_total",

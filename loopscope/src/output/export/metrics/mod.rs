@@ -2,8 +2,8 @@
 //! identity add up, so a series goes on through a restart.
 
 mod families;
+mod heaviest;
 mod histogram;
-mod hot;
 pub mod model;
 pub mod prometheus;
 mod sums;

@@ -6,19 +6,23 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
+use super::heaviest::Heaviest;
 use super::histogram::{self, Histogram};
-use super::hot::Heaviest;
 use crate::analysis::buckets;
 use crate::analysis::profile::Hot;
+use crate::output::words::explain;
 use crate::record::{
-    Bucket, Cause, ExitReason, Figures, Frame, HotSpot, Phase, Profile, Route, Stall, Threadpool,
-    WasteKind,
+    Bucket, Cause, ExitReason, Figures, Frame, HotSpot, Phase, Profile, Route, Stall, Subject,
+    Threadpool, WasteKind,
 };
 
 /// Any more share the function or the method `other`.
 const MOST_CULPRITS: usize = 16;
 const MOST_ROUTES: usize = 32;
 const MOST_LABEL_CHARS: usize = 100;
+/// A function or a route claims a series once it has one part in so many of a profile, and this much time.
+const HOT_PART: u64 = 50;
+const LEAST_HOT_NS: u64 = 40_000_000;
 
 pub const DEATHS: [ExitReason; 2] = [ExitReason::HeapLimit, ExitReason::OomKilled];
 
@@ -46,6 +50,7 @@ pub struct Sums {
     pub stall_lengths: Histogram,
     pub startup_stalls: u64,
     pub culprits_ns: BTreeMap<Labels, u64>,
+    pub top_culprits: Heaviest,
     pub hot: Heaviest,
     /// The stalls that name each route, and their time.
     pub stalled_routes: BTreeMap<Labels, (u64, u64)>,
@@ -89,6 +94,23 @@ fn route_labels(route: &Route) -> Labels {
 
 fn labels_of(frame: &Frame) -> Labels {
     (label(frame.function.as_deref()), label(frame.file.as_deref().or(frame.module.as_deref())))
+}
+
+/// Each culprit that the summary tells from the others has its own.
+fn telling_labels(subject: Subject) -> Labels {
+    match subject {
+        Subject::Code(frame) => {
+            let line = frame.line.filter(|_| frame.is_anonymous() && frame.name.is_none());
+            let name = line
+                .map(|line| format!("(anonymous) at line {line}"))
+                .or_else(|| frame.name.clone());
+            labels_of(&Frame { function: name.or_else(|| frame.function.clone()), ..frame.clone() })
+        }
+        Subject::Page { .. } => {
+            (label(Some(&explain::subject(subject, explain::culprit))), String::new())
+        }
+        Subject::Collection(_) => ("(garbage collector)".into(), String::new()),
+    }
 }
 
 impl Sums {
@@ -140,6 +162,10 @@ impl Sums {
         if let Some(frame) = stall.blamed() {
             *series_in(&mut self.culprits_ns, labels_of(frame), MOST_CULPRITS) += stall.duration_ns;
         }
+        if let Some(subject) = stall.subject() {
+            let ns = stall.duration_ns;
+            self.top_culprits.add([(telling_labels(subject), ns)], ns, 0, ns);
+        }
         if let Some(request) = &stall.request {
             let sums =
                 series_in(&mut self.stalled_routes, route_labels(&request.route), MOST_ROUTES);
@@ -149,9 +175,10 @@ impl Sums {
 
     pub fn add_profile(&mut self, profile: &Profile) {
         let busy_ns = profile.busy_ns;
+        let least_ns = LEAST_HOT_NS.max(busy_ns / HOT_PART);
         let spots = Hot::of([profile]).top(usize::MAX);
         let part = |it: &HotSpot| (labels_of(&it.culprit), (it.share * busy_ns as f64) as u64);
-        self.hot.add(spots.iter().map(part), busy_ns, busy_ns);
+        self.hot.add(spots.iter().map(part), busy_ns, least_ns, busy_ns);
 
         let mut routes: Vec<_> = profile
             .routes
@@ -161,7 +188,7 @@ impl Sums {
             .collect();
         routes.sort_by_key(|&(_, ns)| Reverse(ns));
         if let routed_ns @ 1.. = routes.iter().map(|(_, ns)| ns).sum() {
-            self.busy_routes.add(routes, routed_ns, busy_ns);
+            self.busy_routes.add(routes, routed_ns, least_ns, busy_ns);
         }
     }
 

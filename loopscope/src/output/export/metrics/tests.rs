@@ -118,8 +118,34 @@ fn a_target_cannot_make_series_without_bound() {
     assert_eq!(it.values("route_stalls_total", "\"other\""), [68.0]);
 }
 
+#[test]
+fn an_outage_after_sixteen_small_culprits_has_its_own_series() {
+    let mut it = Fixture::new();
+    it.start(1, "shop");
+    (0..16).for_each(|id| it.stall(id, 60, false, &format!("once{id}")));
+    it.stall(16, 4000, false, "outage");
+    assert_eq!(it.values("top_culprit_seconds_total", "outage"), [4.0]);
+    assert_eq!(it.values("top_culprit_seconds_total", "").len(), 17);
+    assert_eq!(it.values("culprit_seconds_total", "other"), [4.0], "the older series is as it was");
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn no_series_of_the_heaviest_falls_as_they_lose_their_places_and_get_them_back(
+        stalls in prop::collection::vec((0..40_u8, 1..20_000_u64), 0..200),
+    ) {
+        let (mut heaviest, mut last) = (heaviest::Heaviest::default(), HashMap::new());
+        for &(name, ms) in &stalls {
+            heaviest.add([((name.to_string(), String::new()), ms * MS)], ms * MS, 0, ms * MS);
+            prop_assert!(heaviest.totals_ns().count() <= 17);
+            for (labels, ns) in heaviest.totals_ns() {
+                prop_assert!(last.insert(labels, ns) <= Some(ns));
+            }
+        }
+        prop_assert_eq!(last.values().sum::<u64>(), stalls.iter().map(|it| it.1 * MS).sum::<u64>());
+    }
 
     #[test]
     fn two_names_are_two_series_on_a_line_each(a in "[\\\\n\n\"}\u{1b}]{0,3}", b in "[\\\\n\n\"}\u{1b}]{0,3}") {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::markup::ms;
 use crate::analysis::profile::CallTree;
 use crate::output::words::explain;
-use crate::record::{Cause, Frame, LoopId, Stall, Waste};
+use crate::record::{Cause, Frame, LoopId, Stall, Subject, Waste};
 
 /// How many frames are kept while reading, and how many go into the page.
 const FRAMES_KEPT: usize = 60_000;
@@ -41,10 +41,12 @@ impl Label {
     }
 
     /// What the stalls of one culprit group have in common.
-    pub fn of_culprit(culprit: Option<&Frame>, saturated: bool, cause: Option<Cause>) -> Self {
+    pub fn of_culprit(subject: Option<Subject>, saturated: bool, cause: Option<Cause>) -> Self {
         let who = if saturated { "saturated" } else { "no culprit" };
-        match culprit {
-            Some(frame) => Self::of(frame),
+        match subject {
+            Some(Subject::Code(frame)) => Self::of(frame),
+            Some(Subject::Collection(_)) => Self::of_culprit(None, false, Some(Cause::Gc)),
+            Some(page) => Self::placeholder(&explain::subject(page, explain::culprit)),
             None => Self::placeholder(&format!("{who}{}", explain::cause_suffix(cause))),
         }
     }
@@ -87,14 +89,14 @@ pub struct Flame {
 impl Flame {
     pub fn add_stall(&mut self, stall: &Stall) {
         let origin = Origin { waste: false, of: stall.of.id };
-        let culprit = Label::of_culprit(stall.blamed(), stall.saturated, stall.cause);
+        let culprit = Label::of_culprit(stall.subject(), stall.saturated, stall.cause);
         stall.weighted_stacks().for_each(|(frames, ns)| self.add(origin, &culprit, frames, ns));
         let weights = stall.weighted_stacks().map(|(_, ns)| ns);
         self.add(origin, &culprit, &[], weights.fold(stall.duration_ns, u64::saturating_sub));
     }
 
     pub fn add_waste(&mut self, waste: &Waste) {
-        let culprit = Label::of_culprit(waste.culprit.as_ref(), false, None);
+        let culprit = Label::of_culprit(waste.culprit.as_ref().map(Subject::Code), false, None);
         let frames = waste.stack.as_deref().unwrap_or_default();
         self.add(Origin { waste: true, of: waste.of.id }, &culprit, frames, waste.waste_ns);
     }

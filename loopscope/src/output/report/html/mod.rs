@@ -65,8 +65,10 @@ impl Html {
     /// When the trace was taken, and how.
     fn about(&self) -> String {
         let Some((time, header)) = &self.header else { return String::new() };
+        let service = [self.digest.service(), self.digest.host()].into_iter().flatten();
         format!(
-            "{} for {} · stalls from {} · level {} · loopscope {}",
+            "{}{} for {} · stalls from {} · level {} · loopscope {}",
+            String::from_iter(service.map(|it| words::cut(&it, 200) + " · ")),
             time.strftime("%Y-%m-%d %H:%M:%S UTC"),
             words::duration(self.end_ns),
             words::duration(header.threshold_ns),
@@ -82,16 +84,20 @@ impl Html {
         } else {
             include_str!("page/flame.html")
         };
-        let mut all = vec![
+        let [leading, others] = sections::others(&self.digest);
+        let (mut all, after_culprits): (Vec<_>, _) =
+            leading.into_iter().partition(|(title, _)| !["Source maps", "Routes"].contains(title));
+        all.push(("Culprits", sections::culprits(&self.digest, !flame.is_empty())));
+        all.extend::<Vec<_>>(after_culprits);
+        all.extend([
             ("Loops", sections::loops(&self.digest)),
-            ("Culprits", sections::culprits(&self.digest, !flame.is_empty())),
             ("Profile", sections::profile(&self.digest, &self.busy)),
             ("Timeline", self.charts.markup()),
             ("Stalls", self.table.markup(&self.digest)),
             ("Flame graph", flame.into()),
             ("Waste", sections::waste(&self.digest)),
-        ];
-        all.extend(sections::others(&self.digest));
+        ]);
+        all.extend(others);
         all.retain(|(_, markup)| !markup.is_empty());
         all
     }

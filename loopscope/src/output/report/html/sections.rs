@@ -37,7 +37,7 @@ fn list(class: &str, items: impl Iterator<Item = String>) -> String {
 }
 
 pub fn loops(digest: &Digest) -> String {
-    let table = digest.table();
+    let (table, rest) = digest.table(MOST_LINES);
     let Some((head, rows @ [_, ..])) = table.split_first() else { return String::new() };
     let row = |tag: &str, cells: &[String]| {
         let cells: String = cells.iter().map(|it| format!("<{tag}>{}</{tag}>", line(it))).collect();
@@ -47,16 +47,16 @@ pub fn loops(digest: &Digest) -> String {
         "<div class='card scrolls tall' tabindex=0><table class=figures><thead>{}</thead>\
          <tbody>{}</tbody></table></div>{}",
         row("th", head),
-        rows.iter().take(MOST_LINES).map(|it| row("td", it)).collect::<String>(),
-        left_out(rows.len(), MOST_LINES, "loop"),
+        rows.iter().map(|it| row("td", it)).collect::<String>(),
+        rest.map(|it| format!("<p class=note>{}</p>", Text(it))).unwrap_or_default(),
     )
 }
 
 pub fn culprits(digest: &Digest, has_flame: bool) -> String {
-    let groups = explain::informative(digest.culprits().top(usize::MAX));
+    let groups = digest.groups();
     let all_ns = groups.iter().map(|it| it.total_ns).fold(0, u64::saturating_add);
     let item = |group: &CulpritGroup| {
-        let label = Label::of_culprit(group.culprit.as_ref(), group.saturated, group.cause);
+        let label = Label::of_culprit(group.subject(), group.saturated, group.cause);
         let shown = match group.saturated {
             true => "data-kind=busy".into(),
             false => format!("data-kind=stalls data-culprit='{}'", Text(label.full)),
@@ -65,10 +65,11 @@ pub fn culprits(digest: &Digest, has_flame: bool) -> String {
         let share = words::share(group.total_ns, all_ns);
         format!(
             "<li><div class=head><b>{}</b>{}</div>\
-             <progress value={share:.3} title='{} of the stalled time'></progress><p>{}</p></li>\n",
+             <progress value={share:.3} title='{} of the stalled time'></progress>{}<p>{}</p></li>\n",
             Text(explain::group(group)),
             if has_flame { &link } else { "" },
             Text(words::percent(share)),
+            preformatted(&explain::group_source(group)),
             line(&digest.advice(group)),
         )
     };
@@ -99,7 +100,8 @@ pub fn profile(digest: &Digest, tree: &CallTree) -> String {
     if all_ns == 0 {
         return String::new();
     }
-    let lines = digest.sections().filter(|(title, _)| *title == "Busy time").flat_map(|it| it.1);
+    let sections = digest.sections().into_iter().flatten();
+    let lines = sections.filter(|(title, _)| *title == "Busy time").flat_map(|it| it.1);
     format!(
         "{}<div class=card>{}</div><p class=note>Shares of the busy time of all loops, estimated from \
          samples. Each sample is <b>blamed</b> on its innermost function of your own, if it has one. \
@@ -138,10 +140,12 @@ fn item(text: &str) -> String {
     }
 }
 
-/// The titles and markup of the rest: the thread pool, limits, lost data and so on.
-pub fn others(digest: &Digest) -> impl Iterator<Item = (&'static str, String)> {
-    digest.sections().filter(|(title, _)| !REPLACED.contains(title)).map(move |(title, lines)| {
+/// The titles and markup of the rest, as the summary splits them: memory, limits, lost data and so on.
+pub fn others(digest: &Digest) -> [Vec<(&'static str, String)>; 2] {
+    let markup = |(title, lines): (_, Vec<String>)| {
         let shown = list("lines", lines.iter().take(MOST_LINES).map(|it| item(it)));
         (title, shown + &left_out(lines.len(), MOST_LINES, "line"))
-    })
+    };
+    let is_other = |(title, _): &(&str, _)| !REPLACED.contains(title);
+    digest.sections().map(|all| all.into_iter().filter(is_other).map(markup).collect())
 }

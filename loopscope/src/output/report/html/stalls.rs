@@ -82,7 +82,9 @@ fn row_before_label(time: Timestamp, offset_ns: u64, stall: &Stall) -> String {
     let (id, time) = (row_id(stall.of.id, stall.id), time.strftime("%H:%M:%S%.3f"));
     let length = words::stall_length(stall) + if stall.ongoing { "+" } else { "" };
     let no_culprit = if stall.saturated { "(saturated)" } else { "(none)" };
-    let culprit = Text(stall.blamed().map_or(no_culprit.into(), explain::culprit));
+    let culprit = Text(
+        stall.subject().map_or(no_culprit.into(), |it| explain::subject(it, explain::culprit)),
+    );
     let cause = stall.cause.map_or(words::ABSENT, explain::cause_words);
     let during =
         stall.request.as_ref().map(|it| format!("<p class=note>{}</p>", Text(request::during(it))));

@@ -12,11 +12,11 @@ pub enum Column {
     #[default]
     State,
     Utilization,
+    LongestLag,
     Lag,
     Rate,
     Waste,
     Stalls,
-    LongestLag,
 }
 
 impl Column {
@@ -31,7 +31,7 @@ impl Column {
             Self::Rate => Some(figures?.iterations? as f64 / figures?.duration_ns.max(1) as f64),
             Self::Waste => waste::total_cost(figures?),
             Self::Stalls => Some(history.stalls as f64),
-            Self::LongestLag => Some(figures?.lag_ns?.max as f64),
+            Self::LongestLag => Some(state.longest_lag_ns(history)? as f64),
         }
     }
 }

@@ -7,10 +7,13 @@ use strum::VariantArray;
 use super::Scene;
 use super::layout::take_top;
 use super::pages::limits;
-use super::wrap::wrap;
+use super::wrap::{squeeze, wrap};
 use crate::output::tui::focus::Page;
 use crate::output::tui::player::Mode;
 use crate::output::words;
+
+/// In a diagnosis that does not fit.
+const LONGEST_WORD: usize = 32;
 
 /// The diagnosis, under how the target ended if it has.
 pub fn headline(frame: &mut Frame, rest: &mut Rect, scene: &Scene) {
@@ -19,8 +22,12 @@ pub fn headline(frame: &mut Frame, rest: &mut Rect, scene: &Scene) {
     let ending = scene.state().ending().map(|words| (words, Style::new().reversed()));
     let mut lines = Vec::new();
     for (words, style) in ending.into_iter().chain([diagnosis]) {
-        let wrapped =
-            wrap(&words, rest.width.into()).into_iter().take(if rest.height > 20 { 3 } else { 2 });
+        let (width, rows) = (usize::from(rest.width), if rest.height > 20 { 3 } else { 2 });
+        let whole = Some(wrap(&words, width)).filter(|lines| lines.len() <= rows);
+        let wrapped = whole
+            .unwrap_or_else(|| wrap(&squeeze(&words, LONGEST_WORD), width))
+            .into_iter()
+            .take(rows);
         lines.extend(wrapped.map(|line| Line::styled(line, style.bold())));
     }
     // The diagnosis changes length often, and what is under it should not jump.

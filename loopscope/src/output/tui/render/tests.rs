@@ -208,6 +208,19 @@ fn rewritten(change: &dyn Fn(&str, &mut Value)) -> Vec<Record> {
 }
 
 #[test]
+fn at_80_by_24_the_line_and_the_cause_survive_long_names() {
+    let records = rewritten(&|key, value| match key {
+        "file" => *value = format!("/app/{}.js", "quarterly-report-".repeat(8)).into(),
+        "function" => *value = "render".repeat(12).into(),
+        _ => {}
+    });
+    let screen = text(&after(Origin::Live, &records, ""), (80, 24));
+    let joined = screen.replace('\n', " ");
+    // In the top line, the table of culprits and the list of stalls.
+    assert_eq!(joined.matches(".js:41), on CPU").count(), 3, "{screen}");
+}
+
+#[test]
 fn text_from_the_target_stays_text_in_every_view() {
     const HOSTILE: &str = "\x1b[2J\u{9b}\u{202e}\r\n日本";
     let texts = "name function file module package lines advice limits library runtime_version \

@@ -1,6 +1,10 @@
-//! Breaks text into lines ahead of drawing, so that the layout knows its height.
+//! Breaks text into lines ahead of drawing, so that the layout knows its height, or shortens it to one.
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+/// Names are shortened to the first of these widths for a request's sake, and never beyond the second.
+const READABLE_WORD: usize = 24;
+const SHORTEST_WORD: usize = 14;
 
 /// Breaks at spaces, and inside a word that is wider than a line.
 pub fn wrap(text: &str, width: usize) -> Vec<String> {
@@ -27,6 +31,33 @@ pub fn shorten(text: &str, width: usize) -> String {
         Some(at) => format!("{}…", &text[..at]),
         None => text.into(),
     }
+}
+
+/// Takes the middle out of each word that is wider than `width`. The end of a file's name has its line.
+pub fn squeeze(text: &str, width: usize) -> String {
+    let word = |word: &str| {
+        let end_width = width * 2 / 3;
+        let mut used = 0;
+        let end = word.char_indices().rev().take_while(|(_, c)| {
+            used += c.width().unwrap_or(0);
+            used <= end_width
+        });
+        match end.last().filter(|_| word.width() > width) {
+            Some((at, _)) => shorten(word, width - end_width) + &word[at..],
+            None => word.into(),
+        }
+    };
+    Vec::from_iter(text.split(' ').map(word)).join(" ")
+}
+
+/// Fits a culprit, its request and its cause in one line. Long names give way first, then the request,
+/// and last the end of the cause.
+pub fn fit([culprit, request, cause]: [&str; 3], width: usize) -> String {
+    let squeezed = |most, request| format!("{}{request}{cause}", squeeze(culprit, most));
+    let whole = (READABLE_WORD..=width).rev().map(|most| squeezed(most, request));
+    let shorter = (SHORTEST_WORD..=width).rev().map(|most| squeezed(most, ""));
+    let found = whole.chain(shorter).find(|line| line.width() <= width);
+    found.unwrap_or_else(|| shorten(&squeezed(SHORTEST_WORD, ""), width))
 }
 
 /// Where the first character begins that does not fit.

@@ -29,7 +29,9 @@ const EXAMPLES_KEPT: usize = 192;
 const STALLS_KEPT: usize = 200;
 const ENDED_LOOPS_KEPT: usize = 100;
 /// For how many seconds a stall that has ended still decides the diagnosis.
-const RECENT_SECONDS: u64 = 10;
+pub const RECENT_SECONDS: u64 = 10;
+/// For this long the top line still tells of it.
+const REMEMBERED_NS: u64 = 900 * SECOND;
 /// An ongoing stall is reported each second. After this much silence its end was lost.
 const SILENCE_NS: u64 = 5 * SECOND;
 
@@ -342,9 +344,9 @@ impl State {
                 history.longest.as_deref(),
             );
         }
-        let recent = history.recent.range((self.now_ns / SECOND).saturating_sub(RECENT_SECONDS)..);
-        let count = recent.clone().map(|(_, (count, _))| count).sum();
-        let longest = recent.map(|(_, (_, stall))| &**stall).max_by_key(|stall| stall.duration_ns);
+        let count = self.recent(history).map(|(count, _)| count).sum();
+        let longest =
+            self.recent(history).map(|(_, stall)| &**stall).max_by_key(|it| it.duration_ns);
         match (longest, &history.figures) {
             (Some(_), _) => {
                 let when = format!(" in the last {RECENT_SECONDS} s");
@@ -369,7 +371,41 @@ impl State {
             Diagnosis::of_exit(exit, own.find_map(LoopHistory::heap))
         };
         let death = self.exits.values().find_map(of_exit);
-        death.unwrap_or_else(|| worst.or_worse(Diagnosis::blind(self.processes())))
+        let worst =
+            worst.or_worse(Diagnosis::blind(self.processes())).with_children(self.processes());
+        let worst =
+            match self.stalls.front().map(|it| (self.now_ns.saturating_sub(it.until_ns), it)) {
+                Some((ago_ns @ ..REMEMBERED_NS, latest)) => {
+                    let stalls =
+                        self.loops.values().map(|it| it.stalls).fold(0, u64::saturating_add);
+                    worst.with_earlier(stalls, ago_ns, &latest.stall)
+                }
+                _ => worst,
+            };
+        death.unwrap_or(worst)
+    }
+
+    /// Over the time that decides a loop's diagnosis, with a stall that goes on.
+    pub fn longest_lag_ns(&self, history: &LoopHistory) -> Option<u64> {
+        let latest = history.figures.as_ref().and_then(|it| it.lag_ns).map(|lag| lag.max);
+        if history.summarised {
+            return latest;
+        }
+        let since_ns = self.now_ns.saturating_sub(RECENT_SECONDS * SECOND);
+        let intervals = history.trend.intervals.iter().filter(|it| it.span.end > since_ns);
+        let live = history.last_stall.iter().filter(|seen| self.is_live(seen)).map(|it| &it.stall);
+        let stalls = self.recent(history).map(|(_, stall)| stall).chain(live);
+        let lags = intervals.filter_map(|it| it.longest_lag_ns);
+        lags.chain(stalls.map(|it| it.duration_ns)).chain(latest).max()
+    }
+
+    /// For each recent second in which stalls ended: how many, and the longest.
+    fn recent<'a>(
+        &self,
+        history: &'a LoopHistory,
+    ) -> impl Iterator<Item = &'a (u64, Arc<Stall>)> + use<'a> {
+        let since = (self.now_ns / SECOND).saturating_sub(RECENT_SECONDS);
+        history.recent.range(since..).map(|(_, stalls)| stalls)
     }
 
     /// How the target ended, once it has. The daemon gives an identity, and has no one target.
@@ -450,17 +486,33 @@ mod tests {
             (at(1, stall(1, 3_300, false)), "Stalled once in the last 10 s: 3.3 s in timers"),
             (at(5, stall(2, 60, false)), twice),
             (at(9, interval(1, 0.12, 0)), twice),
-            (at(15, interval(1, 0.12, 0)), healthy),
+            (
+                at(15, interval(1, 0.12, 0)),
+                "Healthy now: 12% busy, p99 lag 1.3 ms. Stalled 2 times, last 11 s ago: 60 ms in timers",
+            ),
             // The Record of this one's end is lost.
             (at(16, stall(3, 100, true)), "Blocked 100 ms and counting in timers"),
-            (at(22, interval(1, 0.12, 0)), healthy),
-            (at(23, stall(4, 100, true)), "Blocked 100 ms and counting in timers"),
-            (exit(), "Every loop has ended"),
+            (at(1000, interval(1, 0.12, 0)), healthy),
+            (at(1001, stall(4, 100, true)), "Blocked 100 ms and counting in timers"),
+            (
+                exit(),
+                "Every loop has ended. Stalled 4 times, last <1 s ago: 100 ms in timers, end not seen",
+            ),
         ] {
             state.apply(&record);
             assert_eq!(state.diagnosis().words, words);
         }
         assert_eq!((state.stalls.len(), state.loops()[0].stalls), (4, 4));
+    }
+
+    #[test]
+    fn a_loop_that_counts_as_stalled_has_a_lag_as_long_as_that_stall() {
+        let mut state = State::of(&[interval(1, 0.12, 0), at(1, stall(1, 200, false))]);
+        for (second, word, lag_ms) in [(8, "Stalled", 200), (13, "Healthy", 4)] {
+            state.apply(&at(second, interval(1, 0.12, 0)));
+            assert!(state.diagnosis().words.starts_with(word));
+            assert_eq!(state.longest_lag_ns(state.loops()[0]), Some(lag_ms * 1_000_000));
+        }
     }
 
     #[test]

@@ -19,6 +19,7 @@ pub struct IntervalShares {
     /// For each of `Phase::KNOWN`, its share in 255ths.
     phases: Option<[u8; Phase::KNOWN.len()]>,
     pub stalled: bool,
+    pub longest_lag_ns: Option<u64>,
 }
 
 impl IntervalShares {
@@ -51,7 +52,14 @@ impl Trend {
         }
         let (stalled, utilization) =
             (self.stalled_until_ns > span.start, figures.utilization as f32);
-        self.intervals.push_back(IntervalShares { span, utilization, phases, stalled });
+        let longest_lag_ns = figures.lag_ns.map(|lag| lag.max);
+        self.intervals.push_back(IntervalShares {
+            span,
+            utilization,
+            phases,
+            stalled,
+            longest_lag_ns,
+        });
         if figures.lag_ns.is_some() {
             self.note_lag(figures);
         }

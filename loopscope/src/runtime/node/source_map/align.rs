@@ -101,7 +101,7 @@ added();
             [(4, 31, Some(9)), (5, 31, Some(11)), (6, 14, Some(14)), (7, 1, None), (99, 1, None)]
         {
             let mut frame = Frame { line: Some(line), column: Some(column), ..Frame::default() };
-            map.rewrite(&mut frame);
+            map.rewrite("/a.ts", &mut frame);
             assert_eq!(frame.line, expected, "{line}:{column}");
         }
     }

@@ -48,6 +48,10 @@ struct Json<'a, Sections> {
     sources: StringList,
     #[serde(default)]
     names: StringList,
+    /// Indices into `sources`. Chrome knew the list by its second name before it was a standard.
+    ignore_list: Option<IndexList>,
+    #[serde(rename = "x_google_ignoreList")]
+    google_ignore_list: Option<IndexList>,
     sections: Option<Sections>,
 }
 
@@ -80,7 +84,7 @@ pub fn decode(bytes: &[u8], place: &str, text: Option<&str>) -> Decoded<Map> {
         None if json.version.is_none() => return Err(BROKEN),
         None => decoder.add(&json, (0, 0), place)?,
     }
-    let Decoder { parts, sources, names } = decoder;
+    let Decoder { parts, sources, names, ignored } = decoder;
     let mut packer = Packer::new(&names, text);
     match parts.iter().try_for_each(|part| part.read(|token, name| packer.push(token, name))) {
         Err(UNSORTED) => {
@@ -89,7 +93,9 @@ pub fn decode(bytes: &[u8], place: &str, text: Option<&str>) -> Decoded<Map> {
         }
         outcome => outcome?,
     }
-    packer.finish(sources)
+    let mut map = packer.finish(sources)?;
+    (map.ignored, map.is_minified) = (ignored, text.is_some_and(script::is_minified));
+    Ok(map)
 }
 
 fn sorted(parts: &[Part]) -> Decoded<Vec<(Token, u32)>> {
@@ -110,6 +116,7 @@ struct Decoder<'a> {
     parts: Vec<Part<'a>>,
     sources: Strings,
     names: Strings,
+    ignored: Vec<bool>,
 }
 
 impl<'a> Decoder<'a> {
@@ -124,6 +131,11 @@ impl<'a> Decoder<'a> {
             if self.sources.bytes() > MOST_SOURCE_BYTES {
                 return Err(TOO_BIG);
             }
+        }
+        self.ignored.resize(self.sources.count() as usize, false);
+        for &index in json.ignore_list.iter().chain(&json.google_ignore_list).flat_map(|it| &it.0) {
+            let own = &mut self.ignored[first_source as usize..];
+            own.get_mut(index as usize).into_iter().for_each(|is_ignored| *is_ignored = true);
         }
         for name in (0..names.count()).map(|index| names.get(index)) {
             self.names.push(name.filter(|it| it.len() <= script::LONGEST_NAME).unwrap_or(""));
@@ -277,6 +289,7 @@ impl<'a> Packer<'a> {
 }
 
 type StringList = Capped<Strings, Option<String>, MOST_STRINGS>;
+type IndexList = Capped<Vec<u32>, u32, MOST_STRINGS>;
 
 impl Extend<Option<String>> for Strings {
     fn extend<I: IntoIterator<Item = Option<String>>>(&mut self, strings: I) {

@@ -8,9 +8,10 @@ use percent_encoding::percent_decode_str;
 
 use super::align::align;
 use super::map::Map;
-use super::{Outcome, decode, paths, script};
+use super::{Outcome, bundlers, decode, paths, script};
 use crate::process::files::{Files, Unread};
-use crate::record::{LoadedText, Pid};
+use crate::record::{Frame, LimitKind, LoadedText, Pid};
+use crate::stack::package::is_own;
 
 /// For a map, and for a script, which may hold one.
 const LARGEST_FILE: u64 = 64 << 20;
@@ -32,7 +33,9 @@ impl Finder {
 
     /// The map for the text that a script was loaded with, which its file may not have.
     pub fn map_of_loaded(&mut self, script: &str, loaded: &LoadedText) -> Outcome {
-        let unusable = |why: String| format!("{script} is shown as it was loaded, as {why}.");
+        let unusable = |why: String| {
+            LimitKind::SourceMaps.because(format!("{script} is shown as it was loaded, as {why}."))
+        };
         let text = &*loaded.text().ok_or_else(|| unusable("its text was not kept".into()))?;
         if let Some(url) =
             script::map_url(script::unwrapped(text)).filter(|it| it.starts_with("data:"))
@@ -56,13 +59,28 @@ impl Finder {
             Err(Unread::Missing) => {}
             Err(why) => search.obstacle = Some(format!("the script {why}")),
         }
-        match (self.search(&mut search), search.obstacle) {
-            (None, Some(obstacle)) => Err(format!(
+        let map = self.search(&mut search);
+        let minified = search.text.filter(|text| is_own(script) && script::is_minified(text));
+        match (map, search.obstacle, minified) {
+            (None, Some(obstacle), _) => Err(LimitKind::SourceMaps.because(format!(
                 "{script} is shown without a source map, as {obstacle}; \
                  give a directory with its map to --source-maps."
-            )),
-            (map, _) => Ok(map),
+            ))),
+            (None, None, Some(text)) => {
+                Err(LimitKind::Minified.because(bundlers::hint(script, &text)))
+            }
+            (map, ..) => Ok(map),
         }
+    }
+
+    /// The name that a mapped frame's function has in its original file.
+    pub fn declared_name(&mut self, frame: &Frame) -> Option<String> {
+        let (line, column) = frame.generated.as_ref()?.begins?;
+        let file =
+            paths::of_original(frame).iter().find_map(|it| self.read(it, LARGEST_ORIGINAL).ok())?;
+        let text = crate::text::decode(&file).text;
+        script::declared_name(text.lines().nth(line.checked_sub(1)? as usize)?, column)
+            .map(Into::into)
     }
 
     fn search(&mut self, search: &mut Search) -> Option<Map> {

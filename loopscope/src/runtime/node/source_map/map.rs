@@ -1,7 +1,7 @@
 //! A decoded map, cut down to what frames need.
 
 use super::table::{Position, Table, TableBuilder, position};
-use crate::record::Frame;
+use crate::record::{Frame, Generated};
 
 /// In place of an index.
 pub const NONE: u32 = u32::MAX;
@@ -61,6 +61,9 @@ pub struct Map {
     names: Strings,
     /// The script is named after a file with another text, in which its own lines mean nothing.
     pub replaces_file: bool,
+    pub is_minified: bool,
+    /// For each source, whether it is listed as another party's.
+    pub ignored: Vec<bool>,
 }
 
 /// Takes a map's tokens in the order of `at`.
@@ -88,7 +91,8 @@ impl MapBuilder {
         self.definitions.into_iter().for_each(|row| definitions.push(row));
         let [sources, names] = [sources, self.names].map(Strings::shrunk);
         let (tokens, definitions) = (self.tokens.finish(), definitions.finish());
-        Map { tokens, definitions, sources, names, replaces_file: false }
+        let (replaces_file, is_minified, ignored) = Default::default();
+        Map { tokens, definitions, sources, names, replaces_file, is_minified, ignored }
     }
 }
 
@@ -97,28 +101,36 @@ impl Map {
         self.tokens.bytes() + self.definitions.bytes() + self.sources.bytes() + self.names.bytes()
     }
 
-    pub fn rewrite(&self, frame: &mut Frame) {
-        frame.is_mapped = true;
+    /// A frame without a line gets the file in which its function begins.
+    pub fn rewrite(&self, script: &str, frame: &mut Frame) {
         if let Some(name) = self.name_of(frame) {
             frame.function = Some(name.into());
         }
-        if let Some((source, (line, column))) = self.origin_of(frame) {
-            frame.file = Some(source.into());
-            frame.line = Some(line.saturating_add(1));
-            frame.column = frame.column.map(|_| column.saturating_add(1));
-        } else if self.replaces_file {
-            (frame.line, frame.column) = (None, None);
+        let here = frame.line.and_then(|line| self.origin_of(line, frame.column));
+        let start = frame.defined_at.and_then(|(line, column)| self.origin_of(line, Some(column)));
+        let source = here.or(start.filter(|_| frame.line.is_none())).map(|(source, _)| source);
+        if let Some(file) = source.and_then(|source| self.sources.get(source)) {
+            frame.file = Some(file.into());
         }
+        if here.is_some() || self.replaces_file {
+            let (line, column) = here.map(|(_, at)| at).unzip();
+            (frame.line, frame.column) = (line, frame.column.and(column));
+        }
+        let begins = start.filter(|(of, _)| Some(*of) == source).map(|(_, at)| at);
+        let is_ignored = source.is_some_and(|it| self.ignored.get(it as usize) == Some(&true));
+        frame.generated = Some(Generated { script: script.into(), begins, is_ignored }.into());
     }
 
-    fn origin_of(&self, frame: &Frame) -> Option<(&str, Position)> {
-        let line = frame.line?.checked_sub(1)?;
-        let column = frame.column.map_or(Some(u32::MAX), |column| column.checked_sub(1))?;
+    /// The index of a source that has a path, and the place in it. All lines and columns count from 1.
+    fn origin_of(&self, line: u32, column: Option<u32>) -> Option<(u32, Position)> {
+        let (line, has_column) = (line.checked_sub(1)?, column.is_some());
+        let column = column.map_or(Some(u32::MAX), |column| column.checked_sub(1))?;
         let [found_line, _, origin_line, origin_column, source, is_mixed] =
             self.tokens.back_from((line, column)).next()?;
         // A line alone will do if all of it came from one line.
-        let is_known = found_line == line && (frame.column.is_some() || is_mixed == 0);
-        is_known.then_some((self.sources.get(source)?, (origin_line, origin_column)))
+        let is_known = found_line == line && (has_column || is_mixed == 0);
+        let origin = (origin_line.saturating_add(1), origin_column.saturating_add(1));
+        self.sources.get(source).filter(|_| is_known).map(|_| (source, origin))
     }
 
     /// The token at the executing position names what is called or read there, never the function

@@ -1,7 +1,8 @@
-//! Rewrites JavaScript frames to the file, line, column and name that their author wrote. The maps
-//! that were used last are kept.
+//! Rewrites JavaScript frames to the file, line, column and name that their author wrote, and says
+//! whose code each is. The maps that were used last are kept.
 
 mod align;
+mod bundlers;
 mod decode;
 mod find;
 #[cfg(any(fuzzing, test))]
@@ -16,17 +17,19 @@ mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use crate::record::{Frame, Language, LoadedText, Pid};
+use crate::record::{Frame, Generated, Language, Limit, LimitKind, LoadedText, Pid};
 use find::Finder;
 use map::Map;
 
 const MOST_BYTES: usize = 96 << 20;
 const MOST_SCRIPTS: usize = 2048;
 const MOST_LIMITS: usize = 8;
+const MOST_NAMES: usize = 1024;
 
-/// A script's map, if it has one, or the sentence that says why it cannot be used.
-type Outcome = Result<Option<Map>, String>;
+/// A script's map, if it has one, or why it has none that can be used.
+type Outcome = Result<Option<Map>, Limit>;
 /// A script's path, and its `Frame::loaded`.
 type Script = (String, Option<LoadedText>);
 
@@ -36,14 +39,17 @@ pub struct SourceMaps {
     /// is boxed to keep their entries small.
     known: HashMap<Script, (Option<Box<Map>>, u64)>,
     turn: u64,
-    limits: BTreeSet<String>,
+    limits: BTreeSet<Limit>,
+    /// The names that a minifier has dropped, by the original file and the place in it.
+    dropped_names: HashMap<(Option<String>, Arc<Generated>), Option<String>>,
 }
 
 impl SourceMaps {
     /// Opens the process's root, and reads nothing yet.
     pub fn new(pid: Pid, directories: &[PathBuf]) -> Self {
         let finder = Finder::new(pid, directories);
-        Self { finder, known: HashMap::new(), turn: 0, limits: BTreeSet::new() }
+        let (known, turn, limits, dropped_names) = Default::default();
+        Self { finder, known, turn, limits, dropped_names }
     }
 
     /// Rewrites the frames that have a map: that of the loaded text, or else that of the file.
@@ -52,20 +58,51 @@ impl SourceMaps {
         // One script after another, as its map may push the last one out.
         let mut frames = Vec::from_iter(frames);
         frames.sort_by(|a, b| a.file.cmp(&b.file));
-        for frame in &mut frames {
-            frame.loaded.take().and_then(|loaded| self.rewrite(frame, Some(loaded)));
-        }
         for frame in frames {
-            self.rewrite(frame, None);
+            self.place(frame);
+            let enclosing = frame.enclosing.take().filter(|_| frame.package.is_none());
+            if let Some(enclosing) = enclosing.filter(|_| frame.name.is_none()) {
+                frame.name =
+                    self.name_around(frame, &enclosing).map(|it| format!("callback in {it}"));
+            }
         }
     }
 
-    /// Which maps could not be used, and why: one sentence each.
-    pub fn limits(&self) -> impl Iterator<Item = &String> {
+    /// Which maps could not be used, and why.
+    pub fn limits(&self) -> impl Iterator<Item = &Limit> {
         self.limits.iter()
     }
 
-    fn rewrite(&mut self, frame: &mut Frame, loaded: Option<LoadedText>) -> Option<()> {
+    fn place(&mut self, frame: &mut Frame) {
+        let of_loaded = frame.loaded.take().and_then(|loaded| self.rewrite(frame, Some(loaded)));
+        let was_minified = of_loaded.or_else(|| self.rewrite(frame, None)) == Some(true);
+        frame.package = bundlers::package(frame);
+        // A function that begins with its script is a module's wrapper.
+        let may_have_name =
+            frame.is_anonymous() && frame.package.is_none() && frame.defined_at != Some((1, 1));
+        if let Some(generated) = frame.generated.clone().filter(|_| was_minified && may_have_name) {
+            if self.dropped_names.len() >= MOST_NAMES {
+                self.dropped_names.clear();
+            }
+            let known = self.dropped_names.entry((frame.file.clone(), generated));
+            frame.name = known.or_insert_with(|| self.finder.declared_name(frame)).clone();
+        }
+    }
+
+    /// A minifier moves a function into its only caller, so the original must have it there too.
+    fn name_around(&mut self, frame: &Frame, enclosing: &[Frame]) -> Option<String> {
+        let begins = |it: &Frame| it.generated.as_ref().map_or(it.defined_at, |it| it.begins);
+        let inner = begins(frame)?;
+        enclosing.iter().cloned().find_map(|mut outer| {
+            self.place(&mut outer);
+            let holds_it =
+                outer.file == frame.file && begins(&outer)? <= inner && inner.0 <= outer.line?;
+            if outer.is_anonymous() { outer.name } else { outer.function }.filter(|_| holds_it)
+        })
+    }
+
+    /// If there is a map, gives whether its script is minified.
+    fn rewrite(&mut self, frame: &mut Frame, loaded: Option<LoadedText>) -> Option<bool> {
         let script = (script_of(frame)?, loaded);
         if !self.known.contains_key(&script) {
             let outcome = match &script {
@@ -77,13 +114,15 @@ impl SourceMaps {
         }
         let (map, used) = self.known.get_mut(&script)?;
         *used = self.turn;
-        map.as_ref()?.rewrite(frame);
-        Some(())
+        let map = map.as_ref()?;
+        map.rewrite(&script.0, frame);
+        Some(map.is_minified)
     }
 
-    fn note(&mut self, limit: String) {
+    fn note(&mut self, limit: Limit) {
         let fits = self.limits.len() < MOST_LIMITS || self.limits.contains(&limit);
-        self.limits.insert(if fits { limit } else { "More source maps could not be used.".into() });
+        let more = || LimitKind::SourceMaps.because("More source maps could not be used.");
+        self.limits.insert(if fits { limit } else { more() });
     }
 
     fn keep(&mut self, script: Script, map: Option<Map>) {
@@ -100,6 +139,6 @@ impl SourceMaps {
 }
 
 fn script_of(frame: &Frame) -> Option<String> {
-    let is_generated = frame.language == Language::Javascript && !frame.is_mapped;
+    let is_generated = frame.language == Language::Javascript && frame.generated.is_none();
     paths::of_script(frame.file.as_deref().filter(|_| is_generated)?)
 }

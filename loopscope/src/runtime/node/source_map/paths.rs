@@ -1,11 +1,12 @@
 //! The URLs in scripts and maps, as paths. Nothing here touches a file.
 
-use percent_encoding::percent_decode_str;
-
 use crate::file_url;
+use crate::record::Frame;
 
 /// Longer paths are not ones that a build tool wrote.
 pub const LONGEST: usize = 1024;
+/// How deep in its project a bundle may lie.
+const MOST_FOLDERS: usize = 12;
 
 /// The file that V8's name for a script stands for, if any: ES modules are named by URL.
 pub fn of_script(name: &str) -> Option<String> {
@@ -36,13 +37,28 @@ pub fn of_source(map: &str, root: &str, source: &str) -> String {
                 Some((_, path)) => path,
                 None => rest.split_once('/').map_or(rest, |(_, path)| path),
             };
-            normalise(without_query(path.trim_start_matches("[project]/")))
+            normalise(url_path(path).trim_start_matches("[project]/"))
         }
         _ if has_scheme(&source) => match file_url::to_path(&source) {
             path if path.starts_with('/') => normalise(&path),
             url => url.into(),
         },
-        _ => normalise(&beside(map, &source)),
+        _ => normalise(&beside(map, &file_url::decoded(&source))),
+    }
+}
+
+/// Where a frame's file may be. webpack's paths are from a project folder that is not recorded, which
+/// is one of those around the script.
+pub fn of_original(frame: &Frame) -> Vec<String> {
+    let Some(file) = &frame.file else { return Vec::new() };
+    match (of_script(file), &frame.generated) {
+        (None, Some(generated)) if frame.package.is_none() && !has_scheme(file) => {
+            let folders = generated.script.rmatch_indices('/').take(MOST_FOLDERS);
+            folders
+                .map(|(at, _)| normalise(&format!("{}/{file}", &generated.script[..at])))
+                .collect()
+        }
+        (path, _) => path.into_iter().collect(),
     }
 }
 
@@ -56,11 +72,7 @@ pub fn tails(map: &str) -> Vec<String> {
 }
 
 pub fn url_path(url: &str) -> String {
-    percent_decode_str(without_query(url)).decode_utf8_lossy().into_owned()
-}
-
-fn without_query(url: &str) -> &str {
-    url.split(['?', '#']).next().unwrap_or(url)
+    file_url::decoded(url.split(['?', '#']).next().unwrap_or(url)).into()
 }
 
 fn has_scheme(url: &str) -> bool {
@@ -109,6 +121,9 @@ mod tests {
             ("", "webpack:///../node_modules/ms/index.js", "../node_modules/ms/index.js"),
             ("webpack:///", "src/a.ts", "src/a.ts"),
             ("", "turbopack:///[project]/app/page.tsx", "app/page.tsx"),
+            ("", "turbopack:///%5Bproject%5D/app/%5Bid%5D/page.tsx", "app/[id]/page.tsx"),
+            ("", "../app/%5Bid%5D/page.tsx", "/app/app/[id]/page.tsx"),
+            ("", "../100%.ts", "/app/100%.ts"),
             ("", "file:///app//src/../a.ts", "/app/a.ts"),
             ("https://example.com/src", "a.ts", "https://example.com/src/a.ts"),
         ] {

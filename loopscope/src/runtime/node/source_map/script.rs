@@ -2,13 +2,15 @@
 //! names stand at the start of a function.
 
 use encoding_rs::Encoding;
-use memchr::memchr;
+use memchr::{memchr, memchr_iter};
 
 use super::table::Position;
 
 /// Longer names are not ones that a person wrote.
 pub const LONGEST_NAME: usize = 256;
 const LOOK_AHEAD: usize = 256;
+/// The mean length of a line from which a script counts as minified.
+const MINIFIED_LINE: usize = 160;
 
 /// The `sourceMappingURL` among the comments that end a script. One further up belongs to a
 /// bundled file, or is in a string.
@@ -25,6 +27,27 @@ pub fn map_url(text: &str) -> Option<&str> {
         }
     }
     None
+}
+
+/// Whether its lines are far longer than a person writes them.
+pub fn is_minified(text: &str) -> bool {
+    let code = text.rsplit_once("sourceMappingURL=").map_or(text, |(code, _)| code).as_bytes();
+    code.len() > MINIFIED_LINE * memchr_iter(b'\n', code).count().max(1)
+}
+
+/// The name of the function that a line of an original declares, if that begins at this column, from 1,
+/// or before: `export async function GET(`, `const rank = (`.
+pub fn declared_name(line: &str, column: u32) -> Option<&str> {
+    const KEYWORDS: [&str; 7] = ["export", "default", "async", "function", "const", "let", "var"];
+    let (head, _) = line.split_once('(').filter(|(head, _)| column as usize <= head.len() + 1)?;
+    let words: Vec<_> = head.split([' ', '\t', '*', '=']).filter(|it| !it.is_empty()).collect();
+    let declares = words.iter().any(|word| KEYWORDS[3..].contains(word));
+    match Vec::from_iter(words.into_iter().filter(|word| !KEYWORDS.contains(word)))[..] {
+        [name] if declares && name.len() <= LONGEST_NAME && name.chars().all(is_name_part) => {
+            Some(name)
+        }
+        _ => None,
+    }
 }
 
 /// The text without the last line of the function that a loader has wrapped it in.
@@ -171,6 +194,21 @@ mod tests {
             ("é(f(a))", &[]),
         ] {
             assert_eq!(function_starts(text), ("é", columns.to_vec()), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_line_declares_the_function_that_begins_before_its_first_bracket() {
+        for (line, column, name) in [
+            ("export async function GET(request) {", 8, Some("GET")),
+            ("function* rows() {", 15, Some("rows")),
+            ("const rank = async (orders) => {", 14, Some("rank")),
+            ("function rank(all) { return all.sort((a, b) => a - b); }", 38, None),
+            ("const sorted = all.sort((a, b) => a - b);", 24, None),
+            ("export default function () {", 16, None),
+            ("later(function () {", 1, None),
+        ] {
+            assert_eq!(declared_name(line, column), name, "{line}");
         }
     }
 

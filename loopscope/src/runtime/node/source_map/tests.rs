@@ -115,7 +115,7 @@ fn a_map_that_cannot_be_trusted_is_a_limit_and_changes_nothing() {
     ] {
         let (_folder, path, mut maps) = with_map(script, &map);
         assert_eq!(mapped(&mut maps, frame(&path, "t", (1, 12), Some((1, 11)))), "t a.js:1:12");
-        let limits = String::from_iter(maps.limits().cloned());
+        let limits = String::from_iter(maps.limits().map(|it| &*it.text));
         assert!(limits.contains(why) && !limits.contains("secret"), "{limits}");
     }
 }
@@ -144,7 +144,7 @@ fn six_of_the_largest_maps_fit_in_the_cache_together() {
 
     let line = text.lines().position(|it| it.starts_with("function b(e){Atomics")).unwrap() as u32;
     let mut frame = frame("/a.js".as_ref(), "b", (line + 1, 23), Some((line + 1, 11)));
-    map.rewrite(&mut frame);
+    map.rewrite("/a.js", &mut frame);
     let found = (frame.function.as_deref(), frame.file.as_deref(), frame.line);
     assert_eq!(found, (Some("block"), Some("/src/block0.ts"), Some(42)));
 }
@@ -194,7 +194,7 @@ proptest! {
         let look_up = |line: u32, column: Option<u32>| {
             let (line, column) = (Some(line + 1), column.map(|it| it + 1));
             let mut frame = Frame { line, column, ..Frame::default() };
-            ours.rewrite(&mut frame);
+            ours.rewrite("/a.js", &mut frame);
             frame.file.map(|file| (file, frame.line.unwrap() - 1, frame.column.map(|it| it - 1)))
         };
         let origin = |it: sourcemap::Token| Some((it.get_source()?.to_owned(), it.get_src_line()));
@@ -226,7 +226,7 @@ proptest! {
         let map = decode::decode(to_json(builder).to_string().as_bytes(), "/a.map", None).unwrap();
         for (at, origin) in tokens {
             let mut frame = frame("/a.js".as_ref(), "f", (at.0 + 1, at.1 + 1), None);
-            map.rewrite(&mut frame);
+            map.rewrite("/a.js", &mut frame);
             prop_assert_eq!((frame.line, frame.column), (Some(origin.0 + 1), Some(origin.1 + 1)));
         }
     }
@@ -240,7 +240,7 @@ proptest! {
         let json = json!({"version": 3, "sources": ["a.ts"], "names": ["n"], "mappings": mappings});
         if let Ok(map) = decode::decode(json.to_string().as_bytes(), "/a.map", Some(SCRIPT)) {
             let mut frame = frame("/a.js".as_ref(), "t", (at.0 % 3, at.1), Some(at));
-            map.rewrite(&mut frame);
+            map.rewrite("/a.js", &mut frame);
             prop_assert!(matches!(frame.file.as_deref(), Some("/a.js" | "/a.ts")));
         }
     }

@@ -1,4 +1,5 @@
-//! Tells one callback of the loop from the next by its stack alone.
+//! Tells one callback of the loop from the next by its stack alone; and likewise a queue's callbacks, and
+//! a script's calls into the runtime.
 //!
 //! The native frames between the loop and its call into JavaScript do not change while that call
 //! lasts, and they hold what it is about: a stream, a request, a place in the batch. Timers and
@@ -9,12 +10,12 @@ use std::hash::{BuildHasher, DefaultHasher, Hasher};
 use rustc_hash::FxBuildHasher;
 
 use super::frames::{BYTECODE_OFFSET, MARKER, Step, Walk};
-use super::known_functions::TASK_QUEUES;
+use super::known_functions::{RUN_MICROTASKS, RUN_TICKS, TASK_QUEUES};
 use crate::process::Memory;
-use crate::record::Language;
-use crate::stack::NativeFrame;
+use crate::record::{Language, Queue};
 use crate::stack::capture::Capture;
-use crate::stack::interpreter::Thread;
+use crate::stack::interpreter::{MachineFrame, Thread};
+use crate::stack::{NativeFrame, package};
 
 pub const ENTRY_MARKERS: [u64; 2] = [2, 4];
 /// Below an entry frame's pointer: the JavaScript frame further out, or 0.
@@ -23,6 +24,8 @@ pub const ENTRY_LAST_EXIT: u64 = 64;
 const MAX_FRAME_BYTES: u64 = 8192;
 /// So much of the stack above the call into JavaScript holds what that is about.
 const CALLERS_BYTES: usize = 2048;
+/// So much of the stack under a call into the runtime holds the variables of the loops around it.
+const CALLING_BYTES: usize = 768;
 const DISPATCHERS: [&str; 3] = ["listOnTimeout", "processTimers", "processImmediate"];
 
 pub fn fingerprint(thread: &Thread, walk: &Walk, native: &[NativeFrame]) -> Option<u64> {
@@ -54,7 +57,37 @@ pub fn fingerprint(thread: &Thread, walk: &Walk, native: &[NativeFrame]) -> Opti
     Some(hasher.finish())
 }
 
-/// The same without reading the process, by frame pointers alone. It is one for all the timers or
+/// The frames of scripts stand still while the runtime works for them, and between two calls their
+/// variables mostly change.
+pub fn of_call(thread: &Thread, walk: &Walk) -> Option<u64> {
+    let inner = walk.steps.iter().position(|step| step.frame.language == Language::Javascript);
+    let caller = thread.frames.get(walk.steps[inner.filter(|&at| at > 0)?].depth)?;
+    Some(FxBuildHasher.hash_one(thread.capture.get(caller.at.sp, CALLING_BYTES)?))
+}
+
+/// The frames that run a queue hold the task, which is a new object each time.
+pub fn of_task(thread: &Thread, walk: &Walk, queue: Queue) -> Option<u64> {
+    let (inner, outer) = if queue == Queue::NextTick {
+        let runner = walk.steps.iter().find(|step| step.is(RUN_TICKS, TASK_QUEUES))?.depth;
+        // The variables of an inlined callback change while it runs.
+        let running = walk.steps.iter().find(|step| step.frame.file.is_some())?;
+        let is_runtime = running.frame.file.as_deref().is_some_and(package::is_runtime);
+        (running.depth < runner || is_runtime).then_some((runner, runner))?
+    } else {
+        let runner = thread.frames.iter().position(|it| it.function() == Some(RUN_MICROTASKS))?;
+        let builtins = thread.frames[..runner].iter().rev().take_while(|it| is_job(it));
+        (runner - builtins.count(), runner)
+    };
+    let (from, to) = (thread.frames.get(inner)?.at.sp, thread.frames.get(outer)?.at.fp);
+    Some(FxBuildHasher.hash_one(thread.capture.get(from, to.checked_sub(from)? as usize)?))
+}
+
+/// Whether it is one of the builtins between the microtask queue and a promise's callback.
+fn is_job(frame: &MachineFrame) -> bool {
+    frame.function().is_some_and(|name| name.ends_with("Job") || name.ends_with("Closure"))
+}
+
+/// The same as `fingerprint` without reading the process, by frame pointers alone. It is one for all the timers or
 /// immediates of a pass.
 pub fn quick_fingerprint(capture: &Capture) -> Option<u64> {
     let mut fp = capture.saved.fp;

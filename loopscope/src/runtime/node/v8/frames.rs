@@ -1,6 +1,8 @@
 //! Walks a thread's machine frames and decides what each is: JavaScript, native, or V8's code
 //! between calls.
 
+use std::sync::Arc;
+
 use super::code::{Code, Site, Sites, Tier};
 use super::function::{self, Function};
 use super::heap::{Heap, Tagged};
@@ -24,6 +26,8 @@ pub const WEBASSEMBLY: &str = "(WebAssembly)";
 pub const REGULAR_EXPRESSION: &str = "(regular expression)";
 
 const MAX_ARGUMENTS: u64 = 1 << 16;
+/// What encloses so many functions is kept.
+const MOST_ENCLOSED: usize = 512;
 /// How far above the stack pointer a builtin without a frame may have its return address.
 const FRAMELESS_WORDS: usize = 8;
 
@@ -129,19 +133,52 @@ pub fn step(
     depth: usize,
     inlined: bool,
 ) -> Option<Step> {
-    let Function { name, script, extent, is_top_level } = Function::read(heap, site.shared)?;
+    let function = Function::read(heap, site.shared)?;
+    let Function { name, script, extent, id } = &function;
     let positions = [site.position, site.since, Some(*extent.start())];
     let positions = positions.map(|position| position.filter(|it| extent.contains(it)));
-    let Place { file, lines_and_columns: [here, since, defined_at], loaded } =
-        scripts.place(heap, script, positions)?;
-    let (mut line, mut column) = here.unzip();
-    if site.since.is_some() && since.unzip().0 != line {
-        (line, column) = (None, None);
+    let place = scripts.place(heap, *script, positions)?;
+    let [here, since, _] = place.lines_and_columns;
+    let is_known = site.since.is_none() || since.unzip().0 == here.unzip().0;
+    let mut frame = Frame { inlined, ..frame_at(name, place, here.filter(|_| is_known)) };
+    if name.is_empty() && frame.file.as_deref().is_some_and(package::is_own) {
+        frame.enclosing = enclosing(heap, scripts, &function, &frame);
     }
-    let mut frame = Frame { file, line, column, inlined, defined_at, loaded, ..Frame::default() };
-    frame.function = Some(if name.is_empty() { "(anonymous)".into() } else { name });
-    frame.language = Language::Javascript;
-    Some(Step { frame, depth, is_top_level })
+    Some(Step { frame, depth, is_top_level: *id == 0 })
+}
+
+/// The last position of `place` is where the function begins.
+fn frame_at(name: &str, place: Place, at: Option<(u32, u32)>) -> Frame {
+    let Place { file, lines_and_columns: [.., defined_at], loaded } = place;
+    let (function, (line, column)) = (Some(function::or_anonymous(name.into())), at.unzip());
+    let language = Language::Javascript;
+    Frame { function, file, line, column, language, defined_at, loaded, ..Frame::default() }
+}
+
+/// See `Frame::enclosing`.
+fn enclosing(
+    heap: &Heap,
+    scripts: &mut Scripts,
+    function: &Function,
+    frame: &Frame,
+) -> Option<Arc<[Frame]>> {
+    let key = (frame.file.clone()?, frame.loaded.clone(), function.extent.clone());
+    if let Some(known) = scripts.enclosing.get(&key) {
+        return known.clone();
+    }
+    let at_its_end = |outer: Function| {
+        let (start, end) = outer.extent.into_inner();
+        let place = scripts.place(heap, outer.script, [end.checked_sub(1), None, Some(start)])?;
+        let end = place.lines_and_columns[0];
+        Some(frame_at(&outer.name, place, end))
+    };
+    let frames: Arc<[_]> = function.enclosing(heap).into_iter().map_while(at_its_end).collect();
+    let frames = Some(frames).filter(|frames| !frames.is_empty());
+    if scripts.enclosing.len() >= MOST_ENCLOSED {
+        scripts.enclosing.clear();
+    }
+    scripts.enclosing.insert(key, frames.clone());
+    frames
 }
 
 enum Found {

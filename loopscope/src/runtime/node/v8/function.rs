@@ -17,6 +17,9 @@ const SCRIPT_FUNCTIONS: u64 = 88;
 pub const SCOPE_LOCAL_COUNT: u64 = 2;
 /// From this many context locals, a ScopeInfo keeps their names in one hash table.
 pub const MANY_LOCALS: u64 = 75;
+/// So many functions before one are searched for those that it is written in, and so many are kept.
+const MOST_SEARCHED: u32 = 64;
+const MOST_ENCLOSING: usize = 3;
 
 pub struct Function {
     /// Empty if it has none.
@@ -24,8 +27,8 @@ pub struct Function {
     pub script: Tagged,
     /// Its part of the script's source.
     pub extent: RangeInclusive<u64>,
-    /// It is the script's own code, outside any function.
-    pub is_top_level: bool,
+    /// A script numbers its functions in the order in which they begin. Its own code is 0.
+    pub id: u32,
 }
 
 impl Function {
@@ -38,7 +41,25 @@ impl Function {
         }
         let scope = heap.expect(heap.field(shared, heap.layout.shared_name)?, Kind::ScopeInfo)?;
         let (name, extent) = read_scope(heap, scope)?;
-        Some(Self { name, script, extent, is_top_level: id == 0 })
+        Some(Self { name, script, extent, id })
+    }
+
+    /// The functions that it is written in, from the innermost to the first that has a name. One that
+    /// begins with the script is a module's wrapper.
+    pub fn enclosing(&self, heap: &Heap) -> Vec<Self> {
+        let all = heap.field(self.script, SCRIPT_FUNCTIONS);
+        let ids = (self.id.saturating_sub(MOST_SEARCHED).max(1)..self.id).rev();
+        let earlier = ids.filter_map(|id| Self::read(heap, heap.element(all?, id.into())?));
+        let holds_it = |it: &Self| *it.extent.start() > 0 && it.extent.end() >= self.extent.end();
+        let mut found = Vec::new();
+        for function in earlier.filter(holds_it).take(MOST_ENCLOSING) {
+            let has_name = !function.name.is_empty();
+            found.push(function);
+            if has_name {
+                break;
+            }
+        }
+        found
     }
 }
 
@@ -57,9 +78,12 @@ pub fn definition(heap: &Heap, scripts: &mut Scripts, shared: Tagged) -> Option<
     let Place { file, lines_and_columns: [defined_at, ..], loaded } =
         scripts.place(heap, script_of(heap, shared)?, [Some(start), None, None])?;
     let (line, column) = defined_at.unzip();
-    let function = Some(if name.is_empty() { "(anonymous)".into() } else { name });
-    let language = Language::Javascript;
+    let (function, language) = (Some(or_anonymous(name)), Language::Javascript);
     Some(Frame { function, file, line, column, language, defined_at, loaded, ..Frame::default() })
+}
+
+pub fn or_anonymous(name: String) -> String {
+    if name.is_empty() { "(anonymous)".into() } else { name }
 }
 
 pub fn script_of(heap: &Heap, shared: Tagged) -> Option<Tagged> {

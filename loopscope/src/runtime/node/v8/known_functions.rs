@@ -5,6 +5,8 @@ use crate::record::{Language, Queue};
 use crate::stack::interpreter::Thread;
 
 pub const TASK_QUEUES: &str = "node:internal/process/task_queues";
+pub const RUN_TICKS: &str = "processTicksAndRejections";
+pub const RUN_MICROTASKS: &str = "Builtins_RunMicrotasks";
 
 fn starts_with_any(name: &str, namespace: &str, prefixes: &[&str]) -> bool {
     name.strip_prefix(namespace)
@@ -13,6 +15,7 @@ fn starts_with_any(name: &str, namespace: &str, prefixes: &[&str]) -> bool {
 
 pub fn is_collector(function: &str) -> bool {
     let prefixes = [
+        "GlobalHandles::InvokeSecondPassPhantomCallbacks",
         "Heap::CollectGarbage",
         "Heap::CollectAll",
         "Heap::PerformGarbageCollection",
@@ -67,7 +70,7 @@ pub fn is_api_glue(function: &str) -> bool {
 pub fn queue(thread: &Thread, walk: &Walk) -> Option<Queue> {
     let microtasks = thread.frames.iter().position(|frame| {
         frame.function().is_some_and(|function| {
-            function == "Builtins_RunMicrotasks"
+            function == RUN_MICROTASKS
                 || starts_with_any(function, "v8::internal::MicrotaskQueue::", &["Run", "Perform"])
         })
     });
@@ -77,7 +80,7 @@ pub fn queue(thread: &Thread, walk: &Walk) -> Option<Queue> {
         .collect();
     // A module's own code is run by the loader, or resumed by the queue itself after an `await`.
     let is_loader = |step: &&Step| step.is_in("node:internal/modules/esm/module_job");
-    let ticks = inside.iter().position(|step| step.is("processTicksAndRejections", TASK_QUEUES));
+    let ticks = inside.iter().position(|step| step.is(RUN_TICKS, TASK_QUEUES));
     let task = &inside[..ticks.unwrap_or(inside.len())];
     if task.iter().any(is_loader) || task.last().is_some_and(|step| step.is_top_level) {
         return None;

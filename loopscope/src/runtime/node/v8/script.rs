@@ -2,11 +2,13 @@
 //! until something asks for one, so they are counted in the source.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use super::heap::{Heap, Tagged};
 use super::layout::Kind;
 use super::loaded::{self, Texts};
-use crate::record::LoadedText;
+use crate::record::{Frame, LoadedText};
 use crate::stack::native::mark_cut;
 
 const SOURCE: u64 = 8;
@@ -78,7 +80,12 @@ pub struct Place {
 pub struct Scripts {
     known: HashMap<Key, Script>,
     texts: Texts,
+    /// `Frame::enclosing` of anonymous functions, as it takes many reads to find.
+    pub enclosing: HashMap<FunctionKey, Option<Arc<[Frame]>>>,
 }
+
+/// A function's file, the text that this was loaded with, and its extent.
+type FunctionKey = (String, Option<LoadedText>, RangeInclusive<u64>);
 
 impl Scripts {
     pub fn place(

@@ -3,6 +3,8 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::chain::Link;
+use super::layout::Layout;
+use crate::process::Memory;
 use crate::record::Frame;
 use crate::runtime::Caller;
 use crate::stack::package::is_runtime;
@@ -50,6 +52,15 @@ pub fn asyncio_callback(links: &[Link]) -> Option<u64> {
 /// Tells callbacks apart by their outermost frame, which for a task is inside its coroutine.
 pub fn fingerprint(outermost: &Link) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one((outermost.address, outermost.code))
+}
+
+/// Tells one call of a C function from the next by the first variables of the innermost frames.
+pub fn fingerprint_of_call(memory: &dyn Memory, layout: &Layout, links: &[Link]) -> Option<u64> {
+    const FRAMES: usize = 4;
+    const BYTES: usize = 128;
+    let variables = |it: &Link| memory.bytes(it.address.checked_add(layout.locals)?, BYTES);
+    let all: Vec<_> = links.iter().take(FRAMES).map(variables).collect::<Option<_>>()?;
+    Some(BuildHasherDefault::<DefaultHasher>::default().hash_one(all))
 }
 
 /// Who asked for the wait that these frames are in.

@@ -286,6 +286,10 @@ impl Interpreter for CPython {
         let calls: Vec<_> = links.split_inclusive(|link| link.is_entry).collect();
         stack.frames = self.merge(thread, &places, &calls);
         stack.in_spawn = known_functions::is_spawn(&links);
+        let is_in_c = stack.frames.first().is_some_and(|it| it.file.is_none());
+        if let (Ok((layout, _)), true) = (&self.build, is_in_c && !thread.capture.is_asleep) {
+            stack.call = known_functions::fingerprint_of_call(thread.live, layout, &links);
+        }
         self.blame_gil_holder(thread, stack);
     }
 

@@ -9,11 +9,14 @@ use super::{routes, source};
 use crate::analysis::culprits::Key;
 use crate::output::tui::render::layout::{fitted, headed, prose, scrolled, section, take_top};
 use crate::output::tui::render::table::{Grid, figure};
+use crate::output::tui::render::wrap::fit;
 use crate::output::tui::render::{Scene, Theme, bars};
 use crate::output::words::{self, duration, explain};
-use crate::record::{CulpritGroup, Stall};
+use crate::record::{CulpritGroup, LimitKind, Stall, Subject};
 
 const BAR_WIDTH: usize = 24;
+/// What a rule needs besides its title.
+const TITLE_MARGIN: usize = 16;
 
 pub fn draw(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
     let (groups, width) = (scene.state().groups(), usize::from(rest.width));
@@ -27,25 +30,24 @@ pub fn draw(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
         let rows = 2 + groups.len().min(usize::from(rest.height) / 3).max(1);
         let note = format!("{} of {}", row + 1, groups.len());
         let area = section(frame, take_top(&mut rest, rows), "Stalls by culprit", &note);
-        grid(&groups).draw(frame, area, Some(row));
+        grid(&groups, area).draw(frame, area, Some(row));
         routes::draw(frame, &mut rest, &scene.state().stalled_routes());
     }
     let scroll = if scene.focus.is_open { &scene.focus.scroll } else { &Cell::new(0) };
-    scrolled(frame, rest, &name(group), details(scene, group, width), scroll);
+    let title = fit([&name(group, &groups), "", ""], width.saturating_sub(TITLE_MARGIN));
+    scrolled(frame, rest, &title, details(scene, group, width), scroll);
 }
 
-fn name(group: &CulpritGroup) -> String {
-    match &group.culprit {
-        Some(frame) => explain::culprit(frame),
-        None if group.saturated => "saturated by many short callbacks".into(),
-        None => "no culprit".into(),
-    }
+fn name(group: &CulpritGroup, all: &[CulpritGroup]) -> String {
+    let others: Vec<_> = all.iter().filter_map(|it| it.culprit.as_ref()).collect();
+    explain::group_name(group, |frame| explain::culprit_among(frame, &others))
 }
 
-pub fn grid(groups: &[CulpritGroup]) -> Grid {
+pub fn grid(groups: &[CulpritGroup], area: Rect) -> Grid {
     let heading = vec![figure("  TOTAL"), figure("COUNT"), figure("  WORST"), " CULPRIT".into()];
+    let room = Grid(vec![heading[..3].to_vec()]).room(area).saturating_sub(1);
     let row = |it: &CulpritGroup| {
-        let culprit = format!(" {}{}", name(it), explain::cause_suffix(it.cause));
+        let culprit = format!(" {}", fit([&name(it, groups), "", &explain::group_cause(it)], room));
         [duration(it.total_ns), it.count.to_string(), duration(it.worst_ns), culprit]
             .map(Line::from)
             .into()
@@ -60,15 +62,20 @@ fn details(scene: &Scene, group: &CulpritGroup, width: usize) -> Vec<Line<'stati
     let history =
         state.loops().into_iter().find(|it| Some(it.of) == example.map(|seen| seen.stall.of));
     lines.extend(prose(&explain::advice(group, history.map_or(&[], |it| it.hot())), width));
+    let minified =
+        state.process(history).and_then(|it| it.limits.find(|it| it == LimitKind::Minified));
+    lines.extend(minified.into_iter().flat_map(|it| prose(&words::clean(&it.text), width)));
     let Some(seen) = example else { return lines };
     let stall = &seen.stall;
-    lines.extend(source::lines(stall.blamed(), stall.source.as_ref(), width, theme));
+    if let Some(Subject::Code(frame)) = stall.subject() {
+        lines.extend(source::lines(Some(frame), stall.source.as_ref(), width, theme));
+    }
 
     let description =
         if state.is_live(seen) { words::stall(stall) } else { words::past_stall(stall) };
     let mut about = causes(stall, theme);
-    let rest = Stall { stack: None, causes_ns: Default::default(), ..(**stall).clone() };
-    let notes = [description].into_iter().chain(explain::explanation(&rest, 0));
+    let rest = Stall { causes_ns: Default::default(), ..(**stall).clone() };
+    let notes = [description].into_iter().chain(explain::notes(&rest));
     about.extend(notes.flat_map(|line| prose(&line, width)));
     let (time, label) = (words::clock(seen.time), state.label(stall.of));
     lines.extend(headed(&format!("Causes of the longest, at {time} in {label}"), about));

@@ -17,13 +17,12 @@ pub fn draw(frame: &mut Frame, mut area: Rect, history: &LoopHistory, theme: The
     let Some(shares) = trend.lag_shares() else {
         return fitted(frame, &mut area, ("Lag", ""), prose("Not measured.", width));
     };
-    let mark = if trend.lag_is_sampled { "~" } else { "" };
     let line = |(at, share): (usize, f64)| {
         let range = match LAG_BOUNDS_NS.get(at + 1) {
             Some(&ns) => format!("< {}", words::duration(ns)),
             None => format!("≥ {}", words::duration(LAG_BOUNDS_NS[at])),
         };
-        let percent = format!("{mark}{}", words::percent(share));
+        let percent = words::about(trend.lag_is_sampled, words::percent(share));
         let style = if LAG_BOUNDS_NS[at] >= SLOW_NS { theme.alarm() } else { theme.work() };
         let bar = Span::styled(bars::bar(share, width.saturating_sub(WORDS_WIDTH)), style);
         Line::from(vec![format!("  {range:<8} {percent:>6} ").into(), bar])

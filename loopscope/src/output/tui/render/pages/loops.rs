@@ -8,14 +8,15 @@ use crate::output::tui::render::layout::section;
 use crate::output::tui::render::table::{Grid, figure};
 use crate::output::tui::render::wrap::shorten;
 use crate::output::tui::render::{Scene, bars};
-use crate::output::tui::state::LoopHistory;
+use crate::output::tui::state::{LoopHistory, RECENT_SECONDS};
 use crate::output::words::diagnosis::Severity;
 use crate::output::words::{self, clean, sampled, waste};
 use crate::record::Figures;
 
-/// From these widths on there is room for the longest lag, and then for the model.
+/// From these widths on there is room for the p99 lag, and then for the model.
 const WIDE: u16 = 96;
 const WIDER: u16 = 108;
+const PROCESS_WIDTH: usize = 28;
 
 pub fn draw(frame: &mut Frame, area: Rect, scene: &Scene, loops: &[&LoopHistory], selected: usize) {
     let (state, focus) = (scene.state(), scene.focus);
@@ -31,7 +32,7 @@ pub fn draw(frame: &mut Frame, area: Rect, scene: &Scene, loops: &[&LoopHistory]
     let area = section(frame, area, &title, &notes.join(", "));
 
     let is_shown = |&column: &Column| {
-        column != Column::LongestLag || area.width >= WIDE || focus.order.column == column
+        column != Column::Lag || area.width >= WIDE || focus.order.column == column
     };
     let columns: Vec<_> = Column::VARIANTS.iter().copied().filter(is_shown).collect();
     let label_width = usize::from(area.width / 4).max(12);
@@ -45,6 +46,15 @@ pub fn draw(frame: &mut Frame, area: Rect, scene: &Scene, loops: &[&LoopHistory]
         let models = loops.iter().map(|it| model(it).unwrap_or(words::ABSENT.into()));
         for (row, model) in grid.0.iter_mut().zip(["MODEL".into()].into_iter().chain(models)) {
             row.push(format!(" {model}").into());
+        }
+    }
+    if state.processes().count() > 1 {
+        let room = grid.room(area).saturating_sub(1).min(PROCESS_WIDTH);
+        let name =
+            |it: &&LoopHistory| state.process(Some(it)).map(|it| shorten(&clean(&it.name), room));
+        let names = loops.iter().map(|it| name(it).unwrap_or(words::ABSENT.into()));
+        for (row, name) in grid.0.iter_mut().zip(["PROCESS".into()].into_iter().chain(names)) {
+            row.push(format!(" {name}").into());
         }
     }
     let room = grid.room(area).saturating_sub(1);
@@ -67,14 +77,17 @@ fn heading(scene: &Scene, column: Column) -> Line<'static> {
         false => "▼",
     };
     // Each has room for its usual figures, so that the columns stand still.
+    let is_live = !scene.state().ended;
     let (title, width) = match column {
         Column::Loop => return format!("LOOP{mark}").into(),
         Column::State => return format!("{:<8}", format!("STATE{mark}")).into(),
         Column::Utilization => ("UTIL", 5),
+        Column::Lag if is_live => ("P99 NOW", 8),
         Column::Lag => ("LAG P99", 8),
         Column::Rate => ("ITER/S", 7),
         Column::Waste => ("WASTE", 6),
         Column::Stalls => ("STALLS", 7),
+        Column::LongestLag if is_live => (&*format!("LAG MAX {RECENT_SECONDS}s"), 12),
         Column::LongestLag => ("LAG MAX", 8),
     };
     figure(&format!("{:>width$}", format!("{mark}{title}")))
@@ -83,7 +96,7 @@ fn heading(scene: &Scene, column: Column) -> Line<'static> {
 fn cell(scene: &Scene, history: &LoopHistory, column: Column, label_width: usize) -> Line<'static> {
     let measured = |field, words: fn(&Figures) -> Option<String>| {
         let figures = history.figures.as_ref();
-        let words = figures.and_then(|it| Some(format!("{}{}", sampled(it, field), words(it)?)));
+        let words = figures.and_then(|it| Some(sampled(it, field, words(it)?)));
         Line::from(words.unwrap_or(words::ABSENT.into()))
     };
     match column {
@@ -102,7 +115,11 @@ fn cell(scene: &Scene, history: &LoopHistory, column: Column, label_width: usize
         Column::Rate => measured("iterations", words::rate),
         Column::Waste => measured("waste_ns", |it| waste::total_cost(it).map(words::percent)),
         Column::Stalls => history.stalls.to_string().into(),
-        Column::LongestLag => measured("lag_ns", |it| Some(words::duration(it.lag_ns?.max))),
+        Column::LongestLag => scene
+            .state()
+            .longest_lag_ns(history)
+            .map_or(words::ABSENT.into(), words::duration)
+            .into(),
     }
 }
 

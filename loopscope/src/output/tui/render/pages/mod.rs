@@ -54,7 +54,7 @@ pub fn overview(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
     }
     if of_groups > 0 {
         let area = section(frame, take_top(&mut rest, of_groups), "Culprits", "3 for details");
-        culprits::grid(&groups).draw(frame, area, None);
+        culprits::grid(&groups, area).draw(frame, area, None);
     }
     stalls::draw(frame, rest, scene);
 }
@@ -70,7 +70,7 @@ pub fn one_loop(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
     let efficiency =
         selected.figures.as_ref().zip(selected.found.as_ref()).and_then(|(it, found)| {
             let words = words::waste::efficiency(it, found.model)?;
-            Some(Line::from(format!("  {}{words}", words::sampled(it, "calls"))))
+            Some(Line::from(format!("  {}", words::sampled(it, "calls", words))))
         });
     let notes: Vec<_> = efficiency.into_iter().chain(heap_line(selected)).collect();
     let below = 1 + pool.len() + LAG_ROWS.max(height / 3) + notes.len();

@@ -10,13 +10,14 @@ use crate::output::tui::state::trend::IntervalShares;
 use crate::output::words::{self, sampled};
 use crate::record::Phase;
 
-/// A name, a share and a duration.
-const WORDS_WIDTH: usize = 27;
+/// A name with its gloss, and with that a share and a duration.
+const NAME_WIDTH: usize = 22;
+const WORDS_WIDTH: usize = NAME_WIDTH + 18;
 /// Busy, poll wait, stalls and the axis.
 const FIXED_ROWS: usize = 4;
 const TALLEST_CHART: usize = 6;
-/// The first page leaves out phases that never took more than this.
-const LEAST_SHOWN_SHARE: f64 = 0.02;
+/// Phases that never took more than this are left out, on the first page and on the loop's own.
+const LEAST_SHOWN_SHARES: [f64; 2] = [0.02, 0.004];
 const NOT_MEASURED: char = '·';
 
 /// At most `height` rows, or the fixed ones. The phases that took least are the first to go.
@@ -29,7 +30,7 @@ pub fn lines(
     let Some(figures) = &history.figures else { return vec!["  Measuring…".into()] };
     let theme = scene.theme;
     let room = width.saturating_sub(WORDS_WIDTH + 1);
-    let cell_width = if room >= 70 { 2 } else { 1 };
+    let cell_width = if room >= 60 { 2 } else { 1 };
     let intervals = history.trend.latest(room / cell_width);
     let drawn_width = intervals.clone().count() * cell_width;
     let row = |words: String, style: Style, cell: &dyn Fn(&IntervalShares) -> [char; 2]| {
@@ -38,13 +39,14 @@ pub fn lines(
         Line::from(vec![format!("{words:<WORDS_WIDTH$}").into(), Span::styled(cells, style)])
     };
     let words = |name: &str, field: &str, ns: Option<u64>| {
-        let Some(ns) = ns else { return format!("  {name:<9} {:>6}", words::ABSENT) };
-        let percent = words::percent(words::share(ns, figures.duration_ns));
-        let percent = format!("{}{percent}", sampled(figures, field));
-        format!("  {name:<9} {percent:>6} {:>7}", words::duration(ns))
+        let Some(ns) = ns else { return format!("  {name:<NAME_WIDTH$} {:>6}", words::ABSENT) };
+        let percent =
+            sampled(figures, field, words::percent(words::share(ns, figures.duration_ns)));
+        let time = if ns > 0 { words::duration(ns) } else { String::new() };
+        format!("  {name:<NAME_WIDTH$} {percent:>6} {time:>7}")
     };
 
-    let least = if scene.focus.page == Page::Loops { LEAST_SHOWN_SHARE } else { 0.0 };
+    let least = LEAST_SHOWN_SHARES[usize::from(scene.focus.page != Page::Loops)];
     let matters = |&phase: &_| intervals.clone().any(|it| it.share_of(phase) > Some(least));
     let weight = |phase| intervals.clone().filter_map(|it| it.share_of(phase)).sum::<f64>();
     let mut phases: Vec<_> = Phase::KNOWN.iter().copied().filter(matters).collect();
@@ -66,7 +68,11 @@ pub fn lines(
         lines.push(row(words, theme.work(), &cell));
     }
     let mark = |it: &IntervalShares| [if it.stalled { '▲' } else { ' ' }, ' '];
-    lines.push(row(format!("  {:<9} {:>6}", "stalls", history.stalls), theme.alarm(), &mark));
+    lines.push(row(
+        format!("  {:<NAME_WIDTH$} {:>6}", "stalls", history.stalls),
+        theme.alarm(),
+        &mark,
+    ));
     let wait = |it: &IntervalShares| [bars::column(1.0 - f64::from(it.utilization), 0, 1); 2];
     let waited = words("poll wait", "poll_wait_ns", Some(figures.poll_wait_ns));
     lines.push(row(waited, theme.wait(), &wait));
@@ -75,7 +81,8 @@ pub fn lines(
         let cell = |it: &IntervalShares| {
             [it.share_of(phase).map_or(NOT_MEASURED, |it| bars::column(it, 0, 1)); 2]
         };
-        lines.push(row(words(&phase.to_string(), "phases_ns", ns), theme.phase(phase), &cell));
+        let name = words::phase(phase, scene.state().process(Some(history)).map(|it| it.runtime));
+        lines.push(row(words(&name, "phases_ns", ns), theme.phase(phase), &cell));
     }
 
     let which = if history.summarised { "all" } else { "the last" };

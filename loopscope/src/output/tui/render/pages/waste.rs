@@ -8,7 +8,7 @@ use super::source;
 use crate::output::tui::render::Scene;
 use crate::output::tui::render::layout::{fitted, prose, scrolled, section, take_top};
 use crate::output::tui::render::table::{Grid, figure};
-use crate::output::words::{duration, explain, percent, waste};
+use crate::output::words::{about, duration, explain, percent, waste};
 use crate::record::Waste;
 
 pub fn draw(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
@@ -42,8 +42,7 @@ pub fn draw(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
 }
 
 fn cost(finding: &Waste) -> String {
-    let about = if finding.coverage.is_some() { "~" } else { "" };
-    format!("{about}{}", percent(waste::cost(finding)))
+    about(finding.coverage.is_some(), percent(waste::cost(finding)))
 }
 
 pub fn grid(scene: &Scene, findings: &[&Waste]) -> Grid {

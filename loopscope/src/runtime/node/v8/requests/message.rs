@@ -33,6 +33,7 @@ const PATTERNS: [&[&str]; 3] = [
     &["@fastify.context", "config", "url"],
     &["@NextInternalRequestMeta", "match", "definition", "pathname"],
 ];
+const PAGE: [&str; 4] = ["@NextInternalRequestMeta", "match", "definition", "bundlePath"];
 
 /// An `IncomingMessage`, or the headers that an HTTP/2 server has received.
 #[derive(Clone)]
@@ -95,6 +96,12 @@ impl<'a> Incoming<'a> {
     pub fn knows_its_router(&self) -> bool {
         let has_pattern = |object: &Object| PATTERNS.iter().any(|path| object.has(path[0]));
         self.message.has("baseUrl") || self.holders.iter().chain([&self.message]).any(has_pattern)
+    }
+
+    /// Next's name for the file that answers it, such as `app/report/page`.
+    pub fn page(&self) -> Option<String> {
+        let mut all = self.holders.iter().chain([&self.message]);
+        all.find_map(|object| self.objects.text(object, &PAGE, Route::LONGEST))
     }
 
     /// Its address will not do, as that changes.

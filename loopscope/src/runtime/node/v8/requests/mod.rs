@@ -32,6 +32,7 @@ pub fn origin(
         && let Some(request) = Search::new(objects, false).request_of(&calls)
     {
         origin.request = Some(request.describe(detail)?);
+        origin.page = request.page();
         origin.identity = request.identity().unwrap_or(0);
         origin.is_in_flight = request.is_in_flight().unwrap_or(true);
     }

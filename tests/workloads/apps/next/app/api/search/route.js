@@ -1,4 +1,4 @@
-const titles = Array.from({ length: 150_000 }, (_, id) => `Title ${(id * 7919) % 150_001}`);
+const titles = Array.from({ length: 6000 }, (_, id) => `Title ${(id * 7919) % 6007}`);
 
 export async function GET(request) {
   await request.text();

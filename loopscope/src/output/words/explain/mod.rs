@@ -1,69 +1,34 @@
 //! Puts into words what explains a stall: its culprit, cause, stack and group. Whatever comes from
 //! a target is cleaned and cut short here.
 
+mod frames;
+mod source;
+mod stack;
+
 use std::cmp::Reverse;
 
-use super::{clean, count, cut, duration, percent, profile, request, share};
-use crate::process::identity::describe::file_name;
-use crate::record::{Cause, CulpritGroup, Detail, Frame, HotSpot, Lock, Queue, Stall};
-use crate::stack::package::is_runtime;
+pub use self::frames::*;
+pub use self::source::{SourceLine, source, source_lines};
+pub use self::stack::{Owner, owner, stack};
+use super::{about, clean, count, duration, percent, profile, request, share};
+use crate::record::{
+    Cause, CulpritGroup, Detail, Frame, HotSpot, Lock, Queue, SpentOn, Stall, Subject,
+};
+use crate::stack::telling;
 
 const HOLDS_GIL: &str = ", waiting for the GIL, which another thread holds there";
-const LONGEST_TEXT: usize = 100;
-/// A stack that is cut after this many of the runtime's frames in a row has lost only the loop's.
-const LOOP_FRAMES: usize = 4;
 
-pub fn text(untrusted: &str) -> String {
-    clean(&cut(untrusted, LONGEST_TEXT))
-}
-
-/// The end of a path says the most.
-pub fn path(untrusted: &str) -> String {
-    let untrusted = &*crate::file_url::to_path(untrusted);
-    match untrusted.char_indices().nth_back(LONGEST_TEXT) {
-        Some((at, _)) => format!("…{}", clean(&untrusted[at..])),
-        None => clean(untrusted),
+/// `name` puts a frame into words.
+pub fn subject(subject: Subject, name: impl Fn(&Frame) -> String) -> String {
+    match subject {
+        Subject::Code(frame) => name(frame),
+        Subject::Page { name, renderer } => {
+            let package = text(renderer.package.as_deref().unwrap_or_default());
+            format!("rendering {} (package {package})", text(name.unwrap_or("a page")))
+        }
+        Subject::Collection(frame) if frame.file.is_none() => "the garbage collector".into(),
+        Subject::Collection(frame) => format!("a collection set off by {}", name(frame)),
     }
-}
-
-pub fn base_name(file: &str) -> String {
-    path(if file.starts_with("node:") { file } else { file_name(file) })
-}
-
-fn function(frame: &Frame) -> String {
-    match (&frame.function, frame.address) {
-        (Some(name), _) if !name.is_empty() => text(name),
-        (_, Some(address)) if frame.file.is_none() => format!("{address:#x}"),
-        _ => "<anonymous>".into(),
-    }
-}
-
-fn located(frame: &Frame, place: Option<String>) -> String {
-    let place = place.or_else(|| frame.module.as_deref().map(base_name));
-    let package = frame.package.as_deref().map(|name| format!("package {}", text(name)));
-    let words: Vec<_> = place.into_iter().chain(package).collect();
-    match words.is_empty() {
-        true => function(frame),
-        false => format!("{} ({})", function(frame), words.join(", ")),
-    }
-}
-
-fn numbered(file: String, numbers: &[Option<u32>]) -> String {
-    numbers.iter().map_while(|it| *it).fold(file, |file, number| format!("{file}:{number}"))
-}
-
-/// `renderReport (report.js:41)`
-pub fn culprit(frame: &Frame) -> String {
-    located(frame, frame.file.as_deref().map(|file| numbered(base_name(file), &[frame.line])))
-}
-
-/// `renderReport (/app/report.js:41:7)`
-pub fn in_full(frame: &Frame) -> String {
-    let start =
-        frame.start.filter(|_| frame.line.is_none()).map(|(line, _)| format!(", from line {line}"));
-    let place =
-        |file| numbered(path(file), &[frame.line, frame.column]) + &start.unwrap_or_default();
-    located(frame, frame.file.as_deref().map(place))
 }
 
 pub fn cause_words(cause: Cause) -> &'static str {
@@ -126,16 +91,23 @@ pub fn cause(stall: &Stall) -> String {
     let saturated = if stall.saturated { ", saturated by many short callbacks" } else { "" };
     let is_gil = stall.waited_for_gil() && slept(stall);
     let cause = if is_gil { HOLDS_GIL.into() } else { cause_suffix(stall.own_cause()) };
-    let about = stall.detail.as_ref().filter(|_| slept(stall) && !is_gil).and_then(detail);
-    let about = about.map(|it| format!(" ({it})")).unwrap_or_default();
+    let call = stall.detail.as_ref().filter(|_| slept(stall) && !is_gil).and_then(detail);
+    let addon = stall.stack.as_deref().filter(|_| stall.spent_on == Some(SpentOn::Addon));
+    let addon = addon.and_then(telling::addon).map(|it| format!(" in {}", stack::called(&it)));
+    let about = addon.unwrap_or_default() + &call.map(|it| format!(" ({it})")).unwrap_or_default();
     let held = stall.own_ns.zip(stall.largest_cause(true)).map(|(own_ns, held)| {
         format!(" for {} of its own, the rest {}", duration(own_ns), cause_words(held))
     });
     format!("{saturated}{cause}{about}{}", held.unwrap_or_default())
 }
 
-/// The lines under a stall's own: its shares, what led to it, what it cost, and its stack.
+/// The lines under a stall's own: its notes and its stack.
 pub fn explanation(stall: &Stall, most_frames: usize) -> Vec<String> {
+    [notes(stall), stacks(stall, most_frames)].concat()
+}
+
+/// Its shares, what led to it, and what it cost.
+pub fn notes(stall: &Stall) -> Vec<String> {
     let mut notes = Vec::new();
     notes.extend(shares(stall));
     let sleep = stall.detail.as_ref().filter(|_| !slept(stall)).and_then(detail);
@@ -151,7 +123,6 @@ pub fn explanation(stall: &Stall, most_frames: usize) -> Vec<String> {
     let mut lines: Vec<_> = (!notes.is_empty()).then(|| notes.join("; ")).into_iter().collect();
     lines.extend(stall.request.as_ref().and_then(request::particulars));
     lines.extend(stall.trigger.as_ref().and_then(detail).map(|it| format!("last input: {it}")));
-    lines.extend(stacks(stall, most_frames));
     lines
 }
 
@@ -175,7 +146,7 @@ fn shares(stall: &Stall) -> Option<String> {
     parts.sort_by_key(|&(cause, _)| Reverse(stall.causes_ns[&cause]));
     let is_estimated = |cause: &Cause| stall.estimated.contains(cause);
     let word = |(cause, share): &(Cause, f64)| {
-        format!("{cause} {}{}", if is_estimated(cause) { "~" } else { "" }, percent(*share))
+        format!("{cause} {}", about(is_estimated(cause), percent(*share)))
     };
     let words = parts.iter().map(word).collect::<Vec<_>>().join(", ");
     if parts.iter().any(|(cause, _)| is_estimated(cause)) {
@@ -185,62 +156,44 @@ fn shares(stall: &Stall) -> Option<String> {
     }
 }
 
-#[derive(PartialEq, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub enum Owner<'a> {
-    User,
-    Package(&'a str),
-    /// Native code, and the runtime's own scripts.
-    Runtime,
-}
-
-pub fn owner(frame: &Frame) -> Owner<'_> {
-    match (&frame.package, &frame.file) {
-        (Some(package), _) => Owner::Package(package),
-        (None, Some(file)) if !is_runtime(file) => Owner::User,
-        _ => Owner::Runtime,
+/// What a group is put down to.
+pub fn group_name(group: &CulpritGroup, name: impl Fn(&Frame) -> String) -> String {
+    match group.subject() {
+        Some(it) => subject(it, name),
+        None if group.saturated => "saturated by many short callbacks".into(),
+        None if group.cause.is_some() => "no culprit".into(),
+        None => "others".into(),
     }
 }
 
-/// A line for each of the user's frames, and one for each run of a package's or the runtime's.
-pub fn stack(frames: &[Frame], most: usize) -> Vec<String> {
-    // Under the outermost line that someone wrote there is only the loop.
-    let outermost = frames.iter().rposition(|frame| owner(frame) != Owner::Runtime);
-    let shown = &frames[..outermost.map_or(frames.len(), |at| at + 1)];
-    let folds = |a: &Frame, b: &Frame| {
-        a == b || outermost.is_some() && owner(a) == owner(b) && owner(a) != Owner::User
-    };
-    let line = |run: &[Frame]| match (run, owner(&run[0])) {
-        ([only], _) => format!("at {}", in_full(only)),
-        (_, Owner::User) => format!("at {}, {} deep", in_full(&run[0]), run.len()),
-        // The frame that was called says more than the innermost one.
-        ([inner, .., outer], _) => {
-            format!("at {} [{} frames, in {}]", culprit(outer), run.len(), function(inner))
-        }
-        ([], _) => String::new(),
-    };
-    let runs: Vec<_> = shown.chunk_by(folds).collect();
-    let mut lines: Vec<_> = runs.iter().take(most).map(|run| line(run)).collect();
-    let left: usize = runs.iter().skip(most).map(|run| run.len()).sum();
-    lines.extend((left > 0).then(|| format!("and {}", count(left as u64, "more frame"))));
-    let is_cut = frames.last().is_some_and(|it| it.cut) && frames.len() - shown.len() < LOOP_FRAMES;
-    lines.extend(is_cut.then(|| "(outer frames were cut)".into()));
-    lines
+/// `, on CPU`
+pub fn group_cause(group: &CulpritGroup) -> String {
+    match group.spent_on {
+        Some(SpentOn::Gil) => ", holding the GIL".into(),
+        _ => cause_suffix(group.cause),
+    }
 }
 
-/// `renderReport (/app/report.js:41:7), on CPU: 3 stalls, total 900 ms, worst 400 ms`
+/// `renderReport (/app/report.js:41:7), on CPU: 3 stalls, total 900 ms, worst 400 ms during GET /report`
 pub fn group(group: &CulpritGroup) -> String {
-    let who = match &group.culprit {
-        Some(frame) => in_full(frame),
-        None if group.saturated => "saturated".into(),
-        None if group.cause.is_some() => "no culprit".into(),
-        None => "others".into(),
-    };
-    let cause = cause_suffix(group.cause);
     let (total, worst) = (duration(group.total_ns), duration(group.worst_ns));
+    let stalls = match group.count {
+        1 => format!("1 stall of {worst}"),
+        all => format!("{all} stalls, total {total}, worst {worst}"),
+    };
     let own = group.worst_own_ns.map(|ns| format!(" ({} of its own)", duration(ns)));
-    let (stalls, own) = (count(group.count, "stall"), own.unwrap_or_default());
-    format!("{who}{cause}: {stalls}, total {total}, worst {worst}{own}")
+    let route = group.request.as_ref().filter(|it| it.pattern.is_some());
+    let during = route.map(|it| format!(" during {}", request::route(it))).unwrap_or_default();
+    let (name, cause) = (group_name(group, in_full), group_cause(group));
+    format!("{name}{cause}: {stalls}{}{during}", own.unwrap_or_default())
+}
+
+/// The source lines of a group, if it is put down to a line.
+pub fn group_source(group: &CulpritGroup) -> Vec<String> {
+    match group.subject() {
+        Some(Subject::Code(frame)) => source(Some(frame), group.source.as_ref()),
+        _ => Vec::new(),
+    }
 }
 
 /// What usually fixes a group. `hot` is of a loop that was saturated.
@@ -273,7 +226,7 @@ mod tests {
                 Stall { cause: Some(Cause::ChildProcess), detail: child, ..explained() },
                 "renderReport (report.js:41), waiting for a child process (git)",
             ),
-            (Stall { cause: Some(Cause::Stopped), ..explained() }, "timers, stopped"),
+            (Stall { cause: Some(Cause::Stopped), ..explained() }, "timers (setTimeout), stopped"),
             (
                 Stall {
                     cause: Some(Cause::Throttled),
@@ -287,7 +240,7 @@ mod tests {
             ),
             (
                 Stall { saturated: true, ..explained() },
-                "timers, saturated by many short callbacks, on CPU",
+                "timers (setTimeout), saturated by many short callbacks, on CPU",
             ),
         ] {
             let expected = format!("Blocked 3.2 s and counting in {words}");
@@ -303,7 +256,7 @@ mod tests {
             "last input: tcp 127.0.0.1:80 <-> 127.0.0.1:4711",
             "at JsonStringify (node) [2 frames, in memcpy]",
             "at renderReport (/app/report.js:41:7)",
-            "at <anonymous> (/app/server.js:9:3)",
+            "at (anonymous) (/app/server.js:9:3)",
             "at handle (layer.js:95, package express) [2 frames, in next]",
         ];
         assert_eq!(explanation(&explained(), 9), expected);
