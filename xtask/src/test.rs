@@ -12,8 +12,15 @@ use crate::command::{self, Run};
 use crate::{fetch, workspace};
 
 /// What the tests keep of the user's environment under sudo.
-const KEPT_VARIABLES: [&str; 6] =
-    ["CI", "LOOPSCOPE_CYCLES", "LOOPSCOPE_LEVEL", "LOOPSCOPE_NODE", "PATH", "RUST_BACKTRACE"];
+const KEPT_VARIABLES: [&str; 7] = [
+    "CI",
+    "UPDATE_SNAPSHOTS",
+    "LOOPSCOPE_CYCLES",
+    "LOOPSCOPE_LEVEL",
+    "LOOPSCOPE_NODE",
+    "PATH",
+    "RUST_BACKTRACE",
+];
 
 /// The stalls, spins and healthy programs, which are run again at each cheaper level.
 const CASES: [&str; 9] = [

@@ -80,7 +80,8 @@ pub struct Evidence {
     pub origins: Origins,
     phases: [u64; Phase::ALL.len()],
     index: HashMap<Frame, usize>,
-    last_call: Option<u64>,
+    /// The call of the last sample outside a collection, and whether that continued it.
+    last_call: (Option<u64>, bool),
 }
 
 impl Evidence {
@@ -102,14 +103,13 @@ impl Evidence {
         self.runs.add(observation.stack.callback, weight);
 
         let Stack { frames, queue, is_partial, in_gc, task, call, .. } = observation.stack;
-        let continues_call = call.is_some() && call == self.last_call;
         if !in_gc {
             self.tasks.add(task, weight);
-            self.last_call = call;
+            self.last_call = (call, call.is_some() && call == self.last_call.0);
         }
         let frames: Option<Vec<_>> = frames.into_iter().map(|frame| self.intern(frame)).collect();
         let frames = frames.unwrap_or_default();
-        let mut kind = Kind { off, queue, is_partial, continues_call, frames };
+        let mut kind = Kind { off, queue, is_partial, continues_call: self.last_call.1, frames };
         if self.stacks.len() >= MOST_STACKS && !self.stacks.contains_key(&kind) {
             kind.frames.clear();
         }

@@ -1,6 +1,8 @@
 //! End-to-end tests: the built `loopscope` against real programs and the real kernel.
 
 mod already_there;
+mod answers;
+mod apps;
 mod blind;
 mod check;
 mod commands;

@@ -190,7 +190,8 @@ pub fn test_programs() -> Result<TestPrograms> {
     }
     if let Some(reason) = found.left_out.get(&format!("python-{}", python::WEB_SERIES)) {
         // The distribution's Python is stripped of the names of its collector.
-        found.left_out_tests.insert("python::a_collection_is_gc", reason.clone());
+        let tests = ["python::a_collection_is_gc", "answers::advice::in_python"];
+        found.left_out_tests.extend(tests.map(|name| (name, reason.clone())));
     }
     found.programs.insert("npm_modules", npm::install(&node::at_least(18)?, NPM_PACKAGES)?);
     found.programs.insert("middleware_modules", npm::install(&node::at_least(18)?, MIDDLEWARE)?);

@@ -150,7 +150,7 @@ fn collector(spent: Option<SpentOn>, remedies: Remedies) -> Advice {
             "The garbage collector paused the loop. The line that was running is a bystander, as any \
              allocation can set it off"
         }
-        _ => "The garbage collector took most of the time, as this code allocated",
+        _ => "The garbage collector took most of the time",
     };
     let remedy = remedies.pick(
         "allocate and keep less, or raise --max-semi-space-size, or --max-old-space-size if the heap \

@@ -55,17 +55,12 @@ impl Diagnosis {
         })
     }
 
-    /// A process whose children do its work is idle whatever happens to them, so that leads unless it has
+    /// A process whose children do its work is idle whatever happens to them, so they lead unless it has
     /// trouble of its own.
-    pub fn with_children<'a>(mut self, processes: impl IntoIterator<Item = &'a Process>) -> Self {
+    pub fn with_children<'a>(self, processes: impl IntoIterator<Item = &'a Process>) -> Self {
         let of = |it: &'a Process| it.limits.find(|kind| kind == LimitKind::UntracedChildren);
-        let Some(limit) = processes.into_iter().find_map(of).map(|it| clean(&it.text)) else {
-            return self;
-        };
-        if self.severity > Severity::Healthy {
-            self.words = format!("{}. {limit}", self.words.trim_end_matches('.'));
-            return self;
-        }
+        let limit = processes.into_iter().find_map(of).filter(|_| self.severity <= Severity::Healthy);
+        let Some(limit) = limit.map(|it| clean(&it.text)) else { return self };
         let own = self.words.strip_prefix(HEALTHY).map(|it| it.trim_start_matches(": "));
         let words = format!("{limit} The process itself: {}", own.unwrap_or(&self.words));
         Self { severity: Severity::Blind, weight: 0, words }

@@ -1,11 +1,11 @@
 //! What is known of bundlers and their output: whose code is in it, and how to get its map.
 
-use crate::record::Frame;
+use crate::record::{Frame, Generated};
 use crate::stack::package::package_of;
 
 /// The package of code that a map lists as another party's, if its path names none.
 const UNNAMED: &str = "(unnamed)";
-const NEXTS_OUTPUT: &str = "/.next/server/";
+pub const NEXTS_OUTPUT: &str = "/.next/server/";
 /// Under Next's `src`. In its webpack builds they are named as Next's own maps name them.
 const NEXTS_FOLDERS: [&str; 5] = ["build/", "client/", "lib/", "server/", "shared/"];
 
@@ -33,10 +33,19 @@ fn is_nexts(output: &str, file: &str) -> bool {
         || name.starts_with("node_modules_next_")
 }
 
+/// Node-RED runs the code of a function node after one line of its own. This gives the editor's line.
+pub fn unwrap_function_node(frame: &mut Frame) {
+    let file = frame.file.as_ref().filter(|it| it.starts_with("Function node:"));
+    if let Some(script) = file.filter(|_| frame.generated.is_none()).cloned() {
+        frame.generated = Some(Generated { script, begins: None, is_ignored: false }.into());
+        frame.line = frame.line.and_then(|line| line.checked_sub(1)).filter(|&line| line > 0);
+    }
+}
+
 /// For a minified script that has no map: what that means, and how its build makes one.
 pub fn hint(script: &str, text: &str) -> String {
     let setting = if script.contains(NEXTS_OUTPUT) {
-        "set experimental.serverSourceMaps in next.config.js, and leave turbopackSourceMaps on"
+        "set experimental.serverSourceMaps in next.config.js (Turbopack also needs turbopackSourceMaps)"
     } else if script.contains("/.output/server/") {
         "set sourcemap.server in nuxt.config, or sourceMap in Nitro's"
     } else if text.contains("webpack") {
@@ -45,15 +54,14 @@ pub fn hint(script: &str, text: &str) -> String {
         "build with --sourcemap (esbuild), build.sourcemap (Vite) or devtool (webpack)"
     };
     format!(
-        "Minified code has no source map, so its names and lines are the bundle's, and it may be a \
-         package's; {setting}, and deploy the maps or give their folder to --source-maps."
+        "Minified code has no source map, so its names and lines are the bundle's, and packages in it \
+         count as your code. To get one, {setting}. Deploy the maps, or give their folder to --source-maps."
     )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::Generated;
 
     #[test]
     fn code_is_its_scripts_packages_else_its_sources_else_the_users_unless_the_map_ignores_it() {

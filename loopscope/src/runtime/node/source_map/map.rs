@@ -107,7 +107,12 @@ impl Map {
             frame.function = Some(name.into());
         }
         let here = frame.line.and_then(|line| self.origin_of(line, frame.column));
-        let start = frame.defined_at.and_then(|(line, column)| self.origin_of(line, Some(column)));
+        // A minifier that moves a function into its caller may give its start the place of the call, and
+        // only its first parameter its own.
+        let mut starts = frame.defined_at.into_iter().flat_map(|(line, column)| {
+            [column, column.saturating_add(1)].map(|column| self.origin_of(line, Some(column)))
+        });
+        let start = starts.find(|start| here.is_none() || *start <= here).flatten();
         let source = here.or(start.filter(|_| frame.line.is_none())).map(|(source, _)| source);
         if let Some(file) = source.and_then(|source| self.sources.get(source)) {
             frame.file = Some(file.into());

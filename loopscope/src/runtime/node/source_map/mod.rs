@@ -76,6 +76,7 @@ impl SourceMaps {
     fn place(&mut self, frame: &mut Frame) {
         let of_loaded = frame.loaded.take().and_then(|loaded| self.rewrite(frame, Some(loaded)));
         let was_minified = of_loaded.or_else(|| self.rewrite(frame, None)) == Some(true);
+        bundlers::unwrap_function_node(frame);
         frame.package = bundlers::package(frame);
         // A function that begins with its script is a module's wrapper.
         let may_have_name =
@@ -92,11 +93,11 @@ impl SourceMaps {
     /// A minifier moves a function into its only caller, so the original must have it there too.
     fn name_around(&mut self, frame: &Frame, enclosing: &[Frame]) -> Option<String> {
         let begins = |it: &Frame| it.generated.as_ref().map_or(it.defined_at, |it| it.begins);
-        let inner = begins(frame)?;
+        let (inner, line) = (begins(frame)?, frame.line.unwrap_or(0));
         enclosing.iter().cloned().find_map(|mut outer| {
             self.place(&mut outer);
             let holds_it =
-                outer.file == frame.file && begins(&outer)? <= inner && inner.0 <= outer.line?;
+                outer.file == frame.file && begins(&outer)? <= inner && inner.0.max(line) <= outer.line?;
             if outer.is_anonymous() { outer.name } else { outer.function }.filter(|_| holds_it)
         })
     }

@@ -1,5 +1,6 @@
 //! The URLs in scripts and maps, as paths. Nothing here touches a file.
 
+use super::bundlers::NEXTS_OUTPUT;
 use crate::file_url;
 use crate::record::Frame;
 
@@ -54,9 +55,10 @@ pub fn of_original(frame: &Frame) -> Vec<String> {
     match (of_script(file), &frame.generated) {
         (None, Some(generated)) if frame.package.is_none() && !has_scheme(file) => {
             let folders = generated.script.rmatch_indices('/').take(MOST_FOLDERS);
-            folders
-                .map(|(at, _)| normalise(&format!("{}/{file}", &generated.script[..at])))
-                .collect()
+            let paths =
+                folders.map(|(at, _)| normalise(&format!("{}/{file}", &generated.script[..at])));
+            // A bundle may have the path of its source, and Next's all do.
+            paths.filter(|it| *it != generated.script && !it.contains(NEXTS_OUTPUT)).collect()
         }
         (path, _) => path.into_iter().collect(),
     }

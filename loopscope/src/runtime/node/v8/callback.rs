@@ -10,11 +10,11 @@ use std::hash::{BuildHasher, DefaultHasher, Hasher};
 use rustc_hash::FxBuildHasher;
 
 use super::frames::{BYTECODE_OFFSET, MARKER, Step, Walk};
-use super::known_functions::{RUN_MICROTASKS, RUN_TICKS, TASK_QUEUES};
+use super::known_functions::{RUN_TICKS, TASK_QUEUES, runs_microtasks};
 use crate::process::Memory;
 use crate::record::{Language, Queue};
 use crate::stack::capture::Capture;
-use crate::stack::interpreter::{MachineFrame, Thread};
+use crate::stack::interpreter::Thread;
 use crate::stack::{NativeFrame, package};
 
 pub const ENTRY_MARKERS: [u64; 2] = [2, 4];
@@ -26,6 +26,13 @@ const MAX_FRAME_BYTES: u64 = 8192;
 const CALLERS_BYTES: usize = 2048;
 /// So much of the stack under a call into the runtime holds the variables of the loops around it.
 const CALLING_BYTES: usize = 768;
+/// From this V8 on, each `await` of a function is resumed by the same callback.
+const REUSES_AWAIT_CLOSURES: u32 = 14;
+const QUEUE_VTABLE: &str = "_ZTVN2v88internal14MicrotaskQueueE";
+const VTABLE_HEADER: u64 = 16;
+/// `MicrotaskQueue::finished_microtask_count_`, and how far up the stack the queue is looked for.
+const QUEUE_FINISHED: u64 = 40;
+const MOST_WORDS: usize = 64;
 const DISPATCHERS: [&str; 3] = ["listOnTimeout", "processTimers", "processImmediate"];
 
 pub fn fingerprint(thread: &Thread, walk: &Walk, native: &[NativeFrame]) -> Option<u64> {
@@ -65,26 +72,39 @@ pub fn of_call(thread: &Thread, walk: &Walk) -> Option<u64> {
     Some(FxBuildHasher.hash_one(thread.capture.get(caller.at.sp, CALLING_BYTES)?))
 }
 
-/// The frames that run a queue hold the task, which is a new object each time.
-pub fn of_task(thread: &Thread, walk: &Walk, queue: Queue) -> Option<u64> {
-    let (inner, outer) = if queue == Queue::NextTick {
+/// The frames that run a queue hold the task's callback, which is a new object each time.
+pub fn of_task(thread: &Thread, walk: &Walk, queue: Queue, major: u32) -> Option<u64> {
+    let frames = thread.frames;
+    let words = if queue == Queue::NextTick {
         let runner = walk.steps.iter().find(|step| step.is(RUN_TICKS, TASK_QUEUES))?.depth;
         // The variables of an inlined callback change while it runs.
         let running = walk.steps.iter().find(|step| step.frame.file.is_some())?;
         let is_runtime = running.frame.file.as_deref().is_some_and(package::is_runtime);
-        (running.depth < runner || is_runtime).then_some((runner, runner))?
+        let NativeFrame { sp, fp, .. } = frames.get(runner)?.at;
+        (running.depth < runner || is_runtime).then_some(sp..fp)?
     } else {
-        let runner = thread.frames.iter().position(|it| it.function() == Some(RUN_MICROTASKS))?;
-        let builtins = thread.frames[..runner].iter().rev().take_while(|it| is_job(it));
-        (runner - builtins.count(), runner)
+        // Between the outermost script and the queue's own function there are only V8's builtins.
+        let runner = frames.iter().position(|it| it.function().is_some_and(runs_microtasks))?;
+        let mut scripts = walk.steps.iter().filter(|it| it.frame.language == Language::Javascript);
+        let outermost = scripts.rfind(|step| step.depth < runner).map_or(0, |step| step.depth);
+        frames.get(outermost)?.at.fp..frames[runner].at.sp
     };
-    let (from, to) = (thread.frames.get(inner)?.at.sp, thread.frames.get(outer)?.at.fp);
-    Some(FxBuildHasher.hash_one(thread.capture.get(from, to.checked_sub(from)? as usize)?))
+    let bytes = thread.capture.get(words.start, words.end.checked_sub(words.start)? as usize)?;
+    let finished = if queue == Queue::Microtask && major >= REUSES_AWAIT_CLOSURES {
+        // The count is read later, so it says something only while these frames are still there.
+        (thread.live.bytes(words.start, bytes.len())? == bytes).then(|| finished_microtasks(thread, bytes))?
+    } else {
+        None
+    };
+    Some(FxBuildHasher.hash_one((bytes, finished)))
 }
 
-/// Whether it is one of the builtins between the microtask queue and a promise's callback.
-fn is_job(frame: &MachineFrame) -> bool {
-    frame.function().is_some_and(|name| name.ends_with("Job") || name.ends_with("Closure"))
+/// One of the `words` of the frames that run the queue points to it.
+fn finished_microtasks(thread: &Thread, words: &[u8]) -> Option<u64> {
+    let table = thread.modules.find_symbol(QUEUE_VTABLE)?.1.checked_add(VTABLE_HEADER)?;
+    let mut words = words.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).take(MOST_WORDS);
+    let is_queue = |&at: &u64| at.is_multiple_of(8) && thread.live.word(at) == Some(table);
+    thread.live.word(words.find(is_queue)? + QUEUE_FINISHED)
 }
 
 /// The same as `fingerprint` without reading the process, by frame pointers alone. It is one for all the timers or

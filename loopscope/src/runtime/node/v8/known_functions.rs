@@ -6,7 +6,6 @@ use crate::stack::interpreter::Thread;
 
 pub const TASK_QUEUES: &str = "node:internal/process/task_queues";
 pub const RUN_TICKS: &str = "processTicksAndRejections";
-pub const RUN_MICROTASKS: &str = "Builtins_RunMicrotasks";
 
 fn starts_with_any(name: &str, namespace: &str, prefixes: &[&str]) -> bool {
     name.strip_prefix(namespace)
@@ -65,14 +64,15 @@ pub fn is_api_glue(function: &str) -> bool {
         && (function.contains("HandleApiCall") || function.contains("FunctionCallbackArguments"))
 }
 
+pub fn runs_microtasks(function: &str) -> bool {
+    starts_with_any(function, "v8::internal::MicrotaskQueue::", &["Run", "Perform"])
+}
+
 /// The function that drains the ticks runs the microtasks too, so the innermost known function
 /// decides.
 pub fn queue(thread: &Thread, walk: &Walk) -> Option<Queue> {
     let microtasks = thread.frames.iter().position(|frame| {
-        frame.function().is_some_and(|function| {
-            function == RUN_MICROTASKS
-                || starts_with_any(function, "v8::internal::MicrotaskQueue::", &["Run", "Perform"])
-        })
+        frame.function().is_some_and(|it| it == "Builtins_RunMicrotasks" || runs_microtasks(it))
     });
     let inside: Vec<_> = (walk.steps.iter())
         .take_while(|step| microtasks.is_none_or(|depth| step.depth < depth))

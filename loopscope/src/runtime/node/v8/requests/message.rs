@@ -8,7 +8,7 @@ use crate::stack::request::{LONGEST_HEADER, LONGEST_TARGET, MOST_HEADERS, Messag
 
 /// An object with the first property holds its request, or another holder, in the second. Any other
 /// object with a `req` may be one that outlives its requests.
-const HOLDERS: [(&str, &str); 10] = [
+const HOLDERS: [(&str, &str); 11] = [
     // Node's response.
     ("_header", "req"),
     // Koa's request and response, and its context.
@@ -20,6 +20,8 @@ const HOLDERS: [(&str, &str); 10] = [
     // Next's request and response.
     ("_req", "_req"),
     ("_res", "_res"),
+    // A message of Node-RED.
+    ("_msgid", "req"),
     // HTTP/2: a request, a response, and their stream.
     ("@rawHeaders", "@headers"),
     ("@stream", "@stream"),

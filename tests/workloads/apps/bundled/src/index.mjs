@@ -1,0 +1,3 @@
+import { render } from './[shop]/notes.mjs';
+
+export const handle = (ms) => render(ms * 60).length;
