@@ -3,6 +3,7 @@
 
 const { fork } = require('node:child_process');
 const { once } = require('node:events');
+const { stat } = require('node:fs/promises');
 const { LIFETIME_MS, measure, serve } = require('./protocol');
 
 function hog(ms) {
@@ -11,6 +12,7 @@ function hog(ms) {
 
 serve({
   block: (ms) => measure(() => hog(Number(ms))),
+  stat: () => stat(__filename).then(() => ({})),
   hang: () => hog(LIFETIME_MS),
   title(name) {
     process.title = name;

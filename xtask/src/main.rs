@@ -32,11 +32,7 @@ use clap::builder::PossibleValuesParser;
 #[command(bin_name = "cargo xtask")]
 enum Task {
     /// Start a misbehaving Node server and attach loopscope to it
-    Demo {
-        /// More flags for `loopscope attach`
-        #[arg(last = true)]
-        flags: Vec<String>,
-    },
+    Demo(demo::Demo),
     /// Draw the TUI on the demo server as docs/tui.svg
     Screenshot,
     /// Run the unit tests and the end-to-end tests
@@ -89,7 +85,7 @@ enum Task {
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
-        Task::Demo { flags } => demo::run(&flags),
+        Task::Demo(demo) => demo.run(),
         Task::Screenshot => screenshot::run(),
         Task::Test { filter, target } => test::run(filter.as_deref(), target.as_deref()),
         Task::Vm(vm) => vm.run(),
@@ -113,6 +109,28 @@ fn main() -> ExitCode {
         Err(error) => {
             eprintln!("xtask: {error:#}");
             ExitCode::FAILURE
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn each_task_in_the_docs_is_one_that_parses() {
+        let pages =
+            fs::read_dir(workspace::root().join("docs")).unwrap().map(|it| it.unwrap().path());
+        let pages = pages.chain([workspace::root().join("README.md")]);
+        let text = String::from_iter(pages.map(|page| fs::read_to_string(page).unwrap()));
+        let tasks: Vec<_> = text.split("cargo xtask ").skip(1).collect();
+        assert!(tasks.len() > 10);
+        for task in tasks.iter().filter_map(|rest| rest.split(['`', '#', '\n']).next()) {
+            let parsed = Task::try_parse_from(["xtask"].into_iter().chain(task.split_whitespace()));
+            // Help is no fault, and is the one answer that goes to stdout.
+            assert!(!parsed.is_err_and(|error| error.use_stderr()), "cargo xtask {task}");
         }
     }
 }

@@ -37,7 +37,11 @@ const CASES: [&str; 9] = [
 
 /// The end-to-end tests that mostly wait and compare no times closely. They run two at a time, as
 /// the unit tests do. The others must not compete for the CPU.
-const PAIRED: [&str; 18] = [
+const PAIRED: [&str; 22] = [
+    "answers::files::",
+    "answers::release::",
+    "answers::selectors::",
+    "answers::wrappers::",
     "bad_input::",
     "check::baselines::",
     "check::outputs::",

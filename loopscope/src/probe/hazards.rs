@@ -1,5 +1,5 @@
 //! Faults of some kernels that the probes could set off. None can be tried without harm, so they are
-//! told by the kernel's version. `docs/kernels.md` describes each.
+//! told by the kernel's version. `docs/install.md` describes each.
 
 use std::ops::Range;
 use std::{env, fs};

@@ -1,5 +1,5 @@
 //! `cargo xtask bench`: measures what loopscope costs, beside the alternatives.
-//! The method is in `docs/development.md`.
+//! The method is in `docs/measurements.md`.
 
 mod agent;
 mod backlog;

@@ -1,5 +1,5 @@
 //! `cargo xtask bench-daemon`: what the daemon costs with many processes, and whether it leaks.
-//! The method is in `docs/overhead.md`.
+//! The method is in `docs/measurements.md`.
 
 pub mod cgroup;
 pub mod daemon;

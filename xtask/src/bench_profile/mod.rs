@@ -1,5 +1,5 @@
 //! `cargo xtask bench-profile`: profiles three services with loopscope and with their runtime's usual
-//! profiler at once, and compares the shares. The method is in `docs/profile.md`.
+//! profiler at once, and compares the shares. The method is in `docs/measurements.md`.
 
 mod shares;
 

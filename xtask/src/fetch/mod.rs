@@ -25,6 +25,7 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("gcc", &["gcc"]),
     ("gcc-multilib", &[]),
     ("gzip", &["gzip"]),
+    ("iproute2", &["ip"]),
     ("jq", &["jq"]),
     ("libnetty-java", &[]),
     ("libpython3-dev", &[]),

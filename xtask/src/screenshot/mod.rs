@@ -12,8 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 use crate::command::{self, Run};
-use crate::demo::Server;
-use crate::fetch::node;
+use crate::demo::Shop;
 use crate::workspace;
 
 const COLUMNS: usize = 110;
@@ -26,7 +25,7 @@ pub fn run() -> Result<()> {
     let tmux = Tmux::new()?;
     let mut attach = command::as_root(workspace::target().join("debug/loopscope"))?;
     workspace::cargo("build").args(["--bin", "loopscope"]).run()?;
-    let server = Server::start(&node::at_least(18)?)?;
+    let server = Shop::start(&["frozen"])?;
     attach.args(["attach", &server.pid().to_string(), "--interval", "500ms", "--duration", "1m"]);
 
     let size = ["-x".into(), COLUMNS.to_string(), "-y".into(), ROWS.to_string()];

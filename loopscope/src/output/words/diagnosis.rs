@@ -59,7 +59,8 @@ impl Diagnosis {
     /// trouble of its own.
     pub fn with_children<'a>(self, processes: impl IntoIterator<Item = &'a Process>) -> Self {
         let of = |it: &'a Process| it.limits.find(|kind| kind == LimitKind::UntracedChildren);
-        let limit = processes.into_iter().find_map(of).filter(|_| self.severity <= Severity::Healthy);
+        let limit =
+            processes.into_iter().find_map(of).filter(|_| self.severity <= Severity::Healthy);
         let Some(limit) = limit.map(|it| clean(&it.text)) else { return self };
         let own = self.words.strip_prefix(HEALTHY).map(|it| it.trim_start_matches(": "));
         let words = format!("{limit} The process itself: {}", own.unwrap_or(&self.words));

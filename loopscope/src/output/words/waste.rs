@@ -18,18 +18,21 @@ pub fn total_cost(figures: &Figures) -> Option<f64> {
     figures.waste_ns.map(|ns| ns as f64 / figures.duration_ns.max(1) as f64)
 }
 
-/// `polling without blocking (zero_timeout) in tick (app.js:3)`
-pub fn what(waste: &Waste) -> String {
-    let behaviour = match waste.kind {
+pub fn behaviour(kind: WasteKind) -> &'static str {
+    match kind {
         WasteKind::ZeroTimeout => "polling without blocking",
         WasteKind::Eagain => "retrying a non-blocking call",
         WasteKind::SleepPoll => "retrying between short sleeps",
         WasteKind::ReadyUnserved => "leaving a ready fd unserved",
         WasteKind::Scan => "scanning idle fds",
         WasteKind::Other => "asking for I/O that is not there",
-    };
+    }
+}
+
+/// `polling without blocking (zero_timeout) in tick (app.js:3)`
+pub fn what(waste: &Waste) -> String {
     let place = waste.culprit.as_ref().map(|frame| format!(" in {}", explain::culprit(frame)));
-    format!("{behaviour} ({}){}", waste.kind, place.unwrap_or_default())
+    format!("{} ({}){}", behaviour(waste.kind), waste.kind, place.unwrap_or_default())
 }
 
 /// `96% of a core: polling without blocking (zero_timeout) in tick (app.js:3)`

@@ -1,6 +1,10 @@
 //! What the tool says, where an answer could be right in its figures and still mislead.
 
 mod advice;
+mod files;
+mod manual;
+mod release;
+mod selectors;
 mod wrappers;
 
 use std::io::Write;

@@ -1,4 +1,4 @@
-//! How often the culprit is right, over many stalls in varied code. See `docs/accuracy.md`.
+//! How often the culprit is right, over many stalls in varied code. See `docs/measurements.md`.
 
 use loopscope_tests::*;
 

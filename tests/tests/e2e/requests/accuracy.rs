@@ -1,4 +1,4 @@
-//! How often the request is right, over stalls in every shape. See `docs/requests.md`.
+//! How often the request is right, over stalls in every shape. See `docs/measurements.md`.
 
 use std::fs;
 use std::process::Command;

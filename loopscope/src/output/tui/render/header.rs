@@ -12,8 +12,8 @@ use crate::output::tui::focus::Page;
 use crate::output::tui::player::Mode;
 use crate::output::words;
 
-/// In a diagnosis that does not fit.
-const LONGEST_WORD: usize = 32;
+/// In a diagnosis that does not fit, long names are shortened, but not beyond this.
+const SHORTEST_WORD: usize = 40;
 
 /// The diagnosis, under how the target ended if it has.
 pub fn headline(frame: &mut Frame, rest: &mut Rect, scene: &Scene) {
@@ -23,9 +23,10 @@ pub fn headline(frame: &mut Frame, rest: &mut Rect, scene: &Scene) {
     let mut lines = Vec::new();
     for (words, style) in ending.into_iter().chain([diagnosis]) {
         let (width, rows) = (usize::from(rest.width), if rest.height > 20 { 3 } else { 2 });
-        let whole = Some(wrap(&words, width)).filter(|lines| lines.len() <= rows);
-        let wrapped = whole
-            .unwrap_or_else(|| wrap(&squeeze(&words, LONGEST_WORD), width))
+        let squeezed = (SHORTEST_WORD..width).rev().map(|most| wrap(&squeeze(&words, most), width));
+        let fitting = [wrap(&words, width)].into_iter().chain(squeezed).find(|it| it.len() <= rows);
+        let wrapped = fitting
+            .unwrap_or_else(|| wrap(&squeeze(&words, SHORTEST_WORD), width))
             .into_iter()
             .take(rows);
         lines.extend(wrapped.map(|line| Line::styled(line, style.bold())));

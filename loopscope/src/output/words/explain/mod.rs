@@ -162,7 +162,7 @@ pub fn group_name(group: &CulpritGroup, name: impl Fn(&Frame) -> String) -> Stri
         Some(it) => subject(it, name),
         None if group.saturated => "saturated by many short callbacks".into(),
         None if group.cause.is_some() => "no culprit".into(),
-        None => "others".into(),
+        None => "no single culprit".into(),
     }
 }
 

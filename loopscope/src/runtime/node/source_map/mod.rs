@@ -96,8 +96,9 @@ impl SourceMaps {
         let (inner, line) = (begins(frame)?, frame.line.unwrap_or(0));
         enclosing.iter().cloned().find_map(|mut outer| {
             self.place(&mut outer);
-            let holds_it =
-                outer.file == frame.file && begins(&outer)? <= inner && inner.0.max(line) <= outer.line?;
+            let holds_it = outer.file == frame.file
+                && begins(&outer)? <= inner
+                && inner.0.max(line) <= outer.line?;
             if outer.is_anonymous() { outer.name } else { outer.function }.filter(|_| holds_it)
         })
     }

@@ -92,7 +92,8 @@ pub fn of_task(thread: &Thread, walk: &Walk, queue: Queue, major: u32) -> Option
     let bytes = thread.capture.get(words.start, words.end.checked_sub(words.start)? as usize)?;
     let finished = if queue == Queue::Microtask && major >= REUSES_AWAIT_CLOSURES {
         // The count is read later, so it says something only while these frames are still there.
-        (thread.live.bytes(words.start, bytes.len())? == bytes).then(|| finished_microtasks(thread, bytes))?
+        (thread.live.bytes(words.start, bytes.len())? == bytes)
+            .then(|| finished_microtasks(thread, bytes))?
     } else {
         None
     };
@@ -102,7 +103,8 @@ pub fn of_task(thread: &Thread, walk: &Walk, queue: Queue, major: u32) -> Option
 /// One of the `words` of the frames that run the queue points to it.
 fn finished_microtasks(thread: &Thread, words: &[u8]) -> Option<u64> {
     let table = thread.modules.find_symbol(QUEUE_VTABLE)?.1.checked_add(VTABLE_HEADER)?;
-    let mut words = words.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).take(MOST_WORDS);
+    let mut words =
+        words.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).take(MOST_WORDS);
     let is_queue = |&at: &u64| at.is_multiple_of(8) && thread.live.word(at) == Some(table);
     thread.live.word(words.find(is_queue)? + QUEUE_FINISHED)
 }

@@ -194,7 +194,8 @@ impl Interpreter for V8 {
         // The collector is rewriting the words that tell callbacks apart.
         if !stack.in_gc {
             stack.callback = callback::fingerprint(thread, &walk, &stack.native);
-            stack.task = stack.queue.and_then(|it| callback::of_task(thread, &walk, it, self.version.major));
+            stack.task =
+                stack.queue.and_then(|it| callback::of_task(thread, &walk, it, self.version.major));
             stack.call = callback::of_call(thread, &walk);
         }
         stack.is_partial = walk.is_partial;

@@ -50,7 +50,7 @@ pub fn overview(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
     }
     if of_findings > 0 {
         let area = section(frame, take_top(&mut rest, of_findings), "Waste", "4 for details");
-        waste::grid(scene, &findings).draw(frame, area, None);
+        waste::grid(scene, &findings, area).draw(frame, area, None);
     }
     if of_groups > 0 {
         let area = section(frame, take_top(&mut rest, of_groups), "Culprits", "3 for details");

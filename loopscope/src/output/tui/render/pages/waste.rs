@@ -8,6 +8,7 @@ use super::source;
 use crate::output::tui::render::Scene;
 use crate::output::tui::render::layout::{fitted, prose, scrolled, section, take_top};
 use crate::output::tui::render::table::{Grid, figure};
+use crate::output::tui::render::wrap::fit;
 use crate::output::words::{about, duration, explain, percent, waste};
 use crate::record::Waste;
 
@@ -23,7 +24,7 @@ pub fn draw(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
         let rows = 2 + findings.len().min(usize::from(rest.height) / 3).max(1);
         let note = format!("{} of {}", row + 1, findings.len());
         let area = section(frame, take_top(&mut rest, rows), "Waste", &note);
-        grid(scene, &findings).draw(frame, area, Some(row));
+        grid(scene, &findings, area).draw(frame, area, Some(row));
     }
     let (cost, span) = (cost(finding), duration(finding.duration_ns));
     let mut words = vec![format!("{cost} of a core for {span}: {}", waste::what(finding))];
@@ -45,11 +46,14 @@ fn cost(finding: &Waste) -> String {
     about(finding.coverage.is_some(), percent(waste::cost(finding)))
 }
 
-pub fn grid(scene: &Scene, findings: &[&Waste]) -> Grid {
+pub fn grid(scene: &Scene, findings: &[&Waste], area: Rect) -> Grid {
     let heading = vec![figure("  TOTAL"), figure(" CORE"), figure("   WHEN"), " WHAT".into()];
+    let room = Grid(vec![heading[..3].to_vec()]).room(area).saturating_sub(1);
     let row = |it: &&Waste| {
         let when = if scene.state().goes_on(it) { "now" } else { "earlier" };
-        let what = format!(" {}", waste::what(it));
+        let place = it.culprit.as_ref().map(|frame| explain::culprit(frame) + ", ");
+        let what =
+            format!(" {}", fit([&place.unwrap_or_default(), "", waste::behaviour(it.kind)], room));
         [duration(it.waste_ns), cost(it), when.into(), what].map(Line::from).into()
     };
     Grid([heading].into_iter().chain(findings.iter().map(row)).collect())
