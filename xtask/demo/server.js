@@ -4,7 +4,6 @@
 
 const { execSync } = require('node:child_process');
 const http = require('node:http');
-const net = require('node:net');
 const express = require('express');
 
 const LIFETIME_MS = 10 * 60 * 1000;
@@ -40,11 +39,9 @@ app.get('/products', function listProducts(request, response) {
   response.json(products.map(({ name, cents }) => ({ name, price: formatPrice(cents) })));
 });
 
-// Waiting: the payment service takes each call and never answers.
-const payments = net.createServer((socket) => socket.on('error', () => {}).resume()).listen(0, '127.0.0.1');
-
+// Waiting: the payment service, which shoppers.js stands in for, takes each call and never answers.
 app.get('/checkout', function charge(request, response) {
-  const call = http.get({ host: '127.0.0.1', port: payments.address().port }, (answer) => answer.pipe(response));
+  const call = http.get({ host: '127.0.0.2', port: request.socket.localPort }, (answer) => answer.pipe(response));
   call.on('error', () => response.end());
   response.on('close', () => call.destroy());
 });

@@ -4,6 +4,7 @@
 'use strict';
 
 const http = require('node:http');
+const net = require('node:net');
 const { setTimeout: sleep } = require('node:timers/promises');
 
 const [port, ...troubles] = process.argv.slice(2);
@@ -35,12 +36,16 @@ const plans = {
   frozen: [browsing(7), { shoppers: 1, paths: blocking, pauseMs: 1500, seconds: 6 }],
   waiting: [browsing(11), { shoppers: 25, paths: ['/checkout'], seconds: 11 }],
   busy: [{ shoppers: 8, paths: ['/products'], seconds: 7 }],
-  memory: [{ shoppers: 1, paths: ['/track'], pauseMs: 10, seconds: 60 }],
+  memory: [
+    { shoppers: 1, paths: ['/track'], pauseMs: 12, seconds: 4 },
+    { shoppers: 1, paths: ['/track'], pauseMs: 30, seconds: 60 },
+  ],
 };
 
 async function main() {
   for (let turn = 0; ; turn++) await Promise.all(plans[troubles[turn % troubles.length]].map(shop));
 }
 
+net.createServer((socket) => socket.on('error', () => {}).resume()).listen(port, '127.0.0.2');
 process.stdin.on('end', () => process.exit()).resume();
 main();

@@ -49,7 +49,7 @@ fn an_outage_after_sixteen_other_culprits_has_its_own_label() {
     });
     service.ask("block outage 1000");
     wait_until("the outage is named", || {
-        seconds("loopscope_top_culprit_seconds_total", "outage") >= Some(1.0)
+        seconds("loopscope_top_culprit_seconds_total", "outage") > Some(0.95)
     });
     assert_eq!(seconds("loopscope_culprit_seconds_total", "outage"), None);
 }

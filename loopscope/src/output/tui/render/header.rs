@@ -7,7 +7,7 @@ use strum::VariantArray;
 use super::Scene;
 use super::layout::take_top;
 use super::pages::limits;
-use super::wrap::{squeeze, wrap};
+use super::wrap::{shorten, squeeze, wrap};
 use crate::output::tui::focus::Page;
 use crate::output::tui::player::Mode;
 use crate::output::words;
@@ -25,11 +25,12 @@ pub fn headline(frame: &mut Frame, rest: &mut Rect, scene: &Scene) {
         let (width, rows) = (usize::from(rest.width), if rest.height > 20 { 3 } else { 2 });
         let squeezed = (SHORTEST_WORD..width).rev().map(|most| wrap(&squeeze(&words, most), width));
         let fitting = [wrap(&words, width)].into_iter().chain(squeezed).find(|it| it.len() <= rows);
-        let wrapped = fitting
-            .unwrap_or_else(|| wrap(&squeeze(&words, SHORTEST_WORD), width))
-            .into_iter()
-            .take(rows);
-        lines.extend(wrapped.map(|line| Line::styled(line, style.bold())));
+        let mut wrapped = fitting.unwrap_or_else(|| wrap(&squeeze(&words, SHORTEST_WORD), width));
+        if wrapped.len() > rows {
+            let rest = wrapped.split_off(rows - 1).join(" ");
+            wrapped.push(shorten(&rest, width));
+        }
+        lines.extend(wrapped.into_iter().map(|line| Line::styled(line, style.bold())));
     }
     // The diagnosis changes length often, and what is under it should not jump.
     let area = take_top(rest, lines.len().max(2));

@@ -217,7 +217,8 @@ fn at_80_by_24_the_line_and_the_cause_survive_long_names() {
     let screen = text(&after(Origin::Live, &records, ""), (80, 24));
     let joined = screen.replace('\n', " ");
     // In the top line, the table of culprits and the list of stalls.
-    assert_eq!(joined.matches(".js:41), on CPU").count(), 3, "{screen}");
+    let counts = [".js:41), on CPU", ".js:41), cpu"].map(|words| joined.matches(words).count());
+    assert_eq!(counts[0] + counts[1], 3, "{screen}");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-/// Names are shortened to the first of these widths for a request's sake, and never beyond the second.
+/// Names are shortened to the first of these widths before anything is left out, and never beyond the second.
 const READABLE_WORD: usize = 24;
 const SHORTEST_WORD: usize = 14;
 
@@ -50,14 +50,19 @@ pub fn squeeze(text: &str, width: usize) -> String {
     Vec::from_iter(text.split(' ').map(word)).join(" ")
 }
 
-/// Fits a culprit, its request and its cause in one line. Long names give way first, then the request,
-/// and last the end of the cause.
-pub fn fit([culprit, request, cause]: [&str; 3], width: usize) -> String {
-    let squeezed = |most, request| format!("{}{request}{cause}", squeeze(culprit, most));
-    let whole = (READABLE_WORD..=width).rev().map(|most| squeezed(most, request));
-    let shorter = (SHORTEST_WORD..=width).rev().map(|most| squeezed(most, ""));
-    let found = whole.chain(shorter).find(|line| line.width() <= width);
-    found.unwrap_or_else(|| shorten(&squeezed(SHORTEST_WORD, ""), width))
+/// Fits a culprit, its request and its cause in one line. Long names give way first, then the request, and
+/// then the cause is put as `brief_cause`.
+pub fn fit([culprit, request, cause]: [&str; 3], brief_cause: &str, width: usize) -> String {
+    let endings = [
+        (format!("{request}{cause}"), READABLE_WORD),
+        (cause.into(), READABLE_WORD),
+        (brief_cause.into(), SHORTEST_WORD),
+    ];
+    let mut lines = endings.iter().flat_map(|(ending, least)| {
+        (*least..=width).rev().map(move |most| squeeze(culprit, most) + ending)
+    });
+    let found = lines.find(|line| line.width() <= width);
+    found.unwrap_or_else(|| shorten(&(squeeze(culprit, SHORTEST_WORD) + brief_cause), width))
 }
 
 /// Where the first character begins that does not fit.

@@ -12,7 +12,7 @@ use crate::output::tui::render::table::{Grid, figure};
 use crate::output::tui::render::wrap::fit;
 use crate::output::tui::render::{Scene, Theme, bars};
 use crate::output::words::{self, duration, explain};
-use crate::record::{CulpritGroup, LimitKind, Stall, Subject};
+use crate::record::{Cause, CulpritGroup, LimitKind, Stall, Subject};
 
 const BAR_WIDTH: usize = 24;
 /// What a rule needs besides its title.
@@ -34,7 +34,7 @@ pub fn draw(frame: &mut Frame, mut rest: Rect, scene: &Scene) {
         routes::draw(frame, &mut rest, &scene.state().stalled_routes());
     }
     let scroll = if scene.focus.is_open { &scene.focus.scroll } else { &Cell::new(0) };
-    let title = fit([&name(group, &groups), "", ""], width.saturating_sub(TITLE_MARGIN));
+    let title = fit([&name(group, &groups), "", ""], "", width.saturating_sub(TITLE_MARGIN));
     scrolled(frame, rest, &title, details(scene, group, width), scroll);
 }
 
@@ -43,11 +43,17 @@ fn name(group: &CulpritGroup, all: &[CulpritGroup]) -> String {
     explain::group_name(group, |frame| explain::culprit_among(frame, &others))
 }
 
+/// `, child_process`
+pub fn brief_cause(cause: Option<Cause>) -> String {
+    cause.map(|it| format!(", {it}")).unwrap_or_default()
+}
+
 pub fn grid(groups: &[CulpritGroup], area: Rect) -> Grid {
     let heading = vec![figure("  TOTAL"), figure("COUNT"), figure("  WORST"), " CULPRIT".into()];
     let room = Grid(vec![heading[..3].to_vec()]).room(area).saturating_sub(1);
     let row = |it: &CulpritGroup| {
-        let culprit = format!(" {}", fit([&name(it, groups), "", &explain::group_cause(it)], room));
+        let (cause, brief) = (explain::group_cause(it), brief_cause(it.cause));
+        let culprit = format!(" {}", fit([&name(it, groups), "", &cause], &brief, room));
         [duration(it.total_ns), it.count.to_string(), duration(it.worst_ns), culprit]
             .map(Line::from)
             .into()

@@ -3,6 +3,7 @@
 use ratatui::prelude::*;
 use unicode_width::UnicodeWidthStr;
 
+use super::culprits::brief_cause;
 use crate::output::tui::render::Scene;
 use crate::output::tui::render::layout::fitted;
 use crate::output::tui::render::wrap::{fit, shorten};
@@ -27,7 +28,9 @@ pub fn draw(frame: &mut Frame, mut area: Rect, scene: &Scene) {
         let parts =
             Some(words::stall_parts(&seen.stall, false)).filter(|it| it.concat().width() <= room);
         let parts = parts.unwrap_or_else(|| words::stall_parts(&seen.stall, true));
-        line.push_span(Span::styled(fit(parts.each_ref().map(String::as_str), room), style));
+        let words =
+            fit(parts.each_ref().map(String::as_str), &brief_cause(seen.stall.own_cause()), room);
+        line.push_span(Span::styled(words, style));
         line
     };
     let mut lines: Vec<_> = state.stalls.iter().take(area.height.into()).map(line).collect();

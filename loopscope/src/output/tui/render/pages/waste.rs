@@ -52,8 +52,8 @@ pub fn grid(scene: &Scene, findings: &[&Waste], area: Rect) -> Grid {
     let row = |it: &&Waste| {
         let when = if scene.state().goes_on(it) { "now" } else { "earlier" };
         let place = it.culprit.as_ref().map(|frame| explain::culprit(frame) + ", ");
-        let what =
-            format!(" {}", fit([&place.unwrap_or_default(), "", waste::behaviour(it.kind)], room));
+        let parts = [&place.unwrap_or_default(), "", waste::behaviour(it.kind)];
+        let what = format!(" {}", fit(parts, &it.kind.to_string(), room));
         [duration(it.waste_ns), cost(it), when.into(), what].map(Line::from).into()
     };
     Grid([heading].into_iter().chain(findings.iter().map(row)).collect())
