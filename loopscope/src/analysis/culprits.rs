@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::advice::advice;
-use super::recording::final_stalls::FinalStalls;
+use super::recording::final_stalls::{FinalStalls, culprit_bytes};
 use crate::record::{Cause, CulpritGroup, Stall, Subject};
 
 const MOST_GROUPS: usize = 128;
@@ -57,7 +57,7 @@ pub struct Culprits {
 
 impl Culprits {
     pub fn note(&mut self, stall: &Stall) {
-        for group in self.latest.keep(stall, group_of(stall), 0) {
+        for group in self.latest.keep(stall, group_of(stall), culprit_bytes(stall)) {
             add(&mut self.groups, Key::of(&group), group);
         }
     }

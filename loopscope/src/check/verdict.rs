@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use crate::record::{Cause, Frame, Handle, HttpRequest, Pid, RouteLoad, Source};
+use crate::record::{Cause, Frame, Handle, HttpRequest, Pid, RouteLoad, Source, SpentOn};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(tag = "type", rename = "verdict")]
@@ -116,6 +116,8 @@ pub struct Finding {
     pub async_stack: Option<Vec<Frame>>,
     pub request: Option<HttpRequest>,
     pub cause: Option<Cause>,
+    pub spent_on: Option<SpentOn>,
+    pub page: Option<String>,
     /// A kind of waste, or a system call and what it was about.
     pub detail: Option<String>,
     pub count: u64,

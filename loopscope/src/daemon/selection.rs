@@ -1,6 +1,6 @@
 //! Which processes are wanted. A process must match one value of each kind that is given.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::cgroups::{Membership, View};
@@ -12,8 +12,10 @@ use crate::record::{Pid, Runtime};
 const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 /// The kernel cuts a process's name there.
 const COMM_BYTES: usize = 15;
-/// So many names are offered in place of one that matches nothing.
-const MOST_NAMES: usize = 20;
+/// So many programs' names are offered in place of one that matches nothing.
+const MOST_NAMES: usize = 10;
+/// So many processes are searched for a loop, as tracing waits meanwhile.
+const MOST_SEARCHED: usize = 128;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selection {
@@ -147,7 +149,7 @@ impl Selection {
         let others = status::all_pids().filter(|pid| pid.0 != std::process::id());
         let (named, others): (Vec<_>, Vec<_>) =
             others.filter_map(look).partition(|(_, facts)| facts.is_named(name));
-        if let Some((pid, _)) = named.iter().find(|(pid, _)| has_loop(*pid)) {
+        if let Some((pid, _)) = named.iter().take(MOST_SEARCHED).find(|(pid, _)| has_loop(*pid)) {
             let why =
                 if self.needs_runtime() { "another runtime" } else { "has only now made its loop" };
             return format!("process {pid} has that name, but {why}");
@@ -156,9 +158,13 @@ impl Selection {
                 "process {pid} has that name, but no event loop; name the child that has one"
             );
         }
-        let with_loops = others.into_iter().filter(|(pid, _)| has_loop(*pid));
-        let names: BTreeSet<_> = with_loops.flat_map(|(_, it)| [it.comm, it.executable]).collect();
-        let names = Vec::from_iter(names.iter().take(MOST_NAMES).map(|it| format!("{it:?}")));
+        // Of many processes with one name, one stands for all.
+        let by_name: BTreeMap<_, _> =
+            others.into_iter().map(|(pid, it)| ([it.comm, it.executable], pid)).collect();
+        let programs = by_name.into_iter().filter(|([_, executable], _)| !executable.is_empty());
+        let with_loops = programs.take(MOST_SEARCHED).filter(|(_, pid)| has_loop(*pid));
+        let names: BTreeSet<_> = with_loops.take(MOST_NAMES).flat_map(|(names, _)| names).collect();
+        let names = Vec::from_iter(names.iter().map(|it| format!("{it:?}")));
         let names = if names.is_empty() { "none".into() } else { names.join(", ") };
         let place = if self.has_cgroups() { " in the selected cgroups" } else { "" };
         format!(

@@ -165,6 +165,8 @@ terms! {
     SpentOn {
         /// A collection took nearly all of it, so the culprit only set that off.
         Collection,
+        /// A collection that the culprit asked for.
+        RequestedCollection,
         /// Another thread held Python's global interpreter lock.
         Gil,
         /// A framework's rendering of a page.
@@ -185,6 +187,8 @@ terms! {
         Regex,
         /// A native module of Node or Python.
         Addon,
+        /// None of these, in one callback.
+        Computation,
     }
 }
 

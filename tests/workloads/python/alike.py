@@ -38,6 +38,10 @@ async def old_generation():
         await asyncio.sleep(0.002)
 
 
+def collect():
+    gc.collect()
+
+
 async def main():
     greet()
     while line := await asyncio.to_thread(sys.stdin.readline):

@@ -23,7 +23,8 @@ const PACKAGES: [(&[&str], &str); 3] = [
 #[derive(Clone, Copy)]
 enum Remedies {
     Node,
-    Python,
+    /// With whether its loop is seen to be asyncio's or uvloop's.
+    Python(bool),
     Any,
 }
 
@@ -31,11 +32,14 @@ impl Remedies {
     /// An earlier release's Record has no runtime, and its frames tell.
     fn of(stall: &Stall) -> Self {
         let has = |language| stall.stack.iter().flatten().any(|it| it.language == language);
+        let mut files = stall.stack.iter().flatten().filter_map(|it| it.file.as_deref());
+        let python =
+            Self::Python(files.any(|it| it.contains("/asyncio/") || it.contains("/uvloop/")));
         match stall.runtime {
             Some(Runtime::Node) => Self::Node,
-            Some(Runtime::Python) => Self::Python,
+            Some(Runtime::Python) => python,
             None if has(Language::Javascript) => Self::Node,
-            None if has(Language::Python) => Self::Python,
+            None if has(Language::Python) => python,
             _ => Self::Any,
         }
     }
@@ -43,8 +47,8 @@ impl Remedies {
     fn pick(self, node: &'static str, python: &'static str, any: &'static str) -> &'static str {
         match self {
             Self::Node => node,
-            Self::Python => python,
-            Self::Any => any,
+            Self::Python(is_asyncio) if is_asyncio || !python.contains("asyncio") => python,
+            Self::Python(_) | Self::Any => any,
         }
     }
 
@@ -139,13 +143,16 @@ fn advice_on(stall: &Stall) -> Option<Advice> {
         (Cause::Io, _) => io(stall, spent, remedies),
         (Cause::Cpu, _) => spent
             .and_then(|spent| known_work(stall, spent, remedies))
-            .unwrap_or_else(|| computation(stall, remedies)),
+            .unwrap_or_else(|| computation(stall, spent, remedies)),
         (Cause::Other, _) => return None,
     })
 }
 
 fn collector(spent: Option<SpentOn>, remedies: Remedies) -> Advice {
     let seen = match spent {
+        Some(SpentOn::RequestedCollection) => {
+            return said("The code asked for a full collection", "remove that call");
+        }
         Some(SpentOn::Collection) => {
             "The garbage collector paused the loop. The line that was running is a bystander, as any \
              allocation can set it off"
@@ -220,12 +227,12 @@ fn known_work(stall: &Stall, spent: SpentOn, remedies: Remedies) -> Option<Advic
             "handle less of it at once, as by paging or streaming a large reply",
         ),
         SpentOn::LongMatch => said(
-            "A single match of a regular expression ran for long, usually by backtracking",
+            "One call of a regular expression ran for long, by backtracking or on a very long text",
             "remove nested or overlapping repeats, and limit the input's length",
         ),
         SpentOn::Regex => said(
-            "Much of the time went to regular expressions, and no single match was seen to be slow",
-            "run fewer of them at once, or on less text",
+            "Much of the time went to regular expressions",
+            "run fewer of them at once or on less text, and check them for nested repeats",
         ),
         SpentOn::Queue if stall.queue == Some(Queue::NextTick) => said(
             "The nextTick queue kept running, and the loop cannot poll until it is empty",
@@ -260,13 +267,14 @@ fn running_package(stall: &Stall) -> Option<&str> {
     heaviest(times.into_iter().filter(|&(_, ns)| ns > whole / 2))?
 }
 
-fn computation(stall: &Stall, remedies: Remedies) -> Advice {
+fn computation(stall: &Stall, spent: Option<SpentOn>, remedies: Remedies) -> Advice {
     let elsewhere = remedies.elsewhere();
     let Some(package) = running_package(stall) else {
-        return said(
-            "One long computation kept the loop from polling",
-            format!("split it into pieces, or move it to {elsewhere}"),
-        );
+        let seen = match spent {
+            Some(SpentOn::Computation) => "One long computation kept the loop from polling",
+            _ => "The loop ran on the CPU without polling",
+        };
+        return said(seen, format!("split the work into pieces, or move it to {elsewhere}"));
     };
     match PACKAGES.iter().find(|(names, _)| names.contains(&package)) {
         Some((_, instead)) => said(

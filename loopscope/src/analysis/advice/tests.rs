@@ -21,6 +21,7 @@ fn advised(fields: &Value, stacks: &[(&str, u64)]) -> String {
     };
     let mut stall = json!({"loop": 1, "pid": 1, "tid": 1, "runtime": "node", "cause": "cpu"});
     stall["stacks"] = stacks.iter().map(stack).collect();
+    stall["stack"] = stall["stacks"][0]["stack"].clone();
     stall.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     advice(&serde_json::from_value(stall).unwrap())
 }
@@ -31,8 +32,8 @@ fn work_is_named_from_a_third_of_the_time_on_and_not_for_the_heaviest_stack_alon
         ("node:internal/modules/cjs/loader", "A module was being loaded"),
         ("uv_spawn", "page tables"),
         ("node:internal/crypto/pbkdf2", "Synchronous crypto"),
-        ("node:zlib", "Synchronous compression"),
-        ("node:fs", "Synchronous file calls"),
+        ("node:zlib gzipSync", "Synchronous compression"),
+        ("node:fs statSync", "Synchronous file calls"),
         ("v8::internal::JsonParser", "serialising JSON"),
         ("/venv/site-packages/fastapi/encoders.py", "serialising JSON"),
         ("Builtins_RegExpExec", "regular expressions"),
@@ -62,6 +63,9 @@ fn each_diagnosis_needs_its_evidence() {
         ("large JSON value", "JsonParser", json!({"spent_on": "large_json"}), none()),
         ("Promise callbacks", "", of("microtask"), json!({"queue": "microtask"})),
         ("nextTick queue", "", of("next_tick"), json!({"queue": "next_tick"})),
+        ("One long computation", "", none(), json!({"queue": "microtask"})),
+        ("One long computation", "", none(), json!({"stacks": null, "stack": null})),
+        ("asked for a full collection", "gc_collect", gc(95), none()),
         ("bystander", "", gc(95), gc(70)),
         ("before taking traffic", "node:internal/modules/a", none(), json!({"startup": true})),
         ("no code is to blame", "", json!({"cause": "throttled"}), held("throttled")),
@@ -85,16 +89,35 @@ fn each_diagnosis_needs_its_evidence() {
 
 #[test]
 fn a_remedy_is_one_that_the_runtime_has() {
+    const ASYNCIO: &str = "/lib/python3.12/asyncio/events.py";
+    let gevent = advised(&json!({"runtime": "python", "cause": "sleep"}), &[("", 1)]);
+    assert!(gevent.ends_with("use a timer instead."), "{gevent}");
     let of_node = ["--max-", "worker thread", "execSync", "setTimeout"];
     let of_python = ["gc.freeze", "process pool", "asyncio"];
     let causes = ["cpu", "gc", "child_process", "sleep", "io"];
     for (runtime, expected) in
         [("node", [true, false]), ("python", [false, true]), ("redis", [false; 2])]
     {
-        let all =
-            causes.map(|cause| advised(&json!({"runtime": runtime, "cause": cause}), &[("", 1)]));
+        let all = causes
+            .map(|cause| advised(&json!({"runtime": runtime, "cause": cause}), &[(ASYNCIO, 1)]));
         for (words, is_expected) in [&of_node[..], &of_python].into_iter().zip(expected) {
             assert!(words.iter().all(|it| all.concat().contains(it) == is_expected), "{all:?}");
         }
+    }
+}
+
+#[test]
+fn code_that_only_passes_through_known_frames_is_not_taken_for_them() {
+    for (above, words) in [
+        ("node::fs::Stat node:fs", "Synchronous"),
+        ("node:zlib", "Synchronous"),
+        (
+            "/node_modules/highlight.js/a.js /node_modules/react-dom/react-dom-server.js",
+            "Rendering",
+        ),
+        ("/app/Table.js /node_modules/react-dom/react-dom-server.js", "Rendering"),
+    ] {
+        let advice = advised(&json!({}), &[(above, 1)]);
+        assert!(!advice.contains(words), "{above}: {advice}");
     }
 }

@@ -76,11 +76,19 @@ impl FinalStalls {
     }
 }
 
+fn frame_bytes(Frame { function, name, file, module, package, .. }: &Frame) -> usize {
+    let texts = [function, name, file, module, package].into_iter().flatten();
+    size_of::<Frame>() + texts.map(String::len).sum::<usize>()
+}
+
+/// Of what a group keeps of its worst stall.
+pub fn culprit_bytes(stall: &Stall) -> usize {
+    let texts = stall.source.iter().flat_map(|it| &it.lines).chain(&stall.page);
+    let texts: usize = texts.map(|it| size_of::<String>() + it.len()).sum();
+    texts + stall.culprit.as_ref().map_or(0, frame_bytes)
+}
+
 fn stack_bytes(stall: &Stall) -> usize {
-    let bytes = |Frame { function, file, module, .. }: &Frame| {
-        let names = [function, file, module].into_iter().flatten();
-        size_of::<Frame>() + names.map(String::len).sum::<usize>()
-    };
     let stacks = stall
         .stacks
         .iter()
@@ -88,5 +96,5 @@ fn stack_bytes(stall: &Stall) -> usize {
         .map(|it| &it.stack)
         .chain(&stall.stack)
         .chain(&stall.async_stack);
-    stacks.flatten().map(bytes).sum()
+    stacks.flatten().map(frame_bytes).sum::<usize>() + culprit_bytes(stall)
 }

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use loopscope_common::account::{Off, Phase, Stretch};
 
+use self::spent_on::Tasks;
 use super::blame;
 use super::evidence::{Evidence, Kind, MANY_CALLBACKS, heaviest, share};
 use crate::record::{Cause, Frame, Language, SpentOn, Stall, WeightedStack};
@@ -113,8 +114,14 @@ fn with_spent_on(mut stall: Stall, samples: &WeighedSamples, own_ns: u64) -> Sta
         continues_call: kind.continues_call,
     };
     let shown: Vec<_> = samples.kinds(|_| true).map(shown).collect();
-    stall.spent_on = spent_on::of(&stall, &shown, tasks.are_many_and_under(own_ns / 3));
-    if stall.spent_on == Some(SpentOn::Rendering) {
+    let tasks = match tasks.are_many_and_under(own_ns / 3) {
+        true => Tasks::ManyShort,
+        false if tasks.count > 0 && tasks.unknown < own_ns / 2 => Tasks::SomeLong,
+        false => Tasks::Unknown,
+    };
+    stall.spent_on = spent_on::of(&stall, &shown, tasks);
+    if stall.spent_on == Some(SpentOn::Rendering) && !rests_on_one_sample(samples.evidence, own_ns)
+    {
         stall.culprit = spent_on::culprit_of_rendering(stall.culprit.take(), &shown);
         stall.page = origins.page(own_ns).filter(|_| stall.request.is_some()).cloned();
     }

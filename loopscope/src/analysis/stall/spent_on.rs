@@ -50,17 +50,28 @@ pub struct Shown<'a> {
     pub continues_call: bool,
 }
 
-/// `has_many_tasks`: its queue was seen to run many callbacks, and no long one.
-pub fn of(stall: &Stall, shown: &[Shown], has_many_tasks: bool) -> Option<SpentOn> {
+/// What was seen of the callbacks of a stall's queue.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tasks {
+    ManyShort,
+    SomeLong,
+    Unknown,
+}
+
+pub fn of(stall: &Stall, shown: &[Shown], tasks: Tasks) -> Option<SpentOn> {
     let whole = time_of(shown, |_| true);
+    let is_mostly =
+        |holds: fn(&[&Frame]) -> bool| time_of(shown, |it| holds(&it.frames)) * 2 > whole;
     let own_causes = stall.causes_ns.iter().filter(|(cause, _)| !cause.is_held());
     let own_ns: u128 = own_causes.map(|(_, &ns)| u128::from(ns)).sum();
     let gc_ns = u128::from(stall.causes_ns.get(&Cause::Gc).copied().unwrap_or(0));
     if stall.waited_for_gil() && stall.own_cause() == Some(Cause::Lock) {
         return Some(SpentOn::Gil);
+    } else if gc_ns > 0 && is_mostly(asks_for_collection) {
+        return Some(SpentOn::RequestedCollection);
     } else if (own_ns - gc_ns) * BYSTANDER_PART < own_ns {
         return Some(SpentOn::Collection);
-    } else if time_of(shown, |it| renderer(&it.frames).is_some()) * 2 > whole {
+    } else if is_mostly(|frames| renderer(frames).is_some()) {
         return Some(SpentOn::Rendering);
     }
     let mut times = BTreeMap::<SpentOn, [u128; 2]>::new();
@@ -77,11 +88,17 @@ pub fn of(stall: &Stall, shown: &[Shown], has_many_tasks: bool) -> Option<SpentO
         Some((SpentOn::Json, true)) => Some(SpentOn::LargeJson),
         Some((SpentOn::Regex, true)) => Some(SpentOn::LongMatch),
         Some((SpentOn::Json | SpentOn::Regex, _)) | None
-            if has_many_tasks && stall.queue.is_some() =>
+            if stall.queue.is_some() && tasks == Tasks::ManyShort =>
         {
             Some(SpentOn::Queue)
         }
-        found => found.map(|(spent, _)| spent),
+        Some((spent, _)) => Some(spent),
+        None => {
+            let is_one = stall.queue.is_none() || tasks == Tasks::SomeLong;
+            let is_seen = is_mostly(|frames| !frames.is_empty());
+            (is_one && is_seen && stall.own_cause() == Some(Cause::Cpu))
+                .then_some(SpentOn::Computation)
+        }
     }
 }
 
@@ -92,7 +109,9 @@ pub fn of_record(stall: &Stall) -> Option<SpentOn> {
         ns,
         continues_call: false,
     };
-    stall.spent_on.or_else(|| of(stall, &Vec::from_iter(stall.weighted_stacks().map(shown)), false))
+    stall
+        .spent_on
+        .or_else(|| of(stall, &Vec::from_iter(stall.weighted_stacks().map(shown)), Tasks::Unknown))
 }
 
 /// The user's call of a renderer is the place to look. In Next there is none: a frame of a bundle under
@@ -124,19 +143,39 @@ fn in_package<'a>(frames: &[&'a Frame], files: &[&str]) -> Option<&'a Frame> {
     above.find(|frame| frame.package.is_some() && has_any(&frame.file, files)).copied()
 }
 
+/// It is not rendering while it waits for the user's component, or for another package's.
 fn renderer<'a>(frames: &[&'a Frame]) -> Option<&'a Frame> {
-    in_package(frames, &RENDERERS)
+    let renderer = in_package(frames, &RENDERERS)?;
+    let running = frames.iter().find_map(|frame| frame.package.as_deref())?;
+    let is_its_own =
+        matches!(running, "react" | "scheduler" | "vue") || running.starts_with("@vue/");
+    (is_its_own || renderer.package.as_deref() == Some(running)).then_some(renderer)
+}
+
+/// With `gc()` in Node, or `gc.collect()` in Python.
+fn asks_for_collection(frames: &[&Frame]) -> bool {
+    let mut functions = frames.iter().filter_map(|frame| frame.function.as_deref());
+    functions.any(|name| {
+        matches!(name, "gc_collect" | "gc_collect_impl") || name.ends_with("GCExtension::GC")
+    })
 }
 
 fn of_stack(frames: &[&Frame]) -> Option<SpentOn> {
     // A native program may have any names.
     frames.iter().find(|frame| frame.file.is_some())?;
     let top = frames.split(|frame| is_written(frame)).next()?;
-    let shows = |words| {
+    let shows = |words: &[&str]| {
         top.iter()
             .any(|it| [&it.function, &it.file, &it.module].iter().any(|it| has_any(it, words)))
     };
+    // Starting many asynchronous calls takes time in the same code.
+    let is_async = |spent: &SpentOn| {
+        matches!(spent, SpentOn::Files | SpentOn::Compression)
+            && shows(&["node:"])
+            && !shows(&["Sync"])
+    };
     (IN_RUNTIME.iter().find(|(_, words)| shows(words)).map(|(spent, _)| *spent))
+        .filter(|spent| !is_async(spent))
         .or_else(|| in_package(frames, &JSON_ENCODERS).map(|_| SpentOn::Json))
         .or_else(|| top.iter().any(|frame| is_addon(frame)).then_some(SpentOn::Addon))
 }

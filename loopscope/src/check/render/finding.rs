@@ -4,7 +4,7 @@
 use super::lines::{WIDTH, cut, wrap};
 use crate::check::verdict::{Finding, FindingKind};
 use crate::output::words::{clean, count, duration, explain, request};
-use crate::record::Frame;
+use crate::record::{Frame, Subject};
 
 const MOST_FRAMES: usize = 6;
 const LINES_AROUND: u64 = 2;
@@ -16,7 +16,14 @@ const INDENT: usize = 4;
 pub fn who(finding: &Finding) -> String {
     let Some(frame) = finding.culprit.clone() else { return "no culprit found".into() };
     let file = finding.path.clone().or_else(|| frame.file.clone());
-    explain::in_full(&Frame { file, ..frame })
+    let (frame, route) = (Frame { file, ..frame }, finding.request.as_ref().map(|it| &it.route));
+    match Subject::of(&frame, finding.spent_on, finding.page.as_deref(), route) {
+        // Findings stay apart by their function, as a baseline knows them by that.
+        page @ Subject::Page { .. } => {
+            format!("{} in {}", explain::subject(page, explain::in_full), explain::function(&frame))
+        }
+        subject => explain::subject(subject, explain::in_full),
+    }
 }
 
 /// `3 stalls, total 900 ms, worst 400 ms, on CPU`

@@ -107,14 +107,20 @@ pub fn split(stall: &Stall, is_tool: bool, rules: &Rules) -> Split {
         None if is_all_judged && !was_held => None,
         _ => blame::culprit(&weighted),
     };
+    let judged_ns = classes.get(&Class::Judged).copied().unwrap_or(0);
     let judged = Stall {
         of: stall.of,
-        duration_ns: classes.get(&Class::Judged).copied().unwrap_or(0),
+        duration_ns: judged_ns,
         cause: heaviest(causes.filter(|&(cause, _)| !is_left_out(cause))).or(stall.cause),
         stack: judged.first().map(|it| it.stack.clone()),
         source: stall.source.clone().filter(|_| culprit == stall.culprit),
         detail: stall.detail.clone(),
         queue: stall.queue,
+        runtime: stall.runtime,
+        // What the whole went to says nothing of a part, whose own stacks then tell.
+        spent_on: stall.spent_on.filter(|_| judged_ns > own_ns / 10 * 9),
+        page: stall.page.clone(),
+        stacks: Some(judged.iter().map(|&it| it.clone()).collect()),
         async_stack: stall.async_stack.clone(),
         request: stall.request.clone(),
         culprit,

@@ -72,6 +72,8 @@ pub fn of_stall(stall: &Stall, wall_ns: u64, process: &str) -> Finding {
         async_stack: stall.async_stack.clone(),
         request: stall.request.clone(),
         cause: stall.cause,
+        spent_on: stall.spent_on,
+        page: stall.page.clone(),
         detail: about(stall.detail.as_ref()),
         count: 1,
         total_ns: Some(stall.duration_ns),

@@ -12,8 +12,7 @@ use crate::output::words::summary::Digest;
 use crate::output::words::waste::{self, PrintedWaste};
 use crate::output::words::{self, clean, explain, heap, pool, profile, request, waiting};
 use crate::record::{
-    Body, Figures, Iteration, LoopId, Pid, Process, Profile, Record, Stall, Subject, SyncIo,
-    Waiting,
+    Body, Figures, Iteration, LoopId, Pid, Process, Profile, Record, Stall, SyncIo, Waiting,
 };
 
 /// An ongoing stall is printed when first seen, and again each time its length has doubled, but
@@ -123,9 +122,7 @@ impl Text {
         }
         let Explained { has_stack, has_advice } = self.explained.entry(key).or_default();
         if stall.shown_stack().is_some() && !std::mem::replace(has_stack, true) {
-            if let Some(Subject::Code(frame)) = stall.subject() {
-                lines.extend(explain::source(Some(frame), stall.source.as_ref()));
-            }
+            lines.extend(explain::source(stall.line_at_fault(), stall.source.as_ref()));
             lines.extend(explain::stacks(stall, STACK_LINES));
         }
         // A stall's first few samples are too few to rest advice on.

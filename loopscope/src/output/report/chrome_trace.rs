@@ -179,8 +179,8 @@ impl Trace {
     fn stall(&mut self, TimedStall { offset_ns, stall, .. }: &TimedStall) {
         let span = Span::new(*offset_ns, stall.duration_ns);
         let Some(track) = self.track(stall.of, Kind::Stall, span) else { return };
-        let name = match stall.blamed() {
-            Some(frame) => format!("stall: {}", explain::culprit(frame)),
+        let name = match stall.subject() {
+            Some(subject) => format!("stall: {}", explain::subject(subject, explain::culprit)),
             None => format!("stall{}", explain::cause(stall)),
         };
         let stack = |frames: &Vec<_>| -> Value {

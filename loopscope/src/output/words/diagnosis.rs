@@ -8,7 +8,7 @@ use crate::record::{
 };
 
 /// From this utilization on, a loop has next to no room for more work.
-const OVERLOADED: f64 = 0.9;
+pub const OVERLOADED: f64 = 0.9;
 /// Under this one it is called idle.
 const IDLE: f64 = 0.25;
 /// From this p99 lag on, a loop is slow to answer even if no stretch reached the threshold.
@@ -41,6 +41,10 @@ pub struct Diagnosis {
     pub words: String,
 }
 
+fn weight_of(share: f64) -> u64 {
+    (share * 1e6) as u64
+}
+
 impl Diagnosis {
     pub fn unknown(words: impl Into<String>) -> Self {
         Self { severity: Severity::Unknown, weight: 0, words: words.into() }
@@ -56,12 +60,15 @@ impl Diagnosis {
     }
 
     /// A process whose children do its work is idle whatever happens to them, so they lead unless it has
-    /// trouble of its own.
+    /// work or trouble of its own.
     pub fn with_children<'a>(self, processes: impl IntoIterator<Item = &'a Process>) -> Self {
         let of = |it: &'a Process| it.limits.find(|kind| kind == LimitKind::UntracedChildren);
         let limit =
             processes.into_iter().find_map(of).filter(|_| self.severity <= Severity::Healthy);
         let Some(limit) = limit.map(|it| clean(&it.text)) else { return self };
+        if self.severity == Severity::Healthy && self.weight >= weight_of(IDLE) {
+            return Self { words: format!("{}. {limit}", self.words), ..self };
+        }
         let own = self.words.strip_prefix(HEALTHY).map(|it| it.trim_start_matches(": "));
         let words = format!("{limit} The process itself: {}", own.unwrap_or(&self.words));
         Self { severity: Severity::Blind, weight: 0, words }
@@ -146,7 +153,7 @@ impl Diagnosis {
             p99.map(|ns| format!("{stop} p99 lag {}", words::duration(ns))).unwrap_or_default();
         let (busy, heaviest) = (words::percent(figures.utilization), heaviest.unwrap_or_default());
         let words = format!("{word}: {busy} busy{heaviest}{lag}");
-        Self { severity, weight: (figures.utilization * 1e6) as u64, words }
+        Self { severity, weight: weight_of(figures.utilization), words }
     }
 
     /// Waste is the diagnosis of a loop that is otherwise healthy, or strained mostly by that
@@ -160,7 +167,7 @@ impl Diagnosis {
         }
         let what = worst.map(|it| format!(": {}", waste::what(it))).unwrap_or_default();
         let words = format!("Wasting {} of a core{what}", words::percent(cost));
-        Self { severity: Severity::Wasting, weight: (cost * 1e6) as u64, words }
+        Self { severity: Severity::Wasting, weight: weight_of(cost), words }
     }
 
     pub fn strained(words: String) -> Self {

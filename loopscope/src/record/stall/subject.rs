@@ -16,7 +16,7 @@ pub enum Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    fn of(
+    pub fn of(
         culprit: &'a Frame,
         spent: Option<SpentOn>,
         page: Option<&'a str>,
@@ -33,6 +33,11 @@ impl<'a> Subject<'a> {
 }
 
 impl Stall {
+    /// The culprit, if the stall is put down to its line.
+    pub fn line_at_fault(&self) -> Option<&Frame> {
+        self.blamed().filter(|_| matches!(self.subject(), Some(Subject::Code(_))))
+    }
+
     pub fn subject(&self) -> Option<Subject<'_>> {
         let route = self.request.as_ref().map(|it| &it.route);
         Some(Subject::of(self.blamed()?, self.spent_on, self.page.as_deref(), route))

@@ -40,7 +40,7 @@ fn in_node_a_diagnosis_is_given_only_with_its_evidence() {
         ("oneTick", &["One long computation"], &["kept running"]),
         ("manyTicks", &["The nextTick queue kept running"], &[]),
         ("harmlessPatterns", &["regular expressions"], &["by backtracking"]),
-        ("backtracking", &["usually by backtracking"], &[]),
+        ("backtracking", &["by backtracking"], &[]),
         ("smallJson", &["serialising JSON"], &["large JSON"]),
         ("largeJson", &["A large JSON value"], &[]),
         (
@@ -64,10 +64,11 @@ fn in_node_a_diagnosis_is_given_only_with_its_evidence() {
 
 #[test]
 fn in_python_the_remedies_are_pythons_and_a_line_that_sets_a_collection_off_is_a_bystander() {
-    let cases: [Case; 3] = [
-        ("backtracking", &["usually by backtracking"], &[]),
+    let cases: [Case; 4] = [
+        ("backtracking", &["by backtracking"], &[]),
         ("harmless_patterns", &["regular expressions"], &["by backtracking"]),
         ("old_generation", &["a collection set off by", "bystander", "gc.freeze()"], &["--max-"]),
+        ("collect", &["asked for a full collection", "in collect (alike.py:"], &["bystander"]),
     ];
     again_if_paused(|| {
         let mut python = web_python();

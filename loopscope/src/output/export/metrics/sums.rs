@@ -96,7 +96,7 @@ fn labels_of(frame: &Frame) -> Labels {
     (label(frame.function.as_deref()), label(frame.file.as_deref().or(frame.module.as_deref())))
 }
 
-/// Each culprit that the summary tells from the others has its own.
+/// With the summary's name. Only a function that has none is told by its line, which a release may move.
 fn telling_labels(subject: Subject) -> Labels {
     match subject {
         Subject::Code(frame) => {

@@ -123,6 +123,7 @@ fn attributes(stall: &Stall, state: State) -> Vec<KeyValue> {
     all.extend(stall.uncertain_ns.map(|ns| attribute("loopscope.stall.uncertainty", seconds(ns))));
     all.extend(stall.cause.map(|cause| attribute("loopscope.stall.cause", cause.to_string())));
     all.extend(stall.phase.map(|phase| attribute("loopscope.stall.phase", phase.to_string())));
+    all.extend(stall.spent_on.map(|it| attribute("loopscope.stall.spent_on", it.to_string())));
     all.extend(stall.blamed().into_iter().flat_map(code).flatten());
     all.extend(stall.shown_stack().map(|frames| attribute("code.stacktrace", stack(frames))));
     all.extend(

@@ -103,12 +103,12 @@ fn row_before_label(time: Timestamp, offset_ns: u64, stall: &Stall) -> String {
 /// Goes on from an open paragraph.
 fn more(stall: &Stall) -> String {
     let mut markup = format!("{}</p>", Text(words::past_stall(stall)));
-    let mut notes = explain::explanation(&Stall { stack: None, ..stall.clone() }, 0);
+    let mut notes = explain::notes(stall);
     let uncertainty = |ns| format!("its length may be off by {}", words::duration(ns));
     notes.extend(stall.uncertain_ns.map(uncertainty));
     notes.extend(stall.detail.as_ref().and_then(explain::detail_in_full));
     markup.extend(notes.iter().map(|note| format!("<p class=note>{}</p>", Text(note))));
-    markup += &source(stall.source.as_ref(), stall.culprit.as_ref());
+    markup += &source(stall.line_at_fault().and(stall.source.as_ref()), stall.line_at_fault());
     if let Some(frames) = stall.shown_stack() {
         markup += &preformatted(&explain::stacks(stall, STACK_LINES));
         let all: Vec<_> = frames.iter().take(MOST_FRAMES).map(explain::in_full).collect();

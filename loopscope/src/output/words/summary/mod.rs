@@ -12,7 +12,7 @@ use jiff::Timestamp;
 
 pub use self::sections::LISTED;
 use self::sections::LONGEST_STALLS;
-use super::diagnosis::{Diagnosis, Severity};
+use super::diagnosis::{Diagnosis, OVERLOADED, Severity};
 use super::pool::PoolDigest;
 use super::waste::{self, WasteByKind};
 use super::{explain, heap, snapshot, waiting};
@@ -97,7 +97,7 @@ impl Digest {
             let mut own = self.summaries.values().filter(|it| it.of.pid == exit.pid);
             Diagnosis::of_exit(exit, own.find_map(|it| it.figures.heap.as_ref()))
         };
-        (self.exits.values().find_map(of_exit))
+        (self.exits.values().filter(|it| it.reason.is_some()).find_map(of_exit))
             .or_else(|| Diagnosis::worst(self.summaries.values().map(of_loop).collect()))
             .or_else(|| snapshot::diagnosis(self.snapshots.values()))
             .unwrap_or_else(|| Diagnosis::unknown("No event loop was seen."))
@@ -158,9 +158,12 @@ impl Digest {
                 let place = found.and_then(|it| it.culprit.as_ref()).map(explain::in_full);
                 (place, found.map(|it| words::clean(&it.advice)))
             }
+            Severity::Strained if worst.is_some_and(|it| it.figures.utilization >= OVERLOADED) => {
+                (hottest, Some(OVERLOAD_ADVICE.into()))
+            }
             Severity::Strained => match worst.and_then(|it| self.pools.get(&it.of.pid)) {
                 Some(pool) if pool.diagnosis().is_some() => (None, Some(pool.words())),
-                _ => (hottest, Some(OVERLOAD_ADVICE.into())),
+                _ => (hottest, None),
             },
             Severity::Unknown | Severity::Healthy | Severity::Blind => (None, None),
         }

@@ -25,8 +25,9 @@ pub fn package(frame: &Frame) -> Option<String> {
 
 /// `output` is the script's path in Next's output.
 fn is_nexts(output: &str, file: &str) -> bool {
-    let in_sources =
-        file.strip_prefix("../").and_then(|it| it.trim_start_matches("../").strip_prefix("src/"));
+    let in_sources = file
+        .strip_prefix("../../")
+        .and_then(|it| it.trim_start_matches("../").strip_prefix("src/"));
     let name = output.rsplit('/').next().unwrap_or(output);
     in_sources.is_some_and(|path| NEXTS_FOLDERS.iter().any(|folder| path.starts_with(folder)))
         || matches!(name, "webpack-runtime.js" | "[turbopack]_runtime.js")
@@ -77,6 +78,7 @@ mod tests {
             ("/a/dist/a.js", "../../src/server/a.ts", false, None),
             (page, "../../../src/server/a.ts", false, Some("next")),
             (page, "[turbopack]/runtime.ts", true, Some("next")),
+            (page, "../src/lib/db.ts", false, None),
             (page, "src/server/a.ts", false, None),
             (page, "../../packages/ui/src/lib/a.ts", false, None),
         ] {

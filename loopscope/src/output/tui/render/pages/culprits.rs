@@ -12,7 +12,7 @@ use crate::output::tui::render::table::{Grid, figure};
 use crate::output::tui::render::wrap::fit;
 use crate::output::tui::render::{Scene, Theme, bars};
 use crate::output::words::{self, duration, explain};
-use crate::record::{Cause, CulpritGroup, LimitKind, Stall, Subject};
+use crate::record::{Cause, CulpritGroup, LimitKind, Stall};
 
 const BAR_WIDTH: usize = 24;
 /// What a rule needs besides its title.
@@ -73,9 +73,7 @@ fn details(scene: &Scene, group: &CulpritGroup, width: usize) -> Vec<Line<'stati
     lines.extend(minified.into_iter().flat_map(|it| prose(&words::clean(&it.text), width)));
     let Some(seen) = example else { return lines };
     let stall = &seen.stall;
-    if let Some(Subject::Code(frame)) = stall.subject() {
-        lines.extend(source::lines(Some(frame), stall.source.as_ref(), width, theme));
-    }
+    lines.extend(source::lines(stall.line_at_fault(), stall.source.as_ref(), width, theme));
 
     let description =
         if state.is_live(seen) { words::stall(stall) } else { words::past_stall(stall) };

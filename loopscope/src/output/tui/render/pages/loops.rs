@@ -115,11 +115,15 @@ fn cell(scene: &Scene, history: &LoopHistory, column: Column, label_width: usize
         Column::Rate => measured("iterations", words::rate),
         Column::Waste => measured("waste_ns", |it| waste::total_cost(it).map(words::percent)),
         Column::Stalls => history.stalls.to_string().into(),
-        Column::LongestLag => scene
-            .state()
-            .longest_lag_ns(history)
-            .map_or(words::ABSENT.into(), words::duration)
-            .into(),
+        Column::LongestLag => {
+            let lag = scene.state().longest_lag_ns(history).map(words::duration);
+            let marked = history
+                .figures
+                .as_ref()
+                .zip(lag.clone())
+                .map(|(it, lag)| sampled(it, "lag_ns", lag));
+            marked.or(lag).unwrap_or(words::ABSENT.into()).into()
+        }
     }
 }
 
