@@ -51,6 +51,10 @@ const behaviours = {
     fs.readSync(ownFile, Buffer.alloc(1));
     process.reallyExit(0);
   },
+  backtrack() {
+    const words = /^(\w+\s?)+$/;
+    for (let text = 'a!'; measure(() => words.test(text)).duration_ns < 400e6; ) text = `a${text}`;
+  },
   fail: () => process.exit(7),
   hang() {
     process.on('SIGTERM', () => {});

@@ -230,7 +230,8 @@ fn known_work(stall: &Stall, spent: SpentOn, remedies: Remedies) -> Option<Advic
             "One call of a regular expression ran for long, by backtracking or on a very long text",
             "remove nested or overlapping repeats, and limit the input's length",
         ),
-        SpentOn::Regex => said(
+        // A package's own patterns are not the user's to change.
+        SpentOn::Regex if running_package(stall).is_none() => said(
             "Much of the time went to regular expressions",
             "run fewer of them at once or on less text, and check them for nested repeats",
         ),

@@ -111,6 +111,7 @@ fn code_that_only_passes_through_known_frames_is_not_taken_for_them() {
     for (above, words) in [
         ("node::fs::Stat node:fs", "Synchronous"),
         ("node:zlib", "Synchronous"),
+        ("Builtins_RegExpExec /node_modules/validator/isEmail.js", "regular expressions"),
         (
             "/node_modules/highlight.js/a.js /node_modules/react-dom/react-dom-server.js",
             "Rendering",

@@ -65,6 +65,16 @@ fn a_timer_that_blocks_before_the_first_poll_is_no_start_up() {
 }
 
 #[test]
+fn a_finding_has_the_advice_that_its_samples_support() {
+    for (behaviour, is_backtracking) in [(&["backtrack"][..], true), (&["block", "400"], false)] {
+        let found = check(&["--max-stall", "100ms"], &gated(behaviour));
+        assert_status(&found, 1);
+        let advice = found.1["budgets"][0]["findings"][0].text("advice");
+        assert_eq!(advice.contains("by backtracking"), is_backtracking, "{advice}");
+    }
+}
+
+#[test]
 fn a_hundred_idle_workers_pass() {
     let mut crowd = default_node().command("crowd.js");
     crowd.arg("100");

@@ -200,7 +200,7 @@ fn a_recording_of_the_first_version_opens_from_stdin_without_root() {
         ended.assert_status(0);
         assert_eq!(ended.stderr, "");
         let counts = ["iterations", "stalls"].map(|field| summary.int(field).to_string());
-        assert_eq!(totals(&ended.stdout)[0][5..], counts);
+        assert_eq!(totals(&ended.stdout)[0][5..7], counts);
         assert!(ended.stdout.contains("renderReport (/app/sampler.js:"), "{}", ended.stdout);
     }
 }
@@ -260,7 +260,7 @@ fn names_from_the_target_stay_text_in_each_format() {
     assert!(markdown.split('`').step_by(2).all(|prose| !prose.contains("EVIL")), "{markdown}");
     assert!(!markdown.contains("<img") && !markdown.contains("]("), "{markdown}");
     let rows = markdown.lines().filter(|line| line.starts_with('|'));
-    assert_eq!(rows.map(|row| count(row, "|")).collect::<BTreeSet<_>>(), [11].into());
+    assert_eq!(rows.map(|row| count(row, "|")).collect::<BTreeSet<_>>(), [12].into());
 }
 
 #[test]
