@@ -184,6 +184,8 @@ fn top_of(summary: &str, folder: &Path) -> String {
         (r" Other work on the same CPU made it longer\.", ""),
         (r": \d+ stalls?.* during", ": … during"),
         (r"\([^(]*/site-packages/", "(…/"),
+        // Several of validator's checks take about the same time.
+        (r"\bis(Email|ByteLength|FQDN)", "is…"),
         (r"(:\d+)+, package", ", package"),
         (r"(:\d+):\d+\)", "$1)"),
     ] {

@@ -2,7 +2,7 @@ import { execSync } from 'node:child_process';
 import { Body, Controller, Get, Param, Post } from '@nestjs/common';
 import { IsEmail } from 'class-validator';
 
-const orders = Array.from({ length: 900_000 }, (_, id) => ({ id, title: `Order ${id}`, cents: id / 7 }));
+const orders = Array.from({ length: 400_000 }, (_, id) => ({ id, placed: new Date(id * 1e6) }));
 
 class Invitation {
   @IsEmail({}, { each: true })
