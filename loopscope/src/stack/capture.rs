@@ -70,6 +70,13 @@ impl Capture {
         (!capture.stack.is_empty()).then_some(capture)
     }
 
+    /// A longer copy, if the thread is still in the sleep that was captured.
+    pub fn longer(&self, live: &dyn Memory) -> Option<Self> {
+        let in_use = self.stack.get(self.saved.sp.checked_sub(self.base)? as usize..)?;
+        let longer = Self::from_memory(self.saved, live)?;
+        (!in_use.is_empty() && longer.get(self.saved.sp, in_use.len())? == in_use).then_some(longer)
+    }
+
     /// As if the probe had saved the frames but could copy no page.
     #[cfg(test)]
     pub fn without_stack(self) -> Self {

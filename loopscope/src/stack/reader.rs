@@ -6,10 +6,11 @@ use super::blocks::Blocks;
 use super::capture::Capture;
 use super::interpreter::{CallbackOf, Interpreter, MAX_FRAMES, MachineFrame, Thread};
 use super::native::{Names, Unwinder};
-use super::profile::{ProfileStack, SharedFrames};
+use super::package::is_runtime;
+use super::profile::{ProfileStack, SharedFrames, UNKNOWN};
 use super::{NativeFrame, Registers, Stack, frame_pointer};
 use crate::process::{Elf, Memory, Modules};
-use crate::record::{Frame, Limit};
+use crate::record::{Frame, Language, Limit};
 
 /// Of a deeper stack, `Stack::native` keeps this many frames at each end.
 const NATIVE_ENDS: usize = 512;
@@ -123,7 +124,31 @@ impl StackReader {
         live: &dyn Memory,
     ) -> ProfileStack {
         let native = self.unwind_capture(modules, capture);
-        let frames = self.name(modules, &native);
+        let mut stack = self.profile_of(modules, &native, capture, live);
+        let is_runtimes = |frame: &Arc<Frame>| {
+            frame.language == Language::Native || frame.file.as_deref().is_some_and(is_runtime)
+        };
+        let may_lack_scripts =
+            self.interpreter.is_some() && !stack.is_void && stack.frames.iter().all(is_runtimes);
+        // A wait in a nested loop, as that of `execSync`, can fill the probe's copy by itself.
+        if capture.is_asleep && may_lack_scripts && !self.unwinder.is_whole(modules, &native) {
+            if let Some(longer) = capture.longer(live) {
+                let native = self.unwind_capture(modules, &longer);
+                return self.profile_of(modules, &native, &longer, live);
+            }
+            stack.frames.push(UNKNOWN.clone());
+        }
+        stack
+    }
+
+    fn profile_of(
+        &mut self,
+        modules: &Modules,
+        native: &[NativeFrame],
+        capture: &Capture,
+        live: &dyn Memory,
+    ) -> ProfileStack {
+        let frames = self.name(modules, native);
         let thread = Thread { frames: &frames, capture, modules, live };
         let mut stack = Stack::default();
         if let Some(interpreter) = &mut self.interpreter {
@@ -136,7 +161,7 @@ impl StackReader {
         if self.interpreter.is_none() {
             stack.frames = frames.iter().map(|it| self.shared.native(it)).collect();
         }
-        ProfileStack { is_cut: !self.unwinder.is_whole(modules, &native), ..stack }
+        ProfileStack { is_cut: !self.unwinder.is_whole(modules, native), ..stack }
     }
 
     pub fn for_profile(&mut self, stack: Stack) -> ProfileStack {

@@ -62,6 +62,21 @@ fn a_sleep_just_before_the_exit_has_its_share() {
     });
 }
 
+/// Whether its frames fit the probe's copy depends on where the stack lies, which differs by process.
+#[test]
+fn the_wait_of_exec_sync_is_its_callers_or_has_no_name() {
+    for ms in [400, 400, 400, 400, 40, 40, 40, 40] {
+        let mut service = default_node().start("service.js");
+        let mut trace = Trace::attach_with(&service, &OFTEN);
+        (0..3).for_each(|_| _ = trace.next_boundary(service.pid));
+        service.ask(&format!("execSync {ms}"));
+        let records = trace.finish();
+        let hot = &records.summary(service.pid)["hot"];
+        assert!(super::share_of(records.summary(service.pid), "uv__io_poll") < 0.5, "{hot}");
+        assert!(ms < 400 || hot[0]["culprit"].text("file").ends_with("service.js"), "{hot}");
+    }
+}
+
 #[test]
 fn a_trace_ends_with_a_process_that_is_killed_a_while_after_a_sleep() {
     let mut workload = node();
