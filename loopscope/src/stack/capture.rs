@@ -1,6 +1,6 @@
 //! A thread's registers and the top of its stack at one instant.
 
-use loopscope_common::profile::{LinkedFrame, ProfileHead};
+use loopscope_common::profile::{self, LinkedFrame, ProfileHead};
 use loopscope_common::wire::{PAGE_SIZE, STACK_PAGES, Sample, SavedFrame};
 
 use super::Registers;
@@ -70,11 +70,16 @@ impl Capture {
         (!capture.stack.is_empty()).then_some(capture)
     }
 
+    /// Whether the stack has taken all the room of a profile's sample.
+    pub fn fills_sample(&self) -> bool {
+        self.stack.len() == profile::STACK_PAGES * PAGE_SIZE
+    }
+
     /// A longer copy, if the thread is still in the sleep that was captured.
     pub fn longer(&self, live: &dyn Memory) -> Option<Self> {
         let in_use = self.stack.get(self.saved.sp.checked_sub(self.base)? as usize..)?;
         let longer = Self::from_memory(self.saved, live)?;
-        (!in_use.is_empty() && longer.get(self.saved.sp, in_use.len())? == in_use).then_some(longer)
+        (longer.get(self.saved.sp, in_use.len())? == in_use).then_some(longer)
     }
 
     /// As if the probe had saved the frames but could copy no page.

@@ -131,7 +131,8 @@ impl StackReader {
         let may_lack_scripts =
             self.interpreter.is_some() && !stack.is_void && stack.frames.iter().all(is_runtimes);
         // A wait in a nested loop, as that of `execSync`, can fill the probe's copy by itself.
-        if capture.is_asleep && may_lack_scripts && !self.unwinder.is_whole(modules, &native) {
+        let is_deep_wait = capture.is_asleep && capture.fills_sample();
+        if is_deep_wait && may_lack_scripts && !self.unwinder.is_whole(modules, &native) {
             if let Some(longer) = capture.longer(live) {
                 let native = self.unwind_capture(modules, &longer);
                 return self.profile_of(modules, &native, &longer, live);

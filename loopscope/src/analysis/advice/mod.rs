@@ -271,6 +271,12 @@ fn running_package(stall: &Stall) -> Option<&str> {
 fn computation(stall: &Stall, spent: Option<SpentOn>, remedies: Remedies) -> Advice {
     let elsewhere = remedies.elsewhere();
     let Some(package) = running_package(stall) else {
+        if stall.startup && !stall.culprit.as_ref().is_some_and(is_written) {
+            return said(
+                "The process was starting, and its loop had not yet polled",
+                "this matters only if it must be ready sooner",
+            );
+        }
         let seen = match spent {
             Some(SpentOn::Computation) => "One long computation kept the loop from polling",
             _ => "The loop ran on the CPU without polling",

@@ -58,6 +58,8 @@ fn each_diagnosis_needs_its_evidence() {
         |cause: &str| json!({"cause": cause, "causes_ns": {cause: 700, "cpu": 300}, "own_ns": 300});
     let of = |queue| json!({"queue": queue, "spent_on": "queue"});
     let none = || json!({});
+    let hung_at_start =
+        json!({"startup": true, "culprit": {"file": "/app/a.js", "language": "javascript"}});
     for (words, above, with, without) in [
         ("backtracking", "RegExpExec", json!({"spent_on": "long_match"}), none()),
         ("large JSON value", "JsonParser", json!({"spent_on": "large_json"}), none()),
@@ -68,6 +70,7 @@ fn each_diagnosis_needs_its_evidence() {
         ("asked for a full collection", "gc_collect", gc(95), none()),
         ("bystander", "", gc(95), gc(70)),
         ("before taking traffic", "node:internal/modules/a", none(), json!({"startup": true})),
+        ("was starting", "", json!({"startup": true}), hung_at_start),
         ("no code is to blame", "", json!({"cause": "throttled"}), held("throttled")),
         ("no code is to blame", "", json!({"cause": "preempted"}), held("preempted")),
         ("no code is to blame", "", json!({"cause": "stopped"}), held("stopped")),
