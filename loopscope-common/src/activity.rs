@@ -199,12 +199,14 @@ impl Activity {
         if self.is_spinning() && !self.is_working(now) { self.pass_began } else { 0 }
     }
 
-    /// Whether such a pass went on to do real work. That is far likelier to be sampled than the
-    /// spin's own callback, and would be reported as its cause.
-    pub fn did_work_in(&self, pass: u64, now: u64) -> bool {
+    /// Whether such a pass may have gone on to do real work. That is far likelier to be sampled than
+    /// the spin's own callback, and would be reported as its cause. Nothing is known of a pass that
+    /// has not ended, or that is older than all that are kept.
+    pub fn may_have_worked_in(&self, pass: u64) -> bool {
         pass != 0
-            && (self.working_passes.contains(&pass)
-                || (pass == self.pass_began && self.is_working(now)))
+            && (pass == self.pass_began
+                || self.working_passes.contains(&pass)
+                || self.working_passes.iter().all(|&kept| kept > pass))
     }
 
     /// `fds` is how many were passed to `select` or `poll`.
@@ -348,6 +350,30 @@ mod tests {
         let (empty, ready) = (passes(1000, 0, |_, _| {}), passes(1000, 1, |_, _| {}));
         assert_eq!((empty.spin_passes, empty.spin_ns), ([100, 0], [100_000, 0]));
         assert_eq!((ready.spin_passes, ready.spin_ns), ([0, 100], [0, 100_000]));
+    }
+
+    #[test]
+    fn only_a_pass_that_is_known_to_have_ended_without_work_is_the_spins() {
+        let wait =
+            Wait { site: Site { kind: WaitKind::Epoll, fd: 3, sp: 1 }, can_block: false, nfds: 0 };
+        let (mut activity, mut now) = (Activity::zeroed(), 0);
+        // Gives the last idle pass, and the working one after it.
+        let mut spin_then_work = |activity: &mut Activity| {
+            for _ in 0..2 * SPIN_PASSES {
+                now += 1000;
+                activity.wait_entered(&wait, 0, now);
+            }
+            let working = activity.spin_pass(now + 1);
+            assert!(activity.may_have_worked_in(working), "it has not ended");
+            now += WORKING_NS;
+            activity.wait_entered(&wait, 0, now);
+            [working - 1000, working]
+        };
+        let first = spin_then_work(&mut activity);
+        assert_eq!(first.map(|pass| activity.may_have_worked_in(pass)), [false, true]);
+        let last = (0..20).map(|_| spin_then_work(&mut activity)).max().unwrap();
+        assert_eq!(last.map(|pass| activity.may_have_worked_in(pass)), [false, true]);
+        assert!(activity.may_have_worked_in(first[1]), "it is no longer kept");
     }
 
     #[test]

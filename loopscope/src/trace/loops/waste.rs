@@ -120,7 +120,7 @@ impl WasteSources {
         let age = Duration::from_nanos(now.saturating_sub(sample.head.time));
         let is_late = target.must_read_at_once() && age > 2 * AT_ONCE;
         if !is_late
-            && !activity.did_work_in(sample.head.spin_pass, now)
+            && !activity.may_have_worked_in(sample.head.spin_pass)
             && self.unread.len() < MOST_UNREAD
         {
             let is_first = self.evidence.samples == 0 && self.unread.is_empty();
