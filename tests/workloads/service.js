@@ -92,14 +92,22 @@ const commands = {
     await sleep(5);
   },
 
-  /** Blocks in the middle of an empty setImmediate chain. */
+  /** Blocks in the middle of an empty setImmediate chain. `rest_ns` is the most that its pass took besides. */
   async blockAmidSpin(before, ms) {
+    let [previous, latest] = [0, 0];
     const spinFor = (time) => {
       const end = now() + time * 1e6;
-      return chain(setImmediate, () => now() < end);
+      return chain(setImmediate, () => {
+        previous = latest;
+        latest = now();
+        return latest < end;
+      });
     };
     await spinFor(before);
+    const passBefore = previous;
     const block = spin(Number(ms));
+    await spinFor(0);
+    block.rest_ns = latest - passBefore - block.duration_ns;
     await spinFor(50);
     return block;
   },

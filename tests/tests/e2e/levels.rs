@@ -100,7 +100,7 @@ fn a_stall_in_a_loop_too_fast_for_a_uprobe_is_within_its_stated_bound() {
                 "the stall",
                 stall.int("duration_ns"),
                 block.int("duration_ns"),
-                bound.max(2 * MS),
+                (bound + block.int("rest_ns")).max(2 * MS),
             );
             assert_eq!(stall["phase"], "check");
             assert!(stall["stack"].as_array().unwrap().iter().any(|it| it["function"] == "spin"));
