@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::record::{Frame, HttpRequest};
-use crate::stack::request::Origin;
+use crate::record::{Frame, HttpRequest, Language};
+use crate::stack::request::{Origin, Page};
 
 const AGREEING_LOOKS: u32 = 2;
 /// They must also stand for one part in so many of the thread's own time in the stall.
@@ -19,7 +19,7 @@ pub struct Origins {
     /// With its identity, and whether it is in flight.
     requests: Votes<(HttpRequest, u64, bool)>,
     awaiting: Votes<Vec<Frame>>,
-    pages: Votes<String>,
+    pages: Votes<Page>,
     /// Of all looks.
     weight: u64,
     looks: u32,
@@ -83,7 +83,7 @@ impl Origins {
         self.awaiting.above(self.least_weight(own_ns))
     }
 
-    pub fn page(&self, own_ns: u64) -> Option<&String> {
+    pub fn page(&self, own_ns: u64) -> Option<&Page> {
         self.pages.above(self.least_weight(own_ns))
     }
 
@@ -94,8 +94,12 @@ impl Origins {
         Some(self.waiting?.saturating_sub(is_counted.into()))
     }
 
-    /// Applies source maps to the callers' frames.
+    /// Applies source maps to the callers' frames. A page's map is looked for too, so that a missing
+    /// one is told even if no sample fell in the page's own code.
     pub fn place(&mut self, mut place: impl FnMut(&mut [Frame])) {
+        for file in self.pages.0.keys().map(|page| page.script.clone()) {
+            place(&mut [Frame { language: Language::Javascript, file, ..Frame::default() }]);
+        }
         let placed = |(mut frames, votes): (Vec<Frame>, _)| {
             place(&mut frames);
             (frames, votes)
@@ -107,6 +111,8 @@ impl Origins {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::reader::Sources;
+    use crate::record::{LimitKind, Pid};
 
     /// Each look stands for 10 ms. It has the identity of a request, or 0 for none.
     fn named(looks: &[u64], own_ms: u64) -> (bool, Option<u32>) {
@@ -117,6 +123,30 @@ mod tests {
         }
         let request = origins.request(own_ms);
         (request.is_some(), origins.held(request))
+    }
+
+    #[test]
+    fn a_page_that_no_sample_fell_in_is_said_to_lack_a_map_only_if_it_does() {
+        let chunks = "var R=require(\"../chunks/[turbopack]_runtime.js\")(\"page.js\")\nR.m(1)\n";
+        let (minified, empty_map) = ("a();".repeat(99), r#"{"version":3,"sections":[]}"#);
+        for (text, map, is_told) in [
+            (chunks, None, true),
+            (&minified, None, true),
+            (chunks, Some(empty_map), false),
+            ("a();\n", None, false),
+        ] {
+            let folder = tempfile::tempdir().unwrap();
+            let script = folder.path().join("page.js").display().to_string();
+            std::fs::write(&script, text).unwrap();
+            map.inspect(|map| std::fs::write(format!("{script}.map"), map).unwrap());
+            let page = Some(Page { script: Some(script), ..Page::default() });
+            let mut origins = Origins::default();
+            origins.add(Origin { page, ..Origin::default() }, 10);
+            let mut sources = Sources::open(Pid(std::process::id()), &[], false);
+            origins.place(|frames| sources.place(frames));
+            let told: Vec<_> = sources.limits().iter().map(|it| it.kind).collect();
+            assert_eq!(told, Vec::from_iter(is_told.then_some(LimitKind::Minified)), "{text}");
+        }
     }
 
     #[test]

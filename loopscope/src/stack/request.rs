@@ -86,10 +86,18 @@ pub struct Origin {
     pub identity: u64,
     /// It is among `Connections::in_flight`.
     pub is_in_flight: bool,
-    /// The framework's name for the code that answers it.
-    pub page: Option<String>,
+    pub page: Option<Page>,
     /// The callers that await the callback, innermost first.
     pub awaiting: Vec<Frame>,
+}
+
+/// The code that a framework has chosen to answer a request.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Page {
+    /// Such as `app/report/page`.
+    pub name: String,
+    /// The path of what it was built into.
+    pub script: Option<String>,
 }
 
 /// The HTTP servers of one loop.

@@ -123,7 +123,8 @@ fn with_spent_on(mut stall: Stall, samples: &WeighedSamples, own_ns: u64) -> Sta
     if stall.spent_on == Some(SpentOn::Rendering) && !rests_on_one_sample(samples.evidence, own_ns)
     {
         stall.culprit = spent_on::culprit_of_rendering(stall.culprit.take(), &shown);
-        stall.page = origins.page(own_ns).filter(|_| stall.request.is_some()).cloned();
+        stall.page =
+            origins.page(own_ns).filter(|_| stall.request.is_some()).map(|it| it.name.clone());
     }
     stall
 }

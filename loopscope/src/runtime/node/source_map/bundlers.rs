@@ -43,6 +43,11 @@ pub fn unwrap_function_node(frame: &mut Frame) {
     }
 }
 
+/// Turbopack's script for a page is a list of minified chunks. It has a map if they have.
+pub fn loads_chunks(text: &str) -> bool {
+    text.lines().next().is_some_and(|line| line.contains("/[turbopack]_runtime.js\")("))
+}
+
 /// For a minified script that has no map: what that means, and how its build makes one.
 pub fn hint(script: &str, text: &str) -> String {
     let setting = if script.contains(NEXTS_OUTPUT) {

@@ -60,7 +60,8 @@ impl Finder {
             Err(why) => search.obstacle = Some(format!("the script {why}")),
         }
         let map = self.search(&mut search);
-        let minified = search.text.filter(|text| is_own(script) && script::is_minified(text));
+        let is_built = |text: &str| script::is_minified(text) || bundlers::loads_chunks(text);
+        let minified = search.text.filter(|text| is_own(script) && is_built(text));
         match (map, search.obstacle, minified) {
             (None, Some(obstacle), _) => Err(LimitKind::SourceMaps.because(format!(
                 "{script} is shown without a source map, as {obstacle}; \

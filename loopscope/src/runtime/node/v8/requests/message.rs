@@ -4,7 +4,8 @@ use super::super::heap::{Object, Objects, Tagged};
 use super::super::layout::Kind;
 use super::express;
 use crate::record::Route;
-use crate::stack::request::{LONGEST_HEADER, LONGEST_TARGET, MOST_HEADERS, Message};
+use crate::runtime::node::source_map::paths;
+use crate::stack::request::{LONGEST_HEADER, LONGEST_TARGET, MOST_HEADERS, Message, Page};
 
 /// An object with the first property holds its request, or another holder, in the second. Any other
 /// object with a `req` may be one that outlives its requests.
@@ -35,7 +36,6 @@ const PATTERNS: [&[&str]; 3] = [
     &["@fastify.context", "config", "url"],
     &["@NextInternalRequestMeta", "match", "definition", "pathname"],
 ];
-const PAGE: [&str; 4] = ["@NextInternalRequestMeta", "match", "definition", "bundlePath"];
 
 /// An `IncomingMessage`, or the headers that an HTTP/2 server has received.
 #[derive(Clone)]
@@ -100,10 +100,16 @@ impl<'a> Incoming<'a> {
         self.message.has("baseUrl") || self.holders.iter().chain([&self.message]).any(has_pattern)
     }
 
-    /// Next's name for the file that answers it, such as `app/report/page`.
-    pub fn page(&self) -> Option<String> {
-        let mut all = self.holders.iter().chain([&self.message]);
-        all.find_map(|object| self.objects.text(object, &PAGE, Route::LONGEST))
+    /// Only Next has one.
+    pub fn page(&self) -> Option<Page> {
+        self.holders.iter().chain([&self.message]).find_map(|object| {
+            let text = |key, longest| {
+                let path = ["@NextInternalRequestMeta", "match", "definition", key];
+                self.objects.text(object, &path, longest)
+            };
+            let name = text("bundlePath", Route::LONGEST)?;
+            Some(Page { name, script: text("filename", paths::LONGEST) })
+        })
     }
 
     /// Its address will not do, as that changes.
