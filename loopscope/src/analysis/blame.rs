@@ -11,7 +11,7 @@ const SYSTEM_LIBRARIES: [&str; 8] =
     ["libc.", "libc-", "libm.", "libpthread", "libstdc++", "libgcc", "ld-", "[vdso]"];
 const SYSTEM_FUNCTIONS: [&str; 4] = ["std::", "core::", "<std::", "<core::"];
 
-fn is_script(frame: &Frame) -> bool {
+pub fn is_script(frame: &Frame) -> bool {
     frame.language == Language::Java
         || (frame.language != Language::Native && frame.file.is_some() && !frame.runs_loop)
 }

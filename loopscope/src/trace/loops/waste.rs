@@ -10,7 +10,7 @@ use loopscope_common::call::WaitKind;
 use loopscope_common::wire;
 use loopscope_common::x86_64::call_name;
 
-use crate::analysis::blame::written_stacks;
+use crate::analysis::blame::{is_script, written_stacks};
 use crate::analysis::evidence::Evidence;
 use crate::analysis::stall::WeighedSamples;
 use crate::probe::{Hint, Links, ThreadSlot};
@@ -27,6 +27,8 @@ use crate::trace::tracer::Context;
 const ENOUGH_SAMPLES: u32 = 24;
 const ENOUGH_WRITTEN: usize = 3;
 const LONGEST_SAMPLING_NS: u64 = 3_000_000_000;
+/// The age for a spin that is seen to run scripts, as the user's may be in only a few samples a second.
+const LONGEST_IN_SCRIPTS_NS: u64 = 12_000_000_000;
 /// In the whole trace, at one time.
 const MOST_SAMPLERS: usize = 4;
 const MOST_UNREAD: usize = 64;
@@ -48,13 +50,16 @@ const READY_BITS: [(u64, &str); 7] = [
 pub struct WasteSampler {
     thread: ThreadSlot,
     began: u64,
+    pub has_seen_scripts: bool,
     _clock: Option<Links>,
     _count: Arc<()>,
 }
 
 impl WasteSampler {
     pub fn is_too_old(&self, now: u64) -> bool {
-        now > self.began + LONGEST_SAMPLING_NS
+        let longest =
+            if self.has_seen_scripts { LONGEST_IN_SCRIPTS_NS } else { LONGEST_SAMPLING_NS };
+        now > self.began + longest
     }
 
     pub fn stop(self, cx: &mut Context) {
@@ -105,7 +110,17 @@ impl WasteSources {
         cx.backend.threads().tell(thread, Hint::WantsStacks(true));
         // Without this one, the clock on each CPU still samples it, only slower.
         let _clock = cx.backend.host_wide().clock_thread(tid);
-        Some(WasteSampler { thread, began: now, _clock, _count: cx.waste_samplers.clone() })
+        Some(WasteSampler {
+            thread,
+            began: now,
+            has_seen_scripts: false,
+            _clock,
+            _count: cx.waste_samplers.clone(),
+        })
+    }
+
+    pub fn has_seen_scripts(&self) -> bool {
+        self.evidence.frames.iter().any(is_script)
     }
 
     pub fn has_enough(&self, target: &Target) -> bool {

@@ -126,6 +126,7 @@ impl Survey {
     ) -> Option<()> {
         let sources =
             &mut rows.of(self.group.as_ref(), serves).filter(|_| self.is_sampling())?.waste;
+        self.sampler.as_mut()?.has_seen_scripts = sources.has_seen_scripts();
         match sources.has_enough(target) {
             true => self.sampler.take()?.stop(cx),
             false => sources.add_sample(cx, target, sample),
