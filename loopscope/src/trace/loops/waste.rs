@@ -50,15 +50,13 @@ const READY_BITS: [(u64, &str); 7] = [
 pub struct WasteSampler {
     thread: ThreadSlot,
     began: u64,
-    pub has_seen_scripts: bool,
     _clock: Option<Links>,
     _count: Arc<()>,
 }
 
 impl WasteSampler {
-    pub fn is_too_old(&self, now: u64) -> bool {
-        let longest =
-            if self.has_seen_scripts { LONGEST_IN_SCRIPTS_NS } else { LONGEST_SAMPLING_NS };
+    pub fn is_too_old(&self, now: u64, in_scripts: bool) -> bool {
+        let longest = if in_scripts { LONGEST_IN_SCRIPTS_NS } else { LONGEST_SAMPLING_NS };
         now > self.began + longest
     }
 
@@ -110,13 +108,7 @@ impl WasteSources {
         cx.backend.threads().tell(thread, Hint::WantsStacks(true));
         // Without this one, the clock on each CPU still samples it, only slower.
         let _clock = cx.backend.host_wide().clock_thread(tid);
-        Some(WasteSampler {
-            thread,
-            began: now,
-            has_seen_scripts: false,
-            _clock,
-            _count: cx.waste_samplers.clone(),
-        })
+        Some(WasteSampler { thread, began: now, _clock, _count: cx.waste_samplers.clone() })
     }
 
     pub fn has_seen_scripts(&self) -> bool {

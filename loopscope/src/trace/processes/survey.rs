@@ -82,7 +82,11 @@ impl Survey {
         let activity = cx.backend.threads().activity(thread.slot);
         let state = cx.backend.threads().state(thread.slot);
         let now = state.exit.map_or_else(|| cx.now(), |(_, at)| at);
-        if let Some(sampler) = self.sampler.take_if(|sampler| sampler.is_too_old(now)) {
+        let is_too_old = |sampler: &mut WasteSampler| {
+            let row = rows.of(self.group.as_ref(), thread.serves);
+            sampler.is_too_old(now, row.is_some_and(|it| it.waste.has_seen_scripts()))
+        };
+        if let Some(sampler) = self.sampler.take_if(is_too_old) {
             sampler.stop(cx);
         }
         let counts = Counts { cpu_ns: activity.cpu_ns(now), ..activity.counts }
@@ -126,7 +130,6 @@ impl Survey {
     ) -> Option<()> {
         let sources =
             &mut rows.of(self.group.as_ref(), serves).filter(|_| self.is_sampling())?.waste;
-        self.sampler.as_mut()?.has_seen_scripts = sources.has_seen_scripts();
         match sources.has_enough(target) {
             true => self.sampler.take()?.stop(cx),
             false => sources.add_sample(cx, target, sample),
