@@ -5,12 +5,12 @@
 use bytemuck::Zeroable;
 
 use crate::call::{Family, Site};
+use crate::cpu::{Registers, family};
 use crate::edge::listeners;
 use crate::element;
 use crate::histogram::Histogram;
 use crate::own_wait::Certainty;
 use crate::thread::Rules;
-use crate::x86_64::{Registers, family};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]
 #[repr(u32)]
@@ -75,10 +75,10 @@ impl Off {
         if state & STOPPED_TRACED_OR_FROZEN != 0 || jobctl & JOBCTL_TRAP_FREEZE != 0 {
             return Self::Stopped;
         }
-        if registers.call < 0 {
+        if registers.call() < 0 {
             return Self::PageFault;
         }
-        match family(registers.call) {
+        match family(registers.call()) {
             Family::Wait if registers.wait(|_| false).is_some() => Self::Wait,
             Family::Wait | Family::Sleep | Family::Restart => Self::Sleep,
             Family::Lock => Self::Lock,

@@ -10,6 +10,7 @@
 pub mod account;
 pub mod activity;
 pub mod call;
+pub mod cpu;
 pub mod edge;
 pub mod histogram;
 pub mod libuv;
@@ -20,15 +21,8 @@ pub mod recent_runs;
 pub mod sync_io;
 pub mod thread;
 pub mod wire;
-pub mod x86_64;
 
-/// Keeps the compiler from moving reads and writes across it. BPF has no fence, and x86-64 needs
-/// none.
-#[inline(always)]
-pub fn barrier() {
-    // SAFETY: there is no instruction.
-    unsafe { core::arch::asm!("") }
-}
+pub use cpu::barrier;
 
 /// `value`, of which neither the compiler nor the verifier then knows anything. A verifier walks the
 /// code after a branch once for each thing that it learnt from the branch, and gives up at a million

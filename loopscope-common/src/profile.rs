@@ -5,8 +5,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::cpu::Registers;
 use crate::wire::{PAGE_SIZE, SavedFrame};
-use crate::x86_64::Registers;
 
 /// The chance with which every tick is sampled.
 pub const CERTAIN: u32 = 1 << 16;

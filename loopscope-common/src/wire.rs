@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::account::{Iteration, Stretch};
-use crate::x86_64::Registers;
+use crate::cpu::Registers;
 
 /// Set once, before the probes load.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

@@ -2,7 +2,7 @@
 
 use loopscope_common::activity::WasteFds;
 use loopscope_common::call::{Wait, WaitKind};
-use loopscope_common::x86_64::{EpollEvent, Registers};
+use loopscope_common::cpu::{EpollEvent, Registers};
 
 use crate::kernel::{read_user, read_user_into};
 

@@ -5,7 +5,7 @@ use aya_ebpf::helpers::generated::{
     bpf_probe_read_user, bpf_task_pt_regs,
 };
 use bytemuck::Pod;
-use loopscope_common::x86_64::Registers;
+use loopscope_common::cpu::Registers;
 
 use crate::maps::config;
 
@@ -30,7 +30,7 @@ pub fn local_id(task: u64, level: u64) -> u32 {
 }
 
 /// The current thread's saved user registers, where the kernel keeps them. The verifier lets one
-/// field be read at a time, so a copy of them all takes `registers`.
+/// field be read at a time, so a copy of them all takes `copy_registers`.
 #[inline(always)]
 pub fn user_registers() -> &'static Registers {
     // SAFETY: the second helper is given the task that the first returned, whose registers stay as
@@ -73,7 +73,10 @@ pub fn read_user<T: Pod>(address: u64) -> Option<T> {
     read_user_into(&mut value, address).map(|()| value)
 }
 
+/// They are too large for a probe's stack on some CPUs.
 #[inline(always)]
-pub fn registers(address: u64) -> Registers {
-    read(address, 0)
+pub fn copy_registers(into: &mut Registers, address: u64) {
+    let (into, len) = (core::ptr::from_mut(into).cast(), size_of::<Registers>() as u32);
+    // SAFETY: the helper fills `into`, and cannot fault. Any bytes are registers.
+    unsafe { bpf_probe_read_kernel(into, len, address as _) };
 }

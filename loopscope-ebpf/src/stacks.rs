@@ -1,8 +1,8 @@
 //! Copies the current thread's stack, and walks V8's frames in it.
 
+use loopscope_common::cpu::{RED_ZONE, V8_ENTRY_LAST_EXIT};
 use loopscope_common::opaque;
 use loopscope_common::wire::{PAGE_SIZE, SAVED_FRAMES, STACK_PAGES, Sample, SavedFrame};
-use loopscope_common::x86_64::RED_ZONE;
 
 use crate::kernel::{read_user, read_user_into};
 
@@ -18,7 +18,6 @@ const CALLER_FP_WORD: usize = 5;
 const RETURN_WORD: usize = 6;
 /// An entry frame keeps the frame pointer of the JavaScript that called out to native code.
 const ENTRY_MARKERS: [u64; 2] = [2, 4];
-const ENTRY_LAST_EXIT: u64 = 64;
 /// How many native frames may lie between a system call and the script that made it.
 const NATIVE_FRAMES: usize = 24;
 /// How many callers are checked to confirm an exit frame, unless an entry frame comes first. A
@@ -84,8 +83,9 @@ pub fn caller(words: &FrameWords, fp: u64) -> Option<u64> {
     let marker = words[MARKER_WORD];
     let mut next = words[CALLER_FP_WORD];
     if marker == ENTRY_MARKERS[0] || marker == ENTRY_MARKERS[1] {
-        next =
-            read_user(fp.wrapping_sub(ENTRY_LAST_EXIT)).filter(|&exit| exit > fp).unwrap_or(next);
+        next = read_user(fp.wrapping_sub(V8_ENTRY_LAST_EXIT))
+            .filter(|&exit| exit > fp)
+            .unwrap_or(next);
     }
     (next > fp).then_some(next)
 }

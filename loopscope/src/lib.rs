@@ -7,6 +7,7 @@ mod analysis;
 mod check;
 mod cli;
 mod config;
+mod cpu;
 mod daemon;
 mod doctor;
 mod failure;

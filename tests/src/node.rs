@@ -32,7 +32,9 @@ fn builds() -> Vec<Node> {
     let only = env::var("LOOPSCOPE_NODE").ok().filter(|name| !name.is_empty());
     let all = fetched()["node"].as_object().into_iter().flatten();
     let mut builds: Vec<_> = all
-        .filter(|(name, _)| only.as_ref().is_none_or(|only| only == *name || only == "default"))
+        .filter(|(name, _)| {
+            only.as_ref().is_none_or(|only| only == *name || ["default", "all"].contains(&&**only))
+        })
         .map(|(name, path)| Node { name: name.clone(), path: path.as_str().unwrap().into() })
         .collect();
     assert!(!builds.is_empty(), "no Node build (LOOPSCOPE_NODE is {only:?}) in {}", fetched());

@@ -1,5 +1,6 @@
 //! `cargo xtask`: the tasks that build, check and show loopscope.
 
+mod arch;
 mod bench;
 mod bench_daemon;
 mod bench_profile;

@@ -121,7 +121,7 @@ enum Field {
 /// One of the [`Words`] of a live [`Listeners`].
 struct Word(*mut u64);
 
-/// Rust has no atomics for BPF. These are ordered by the compiler's barrier, and by x86-64 itself.
+/// Rust has no atomics for BPF. These are ordered by barriers.
 #[cfg(target_arch = "bpf")]
 impl Word {
     #[inline(always)]

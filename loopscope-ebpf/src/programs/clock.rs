@@ -8,17 +8,17 @@ use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use bytemuck::Zeroable;
 use loopscope_common::call::{Family, Site, Wait, WaitKind};
+use loopscope_common::cpu::{Registers, family};
 use loopscope_common::edge::Edge;
 use loopscope_common::opaque;
 use loopscope_common::own_wait::Certainty;
 use loopscope_common::thread::{Rules, Thread};
 use loopscope_common::wire::{CLOCK_PERIOD_NS, PAGE_SIZE, STACK_PAGES, Sample, sample_gap};
-use loopscope_common::x86_64::{Registers, family};
 
 use super::passes::read_pass_count;
 use super::scheduler::found_running;
 use super::syscalls::{enter_wait, is_zero};
-use crate::kernel::{now, registers, user_registers_address};
+use crate::kernel::{copy_registers, now, user_registers, user_registers_address};
 use crate::maps::{self, SAMPLES, config, count};
 use crate::report::{NO_WAKEUP, step};
 use crate::stacks::{copy_stack, save_frames};
@@ -39,8 +39,8 @@ fn clock(ctx: PerfEventContext) -> u32 {
 #[inline(always)]
 pub fn may_read_user(ctx: &PerfEventContext) -> u64 {
     // SAFETY: the context begins with the registers that the tick interrupted.
-    let cs = unsafe { (&raw const (*ctx.ctx.cast::<Registers>()).cs).read_volatile() };
-    opaque((config!(guards_ticks) == 0 || Registers::is_user_mode(cs)).into())
+    let mode = unsafe { ctx.ctx.byte_add(Registers::MODE_OFFSET).cast::<u64>().read_volatile() };
+    opaque((config!(guards_ticks) == 0 || Registers::is_user_mode(mode)).into())
 }
 
 #[inline(always)]
@@ -51,15 +51,15 @@ fn tick(may_read: u64) -> Option<()> {
         found_running(thread, now);
         return None;
     }
-    let registers = registers(user_registers_address());
+    let registers = user_registers();
     let gap_ns = now.saturating_sub(
         core::mem::replace(&mut thread.ticked_at, now).max(thread.activity.running_since),
     );
     if gap_ns > MISSED_TICKS * CLOCK_PERIOD_NS {
         step(thread, Edge::Stolen(gap_ns - CLOCK_PERIOD_NS), now);
     }
-    sample_system_call(thread, &registers, may_read, now);
-    let is_wasting = thread.rules.wants_stacks != 0 && may_be_wasting(thread, &registers, now);
+    sample_system_call(thread, registers, may_read, now);
+    let is_wasting = thread.rules.wants_stacks != 0 && may_be_wasting(thread, registers, now);
     let stretch = match long_stretch(thread, now) {
         Some(began) if now >= thread.sample_due => {
             thread.sample_due = now.wrapping_add(sample_gap(now.saturating_sub(began)));
@@ -73,7 +73,7 @@ fn tick(may_read: u64) -> Option<()> {
     let sample = maps::scratch()?;
     (sample.head.thread, sample.head.loop_slot) = (thread.slot, maps::loop_of(thread));
     (sample.head.time, sample.head.stretch) = (now, stretch);
-    sample.head.registers = registers;
+    copy_registers(&mut sample.head.registers, user_registers_address());
     sample.head.is_wasting = is_wasting.into();
     sample.head.spin_pass = if maps::sees_calls() { thread.activity.spin_pass(now) } else { 0 };
     thread.activity.counts.samples = thread.activity.counts.samples.wrapping_add(1);
@@ -109,7 +109,7 @@ fn sample_system_call(
     // Not an `Option`: the compiler would spill its undefined fields, which the verifier refuses.
     let no_wait = Wait { site: Site::zeroed(), can_block: false, nfds: 0 };
     let is_zero = |timeout| opaque(may_read) != 0 && is_zero(timeout);
-    let (family, wait) = (family(registers.call), registers.wait(is_zero).unwrap_or(no_wait));
+    let (family, wait) = (family(registers.call()), registers.wait(is_zero).unwrap_or(no_wait));
     let is_wait = wait.site.kind != WaitKind::None;
     let has_not_slept = now.saturating_sub(thread.activity.running_since) > SLEEPLESS_NS;
     let is_polling =
@@ -144,7 +144,7 @@ fn sample_system_call(
 /// JavaScript is named by the samples that have the user's code, which are outside any call.
 #[inline(always)]
 fn may_be_wasting(thread: &Thread, registers: &Registers, now: u64) -> bool {
-    let is_polling = matches!(family(registers.call), Family::Wait | Family::Receive);
+    let is_polling = matches!(family(registers.call()), Family::Wait | Family::Receive);
     thread.activity.may_be_wasting(now)
         || (!maps::sees_calls() && (is_polling || thread.rules.v8_shared != 0))
 }

@@ -6,12 +6,12 @@ use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 use loopscope_common::account::{Phase, State};
 use loopscope_common::call::{Site, WaitKind};
+use loopscope_common::cpu::{RETURN_ADDRESS_SIZE, Registers};
 use loopscope_common::edge::Edge;
 use loopscope_common::libuv::{BACKEND_FD, INTERNAL_FIELDS, UV_METRICS_IDLE_TIME};
 use loopscope_common::own_wait::Certainty;
 use loopscope_common::thread::{Rules, Thread};
 use loopscope_common::wire::cookie;
-use loopscope_common::x86_64::{RETURN_ADDRESS_SIZE, Registers};
 
 use super::passes::marker_hit;
 use crate::kernel::{now, read_user};
@@ -23,7 +23,7 @@ fn libuv_phase(ctx: ProbeContext) -> u32 {
     // SAFETY: the context of a uprobe is the thread's saved registers.
     let (registers, cookie) =
         unsafe { (&*ctx.regs.cast::<Registers>(), bpf_get_attach_cookie(ctx.regs.cast())) };
-    hit(cookie, registers.sp, registers.first_argument());
+    hit(cookie, registers.sp, registers.first_parameter());
     0
 }
 

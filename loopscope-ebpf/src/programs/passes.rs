@@ -7,10 +7,10 @@ use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 use loopscope_common::account::{Account, State};
 use loopscope_common::call::{Site, WaitKind};
+use loopscope_common::cpu::Registers;
 use loopscope_common::edge::Edge;
 use loopscope_common::libuv::INTERNAL_FIELDS;
 use loopscope_common::thread::{Rules, Thread};
-use loopscope_common::x86_64::Registers;
 
 use crate::kernel::{now, read_user};
 use crate::maps;
@@ -27,7 +27,7 @@ fn wait_marker(ctx: ProbeContext) -> u32 {
     // SAFETY: the context of a uprobe is the thread's saved registers.
     let (registers, cookie) =
         unsafe { (&*ctx.regs.cast::<Registers>(), bpf_get_attach_cookie(ctx.regs.cast())) };
-    wait_marker_hit(cookie, registers.sp, registers.first_argument() as u32);
+    wait_marker_hit(cookie, registers.sp, registers.first_parameter() as u32);
     0
 }
 

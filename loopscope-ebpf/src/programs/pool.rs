@@ -5,10 +5,10 @@ use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
 use aya_ebpf::macros::{map, uprobe};
 use aya_ebpf::maps::{Array, LruHashMap};
 use aya_ebpf::programs::ProbeContext;
+use loopscope_common::cpu::Registers;
 use loopscope_common::pool::{
     Cookie, Kind, MOST_POOLS, MOST_QUEUED, Pool, STARTED, SUBMITTED, Timings, Worker,
 };
-use loopscope_common::x86_64::Registers;
 use loopscope_common::{barrier, element, histogram};
 
 use crate::kernel::{now, read, read_user};

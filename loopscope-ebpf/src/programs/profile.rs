@@ -15,7 +15,7 @@ use loopscope_common::thread::Thread;
 use loopscope_common::wire::{PAGE_SIZE, SavedFrame};
 
 use super::clock::may_read_user;
-use crate::kernel::{now, read_user, read_user_into, registers, user_registers_address};
+use crate::kernel::{copy_registers, now, read_user, read_user_into, user_registers_address};
 use crate::maps::{self, Lookup, config};
 use crate::report::NO_WAKEUP;
 use crate::stacks::{caller, first_page, if_script_frame, if_zero, save_frame};
@@ -120,7 +120,7 @@ fn send(thread: &mut Thread, registers_at: u64, weight_ns: u64, may_read: u64) -
     (head.thread, head.loop_slot) = (thread.slot, maps::loop_of(thread));
     head.sampled_sleep_ns = opaque(thread.sampling.sampled_sleep_ns(began));
     (head.weight_ns, head.is_linked, head.frames_bytes) = (weight_ns, 0, 0);
-    head.registers = registers(registers_at);
+    copy_registers(&mut head.registers, registers_at);
     let mut len = 0;
     if opaque(may_read) != 0 {
         head.stack_base = first_page(head.registers.sp);

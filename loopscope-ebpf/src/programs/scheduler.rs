@@ -7,12 +7,12 @@
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use loopscope_common::account::Off;
-use loopscope_common::call::{Family, Site, Wait, WaitKind, was_interrupted};
+use loopscope_common::call::{EINTR, Family, Site, Wait, WaitKind};
+use loopscope_common::cpu::family;
 use loopscope_common::edge::Edge;
 use loopscope_common::opaque;
 use loopscope_common::recent_runs::LEAST_CPU_WAIT_NS;
 use loopscope_common::thread::Thread;
-use loopscope_common::x86_64::family;
 
 use super::passes::read_pass_count;
 use super::profile::go_on_after_switch;
@@ -163,11 +163,14 @@ fn falls_asleep(thread: &mut Thread, task: u64, state: u32, now: u64) -> Off {
     // The freezer takes a thread only on its way back to user mode.
     let jobctl = if registers.is_mid_call() { 0 } else { read(task, config!(offsets.task_jobctl)) };
     let off = Off::asleep(state, jobctl, registers);
-    let family = family(registers.call);
+    let call =
+        opaque(if off == Off::Stopped { registers.broken_call() } else { registers.call() } as u64)
+            as i64;
+    let family = family(call);
     let wait = if family == Family::Restart {
         resumed_wait(thread, registers.sp)
     } else {
-        registers.wait(|_| false)
+        registers.wait_as(call, |_| false)
     };
     // The fields of a `None` are unset registers, and the verifier lets none be saved for later.
     let none = Site { kind: WaitKind::None, fd: 0, sp: 0 };
@@ -176,12 +179,11 @@ fn falls_asleep(thread: &mut Thread, task: u64, state: u32, now: u64) -> Off {
     let is_polling = is_wait && thread.own.is_at(&wait.site, &thread.rules);
     count_passes(thread, is_polling, now);
     if off == Off::Stopped {
-        let result = registers.ax as i64;
-        if is_polling && was_interrupted(result) && !maps::sees_calls() {
-            step(thread, Edge::WaitLeft { result }, now);
+        if is_polling && !maps::sees_calls() {
+            step(thread, Edge::WaitLeft { result: -EINTR }, now);
         }
     } else if family == Family::Receive {
-        thread.activity.slept_receiving(registers.call, registers.first_argument() as u32);
+        thread.activity.slept_receiving(call, registers.first_argument() as u32);
     } else if is_wait && thread.call.is_own == 0 {
         let is_timeout = is_socket_timeout(thread, &wait, registers);
         // A wait whose entry no probe saw shows itself when the thread sleeps in it.
@@ -193,7 +195,7 @@ fn falls_asleep(thread: &mut Thread, task: u64, state: u32, now: u64) -> Off {
             activity.counts.unseen_waits = activity.counts.unseen_waits.wrapping_add(1);
         } else if is_timeout {
             let fd = read_user(registers.first_argument()).unwrap_or(u32::MAX);
-            thread.activity.slept_receiving(registers.call, fd);
+            thread.activity.slept_receiving(call, fd);
         }
     }
     off

@@ -14,7 +14,7 @@ use loopscope_common::sync_io::{
 use loopscope_common::thread::{Rules, Thread};
 
 use crate::files::is_file;
-use crate::kernel::{now, registers};
+use crate::kernel::{copy_registers, now, user_registers};
 use crate::maps::{self, Lookup, count};
 use crate::report::{NO_WAKEUP, wake_agent};
 use crate::stacks::{self, FrameWords, copy_stack, save_frames};
@@ -56,7 +56,7 @@ fn returned(saved: u64) -> Option<()> {
     {
         return None;
     }
-    let registers = registers(saved);
+    let registers = user_registers();
     let (mut path, mut path_hash, mut needs_script) = (0, 0, false);
     match registers.access() {
         Access::Path(address) => (path, path_hash) = (address, hash_path(address)?),
@@ -71,7 +71,8 @@ fn returned(saved: u64) -> Option<()> {
     let (path, path_hash) = (opaque(path), opaque(path_hash));
     let (needs_script, is_startup) = (opaque(needs_script.into()), opaque(is_startup.into()));
     // An account's slot is used again, but not at the same instant.
-    let seed = mix(mix(head.created, head.slot.into()), (registers.call as u64) << 1 | is_startup);
+    let seed =
+        mix(mix(head.created, head.slot.into()), (registers.call() as u64) << 1 | is_startup);
     let mut origin = Origin { group: seed, key: seed, path, script: 0, is_startup };
     if thread.rules.v8_shared != 0 {
         // libuv's array of events is on the stack, and has room for whole chains of old frames.
@@ -164,7 +165,7 @@ fn count_call(thread: &Thread, saved: u64, origin: &Origin) -> Option<()> {
     let sample = &mut first.sample;
     (sample.head.thread, sample.head.loop_slot) = (thread.slot, maps::loop_of(thread));
     (sample.head.time, sample.head.stretch, sample.head.frames_len) = (now(), 0, 0);
-    sample.head.registers = registers(saved);
+    copy_registers(&mut sample.head.registers, saved);
     if origin.script != 0 {
         save_frames(sample, origin.script, thread.rules.v8_shared.into());
     }

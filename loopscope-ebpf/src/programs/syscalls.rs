@@ -4,14 +4,14 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use loopscope_common::activity::SPIN_PASSES;
 use loopscope_common::call::{EAGAIN, Family, Site, Wait, WaitKind, was_interrupted};
+use loopscope_common::cpu::{Registers, family, is_accept};
 use loopscope_common::edge::Edge;
 use loopscope_common::opaque;
 use loopscope_common::own_wait::WaitRole;
 use loopscope_common::thread::{Call, Thread};
-use loopscope_common::x86_64::{Registers, family, is_accept};
 
 use super::passes::end_if_fd_closed;
-use crate::kernel::{now, read_user, registers};
+use crate::kernel::{now, read_user, user_registers};
 use crate::membership::{join, remove_from_waited_on};
 use crate::report::{Ring, step};
 use crate::{fd_sets, files, maps};
@@ -21,18 +21,18 @@ const READY_FD_PASSES: u32 = 4096;
 
 #[raw_tracepoint]
 fn sys_enter(ctx: RawTracePointContext) -> u32 {
-    enter(ctx.arg(0), ctx.arg(1));
+    enter(ctx.arg(1));
     0
 }
 
 #[raw_tracepoint]
 fn sys_exit(ctx: RawTracePointContext) -> u32 {
-    exit(ctx.arg(0), ctx.arg(1));
+    exit(ctx.arg(1));
     0
 }
 
 #[inline(always)]
-fn enter(saved: u64, number: i64) -> Option<()> {
+fn enter(number: i64) -> Option<()> {
     use Family::{Close, OnFd, Receive, Restart, Send};
     let hits = maps::hits()?;
     hits.calls = hits.calls.wrapping_add(1);
@@ -41,7 +41,7 @@ fn enter(saved: u64, number: i64) -> Option<()> {
         return None;
     }
     let thread = maps::current().filter(|_| maps::sees_calls())?;
-    let registers = registers(saved);
+    let registers = user_registers();
     let fd = registers.first_argument() as u32;
     thread.call =
         Call { family: Family::Other, number: number as u32, is_own: 0, fd, sp: registers.sp };
@@ -61,15 +61,15 @@ fn enter(saved: u64, number: i64) -> Option<()> {
     let now = now();
     thread.call.family = Family::Wait;
     thread.activity.waste_fds.wait_call = number as u32;
-    thread.activity.wait_entered(&wait, fd_sets::count(&wait, &registers), now);
-    let is_timeout = is_socket_timeout(thread, &wait, &registers);
+    thread.activity.wait_entered(&wait, fd_sets::count(&wait, registers), now);
+    let is_timeout = is_socket_timeout(thread, &wait, registers);
     let edge = Edge::WaitEntered { can_block: wait.can_block };
     thread.call.is_own = enter_wait(thread, &wait, is_timeout, edge, now).is_some().into();
     Some(())
 }
 
 #[inline(always)]
-fn exit(saved: u64, result: i64) -> Option<()> {
+fn exit(result: i64) -> Option<()> {
     let thread = maps::current()?;
     let family = core::mem::replace(&mut thread.call.family, Family::Other);
     if family == Family::Other {
@@ -79,7 +79,7 @@ fn exit(saved: u64, result: i64) -> Option<()> {
     if family == Family::Wait {
         activity.wait_left(result, now);
         if result > 0 && activity.idle_passes % READY_FD_PASSES == SPIN_PASSES {
-            fd_sets::note_ready(&mut activity.waste_fds, &registers(saved));
+            fd_sets::note_ready(&mut activity.waste_fds, user_registers());
         }
         if core::mem::take(&mut thread.call.is_own) != 0 {
             step(thread, Edge::WaitLeft { result }, now);

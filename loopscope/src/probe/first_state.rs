@@ -4,9 +4,9 @@
 use bytemuck::Zeroable;
 use loopscope_common::account::{Head, Off, Phase, State, Stretch};
 use loopscope_common::call::{EINTR, Family, Site, Wait, WaitKind};
+use loopscope_common::cpu::family;
 use loopscope_common::own_wait::{Certainty, WaitRole};
 use loopscope_common::thread::{Life, Rules, Thread};
-use loopscope_common::x86_64::family;
 
 use super::ThreadSlot;
 use crate::reader::ThreadStart;
@@ -71,10 +71,10 @@ pub fn of(arrival: &Arrival, slot: ThreadSlot, now: u64) -> (Thread, Option<Head
     }
     if task.off == Off::No {
         thread.activity.running_since = if task.is_on_cpu { now } else { 0 };
-    } else if family(registers.call) == Family::Receive {
-        thread.activity.slept_receiving(registers.call, registers.first_argument() as u32);
+    } else if family(registers.call()) == Family::Receive {
+        thread.activity.slept_receiving(registers.call(), registers.first_argument() as u32);
     } else if !is_waiting && is_timeout {
-        thread.activity.slept_receiving(registers.call, polled.map_or(u32::MAX, |(fd, _)| fd));
+        thread.activity.slept_receiving(registers.call(), polled.map_or(u32::MAX, |(fd, _)| fd));
     }
     // A child that Redis forks to save its data runs the same program, and has no loop.
     let is_expected =

@@ -10,20 +10,10 @@ use crate::failure::Failure;
 pub const BTF: &str = "/sys/kernel/btf/vmlinux";
 
 pub fn require() -> Result<(), Failure> {
-    architecture()?;
     privileges()?;
     btf()?;
     lockdown()?;
     procfs()
-}
-
-pub fn architecture() -> Result<(), Failure> {
-    match std::env::consts::ARCH {
-        "x86_64" => Ok(()),
-        other => Err(Failure::Trace(format!(
-            "the probes do not support {other}; trace on an x86-64 host"
-        ))),
-    }
 }
 
 pub fn held_capabilities() -> CapabilitySet {

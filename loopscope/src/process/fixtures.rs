@@ -3,9 +3,9 @@
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Stdio};
-use std::{env, fs, mem, ptr};
+use std::{env, fs, ptr};
 
-use loopscope_common::x86_64::Registers;
+use loopscope_common::cpu::Registers;
 use tempfile::TempDir;
 
 use crate::record::Pid;
@@ -17,11 +17,26 @@ pub fn node_builds() -> Vec<PathBuf> {
     [on_path].into_iter().chain(fetched(&["bin/node", "node"])).collect()
 }
 
-/// The files with one of these paths in any folder of `cargo xtask`'s cache.
+/// The files with one of these paths in any folder of `cargo xtask`'s cache, but for Arm's.
 pub fn fetched(paths: &[&str]) -> Vec<PathBuf> {
+    in_cache(paths, false)
+}
+
+/// The builds of libuv for Arm: Debian's, and that in each official Node.
+pub fn arm_libuvs() -> Vec<PathBuf> {
+    let found = in_cache(&["node", "usr/lib/aarch64-linux-gnu/libuv.so.1"], true);
+    assert!(found.len() >= 6, "the builds for Arm are missing; run `cargo xtask fetch`");
+    found
+}
+
+fn in_cache(paths: &[&str], is_for_arm: bool) -> Vec<PathBuf> {
     let cache = env::home_dir().unwrap_or_default().join(".cache/loopscope");
-    let folders = fs::read_dir(cache).into_iter().flatten().flatten().map(|folder| folder.path());
-    let files = folders.flat_map(|folder| paths.iter().map(move |path| folder.join(path)));
+    let folders = fs::read_dir(cache).into_iter().flatten().flatten();
+    let folders = folders.filter(|folder| {
+        let name = folder.file_name().to_string_lossy().into_owned();
+        (name.contains("aarch64") || name.contains("arm64")) == is_for_arm
+    });
+    let files = folders.flat_map(|folder| paths.iter().map(move |path| folder.path().join(path)));
     files.filter(|file| file.is_file()).collect()
 }
 
@@ -45,20 +60,19 @@ pub fn compile(source: &str, flags: &[&str]) -> (TempDir, PathBuf) {
 /// Stops a thread of a child of this test, gives `read` its registers, and lets it go on.
 pub fn while_stopped<T>(thread: u32, read: impl FnOnce(Registers) -> T) -> T {
     let (thread, none) = (thread.cast_signed(), ptr::null_mut::<libc::c_void>());
-    // SAFETY: the registers are plain integers, and the only pointer passed is to them.
-    let saved = unsafe {
-        let mut saved: libc::user_regs_struct = mem::zeroed();
+    let mut registers = Registers::outside_call();
+    let mut into =
+        libc::iovec { iov_base: (&raw mut registers).cast(), iov_len: size_of::<Registers>() };
+    // SAFETY: the kernel writes at most the length of `into`. Its first registers are those of
+    // `Registers`, which are plain integers.
+    unsafe {
         let seized = libc::ptrace(libc::PTRACE_SEIZE, thread, none, none);
         assert_eq!(seized, 0, "this test needs ptrace");
         assert_eq!(libc::ptrace(libc::PTRACE_INTERRUPT, thread, none, none), 0);
         assert_eq!(libc::waitpid(thread, ptr::null_mut(), libc::__WALL), thread);
-        assert_eq!(libc::ptrace(libc::PTRACE_GETREGS, thread, none, &raw mut saved), 0);
-        saved
-    };
-    let libc::user_regs_struct { rip: pc, rsp: sp, rbp: fp, r9, r11, r12, orig_rax, .. } = saved;
-    let (ax, si, di, call) = (saved.rax, saved.rsi, saved.rdi, orig_rax.cast_signed());
-    let registers =
-        Registers { pc, sp, fp, ax, si, di, r9, r11, r12, call, ..bytemuck::Zeroable::zeroed() };
+        let general = libc::NT_PRSTATUS as usize;
+        assert_eq!(libc::ptrace(libc::PTRACE_GETREGSET, thread, general, &raw mut into), 0);
+    }
     let result = read(registers);
     // SAFETY: no pointer is passed.
     assert_eq!(unsafe { libc::ptrace(libc::PTRACE_DETACH, thread, none, none) }, 0);

@@ -1,8 +1,8 @@
 //! What the kernel knows of a process's threads and sockets, and procfs does not tell.
 
 use loopscope_common::account::{Off, Stretch};
-use loopscope_common::call::{Family, Wait, was_interrupted};
-use loopscope_common::x86_64::{Registers, family};
+use loopscope_common::call::{Family, Wait};
+use loopscope_common::cpu::{Registers, family};
 
 use super::sockets::Connection;
 use crate::record::{Detail, Tid};
@@ -57,20 +57,23 @@ impl Task {
     /// Whether the thread sleeps in a `poll` that the kernel resumed after a stop. The registers
     /// still hold the arguments, but not which call they were for.
     pub fn resumes_poll(&self, tid: Tid) -> bool {
-        family(self.registers.call) == Family::Restart
+        family(self.registers.call()) == Family::Restart
             && std::fs::read_to_string(format!("/proc/{tid}/wchan"))
                 .is_ok_and(|at| at.contains("poll"))
     }
 
     /// Whether a stop signal has broken the call that it was in.
     pub fn is_stopped_in_call(&self) -> bool {
-        self.off == Off::Stopped && was_interrupted(self.registers.ax as i64)
+        self.off == Off::Stopped && self.registers.broken_call() >= 0
     }
 
     /// The wait that it sleeps or is stopped in.
     pub fn wait(&self) -> Option<Wait> {
-        let is_inside = self.off.is_voluntary() || self.is_stopped_in_call();
-        self.registers.wait(|_| false).filter(|_| is_inside)
+        let call = match self.off {
+            Off::Stopped => self.registers.broken_call(),
+            off => off.is_voluntary().then(|| self.registers.call())?,
+        };
+        self.registers.wait_as(call, |_| false)
     }
 
     /// Whether the thread has not run between two looks.

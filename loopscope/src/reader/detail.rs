@@ -1,7 +1,7 @@
 //! What a system call is about: its fd and what that is, or its path.
 
 use loopscope_common::call::Family;
-use loopscope_common::x86_64::{Registers, call_name, family};
+use loopscope_common::cpu::{Registers, call_name, family};
 
 use crate::process::kernel::Kernel;
 use crate::process::{MOST_PATH, Memory};
@@ -9,9 +9,9 @@ use crate::record::{Detail, Tid};
 
 /// The call that the registers are in, by name alone.
 pub fn name_of_call(registers: &Registers) -> Option<Detail> {
-    let name =
-        call_name(registers.call).map_or_else(|| format!("syscall_{}", registers.call), Into::into);
-    (registers.call >= 0).then(|| Detail { syscall: Some(name), ..Detail::default() })
+    let name = call_name(registers.call())
+        .map_or_else(|| format!("syscall_{}", registers.call()), Into::into);
+    (registers.call() >= 0).then(|| Detail { syscall: Some(name), ..Detail::default() })
 }
 
 /// The call that a thread sleeps in.
@@ -21,7 +21,7 @@ pub fn of_call(
     of_fd: impl FnOnce(u32) -> Detail,
 ) -> Option<Detail> {
     let at_path = |address| Detail { path: memory.path(address), ..Detail::default() };
-    let about = match family(registers.call) {
+    let about = match family(registers.call()) {
         Family::Receive | Family::Send | Family::OnFd => of_fd(registers.first_argument() as u32),
         Family::OnPath => at_path(registers.first_argument()),
         Family::OnPathAt => at_path(registers.second_argument()),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use loopscope_common::x86_64::POLL;
+use loopscope_common::cpu::number;
 
 use super::image::Image;
 use super::{Reader, Request, detail};
@@ -29,7 +29,7 @@ impl ThreadStart {
     pub fn of(kernel: &dyn Kernel, tid: Tid) -> Option<Self> {
         let mut task = kernel.task(tid).filter(|task| !task.is_exiting)?;
         if task.resumes_poll(tid) {
-            task.registers.call = POLL;
+            task.registers.call = number::poll as _;
         }
         Some(Self { tid, task, position: Position::default(), polled: None, epoll_fd: None })
     }

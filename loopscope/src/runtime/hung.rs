@@ -3,11 +3,11 @@
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 use loopscope_common::account::Off;
 
 use super::jvm::is_nettys;
 use super::markers::EPOLL_WAITS;
+use crate::cpu::{Flow, HOST, Instruction, Target};
 use crate::process::kernel::Task;
 use crate::process::{Memory, Modules};
 use crate::record::Tid;
@@ -28,6 +28,7 @@ const MOST_DECODED: u64 = 4 << 20;
 const LONGEST_FUNCTION: u64 = 64 << 10;
 /// A longer function is no mere wrapper of a wait.
 const LONGEST_WRAPPER: u64 = 512;
+const STUB_BYTES: u64 = 24;
 
 /// A thread that has no loop.
 pub struct Candidate {
@@ -112,6 +113,7 @@ impl<'a> Code<'a> {
         let modules = self.modules;
         let end = modules.mapping_at(sp)?.end.min(sp.saturating_add(STACK_SEARCHED));
         let words = self.memory.words(sp & !7, (end - sp) as usize)?.into_iter().rev();
+        let words = words.map(HOST.code_address);
         Some(words.filter(|&word| modules.at(word).is_some()).take(MOST_CALLERS).any(|pc| {
             let known = self.in_loop.get(&pc).copied();
             let is_in_loop = known.unwrap_or_else(|| self.is_in_loop(pc) == Some(true));
@@ -122,38 +124,35 @@ impl<'a> Code<'a> {
     /// Whether the function goes from the return address `pc` to a wait, and from there to `pc`.
     fn is_in_loop(&self, pc: u64) -> Option<bool> {
         let body = self.function_at(pc, LONGEST_FUNCTION)?;
-        body.range(..pc).next_back().filter(|(_, it)| it.next_ip() == pc && is_call(it))?;
+        body.range(..pc).next_back().filter(|(_, it)| it.end == pc && it.is_call())?;
         let function = name(self.modules, pc, true).function.unwrap_or_default();
         if RUNNERS.contains(&&*function) || TOKIO_RUNNERS.iter().any(|it| function.contains(it)) {
             return Some(true);
         }
-        let mut calls = reachable(&body, pc).into_iter().filter(|at| is_call(&body[at]));
+        let mut calls = reachable(&body, pc).into_iter().filter(|at| body[at].is_call());
         let is_wait = |at| self.leads_to_wait(&body[&at], 2);
         Some(calls.any(|at| is_wait(at) && reachable(&body, at).contains(&pc)))
     }
 
     /// Whether a call or a jump gets to a wait, through an import's stub or `depth` wrappers.
     fn leads_to_wait(&self, branch: &Instruction, depth: u32) -> bool {
-        let target = match branch.is_ip_rel_memory_operand() {
-            true => self.memory.word(branch.ip_rel_memory_address()).unwrap_or(0),
-            false => branch.near_branch_target(),
+        let target = match branch.target() {
+            Some(Target::Direct(target)) => target,
+            Some(Target::Import(slot)) => self.memory.word(slot).unwrap_or(0),
+            _ => return false,
         };
         let in_wrapper = || {
             // All stubs of a binary make up one function, and one that was never called leads there.
-            let mut opening = self.decode(target, 16)?.into_values();
-            let first = opening.find(|it| it.mnemonic() != Mnemonic::Endbr64)?;
-            let body = match first.mnemonic() {
-                Mnemonic::Jmp => Body::from([(target, first)]),
-                _ => self
+            let mut opening = self.decode(target, STUB_BYTES)?.into_values();
+            let first = opening.find(|it| it.flow != Flow::Next);
+            let body = match first.filter(|it| matches!(it.flow, Flow::Jump(_))) {
+                Some(jump) => Body::from([(jump.address, jump)]),
+                None => self
                     .function_at(target, LONGEST_WRAPPER)
                     .filter(|body| body.keys().next() == Some(&target))?,
             };
-            let leaves = |it: &&Instruction| {
-                is_call(it)
-                    || it.mnemonic() == Mnemonic::Jmp
-                        && !body.contains_key(&it.near_branch_target())
-            };
-            Some(body.values().filter(leaves).any(|it| self.leads_to_wait(it, depth - 1)))
+            let stays = |it: &&Instruction| matches!(it.flow, Flow::Jump(Target::Direct(to)) if body.contains_key(&to));
+            Some(body.values().filter(|it| !stays(it)).any(|it| self.leads_to_wait(it, depth - 1)))
         };
         self.waits.contains(&target) || (depth > 0 && in_wrapper() == Some(true))
     }
@@ -168,14 +167,9 @@ impl<'a> Code<'a> {
     fn decode(&self, pc: u64, len: u64) -> Option<Body> {
         let (module, address) = self.modules.at(pc)?;
         self.bytes_left.set(self.bytes_left.get().checked_sub(len.max(LONGEST_WRAPPER))?);
-        let code = module.elf.read(address, len as usize)?;
-        let decoder = Decoder::with_ip(64, &code, pc, DecoderOptions::NONE);
-        Some(decoder.into_iter().map(|it| (it.ip(), it)).collect())
+        let code = module.elf.code(address, len)?;
+        Some((module.elf.cpu()?.decode)(&code, pc).map(|it| (it.address, it)).collect())
     }
-}
-
-fn is_call(instruction: &Instruction) -> bool {
-    instruction.mnemonic() == Mnemonic::Call
 }
 
 /// The instructions that can follow the one at `from`, and that one. A jump table may lead to any.
@@ -183,14 +177,14 @@ fn reachable(body: &Body, from: u64) -> BTreeSet<u64> {
     let (mut found, mut next) = (BTreeSet::new(), vec![from]);
     while let Some(at) = next.pop() {
         let Some(it) = body.get(&at).filter(|_| found.insert(at)) else { continue };
-        match it.flow_control() {
-            FlowControl::IndirectBranch if !it.is_ip_rel_memory_operand() => {
+        match it.flow {
+            Flow::Jump(Target::Register(_) | Target::Memory(_)) => {
                 return body.keys().copied().collect();
             }
-            FlowControl::Return | FlowControl::Exception | FlowControl::IndirectBranch => {}
-            FlowControl::UnconditionalBranch => next.push(it.near_branch_target()),
-            FlowControl::ConditionalBranch => next.extend([it.near_branch_target(), it.next_ip()]),
-            _ => next.push(it.next_ip()),
+            Flow::Jump(Target::Import(_)) | Flow::Return | Flow::Stop | Flow::Invalid => {}
+            Flow::Jump(Target::Direct(to)) => next.push(to),
+            Flow::Branch(to, _) => next.extend([to, it.end]),
+            Flow::Next | Flow::Call(_) => next.push(it.end),
         }
     }
     found

@@ -1,6 +1,7 @@
 //! All that is particular to a runtime, in one folder each, behind [`Runtime`].
 
 mod bun;
+mod code;
 mod deno;
 mod facts;
 pub mod hung;
@@ -12,7 +13,6 @@ mod nginx;
 pub mod node;
 pub mod python;
 mod redis;
-mod x86_64;
 
 pub use self::facts::{Caller, Facts, Library, LoopSign, MainLoop, Position, ThreadAt};
 use crate::process::{ElfCache, Memory, Modules};

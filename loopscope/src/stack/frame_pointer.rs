@@ -1,12 +1,11 @@
-//! Finds the frame pointer of a sleeping thread on x86-64, which procfs does not give.
+//! Finds the frame pointer of a sleeping thread, which procfs does not give.
 //!
 //! Frames are unwound without it until one needs it. That function's prologue says how large its frame
 //! is at least, and the frame pointer is the first address from there on that leads to the root.
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, Register};
-
-use super::native::Unwinder;
+use super::native::{Unwinder, return_address};
 use super::{NativeFrame, Registers};
+use crate::cpu::{Effect, Flow, HOST, Sum};
 use crate::process::{Memory, Modules};
 
 const PROLOGUE_BYTES: u64 = 192;
@@ -25,7 +24,7 @@ pub fn recovered(
         let least = last.sp.checked_add(least_size(modules, last.pc)?)?;
         (least..least.checked_add(MOST_EXTRA_BYTES)?).step_by(8).find(|&fp| {
             let returns_to_code = |pc| modules.at(pc).is_some() || modules.may_be_compiled(pc);
-            stack.word(fp.wrapping_add(8)).is_some_and(returns_to_code) && {
+            return_address(fp, stack).is_some_and(returns_to_code) && {
                 let frames = unwinder.unwind(modules, Registers { fp, ..registers }, stack);
                 is_rooted(unwinder, modules, &frames)
             }
@@ -44,20 +43,25 @@ fn is_rooted(unwinder: &mut Unwinder, modules: &Modules, frames: &[NativeFrame])
 /// From the stack pointer to the frame pointer, as the function that holds `pc` first sets them.
 fn least_size(modules: &Modules, pc: u64) -> Option<u64> {
     let (module, address) = modules.at(pc.checked_sub(1)?)?;
-    let function = module.elf.function_at(address)?;
-    let code = module
-        .elf
-        .read(function.start, (function.end - function.start).min(PROLOGUE_BYTES) as usize)?;
-    let prologue = Decoder::new(64, &code, DecoderOptions::NONE)
-        .into_iter()
-        .skip_while(|it| (it.op0_register(), it.op1_register()) != (Register::RBP, Register::RSP))
-        .take_while(|it| it.flow_control() == FlowControl::Next);
-    let sizes = prologue.map(|it| match it.mnemonic() {
-        Mnemonic::Push => 8,
-        Mnemonic::Sub if it.op0_register() == Register::RSP => {
-            it.try_immediate(1).ok().filter(|&size| size <= u32::MAX.into()).unwrap_or(0)
+    // Where the caller is in the link register, the frame pointer is the caller's.
+    let Some(function) = module.elf.function_at(address) else { return HOST.link.and(Some(0)) };
+    let code =
+        module.elf.code(function.start, (function.end - function.start).min(PROLOGUE_BYTES))?;
+    let sets = |effect| match effect {
+        Effect::Set(into, Sum { base, index: None, offset }) if base == Some(HOST.sp) => {
+            Some((into, offset.cast_signed()))
         }
-        _ => 0,
-    });
-    Some(sizes.sum())
+        _ => None,
+    };
+    let sets_fp = |effect| sets(effect).is_some_and(|it| it.0 == HOST.fp);
+    let prologue = (HOST.decode)(&code, function.start)
+        .skip_while(|it| !it.effects().any(sets_fp))
+        .take_while(|it| it.flow == Flow::Next);
+    let sizes =
+        prologue.flat_map(|it| it.effects()).filter_map(sets).map(|(into, by)| match into {
+            _ if into == HOST.fp => by,
+            _ if into == HOST.sp => by.saturating_neg(),
+            _ => 0,
+        });
+    Some(sizes.filter_map(|it| u32::try_from(it).ok()).map(u64::from).sum())
 }

@@ -1,12 +1,13 @@
-//! How to get from a frame to its caller at one x86-64 instruction, as `.eh_frame` describes it.
-//! Only the stack, frame and instruction pointers are followed; the innermost frame has more.
+//! How to get from a frame to its caller at one instruction, as `.eh_frame` describes it. Only the
+//! stack, frame and instruction pointers are followed; the innermost frame has more.
 
 use gimli::{
     CfaRule, Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian, Location,
-    Register, RegisterRule, UnwindContext, UnwindExpression, Value, X86_64,
+    RegisterRule, UnwindContext, UnwindExpression, Value,
 };
 
 use super::{NativeFrame, Registers};
+use crate::cpu::{HOST, Register};
 use crate::process::{Elf, Memory};
 
 const MAX_EXPRESSION_BYTES: usize = 64;
@@ -15,16 +16,26 @@ const MAX_EXPRESSION_STEPS: u32 = 64;
 pub struct FrameRule {
     /// The canonical frame address, which is the caller's stack pointer.
     cfa: Address,
-    /// Where the return address is saved. The outermost frame has none.
-    pc: Option<Address>,
+    pc: ReturnAddress,
     /// Where the caller's frame pointer is saved, if it has left its register.
     fp: Option<Address>,
     /// The caller was interrupted, so its `pc` is not a return address.
     pub is_signal_frame: bool,
+    /// It was worked out from the code.
+    pub is_derived: bool,
 }
 
-enum Address {
+pub enum ReturnAddress {
+    Saved(Address),
+    InLink,
+    /// This is the outermost frame.
+    None,
+}
+
+pub enum Address {
     Register(Register, i64),
+    /// The word that lies at a register plus an offset.
+    Word(Register, i64),
     Cfa(i64),
     Expression(Box<[u8]>),
 }
@@ -33,7 +44,8 @@ impl FrameRule {
     /// `None` where the file has no rule.
     pub fn at(elf: &Elf, address: u64) -> Option<Self> {
         let entry = elf.frame_entry(address)?;
-        let (section, description) = (entry.section(), entry.description()?);
+        let (mut section, description) = (entry.section(), entry.description()?);
+        section.set_vendor(HOST.vendor);
         let mut context = UnwindContext::new();
         let row = description
             .unwind_info_for_address(&section, &entry.bases, &mut context, address)
@@ -42,25 +54,55 @@ impl FrameRule {
             let bytes = expression.get(&section).ok()?.0.slice();
             (bytes.len() <= MAX_EXPRESSION_BYTES).then(|| Address::Expression(bytes.into()))
         };
-        let saved = |register| match row.register(register)? {
+        let rule = |register: Register| row.register(gimli::Register(register.0));
+        let saved = |register| match rule(register)? {
             RegisterRule::Offset(offset) => Some(Address::Cfa(offset)),
             RegisterRule::Expression(place) => expression(&place),
             _ => None,
         };
         let cfa = match *row.cfa() {
-            CfaRule::RegisterAndOffset { register, offset } => Address::Register(register, offset),
+            CfaRule::RegisterAndOffset { register, offset } => {
+                Address::Register(Register(register.0), offset)
+            }
             CfaRule::Expression(place) => expression(&place)?,
         };
-        Some(Self {
-            cfa,
-            pc: saved(X86_64::RA),
-            fp: saved(X86_64::RBP),
-            is_signal_frame: description.is_signal_trampoline(),
-        })
+        let pc = match (saved(HOST.return_column), rule(HOST.return_column)) {
+            (Some(slot), _) => ReturnAddress::Saved(slot),
+            (None, None | Some(RegisterRule::SameValue)) if HOST.link.is_some() => {
+                ReturnAddress::InLink
+            }
+            (None, _) => ReturnAddress::None,
+        };
+        let is_signal_frame = description.is_signal_trampoline();
+        Some(Self { cfa, pc, fp: saved(HOST.fp), is_signal_frame, is_derived: false })
+    }
+
+    pub fn derived(
+        cfa: Address,
+        pc: ReturnAddress,
+        fp: Option<Address>,
+        is_signal_frame: bool,
+    ) -> Self {
+        Self { cfa, pc, fp, is_signal_frame, is_derived: true }
     }
 
     pub fn is_outermost(&self) -> bool {
-        self.pc.is_none()
+        matches!(self.pc, ReturnAddress::None)
+    }
+
+    pub fn returns_by_link(&self) -> bool {
+        matches!(self.pc, ReturnAddress::InLink)
+    }
+
+    /// How far above the stack pointer the caller's frame pointer is saved.
+    pub fn saved_fp_offset(&self) -> Option<u64> {
+        let Address::Register(base, size) = self.cfa else { return None };
+        let offset = match *self.fp.as_ref().filter(|_| base == HOST.sp)? {
+            Address::Cfa(offset) => size.checked_add(offset)?,
+            Address::Register(same, offset) if same == base => offset,
+            _ => return None,
+        };
+        offset.try_into().ok()
     }
 
     /// `top` is given if this is the innermost frame.
@@ -72,7 +114,11 @@ impl FrameRule {
     ) -> Option<NativeFrame> {
         let known = Known { frame, top, stack };
         let sp = known.resolve(&self.cfa, None)?;
-        let pc = stack.word(known.resolve(self.pc.as_ref()?, Some(sp))?)?;
+        let pc = (HOST.code_address)(match &self.pc {
+            ReturnAddress::Saved(slot) => stack.word(known.resolve(slot, Some(sp))?)?,
+            ReturnAddress::InLink => top?.general(HOST.link?.0)?,
+            ReturnAddress::None => return None,
+        });
         let fp = match self.fp.as_ref().and_then(|slot| known.resolve(slot, Some(sp))) {
             // An epilogue's rules still name the slot after it was popped, where a copy of the stack
             // does not reach.
@@ -96,24 +142,22 @@ impl Known<'_> {
     fn resolve(self, address: &Address, cfa: Option<u64>) -> Option<u64> {
         match *address {
             Address::Register(base, offset) => self.value_of(base)?.checked_add_signed(offset),
+            Address::Word(base, offset) => {
+                self.stack.word(self.value_of(base)?.checked_add_signed(offset)?)
+            }
             Address::Cfa(offset) => cfa?.checked_add_signed(offset),
             Address::Expression(ref bytes) => evaluate(bytes, self, cfa),
         }
     }
 
     fn value_of(self, register: Register) -> Option<u64> {
-        Some(match register {
-            X86_64::RSP => self.frame.sp,
-            X86_64::RBP => self.frame.fp,
-            X86_64::RA => self.frame.pc,
-            // Hand-written code, such as OpenSSL's, keeps its frame's address in one of these for a while.
-            X86_64::RAX => self.top?.ax,
-            X86_64::RSI => self.top?.si,
-            X86_64::RDI => self.top?.di,
-            X86_64::R9 => self.top?.r9,
-            X86_64::R11 => self.top?.r11,
-            _ => return None,
-        })
+        match register {
+            _ if register == HOST.sp => Some(self.frame.sp),
+            _ if register == HOST.fp => Some(self.frame.fp),
+            _ if register == HOST.return_column && HOST.link.is_none() => Some(self.frame.pc),
+            // Hand-written code, such as OpenSSL's, keeps its frame's address in another for a while.
+            _ => self.top?.general(register.0),
+        }
     }
 }
 
@@ -129,9 +173,8 @@ fn evaluate(bytes: &[u8], known: Known, cfa: Option<u64>) -> Option<u64> {
     loop {
         state = match state.ok()? {
             EvaluationResult::Complete => break,
-            EvaluationResult::RequiresRegister { register, .. } => {
-                evaluation.resume_with_register(Value::Generic(known.value_of(register)?))
-            }
+            EvaluationResult::RequiresRegister { register, .. } => evaluation
+                .resume_with_register(Value::Generic(known.value_of(Register(register.0))?)),
             EvaluationResult::RequiresMemory { address, size: 8, .. } => {
                 evaluation.resume_with_memory(Value::Generic(known.stack.word(address)?))
             }

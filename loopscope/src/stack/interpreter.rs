@@ -28,6 +28,11 @@ pub trait Interpreter: Send {
         None
     }
 
+    /// The binary that holds code which it has generated, if one does.
+    fn generated_code(&self) -> Option<Arc<Elf>> {
+        None
+    }
+
     /// Whether its frames are in the heap, where they show the thread as it is when they are read.
     fn must_read_at_once(&self) -> bool {
         false

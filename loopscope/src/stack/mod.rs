@@ -2,6 +2,7 @@
 
 pub mod blocks;
 pub mod capture;
+mod derived_rule;
 mod frame_pointer;
 mod frame_rule;
 #[cfg(any(fuzzing, test))]
@@ -16,7 +17,7 @@ pub mod request;
 pub mod survey;
 pub mod telling;
 
-pub use loopscope_common::x86_64::Registers;
+pub use loopscope_common::cpu::Registers;
 
 use crate::record::{Frame, Lock, Queue};
 

@@ -1,5 +1,6 @@
 //! Unwinds and names native frames. Compiled code is unwound by its `.eh_frame` entries, as much of
-//! it keeps no frame pointer; code without an entry, such as V8's, by the frame pointer.
+//! it keeps no frame pointer; a C library without entries by what its code does; and other code
+//! without an entry, such as V8's, by the frame pointer.
 
 use std::collections::hash_map::Entry;
 use std::fmt::{self, Write};
@@ -8,7 +9,8 @@ use std::sync::{Arc, Weak};
 use rustc_hash::FxHashMap;
 
 use super::frame_rule::FrameRule;
-use super::{NativeFrame, Registers};
+use super::{NativeFrame, Registers, derived_rule};
+use crate::cpu::HOST;
 use crate::process::{Elf, Memory, Modules};
 
 /// More than fit in the 1 MB of stack that V8 allows itself.
@@ -17,6 +19,8 @@ const MAX_CACHED_NAMES: usize = 7168;
 const MAX_CACHED_RULES: usize = 7168;
 /// For one stack. A rule may take 128 KB of instructions to work out.
 const MAX_NEW_RULES: usize = 1024;
+/// One that is worked out from the code counts as so many.
+const DERIVED_RULE_COST: usize = 16;
 pub const MAX_NAME: usize = 256;
 /// Nothing is mapped in the first page, and the upper half is the kernel's.
 const USER_ADDRESSES: std::ops::Range<u64> = 4096..1 << 56;
@@ -25,11 +29,25 @@ const USER_ADDRESSES: std::ops::Range<u64> = 4096..1 << 56;
 #[derive(Default)]
 pub struct Unwinder {
     /// By file and link-time address. The `Weak` keeps another file from taking the key's address.
-    rules: FxHashMap<(usize, u64), (Weak<Elf>, Option<FrameRule>)>,
+    rules: FxHashMap<(usize, u64, bool), (Weak<Elf>, Method)>,
     new_rules: usize,
+    /// A binary whose code without entries was generated, though it may hold a C library too.
+    generator: Option<Arc<Elf>>,
+}
+
+/// How the code at one address is unwound.
+enum Method {
+    Rule(FrameRule),
+    FramePointer,
+    /// It has no rule, and may use the frame pointer's register for data.
+    Impossible,
 }
 
 impl Unwinder {
+    pub fn new(generator: Option<Arc<Elf>>) -> Self {
+        Self { generator, ..Self::default() }
+    }
+
     /// The frames, innermost first, as far as `stack` can be read. The `pc` of each but the first is
     /// a return address.
     pub fn unwind(
@@ -61,17 +79,26 @@ impl Unwinder {
     ) {
         let mut is_return_address = frames.len() > 1;
         while let Some(&frame) = frames.last().filter(|_| frames.len() < MAX_FRAMES) {
-            let rule = self.rule(modules, frame.pc, is_return_address);
-            let was_interrupted = rule.is_some_and(|rule| rule.is_signal_frame);
+            let method = self.method(modules, frame.pc, is_return_address);
+            let was_interrupted = matches!(method, Method::Rule(rule) if rule.is_signal_frame);
             let top = top.take();
-            let caller = match rule {
-                Some(rule) => rule.caller(frame, top, stack),
-                None if frame.fp < frame.sp => None,
-                None => caller_of(frame.fp, stack),
+            // procfs does not give the link register, and a signal's frame is not searched for it.
+            let has_link = HOST.link.zip(top).is_some_and(|(it, top)| top.general(it.0) != Some(0));
+            let caller = match method {
+                Method::Rule(rule) if has_link || !rule.returns_by_link() => {
+                    let needs_check = rule.is_derived && !rule.is_signal_frame;
+                    let caller = rule.caller(frame, top, stack);
+                    caller.filter(|it| !needs_check || self.is_return_address(modules, it.pc))
+                }
+                Method::Impossible if HOST.link.is_none() => None,
+                _ if frame.fp < frame.sp => None,
+                _ => self.caller_of(modules, frame.fp, stack),
             };
-            // A signal handler may run on a stack of its own; any other caller lies higher up.
+            // A signal handler may run on a stack of its own, and a function that calls nothing may
+            // use no stack. Any other caller lies higher up.
             let Some(caller) = caller.filter(|caller| {
-                USER_ADDRESSES.contains(&caller.pc) && (was_interrupted || caller.sp > frame.sp)
+                let is_higher = caller.sp > frame.sp || (has_link && caller.sp == frame.sp);
+                USER_ADDRESSES.contains(&caller.pc) && (was_interrupted || is_higher)
             }) else {
                 break;
             };
@@ -88,26 +115,70 @@ impl Unwinder {
         })
     }
 
-    /// `None` unless `.eh_frame` describes the code at `pc`.
+    /// The caller of the frame that `fp` points to.
+    pub fn caller_of(
+        &mut self,
+        modules: &Modules,
+        fp: u64,
+        stack: &dyn Memory,
+    ) -> Option<NativeFrame> {
+        let least = fp.checked_add(16).filter(|sp| sp.is_multiple_of(8))?;
+        let (pc, fp) = (return_address(fp, stack)?, stack.word(fp)?);
+        // With a link register, more of the frame may lie above the two words. The caller's own
+        // frame pointer then shows where its frame begins.
+        let rule = HOST.link.and_then(|_| self.rule(modules, pc, true));
+        let sp = rule.and_then(|it| fp.checked_sub(it.saved_fp_offset()?));
+        Some(NativeFrame { pc, sp: sp.unwrap_or(least).max(least), fp })
+    }
+
+    /// Whether a call ends there, or a signal handler returns there.
+    fn is_return_address(&mut self, modules: &Modules, pc: u64) -> bool {
+        let Some((module, address)) = modules.at(pc) else { return false };
+        let before = address.checked_sub(8).and_then(|at| module.elf.read(at, 8)?.try_into().ok());
+        before.is_some_and(HOST.ends_in_call)
+            || self.rule(modules, pc, true).is_some_and(|it| it.is_signal_frame)
+    }
+
+    /// Whether the code at `pc` is such as a runtime generates, which has no unwind information.
+    pub fn is_generated(&mut self, modules: &Modules, pc: u64, is_return: bool) -> bool {
+        matches!(self.method(modules, pc, is_return), Method::FramePointer)
+    }
+
     pub fn rule(&mut self, modules: &Modules, pc: u64, is_return: bool) -> Option<&FrameRule> {
-        let (module, address) = modules.at(pc.wrapping_sub(is_return.into()))?;
+        if let Method::Rule(rule) = self.method(modules, pc, is_return) { Some(rule) } else { None }
+    }
+
+    fn method(&mut self, modules: &Modules, pc: u64, is_return: bool) -> &Method {
+        let Some((module, address)) = modules.at(pc.wrapping_sub(is_return.into())) else {
+            return &Method::FramePointer;
+        };
         if self.rules.len() >= MAX_CACHED_RULES {
             self.rules.clear();
         }
-        let entry = self.rules.entry((Arc::as_ptr(&module.elf).addr(), address));
-        if matches!(entry, Entry::Vacant(_)) {
-            self.new_rules += 1;
-            (self.new_rules <= MAX_NEW_RULES).then_some(())?;
-        }
-        let read = || (Arc::downgrade(&module.elf), FrameRule::at(&module.elf, address));
-        entry.or_insert_with(read).1.as_ref()
+        let elf = &module.elf;
+        let entry = match self.rules.entry((Arc::as_ptr(elf).addr(), address, is_return)) {
+            Entry::Occupied(known) => return &known.into_mut().1,
+            Entry::Vacant(_) if self.new_rules >= MAX_NEW_RULES => return &Method::FramePointer,
+            Entry::Vacant(entry) => entry,
+        };
+        self.new_rules += 1;
+        let is_generator = self.generator.as_ref().is_some_and(|it| Arc::ptr_eq(it, elf));
+        let method = match FrameRule::at(elf, address) {
+            Some(rule) => Method::Rule(rule),
+            None if is_generator || !elf.has_c_library() => Method::FramePointer,
+            None => {
+                self.new_rules += DERIVED_RULE_COST;
+                let rule = derived_rule::at(elf, address.wrapping_add(is_return.into()), is_return);
+                rule.map_or(Method::Impossible, Method::Rule)
+            }
+        };
+        &entry.insert((Arc::downgrade(elf), method)).1
     }
 }
 
-/// The caller of the frame that `fp` points to.
-pub fn caller_of(fp: u64, stack: &dyn Memory) -> Option<NativeFrame> {
-    let sp = fp.checked_add(16).filter(|sp| sp.is_multiple_of(8))?;
-    Some(NativeFrame { pc: stack.word(sp - 8)?, sp, fp: stack.word(fp)? })
+/// That of the frame that `fp` points to.
+pub fn return_address(fp: u64, stack: &dyn Memory) -> Option<u64> {
+    stack.word(fp.checked_add(8)?).map(HOST.code_address)
 }
 
 /// Keeps the names that it has demangled.

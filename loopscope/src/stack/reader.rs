@@ -25,7 +25,8 @@ pub struct StackReader {
 
 impl StackReader {
     pub fn new(interpreter: Option<Box<dyn Interpreter>>) -> Self {
-        Self { interpreter, ..Self::default() }
+        let unwinder = Unwinder::new(interpreter.as_ref().and_then(|it| it.generated_code()));
+        Self { interpreter, unwinder, ..Self::default() }
     }
 
     /// What its stacks cannot show, and why.
@@ -172,8 +173,7 @@ impl StackReader {
     pub fn name(&mut self, modules: &Modules, native: &[NativeFrame]) -> Vec<MachineFrame> {
         let frames = native.iter().take(NATIVE_ENDS).enumerate().map(|(depth, &at)| {
             let name = self.names.get(modules, at.pc, depth > 0);
-            let is_generated =
-                name.is_none() || self.unwinder.rule(modules, at.pc, depth > 0).is_none();
+            let is_generated = self.unwinder.is_generated(modules, at.pc, depth > 0);
             MachineFrame { at, name, is_generated }
         });
         frames.collect()
@@ -190,7 +190,7 @@ impl StackReader {
         };
         for saved in &capture.frames {
             if frames.last().is_some_and(|last| last.sp <= saved.fp)
-                && let Some(caller) = super::native::caller_of(saved.fp, capture)
+                && let Some(caller) = self.unwinder.caller_of(modules, saved.fp, capture)
                 && is_plausible(caller)
             {
                 frames.push(caller);

@@ -11,6 +11,7 @@ use std::path::{self, PathBuf};
 use anyhow::Result;
 
 use self::image::Image;
+use crate::arch::Arch;
 use crate::fetch::{apt, node};
 use crate::vm::guest::{Guest, quote};
 use crate::{frozen, vm, workspace};
@@ -30,7 +31,9 @@ impl TestContainer {
         let binary = match &self.binary {
             Some(binary) => path::absolute(binary)?,
             // Built with the tests, it shares their build of each dependency.
-            None => vm::build_tests().map(|_| workspace::target().join("debug/loopscope"))?,
+            None => {
+                vm::build_tests(Arch::HOST).map(|_| workspace::target().join("debug/loopscope"))?
+            }
         };
         let (image, node) = (Image::read()?, node::at_least(18)?);
         let files = tempfile::tempdir()?;
@@ -45,14 +48,17 @@ impl TestContainer {
         ] {
             fs::write(files.join(format!("{name}.json")), spec.to_string())?;
         }
-        self.guest.run(&format!(
-            "files={} archive={} binary={} binary_in_image={} port={port}\n{}\n{}",
-            quote(files),
-            quote(image.archive()?),
-            quote(binary),
-            quote(&image.binary),
-            include_str!("../../install/common.sh"),
-            include_str!("guest.sh"),
-        ))
+        self.guest.run(
+            Arch::HOST,
+            &format!(
+                "files={} archive={} binary={} binary_in_image={} port={port}\n{}\n{}",
+                quote(files),
+                quote(image.archive()?),
+                quote(binary),
+                quote(&image.binary),
+                include_str!("../../install/common.sh"),
+                include_str!("guest.sh"),
+            ),
+        )
     }
 }

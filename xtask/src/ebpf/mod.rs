@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::arch::Arch;
 use crate::cache::Entry;
 use crate::command::{self, Run};
 use crate::fetch::conda;
@@ -15,46 +16,52 @@ const RUST: &str = "1.95.0";
 /// The last version that uses rustc's own LLVM; later ones need a system LLVM.
 const BPF_LINKER: &str = "0.10.3";
 const TARGET: &str = "bpfel-unknown-none";
-const COMMITTED: &str = "loopscope/src/probe/probes.bpf.o";
+const COMMITTED: &str = "loopscope/src/probe/bpf/objects";
 /// Where a sysroot keeps the source of `core`.
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
-/// Rebuilds the committed object, or with `check` only compares it.
+/// Rebuilds the committed objects, or with `check` only compares them.
 pub fn build(check: bool) -> Result<()> {
-    let mut cargo = cargo("build")?;
-    cargo.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", bpf_linker()?).run()?;
-    let built = fs::read(workspace::target().join(TARGET).join("ebpf/probes"))?;
+    for arch in Arch::ALL {
+        let mut cargo = cargo("build", arch)?;
+        cargo.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", bpf_linker()?).run()?;
+        let built = fs::read(workspace::target().join(TARGET).join("ebpf/probes"))?;
 
-    let committed = workspace::root().join(COMMITTED);
-    if fs::read(&committed).is_ok_and(|bytes| bytes == built) {
-        eprintln!("xtask: {COMMITTED} is up to date");
-        return Ok(());
+        let name = format!("{COMMITTED}/{}.bpf.o", arch.name());
+        let committed = workspace::root().join(&name);
+        if fs::read(&committed).is_ok_and(|bytes| bytes == built) {
+            eprintln!("xtask: {name} is up to date");
+            continue;
+        }
+        ensure!(
+            !check,
+            "{name} does not match its source: run `cargo xtask build-ebpf` and commit it"
+        );
+        fs::write(&committed, &built).with_context(|| format!("cannot write {name}"))?;
+        eprintln!("xtask: wrote {name} ({} bytes)", built.len());
     }
-    ensure!(
-        !check,
-        "{COMMITTED} does not match its source: run `cargo xtask build-ebpf` and commit it"
-    );
-    fs::create_dir_all(committed.parent().unwrap_or(&committed))?;
-    fs::write(&committed, &built).with_context(|| format!("cannot write {COMMITTED}"))?;
-    eprintln!("xtask: wrote {COMMITTED} ({} bytes)", built.len());
     Ok(())
 }
 
-/// A cargo command on the probes, for the BPF target.
-pub fn cargo(subcommand: &str) -> Result<Command> {
-    require_pinned_rust()?;
-    let library = rust_library()?;
-    let mut cargo = workspace::cargo(subcommand);
+/// A cargo command on the probes for a kernel of this CPU.
+pub fn cargo(subcommand: &str, arch: Arch) -> Result<Command> {
+    let mut cargo = cargo_with_library(subcommand)?;
     cargo
         .args(["--package", "loopscope-ebpf", "--bin", "probes", "--profile", "ebpf"])
+        .args((arch == Arch::Aarch64).then_some("--features=loopscope-common/aarch64-probes"))
         .args(["--target", TARGET, "-Zbuild-std=core"])
-        // Rust ships no `core` for BPF. These let a stable cargo build one, from any directory.
-        .env("RUSTC_BOOTSTRAP", "1")
-        .env("__CARGO_TESTS_ONLY_SRC_ROOT", &library)
         // This form overrides every other source of flags, so a user's own cannot change the bytes.
-        .env("CARGO_ENCODED_RUSTFLAGS", rustflags(&library)?.join("\x1f"))
+        .env("CARGO_ENCODED_RUSTFLAGS", rustflags(&rust_library()?)?.join("\x1f"))
         .env("RUSTC_WRAPPER", workspace::root().join("xtask/src/ebpf/stable-rustc.sh"))
         .env("CARGO_INCREMENTAL", "0");
+    Ok(cargo)
+}
+
+/// A stable cargo that takes `-Zbuild-std`, for a target whose `core` the toolchain lacks.
+pub fn cargo_with_library(subcommand: &str) -> Result<Command> {
+    require_pinned_rust()?;
+    let mut cargo = workspace::cargo(subcommand);
+    cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", rust_library()?);
     Ok(cargo)
 }
 
@@ -63,6 +70,7 @@ fn rustflags(library: &Path) -> Result<Vec<String>> {
     let remap = |from: &Path, to| format!("--remap-path-prefix={}={to}", from.display());
     Ok(vec![
         "-Ctarget-cpu=v3".into(),
+        // aya wants one, for accessors of registers that the probes do not use.
         "--cfg=bpf_target_arch=\"x86_64\"".into(),
         // Otherwise each struct is cleared by a loop over its bytes. That is slow to run, and older
         // verifiers walk every pass of it.

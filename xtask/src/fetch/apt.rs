@@ -7,6 +7,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use super::foreign;
+use crate::arch::Arch;
 use crate::command::{self, Run};
 
 /// The packages that start a service of the same name when they are installed.
@@ -26,10 +28,7 @@ pub fn install(packages: &[&str]) -> Result<()> {
         return Ok(());
     }
     eprintln!("xtask: installing {}", missing.join(", "));
-    // One broken source fails the update, yet the packages may well come from another.
-    if let Err(error) = command::as_root("apt-get")?.args(["update", "-qq"]).run_aside() {
-        eprintln!("xtask: {error:#}; trying the package lists as they are");
-    }
+    update(&mut command::as_root("apt-get")?);
     let absent: Vec<_> = SERVICES.into_iter().filter(|name| !is_installed(name)).collect();
     let installed = command::as_root("env")?
         // Offline, systemd starts none of the services that the packages bring.
@@ -45,6 +44,13 @@ pub fn install(packages: &[&str]) -> Result<()> {
         command::as_root("update-rc.d")?.args([service, "disable"]).run_aside()?;
     }
     installed
+}
+
+/// One broken source fails the update, yet the packages may well come from another.
+pub fn update(apt_get: &mut Command) {
+    if let Err(error) = apt_get.args(["update", "-qq"]).run_aside() {
+        eprintln!("xtask: {error:#}; trying the package lists as they are");
+    }
 }
 
 fn is_installed(package: &str) -> bool {
@@ -68,7 +74,7 @@ pub fn missing_dependencies(package: &str, provided: &str) -> Result<BTreeSet<St
     let mut missing = BTreeSet::new();
     let mut unread = vec![package.to_owned()];
     while let Some(package) = unread.pop() {
-        for name in direct_dependencies(&package)? {
+        for name in direct_dependencies(Arch::HOST, &package)? {
             if name != provided && !is_installed(&name) && missing.insert(name.clone()) {
                 unread.push(name);
             }
@@ -77,8 +83,8 @@ pub fn missing_dependencies(package: &str, provided: &str) -> Result<BTreeSet<St
     Ok(missing)
 }
 
-pub fn direct_dependencies(package: &str) -> Result<Vec<String>> {
-    let listing = Command::new("apt-cache")
+pub fn direct_dependencies(arch: Arch, package: &str) -> Result<Vec<String>> {
+    let listing = foreign::apt("apt-cache", arch)?
         .args(["depends", "--important", "-o", "APT::Cache::ShowOnlyFirstOr=true", package])
         .env("LC_ALL", "C")
         .read()?;
@@ -94,13 +100,24 @@ fn dependencies(listing: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Downloads `packages` and unpacks their files under `root`, without installing them.
-pub fn unpack(packages: &[String], root: &Path) -> Result<()> {
+pub fn unpack(arch: Arch, packages: &[String], root: &Path) -> Result<()> {
     let downloads = tempfile::tempdir()?;
-    Command::new("apt-get").arg("download").args(packages).current_dir(&downloads).read()?;
+    foreign::apt("apt-get", arch)?.arg("download").args(packages).current_dir(&downloads).read()?;
     for archive in fs::read_dir(&downloads)? {
         Command::new("dpkg-deb").arg("--extract").arg(archive?.path()).arg(root).run_aside()?;
     }
     Ok(())
+}
+
+/// The same, with what they need and this machine lacks.
+pub fn unpack_with_missing(packages: &[&str], root: &Path) -> Result<()> {
+    let mut all = BTreeSet::new();
+    for &package in packages {
+        available_version(package)?;
+        all.insert(package.to_owned());
+        all.extend(missing_dependencies(package, package)?);
+    }
+    unpack(Arch::HOST, &Vec::from_iter(all), root)
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 pub mod apt;
 pub mod conda;
+pub mod foreign;
 mod go;
 pub mod node;
 pub mod npm;
@@ -14,7 +15,8 @@ use std::{env, fs};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use crate::{command, workspace};
+use crate::arch::Arch;
+use crate::command;
 
 /// The Debian packages that the tests need, each with the programs that they run from it.
 const PACKAGES: &[(&str, &[&str])] = &[
@@ -181,6 +183,12 @@ pub fn test_programs() -> Result<TestPrograms> {
             }
         }
     }
+    let for_arm =
+        node::OFFICIAL.iter().try_for_each(|it| node::official(it.0, Arch::Aarch64).map(drop));
+    if let Err(error) = for_arm.and_then(|()| foreign::root(Arch::Aarch64)) {
+        let tests = ["in_the_builds_for_arm", "the_pool_is_found_where"];
+        found.left_out_tests.extend(tests.map(|name| (name, error.root_cause().to_string())));
+    }
     let builds = python::SERIES.map(|series| (series, python::build(series)));
     for (name, build) in builds.into_iter().chain([("web", python::with_packages())]) {
         let name = format!("python-{name}");
@@ -218,8 +226,7 @@ pub fn test_programs() -> Result<TestPrograms> {
         }
     }
 
-    fs::create_dir_all(workspace::target())?;
-    fs::write(workspace::target().join("test-programs.json"), serde_json::to_vec_pretty(&found)?)?;
+    found.write(Arch::HOST)?;
 
     let in_ci = env::var("CI").is_ok_and(|value| value == "true");
     if in_ci {
@@ -228,6 +235,23 @@ pub fn test_programs() -> Result<TestPrograms> {
     let is_whole = found.left_out.is_empty() && found.left_out_tests.is_empty();
     ensure!(!in_ci || is_whole, "CI=true requires every build");
     Ok(found)
+}
+
+/// The same for a guest with another CPU, which has fewer programs. Those of [`foreign::root`] are on
+/// its `PATH`. `node` is the one build of Node that is wanted, if not all are.
+pub fn foreign_test_programs(arch: Arch, node: Option<&str>) -> Result<()> {
+    let mut found = TestPrograms::default();
+    found.node.insert("system".into(), "/usr/bin/node".into());
+    for (major, _) in node::OFFICIAL {
+        let name = node::Build::Official(major).to_string();
+        if node.is_none_or(|it| it == name) {
+            found.node.insert(name, node::official(major, arch)?);
+        }
+    }
+    found.python.insert("python-3.11".into(), "/usr/bin/python3".into());
+    found.programs.insert("npm_modules", npm::install(&node::at_least(18)?, NPM_PACKAGES)?);
+    found.programs.insert("framework_modules", npm::install(&node::at_least(18)?, FRAMEWORKS)?);
+    found.write(arch)
 }
 
 /// The distribution's build of a program, before whatever shadows it on `PATH`.
@@ -240,6 +264,11 @@ fn locate(program: &str) -> Option<PathBuf> {
 }
 
 impl TestPrograms {
+    fn write(&self, arch: Arch) -> Result<()> {
+        fs::create_dir_all(arch.target())?;
+        Ok(fs::write(arch.target().join("test-programs.json"), serde_json::to_vec_pretty(self)?)?)
+    }
+
     /// Lists the builds that the tests go without, and the tests that cannot run.
     pub fn report_left_out(&self) {
         for (build, reason) in &self.left_out {

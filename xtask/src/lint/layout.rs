@@ -12,7 +12,7 @@ use crate::workspace;
 const SOURCE: &str = "loopscope/src";
 /// Each folder imports only those of earlier rows. The files beside `lib.rs` come before them all.
 const LAYERS: [&[&str]; 14] = [
-    &["record"],
+    &["cpu", "record"],
     &["config"],
     &["process"],
     &["stack"],

@@ -9,6 +9,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::arch::Arch;
 use crate::cache::Entry;
 use crate::command::{self, Run};
 use crate::fetch::{apt, conda, node, npm};
@@ -114,7 +115,9 @@ fn clippy(_: &[&Path]) -> Result<()> {
 }
 
 fn clippy_ebpf(_: &[&Path]) -> Result<()> {
-    ebpf::cargo("clippy")?.args(["--", "-Dwarnings"]).run()
+    Arch::ALL
+        .into_iter()
+        .try_for_each(|arch| ebpf::cargo("clippy", arch)?.args(["--", "-Dwarnings"]).run())
 }
 
 fn shellcheck(files: &[&Path]) -> Result<()> {

@@ -4,7 +4,7 @@
 # /run/job/run there. If its argument is `systemd`, that does the running.
 set -e
 /bin/busybox --install -s /bin
-mkdir -p /proc /sys /dev /lower /upper /root
+mkdir -p /proc /sys /dev /lower /programs /upper /root
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs dev /dev
@@ -17,9 +17,15 @@ ip link set lo up
 
 options=trans=virtio,version=9p2000.L,msize=512000
 mount -t 9p -o "$options,ro,cache=loose" host /lower
+layers=/lower
+# A guest with another CPU than the host's has programs of its own.
+if grep -qs programs /sys/bus/virtio/devices/*/mount_tag; then
+    mount -t 9p -o "$options,ro,cache=loose" programs /programs
+    layers=/programs:/lower
+fi
 mount -t tmpfs upper /upper
 mkdir /upper/files /upper/work
-mount -t overlay -o lowerdir=/lower,upperdir=/upper/files,workdir=/upper/work root /root
+mount -t overlay -o "lowerdir=$layers,upperdir=/upper/files,workdir=/upper/work" root /root
 
 mount -t tmpfs run /root/run
 mkdir /root/run/job

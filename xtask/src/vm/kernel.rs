@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::arch::Arch;
 use crate::cache::Entry;
 use crate::command::Run;
 use crate::fetch::apt;
@@ -17,7 +18,7 @@ const MODULES: [&str; 7] =
 const PACK: &str = r#"set -e
     cd "$1"
     mkdir bin
-    cp /bin/busybox bin/
+    cp "$4/bin/busybox" bin/
     cp -r "$2/lib" .
     chmod +x init
     find . | busybox cpio -o -H newc >"$3""#;
@@ -27,14 +28,14 @@ pub struct Kernel(PathBuf);
 
 impl Kernel {
     /// `package` holds a kernel, or depends on the one that does.
-    pub fn fetch(package: &str) -> Result<Self> {
-        let package = apt::direct_dependencies(package)?
+    pub fn fetch(arch: Arch, package: &str) -> Result<Self> {
+        let package = apt::direct_dependencies(arch, package)?
             .into_iter()
             .find(|name| name.starts_with("linux-image-"))
             .unwrap_or(package.to_owned());
         let folder = Entry::named(&package)?.or_fetch(|folder| {
             let unpacked = tempfile::tempdir()?;
-            apt::unpack(std::slice::from_ref(&package), unpacked.path())?;
+            apt::unpack(arch, std::slice::from_ref(&package), unpacked.path())?;
             keep_needed(unpacked.path(), folder)
         })?;
         Ok(Self(folder))
@@ -44,10 +45,14 @@ impl Kernel {
         self.0.join("vmlinuz")
     }
 
-    pub fn write_initrd(&self, path: &Path) -> Result<()> {
+    /// `root` has a busybox for the kernel's CPU.
+    pub fn write_initrd(&self, path: &Path, root: &Path) -> Result<()> {
         let tree = tempfile::tempdir()?;
         fs::write(tree.path().join("init"), include_str!("init.sh"))?;
-        Command::new("sh").args(["-c", PACK, "sh"]).args([tree.path(), &self.0, path]).read()?;
+        Command::new("sh")
+            .args(["-c", PACK, "sh"])
+            .args([tree.path(), &self.0, path, root])
+            .read()?;
         Ok(())
     }
 }

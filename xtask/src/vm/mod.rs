@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use self::guest::{Guest, quote};
+use crate::arch::Arch;
 use crate::{fetch, workspace};
 
 /// Between them they attach every probe, and meet each thing that differs between kernels.
@@ -52,18 +53,28 @@ const AT_LIGHT: &[&str] = &["stalls::a_block_in_each", "culprits::denied::"];
 pub struct Vm {
     /// Run the tests whose names contain one of these, instead of the core set
     filters: Vec<String>,
+    /// The guest's CPU
+    #[arg(long, value_enum, default_value_t = Arch::HOST)]
+    arch: Arch,
+    /// The build of Node to trace, such as official-24, or `all`
+    #[arg(long, value_name = "BUILD", default_value = "system")]
+    node: String,
     #[command(flatten)]
     guest: Guest,
 }
 
 impl Vm {
     pub fn run(&self) -> Result<()> {
-        fetch::test_programs()?;
-        let tests = quote(build_tests()?);
+        let node = Some(&*self.node).filter(|&it| it != "all");
+        match self.arch == Arch::HOST {
+            true => _ = fetch::test_programs()?,
+            false => fetch::foreign_test_programs(self.arch, node)?,
+        }
+        let (tests, node) = (quote(build_tests(self.arch)?), quote(&self.node));
         let pass = |level: &str, filters: &[&str]| {
             let filters: Vec<_> = filters.iter().map(quote).collect();
             format!(
-                "LOOPSCOPE_LEVEL={level} LOOPSCOPE_NODE=default {tests} --test-threads=1 {} \
+                "LOOPSCOPE_LEVEL={level} LOOPSCOPE_NODE={node} {tests} --test-threads=1 {} \
                  | tee /run/{level}.log\n\
                  grep -q '^test result: ok. [1-9]' /run/{level}.log || status=1\n",
                 filters.join(" ")
@@ -74,13 +85,13 @@ impl Vm {
             filters => pass("full", &filters.iter().map(String::as_str).collect::<Vec<_>>()),
         };
         let folder = quote(workspace::root().join("tests"));
-        self.guest.run(&format!("cd {folder}\nstatus=0\n{passes}exit $status"))
+        self.guest.run(self.arch, &format!("cd {folder}\nstatus=0\n{passes}exit $status"))
     }
 }
 
 /// Builds the tool and the end-to-end tests, and gives the path of those.
-pub fn build_tests() -> Result<String> {
-    let mut cargo = workspace::cargo("build");
+pub fn build_tests(arch: Arch) -> Result<String> {
+    let mut cargo = arch.cargo("build")?;
     cargo.args(["--bin", "loopscope", "--test", "e2e", "--message-format=json-render-diagnostics"]);
     let output = cargo.stderr(Stdio::inherit()).output().context("cannot start cargo")?;
     ensure!(output.status.success(), "the tests do not build");

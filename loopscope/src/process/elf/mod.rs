@@ -27,6 +27,8 @@ use object::{LittleEndian as LE, Pod, pod};
 use source::Source;
 use symbols::SymbolTable;
 
+use crate::cpu::Cpu;
+
 const MAX_READ: usize = 16 << 20;
 const MAX_SEGMENTS: usize = 64;
 const MAX_SECTIONS: usize = 4096;
@@ -136,8 +138,27 @@ impl Elf {
     }
 
     /// The `EM_*` number of the instruction set.
-    pub fn machine(&self) -> u16 {
+    pub(super) fn machine(&self) -> u16 {
         self.machine
+    }
+
+    pub fn cpu(&self) -> Option<&'static Cpu> {
+        Cpu::of(self.machine)
+    }
+
+    /// Up to `most` bytes from an address, as far as its segment goes.
+    pub fn code(&self, address: u64, most: u64) -> Option<Vec<u8>> {
+        let left = |it: &Segment| it.file_size.checked_sub(address.checked_sub(it.address)?);
+        let left = self.loads().filter_map(left).find(|&left| left > 0)?;
+        self.read(address, left.min(most) as usize)
+    }
+
+    /// Whether it is a C library, or a program that has one linked in. Go's programs have neither
+    /// that nor unwind tables.
+    pub fn has_c_library(&self) -> bool {
+        let is_static = self.segments_of(elf::PT_INTERP).next().is_none()
+            && self.needs().is_none_or(|it| it.libraries.is_empty());
+        (is_static && self.eh_frame.is_some()) || self.symbol("__libc_start_main").is_some()
     }
 
     /// The bytes that the file holds for an address. Fails if they run past their segment.

@@ -3,19 +3,13 @@
 use std::collections::BTreeSet;
 use std::{fs, io, iter};
 
+use loopscope_common::cpu::number;
+
 use super::ports::Ports;
 use super::status::{Status, all_pids, numbered_entries};
 use crate::record::Pid;
 
-const SELECT_AND_POLL: &[libc::c_long] = &[
-    #[cfg(target_arch = "x86_64")]
-    libc::SYS_select,
-    #[cfg(target_arch = "x86_64")]
-    libc::SYS_poll,
-    libc::SYS_pselect6,
-    libc::SYS_ppoll,
-];
-
+const SELECT_AND_POLL: [i64; 4] = [number::select, number::poll, number::pselect6, number::ppoll];
 const SLEEPS: [&str; 4] = ["do_select", "do_poll", "do_sys_poll", "poll_schedule_timeout"];
 const FIRST_FDS: usize = 4096;
 const NEAREST_ANCESTORS: usize = 64;
@@ -120,9 +114,7 @@ fn sleeps_in_select_or_poll(pid: Pid) -> bool {
     threads.into_iter().any(|tid| {
         let read = |file| fs::read_to_string(format!("/proc/{pid}/task/{tid}/{file}")).ok();
         match read("syscall").and_then(|call| call.split(' ').next()?.parse().ok()) {
-            Some(number) if number != libc::SYS_restart_syscall => {
-                SELECT_AND_POLL.contains(&number)
-            }
+            Some(call) if call != number::restart_syscall => SELECT_AND_POLL.contains(&call),
             // A `poll` resumed after a stop has lost its number, and Yama may hide the number.
             _ => read("wchan").is_some_and(|at| SLEEPS.iter().any(|name| at.starts_with(name))),
         }

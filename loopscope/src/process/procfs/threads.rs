@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use bytemuck::Zeroable;
 use loopscope_common::account::Off;
-use loopscope_common::x86_64::Registers;
+use loopscope_common::cpu::Registers;
 use procfs::process::{Process, Stat};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -31,7 +30,7 @@ pub fn task(pid: Pid, tid: Tid) -> Option<Task> {
         is_on_cpu: registers.is_none(),
         is_exiting: matches!(state, 'Z' | 'X'),
         switches: switches.into_iter().sum(),
-        registers: registers.unwrap_or(Registers { call: -1, ..Registers::zeroed() }),
+        registers: registers.unwrap_or_else(Registers::outside_call),
     })
 }
 
@@ -43,8 +42,7 @@ fn registers(line: &str) -> Option<Registers> {
     let [ref arguments @ .., sp, pc] = words.map(hex).collect::<Option<Vec<_>>>()?[..] else {
         return None;
     };
-    let [di, si, dx, r10, r8, r9] = arguments.try_into().unwrap_or_default();
-    Some(Registers { call, di, si, dx, r10, r8, r9, sp, pc, ..Registers::zeroed() })
+    Some(Registers { sp, pc, ..Registers::in_call(call, arguments.try_into().unwrap_or_default()) })
 }
 
 fn thread(pid: Pid, tid: Tid) -> Option<procfs::process::Task> {

@@ -9,6 +9,9 @@ pub const WATCHER_QUEUE: u64 = 0x58;
 /// The array of watchers by fd, and its length.
 pub const WATCHERS: u64 = 0x68;
 pub const WATCHER_COUNT: u64 = 0x70;
+/// A mutex follows, which is longer by one of these: by 8 in glibc on Arm. That is added to the
+/// offsets from here to `TIME`.
+pub const GROWTHS: [u64; 2] = [0, 8];
 pub const WQ_ASYNC_LOOP: u64 = 0xb8;
 pub const WQ_ASYNC_TYPE: u64 = 0xc0;
 pub const CLOSING_HANDLES: u64 = 0x168;

@@ -7,10 +7,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::phases;
-use super::x86_64::{Call, Function, bounds};
+use super::{fields, phases};
 use crate::process::Elf;
 use crate::record::Phase;
+use crate::runtime::code::{Call, Function, Value, bounds, field_of_getter};
 
 const MAX_CALLEES: usize = 64;
 
@@ -37,7 +37,7 @@ pub enum PointKind {
     RunReturn,
     /// The start of a phase's function. The first argument is the loop.
     Entry(Phase),
-    /// In `uv_run`'s own frame. Reached only when the phase has work, and then once for each callback.
+    /// In `uv_run`'s own frame. Reached only when the phase has work, and then up to once for each callback.
     Inside(Phase),
 }
 
@@ -76,9 +76,8 @@ impl Layout {
 
     fn find(elf: &Elf, by_name: PhaseOfName) -> Option<Self> {
         let start = elf.symbol("uv_run")?.address;
-        let version = elf
-            .symbol("uv_version")
-            .and_then(|symbol| Function::at(elf, symbol.address)?.constant_result())
+        let version = Function::named(elf, "uv_version")
+            .and_then(|function| function.constant_result())
             .map(|version| ((version >> 16) as u8, (version >> 8) as u8, version as u8));
         // `uv_metrics_info` came with the new order.
         let has_old_order = || elf.symbol("uv_metrics_info").is_none();
@@ -90,11 +89,14 @@ impl Layout {
         };
         if let Some(run) = Function::at(elf, start) {
             let calls: Vec<_> = run.calls().collect();
+            let time = elf.symbol("uv_now").and_then(|it| field_of_getter(elf, it.address));
+            let growth = fields::GROWTHS.into_iter().find(|it| Some(fields::TIME + it) == time);
+            let growth = growth.unwrap_or(0);
             layout.add(run.entry(), PointKind::RunEntry);
             run.returns().for_each(|address| layout.add(address, PointKind::RunReturn));
-            layout.add_called_phases(elf, &calls, by_name);
+            layout.add_called_phases(elf, &calls, by_name, growth);
             layout.add_inlined_pending(&calls);
-            layout.add_inlined_closing(&run, &calls);
+            layout.add_inlined_closing(&run, &calls, growth);
         }
         layout.points.sort_by_key(|point| point.address);
         layout.points.dedup();
@@ -106,15 +108,15 @@ impl Layout {
         self.points.push(Point { address, kind });
     }
 
-    fn add_called_phases(&mut self, elf: &Elf, calls: &[Call], by_name: PhaseOfName) {
+    fn add_called_phases(&mut self, elf: &Elf, calls: &[Call], by_name: PhaseOfName, growth: u64) {
         let calls_to = |target| calls.iter().filter(move |call| call.target == Some(target));
         let targets: BTreeSet<_> = calls.iter().filter_map(|call| call.target).collect();
         let mut candidates = BTreeMap::<Phase, Vec<_>>::new();
         for target in targets.into_iter().take(MAX_CALLEES) {
             let Some(callee) = Function::at(elf, target) else { continue };
             let symbol = elf.symbol_at(target).filter(|(_, symbol)| symbol.address == target);
-            let passes_loop = calls_to(target).all(|call| call.passes_loop);
-            let by_behaviour = || phases::by_behaviour(&callee).filter(|_| passes_loop);
+            let passes_loop = calls_to(target).all(phases::passes_loop);
+            let by_behaviour = || phases::by_behaviour(&callee, growth).filter(|_| passes_loop);
             if let Some(phase) = symbol.and_then(|(name, _)| by_name(&name)).or_else(by_behaviour) {
                 candidates.entry(phase).or_default().push((target, callee.entry()));
             }
@@ -133,26 +135,31 @@ impl Layout {
             return;
         }
         for call in calls {
-            if call.runs_pending_watcher && !self.returns.contains_key(&call.return_address) {
+            if phases::runs_pending_watcher(call)
+                && !self.returns.contains_key(&call.return_address)
+            {
                 self.add(call.address, PointKind::Inside(Phase::Pending));
                 self.returns.insert(call.return_address, Phase::Pending);
             }
         }
     }
 
-    fn add_inlined_closing(&mut self, run: &Function, calls: &[Call]) {
-        let branches: BTreeMap<_, _> = run.closing_branches().collect();
+    fn add_inlined_closing(&mut self, run: &Function, calls: &[Call], growth: u64) {
+        let mut branches: BTreeMap<_, _> =
+            run.branches_on(Value::Taken(fields::CLOSING_HANDLES + growth)).collect();
         let phase_calls = calls
             .iter()
             .filter_map(|call| Some((call.index, self.phase_of_return(call.return_address)?)));
         let passed = last_phases_passed(run, &phase_calls.collect(), &branches);
         let only_after = |index: usize, phase| passed[index].iter().eq([&phase]);
+        // The others are within the phase.
+        branches.retain(|&branch, _| !only_after(branch, Phase::Closing));
         if branches.is_empty() || !branches.values().all(|&start| only_after(start, Phase::Closing))
         {
             return;
         }
         for &start in branches.values() {
-            self.add(run.address(start), PointKind::Inside(Phase::Closing));
+            self.add(run.code()[start].address, PointKind::Inside(Phase::Closing));
         }
         for call in calls.iter().filter(|call| only_after(call.index, Phase::Closing)) {
             self.returns.entry(call.return_address).or_insert(Phase::Closing);
@@ -213,7 +220,7 @@ mod tests {
     use std::process::Command;
 
     use super::*;
-    use crate::process::fixtures::{Running, compile, node_builds, output_of};
+    use crate::process::fixtures::{Running, arm_libuvs, compile, node_builds, output_of};
     use crate::process::{ElfCache, Modules};
 
     fn open(path: &Path) -> Elf {
@@ -241,6 +248,17 @@ mod tests {
 
             let unnamed = Layout::find(&elf, |_| None);
             assert_eq!(unnamed.as_ref(), Some(&layout), "{node:?}");
+        }
+    }
+
+    #[test]
+    fn every_phase_is_found_in_the_builds_for_arm() {
+        for libuv in arm_libuvs() {
+            let elf = open(&libuv);
+            let layout = Layout::of(&elf).unwrap();
+            assert!(layout.version.is_some_and(|it| it >= (1, 44, 0) && it.0 == 1), "{libuv:?}");
+            assert_eq!(layout.merged, BTreeMap::new(), "{libuv:?}");
+            assert_eq!(Layout::find(&elf, |_| None).as_ref(), Some(&layout), "{libuv:?}");
         }
     }
 

@@ -35,29 +35,37 @@ pub fn find_loop(memory: &dyn Memory, range: Range<u64>) -> Option<UvLoop> {
         let words = bytes.as_chunks::<8>().0.iter().map(|&word| u64::from_ne_bytes(word));
         part.step_by(8)
             .zip(words)
-            .filter(|&(at, word)| at.checked_sub(fields::WQ_ASYNC_LOOP) == Some(word))
+            .filter(|&(at, word)| {
+                fields::GROWTHS.contains(&at.wrapping_sub(word).wrapping_sub(fields::WQ_ASYNC_LOOP))
+            })
             .find_map(|(_, address)| measured_loop(memory, address))
     })
 }
 
 /// The loop at this address, if there is one.
 pub fn loop_at(memory: &dyn Memory, address: u64) -> Option<UvLoop> {
-    memory.word(address.checked_add(fields::WQ_ASYNC_LOOP)?).filter(|&owner| owner == address)?;
-    let number = |offset| memory.u32(address.checked_add(offset)?);
+    let number = |offset| memory.u32(past_mutex(memory, address, offset)?);
     number(fields::WQ_ASYNC_TYPE).filter(|&kind| kind == UV_ASYNC)?;
-    let backend_fd = number(fields::BACKEND_FD)? as i32;
+    let backend_fd = memory.u32(address + fields::BACKEND_FD)? as i32;
     Some(UvLoop { address, backend_fd, has_polled: number(fields::ASYNC_EVENTS)? != 0 })
+}
+
+/// The address of one of the fields that `fields::GROWTHS` moves.
+fn past_mutex(memory: &dyn Memory, uv_loop: u64, offset: u64) -> Option<u64> {
+    let owner = |growth| memory.word(uv_loop.checked_add(fields::WQ_ASYNC_LOOP + growth)?);
+    let growth = fields::GROWTHS.into_iter().find(|&it| owner(it) == Some(uv_loop))?;
+    uv_loop.checked_add(offset + growth)
 }
 
 /// When the loop's next timer is due, on the monotonic clock.
 pub fn next_timer_ns(memory: &dyn Memory, uv_loop: u64) -> Option<u64> {
-    let earliest = memory.word(uv_loop.checked_add(fields::TIMER_HEAP)?)?;
+    let earliest = memory.word(past_mutex(memory, uv_loop, fields::TIMER_HEAP)?)?;
     memory.word(earliest.checked_add(fields::TIMER_DUE)?)?.checked_mul(1_000_000)
 }
 
 /// When the loop last read the monotonic clock, which it does after each poll.
 pub fn time_ns(memory: &dyn Memory, uv_loop: u64) -> Option<u64> {
-    memory.word(uv_loop.checked_add(fields::TIME)?)?.checked_mul(1_000_000)
+    memory.word(past_mutex(memory, uv_loop, fields::TIME)?)?.checked_mul(1_000_000)
 }
 
 /// Only libuv 1.45 and later count them.
@@ -83,6 +91,8 @@ mod tests {
     use std::time::Duration;
     use std::{fs, thread};
 
+    use loopscope_common::cpu::number;
+
     use super::*;
     use crate::process::fixtures::{Running, node_builds};
     use crate::process::{ElfCache, LiveMemory, Modules};
@@ -94,7 +104,7 @@ mod tests {
             let call = fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall")).unwrap();
             let fields: Vec<_> = call.split_whitespace().collect();
             let hex = |index: usize| u64::from_str_radix(&fields[index][2..], 16).unwrap();
-            if let Ok(libc::SYS_epoll_pwait | libc::SYS_epoll_wait) = fields[0].parse() {
+            if let Ok(number::epoll_pwait | number::epoll_wait) = fields[0].parse() {
                 return (hex(1) as i32, hex(7));
             }
             thread::sleep(Duration::from_millis(5));
@@ -143,7 +153,7 @@ mod tests {
             let heap = bounds.next().unwrap()..bounds.next().unwrap();
             let memory = LiveMemory::open(pid).unwrap();
             let is_nested_loop = |address: u64| {
-                memory.word(address + fields::WQ_ASYNC_LOOP) == Some(address)
+                loop_at(&memory, address).is_some()
                     && memory.u32(address + fields::BACKEND_FD) == Some(nested_fd.cast_unsigned())
             };
             let nested = heap.step_by(16).find(|&address| is_nested_loop(address)).unwrap();

@@ -6,7 +6,7 @@ mod layout;
 mod loops;
 mod phases;
 mod pool;
-mod x86_64;
+mod pool_code;
 
 pub use handles::{first_handles, handles_of, stream_at, stream_on, streams_of};
 pub use layout::{Layout, PointKind};

@@ -9,8 +9,9 @@ use std::ops::Range;
 
 use loopscope_common::pool::{ENDED, Kind, STARTED, SUBMITTED, WORK_IN_REQUEST, WORK_LINK};
 
-use super::x86_64::{Function, SECOND_ARGUMENT, WorkCall};
+use super::pool_code::{WorkCall, cheap_entry, pointers_stored, statics_set_to, work_call};
 use crate::process::{Elf, Memory};
+use crate::runtime::code::Function;
 
 /// libuv's own bounds on the number of threads.
 const DEFAULT_SIZE: u64 = 4;
@@ -51,7 +52,7 @@ impl PoolLayout {
     }
 
     fn find(elf: &Elf) -> Option<Self> {
-        let exported = |name| Function::at(elf, elf.symbol(name)?.address);
+        let exported = |name| Function::named(elf, name);
         let shared = &exported("uv_fs_stat")?.callees() & &exported("uv_getaddrinfo")?.callees();
         let (address, submit, (size, call)) =
             only(functions(elf, shared).filter_map(|(address, submit)| {
@@ -64,23 +65,25 @@ impl PoolLayout {
             register,
             displacement,
         };
+        let cpu = submit.cpu;
+        let (link, second) =
+            ((cpu.saved_offset)(call.register.0)?, (cpu.saved_offset)(cpu.parameters[1].0)?);
         let from_link = -(WORK_LINK as i32);
         let mut points = vec![
-            point(call.after, ENDED, call.register, from_link),
-            point(call.before, STARTED, call.register, from_link),
-            point(submit.cheap_entry(), SUBMITTED, SECOND_ARGUMENT, 0),
+            point(call.after, ENDED, link, from_link),
+            point(call.before, STARTED, link, from_link),
+            point(cheap_entry(&submit), SUBMITTED, second, 0),
         ];
         // It lies in the same file as `uv__work_submit`, and mostly has that inlined.
         let queue_work = exported("uv_queue_work")?;
         if !queue_work.callees().contains(&address) {
             pool_started_by(elf, &queue_work)?;
-            let entry = queue_work.cheap_entry();
-            points.push(point(entry, SUBMITTED, SECOND_ARGUMENT, WORK_IN_REQUEST as i32));
+            let entry = cheap_entry(&queue_work);
+            points.push(point(entry, SUBMITTED, second, WORK_IN_REQUEST as i32));
         }
 
         // Adding to a queue writes the second word of its head. That may be left to `post`.
-        let tails =
-            |function: &Function| Vec::from_iter(function.pointers_stored()).try_into().ok();
+        let tails = |function: &Function| Vec::from_iter(pointers_stored(function)).try_into().ok();
         let in_post = || only(functions(elf, submit.callees()).filter_map(|(_, it)| tails(&it)));
         let tails: [u64; 2] = tails(&submit).or_else(in_post)?;
         Some(Self {
@@ -149,11 +152,11 @@ fn kind_at(memory: &dyn Memory, link: u64) -> Kind {
 /// For a function that starts the pool: where the count of threads is, and how they call work.
 fn pool_started_by(elf: &Elf, function: &Function) -> Option<(u64, WorkCall)> {
     let in_init_threads = |init: &Function| {
-        let size = only(init.statics_set_to(DEFAULT_SIZE).into_iter())?;
-        let calls = functions(elf, init.references()).filter_map(|(_, it)| it.work_call());
+        let size = only(statics_set_to(init, DEFAULT_SIZE).into_iter())?;
+        let calls = functions(elf, init.constants()).filter_map(|(_, it)| work_call(&it));
         Some((size, only(calls)?))
     };
-    only(functions(elf, function.references()).filter_map(|(_, init_once)| {
+    only(functions(elf, function.constants()).filter_map(|(_, init_once)| {
         let called = functions(elf, init_once.callees());
         in_init_threads(&init_once)
             .or_else(|| only(called.filter_map(|(_, init)| in_init_threads(&init))))
@@ -167,4 +170,32 @@ fn functions(elf: &Elf, addresses: BTreeSet<u64>) -> impl Iterator<Item = (u64, 
 
 fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
     items.next().filter(|_| items.next().is_none())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+
+    use super::*;
+    use crate::process::fixtures::{arm_libuvs, fetched};
+
+    #[test]
+    fn the_pool_is_found_where_the_symbols_put_it() {
+        let official = fetched(&["node"]).into_iter().chain(arm_libuvs());
+        for path in official.filter(|it| !it.to_string_lossy().contains("node-debian")) {
+            let elf = Elf::open(File::open(&path).unwrap()).unwrap();
+            let layout = PoolLayout::of(&elf).unwrap_or_else(|| panic!("{path:?}"));
+            // Debian's has no symbols.
+            let Some(worker) = elf.symbol("uv__work_submit").and(elf.symbol_at(layout.work_return))
+            else {
+                assert!(path.ends_with("libuv.so.1"));
+                continue;
+            };
+            let name = |address| elf.symbol_at(address).map(|it| it.0).unwrap_or_default();
+            let mut queues = layout.queues.map(name);
+            queues.sort();
+            assert_eq!((&*worker.0, &*name(layout.size)), ("worker", "nthreads"), "{path:?}");
+            assert_eq!(queues, ["slow_io_pending_wq", "wq"], "{path:?}");
+        }
+    }
 }

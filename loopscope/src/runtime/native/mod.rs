@@ -1,6 +1,6 @@
 //! Programs with no runtime of their own, and the loop libraries that they are built on.
 
-use super::x86_64::constant_of;
+use super::code::constant_of;
 use super::{Facts, Library, MainLoop, Runtime, hung};
 use crate::process::{Elf, Memory, Modules};
 use crate::record;

@@ -2,7 +2,7 @@
 
 use loopscope_common::thread::Rules;
 
-use super::x86_64::constant_of;
+use super::code::constant_of;
 use super::{Facts, Library, MainLoop, Position, Runtime, ThreadAt};
 use crate::process::{Memory, Modules};
 use crate::record;

@@ -1,7 +1,7 @@
 //! The receive or send that keeps failing in a loop, if one does.
 
 use loopscope_common::activity::{self, Counts};
-use loopscope_common::x86_64::call_name;
+use loopscope_common::cpu::call_name;
 
 use crate::process::kernel::Kernel;
 use crate::reader::detail;

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use loopscope_common::activity::WasteFds;
 use loopscope_common::call::WaitKind;
+use loopscope_common::cpu::call_name;
 use loopscope_common::wire;
-use loopscope_common::x86_64::call_name;
 
 use crate::analysis::blame::{is_script, written_stacks};
 use crate::analysis::evidence::Evidence;

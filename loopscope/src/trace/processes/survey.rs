@@ -1,9 +1,9 @@
 //! What one thread has done since it was last surveyed, and which row that counts in.
 
 use loopscope_common::activity::{Activity, Counts};
+use loopscope_common::cpu::needs_socket;
 use loopscope_common::own_wait::Certainty;
 use loopscope_common::wire;
-use loopscope_common::x86_64::needs_socket;
 
 use super::target::Target;
 use crate::analysis::waste;

@@ -9,13 +9,13 @@ use bytemuck::Zeroable;
 use loopscope_common::account::{Account, Head, Off, Stretch};
 use loopscope_common::activity::Activity;
 use loopscope_common::call::{Site, WaitKind};
+use loopscope_common::cpu::Registers;
 use loopscope_common::edge::listeners::Listeners;
 use loopscope_common::edge::{self, Edge};
 use loopscope_common::own_wait::{Certainty, OwnWait};
 use loopscope_common::profile::Sampling;
 use loopscope_common::thread::{Life, Rules, Thread};
 use loopscope_common::wire::{Hits, StallEnded, Tag};
-use loopscope_common::x86_64::Registers;
 
 use super::MS;
 use crate::probe::first_state::{self, Arrival};

@@ -1,8 +1,10 @@
 //! The probes' arrays, mapped into the agent, so that reading them takes no system call.
+//! The probes see its reads and writes in the order in which it makes them, on any CPU.
 
 use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::{Ordering, fence};
 
 use anyhow::{Context, Result, bail};
 use aya::maps::{Map, MapData, Queue};
@@ -115,11 +117,14 @@ impl<T: Slot> Mapped<T> {
     #[inline]
     pub fn get<F: Copy + Zeroable>(&self, slot: u32, field: Field<T, F>) -> F {
         // SAFETY: `Field` makes it an aligned `F` within the mapping, and `Slot` a valid one.
-        self.pointer(slot, field).map_or_else(F::zeroed, |at| unsafe { at.read_volatile() })
+        let value = self.pointer(slot, field).map(|at| unsafe { at.read_volatile() });
+        fence(Ordering::Acquire);
+        value.unwrap_or_else(F::zeroed)
     }
 
     pub fn set<F: Copy>(&self, slot: u32, field: Field<T, F>, value: F) {
         if let Some(at) = self.pointer(slot, field) {
+            fence(Ordering::Release);
             // SAFETY: `Field` makes it an aligned `F` within the mapping. No reference points there.
             unsafe { at.write_volatile(value) }
         }

@@ -24,7 +24,10 @@ use crate::locked;
 use crate::probe::Options;
 use crate::probe::hazards::Hazard;
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes.bpf.o");
+static OBJECT: &[u8] = cfg_select! {
+    target_arch = "x86_64" => aya::include_bytes_aligned!("../objects/x86_64.bpf.o"),
+    target_arch = "aarch64" => aya::include_bytes_aligned!("../objects/aarch64.bpf.o"),
+};
 
 /// For all loops together, at one time.
 const MOST_SYNC_STACKS: u32 = 32_768;

@@ -19,7 +19,7 @@ use crate::stack::{NativeFrame, package};
 
 pub const ENTRY_MARKERS: [u64; 2] = [2, 4];
 /// Below an entry frame's pointer: the JavaScript frame further out, or 0.
-pub const ENTRY_LAST_EXIT: u64 = 64;
+pub const ENTRY_LAST_EXIT: u64 = loopscope_common::cpu::V8_ENTRY_LAST_EXIT;
 /// Only the frame that holds the poll's events is larger, and the capture seldom has all of it.
 const MAX_FRAME_BYTES: u64 = 8192;
 /// So much of the stack above the call into JavaScript holds what that is about.

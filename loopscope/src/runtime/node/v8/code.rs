@@ -5,9 +5,10 @@ use super::heap::{Heap, Tagged};
 use super::layout::Kind;
 use super::maglev;
 use super::positions::{self, Numbers, Position};
+use crate::cpu::HOST;
 use crate::process::Memory;
 
-const ALIGNMENT: u64 = 64;
+const ALIGNMENT: u64 = HOST.v8_code_alignment;
 const MAX_CODE_BYTES: u64 = 512 << 10;
 pub const MAX_INLINING: usize = 64;
 

@@ -9,6 +9,7 @@ use super::heap::{Heap, Tagged};
 use super::layout::Kind;
 use super::script::{Place, Scripts};
 use super::{known_functions, positions};
+use crate::cpu::HOST;
 use crate::process::Memory;
 use crate::record::{Frame, Language};
 use crate::stack::interpreter::{MAX_FRAMES, MachineFrame, Thread};
@@ -297,21 +298,15 @@ impl Generated<'_> {
         let NativeFrame { sp, fp, .. } = self.machine.at;
         let addresses = (sp..fp).step_by(8).take(if is_interpreter { 0 } else { FRAMELESS_WORDS });
         let words = addresses.filter_map(|address| self.thread.capture.word(address));
+        let link = HOST.link.filter(|_| self.depth == 0 && !is_interpreter);
+        let link = link.and_then(|it| self.thread.capture.saved.general(it.0));
+        let words = link.into_iter().chain(words);
         words.filter(|&pc| Tagged(pc).smi().is_none() && self.thread.modules.may_be_compiled(pc))
     }
 
-    /// Whether the bytes before `pc` are a call: direct, by a register, or through memory.
     pub fn follows_call(&self, pc: u64) -> bool {
-        let before = pc.checked_sub(8);
-        matches!(
-            before.and_then(|at| self.heap.memory.word(at)).map(u64::to_le_bytes),
-            Some(
-                [.., 0xe8, _, _, _, _]
-                    | [.., 0xff, 0xd0..=0xd7]
-                    | [.., 0xff, 0x50..=0x57, _]
-                    | [.., 0xff, 0x15 | 0x90..=0x97, _, _, _, _]
-            )
-        )
+        let before = pc.checked_sub(8).and_then(|at| self.heap.memory.word(at));
+        before.map(u64::to_le_bytes).is_some_and(HOST.ends_in_call)
     }
 
     /// The frame's offset is brought up to date only for calls. A bytecode handler that is running
@@ -331,11 +326,11 @@ impl Generated<'_> {
         let may_be_handler = is_running
             && top.is_generated
             && top.function().is_none_or(known_functions::is_handler);
-        // The interpreter keeps the bytecode array in r12, and the offset in r9.
+        let [array, offset] = HOST.v8_bytecode.map(|it| registers.general(it.0));
         if may_be_handler
             && top.name.is_some()
-            && registers.r12 == bytecode.0
-            && let Some(position) = position(registers.r9.cast_signed())
+            && array == Some(bytecode.0)
+            && let Some(position) = offset.and_then(|it| position(it.cast_signed()))
         {
             return Some(position);
         }

@@ -7,6 +7,7 @@ use super::code::{Code, MAX_INLINING, Safepoint, Site, Sites};
 use super::function::bytecode_of;
 use super::heap::Heap;
 use super::positions::{self, Numbers};
+use crate::cpu::HOST;
 
 // Indices into deoptimisation data. Each point takes three elements.
 const TRANSLATIONS: u64 = 0;
@@ -68,13 +69,8 @@ fn checks(heap: &Heap, code: &Code) -> Option<Vec<(u64, u64)>> {
     let count = heap.element(code.data, EAGER_COUNT)?.index()?.min(MAX_POINTS);
     let exit = |point| Some((heap.element(code.data, POINT_EXIT + 3 * point)?.index()?, point));
     let exits: HashMap<_, _> = (0..count).map(exit).collect::<Option<_>>()?;
-    let instructions = heap.table(code.start, code.size)?;
-    let jumps = (6_u64..).zip(instructions.windows(6)).filter_map(|(end, bytes)| {
-        let &[0x0f, 0x80..=0x8f, a, b, c, d] = bytes else { return None };
-        let target = end.checked_add_signed(i32::from_le_bytes([a, b, c, d]).into())?;
-        Some((end, *exits.get(&target)?))
-    });
-    Some(jumps.collect())
+    let jumps = (HOST.far_branches)(&heap.table(code.start, code.size)?).into_iter();
+    Some(jumps.filter_map(|(end, target)| Some((end, *exits.get(&target)?))).collect())
 }
 
 /// Outermost first.

@@ -1,4 +1,4 @@
-//! Reads JavaScript frames out of a running V8, as Node 18 to 26 build it for x86-64.
+//! Reads JavaScript frames out of a running V8, as Node 18 to 26 build it.
 //!
 //! The objects that it reads:
 //!
@@ -170,6 +170,10 @@ impl Interpreter for V8 {
     }
 
     fn large_binary(&self) -> Option<Arc<Elf>> {
+        Some(self.elf.clone())
+    }
+
+    fn generated_code(&self) -> Option<Arc<Elf>> {
         Some(self.elf.clone())
     }
 

@@ -4,7 +4,7 @@
 //! changed hands. Its condition variable and its mutex follow.
 
 use loopscope_common::call::Family;
-use loopscope_common::x86_64::family;
+use loopscope_common::cpu::family;
 
 use super::chain;
 use super::heap::Heap;
@@ -23,7 +23,7 @@ pub struct Gil {
 
 /// `None` unless the thread was waiting for it.
 pub fn awaited_in(heap: &Heap, capture: &Capture) -> Option<Gil> {
-    (capture.is_asleep && family(capture.saved.call) == Family::Lock).then_some(())?;
+    (capture.is_asleep && family(capture.saved.call()) == Family::Lock).then_some(())?;
     let futex = capture.saved.first_argument() & !7;
     WAITED_ON.step_by(8).find_map(|back| {
         let [interval, holder, is_held, handovers] =

@@ -1,4 +1,4 @@
-//! Where each CPython keeps the fields that a stack needs, on x86-64. From 3.13 the interpreter
+//! Where each CPython keeps the fields that a stack needs. From 3.13 the interpreter
 //! lists them itself in `_Py_DebugOffsets`; for the others they are taken from the headers.
 
 use super::version::Version;

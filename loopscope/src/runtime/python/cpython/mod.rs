@@ -1,4 +1,4 @@
-//! Reads Python frames out of a running CPython 3.10 to 3.15, on x86-64.
+//! Reads Python frames out of a running CPython 3.10 to 3.15.
 //!
 //! The objects that it reads:
 //!
@@ -37,8 +37,6 @@ mod version;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
-
-use bytemuck::Zeroable;
 
 use self::chain::Link;
 use self::gil::Gil;
@@ -328,8 +326,7 @@ impl Interpreter for CPython {
 
     /// Its frames are found by the bounds of its stack alone.
     fn capture_running(&mut self, survey: &Survey, _: u64, stack: &Range<u64>) -> Option<Capture> {
-        let registers =
-            Registers { sp: stack.end.checked_sub(8)?, call: -1, ..Registers::zeroed() };
+        let registers = Registers { sp: stack.end.checked_sub(8)?, ..Registers::outside_call() };
         Capture::from_memory(registers, survey.live)
     }
 

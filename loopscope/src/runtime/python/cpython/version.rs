@@ -2,12 +2,9 @@
 
 use std::fmt;
 
-use iced_x86::{Decoder, DecoderOptions};
-
 use crate::process::Elf;
+use crate::runtime::code::Function;
 
-/// `Py_GetVersion` hands its version string to `snprintf` within this many bytes.
-const MAX_CODE: u64 = 256;
 const MAX_TEXT: usize = 16;
 
 /// In the form of `sys.hexversion`.
@@ -22,15 +19,7 @@ impl Version {
 
     /// Before 3.11 the version is only a string, which has no symbol.
     fn from_code(elf: &Elf) -> Option<Self> {
-        let function = elf.symbol("Py_GetVersion")?;
-        let code = elf.read(function.address, function.size.min(MAX_CODE) as usize)?;
-        let decoder = Decoder::with_ip(64, &code, function.address, DecoderOptions::NONE);
-        decoder.into_iter().find_map(|instruction| {
-            let address = if instruction.is_ip_rel_memory_operand() {
-                instruction.ip_rel_memory_address()
-            } else {
-                instruction.try_immediate(1).ok()?
-            };
+        Function::named(elf, "Py_GetVersion")?.constants().into_iter().find_map(|address| {
             let text = elf.read(address, MAX_TEXT)?;
             Self::parse(str::from_utf8(text.split(|&byte| byte == 0).next()?).ok()?)
         })

@@ -17,8 +17,8 @@ use std::ops::Range;
 use self::sizes::Sizes;
 use crate::process::{Elf, Memory};
 use crate::record::{HandleKind, Heap};
+use crate::runtime::code::{Function, Value};
 use crate::runtime::libuv::first_handles;
-use crate::runtime::x86_64::offsets_in;
 use crate::stack::blocks::Blocks;
 use crate::stack::survey::Survey;
 
@@ -29,7 +29,7 @@ const FIRST_METHOD: u64 = 16;
 const OBJECT_BYTES: u64 = 4096;
 /// The Environment points to its isolate, and the heap does too, within this many bytes.
 const HEAD_BYTES: u64 = 512;
-/// The first large offset in this is that of the heap in the isolate.
+/// Most of its calls are to methods of the heap, which lies in the isolate.
 const HEAP_STATISTICS: &str = "_ZN2v87Isolate17GetHeapStatisticsEPNS_14HeapStatisticsE";
 const HEAP_OFFSETS: Range<u64> = 0x4000..0x40000;
 
@@ -56,6 +56,18 @@ fn vtable(survey: &Survey, name: &str) -> Option<u64> {
     survey.modules.find_symbol(name)?.1.checked_add(FIRST_METHOD)
 }
 
+fn heap_offset(v8: &Elf) -> Option<u64> {
+    let receivers =
+        Vec::from_iter(Function::named(v8, HEAP_STATISTICS)?.calls().filter_map(|call| {
+            let Value::Argument(offset) = call.arguments[0] else { return None };
+            HEAP_OFFSETS.contains(&offset).then_some(offset)
+        }));
+    receivers
+        .iter()
+        .copied()
+        .max_by_key(|offset| receivers.iter().filter(|&it| it == offset).count())
+}
+
 impl Isolate {
     pub fn of(survey: &Survey, v8: &Elf, uv_loop: u64) -> Option<Self> {
         let (memory, wanted) = (&Blocks::of_stack(survey.live), vtable(survey, ENVIRONMENT)?);
@@ -63,8 +75,7 @@ impl Isolate {
             let mut before = (0..OBJECT_BYTES).step_by(8).map(|back| handle.wrapping_sub(back));
             before.find(|&at| memory.word(at) == Some(wanted))
         })?;
-        let offsets = offsets_in(v8, HEAP_STATISTICS)?;
-        let heap_offset = offsets.into_iter().find(|it| HEAP_OFFSETS.contains(it))?;
+        let heap_offset = heap_offset(v8)?;
         let (_, address) =
             pointers_in(memory, from(environment, HEAD_BYTES)).find(|&(_, it)| {
                 pointers_in(memory, from(it + heap_offset, HEAD_BYTES)).any(|(_, back)| back == it)

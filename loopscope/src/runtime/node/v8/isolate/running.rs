@@ -9,7 +9,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::iter::successors;
 use std::ops::Range;
 
-use bytemuck::Zeroable;
 use loopscope_common::wire::SavedFrame;
 
 use super::super::callback::{ENTRY_LAST_EXIT, ENTRY_MARKERS};
@@ -22,6 +21,7 @@ use super::Isolate;
 use crate::process::Memory;
 use crate::stack::Registers;
 use crate::stack::capture::Capture;
+use crate::stack::native::return_address;
 use crate::stack::survey::Survey;
 
 /// The isolate's words on its thread lie within this many bytes.
@@ -81,7 +81,7 @@ pub fn capture(
     let (fp, shared) = exit.map(|fp| (fp, Tagged(0))).or_else(|| search.innermost_under(entry))?;
 
     let sp = fp.checked_sub(SavedFrame::BELOW)?;
-    let registers = Registers { pc: UNKNOWN_PC, sp, fp, call: -1, ..Registers::zeroed() };
+    let registers = Registers { pc: UNKNOWN_PC, sp, fp, ..Registers::outside_call() };
     let mut capture = Capture::from_memory(registers, &search.stack)?;
     let words = search.stack.words(sp, size_of::<[u64; 8]>())?.try_into().ok()?;
     (capture.frames, capture.is_asleep) = (vec![SavedFrame { fp, words, shared: shared.0 }], false);
@@ -95,7 +95,8 @@ impl Search<'_> {
 
     fn is_entry(&self, fp: u64) -> bool {
         self.slot(fp, MARKER).is_some_and(|it| ENTRY_MARKERS.contains(&it))
-            && self.stack.word(fp + 8).is_some_and(|pc| self.survey.modules.at(pc).is_some())
+            && return_address(fp, &self.stack)
+                .is_some_and(|pc| self.survey.modules.at(pc).is_some())
     }
 
     fn is_v8s_own(&self, fp: u64) -> bool {
@@ -108,7 +109,7 @@ impl Search<'_> {
         let link =
             if self.is_entry(fp) { self.slot(fp, ENTRY_LAST_EXIT) } else { self.stack.word(fp) };
         let caller = link.filter(|&it| it > fp && it - self.stack.base < STACK_BYTES)?;
-        let (modules, pc) = (self.survey.modules, self.stack.word(fp + 8)?);
+        let (modules, pc) = (self.survey.modules, return_address(fp, &self.stack)?);
         (modules.may_be_compiled(pc) || modules.at(pc).is_some()).then_some(caller)
     }
 
@@ -153,7 +154,8 @@ impl Search<'_> {
 
     /// Not if the callee would return into the compiled code of another function.
     fn may_call(&self, caller: u64, callee: u64) -> bool {
-        let pc = self.stack.word(callee + 8).filter(|&pc| self.survey.modules.may_be_compiled(pc));
+        let pc = return_address(callee, &self.stack)
+            .filter(|&pc| self.survey.modules.may_be_compiled(pc));
         let code =
             pc.and_then(|pc| Code::around(self.heap, pc)).filter(|it| it.tier != Tier::Other);
         code.zip(self.shared(caller))

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{from, pointers_in};
 use crate::process::{Elf, Memory};
 use crate::record::Heap;
-use crate::runtime::x86_64::{field_of_getter, offsets_in};
+use crate::runtime::code::{field_of_getter, offsets_in};
 use crate::stack::blocks::Blocks;
 use crate::stack::survey::Survey;
 
@@ -74,7 +74,8 @@ impl Sizes {
         };
         let size_of = |space| {
             let methods = memory.words(memory.word(space)?, 8 * METHODS)?.into_iter();
-            let mut fields = methods.filter_map(|it| field_of_getter(survey.modules, it));
+            let mut fields = (methods.filter_map(|it| survey.modules.at(it)))
+                .filter_map(|(module, address)| field_of_getter(&module.elf, address));
             Some((space, fields.rfind(|&it| it != SPACE_COMMITTED)?))
         };
         let is_old = |(id, _): &(u32, u64)| *id != 0 && !known.young.contains(id);

@@ -8,8 +8,8 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::thread::sleep;
 use std::time::Duration;
 
+use loopscope_common::cpu::Registers;
 use loopscope_common::wire::{SAVED_FRAMES, STACK_PAGES, Sample, SavedFrame};
-use loopscope_common::x86_64::Registers;
 use tempfile::TempDir;
 
 use crate::process::fixtures::{Running, while_stopped};
@@ -69,7 +69,7 @@ impl Target {
         loop {
             sleep(Duration::from_millis(1));
             let capture = capture(self.thread, &self.memory, self.reader.v8_shared());
-            if capture.saved.call != libc::SYS_futex {
+            if capture.saved.call() != libc::SYS_futex {
                 return capture;
             }
         }

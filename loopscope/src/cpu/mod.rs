@@ -1,0 +1,61 @@
+//! All that the agent knows of each CPU: its instructions, and how functions use its registers.
+//! What the kernel knows is in `loopscope_common::cpu`.
+//!
+//! A file's code is read by the CPU that it is for, so either's binaries can be tested on any host.
+
+mod aarch64;
+mod instruction;
+mod x86_64;
+
+pub use instruction::{Condition, Effect, Flow, Instruction, Register, Sum, Target};
+
+/// That of every process that can be traced.
+pub const HOST: &Cpu = if cfg!(target_arch = "aarch64") { &aarch64::CPU } else { &x86_64::CPU };
+
+pub type Instructions<'a> = Box<dyn Iterator<Item = Instruction> + 'a>;
+
+pub struct Cpu {
+    /// Its `EM_*` number.
+    machine: u16,
+    /// The bytes, and the address of the first.
+    pub decode: fn(&[u8], u64) -> Instructions,
+    /// Whether these bytes may end in a call.
+    pub ends_in_call: fn([u8; 8]) -> bool,
+    /// The end and the target of each far conditional branch in code that has data mixed in, as
+    /// offsets. Some may be no instructions.
+    pub far_branches: fn(&[u8]) -> Vec<(u64, u64)>,
+    /// A return address as it is stored, without its signature.
+    pub code_address: fn(u64) -> u64,
+    /// Where a register is among those that a probe is given.
+    pub saved_offset: fn(u16) -> Option<u8>,
+    pub sp: Register,
+    pub fp: Register,
+    /// Holds the return address at a function's entry, if the stack does not. On such a CPU, a
+    /// function that calls another also points `fp` at where it has saved the two.
+    pub link: Option<Register>,
+    /// Stands for the return address in unwind tables.
+    pub return_column: Register,
+    pub vendor: gimli::Vendor,
+    pub parameters: [Register; 4],
+    pub result: Register,
+    /// A call leaves these as they were.
+    pub preserved: &'static [Register],
+    /// The code that a signal handler returns to, and where the interrupted thread's pc, sp and fp
+    /// then are above the stack pointer.
+    pub signal_return: (&'static [u8], [i64; 3]),
+    /// Where V8's interpreter keeps the bytecode array, and its offset in that.
+    pub v8_bytecode: [Register; 2],
+    /// Compiled JavaScript starts at a multiple of this.
+    pub v8_code_alignment: u64,
+}
+
+impl Cpu {
+    pub fn of(machine: u16) -> Option<&'static Self> {
+        [&x86_64::CPU, &aarch64::CPU].into_iter().find(|cpu| cpu.machine == machine)
+    }
+
+    /// The registers that a call may change, as a mask.
+    fn changed_by_call(&self) -> u32 {
+        self.preserved.iter().fold(!self.sp.bit(), |mask, it| mask & !it.bit())
+    }
+}

@@ -1,0 +1,42 @@
+//! Reads constants and offsets out of the machine code of functions, as those cannot be called.
+
+mod function;
+mod values;
+
+use std::collections::BTreeSet;
+
+pub use self::function::{Call, Function, bounds};
+pub use self::values::{Value, Values};
+use crate::cpu::{Effect, Flow};
+use crate::process::{Elf, Modules};
+
+const GETTER_BYTES: u64 = 32;
+
+/// What a function returns, if all that it does is return a 32-bit constant.
+pub fn constant_of(modules: &Modules, function: &str) -> Option<u32> {
+    let elf = &modules.find_symbol(function)?.0.elf;
+    Function::named(elf, function)?.constant_result()?.try_into().ok()
+}
+
+/// The offsets of the fields that a function reads or writes, in whichever object.
+pub fn offsets_in(elf: &Elf, function: &str) -> Option<BTreeSet<u64>> {
+    let function = Function::named(elf, function)?;
+    let addresses =
+        function.code().iter().flat_map(|it| it.effects()).filter_map(|it| it.address());
+    let on_stack = [Some(function.cpu.sp), Some(function.cpu.fp), None];
+    let offsets = addresses.filter(|it| !on_stack.contains(&it.base)).map(|it| it.offset);
+    Some(offsets.chain(function.argument_fields()).collect())
+}
+
+/// The offset of the word that the method at a link-time address returns, if it does no more than
+/// that.
+pub fn field_of_getter(elf: &Elf, method: u64) -> Option<u64> {
+    let (cpu, code) = (elf.cpu()?, elf.code(method, GETTER_BYTES)?);
+    let mut body = (cpu.decode)(&code, method).filter(|it| {
+        it.flow != Flow::Next || !(it.is_padding || it.writes(cpu.fp) || it.writes(cpu.sp))
+    });
+    let (load, end) = (body.next()?, body.next()?);
+    let Effect::Load(into, at) = load.effects().next()? else { return None };
+    let is_getter = (into, at.base, at.index) == (cpu.result, Some(cpu.parameters[0]), None);
+    (is_getter && end.flow == Flow::Return).then_some(at.offset)
+}

@@ -1,0 +1,190 @@
+//! Works out how to get from a frame to its caller from the code itself, for a C library that has no
+//! unwind tables and keeps no frame pointer, as musl is.
+//!
+//! Each path from the instruction is followed to a return, along with what it does to the stack and
+//! frame pointers. There is a rule only if the paths agree, and the unwinder takes a caller from it
+//! only if a call ends at that address.
+
+use std::collections::BTreeSet;
+
+use super::frame_rule::{Address, FrameRule, ReturnAddress};
+use crate::cpu::{Cpu, Effect, Flow, Instruction, Register, Sum, Target};
+use crate::process::Elf;
+
+const MOST_INSTRUCTIONS: usize = 4096;
+/// So many instructions are read at a time, in the bytes that they may take.
+const BLOCK: (usize, u64) = (16, 256);
+const MOST_SAVED: usize = 4;
+
+/// In terms of the registers at the instruction that the rule is for.
+#[derive(Clone, Copy, PartialEq)]
+enum Value {
+    /// A register plus an offset.
+    Was(Register, i64),
+    /// The word that lay there.
+    At(Register, i64),
+}
+
+#[derive(Clone)]
+struct Path {
+    at: u64,
+    /// The stack pointer, the frame pointer and the link register, where each is known.
+    values: [Option<Value>; 3],
+    /// Where the path itself has stored one of those.
+    saved: Vec<(Value, Value)>,
+    /// The stack pointer at its last call.
+    called_at: Option<Value>,
+    /// Its last change to the stack pointer gave up a part of the frame.
+    is_leaving: bool,
+}
+
+struct Search<'a> {
+    cpu: &'a Cpu,
+    elf: &'a Elf,
+    seen: BTreeSet<u64>,
+    /// The values on each path as it returns.
+    returns: Vec<[Option<Value>; 3]>,
+    /// Some path could not be followed to its end.
+    is_cut: bool,
+}
+
+/// With `is_return`, `address` is where a call returns to.
+pub fn at(elf: &Elf, address: u64, is_return: bool) -> Option<FrameRule> {
+    let cpu = elf.cpu()?;
+    let (code, [pc, sp, fp]) = cpu.signal_return;
+    if elf.read(address, code.len()).is_some_and(|it| it == code) {
+        let slot = |offset| Address::Register(cpu.sp, offset);
+        let (pc, fp) = (ReturnAddress::Saved(slot(pc)), Some(slot(fp)));
+        return Some(FrameRule::derived(Address::Word(cpu.sp, sp), pc, fp, true));
+    }
+    let values = [Some(cpu.sp), Some(cpu.fp), cpu.link.filter(|_| !is_return)];
+    let values = values.map(|it| Some(Value::Was(it?, 0)));
+    let called_at = values[0].filter(|_| is_return);
+    let mut paths =
+        vec![Path { at: address, values, saved: Vec::new(), called_at, is_leaving: false }];
+    let mut search = Search { cpu, elf, seen: BTreeSet::new(), returns: Vec::new(), is_cut: false };
+    while let Some(path) = paths.pop() {
+        search.follow(path, &mut paths);
+    }
+    match &search.returns[..] {
+        [first, others @ ..] => search.rule(*first).filter(|_| others.iter().all(|it| it == first)),
+        // A C library calls `main`, and a thread's function, through a pointer and never returns.
+        [] if is_return && !search.is_cut && !search.follows_direct_call(address) => {
+            Some(FrameRule::derived(Address::Register(cpu.sp, 0), ReturnAddress::None, None, false))
+        }
+        [] => None,
+    }
+}
+
+impl Search<'_> {
+    /// Follows one block of a path, and adds where it goes on to `paths`.
+    fn follow(&mut self, mut path: Path, paths: &mut Vec<Path>) {
+        let code = self.elf.code(path.at, BLOCK.1).filter(|_| self.seen.len() < MOST_INSTRUCTIONS);
+        let Some(code) = code else { return self.is_cut = true };
+        let mut is_empty = true;
+        for it in (self.cpu.decode)(&code, path.at).take(BLOCK.0) {
+            is_empty = false;
+            if !self.seen.insert(it.address) {
+                return;
+            }
+            match it.flow {
+                Flow::Return => return self.returned(&path),
+                Flow::Jump(Target::Direct(to)) => return paths.push(Path { at: to, ..path }),
+                // A call in place of a return; or else a `switch`, whose cases are not known.
+                Flow::Jump(target) if path.is_leaving || matches!(target, Target::Import(_)) => {
+                    return self.returned(&path);
+                }
+                Flow::Jump(_) | Flow::Invalid => return self.is_cut = true,
+                Flow::Stop => return,
+                Flow::Branch(to, _) => paths.push(Path { at: to, ..path.clone() }),
+                Flow::Call(_) => (path.called_at, path.is_leaving) = (path.values[0], false),
+                Flow::Next => {}
+            }
+            path.step(self.cpu, &it);
+        }
+        if is_empty { self.is_cut = true } else { paths.push(path) }
+    }
+
+    /// A function has a frame while it makes a call. So a return that gives up none is that of the
+    /// function which lies after a call that never returns.
+    fn returned(&mut self, path: &Path) {
+        match (path.values[0], path.called_at) {
+            (Some(Value::Was(base, now)), Some(Value::Was(same, then)))
+                if base == same && now <= then => {}
+            (Some(_), _) => self.returns.push(path.values),
+            (None, _) => self.is_cut = true,
+        }
+    }
+
+    fn rule(&self, [sp, fp, link]: [Option<Value>; 3]) -> Option<FrameRule> {
+        let Value::Was(base, offset) = sp? else { return None };
+        let (offset, pc) = match (self.cpu.link, link) {
+            (None, _) => (offset.checked_add(8)?, ReturnAddress::Saved(Address::Cfa(-8))),
+            (_, Some(Value::At(base, at))) => {
+                (offset, ReturnAddress::Saved(Address::Register(base, at)))
+            }
+            (Some(own), link) => {
+                (link == Some(Value::Was(own, 0))).then_some((offset, ReturnAddress::InLink))?
+            }
+        };
+        let fp = match fp? {
+            Value::At(base, at) => Some(Address::Register(base, at)),
+            same => (same == Value::Was(self.cpu.fp, 0)).then_some(None)?,
+        };
+        Some(FrameRule::derived(Address::Register(base, offset), pc, fp, false))
+    }
+
+    fn follows_direct_call(&self, address: u64) -> bool {
+        (4..=5).filter_map(|len| Some((address.checked_sub(len)?, len))).any(|(start, len)| {
+            let code = self.elf.read(start, len as usize).unwrap_or_default();
+            let call = (self.cpu.decode)(&code, start).next().filter(|it| it.end == address);
+            call.is_some_and(|it| matches!(it.flow, Flow::Call(Target::Direct(_))))
+        })
+    }
+}
+
+impl Path {
+    fn step(&mut self, cpu: &Cpu, instruction: &Instruction) {
+        let followed = [Some(cpu.sp), Some(cpu.fp), cpu.link];
+        let index = |register| followed.iter().position(|&it| it == Some(register));
+        let before = self.values;
+        let of = |sum: Sum| match before[index(sum.base.filter(|_| sum.index.is_none())?)?]? {
+            Value::Was(base, offset) => {
+                Some(Value::Was(base, offset.checked_add(sum.offset.cast_signed())?))
+            }
+            same => (sum.offset == 0).then_some(same),
+        };
+        for (value, register) in self.values.iter_mut().zip(followed) {
+            value.take_if(|_| register.is_some_and(|it| instruction.writes(it)));
+        }
+        for effect in instruction.effects() {
+            match effect {
+                Effect::Set(into, sum) if let Some(into) = index(into) => {
+                    self.values[into] = of(sum)
+                }
+                Effect::Load(into, at) if let Some(into) = index(into) => {
+                    self.values[into] = of(at).and_then(|at| self.word(at));
+                }
+                Effect::Store { at, value: Some(value), bytes: 8 }
+                    if self.saved.len() < MOST_SAVED =>
+                {
+                    self.saved.extend(of(at).zip(of(value)));
+                }
+                _ => {}
+            }
+        }
+        if instruction.writes(cpu.sp) {
+            self.is_leaving = !matches!(
+                (before[0], self.values[0]),
+                (Some(Value::Was(_, then)), Some(Value::Was(_, now))) if now < then
+            );
+        }
+        self.at = instruction.end;
+    }
+
+    fn word(&self, at: Value) -> Option<Value> {
+        let Value::Was(base, offset) = at else { return None };
+        let saved = self.saved.iter().rfind(|it| it.0 == at);
+        Some(saved.map_or(Value::At(base, offset), |it| it.1))
+    }
+}
