@@ -38,6 +38,13 @@ pub const CPU: Cpu = Cpu {
     v8_code_alignment: 32,
 };
 
+// SAFETY: it keeps to the calling convention, and changes nothing.
+#[cfg(target_arch = "aarch64")]
+#[unsafe(naked)]
+pub extern "C" fn probed() {
+    core::arch::naked_asm!("stp x29, x30, [sp, -16]!", "ldp x29, x30, [sp], 16", "ret")
+}
+
 /// A signature takes the bits above those that the kernel uses for addresses. All stacks lie in the
 /// upper half of those, ours too.
 fn code_address(word: u64) -> u64 {

@@ -9,8 +9,16 @@ mod x86_64;
 
 pub use instruction::{Condition, Effect, Flow, Instruction, Register, Sum, Target};
 
+cfg_select! {
+    target_arch = "x86_64" => { use x86_64 as host; }
+    target_arch = "aarch64" => { use aarch64 as host; }
+}
+
+/// It begins as the functions do that get uprobes in a target, and does nothing.
+pub use host::probed;
+
 /// That of every process that can be traced.
-pub const HOST: &Cpu = if cfg!(target_arch = "aarch64") { &aarch64::CPU } else { &x86_64::CPU };
+pub const HOST: &Cpu = &host::CPU;
 
 pub type Instructions<'a> = Box<dyn Iterator<Item = Instruction> + 'a>;
 

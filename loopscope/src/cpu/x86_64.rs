@@ -32,6 +32,13 @@ pub const CPU: Cpu = Cpu {
     v8_code_alignment: 64,
 };
 
+// SAFETY: it keeps to the calling convention, and changes nothing.
+#[cfg(target_arch = "x86_64")]
+#[unsafe(naked)]
+pub extern "C" fn probed() {
+    core::arch::naked_asm!("push rbp", "pop rbp", "ret")
+}
+
 /// Direct, by a register, or through memory.
 fn ends_in_call(bytes: [u8; 8]) -> bool {
     matches!(

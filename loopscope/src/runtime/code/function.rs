@@ -178,7 +178,7 @@ impl Function {
         let mut work = BTreeSet::from([0]);
         while let Some(index) = work.pop_first() {
             let Some(before) = self.values[index] else { continue };
-            let after = before.after(&self.code[index]);
+            let after = before.after(self.cpu, &self.code[index]);
             if matches!(self.code[index].flow, Flow::Jump(Target::Register(_))) {
                 let listed = self.jump_table(elf, index, &before);
                 self.successors[index].clone_from(&all_cases[index]);
@@ -256,7 +256,7 @@ fn successors(cpu: &Cpu, code: &[Instruction], range: &Range<u64>) -> Option<Vec
 fn sets_up_failed_assertion(cpu: &Cpu, code: &[Instruction]) -> bool {
     let len = code.iter().rev().take(2 * NEAR).take_while(|it| it.flow == Flow::Next).count();
     let last = code[code.len() - len..].iter();
-    let values = last.fold(Values::at_entry(cpu), |values, it| values.after(it));
+    let values = last.fold(Values::at_entry(cpu), |values, it| values.after(cpu, it));
     cpu.parameters.iter().all(|&it| matches!(values.get(it), Value::Constant(1..)))
 }
 

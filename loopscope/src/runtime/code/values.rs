@@ -16,17 +16,21 @@ pub enum Value {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Values([Value; 32]);
+pub struct Values {
+    registers: [Value; 32],
+    /// Where in its frame the function keeps a copy of its first argument.
+    copy: Option<Sum>,
+}
 
 impl Values {
     pub(super) fn at_entry(cpu: &Cpu) -> Self {
-        let mut values = Self([Value::Unknown; 32]);
-        values.0[usize::from(cpu.parameters[0].0)] = Value::Argument(0);
-        values
+        let mut registers = [Value::Unknown; 32];
+        registers[usize::from(cpu.parameters[0].0)] = Value::Argument(0);
+        Self { registers, copy: None }
     }
 
     pub fn get(&self, register: Register) -> Value {
-        self.0[usize::from(register.0)]
+        self.registers[usize::from(register.0)]
     }
 
     pub fn of(&self, sum: Sum) -> Value {
@@ -43,36 +47,58 @@ impl Values {
     }
 
     pub(super) fn common_with(&self, other: &Self) -> Self {
-        let common = |n: usize| if self.0[n] == other.0[n] { self.0[n] } else { Value::Unknown };
-        Self(std::array::from_fn(common))
+        let common = |n: usize| Some(self.registers[n]).filter(|&it| it == other.registers[n]);
+        Self {
+            registers: std::array::from_fn(|n| common(n).unwrap_or(Value::Unknown)),
+            copy: self.copy.filter(|_| self.copy == other.copy),
+        }
     }
 
-    pub(super) fn after(&self, instruction: &Instruction) -> Self {
-        let kept =
-            |n| if instruction.writes(Register(n as u16)) { Value::Unknown } else { self.0[n] };
-        let mut after = std::array::from_fn(kept);
-        for effect in instruction.effects() {
-            let (into, value) = match effect {
-                Effect::Set(into, sum) => (into, self.of(sum)),
-                Effect::Insert { into, kept, bits } => match self.get(into) {
-                    Value::Constant(before) => (into, Value::Constant(before & kept | bits)),
-                    _ => continue,
-                },
-                Effect::Load(into, at) => match (self.of(at), at.base.map(|it| self.get(it))) {
-                    (Value::Argument(offset), _) => (into, Value::Field(offset)),
-                    (_, Some(taken @ Value::Taken(_))) => (into, taken),
-                    _ => continue,
-                },
-                Effect::Store { at, .. } if let Value::Argument(offset) = self.of(at) => {
-                    let taken =
-                        |it| if it == Value::Field(offset) { Value::Taken(offset) } else { it };
-                    after = after.map(taken);
-                    continue;
-                }
-                _ => continue,
-            };
-            after[usize::from(into.0)] = value;
+    pub(super) fn after(&self, cpu: &Cpu, instruction: &Instruction) -> Self {
+        let mut after = *self;
+        for (number, value) in (0..).zip(&mut after.registers) {
+            if instruction.writes(Register(number)) {
+                *value = Value::Unknown;
+            }
         }
-        Self(after)
+        for effect in instruction.effects() {
+            match effect {
+                Effect::Store { at, value, .. } => after.store(cpu, self, at, value),
+                _ if let Some((into, value)) = self.result_of(effect) => {
+                    after.registers[usize::from(into.0)] = value;
+                }
+                _ => {}
+            }
+        }
+        after.copy.take_if(|it| it.base.is_some_and(|base| instruction.writes(base)));
+        after
+    }
+
+    fn result_of(&self, effect: Effect) -> Option<(Register, Value)> {
+        Some(match effect {
+            Effect::Set(into, sum) => (into, self.of(sum)),
+            Effect::Insert { into, kept, bits } if let Value::Constant(before) = self.get(into) => {
+                (into, Value::Constant(before & kept | bits))
+            }
+            Effect::Load(into, at) if self.copy == Some(at) => (into, Value::Argument(0)),
+            Effect::Load(into, at) => match (self.of(at), self.get(at.base?)) {
+                (Value::Argument(offset), _) => (into, Value::Field(offset)),
+                (_, taken @ Value::Taken(_)) => (into, taken),
+                _ => return None,
+            },
+            _ => return None,
+        })
+    }
+
+    fn store(&mut self, cpu: &Cpu, before: &Self, at: Sum, value: Option<Sum>) {
+        let is_in_frame = [Some(cpu.sp), Some(cpu.fp)].contains(&at.base) && at.index.is_none();
+        if let Value::Argument(offset) = before.of(at) {
+            let copies = self.registers.iter_mut().filter(|it| **it == Value::Field(offset));
+            copies.for_each(|it| *it = Value::Taken(offset));
+        } else if is_in_frame && value.is_some_and(|it| before.of(it) == Value::Argument(0)) {
+            self.copy.get_or_insert(at);
+        } else {
+            self.copy.take_if(|it| *it == at);
+        }
     }
 }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use procfs::process::Process;
 
 use super::Programs;
+use crate::cpu::probed;
 
 /// The quickest batch counts, as the others may have been interrupted.
 const BATCHES: usize = 8;
@@ -25,13 +26,6 @@ fn quickest_ns(hit: impl Fn()) -> f64 {
 /// A system call that does next to nothing, with whatever probes are attached.
 pub fn call_ns() -> f64 {
     quickest_ns(|| _ = std::hint::black_box(rustix::process::getppid()))
-}
-
-/// It begins with a push, as the places do that get uprobes in a target.
-// SAFETY: it keeps to the calling convention, and changes nothing.
-#[unsafe(naked)]
-extern "C" fn probed() {
-    core::arch::naked_asm!("push rbp", "pop rbp", "ret")
 }
 
 impl Programs {
