@@ -103,7 +103,8 @@ pub struct Hits {
     pub switches: u64,
 }
 
-pub const ANSWER_SIZE: usize = 256;
+/// Room for the registers of any CPU.
+pub const ANSWER_SIZE: usize = 320;
 
 /// The cookie of a uprobe: where in libuv it sits. The phase is in the low byte.
 pub mod cookie {

@@ -38,16 +38,12 @@ fn interpreted(input: &[u8]) -> Option<(Stack, Option<Origin>)> {
     };
     let sizes = image.bytes(SIZES, sizes.min(3 * 256) as usize).unwrap();
     let layout = Layout::of(major, constant, sizes)?;
-    let mut v8 = V8 {
-        elf: MODULES.executable().unwrap().elf.clone(),
-        version: Version { major, minor: 0 },
-        shared_offset: Some(0),
-        layout: LazyCell::new(Box::new(|| Some(Arc::new(layout)))),
-        scripts: Scripts::default(),
-        shapes: Default::default(),
-        profiler: Default::default(),
-        isolates: Vec::new(),
+    let knowledge = match Layout::of_deno(Version { major, minor: 0 }) {
+        Some(layout) => Knowledge::Learnt(layout.into(), Learner::default()),
+        None => Knowledge::Described(LazyCell::new(Box::new(|| Some(Arc::new(layout))))),
     };
+    let elf = MODULES.executable().unwrap().elf.clone();
+    let mut v8 = V8::new(elf, Version { major, minor: 0 }, 0, knowledge);
     interpret(&image, &mut v8)
 }
 

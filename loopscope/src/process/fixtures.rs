@@ -14,7 +14,9 @@ use crate::record::Pid;
 /// Some are scripts that become Node.
 pub fn node_builds() -> Vec<PathBuf> {
     let on_path = output_of("node", &["-p", "process.execPath"]).trim().into();
-    [on_path].into_iter().chain(fetched(&["bin/node", "node"])).collect()
+    // That one has limits of its own.
+    let is_whole = |path: &PathBuf| !path.to_string_lossy().contains("node-conda-22.8");
+    [on_path].into_iter().chain(fetched(&["bin/node", "node"])).filter(is_whole).collect()
 }
 
 /// The files with one of these paths in any folder of `cargo xtask`'s cache, but for Arm's.

@@ -14,6 +14,7 @@ mod idle;
 mod levels;
 mod loops;
 mod measures;
+mod platforms;
 mod profile;
 mod python;
 mod requests;

@@ -8,6 +8,7 @@ const { pathToFileURL } = require('node:url');
 const { measure, serve, sleep } = require('../protocol');
 
 const folder = process.argv[2];
+const isDeno = 'Deno' in globalThis;
 
 // Each is about a millisecond of work or less, done by the function itself or by built-ins.
 const bodies = {
@@ -63,11 +64,17 @@ function waitedNs() {
 async function stall(number) {
   const [[shape, define], [work, body]] = [pick(shapes, number), pick(bodies, number)];
   const name = `${work}${number % 11 === 0 ? 'Größe計' : ''}${number}`;
-  const isModule = number % 3 === 0;
-  const file = path.join(folder, `${shape}-${number}.${isModule ? 'mjs' : 'js'}`);
-  const run = 'function run(end) { while (Date.now() < end) step(); }';
+  const isModule = isDeno || number % 3 === 0;
+  const isTyped = isDeno && number % 3 !== 0;
+  const file = path.join(folder, `${shape}-${number}.${isTyped ? 'ts' : isModule ? 'mjs' : 'js'}`);
+  const run = `function run(end${isTyped ? ': number' : ''}) { while (Date.now() < end) step(); }`;
   const exported = isModule ? `export ${run}` : `exports.run = ${run};`;
-  fs.writeFileSync(file, `const { keep } = globalThis;\n${define(name, body)}\n${exported}\n`);
+  // Compiling takes these lines out. In Deno, only a function that an error has passed has lines.
+  const types = isTyped ? 'interface Row {\n  id: number;\n}\n' : '';
+  const statements = isDeno && number % 5 < 2 ? `keep.error${number} ??= new Error().stack;\n${body}` : body;
+  const text = `${types}const { keep } = globalThis;\n${define(name, statements)}\n${exported}\n`;
+  const line = text.split('\n').indexOf(body) + 1;
+  fs.writeFileSync(file, text);
   const code = isModule ? await import(pathToFileURL(file)) : require(file);
 
   if (number % 13 === 0) globalThis.gc();
@@ -77,7 +84,7 @@ async function stall(number) {
     const ms = 61 + (number % 20);
     pick(places, number)[1](() => setTimeout(resolve, 2, measure(() => code.run(Date.now() + ms))));
   });
-  return { ...span, waited_ns: waitedNs() - waited, function: name, file };
+  return { ...span, waited_ns: waitedNs() - waited, function: name, file, line };
 }
 
 serve({ stall: (number) => stall(Number(number)) });

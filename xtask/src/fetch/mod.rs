@@ -211,6 +211,15 @@ pub fn test_programs() -> Result<TestPrograms> {
             _ = found.left_out_tests.insert("go_tool_pprof", error.root_cause().to_string())
         }
     }
+    for (name, node, tests) in [
+        ("sea_node", node::official(26, Arch::HOST), "a_single_executable"),
+        ("early_22_node", node::conda("22.8"), "an_early_node_22"),
+    ] {
+        match node {
+            Ok(node) => _ = found.programs.insert(name, node),
+            Err(error) => _ = found.left_out_tests.insert(tests, error.root_cause().to_string()),
+        }
+    }
     for (name, package, path) in RUNTIMES {
         found.programs.insert(name, npm::install(&node::at_least(18)?, &[package])?.join(path));
     }

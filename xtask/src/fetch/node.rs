@@ -51,9 +51,7 @@ impl Build {
     pub fn fetch(self) -> Result<PathBuf> {
         let program = match self {
             Self::System => system()?,
-            Self::Conda(major) => Entry::named(&format!("node-{self}"))?
-                .or_fetch(|prefix| conda::create(prefix, &[&format!("nodejs={major}")]))?
-                .join("bin/node"),
+            Self::Conda(major) => conda(&major.to_string())?,
             Self::Debian => debian()?,
             Self::Official(major) => official(major, Arch::HOST)?,
         };
@@ -93,6 +91,12 @@ fn system() -> Result<PathBuf> {
         apt::install(&["nodejs"])?;
     }
     command::find("node").context("there is no `node` on PATH")
+}
+
+pub fn conda(version: &str) -> Result<PathBuf> {
+    let prefix = Entry::named(&format!("node-conda-{version}"))?
+        .or_fetch(|prefix| conda::create(prefix, &[&format!("nodejs={version}")]))?;
+    Ok(prefix.join("bin/node"))
 }
 
 /// Unpacks Debian's Node, as installing it would replace the machine's own.

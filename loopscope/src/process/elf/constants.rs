@@ -17,8 +17,15 @@ const MAX_VERSION: usize = 32;
 
 pub(super) struct Constants {
     range: Range<u64>,
-    /// By marker, and by whether a version must follow it.
-    answers: Mutex<HashMap<(&'static str, bool), Option<String>>>,
+    answers: Mutex<HashMap<(&'static str, Version), Option<String>>>,
+}
+
+/// Where a version must stand beside a marker.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Version {
+    Nowhere,
+    Before,
+    After,
 }
 
 impl Constants {
@@ -29,28 +36,41 @@ impl Constants {
 
 impl Elf {
     pub fn has_text(&self, marker: &'static str) -> bool {
-        self.search(marker, false).is_some()
+        self.search(marker, Version::Nowhere).is_some()
     }
 
     /// The first version, digits and dots, that follows `marker`. The end of a longer name, as in
     /// `Exporter-Deno/`, is not that marker.
     pub fn version_after(&self, marker: &'static str) -> Option<String> {
-        self.search(marker, true)
+        self.search(marker, Version::After)
     }
 
-    fn search(&self, marker: &'static str, needs_version: bool) -> Option<String> {
+    /// The first version that begins a C string, and is followed by `marker`.
+    pub fn version_before(&self, marker: &'static str) -> Option<String> {
+        self.search(marker, Version::Before)
+    }
+
+    fn search(&self, marker: &'static str, version: Version) -> Option<String> {
         let Range { start, end } = self.constants.range;
         let end = end.min(start.saturating_add(MAX_SEARCHED));
         let in_part = |at: u64| {
             let bytes = self.read(at, (end - at).min(BYTES_PER_READ + OVERLAP) as usize)?;
-            let found = memmem::find_iter(&bytes, marker);
-            found.take_while(|&found| found < BYTES_PER_READ as usize).find_map(|found| {
-                let version = leading_version(&bytes[found + marker.len()..]);
-                let version = version.filter(|_| !bytes[..found].ends_with(b"-"));
-                if needs_version { version } else { Some(String::new()) }
+            // The end of a part is also the start of the next, and has its context in one of them.
+            let last = (BYTES_PER_READ + OVERLAP / 2) as usize;
+            let first = if at == start { 0 } else { OVERLAP as usize / 2 };
+            let found = memmem::find_iter(&bytes, marker).filter(|it| (first..last).contains(it));
+            found.map(|it| bytes.split_at(it)).find_map(|(before, rest)| match version {
+                Version::Nowhere => Some(String::new()),
+                Version::Before => {
+                    let text = before.rsplit(|&byte| byte == 0).next()?;
+                    leading_version(text).filter(|it| it.len() == text.len())
+                }
+                Version::After => {
+                    leading_version(&rest[marker.len()..]).filter(|_| !before.ends_with(b"-"))
+                }
             })
         };
-        let (answers, key) = (&self.constants.answers, (marker, needs_version));
+        let (answers, key) = (&self.constants.answers, (marker, version));
         let known = answers.lock().ok()?.get(&key).cloned();
         known.unwrap_or_else(|| {
             let answer = (start..end).step_by(BYTES_PER_READ as usize).find_map(in_part);

@@ -7,4 +7,5 @@ pub const BUN: Compatible = Compatible {
     name: Runtime::Bun,
     variable: "BUN_RUNTIME_TRANSPILER_CACHE_PATH",
     user_agent: "Bun/",
+    v8: |_| None,
 };

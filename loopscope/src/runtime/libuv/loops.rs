@@ -50,11 +50,15 @@ pub fn loop_at(memory: &dyn Memory, address: u64) -> Option<UvLoop> {
     Some(UvLoop { address, backend_fd, has_polled: number(fields::ASYNC_EVENTS)? != 0 })
 }
 
-/// The address of one of the fields that `fields::GROWTHS` moves.
-fn past_mutex(memory: &dyn Memory, uv_loop: u64, offset: u64) -> Option<u64> {
+/// How much longer a mutex is in the loop's process than on x86-64.
+pub fn mutex_growth(memory: &dyn Memory, uv_loop: u64) -> Option<u64> {
     let owner = |growth| memory.word(uv_loop.checked_add(fields::WQ_ASYNC_LOOP + growth)?);
-    let growth = fields::GROWTHS.into_iter().find(|&it| owner(it) == Some(uv_loop))?;
-    uv_loop.checked_add(offset + growth)
+    fields::GROWTHS.into_iter().find(|&it| owner(it) == Some(uv_loop))
+}
+
+/// The address of one of the fields that this moves.
+fn past_mutex(memory: &dyn Memory, uv_loop: u64, offset: u64) -> Option<u64> {
+    uv_loop.checked_add(offset + mutex_growth(memory, uv_loop)?)
 }
 
 /// When the loop's next timer is due, on the monotonic clock.

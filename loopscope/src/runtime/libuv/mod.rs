@@ -10,7 +10,9 @@ mod pool_code;
 
 pub use handles::{first_handles, handles_of, stream_at, stream_on, streams_of};
 pub use layout::{Layout, PointKind};
-pub use loops::{UvLoop, active_requests, find_loop, loop_at, next_timer_ns, passes, time_ns};
+pub use loops::{
+    UvLoop, active_requests, find_loop, loop_at, mutex_growth, next_timer_ns, passes, time_ns,
+};
 pub use pool::{PoolLayout, is_size};
 
 use super::node::compatible;

@@ -1,6 +1,9 @@
 //! What the runtimes have in common that offer Node's interface for addons, and are not Node.
 
+use std::sync::Arc;
+
 use super::START;
+use super::v8::V8;
 use crate::process::{Elf, Memory, Modules};
 use crate::record::{self, LimitKind};
 use crate::runtime::native::TOKIO_SLACK;
@@ -8,7 +11,7 @@ use crate::runtime::{Facts, MainLoop, Runtime};
 use crate::stack::interpreter::Interpreter;
 
 const NO_SCRIPTS: &str = "Stacks have native frames only: script frames are missing, as only \
-                          those of Node can be read.";
+                          those of Node and Deno can be read.";
 
 pub fn is_such(elf: &Elf) -> bool {
     elf.symbol("node_module_register").is_some() && elf.symbol(START).is_none()
@@ -20,6 +23,8 @@ pub struct Compatible {
     pub variable: &'static str,
     /// What precedes its version in its `User-Agent`.
     pub user_agent: &'static str,
+    /// Its engine, if that is V8.
+    pub v8: fn(&Arc<Elf>) -> Option<V8>,
 }
 
 impl Runtime for Compatible {
@@ -36,14 +41,17 @@ impl Runtime for Compatible {
         let mut facts = Facts {
             version: modules.executable().and_then(|it| it.elf.version_after(self.user_agent)),
             main_loop: MainLoop::Yes,
-            limit: Some(LimitKind::NoScriptFrames.because(NO_SCRIPTS)),
+            limit: self
+                .interpreter(modules)
+                .is_none()
+                .then(|| LimitKind::NoScriptFrames.because(NO_SCRIPTS)),
             ..Facts::default()
         };
         facts.rules.slack = TOKIO_SLACK;
         facts
     }
 
-    fn interpreter(&self, _: &Modules) -> Option<Box<dyn Interpreter>> {
-        None
+    fn interpreter(&self, modules: &Modules) -> Option<Box<dyn Interpreter>> {
+        Some(Box::new((self.v8)(&modules.executable()?.elf)?))
     }
 }

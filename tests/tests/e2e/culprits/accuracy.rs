@@ -16,7 +16,7 @@ const MOST_TRIES: usize = 5;
 
 /// A stall this short that waits long for a CPU has too little time of its own for a culprit. So
 /// one that, by the kernel's own count, waited for a third of its time is planted again.
-fn plant(workload: &mut Workload, number: usize) -> Value {
+pub fn plant(workload: &mut Workload, number: usize) -> Value {
     let mut ask = |attempt| workload.ask(&format!("stall {}", number + attempt * PERIOD));
     let had_a_cpu = |truth: &Value| truth.int("waited_ns") * 3 < truth.int("duration_ns");
     (1..MOST_TRIES)

@@ -3,7 +3,10 @@
 use loopscope_tests::*;
 
 use super::expect::{Planted, list};
-use super::session::{Session, on_each_build};
+use super::session::{Case, Session, on_each_build};
+
+pub const BLOCKING_CALLS: [Case; 3] =
+    [("fifo", reads_the_fifo), ("execSync", waits_for_the_child), ("atomics", waits_for_the_lock)];
 
 fn reads_the_fifo(planted: &Planted) {
     planted.has_cause("io").blames_the_site().shows_the_callers();
@@ -57,15 +60,13 @@ fn is_saturated(planted: &Planted) {
 #[test]
 fn a_blocking_call_or_a_request_is_named_with_what_it_was_about() {
     on_each_build(|node| {
-        Session::start(node, &[], "causes.js").run(&[
-            ("fifo", reads_the_fifo),
-            ("execSync", waits_for_the_child),
-            ("atomics", waits_for_the_lock),
+        let others: [Case; _] = [
             ("pino", waits_for_the_full_pipe),
             ("lateTimer", makes_the_timer_late),
             ("request", follows_from_the_request),
             ("burst 60", is_saturated),
-        ]);
+        ];
+        Session::start(node, &[], "causes.js").run(&[&BLOCKING_CALLS[..], &others].concat());
     });
 }
 

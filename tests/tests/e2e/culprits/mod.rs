@@ -1,12 +1,12 @@
 //! Each stall is named: its function, file and line, and its cause.
 
-mod accuracy;
+pub mod accuracy;
 mod applications;
-mod causes;
+pub mod causes;
 mod code;
 mod denied;
-mod expect;
+pub mod expect;
 mod healthy;
 pub mod hostile;
 mod hung;
-mod session;
+pub mod session;

@@ -36,6 +36,10 @@ impl Session {
     pub fn start(node: &Node, flags: &[&str], name: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let workload = Workload::start(script(node, flags, name, folder.path().to_str().unwrap()));
+        Self::of(workload, folder)
+    }
+
+    pub fn of(workload: Workload, folder: TempDir) -> Self {
         Self { trace: Trace::attach(&workload), workload, _folder: folder }
     }
 

@@ -44,7 +44,7 @@ fn snapshot(pid: u32) -> Value {
 
 /// The first that finds the loop in this state.
 #[track_caller]
-fn snapshot_when(pid: u32, state: &str) -> Value {
+pub fn snapshot_when(pid: u32, state: &str) -> Value {
     let mut found = Value::Null;
     wait_until(&format!("the loop is {state}"), || {
         found = snapshot(pid);

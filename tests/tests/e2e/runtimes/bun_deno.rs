@@ -27,7 +27,8 @@ fn each_is_named_and_idle_but_for_a_planted_block() {
             let process = records.last("process", workload.pid);
             assert_eq!(process["runtime"], runtime);
             assert_eq!(process["runtime_version"], workload.greeting["version"]);
-            assert!(records.limit(workload.pid, "no_script_frames").is_some());
+            let limit = records.limit(workload.pid, "no_script_frames");
+            assert_eq!(limit.is_some(), runtime == "bun", "{limit:?}");
             assert!(records.sum(workload.pid, from, to, "busy_ns") < (to - from) / 2);
             assert_eq!(records.of_type("waste").next(), None);
             let [stall] = records.stalls(workload.pid)[..] else { panic!("not one stall") };

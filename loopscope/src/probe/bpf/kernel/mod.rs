@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use aya::programs::{RawTracePoint, RawTracePointRunOptions, TestRun};
 use bytemuck::Pod;
 use loopscope_common::account::{Off, Stretch};
-use loopscope_common::wire::Shared;
+use loopscope_common::wire::{ANSWER_SIZE, Shared};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::maps::{Maps, field};
@@ -63,6 +63,7 @@ impl LiveKernel {
     }
 
     fn ask<T: Pod>(&self, program: &str, address: u64) -> Result<T> {
+        const { assert!(size_of::<T>() <= ANSWER_SIZE) };
         self.run(program, [address, size_of::<T>() as u64], || {
             let answer = self.maps.shared.get(0, field!(Shared, answer));
             bytemuck::pod_read_unaligned(&answer[..size_of::<T>()])

@@ -47,6 +47,8 @@ impl Finder {
         match self.read(script, LARGEST_ORIGINAL) {
             Ok(file) if text.as_bytes().starts_with(&file) => Ok(None),
             Ok(file) => Ok(Some(align(script, text, &crate::text::decode(&file).text))),
+            // Its lines are not those of the file that it is named after.
+            Err(_) if paths::needs_compiling(script) => Ok(Some(align(script, text, ""))),
             Err(Unread::Missing) => Ok(None),
             Err(why) => Err(unusable(format!("the file {why}"))),
         }

@@ -15,6 +15,11 @@ pub fn of_script(name: &str) -> Option<String> {
     (path.starts_with('/') && path.len() <= LONGEST).then(|| path.into())
 }
 
+/// Whether a file is in a language that V8 cannot run as it is.
+pub fn needs_compiling(path: &str) -> bool {
+    path.rsplit_once('.').is_some_and(|(_, end)| ["ts", "tsx", "mts", "cts", "jsx"].contains(&end))
+}
+
 /// The file that a script's `sourceMappingURL` names, unless it is on another host.
 pub fn of_map(script: &str, url: &str) -> Option<String> {
     match url.strip_prefix("file://") {

@@ -35,17 +35,22 @@ const QUEUE_FINISHED: u64 = 40;
 const MOST_WORDS: usize = 64;
 const DISPATCHERS: [&str; 3] = ["listOnTimeout", "processTimers", "processImmediate"];
 
-pub fn fingerprint(thread: &Thread, walk: &Walk, native: &[NativeFrame]) -> Option<u64> {
-    if walk.has_gap {
-        return None;
-    }
-    let entry = thread.frames.iter().position(|frame| {
+/// The depth of the frame through which the loop has called JavaScript.
+pub fn outermost_entry(thread: &Thread) -> Option<usize> {
+    thread.frames.iter().position(|frame| {
         let slot = |below| thread.capture.word(frame.at.fp.checked_sub(below)?);
         frame.is_generated
             && frame.at.fp.saturating_sub(ENTRY_LAST_EXIT) >= frame.at.sp
             && slot(MARKER).is_some_and(|marker| ENTRY_MARKERS.contains(&marker))
             && slot(ENTRY_LAST_EXIT) == Some(0)
-    })?;
+    })
+}
+
+pub fn fingerprint(thread: &Thread, walk: &Walk, native: &[NativeFrame]) -> Option<u64> {
+    if walk.has_gap {
+        return None;
+    }
+    let entry = outermost_entry(thread)?;
     let mut hasher = DefaultHasher::new();
     for (depth, pair) in native.windows(2).enumerate().skip(entry + 1) {
         let size = pair[1].sp.checked_sub(pair[0].sp)?;

@@ -13,8 +13,8 @@ const MAX_CODE_BYTES: u64 = 512 << 10;
 pub const MAX_INLINING: usize = 64;
 
 // From V8 11, instructions and the Code that describes them are two objects.
-const INSTRUCTIONS_CODE: u64 = 8;
-const CODE_INSTRUCTIONS: u64 = 32;
+pub const INSTRUCTIONS_CODE: u64 = 8;
+pub const CODE_INSTRUCTIONS: u64 = 32;
 
 const DEOPT_INLINED_COUNT: u64 = 1;
 const INLINING_BYTES: usize = 16;
@@ -75,19 +75,23 @@ pub struct Code {
     table: Tagged,
 }
 
+/// Each address before `pc` at which its code may start, with the header that this would have.
+pub fn headers_before(heap: &Heap, pc: u64) -> impl Iterator<Item = (u64, Tagged)> {
+    (0..MAX_CODE_BYTES / ALIGNMENT).map_while(move |back| {
+        let start = (pc & !(ALIGNMENT - 1)).checked_sub(back * ALIGNMENT)?;
+        let header = Tagged(start.checked_sub(heap.layout.code_header)? + 1);
+        heap.field(header, 0).map(|_| (start, header))
+    })
+}
+
 impl Code {
     /// Scans back from `pc` for the header.
     pub fn around(heap: &Heap, pc: u64) -> Option<Self> {
         let layout = heap.layout;
         let is_split = layout.major >= 11;
         let wanted = if is_split { Kind::Instructions } else { Kind::Code };
-        let (start, header) = (0..MAX_CODE_BYTES / ALIGNMENT)
-            .map_while(|back| {
-                let start = (pc & !(ALIGNMENT - 1)).checked_sub(back * ALIGNMENT)?;
-                let header = Tagged(start.checked_sub(layout.code_header)? + 1);
-                heap.field(header, 0).map(|_| (start, header))
-            })
-            .find(|&(_, header)| heap.kind(header) == Some(wanted))?;
+        let (start, header) =
+            headers_before(heap, pc).find(|&(_, header)| heap.kind(header) == Some(wanted))?;
         let code = if is_split {
             let code = heap.expect(heap.field(header, INSTRUCTIONS_CODE)?, Kind::Code)?;
             (heap.field(code, CODE_INSTRUCTIONS)? == header).then_some(code)?

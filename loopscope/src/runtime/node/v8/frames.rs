@@ -23,6 +23,9 @@ pub const ARGUMENT_COUNT: u64 = 24;
 pub const BYTECODE: u64 = 32;
 pub const BYTECODE_OFFSET: u64 = 40;
 
+/// The words that mark the frames of V8's own.
+pub const MARKERS: std::ops::Range<u64> = 1..128;
+
 pub const WEBASSEMBLY: &str = "(WebAssembly)";
 pub const REGULAR_EXPRESSION: &str = "(regular expression)";
 
@@ -61,14 +64,13 @@ impl Walk {
             if skipped.is_some_and(|fp| fp < machine.at.sp) {
                 walk.note_gap();
             }
-            let found = match machine.is_generated {
-                true => Generated { thread, heap, machine, depth }.identify(),
-                false => Found::Native,
-            };
+            let frame = Generated { thread, heap, machine, depth };
+            let is_generated = frame.is_generated();
+            let found = if is_generated { frame.identify() } else { Found::Native };
             // A builtin that has no frame of its own runs on top of its caller's.
             let is_shown = match machine.function() {
                 Some(function) => !known_functions::is_call_glue(function),
-                None => !machine.is_generated,
+                None => !is_generated,
             };
             if is_shown {
                 walk.push(machine.to_native(), depth);
@@ -136,7 +138,10 @@ pub fn step(
 ) -> Option<Step> {
     let function = Function::read(heap, site.shared)?;
     let Function { name, script, extent, id } = &function;
-    let positions = [site.position, site.since, Some(*extent.start())];
+    // Deno has a function's positions worked out only once an error needs them. Until then, all of
+    // its optimised code has that of its start.
+    let position = site.position.filter(|it| !heap.layout.is_denos || it != extent.start());
+    let positions = [position, site.since, Some(*extent.start())];
     let positions = positions.map(|position| position.filter(|it| extent.contains(it)));
     let place = scripts.place(heap, *script, positions)?;
     let [here, since, _] = place.lines_and_columns;
@@ -200,6 +205,23 @@ pub struct Generated<'a> {
 }
 
 impl Generated<'_> {
+    /// In Deno's binary nothing has unwind tables or names, so a builtin is known by its frame.
+    pub fn is_generated(&self) -> bool {
+        let is_object = |below| self.slot(below).is_some_and(Tagged::is_object);
+        let is_scripts = || {
+            is_object(MARKER)
+                && is_object(FUNCTION)
+                && self.slot(ARGUMENT_COUNT).is_some_and(|it| it.0 <= MAX_ARGUMENTS)
+        };
+        let is_marked =
+            || self.slot(MARKER).is_some_and(|it| it.0 % 2 == 0 && MARKERS.contains(&it.0));
+        self.machine.is_generated
+            && (!self.heap.layout.is_denos
+                || self.machine.name.is_none()
+                || is_scripts()
+                || is_marked())
+    }
+
     fn identify(&self) -> Found {
         let (layout, is_compiled) = (self.heap.layout, self.machine.name.is_none());
         let is_top = self.depth == 0;

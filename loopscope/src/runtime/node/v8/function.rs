@@ -8,12 +8,11 @@ use super::script::{Place, Scripts};
 use crate::record::{Frame, Language};
 use crate::stack::native::MAX_NAME;
 
-const SHARED_DATA: u64 = 8;
+pub const SHARED_DATA: u64 = 8;
 /// In what a function has in place of bytecode until it first runs.
 const UNCOMPILED_NAME: u64 = 8;
 const UNCOMPILED_START: u64 = 16;
 const DEBUG_INFO_SCRIPT: u64 = 24;
-const SCRIPT_FUNCTIONS: u64 = 88;
 pub const SCOPE_LOCAL_COUNT: u64 = 2;
 /// From this many context locals, a ScopeInfo keeps their names in one hash table.
 pub const MANY_LOCALS: u64 = 75;
@@ -36,7 +35,7 @@ impl Function {
     pub fn read(heap: &Heap, shared: Tagged) -> Option<Self> {
         let script = script_of(heap, shared)?;
         let id = heap.u32(shared, heap.layout.shared_id)?;
-        if heap.element(heap.field(script, SCRIPT_FUNCTIONS)?, id.into())? != shared {
+        if heap.element(heap.field(script, heap.layout.script_functions)?, id.into())? != shared {
             return None;
         }
         let scope = heap.expect(heap.field(shared, heap.layout.shared_name)?, Kind::ScopeInfo)?;
@@ -47,7 +46,7 @@ impl Function {
     /// The functions that it is written in, from the innermost to the first that has a name. One that
     /// begins with the script is a module's wrapper.
     pub fn enclosing(&self, heap: &Heap) -> Vec<Self> {
-        let all = heap.field(self.script, SCRIPT_FUNCTIONS);
+        let all = heap.field(self.script, heap.layout.script_functions);
         let ids = (self.id.saturating_sub(MOST_SEARCHED).max(1)..self.id).rev();
         let earlier = ids.filter_map(|id| Self::read(heap, heap.element(all?, id.into())?));
         let holds_it = |it: &Self| *it.extent.start() > 0 && it.extent.end() >= self.extent.end();

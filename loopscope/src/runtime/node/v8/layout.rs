@@ -9,6 +9,26 @@ use crate::process::Elf;
 
 /// The V8 of Node 18, 20, 22, 24 and 26. Odd releases share these majors, but not their layouts.
 const KNOWN: [(u32, u32); 5] = [(10, 2), (11, 3), (12, 4), (13, 6), (14, 6)];
+/// Those of Deno whose fields are as `UNDESCRIBED` has them.
+const LEARNABLE: RangeInclusive<(u32, u32)> = (14, 7)..=(15, 8);
+/// In place of the `v8dbg_*` constants. The numbers of most types are left to be learnt.
+const UNDESCRIBED: [(&str, u32); 15] = [
+    ("type_Oddball", 131),
+    ("type_JSFunction", 2064),
+    ("class_JSFunction__shared", 32),
+    ("class_SharedFunctionInfo__name_or_scope_info", 24),
+    ("class_SharedFunctionInfo__script", 40),
+    ("class_SharedFunctionInfo__flags", 56),
+    ("scopeinfo_idx_first_vars", 5),
+    ("class_BytecodeArray__data", 64),
+    ("class_InstructionStream__instruction_start", 32),
+    ("class_Code__instruction_size", 56),
+    ("class_Code__flags", 52),
+    ("CodeKindBaseline", 11),
+    ("DeoptimizationDataLiteralArrayIndex", 3),
+    ("DeoptimizationDataInliningPositionsIndex", 8),
+    ("LastJSFunctionType", 2081),
+];
 pub const BYTECODE_SIZES: &str = "_ZN2v88internal11interpreter9Bytecodes14kBytecodeSizesE";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,6 +42,13 @@ impl Version {
         let part =
             |name| constant(elf, elf.symbol(&format!("_ZN2v88internal7Version6{name}_E"))?.address);
         Some(Self { major: part("major")?, minor: part("minor")? })
+    }
+
+    /// That of the `v8` crate's builds, which have no symbols.
+    pub fn in_text(elf: &Elf) -> Option<Self> {
+        let text = elf.version_before("-rusty")?;
+        let mut parts = text.split('.').map(|it| it.parse().ok());
+        Some(Self { major: parts.next()??, minor: parts.next()?? })
     }
 
     pub fn is_known(self) -> bool {
@@ -211,6 +238,8 @@ impl ObjectLayout {
 #[derive(Debug)]
 pub struct Layout {
     pub major: u32,
+    /// The build has no symbols or unwind tables, and compiles TypeScript as it loads it.
+    pub is_denos: bool,
     kinds: Vec<(u64, Kind)>,
     function_types: RangeInclusive<u64>,
     pub function_shared: u64,
@@ -218,6 +247,7 @@ pub struct Layout {
     pub shared_script: u64,
     /// The function's index in its script's list.
     pub shared_id: u64,
+    pub script_functions: u64,
     /// The index of the first field of a ScopeInfo that not every one has.
     pub scope_first_variable: u64,
     pub bytecode_data: u64,
@@ -247,6 +277,12 @@ impl Layout {
         elf.decoded(|| read().map(Arc::new))
     }
 
+    pub fn of_deno(Version { major, minor }: Version) -> Option<Self> {
+        let constant = |name: &str| UNDESCRIBED.iter().find(|it| it.0 == name).map(|it| it.1);
+        let layout = Self::of(major, constant, Vec::new())?;
+        LEARNABLE.contains(&(major, minor)).then_some(Self { is_denos: true, ..layout })
+    }
+
     pub fn of(
         major: u32,
         constant: impl Fn(&str) -> Option<u32>,
@@ -258,6 +294,8 @@ impl Layout {
         let first_function = get("type_JSFunction")?;
         Some(Self {
             major,
+            is_denos: false,
+            script_functions: 88,
             kinds: KINDS
                 .iter()
                 .filter_map(kind)
@@ -286,6 +324,17 @@ impl Layout {
             wasm_marker: get("frametype_WasmFrame").map(|number| 2 * number),
             objects: ObjectLayout::of(get),
         })
+    }
+
+    pub fn knows(&self, kind: Kind) -> bool {
+        self.kinds.iter().any(|it| it.1 == kind)
+    }
+
+    /// A type that is known stays what it is. A hostile heap cannot make the list long.
+    pub fn learn(&mut self, instance_type: u16, kind: Kind) {
+        if self.kind_of(instance_type).is_none() && self.kinds.len() < KINDS.len() {
+            self.kinds.push((instance_type.into(), kind));
+        }
     }
 
     pub fn kind_of(&self, instance_type: u16) -> Option<Kind> {

@@ -9,7 +9,7 @@ use super::heap::{Heap, Tagged};
 use crate::record::LoadedText;
 
 /// In UTF-16 units. A longer script is a bundle, whose map is looked for on disk.
-const LONGEST: u64 = 2 << 20;
+pub const LONGEST: u64 = 2 << 20;
 const MOST_BYTES: usize = 16 << 20;
 const MOST_TEXTS: usize = 4096;
 /// A wrapper around a module is no more lines or columns than this.

@@ -35,6 +35,7 @@ pub fn sites(
     is_return_address: bool,
 ) -> Option<Sites> {
     if heap.layout.major < 13 {
+        heap.met_early_maglev.set(true);
         return None;
     }
     let translations = heap.bytes(heap.element(code.data, TRANSLATIONS)?)?;

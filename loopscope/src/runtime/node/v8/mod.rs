@@ -1,4 +1,4 @@
-//! Reads JavaScript frames out of a running V8, as Node 18 to 26 build it.
+//! Reads JavaScript frames out of a running V8, as Node 18 to 26 and Deno build it.
 //!
 //! The objects that it reads:
 //!
@@ -35,6 +35,7 @@ mod heap;
 mod isolate;
 mod known_functions;
 mod layout;
+mod learning;
 mod loaded;
 mod maglev;
 mod positions;
@@ -55,6 +56,7 @@ use self::isolate::Isolate;
 use self::isolate::handles::Describer;
 use self::isolate::timers::Timers;
 use self::layout::{Layout, Version};
+use self::learning::Learner;
 use self::profile::Profiler;
 use self::script::Scripts;
 use crate::process::{Elf, Modules};
@@ -74,16 +76,50 @@ const WAITS_FOR_COLLECTOR: [Duration; 3] =
 const MOST_ISOLATES: usize = 64;
 const NO_HEAP: &str =
     "No heap figures: the sizes of V8's heap are not where they are expected in this build.";
+const UNDESCRIBED: &str =
+    "this build of V8 does not describe its objects (`v8dbg_*` symbols) in a known way";
+const STRIPPED: &str = "This Node is stripped, so garbage collection and microtasks are not \
+    recognised and baseline code has no lines; a build with symbols has them.";
+const EARLY_MAGLEV: &str = "Code from this Node's Maglev compiler has no lines, and may have no \
+    culprit; Node 22.9 and later do not have this limit.";
+const IN_DENO: &str = "Deno keeps a function's lines only once an error has needed them, so most \
+    frames have a function and a file alone. Garbage collection and microtasks are not recognised.";
 
 type LazyLayout = LazyCell<Option<Arc<Layout>>, Box<dyn FnOnce() -> Option<Arc<Layout>> + Send>>;
+
+enum Knowledge {
+    /// Reading the layout takes hundreds of symbols, so it waits for the first stack.
+    Described(LazyLayout),
+    Learnt(Box<Layout>, Learner),
+    /// For the reason that is given.
+    None(Limit),
+}
+
+impl Knowledge {
+    fn layout(&self) -> Option<&Layout> {
+        match self {
+            Self::Described(layout) => layout.as_deref(),
+            Self::Learnt(layout, _) => Some(layout),
+            Self::None(_) => None,
+        }
+    }
+
+    /// The same, once it has learnt what it can from a thread.
+    fn layout_for(&mut self, thread: &Thread) -> Option<&Layout> {
+        if let Self::Learnt(layout, learner) = self {
+            learner.learn(layout, thread);
+        }
+        self.layout()
+    }
+}
 
 pub struct V8 {
     elf: Arc<Elf>,
     version: Version,
-    /// Absent for a V8 that cannot be read.
-    shared_offset: Option<u32>,
-    /// Reading it takes hundreds of symbols, so it waits for the first stack.
-    layout: LazyLayout,
+    /// 0 for a V8 that cannot be read.
+    shared_offset: u32,
+    knowledge: Knowledge,
+    met_early_maglev: bool,
     scripts: Scripts,
     shapes: Shapes,
     profiler: Profiler,
@@ -96,17 +132,46 @@ impl V8 {
         let (elf, version) = modules
             .iter()
             .find_map(|module| Some((module.elf.clone(), Version::of(&module.elf)?)))?;
-        let file = elf.clone();
-        Some(Self {
-            shared_offset: layout::shared_offset(&elf).filter(|_| version.is_known()),
-            layout: LazyCell::new(Box::new(move || Layout::shared(&file))),
-            scripts: Scripts::default(),
-            shapes: Shapes::default(),
-            profiler: Profiler::default(),
-            isolates: Vec::new(),
+        let (file, Version { major, minor }) = (elf.clone(), version);
+        let shared_offset = layout::shared_offset(&elf).filter(|_| version.is_known());
+        let knowledge = match shared_offset {
+            Some(_) => Knowledge::Described(LazyCell::new(Box::new(move || Layout::shared(&file)))),
+            None if version.is_known() => Knowledge::None(native_only(UNDESCRIBED)),
+            None => Knowledge::None(native_only(&format!(
+                "V8 {major}.{minor} is not that of Node 18, 20, 22, 24 or 26"
+            ))),
+        };
+        Some(Self::new(elf, version, shared_offset.unwrap_or(0), knowledge))
+    }
+
+    /// `None` if its version cannot be found.
+    pub fn in_deno(elf: &Arc<Elf>) -> Option<Self> {
+        let version @ Version { major, minor } = Version::in_text(elf)?;
+        let (shared_offset, knowledge) = match Layout::of_deno(version) {
+            Some(it) => {
+                (it.function_shared as u32, Knowledge::Learnt(it.into(), Learner::default()))
+            }
+            None => {
+                let why = format!("V8 {major}.{minor} is not that of Deno 2.7.14 to 2.9.10");
+                (0, Knowledge::None(native_only(&why)))
+            }
+        };
+        Some(Self::new(elf.clone(), version, shared_offset, knowledge))
+    }
+
+    fn new(elf: Arc<Elf>, version: Version, shared_offset: u32, knowledge: Knowledge) -> Self {
+        let (met_early_maglev, scripts, shapes, profiler, isolates) = Default::default();
+        Self {
             elf,
             version,
-        })
+            shared_offset,
+            knowledge,
+            met_early_maglev,
+            scripts,
+            shapes,
+            profiler,
+            isolates,
+        }
     }
 
     fn with_objects<T>(
@@ -114,7 +179,7 @@ impl V8 {
         thread: &Thread,
         read: impl FnOnce(Objects, &mut Scripts, &mut Profiler) -> Option<T>,
     ) -> Option<T> {
-        let layout = self.shared_offset.and_then(|_| self.layout.as_deref())?;
+        let layout = self.knowledge.layout()?;
         let heap = Heap::new(layout, Blocks::of_objects(thread.live));
         self.shapes.set_time(Instant::now());
         read(Objects::new(&heap, &self.shapes)?, &mut self.scripts, &mut self.profiler)
@@ -128,7 +193,7 @@ impl V8 {
         read: impl FnOnce(Objects, &mut Scripts, Option<&Isolate>) -> Option<T>,
     ) -> Option<T> {
         let is_found = self.isolate(survey, uv_loop).is_some();
-        let layout = self.shared_offset.and_then(|_| self.layout.as_deref())?;
+        let layout = self.knowledge.layout()?;
         let heap = Heap::new(layout, Blocks::new(survey.live, 2048));
         self.shapes.set_time(Instant::now());
         let isolate = self.isolates.last().filter(|_| is_found);
@@ -153,20 +218,16 @@ impl V8 {
 
 impl Interpreter for V8 {
     fn limit(&self) -> Option<Limit> {
-        let Version { major, minor } = self.version;
-        let limit = if !self.version.is_known() {
-            format!(
-                "Stacks have native frames only, as V8 {major}.{minor} is not that of Node 18, 20, 22, 24 or 26."
-            )
-        } else if self.shared_offset.is_none() || matches!(LazyCell::get(&self.layout), Some(None))
-        {
-            "Stacks have native frames only, as this build of V8 does not describe its objects (`v8dbg_*` symbols) in a known way.".into()
-        } else if self.is_stripped() {
-            return Some(LimitKind::PartialStacks.because("This Node is stripped, so garbage collection and microtasks are not recognised and baseline code has no lines; a build with symbols has them."));
-        } else {
-            return None;
-        };
-        Some(LimitKind::NoScriptFrames.because(limit))
+        let partial = |why: &str| Some(LimitKind::PartialStacks.because(why));
+        match &self.knowledge {
+            Knowledge::None(limit) => Some(limit.clone()),
+            Knowledge::Described(it) if matches!(LazyCell::get(it), Some(None)) => {
+                Some(native_only(UNDESCRIBED))
+            }
+            Knowledge::Described(_) if self.met_early_maglev => partial(EARLY_MAGLEV),
+            Knowledge::Described(_) => partial(STRIPPED).filter(|_| self.is_stripped()),
+            Knowledge::Learnt(..) => partial(IN_DENO),
+        }
     }
 
     fn large_binary(&self) -> Option<Arc<Elf>> {
@@ -178,22 +239,24 @@ impl Interpreter for V8 {
     }
 
     fn v8_shared(&self) -> u32 {
-        self.shared_offset.unwrap_or(0)
+        self.shared_offset
     }
 
     fn callback_of(&self) -> Option<CallbackOf> {
-        self.shared_offset.and(Some(callback::quick_fingerprint))
+        (self.shared_offset != 0).then_some(callback::quick_fingerprint)
     }
 
     fn interpret(&mut self, thread: &Thread, stack: &mut Stack) {
         let functions = || thread.frames.iter().filter_map(MachineFrame::function);
         stack.in_gc = functions().any(known_functions::is_collector);
         stack.in_spawn = functions().any(known_functions::is_spawn);
-        let Some(layout) = self.shared_offset.and_then(|_| self.layout.as_deref()) else {
+        let Some(layout) = self.knowledge.layout_for(thread) else {
             stack.frames = thread.frames.iter().map(MachineFrame::to_native).collect();
             return;
         };
-        let walk = settled_walk(thread, layout, &mut self.scripts);
+        let heap = Heap::new(layout, Blocks::of_heap(thread.live));
+        let walk = settled_walk(thread, &heap, &mut self.scripts);
+        self.met_early_maglev |= heap.met_early_maglev.get();
         stack.queue = known_functions::queue(thread, &walk);
         // The collector is rewriting the words that tell callbacks apart.
         if !stack.in_gc {
@@ -207,9 +270,11 @@ impl Interpreter for V8 {
     }
 
     fn profile(&mut self, thread: &Thread, shared: &mut SharedFrames) -> Option<ProfileStack> {
-        let layout = self.shared_offset.and_then(|_| self.layout.as_deref())?;
+        let layout = self.knowledge.layout_for(thread)?;
         let heap = Heap::new(layout, Blocks::of_heap(thread.live));
-        Some(self.profiler.stack(thread, &heap, &mut self.scripts, shared))
+        let stack = self.profiler.stack(thread, &heap, &mut self.scripts, shared);
+        self.met_early_maglev |= heap.met_early_maglev.get();
+        Some(stack)
     }
 
     fn origin(&mut self, thread: &Thread, detail: RequestDetail) -> Option<Origin> {
@@ -277,13 +342,16 @@ impl Interpreter for V8 {
     }
 }
 
+fn native_only(why: &str) -> Limit {
+    LimitKind::NoScriptFrames.because(format!("Stacks have native frames only, as {why}."))
+}
+
 /// An object that was being moved is in its new place by the second try. The pointers to a name or
 /// a source may be updated only as the collection ends, so that is waited for.
-fn settled_walk(thread: &Thread, layout: &Layout, scripts: &mut Scripts) -> Walk {
-    let heap = Heap::new(layout, Blocks::of_heap(thread.live));
+fn settled_walk(thread: &Thread, heap: &Heap, scripts: &mut Scripts) -> Walk {
     let mut read = || {
         heap.memory.forget();
-        (Walk::through(thread, &heap, scripts), heap.met_moved_string.take())
+        (Walk::through(thread, heap, scripts), heap.met_moved_string.take())
     };
     let mut last = Some(read()).filter(|(walk, _)| !walk.is_partial).unwrap_or_else(&mut read);
     for wait in WAITS_FOR_COLLECTOR {

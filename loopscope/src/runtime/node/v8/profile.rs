@@ -11,6 +11,7 @@ use loopscope_common::profile::SCRIPT_BYTES;
 use loopscope_common::wire::SavedFrame;
 use rustc_hash::FxHashMap;
 
+use super::callback::outermost_entry;
 use super::code::{Code, Site, Tier};
 use super::frames::{BYTECODE, FUNCTION, Generated, MARKER, REGULAR_EXPRESSION, WEBASSEMBLY, step};
 use super::function;
@@ -87,15 +88,16 @@ impl Profiler {
 
         let (mut frames, mut on_top) = (Vec::with_capacity(thread.frames.len()), Vec::new());
         for (depth, machine) in thread.frames.iter().enumerate() {
+            let frame = Generated { thread, heap, machine, depth };
+            let is_generated = frame.is_generated();
             let is_shown = || match machine.function() {
                 Some(function) => !is_call_glue(function) && !is_api_glue(function),
-                None => !machine.is_generated,
+                None => !is_generated,
             };
             if frames.is_empty() && is_shown() {
                 on_top.push(machine);
             }
-            if machine.is_generated {
-                let frame = Generated { thread, heap, machine, depth };
+            if is_generated {
                 match self.add(&frame, scripts, &mut frames) {
                     Ok(()) => {}
                     Err(Some(name)) => {
@@ -111,6 +113,8 @@ impl Profiler {
         let is_cut = size_of_val(&thread.capture.frames[..]) + size_of::<SavedFrame>()
             > SCRIPT_BYTES
             || thread.frames.last().is_some_and(|last| last.is_generated);
+        // Deno's own frames take much of that room, and nothing tells them from V8's.
+        let is_cut = is_cut && !(heap.layout.is_denos && outermost_entry(thread).is_some());
         ProfileStack {
             frames: shared.on_top_of(frames, &on_top),
             is_cut,

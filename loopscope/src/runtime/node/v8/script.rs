@@ -9,6 +9,7 @@ use super::heap::{Heap, Tagged};
 use super::layout::Kind;
 use super::loaded::{self, Texts};
 use crate::record::{Frame, LoadedText};
+use crate::runtime::node::source_map::paths::needs_compiling;
 use crate::stack::native::mark_cut;
 
 const SOURCE: u64 = 8;
@@ -94,7 +95,8 @@ impl Scripts {
         script: Tagged,
         positions: [Option<u64>; 3],
     ) -> Option<Place> {
-        let source_url = if heap.layout.major < 11 { 104 } else { 112 };
+        let source_url =
+            heap.layout.script_functions + if heap.layout.major < 11 { 16 } else { 24 };
         let text = |offset| heap.text(heap.field(script, offset)?, 3 * MAX_PATH);
         let name = text(source_url).filter(|url| !url.is_empty()).or_else(|| text(NAME));
         // A name that is being moved must not be taken for a missing one.
@@ -103,7 +105,13 @@ impl Scripts {
         }
         let file = name.filter(|name| !name.is_empty()).map(path_of);
         let source = heap.field(script, SOURCE)?;
-        let Some(length) = heap.string_length(source) else {
+        // Deno keeps no map in what it has compiled, so that can only be compared with its file.
+        let is_compiled = heap.layout.is_denos && file.as_deref().is_some_and(needs_compiling);
+        let has_lines = |length: &u64| {
+            !is_compiled
+                || (*length <= loaded::LONGEST && file.iter().all(|it| it.starts_with('/')))
+        };
+        let Some(length) = heap.string_length(source).filter(has_lines) else {
             return Some(Place { file, lines_and_columns: [None; 3], loaded: None });
         };
         let key = Key { id: heap.field(script, ID)?.smi()?, source, length, file: file.clone() };
@@ -112,7 +120,9 @@ impl Scripts {
         if !self.known.contains_key(&key) {
             self.make_room();
             let url = heap.field(script, source_url + 8)?;
-            if file.is_some() && loaded::may_be_rewritten(heap, url, offset(COLUMN_OFFSET)?, length)
+            if is_compiled
+                || file.is_some()
+                    && loaded::may_be_rewritten(heap, url, offset(COLUMN_OFFSET)?, length)
             {
                 // Without its map, a line could be taken for one of the file that it is named after.
                 let Some(units) = heap.units(source, 0..length) else {

@@ -48,11 +48,18 @@ pub struct Heap<'a> {
     pub memory: Blocks<'a>,
     /// A pointer led to a string that the collector has moved, and has yet to be updated.
     pub met_moved_string: Cell<bool>,
+    /// Some code had no lines, as it came from the Maglev of V8 12.
+    pub met_early_maglev: Cell<bool>,
 }
 
 impl<'a> Heap<'a> {
     pub fn new(layout: &'a Layout, memory: Blocks<'a>) -> Self {
-        Self { layout, memory, met_moved_string: Cell::new(false) }
+        Self {
+            layout,
+            memory,
+            met_moved_string: Cell::new(false),
+            met_early_maglev: Cell::new(false),
+        }
     }
 
     pub fn field(&self, object: Tagged, offset: u64) -> Option<Tagged> {
@@ -80,6 +87,13 @@ impl<'a> Heap<'a> {
         let meta = self.field(map, 0)?;
         (self.field(meta, 0)? == meta && self.layout.kind_of(type_in(meta)?)? == Kind::Map)
             .then(|| type_in(map))?
+    }
+
+    /// The same while the type of maps is not known.
+    pub fn type_number(&self, object: Tagged) -> Option<u16> {
+        let map = self.field(object, 0)?;
+        let meta = self.field(map, 0)?;
+        (self.field(meta, 0)? == meta).then(|| Some(self.u32(map, MAP_INSTANCE_TYPE)? as u16))?
     }
 
     pub fn kind(&self, object: Tagged) -> Option<Kind> {
@@ -111,7 +125,12 @@ impl<'a> Heap<'a> {
 
     /// An element of a fixed array. A weak reference is given as a strong one.
     pub fn element(&self, array: Tagged, index: u64) -> Option<Tagged> {
-        let is_within = index < self.length(self.expect(array, Kind::Elements)?)?;
+        self.unchecked_element(self.expect(array, Kind::Elements)?, index)
+    }
+
+    /// The same of an object that may be of any type.
+    pub fn unchecked_element(&self, array: Tagged, index: u64) -> Option<Tagged> {
+        let is_within = index < self.length(array)?;
         let element = is_within.then(|| self.field(array, ARRAY_DATA + 8 * index))??;
         Some(Tagged(element.0 & !2))
     }

@@ -87,7 +87,9 @@ impl Isolate {
     pub fn heap(&mut self, survey: &Survey, v8: &Elf, major: u32) -> Option<Heap> {
         let known = self.sizes.as_ref().and_then(|it| it.read(survey.live));
         known.or_else(|| {
-            self.sizes.insert(Sizes::find(survey, v8, major, self.heap)?).read(survey.live)
+            self.sizes
+                .insert(Sizes::find(survey, v8, major, self.heap, self.uv_loop)?)
+                .read(survey.live)
         })
     }
 

@@ -13,7 +13,7 @@ use loopscope_common::wire::SavedFrame;
 
 use super::super::callback::{ENTRY_LAST_EXIT, ENTRY_MARKERS};
 use super::super::code::{Code, Tier};
-use super::super::frames::{FUNCTION, MARKER};
+use super::super::frames::{FUNCTION, MARKER, MARKERS};
 use super::super::function::script_of;
 use super::super::heap::{Heap, Tagged};
 use super::super::layout::Kind;
@@ -30,8 +30,6 @@ const ISOLATE_BYTES: usize = 0x5000;
 const HANDLER_BYTES: u64 = 160;
 /// V8 lets a main thread use no more of its stack.
 const STACK_BYTES: u64 = 1 << 20;
-/// The word that marks a frame of V8's own is below this.
-const MARKERS: u64 = 128;
 const MOST_CHECKED: usize = 16;
 /// In no binary, so it is taken for compiled code that cannot be found.
 const UNKNOWN_PC: u64 = 4096;
@@ -100,7 +98,7 @@ impl Search<'_> {
     }
 
     fn is_v8s_own(&self, fp: u64) -> bool {
-        self.slot(fp, MARKER).is_some_and(|it| it % 2 == 0 && (1..MARKERS).contains(&it))
+        self.slot(fp, MARKER).is_some_and(|it| it % 2 == 0 && MARKERS.contains(&it))
             && !self.is_entry(fp)
     }
 

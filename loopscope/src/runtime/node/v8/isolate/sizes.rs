@@ -6,6 +6,7 @@ use super::{from, pointers_in};
 use crate::process::{Elf, Memory};
 use crate::record::Heap;
 use crate::runtime::code::{field_of_getter, offsets_in};
+use crate::runtime::libuv::mutex_growth;
 use crate::stack::blocks::Blocks;
 use crate::stack::survey::Survey;
 
@@ -32,22 +33,25 @@ struct Known {
     /// The ids of the young generation's two spaces.
     young: [u32; 2],
     /// Where the heap points to the object with the two figures, if it does not have them itself.
+    /// That moves from one release to the next, so it serves only a stripped build.
     holder: Option<u64>,
     limit: u64,
     live: u64,
+    /// How many mutexes lie before `live`.
+    mutexes: u64,
 }
 
 impl Known {
     fn of(major: u32) -> Option<Self> {
-        let (young, holder, limit, live) = match major {
-            10 => ([7, 6], None, 0xe0, 0xa18),
-            11 => ([1, 5], None, 0xe0, 0x9f0),
-            12 => ([1, 6], None, 0x48, 0x810),
-            13 => ([1, 7], None, 0x50, 0x850),
-            14 => ([1, 7], Some(0x7c8), 0x30, 0x48),
+        let (young, holder, limit, live, mutexes) = match major {
+            10 => ([7, 6], None, 0xe0, 0xa18, 1),
+            11 => ([1, 5], None, 0xe0, 0x9f0, 1),
+            12 => ([1, 6], None, 0x48, 0x810, 2),
+            13 => ([1, 7], None, 0x50, 0x850, 0),
+            14 => ([1, 7], Some(0x7c8), 0x30, 0x48, 0),
             _ => return None,
         };
-        Some(Self { young, holder, limit, live })
+        Some(Self { young, holder, limit, live, mutexes })
     }
 }
 
@@ -61,16 +65,22 @@ pub struct Sizes {
 }
 
 impl Sizes {
-    pub fn find(survey: &Survey, v8: &Elf, major: u32, heap: u64) -> Option<Self> {
+    pub fn find(survey: &Survey, v8: &Elf, major: u32, heap: u64, uv_loop: u64) -> Option<Self> {
         let (memory, known) = (&Blocks::of_heap(survey.live), Known::of(major)?);
+        let used_by = |functions: [&str; 2]| functions.iter().find_map(|it| offsets_in(v8, it));
+        let holder_at = |at: u64| {
+            let holder = memory.word(heap.checked_add(at)?)?;
+            let limit = memory.word(holder.checked_add(known.limit)?)?;
+            (memory.word(holder)? == heap && is_limit(&limit)).then_some(holder)
+        };
         let holder = match known.holder {
-            Some(at) => memory.word(heap + at).filter(|&it| memory.word(it) == Some(heap))?,
+            Some(at) => used_by(OF_LIMIT).unwrap_or([at].into()).into_iter().find_map(holder_at)?,
             None => heap,
         };
         // A stripped build has only the checks on the values.
-        let checked = |functions: [&str; 2], offset| {
-            let used = functions.iter().find_map(|it| offsets_in(v8, it));
-            used.is_none_or(|used| used.contains(&offset)).then(|| holder.wrapping_add(offset))
+        let checked = |functions, offset| {
+            let is_used = used_by(functions).is_none_or(|used| used.contains(&offset));
+            is_used.then(|| holder.wrapping_add(offset))
         };
         let size_of = |space| {
             let methods = memory.words(memory.word(space)?, 8 * METHODS)?.into_iter();
@@ -84,7 +94,7 @@ impl Sizes {
             heap,
             spaces: spaces.collect::<Option<Vec<_>>>().filter(|it| it.len() >= 4)?,
             limit: checked(OF_LIMIT, known.limit)?,
-            live: checked(OF_LIVE, known.live),
+            live: checked(OF_LIVE, known.live + known.mutexes * mutex_growth(memory, uv_loop)?),
         })
     }
 
@@ -98,13 +108,16 @@ impl Sizes {
             (word(SPACE_HEAP)? == self.heap && word(size)? <= most).then_some(())?;
             used_bytes = used_bytes.checked_add(word(size)?)?;
         }
-        let limit_bytes =
-            memory.word(self.limit).filter(|it| LIMITS.contains(it) && it % PAGE_BYTES == 0)?;
+        let limit_bytes = memory.word(self.limit).filter(is_limit)?;
         // It is 0 before the first such collection, and during one.
         let live_bytes = self.live.and_then(|at| memory.word(at));
         let live_bytes = live_bytes.filter(|it| (PAGE_BYTES..2 * limit_bytes).contains(it));
         Some(Heap { used_bytes, limit_bytes, live_bytes, ..Heap::default() })
     }
+}
+
+fn is_limit(bytes: &u64) -> bool {
+    LIMITS.contains(bytes) && bytes.is_multiple_of(PAGE_BYTES)
 }
 
 /// By their ids. Each points back to the heap, which has them in an array at those indices.
