@@ -4,8 +4,9 @@ use std::cell::LazyCell;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
+use super::V8;
 use super::layout::{Layout, Version};
-use super::{Scripts, V8};
+use super::{Knowledge, Learner};
 use crate::fuzz::image::Image;
 use crate::process::Memory;
 use crate::record::Language;
@@ -59,6 +60,7 @@ mod seeds {
     use crate::fuzz::image::Recorder;
     use crate::process::fixtures::node_builds;
     use crate::record::RequestDetail;
+    use crate::runtime::node::v8::Scripts;
     use crate::runtime::{self, ThreadAt};
     use crate::stack::blocks::Blocks;
     use crate::stack::capture::Capture;

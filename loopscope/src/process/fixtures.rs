@@ -31,6 +31,11 @@ pub fn arm_libuvs() -> Vec<PathBuf> {
     found
 }
 
+pub fn arm_libc() -> PathBuf {
+    let found = in_cache(&["usr/lib/aarch64-linux-gnu/libc.so.6"], true).pop();
+    found.expect("the builds for Arm are missing; run `cargo xtask fetch`")
+}
+
 fn in_cache(paths: &[&str], is_for_arm: bool) -> Vec<PathBuf> {
     let cache = env::home_dir().unwrap_or_default().join(".cache/loopscope");
     let folders = fs::read_dir(cache).into_iter().flatten().flatten();

@@ -1,9 +1,10 @@
 //! Works out how to get from a frame to its caller from the code itself, for a C library that has no
 //! unwind tables and keeps no frame pointer, as musl is.
 //!
-//! Each path from the instruction is followed to a return, along with what it does to the stack and
-//! frame pointers. There is a rule only if the paths agree, and the unwinder takes a caller from it
-//! only if a call ends at that address.
+//! The paths from the instruction are followed to a return, along with what they do to the stack and
+//! frame pointers. A call may never return, and is then followed by unrelated code, so the paths with
+//! the fewest calls decide. There is a rule only if those agree, and the unwinder takes a caller from
+//! it only if a call ends at that address.
 
 use std::collections::BTreeSet;
 
@@ -32,7 +33,7 @@ struct Path {
     values: [Option<Value>; 3],
     /// Where the path itself has stored one of those.
     saved: Vec<(Value, Value)>,
-    /// The stack pointer at its last call.
+    /// The stack pointer at its first call.
     called_at: Option<Value>,
     /// Its last change to the stack pointer gave up a part of the frame.
     is_leaving: bool,
@@ -44,6 +45,8 @@ struct Search<'a> {
     seen: BTreeSet<u64>,
     /// The values on each path as it returns.
     returns: Vec<[Option<Value>; 3]>,
+    /// The paths that have one call more than those being followed.
+    later: Vec<Path>,
     /// Some path could not be followed to its end.
     is_cut: bool,
 }
@@ -62,9 +65,13 @@ pub fn at(elf: &Elf, address: u64, is_return: bool) -> Option<FrameRule> {
     let called_at = values[0].filter(|_| is_return);
     let mut paths =
         vec![Path { at: address, values, saved: Vec::new(), called_at, is_leaving: false }];
-    let mut search = Search { cpu, elf, seen: BTreeSet::new(), returns: Vec::new(), is_cut: false };
+    let (seen, returns, later) = Default::default();
+    let mut search = Search { cpu, elf, seen, returns, later, is_cut: false };
     while let Some(path) = paths.pop() {
         search.follow(path, &mut paths);
+        if paths.is_empty() && search.returns.is_empty() {
+            paths.append(&mut search.later);
+        }
     }
     match &search.returns[..] {
         [first, others @ ..] => search.rule(*first).filter(|_| others.iter().all(|it| it == first)),
@@ -97,10 +104,16 @@ impl Search<'_> {
                 Flow::Jump(_) | Flow::Invalid => return self.is_cut = true,
                 Flow::Stop => return,
                 Flow::Branch(to, _) => paths.push(Path { at: to, ..path.clone() }),
-                Flow::Call(_) => (path.called_at, path.is_leaving) = (path.values[0], false),
-                Flow::Next => {}
+                Flow::Call(_) | Flow::Next => {}
             }
             path.step(self.cpu, &it);
+            if it.is_call() {
+                return self.later.push(Path {
+                    called_at: path.called_at.or(path.values[0]),
+                    is_leaving: false,
+                    ..path
+                });
+            }
         }
         if is_empty { self.is_cut = true } else { paths.push(path) }
     }
@@ -108,11 +121,14 @@ impl Search<'_> {
     /// A function has a frame while it makes a call. So a return that gives up none is that of the
     /// function which lies after a call that never returns.
     fn returned(&mut self, path: &Path) {
-        match (path.values[0], path.called_at) {
-            (Some(Value::Was(base, now)), Some(Value::Was(same, then)))
-                if base == same && now <= then => {}
-            (Some(_), _) => self.returns.push(path.values),
-            (None, _) => self.is_cut = true,
+        let Some(Value::Was(base, now)) = path.values[0] else { return self.is_cut = true };
+        // No function returns below the stack pointer that it had, either.
+        let least = match path.called_at {
+            Some(Value::Was(same, then)) if same == base => then.saturating_add(1).max(0),
+            _ => 0,
+        };
+        if now >= least {
+            self.returns.push(path.values);
         }
     }
 
@@ -186,5 +202,55 @@ impl Path {
         let Value::Was(base, offset) = at else { return None };
         let saved = self.saved.iter().rfind(|it| it.0 == at);
         Some(saved.map_or(Value::At(base, offset), |it| it.1))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::iter::successors;
+    use std::ops::Range;
+
+    use super::*;
+    use crate::process::fixtures::{arm_libc, output_of};
+
+    /// At each return address in a file's functions, and at some other instructions: how
+    /// often the rule is that of the file's own tables, is absent, and is another.
+    fn compared_with_tables(elf: &Elf) -> [usize; 3] {
+        let (cpu, mut counts) = (elf.cpu().unwrap(), [0; 3]);
+        // They begin with `abort`, and have at most some padding between them.
+        let next = |it: &Range<u64>| (it.end..it.end + 64).find_map(|at| elf.function_at(at));
+        let first = elf.function_at(elf.symbol("abort").unwrap().address);
+        for Range { start, end } in successors(first, next) {
+            let code = elf.read(start, (end - start) as usize).unwrap();
+            for (index, it) in (cpu.decode)(&code, start).enumerate() {
+                let is_return = it.is_call();
+                let is_chosen = is_return || index % 31 == 0 && !it.is_padding;
+                let expected = is_chosen.then(|| FrameRule::at(elf, it.address)?.sizes(cpu));
+                let Some(expected) = expected.flatten() else { continue };
+                let found = at(elf, if is_return { it.end } else { it.address }, is_return);
+                let outcome = match found.and_then(|it| it.sizes(cpu)) {
+                    // An epilogue's tables still name the slot of a register that it has restored.
+                    Some((size, fp)) if size == expected.0 && (fp == expected.1 || !is_return) => 0,
+                    None => 1,
+                    Some(_) => 2,
+                };
+                counts[outcome] += 1;
+            }
+        }
+        counts
+    }
+
+    #[test]
+    fn the_rules_are_those_of_glibcs_own_tables_in_the_builds_for_arm_and_here() {
+        let own = output_of("cc", &["-print-file-name=libc.so.6"]);
+        for path in [own.trim().into(), arm_libc()] {
+            let elf = Elf::open(File::open(&path).unwrap()).unwrap();
+            let [same, absent, other] = compared_with_tables(&elf);
+            let figures = format!("{path:?}: {same} the same, {absent} absent, {other} other");
+            eprintln!("{figures}");
+            // Most that are absent lie on the way to an `abort`.
+            assert!(same > 10_000 && absent * 6 < same && other * 1000 < same, "{figures}");
+        }
     }
 }

@@ -7,7 +7,7 @@ use gimli::{
 };
 
 use super::{NativeFrame, Registers};
-use crate::cpu::{HOST, Register};
+use crate::cpu::{Cpu, HOST, Register};
 use crate::process::{Elf, Memory};
 
 const MAX_EXPRESSION_BYTES: usize = 64;
@@ -43,9 +43,9 @@ pub enum Address {
 impl FrameRule {
     /// `None` where the file has no rule.
     pub fn at(elf: &Elf, address: u64) -> Option<Self> {
-        let entry = elf.frame_entry(address)?;
+        let (cpu, entry) = (elf.cpu()?, elf.frame_entry(address)?);
         let (mut section, description) = (entry.section(), entry.description()?);
-        section.set_vendor(HOST.vendor);
+        section.set_vendor(cpu.vendor);
         let mut context = UnwindContext::new();
         let row = description
             .unwind_info_for_address(&section, &entry.bases, &mut context, address)
@@ -66,15 +66,15 @@ impl FrameRule {
             }
             CfaRule::Expression(place) => expression(&place)?,
         };
-        let pc = match (saved(HOST.return_column), rule(HOST.return_column)) {
+        let pc = match (saved(cpu.return_column), rule(cpu.return_column)) {
             (Some(slot), _) => ReturnAddress::Saved(slot),
-            (None, None | Some(RegisterRule::SameValue)) if HOST.link.is_some() => {
+            (None, None | Some(RegisterRule::SameValue)) if cpu.link.is_some() => {
                 ReturnAddress::InLink
             }
             (None, _) => ReturnAddress::None,
         };
         let is_signal_frame = description.is_signal_trampoline();
-        Some(Self { cfa, pc, fp: saved(HOST.fp), is_signal_frame, is_derived: false })
+        Some(Self { cfa, pc, fp: saved(cpu.fp), is_signal_frame, is_derived: false })
     }
 
     pub fn derived(
@@ -94,15 +94,15 @@ impl FrameRule {
         matches!(self.pc, ReturnAddress::InLink)
     }
 
-    /// How far above the stack pointer the caller's frame pointer is saved.
-    pub fn saved_fp_offset(&self) -> Option<u64> {
+    /// How far above the stack pointer the frame ends, and the caller's frame pointer is saved.
+    pub fn sizes(&self, cpu: &Cpu) -> Option<(i64, Option<i64>)> {
         let Address::Register(base, size) = self.cfa else { return None };
-        let offset = match *self.fp.as_ref().filter(|_| base == HOST.sp)? {
-            Address::Cfa(offset) => size.checked_add(offset)?,
-            Address::Register(same, offset) if same == base => offset,
-            _ => return None,
-        };
-        offset.try_into().ok()
+        let fp = self.fp.as_ref().and_then(|slot| match *slot {
+            Address::Cfa(offset) => size.checked_add(offset),
+            Address::Register(same, offset) if same == base => Some(offset),
+            _ => None,
+        });
+        (base == cpu.sp && !self.is_outermost()).then_some((size, fp))
     }
 
     /// `top` is given if this is the innermost frame.

@@ -127,7 +127,7 @@ impl Unwinder {
         // With a link register, more of the frame may lie above the two words. The caller's own
         // frame pointer then shows where its frame begins.
         let rule = HOST.link.and_then(|_| self.rule(modules, pc, true));
-        let sp = rule.and_then(|it| fp.checked_sub(it.saved_fp_offset()?));
+        let sp = rule.and_then(|it| fp.checked_sub_signed(it.sizes(HOST)?.1?));
         Some(NativeFrame { pc, sp: sp.unwrap_or(least).max(least), fp })
     }
 

@@ -11,7 +11,7 @@ const STALLS: usize = 40;
 fn at_least_38_of_40_stalls_are_named_and_none_wrongly() {
     let folder = tempfile::tempdir().unwrap();
     let mut command = program("deno");
-    command.args(["run", "--allow-all", "--no-config", "--ext=cjs"]);
+    command.args(["run", "--allow-all", "--no-config", "--unstable-detect-cjs"]);
     command.arg("--v8-flags=--expose-gc,--max-semi-space-size=1");
     command.arg(workload_path("culprits/varied.js")).arg(folder.path());
     command.env("DENO_NO_UPDATE_CHECK", "1").env("DENO_DIR", folder.path());
