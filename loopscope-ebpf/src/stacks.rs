@@ -32,19 +32,25 @@ pub fn first_page(sp: u64) -> u64 {
     opaque(read_user::<u8>(lowest).map_or(sp, |_| lowest)) & !(PAGE_SIZE as u64 - 1)
 }
 
-/// Copies page by page, as the stack may end before the buffer does. Gives the number of pages.
+/// Gives the number of pages.
 #[inline(always)]
 pub fn copy_stack(sample: &mut Sample) -> usize {
-    let mut address = first_page(sample.head.registers.sp);
-    (sample.head.stack_base, sample.head.stack_len) = (address, 0);
-    for (index, page) in sample.stack.iter_mut().enumerate() {
-        if read_user_into(page, address).is_none() {
-            return index;
-        }
-        sample.head.stack_len = ((index + 1) * PAGE_SIZE) as u32;
-        address = address.wrapping_add(PAGE_SIZE as u64);
+    sample.head.stack_base = first_page(sample.head.registers.sp);
+    let pages = copy_pages(&mut sample.stack, sample.head.stack_base, STACK_PAGES as u64);
+    sample.head.stack_len = pages.wrapping_mul(PAGE_SIZE) as u32;
+    pages
+}
+
+/// Copies up to `most` pages, and gives the number up to the last that is there. The stack may end
+/// sooner, and a page of a large buffer that was never used is missing, and reads as zeros.
+#[inline(always)]
+pub fn copy_pages<const N: usize>(into: &mut [[u8; PAGE_SIZE]; N], base: u64, most: u64) -> usize {
+    let mut count = 0;
+    for (index, page) in (0..most).zip(into) {
+        let address = base.wrapping_add(index * PAGE_SIZE as u64);
+        count = opaque(read_user_into(page, address).map_or(count, |()| index + 1));
     }
-    STACK_PAGES
+    count as usize
 }
 
 #[inline(always)]

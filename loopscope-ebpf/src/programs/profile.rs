@@ -18,7 +18,7 @@ use super::clock::may_read_user;
 use crate::kernel::{copy_registers, now, read_user, read_user_into, user_registers_address};
 use crate::maps::{self, Lookup, config};
 use crate::report::NO_WAKEUP;
-use crate::stacks::{caller, first_page, if_script_frame, if_zero, save_frame};
+use crate::stacks::{caller, copy_pages, first_page, if_script_frame, if_zero, save_frame};
 
 /// Above an interpreter's frames, only the innermost native ones are of use.
 const LINKED_PAGES: u64 = 3;
@@ -134,7 +134,7 @@ fn send(thread: &mut Thread, registers_at: u64, weight_ns: u64, may_read: u64) -
         } else {
             STACK_PAGES as u64
         };
-        len = copy_pages(sample, opaque(pages));
+        len = copy_after_frames(sample, opaque(pages));
     }
     let len = opaque(len as u64) as usize;
     let start = core::ptr::from_ref(sample).cast::<u8>();
@@ -194,19 +194,12 @@ fn copy_list(sample: &mut ProfileSample, list: &FrameList) -> Option<()> {
 
 /// Copies up to so many pages after the frames. Gives how many of the sample's bytes are in use.
 #[inline(always)]
-fn copy_pages(sample: &mut ProfileSample, pages: u64) -> usize {
+fn copy_after_frames(sample: &mut ProfileSample, pages: u64) -> usize {
     // SAFETY: the pointer comes from a reference.
     let start = unsafe { core::ptr::read_volatile(&sample.head.frames_bytes) } as usize;
-    let mut len = start.min(SCRIPT_BYTES);
+    let len = start.min(SCRIPT_BYTES);
     // Older verifiers lose the bounds of an index that grows with each page.
     let room = sample.bytes.get_mut(len..).and_then(|it| it.as_chunks_mut().0.first_chunk_mut());
     let Some::<&mut [[u8; PAGE_SIZE]; STACK_PAGES]>(room) = room else { return len };
-    for (page, room) in (0..).zip(room) {
-        let address = sample.head.stack_base.wrapping_add(page * PAGE_SIZE as u64);
-        if page >= pages || read_user_into(room, address).is_none() {
-            break;
-        }
-        len += PAGE_SIZE;
-    }
-    len
+    len.wrapping_add(copy_pages(room, sample.head.stack_base, pages).wrapping_mul(PAGE_SIZE))
 }

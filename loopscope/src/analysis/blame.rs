@@ -130,7 +130,8 @@ fn innermost(stacks: &[(Vec<&Frame>, u64)], whole: u128) -> Option<Frame> {
                 weights.depth += depth as u128 * wide;
                 // A frame with a line is preferred to one without.
                 let line = weights.lines.entry(frame).or_default();
-                *line = line.saturating_add(if frame.line.is_some() { *weight } else { 1 });
+                let counts_fully = frame.line.is_some() || frame.has_rare_lines;
+                *line = line.saturating_add(if counts_fully { *weight } else { 1 });
             }
         }
     }

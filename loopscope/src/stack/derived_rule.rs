@@ -35,7 +35,7 @@ struct Path {
     saved: Vec<(Value, Value)>,
     /// The stack pointer at its first call.
     called_at: Option<Value>,
-    /// Its last change to the stack pointer gave up a part of the frame.
+    /// It has given up a part of the frame since its last branch or call.
     is_leaving: bool,
 }
 
@@ -96,14 +96,19 @@ impl Search<'_> {
             }
             match it.flow {
                 Flow::Return => return self.returned(&path),
-                Flow::Jump(Target::Direct(to)) => return paths.push(Path { at: to, ..path }),
+                Flow::Jump(Target::Direct(to)) => {
+                    return paths.push(Path { at: to, is_leaving: false, ..path });
+                }
                 // A call in place of a return; or else a `switch`, whose cases are not known.
                 Flow::Jump(target) if path.is_leaving || matches!(target, Target::Import(_)) => {
                     return self.returned(&path);
                 }
                 Flow::Jump(_) | Flow::Invalid => return self.is_cut = true,
                 Flow::Stop => return,
-                Flow::Branch(to, _) => paths.push(Path { at: to, ..path.clone() }),
+                Flow::Branch(to, _) => {
+                    path.is_leaving = false;
+                    paths.push(Path { at: to, ..path.clone() });
+                }
                 Flow::Call(_) | Flow::Next => {}
             }
             path.step(self.cpu, &it);

@@ -55,6 +55,10 @@ pub struct Frame {
     /// first, each at the place where it ends.
     #[serde(skip)]
     pub enclosing: Option<Arc<[Frame]>>,
+    /// Its runtime has lines for only some of a function's code, so a line that few samples have says
+    /// little.
+    #[serde(skip)]
+    pub has_rare_lines: bool,
     /// It started the loop, so it is under every callback and to blame for none.
     #[serde(skip)]
     pub runs_loop: bool,

@@ -40,7 +40,9 @@ fn at_least_38_of_40_stalls_are_named_and_none_wrongly() {
         assert!(culprit["line"].is_null() || culprit["line"] == truth["line"], "{both}");
         (named, lines) = (named + 1, lines + usize::from(!culprit["line"].is_null()));
     }
-    eprintln!("{named} of {STALLS} are named, {lines} with a line");
+    let figure = format!("deno: {named} of {STALLS} named, {lines} with a line, none wrongly\n");
+    // Written directly, as the test runner hides what a passing test prints.
+    std::io::Write::write_all(&mut std::io::stderr(), figure.as_bytes()).unwrap();
     assert!(named >= 38 && lines > 0);
     assert!(records.limit(workload.pid, "partial_stacks").is_some());
 

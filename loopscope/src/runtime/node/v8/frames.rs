@@ -146,7 +146,9 @@ pub fn step(
     let place = scripts.place(heap, *script, positions)?;
     let [here, since, _] = place.lines_and_columns;
     let is_known = site.since.is_none() || since.unzip().0 == here.unzip().0;
-    let mut frame = Frame { inlined, ..frame_at(name, place, here.filter(|_| is_known)) };
+    let has_rare_lines = heap.layout.is_denos;
+    let mut frame =
+        Frame { inlined, has_rare_lines, ..frame_at(name, place, here.filter(|_| is_known)) };
     if name.is_empty() && frame.file.as_deref().is_some_and(package::is_own) {
         frame.enclosing = enclosing(heap, scripts, &function, &frame);
     }
