@@ -10,7 +10,8 @@ fail() {
 
 command=${LOOPSCOPE_INPUT_COMMAND:-}
 [[ $command == *[![:space:]]* ]] || fail "The input 'command' is empty; give one, such as 'npm test'."
-[[ $(uname -sm) == 'Linux x86_64' ]] || fail "loopscope needs Linux on x86-64; change 'runs-on'."
+[[ $(uname -sm) =~ ^Linux\ (x86_64|aarch64)$ ]] ||
+    fail "loopscope needs Linux on x86-64 or arm64; change 'runs-on'."
 
 # xargs splits at blanks and honours quotes, but unlike a shell it expands and runs nothing.
 words=$(mktemp -p "$RUNNER_TEMP")

@@ -1,9 +1,9 @@
 # Copy this to .github/workflows/, and replace each `uses: ./` with the repository and commit that
 # you take loopscope from: `uses: OWNER/loopscope@COMMIT`.
 #
-# The runner must be Linux on x86-64, with passwordless sudo and a kernel with BTF. A job that has a
-# `container:` needs `options: --privileged`. The action builds loopscope with Rust 1.95 or later,
-# unless it is given `binary`.
+# The runner must be Linux on x86-64 or arm64, with passwordless sudo and a kernel with BTF. A job
+# that has a `container:` needs `options: --privileged`. The action builds loopscope with Rust 1.95
+# or later, unless it is given `binary`.
 name: Event loop
 
 on: pull_request

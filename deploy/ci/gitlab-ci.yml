@@ -1,9 +1,9 @@
 # Copy these jobs to .gitlab-ci.yml, and set the CI/CD variables LOOPSCOPE_REPOSITORY and
 # LOOPSCOPE_COMMIT to the Git URL and the commit that you take loopscope from.
 #
-# The second job needs a runner on x86-64 Linux whose kernel has BTF (/sys/kernel/btf/vmlinux). With
-# the Docker executor, set `privileged = true` under [runners.docker] in its config.toml. Rootless
-# Docker and user namespaces cannot trace.
+# The second job needs a Linux runner with the first one's CPU, x86-64 or arm64, whose kernel has BTF
+# (/sys/kernel/btf/vmlinux). With the Docker executor, set `privileged = true` under [runners.docker]
+# in its config.toml. Rootless Docker and user namespaces cannot trace.
 
 build-loopscope:
   stage: build

@@ -30,6 +30,7 @@ spec:
       automountServiceAccountToken: false
       nodeSelector:
         kubernetes.io/os: linux
+        # That of the image: amd64 or arm64.
         kubernetes.io/arch: amd64
       tolerations:
         - operator: Exists

@@ -28,13 +28,22 @@ impl Node {
     }
 }
 
+/// Every test runs on these. Each major version is among them, and each maker.
+const USUAL: [&str; 6] =
+    ["system", "debian-18", "conda-18", "official-22", "conda-24", "official-26"];
+
+/// `LOOPSCOPE_NODE` may name one build, or `default`, `others` or `all`.
 fn builds() -> Vec<Node> {
     let only = env::var("LOOPSCOPE_NODE").ok().filter(|name| !name.is_empty());
+    let is_wanted = |name: &str| match only.as_deref() {
+        None => USUAL.contains(&name),
+        Some("others") => !USUAL.contains(&name),
+        Some("all" | "default") => true,
+        Some(only) => only == name,
+    };
     let all = fetched()["node"].as_object().into_iter().flatten();
     let mut builds: Vec<_> = all
-        .filter(|(name, _)| {
-            only.as_ref().is_none_or(|only| only == *name || ["default", "all"].contains(&&**only))
-        })
+        .filter(|(name, _)| is_wanted(name))
         .map(|(name, path)| Node { name: name.clone(), path: path.as_str().unwrap().into() })
         .collect();
     assert!(!builds.is_empty(), "no Node build (LOOPSCOPE_NODE is {only:?}) in {}", fetched());

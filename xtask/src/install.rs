@@ -9,6 +9,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::arch::Arch;
 use crate::command::{self, Run};
 use crate::dist::{Dist, VERSION};
 use crate::fetch::{apt, node};
@@ -39,6 +40,10 @@ enum Way {
 
 impl TestInstall {
     pub fn run(&self) -> Result<()> {
+        ensure!(
+            self.dist.arch == Arch::HOST,
+            "only the packages for this machine can be installed"
+        );
         apt::install(&["curl", "man-db", "sudo"])?;
         let wants = |way| self.ways.is_empty() || self.ways.contains(&way);
         let home = tempfile::tempdir()?;

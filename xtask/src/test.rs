@@ -35,6 +35,15 @@ const CASES: [&str; 9] = [
     "--skip=::applications::",
 ];
 
+/// Phases, lines, the pool, a request and the heap, on the builds of Node that the other tests leave out.
+const ON_OTHER_NODES: [&str; 5] = [
+    "stalls::a_block_in_each",
+    "culprits::causes::a_blocking_call",
+    "pool::completed_work",
+    "REQUEST",
+    "HEAP",
+];
+
 /// The end-to-end tests that mostly wait and compare no times closely. They run two at a time, as
 /// the unit tests do. The others must not compete for the CPU.
 const PAIRED: [&str; 22] = [
@@ -108,6 +117,10 @@ pub fn run(filter: Option<&str>, target: Option<&str>) -> Result<()> {
             let settings = [("LOOPSCOPE_LEVEL", level), ("LOOPSCOPE_NODE", "default")];
             outcome = outcome.and(test(&END_TO_END, 1, &CASES, &settings));
         }
+    }
+    if filter.is_none() && target.is_none() && env::var_os("LOOPSCOPE_NODE").is_none() {
+        outcome =
+            outcome.and(test(&END_TO_END, 1, &ON_OTHER_NODES, &[("LOOPSCOPE_NODE", "others")]));
     }
     programs.report_left_out();
     outcome

@@ -31,9 +31,8 @@ impl TestContainer {
         let binary = match &self.binary {
             Some(binary) => path::absolute(binary)?,
             // Built with the tests, it shares their build of each dependency.
-            None => {
-                vm::build_tests(Arch::HOST).map(|_| workspace::target().join("debug/loopscope"))?
-            }
+            None => vm::build_tests(Arch::HOST, false)
+                .map(|_| workspace::target().join("debug/loopscope"))?,
         };
         let (image, node) = (Image::read()?, node::at_least(18)?);
         let files = tempfile::tempdir()?;

@@ -10,12 +10,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::arch::Arch;
 use crate::command::Run;
 use crate::fetch::apt;
 use crate::workspace;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-const TARGET: &str = "x86_64-unknown-linux-gnu";
 
 const COMPLETIONS: [(&str, &str); 3] = [
     ("bash", "share/bash-completion/completions/loopscope"),
@@ -30,6 +30,9 @@ pub struct Dist {
     /// Pack this static loopscope instead of building one
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
+    /// The CPU that the packages are for
+    #[arg(long, value_enum, default_value_t = Arch::HOST)]
+    pub arch: Arch,
 }
 
 pub struct Packages {
@@ -40,7 +43,8 @@ pub struct Packages {
 impl Dist {
     pub fn run(&self) -> Result<Packages> {
         apt::install(&["binutils", "xz-utils"])?;
-        let binary = self.binary.as_ref().map_or_else(build, |it| Ok(path::absolute(it)?))?;
+        let binary =
+            self.binary.as_ref().map_or_else(|| build(self.arch), |it| Ok(path::absolute(it)?))?;
         let headers =
             Command::new("readelf").args(["--program-headers", "--dynamic"]).arg(&binary).read()?;
         ensure!(
@@ -52,44 +56,52 @@ impl Dist {
         let (stage, folder) = (tempfile::tempdir()?, workspace::target().join("dist"));
         fs::create_dir_all(&folder)?;
         let packages = Packages {
-            tarball: folder.join(format!("loopscope-{VERSION}-x86_64-linux.tar.gz")),
-            deb: folder.join(format!("loopscope_{VERSION}_amd64.deb")),
+            tarball: folder.join(format!("loopscope-{VERSION}-{}-linux.tar.gz", self.arch.name())),
+            deb: folder.join(format!("loopscope_{VERSION}_{}.deb", self.arch.debian())),
         };
         // With the time of the last commit on each file, one binary always gives the same packages.
         let mut git = Command::new("git");
         let time = git.args(["log", "-1", "--format=%ct"]).current_dir(workspace::root()).read()?;
-        lay_out(&binary, &stage.path().join("usr"))?;
+        // Another CPU's binary cannot be asked for its manual.
+        let runnable =
+            if self.arch == Arch::HOST { binary.clone() } else { workspace::release_build()? };
+        lay_out(&binary, &runnable, &stage.path().join("usr"))?;
         pack_tarball(stage.path(), &time, &packages.tarball)?;
-        pack_deb(stage.path(), &time, &packages.deb)?;
+        pack_deb(stage.path(), self.arch, &time, &packages.deb)?;
 
-        let names = [&packages.tarball, &packages.deb].map(|it| it.file_name().unwrap_or_default());
-        let sums = Command::new("sha256sum").args(names).current_dir(&folder).read()?;
+        let mut sums = Command::new("sh");
+        sums.arg("-c").arg(format!("sha256sum loopscope?{VERSION}[-_]*"));
+        let sums = sums.current_dir(&folder).read()?;
         fs::write(folder.join("SHA256SUMS"), sums + "\n")?;
         println!("{}\n{}", packages.tarball.display(), packages.deb.display());
         Ok(packages)
     }
 }
 
-fn build() -> Result<PathBuf> {
+fn build(arch: Arch) -> Result<PathBuf> {
     let remap = |from: &Path, to| format!("--remap-path-prefix={}={to}", from.display());
     let flags = ["-Ctarget-feature=+crt-static".into(), remap(&workspace::cargo_home()?, "/cargo")];
-    workspace::cargo("build")
+    let mut cargo = arch.cargo("build")?;
+    cargo.args(["--release", "--locked", "--package", "loopscope"]);
+    let mut folder = arch.target();
+    if arch == Arch::HOST {
         // Only with a target named are macros and build scripts spared these flags.
-        .args(["--release", "--locked", "--package", "loopscope", "--target", TARGET])
-        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
-        .run()?;
-    Ok(workspace::target().join(TARGET).join("release/loopscope"))
+        cargo.args(["--target", &arch.triple()]);
+        folder.push(arch.triple());
+    }
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).run()?;
+    Ok(folder.join("release/loopscope"))
 }
 
-/// What goes under `/usr`.
-fn lay_out(binary: &Path, usr: &Path) -> Result<()> {
+/// What goes under `/usr`. `runnable` is a build of `binary` for this machine.
+fn lay_out(binary: &Path, runnable: &Path, usr: &Path) -> Result<()> {
     put(&usr.join("bin/loopscope"), fs::read(binary)?)?;
     fs::set_permissions(usr.join("bin/loopscope"), PermissionsExt::from_mode(0o755))?;
     for (shell, path) in COMPLETIONS {
-        put(&usr.join(path), Command::new(binary).args(["completions", shell]).read()? + "\n")?;
+        put(&usr.join(path), Command::new(runnable).args(["completions", shell]).read()? + "\n")?;
     }
     let pages = usr.join("share/man/man1");
-    Command::new(binary).arg("manual").arg(&pages).run()?;
+    Command::new(runnable).arg("manual").arg(&pages).run()?;
     Command::new("gzip").args(["--best", "--no-name", "--recursive"]).arg(pages).run()?;
 
     let root = workspace::root();
@@ -112,7 +124,7 @@ fn pack_tarball(stage: &Path, time: &str, tarball: &Path) -> Result<()> {
     tar.arg("--file").arg(tarball).arg("usr").current_dir(stage).run()
 }
 
-fn pack_deb(stage: &Path, time: &str, deb: &Path) -> Result<()> {
+fn pack_deb(stage: &Path, arch: Arch, time: &str, deb: &Path) -> Result<()> {
     put(&stage.join(CONFIG), read("deploy/daemon.toml")?)?;
     let size =
         Command::new("du").args(["-sk", "--apparent-size", "."]).current_dir(stage).read()?;
@@ -123,7 +135,8 @@ fn pack_deb(stage: &Path, time: &str, deb: &Path) -> Result<()> {
         .arg(workspace::root().join("deploy/debian"))
         .arg(&control)
         .run()?;
-    let fields = format!("Version: {VERSION}\nInstalled-Size: {size}\n");
+    let fields =
+        format!("Architecture: {}\nVersion: {VERSION}\nInstalled-Size: {size}\n", arch.debian());
     put(&control.join("control"), [read("deploy/debian/control")?, fields.into()].concat())?;
     put(&control.join("conffiles"), format!("/{CONFIG}\n"))?;
     Command::new("chmod").args(["--recursive", "u=rwX,go=rX"]).arg(stage).run()?;

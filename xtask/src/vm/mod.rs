@@ -59,6 +59,9 @@ pub struct Vm {
     /// The build of Node to trace, such as official-24, or `all`
     #[arg(long, value_name = "BUILD", default_value = "system")]
     node: String,
+    /// Build without optimising, which is quicker but too slow for most tests
+    #[arg(long)]
+    unoptimised: bool,
     #[command(flatten)]
     guest: Guest,
 }
@@ -70,7 +73,7 @@ impl Vm {
             true => _ = fetch::test_programs()?,
             false => fetch::foreign_test_programs(self.arch, node)?,
         }
-        let (tests, node) = (quote(build_tests(self.arch)?), quote(&self.node));
+        let (tests, node) = (quote(build_tests(self.arch, self.unoptimised)?), quote(&self.node));
         let pass = |level: &str, filters: &[&str]| {
             let filters: Vec<_> = filters.iter().map(quote).collect();
             format!(
@@ -90,8 +93,13 @@ impl Vm {
 }
 
 /// Builds the tool and the end-to-end tests, and gives the path of those.
-pub fn build_tests(arch: Arch) -> Result<String> {
+pub fn build_tests(arch: Arch, is_unoptimised: bool) -> Result<String> {
     let mut cargo = arch.cargo("build")?;
+    if is_unoptimised {
+        cargo.args(
+            ["dev", "dev.package.loopscope"].map(|it| format!("--config=profile.{it}.opt-level=0")),
+        );
+    }
     cargo.args(["--bin", "loopscope", "--test", "e2e", "--message-format=json-render-diagnostics"]);
     let output = cargo.stderr(Stdio::inherit()).output().context("cannot start cargo")?;
     ensure!(output.status.success(), "the tests do not build");

@@ -252,6 +252,8 @@ pub struct Layout {
     pub scope_first_variable: u64,
     pub bytecode_data: u64,
     pub bytecode_positions: u64,
+    /// How many bits of each step in a position table are flags.
+    pub position_flags: u32,
     /// Three rows, for the three widths of operand. Empty if the build is stripped of them.
     pub bytecode_sizes: Vec<u8>,
     /// From the header to the first instruction.
@@ -280,7 +282,9 @@ impl Layout {
     pub fn of_deno(Version { major, minor }: Version) -> Option<Self> {
         let constant = |name: &str| UNDESCRIBED.iter().find(|it| it.0 == name).map(|it| it.1);
         let layout = Self::of(major, constant, Vec::new())?;
-        LEARNABLE.contains(&(major, minor)).then_some(Self { is_denos: true, ..layout })
+        let position_flags = if (major, minor) >= (14, 9) { 2 } else { 1 };
+        let layout = Self { is_denos: true, position_flags, ..layout };
+        LEARNABLE.contains(&(major, minor)).then_some(layout)
     }
 
     pub fn of(
@@ -311,6 +315,7 @@ impl Layout {
             scope_first_variable: get("scopeinfo_idx_first_vars")?,
             bytecode_data: get("class_BytecodeArray__data")?,
             bytecode_positions: if major < 12 { 32 } else { 24 },
+            position_flags: (major >= 14).into(),
             bytecode_sizes,
             code_header: get("class_InstructionStream__instruction_start")
                 .or_else(|| get("class_Code__instruction_start"))?,

@@ -53,8 +53,8 @@ pub fn look_up(heap: &Heap, table: Tagged, offset: i64) -> Option<Position> {
     let mut numbers = Numbers(&bytes);
     let (mut code, mut position, mut found) = (-1_i64, 0_i64, None);
     while let Some((step, shift)) = numbers.zigzag().zip(numbers.zigzag()) {
-        // The sign is a flag, and from V8 14 so is the lowest bit.
-        let step = if step < 0 { !step } else { step } >> u32::from(heap.layout.major >= 14);
+        // The sign is a flag, and so may the lowest bits be.
+        let step = if step < 0 { !step } else { step } >> heap.layout.position_flags;
         code = code.checked_add(step)?;
         if code > offset {
             break;
