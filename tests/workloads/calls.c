@@ -45,12 +45,14 @@ static long wait_for_stdin(const char *call, long ms) {
     FD_ZERO(&set);
     FD_SET(STDIN_FILENO, &set);
 
+#ifdef SYS_epoll_wait
     if (is(call, "epoll_wait")) return syscall(SYS_epoll_wait, epoll, &event, 1, ms);
+    if (is(call, "select")) return syscall(SYS_select, 1, &set, NULL, NULL, &value);
+    if (is(call, "poll")) return syscall(SYS_poll, &watched, 1L, ms);
+#endif
     if (is(call, "epoll_pwait")) return syscall(SYS_epoll_pwait, epoll, &event, 1, ms, NULL, 8L);
     if (is(call, "epoll_pwait2")) return syscall(SYS_epoll_pwait2, epoll, &event, 1, &spec, NULL, 8L);
-    if (is(call, "select")) return syscall(SYS_select, 1, &set, NULL, NULL, &value);
     if (is(call, "pselect6")) return syscall(SYS_pselect6, 1, &set, NULL, NULL, &spec, NULL);
-    if (is(call, "poll")) return syscall(SYS_poll, &watched, 1L, ms);
     if (is(call, "ppoll")) return syscall(SYS_ppoll, &watched, 1L, &spec, NULL, 8L);
     errno = EINVAL;
     return -1;

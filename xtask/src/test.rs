@@ -40,8 +40,8 @@ const ON_OTHER_NODES: [&str; 5] = [
     "stalls::a_block_in_each",
     "culprits::causes::a_blocking_call",
     "pool::completed_work",
-    "REQUEST",
-    "HEAP",
+    "requests::explained::the_callers",
+    "idle::memory::the_heap_is",
 ];
 
 /// The end-to-end tests that mostly wait and compare no times closely. They run two at a time, as

@@ -237,7 +237,9 @@ fn transfer(it: &a64::Instruction, decoded: &mut Instruction) {
             (_, value @ Some(_)) if is_store => {
                 Some(Effect::Store { at, value, bytes: bytes as u8 })
             }
-            (Some(into), _) if bytes == 8 && matches!(it.opcode, LDR | LDUR | LDP) => {
+            (Some(into), _)
+                if bytes == 8 && matches!(it.opcode, LDR | LDUR | LDP | LDAR | LDAPR) =>
+            {
                 Some(Effect::Load(into, at))
             }
             (None, None) if index > 0 => None,

@@ -32,8 +32,8 @@ fn each_synchronous_call_is_counted_at_its_line_and_no_other_io_is() {
         assert!(count("list", &["getdents64"]) >= TIMES);
         assert!(count("child", &["epoll_wait", "epoll_pwait"]) >= 1);
         for name in ["first", "second"] {
-            assert_eq!(count(name, &["access"]), TIMES, "{name}");
-            let io = from(name, &["access"])[0];
+            assert_eq!(count(name, &["access", "faccessat"]), TIMES, "{name}");
+            let io = from(name, &["access", "faccessat"])[0];
             assert_eq!(io.text("detail.path"), format!("/nowhere/{name}"));
             assert_eq!(io["startup"], false);
             assert!(io["source"]["lines"][3].as_str().unwrap().contains(name), "{io}");

@@ -35,10 +35,9 @@ OWN static void in_poll(void) { calls += poll(NULL, 0, ms); }
 
 OWN static void in_stream(void) {
     int timer = timerfd_create(CLOCK_MONOTONIC, 0);
-    long long count;
     timerfd_settime(timer, 0, &(struct itimerspec){.it_value = span()}, NULL);
     FILE *stream = fdopen(timer, "r");
-    calls += (int)fread(&count, sizeof count, 1, stream) + fclose(stream);
+    if (stream != NULL) calls += fgetc(stream) + fclose(stream);
 }
 
 static void *sleeper(void *unused) {

@@ -22,12 +22,12 @@ const ROOT_PACKAGES: [&str; 14] = [
     "gcc",
     "grep",
     "libc6-dev",
-    "libuv1-dev",
+    "libpython3-dev",
     "mount",
     "musl-tools",
     "nodejs",
+    "openssl",
     "python3",
-    "redis-server",
     "util-linux",
 ];
 

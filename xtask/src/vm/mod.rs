@@ -13,7 +13,7 @@ use self::guest::{Guest, quote};
 use crate::arch::Arch;
 use crate::{fetch, workspace};
 
-/// Between them they attach every probe, and meet each thing that differs between kernels.
+/// Between them they attach every probe, and meet each thing that differs between kernels or CPUs.
 const CORE: &[&str] = &[
     "doctor::a_host_that_can_trace",
     "doctor::each_probe",
@@ -28,16 +28,26 @@ const CORE: &[&str] = &[
     "sync_io::each_synchronous_call",
     "culprits::denied::",
     "culprits::causes::a_blocking_call",
+    "culprits::code::the_line",
+    "figures::utilization",
     "figures::the_iteration_count",
     "figures::poll_wait_and_phases",
     "loops::",
     "idle::access::an_ordinary_user",
+    "idle::frozen::the_function",
+    "idle::handles::they_agree",
+    "idle::memory::the_heap_is",
     "idle::memory::a_death_by_the_oom_killer",
     "idle::waiting::promises_that_never_settle",
     "threads::",
     "hazards::",
     "levels::a_program_with_nothing",
     "pool::completed_work",
+    "platforms::libc::",
+    "python::stalls_and_spins",
+    "requests::explained::the_callers",
+    "requests::explained::the_requests",
+    "work_and_sleeps_have_their_shares",
     "waste::retrying_one_socket",
     "waste::an_empty_set_immediate",
     "harmless::mishaps::two_tools",
@@ -74,10 +84,12 @@ impl Vm {
             false => fetch::foreign_test_programs(self.arch, node)?,
         }
         let (tests, node) = (quote(build_tests(self.arch, self.unoptimised)?), quote(&self.node));
+        // A guest with another CPU has no packages for Python.
+        let skipped = if self.arch == Arch::HOST { "" } else { "--skip=gevent" };
         let pass = |level: &str, filters: &[&str]| {
             let filters: Vec<_> = filters.iter().map(quote).collect();
             format!(
-                "LOOPSCOPE_LEVEL={level} LOOPSCOPE_NODE={node} {tests} --test-threads=1 {} \
+                "LOOPSCOPE_LEVEL={level} LOOPSCOPE_NODE={node} {tests} --test-threads=1 {skipped} {} \
                  | tee /run/{level}.log\n\
                  grep -q '^test result: ok. [1-9]' /run/{level}.log || status=1\n",
                 filters.join(" ")

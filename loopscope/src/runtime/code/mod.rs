@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 pub use self::function::{Call, Function, bounds};
 pub use self::values::{Value, Values};
-use crate::cpu::{Effect, Flow};
+use crate::cpu::Flow;
 use crate::process::{Elf, Modules};
 
 const GETTER_BYTES: u64 = 32;
@@ -28,15 +28,14 @@ pub fn offsets_in(elf: &Elf, function: &str) -> Option<BTreeSet<u64>> {
     Some(offsets.chain(function.argument_fields()).collect())
 }
 
-/// The offset of the word that the method at a link-time address returns, if it does no more than
-/// that.
+/// The offset of the word that the method at a link-time address returns, if it has no branch.
 pub fn field_of_getter(elf: &Elf, method: u64) -> Option<u64> {
     let (cpu, code) = (elf.cpu()?, elf.code(method, GETTER_BYTES)?);
-    let mut body = (cpu.decode)(&code, method).filter(|it| {
-        it.flow != Flow::Next || !(it.is_padding || it.writes(cpu.fp) || it.writes(cpu.sp))
+    let mut values = Values::at_entry(cpu);
+    let end = (cpu.decode)(&code, method).find(|it| {
+        values = values.after(cpu, it);
+        it.flow != Flow::Next
     });
-    let (load, end) = (body.next()?, body.next()?);
-    let Effect::Load(into, at) = load.effects().next()? else { return None };
-    let is_getter = (into, at.base, at.index) == (cpu.result, Some(cpu.parameters[0]), None);
-    (is_getter && end.flow == Flow::Return).then_some(at.offset)
+    let Value::Field(offset) = values.get(cpu.result) else { return None };
+    (end?.flow == Flow::Return).then_some(offset)
 }

@@ -23,6 +23,8 @@ const MAX_WALKED: usize = 512;
 /// registers are this near to it.
 const ROOT_SIZE: u64 = 128 << 10;
 const SAVED_WORDS: usize = 512;
+/// On some CPUs a function saves them just above its return address.
+const SAVED_ABOVE: usize = 11;
 
 /// An instruction at which a register plus a displacement is a `struct uv__work`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,7 +137,9 @@ impl PoolLayout {
         let is_running = |link: &&u64| {
             [0, 8].iter().all(|&at| memory.word(link.wrapping_add(at)) == Some(**link))
         };
-        let links = words[..frame].iter().rev().take(SAVED_WORDS).filter(is_running);
+        let (inner, outer) = words.split_at(frame);
+        let links = inner.iter().rev().take(SAVED_WORDS).chain(outer.iter().take(SAVED_ABOVE));
+        let links = links.filter(is_running);
         let mut kinds = links.map(|&link| kind_at(memory, link));
         Some(kinds.find(|&kind| kind != Kind::Other).unwrap_or(Kind::Other))
     }
