@@ -96,11 +96,6 @@ impl Registers {
         if result as i64 == -EINTR || result == self.first { self.x[8] as i64 } else { -1 }
     }
 
-    pub fn general(&self, number: u16) -> Option<u64> {
-        let named = [self.fp, self.lr, self.sp];
-        self.x.iter().chain(&named).nth(number.into()).copied()
-    }
-
     pub fn offset_of(number: u16) -> Option<u8> {
         (number < 32).then(|| 8 * number as u8)
     }

@@ -27,6 +27,19 @@ impl Registers {
         Self::in_call(-1, [0; 6])
     }
 
+    /// With another value in a register, which is given by its number in DWARF.
+    pub fn with(mut self, number: u16, value: u64) -> Option<Self> {
+        let words: &mut [u64] = bytemuck::cast_slice_mut(core::slice::from_mut(&mut self));
+        *words.get_mut(usize::from(Self::offset_of(number)?) / 8)? = value;
+        Some(self)
+    }
+
+    /// A register, by its number in DWARF.
+    pub fn general(&self, number: u16) -> Option<u64> {
+        let words: &[u64] = bytemuck::cast_slice(core::slice::from_ref(self));
+        words.get(usize::from(Self::offset_of(number)?) / 8).copied()
+    }
+
     #[inline(always)]
     pub fn first_argument(&self) -> u64 {
         self.argument(0)

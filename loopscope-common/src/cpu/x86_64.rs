@@ -130,13 +130,7 @@ impl Registers {
         if was_interrupted(self.ax as i64) { self.call } else { -1 }
     }
 
-    /// A register, by its number in DWARF.
-    pub fn general(&self, number: u16) -> Option<u64> {
-        let words: &[u64] = bytemuck::cast_slice(core::slice::from_ref(self));
-        words.get(usize::from(Self::offset_of(number)?) / 8).copied()
-    }
-
-    /// Where that register is in this struct.
+    /// Where a register is in this struct, by its number in DWARF.
     pub fn offset_of(number: u16) -> Option<u8> {
         GENERAL.get(usize::from(number)).map(|&offset| offset as u8)
     }

@@ -2,7 +2,7 @@
 
 use loopscope_common::cpu::aarch64::Registers;
 use yaxpeax_arch::{Decoder, U8Reader};
-use yaxpeax_arm::armv8::a64::{self, InstDecoder, Opcode, Operand, SizeCode};
+use yaxpeax_arm::armv8::a64::{self, InstDecoder, Opcode, Operand, ShiftStyle, SizeCode};
 
 use super::{Condition, Cpu, Effect, Flow, Instruction, Instructions, Register, Sum, Target};
 
@@ -139,7 +139,9 @@ fn is_whole(operand: Operand) -> bool {
 fn value(operand: Operand) -> Option<Sum> {
     Some(match operand {
         Operand::Register(_, 31) | Operand::RegShift(_, _, _, 31) => Sum::constant(0),
-        Operand::RegShift(a64::ShiftStyle::LSL, 0, _, number) => Sum::of(Register(number), 0),
+        Operand::RegShift(ShiftStyle::LSL | ShiftStyle::UXTX, 0, _, number) => {
+            Sum::of(Register(number), 0)
+        }
         Operand::Immediate(number) => Sum::constant(number.into()),
         Operand::Imm64(number) => Sum::constant(number),
         Operand::ImmShift(number, by) => Sum::constant(u64::from(number).checked_shl(by.into())?),

@@ -33,6 +33,8 @@ struct Path {
     values: [Option<Value>; 3],
     /// Where the path itself has stored one of those.
     saved: Vec<(Value, Value)>,
+    /// The last number that it put in a register, which is how a large frame's size may be given.
+    constant: Option<(Register, u64)>,
     /// The stack pointer at its first call.
     called_at: Option<Value>,
     /// It has given up a part of the frame since its last branch or call.
@@ -63,8 +65,14 @@ pub fn at(elf: &Elf, address: u64, is_return: bool) -> Option<FrameRule> {
     let values = [Some(cpu.sp), Some(cpu.fp), cpu.link.filter(|_| !is_return)];
     let values = values.map(|it| Some(Value::Was(it?, 0)));
     let called_at = values[0].filter(|_| is_return);
-    let mut paths =
-        vec![Path { at: address, values, saved: Vec::new(), called_at, is_leaving: false }];
+    let mut paths = vec![Path {
+        at: address,
+        values,
+        saved: Vec::new(),
+        constant: None,
+        called_at,
+        is_leaving: false,
+    }];
     let (seen, returns, later) = Default::default();
     let mut search = Search { cpu, elf, seen, returns, later, is_cut: false };
     while let Some(path) = paths.pop() {
@@ -76,7 +84,7 @@ pub fn at(elf: &Elf, address: u64, is_return: bool) -> Option<FrameRule> {
     match &search.returns[..] {
         [first, others @ ..] => search.rule(*first).filter(|_| others.iter().all(|it| it == first)),
         // A C library calls `main`, and a thread's function, through a pointer and never returns.
-        [] if is_return && !search.is_cut && !search.follows_direct_call(address) => {
+        [] if is_return && !search.is_cut && search.follows_indirect_call(address) => {
             Some(FrameRule::derived(Address::Register(cpu.sp, 0), ReturnAddress::None, None, false))
         }
         [] => None,
@@ -155,12 +163,17 @@ impl Search<'_> {
         Some(FrameRule::derived(Address::Register(base, offset), pc, fp, false))
     }
 
-    fn follows_direct_call(&self, address: u64) -> bool {
-        (4..=5).filter_map(|len| Some((address.checked_sub(len)?, len))).any(|(start, len)| {
-            let code = self.elf.read(start, len as usize).unwrap_or_default();
-            let call = (self.cpu.decode)(&code, start).next().filter(|it| it.end == address);
-            call.is_some_and(|it| matches!(it.flow, Flow::Call(Target::Direct(_))))
-        })
+    fn follows_indirect_call(&self, address: u64) -> bool {
+        let call_of = |len: u64| {
+            let (start, code) = (
+                address.checked_sub(len)?,
+                self.elf.read(address.checked_sub(len)?, len as usize)?,
+            );
+            let last = (self.cpu.decode)(&code, start).next().filter(|it| it.end == address)?;
+            last.target().filter(|_| last.is_call())
+        };
+        let calls = Vec::from_iter((2..=7).filter_map(call_of));
+        !calls.is_empty() && !calls.iter().any(|it| matches!(it, Target::Direct(_)))
     }
 }
 
@@ -168,13 +181,20 @@ impl Path {
     fn step(&mut self, cpu: &Cpu, instruction: &Instruction) {
         let followed = [Some(cpu.sp), Some(cpu.fp), cpu.link];
         let index = |register| followed.iter().position(|&it| it == Some(register));
-        let before = self.values;
-        let of = |sum: Sum| match before[index(sum.base.filter(|_| sum.index.is_none())?)?]? {
-            Value::Was(base, offset) => {
-                Some(Value::Was(base, offset.checked_add(sum.offset.cast_signed())?))
+        let (before, constant) = (self.values, self.constant);
+        let of = |sum: Sum| {
+            let more = match sum.index {
+                Some(index) => constant.filter(|it| it.0 == index)?.1,
+                None => 0,
+            };
+            match (before[index(sum.base?)?]?, sum.offset.wrapping_add(more).cast_signed()) {
+                (Value::Was(base, offset), more) => {
+                    Some(Value::Was(base, offset.checked_add(more)?))
+                }
+                (same, more) => (more == 0).then_some(same),
             }
-            same => (sum.offset == 0).then_some(same),
         };
+        self.constant.take_if(|it| instruction.writes(it.0));
         for (value, register) in self.values.iter_mut().zip(followed) {
             value.take_if(|_| register.is_some_and(|it| instruction.writes(it)));
         }
@@ -182,6 +202,9 @@ impl Path {
             match effect {
                 Effect::Set(into, sum) if let Some(into) = index(into) => {
                     self.values[into] = of(sum)
+                }
+                Effect::Set(into, Sum { base: None, index: None, offset }) => {
+                    self.constant = Some((into, offset))
                 }
                 Effect::Load(into, at) if let Some(into) = index(into) => {
                     self.values[into] = of(at).and_then(|at| self.word(at));

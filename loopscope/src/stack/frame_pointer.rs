@@ -1,16 +1,25 @@
-//! Finds the frame pointer of a sleeping thread, which procfs does not give.
+//! Finds the frame pointer and the link register of a sleeping thread, which procfs does not give.
 //!
-//! Frames are unwound without it until one needs it. That function's prologue says how large its frame
-//! is at least, and the frame pointer is the first address from there on that leads to the root.
+//! Frames are unwound without the frame pointer until one needs it. That function's prologue says how
+//! large its frame is at least, and the frame pointer is the first address from there on that leads
+//! to the root.
 
 use super::native::{Unwinder, return_address};
 use super::{NativeFrame, Registers};
-use crate::cpu::{Effect, Flow, HOST, Sum};
+use crate::cpu::{Effect, Flow, HOST, Sum, Target};
 use crate::process::{Memory, Modules};
 
 const PROLOGUE_BYTES: u64 = 192;
 /// Arguments, alignment and arrays whose size is not fixed may take this much more.
 const MOST_EXTRA_BYTES: u64 = 32 << 10;
+/// These bound the search for the link register.
+const MOST_WORDS: usize = 2048;
+const MOST_CALLERS: usize = 16;
+const MOST_CALLS: usize = 16;
+const FUNCTION_BYTES: u64 = 8192;
+const STUB_BYTES: u64 = 24;
+/// So much is read of a function whose end is not known.
+const UNBOUNDED_BYTES: u64 = 256;
 
 pub fn recovered(
     unwinder: &mut Unwinder,
@@ -18,6 +27,11 @@ pub fn recovered(
     registers: Registers,
     stack: &dyn Memory,
 ) -> Registers {
+    if unwinder.lacks_link(modules, &registers)
+        && let Some(registers) = with_link(unwinder, modules, registers, stack)
+    {
+        return registers;
+    }
     let frames = unwinder.unwind(modules, registers, stack);
     let needy = frames.last().filter(|it| it.fp == 0 && !is_rooted(unwinder, modules, &frames));
     let found = needy.and_then(|last| {
@@ -33,10 +47,43 @@ pub fn recovered(
     Registers { fp: found.unwrap_or(0), ..registers }
 }
 
+/// The caller has saved its own return address, and the call before that names it. The link is the
+/// end of one of the caller's calls, from which unwinding gets to that very address and on to the root.
+fn with_link(
+    unwinder: &mut Unwinder,
+    modules: &Modules,
+    registers: Registers,
+    stack: &dyn Memory,
+) -> Option<Registers> {
+    let code = |pc: u64, most| {
+        let (module, address) = modules.at(pc)?;
+        let left = module.elf.function_at(address).map_or(UNBOUNDED_BYTES, |it| it.end - address);
+        Some(Vec::from_iter((HOST.decode)(&module.elf.code(address, left.min(most))?, pc)))
+    };
+    let callee = |pc: u64| {
+        let Flow::Call(Target::Direct(entry)) = code(pc.checked_sub(4)?, 4)?.first()?.flow else {
+            return None;
+        };
+        match code(entry, STUB_BYTES)?.iter().find_map(|it| it.target()) {
+            Some(Target::Import(slot)) => code(stack.word(slot)?, FUNCTION_BYTES),
+            _ => code(entry, FUNCTION_BYTES),
+        }
+    };
+    let words = (registers.sp..).step_by(8).take(MOST_WORDS).map_while(|at| stack.word(at));
+    let callers = words.map(HOST.code_address).filter_map(|pc| Some((pc, callee(pc)?)));
+    callers.take(MOST_CALLERS).find_map(|(pc, caller)| {
+        caller.iter().filter(|it| it.is_call()).take(MOST_CALLS).find_map(|call| {
+            let registers = registers.with(HOST.link?.0, call.end)?;
+            let frames = unwinder.unwind(modules, registers, stack);
+            (frames.get(2)?.pc == pc && is_rooted(unwinder, modules, &frames)).then_some(registers)
+        })
+    })
+}
+
 fn is_rooted(unwinder: &mut Unwinder, modules: &Modules, frames: &[NativeFrame]) -> bool {
     frames
         .last()
-        .and_then(|it| unwinder.rule(modules, it.pc, true))
+        .and_then(|it| unwinder.rule(modules, it.pc, frames.len() > 1))
         .is_some_and(|it| it.is_outermost())
 }
 

@@ -82,15 +82,14 @@ impl Unwinder {
             let method = self.method(modules, frame.pc, is_return_address);
             let was_interrupted = matches!(method, Method::Rule(rule) if rule.is_signal_frame);
             let top = top.take();
-            // procfs does not give the link register, and a signal's frame is not searched for it.
-            let has_link = HOST.link.zip(top).is_some_and(|(it, top)| top.general(it.0) != Some(0));
+            let has_link = top.is_some_and(has_link);
             let caller = match method {
                 Method::Rule(rule) if has_link || !rule.returns_by_link() => {
                     let needs_check = rule.is_derived && !rule.is_signal_frame;
                     let caller = rule.caller(frame, top, stack);
                     caller.filter(|it| !needs_check || self.is_return_address(modules, it.pc))
                 }
-                Method::Impossible if HOST.link.is_none() => None,
+                Method::Impossible => None,
                 _ if frame.fp < frame.sp => None,
                 _ => self.caller_of(modules, frame.fp, stack),
             };
@@ -129,6 +128,11 @@ impl Unwinder {
         let rule = HOST.link.and_then(|_| self.rule(modules, pc, true));
         let sp = rule.and_then(|it| fp.checked_sub_signed(it.sizes(HOST)?.1?));
         Some(NativeFrame { pc, sp: sp.unwrap_or(least).max(least), fp })
+    }
+
+    /// Whether the thread's caller is in a link register that is not known, and so is left out.
+    pub fn lacks_link(&mut self, modules: &Modules, top: &Registers) -> bool {
+        !has_link(top) && self.rule(modules, top.pc, false).is_some_and(FrameRule::returns_by_link)
     }
 
     /// Whether a call ends there, or a signal handler returns there.
@@ -174,6 +178,11 @@ impl Unwinder {
         };
         &entry.insert((Arc::downgrade(elf), method)).1
     }
+}
+
+/// procfs does not give it.
+fn has_link(registers: &Registers) -> bool {
+    HOST.link.is_some_and(|it| registers.general(it.0) != Some(0))
 }
 
 /// That of the frame that `fp` points to.

@@ -61,6 +61,10 @@ impl StackReader {
 
     pub fn read(&mut self, modules: &Modules, capture: &Capture, memory: &dyn Memory) -> Stack {
         let mut native = self.unwind_capture(modules, capture);
+        // The missing caller may be the culprit, unless scripts are.
+        if self.interpreter.is_none() && self.unwinder.lacks_link(modules, &capture.saved) {
+            native.truncate(1);
+        }
         let frames = self.name(modules, &native);
         let is_whole = frames.len() == native.len() && self.unwinder.is_whole(modules, &native);
 

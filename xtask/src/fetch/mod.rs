@@ -247,15 +247,12 @@ pub fn test_programs() -> Result<TestPrograms> {
 }
 
 /// The same for a guest with another CPU, which has fewer programs. Those of [`foreign::root`] are on
-/// its `PATH`. `node` is the one build of Node that is wanted, if not all are.
-pub fn foreign_test_programs(arch: Arch, node: Option<&str>) -> Result<()> {
+/// its `PATH`.
+pub fn foreign_test_programs(arch: Arch) -> Result<()> {
     let mut found = TestPrograms::default();
     found.node.insert("system".into(), "/usr/bin/node".into());
     for (major, _) in node::OFFICIAL {
-        let name = node::Build::Official(major).to_string();
-        if node.is_none_or(|it| it == name) {
-            found.node.insert(name, node::official(major, arch)?);
-        }
+        found.node.insert(node::Build::Official(major).to_string(), node::official(major, arch)?);
     }
     found.python.insert("python-3.11".into(), "/usr/bin/python3".into());
     found.programs.insert("npm_modules", npm::install(&node::at_least(18)?, NPM_PACKAGES)?);

@@ -46,8 +46,7 @@ const CORE: &[&str] = &[
     "platforms::libc::",
     "python::stalls_and_spins",
     "requests::explained::the_callers",
-    "requests::explained::the_requests",
-    "work_and_sleeps_have_their_shares",
+    "shares::work_and_sleeps_have_their_shares_in_native",
     "waste::retrying_one_socket",
     "waste::an_empty_set_immediate",
     "harmless::mishaps::two_tools",
@@ -78,10 +77,9 @@ pub struct Vm {
 
 impl Vm {
     pub fn run(&self) -> Result<()> {
-        let node = Some(&*self.node).filter(|&it| it != "all");
         match self.arch == Arch::HOST {
             true => _ = fetch::test_programs()?,
-            false => fetch::foreign_test_programs(self.arch, node)?,
+            false => fetch::foreign_test_programs(self.arch)?,
         }
         let (tests, node) = (quote(build_tests(self.arch, self.unoptimised)?), quote(&self.node));
         // A guest with another CPU has no packages for Python.

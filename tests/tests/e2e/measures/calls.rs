@@ -50,7 +50,7 @@ fn each_wait_call_is_counted_and_is_poll_wait() {
 
 #[test]
 fn each_receive_call_is_counted_with_its_futile_ones() {
-    let (mut program, mut trace) = attach_to_loop_on("epoll_wait");
+    let (mut program, mut trace) = attach_to_loop_on("epoll_pwait");
     for call in ["recvfrom", "recvmsg", "recvmmsg", "read", "readv", "accept", "accept4"] {
         let own = assert_counted(&mut program, &mut trace, &format!("{call} 137"));
         assert_eq!(own["futile_receives"], 137);
