@@ -4,9 +4,8 @@ use std::cell::LazyCell;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
-use super::V8;
 use super::layout::{Layout, Version};
-use super::{Knowledge, Learner};
+use super::{Knowledge, V8};
 use crate::fuzz::image::Image;
 use crate::process::Memory;
 use crate::record::Language;
@@ -39,12 +38,15 @@ fn interpreted(input: &[u8]) -> Option<(Stack, Option<Origin>)> {
     };
     let sizes = image.bytes(SIZES, sizes.min(3 * 256) as usize).unwrap();
     let layout = Layout::of(major, constant, sizes)?;
-    let knowledge = match Layout::of_deno(Version { major, minor: 0 }) {
-        Some(layout) => Knowledge::Learnt(layout.into(), Learner::default()),
-        None => Knowledge::Described(LazyCell::new(Box::new(|| Some(Arc::new(layout))))),
+    let version = Version { major, minor: 0 };
+    let knowledge = match Knowledge::of_deno(version) {
+        Knowledge::None(_) => Knowledge::Described {
+            shared_offset: 0,
+            layout: LazyCell::new(Box::new(|| Some(Arc::new(layout)))),
+        },
+        learnt => learnt,
     };
-    let elf = MODULES.executable().unwrap().elf.clone();
-    let mut v8 = V8::new(elf, Version { major, minor: 0 }, 0, knowledge);
+    let mut v8 = V8::new(knowledge, MODULES.executable().unwrap().elf.clone(), version);
     interpret(&image, &mut v8)
 }
 

@@ -67,3 +67,29 @@ impl Cpu {
         self.preserved.iter().fold(!self.sp.bit(), |mask, it| mask & !it.bit())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_bytes_decode_to_instructions_that_name_what_they_set(bytes: [u8; 32], at: u64) {
+            for cpu in [&x86_64::CPU, &aarch64::CPU] {
+                let mut next = at;
+                for it in (cpu.decode)(&bytes, at) {
+                    prop_assert_eq!(std::mem::replace(&mut next, it.end), it.address);
+                    for effect in it.effects() {
+                        if let Effect::Set(into, _) | Effect::Load(into, _) = effect {
+                            prop_assert!(it.writes(into), "{it:?}");
+                        }
+                    }
+                }
+            }
+        }
+    }
+}

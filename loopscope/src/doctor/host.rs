@@ -19,7 +19,7 @@ pub fn checks() -> Vec<Check> {
     let lockdown = host::lockdown_mode().unwrap_or("not reported".into());
     let mut checks = vec![
         Check::ok("kernel", rustix::system::uname().release().to_string_lossy()),
-        Check::required("architecture", Ok(()), std::env::consts::ARCH),
+        Check::ok("architecture", std::env::consts::ARCH),
         capabilities(),
         Check::required("btf", host::btf(), host::BTF),
         Check::required("lockdown", host::lockdown(), &lockdown),

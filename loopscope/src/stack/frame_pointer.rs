@@ -4,7 +4,7 @@
 //! large its frame is at least, and the frame pointer is the first address from there on that leads
 //! to the root.
 
-use super::native::{Unwinder, return_address};
+use super::native::{Unwinder, name, return_address};
 use super::{NativeFrame, Registers};
 use crate::cpu::{Effect, Flow, HOST, Sum, Target};
 use crate::process::{Memory, Modules};
@@ -80,11 +80,13 @@ fn with_link(
     })
 }
 
+/// In some builds for Arm, nothing marks the program's first function as the outermost.
 fn is_rooted(unwinder: &mut Unwinder, modules: &Modules, frames: &[NativeFrame]) -> bool {
-    frames
-        .last()
-        .and_then(|it| unwinder.rule(modules, it.pc, frames.len() > 1))
-        .is_some_and(|it| it.is_outermost())
+    let starts_main = |it: &NativeFrame| {
+        name(modules, it.pc, true).function.is_some_and(|it| it == "__libc_start_main")
+    };
+    let rule = frames.last().and_then(|it| unwinder.rule(modules, it.pc, frames.len() > 1));
+    rule.is_some_and(|it| it.is_outermost()) || frames.iter().nth_back(1).is_some_and(starts_main)
 }
 
 /// From the stack pointer to the frame pointer, as the function that holds `pc` first sets them.

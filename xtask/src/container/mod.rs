@@ -14,7 +14,7 @@ use self::image::Image;
 use crate::arch::Arch;
 use crate::fetch::{apt, node};
 use crate::vm::guest::{Guest, quote};
-use crate::{frozen, vm, workspace};
+use crate::{frozen, vm};
 
 #[derive(clap::Args)]
 pub struct TestContainer {
@@ -30,9 +30,7 @@ impl TestContainer {
         apt::install(&["crun", "curl", "util-linux"])?;
         let binary = match &self.binary {
             Some(binary) => path::absolute(binary)?,
-            // Built with the tests, it shares their build of each dependency.
-            None => vm::build_tests(Arch::HOST, false)
-                .map(|_| workspace::target().join("debug/loopscope"))?,
+            None => vm::development_build()?,
         };
         let (image, node) = (Image::read()?, node::at_least(18)?);
         let files = tempfile::tempdir()?;

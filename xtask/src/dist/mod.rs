@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use crate::arch::Arch;
 use crate::command::Run;
 use crate::fetch::apt;
-use crate::workspace;
+use crate::{vm, workspace};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -64,7 +64,7 @@ impl Dist {
         let time = git.args(["log", "-1", "--format=%ct"]).current_dir(workspace::root()).read()?;
         // Another CPU's binary cannot be asked for its manual.
         let runnable =
-            if self.arch == Arch::HOST { binary.clone() } else { workspace::release_build()? };
+            if self.arch == Arch::HOST { binary.clone() } else { vm::development_build()? };
         lay_out(&binary, &runnable, &stage.path().join("usr"))?;
         pack_tarball(stage.path(), &time, &packages.tarball)?;
         pack_deb(stage.path(), self.arch, &time, &packages.deb)?;

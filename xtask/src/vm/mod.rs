@@ -4,6 +4,7 @@ pub mod guest;
 mod kernel;
 mod qemu;
 
+use std::path::PathBuf;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
@@ -102,8 +103,13 @@ impl Vm {
     }
 }
 
+/// Built with the tests, it shares their build of each dependency.
+pub fn development_build() -> Result<PathBuf> {
+    build_tests(Arch::HOST, false).map(|_| workspace::target().join("debug/loopscope"))
+}
+
 /// Builds the tool and the end-to-end tests, and gives the path of those.
-pub fn build_tests(arch: Arch, is_unoptimised: bool) -> Result<String> {
+fn build_tests(arch: Arch, is_unoptimised: bool) -> Result<String> {
     let mut cargo = arch.cargo("build")?;
     if is_unoptimised {
         cargo.args(

@@ -17,6 +17,7 @@
 //! What fails a check is left out.
 //!
 //! Limits:
+//! - Deno has no tables of positions until an error needs them, so it seldom has lines.
 //! - Only the V8 versions in `layout.rs`, without pointer compression. Others give native frames.
 //! - Between calls, Maglev code has a line only if the checks on both sides of the pc agree on it.
 //! - Without `.symtab`, builtins have no names. From Node 24, baseline code then has no lines, and
@@ -33,6 +34,7 @@ mod function;
 pub mod fuzz;
 mod heap;
 mod isolate;
+mod knowledge;
 mod known_functions;
 mod layout;
 mod learning;
@@ -45,7 +47,6 @@ mod script;
 #[cfg(test)]
 pub mod tests;
 
-use std::cell::LazyCell;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -55,8 +56,8 @@ use self::heap::{Heap, Objects, Shapes};
 use self::isolate::Isolate;
 use self::isolate::handles::Describer;
 use self::isolate::timers::Timers;
-use self::layout::{Layout, Version};
-use self::learning::Learner;
+use self::knowledge::Knowledge;
+use self::layout::Version;
 use self::profile::Profiler;
 use self::script::Scripts;
 use crate::process::{Elf, Modules};
@@ -76,48 +77,14 @@ const WAITS_FOR_COLLECTOR: [Duration; 3] =
 const MOST_ISOLATES: usize = 64;
 const NO_HEAP: &str =
     "No heap figures: the sizes of V8's heap are not where they are expected in this build.";
-const UNDESCRIBED: &str =
-    "this build of V8 does not describe its objects (`v8dbg_*` symbols) in a known way";
 const STRIPPED: &str = "This Node is stripped, so garbage collection and microtasks are not \
     recognised and baseline code has no lines; a build with symbols has them.";
 const EARLY_MAGLEV: &str = "Code from this Node's Maglev compiler has no lines, and may have no \
     culprit; Node 22.9 and later do not have this limit.";
-const IN_DENO: &str = "Deno keeps a function's lines only once an error has needed them, so most \
-    frames have a function and a file alone. Garbage collection and microtasks are not recognised.";
-
-type LazyLayout = LazyCell<Option<Arc<Layout>>, Box<dyn FnOnce() -> Option<Arc<Layout>> + Send>>;
-
-enum Knowledge {
-    /// Reading the layout takes hundreds of symbols, so it waits for the first stack.
-    Described(LazyLayout),
-    Learnt(Box<Layout>, Learner),
-    /// For the reason that is given.
-    None(Limit),
-}
-
-impl Knowledge {
-    fn layout(&self) -> Option<&Layout> {
-        match self {
-            Self::Described(layout) => layout.as_deref(),
-            Self::Learnt(layout, _) => Some(layout),
-            Self::None(_) => None,
-        }
-    }
-
-    /// The same, once it has learnt what it can from a thread.
-    fn layout_for(&mut self, thread: &Thread) -> Option<&Layout> {
-        if let Self::Learnt(layout, learner) = self {
-            learner.learn(layout, thread);
-        }
-        self.layout()
-    }
-}
 
 pub struct V8 {
     elf: Arc<Elf>,
     version: Version,
-    /// 0 for a V8 that cannot be read.
-    shared_offset: u32,
     knowledge: Knowledge,
     met_early_maglev: bool,
     scripts: Scripts,
@@ -132,46 +99,18 @@ impl V8 {
         let (elf, version) = modules
             .iter()
             .find_map(|module| Some((module.elf.clone(), Version::of(&module.elf)?)))?;
-        let (file, Version { major, minor }) = (elf.clone(), version);
-        let shared_offset = layout::shared_offset(&elf).filter(|_| version.is_known());
-        let knowledge = match shared_offset {
-            Some(_) => Knowledge::Described(LazyCell::new(Box::new(move || Layout::shared(&file)))),
-            None if version.is_known() => Knowledge::None(native_only(UNDESCRIBED)),
-            None => Knowledge::None(native_only(&format!(
-                "V8 {major}.{minor} is not that of Node 18, 20, 22, 24 or 26"
-            ))),
-        };
-        Some(Self::new(elf, version, shared_offset.unwrap_or(0), knowledge))
+        Some(Self::new(Knowledge::of_node(&elf, version), elf, version))
     }
 
     /// `None` if its version cannot be found.
     pub fn in_deno(elf: &Arc<Elf>) -> Option<Self> {
-        let version @ Version { major, minor } = Version::in_text(elf)?;
-        let (shared_offset, knowledge) = match Layout::of_deno(version) {
-            Some(it) => {
-                (it.function_shared as u32, Knowledge::Learnt(it.into(), Learner::default()))
-            }
-            None => {
-                let why = format!("V8 {major}.{minor} is not that of Deno 2.7.14 to 2.9.10");
-                (0, Knowledge::None(native_only(&why)))
-            }
-        };
-        Some(Self::new(elf.clone(), version, shared_offset, knowledge))
+        let version = Version::in_text(elf)?;
+        Some(Self::new(Knowledge::of_deno(version), elf.clone(), version))
     }
 
-    fn new(elf: Arc<Elf>, version: Version, shared_offset: u32, knowledge: Knowledge) -> Self {
+    fn new(knowledge: Knowledge, elf: Arc<Elf>, version: Version) -> Self {
         let (met_early_maglev, scripts, shapes, profiler, isolates) = Default::default();
-        Self {
-            elf,
-            version,
-            shared_offset,
-            knowledge,
-            met_early_maglev,
-            scripts,
-            shapes,
-            profiler,
-            isolates,
-        }
+        Self { elf, version, knowledge, met_early_maglev, scripts, shapes, profiler, isolates }
     }
 
     fn with_objects<T>(
@@ -218,16 +157,11 @@ impl V8 {
 
 impl Interpreter for V8 {
     fn limit(&self) -> Option<Limit> {
-        let partial = |why: &str| Some(LimitKind::PartialStacks.because(why));
-        match &self.knowledge {
-            Knowledge::None(limit) => Some(limit.clone()),
-            Knowledge::Described(it) if matches!(LazyCell::get(it), Some(None)) => {
-                Some(native_only(UNDESCRIBED))
-            }
-            Knowledge::Described(_) if self.met_early_maglev => partial(EARLY_MAGLEV),
-            Knowledge::Described(_) => partial(STRIPPED).filter(|_| self.is_stripped()),
-            Knowledge::Learnt(..) => partial(IN_DENO),
-        }
+        let partial = match self.met_early_maglev {
+            true => Some(EARLY_MAGLEV),
+            false => self.is_stripped().then_some(STRIPPED),
+        };
+        self.knowledge.limit().or(partial.map(|why| LimitKind::PartialStacks.because(why)))
     }
 
     fn large_binary(&self) -> Option<Arc<Elf>> {
@@ -239,11 +173,11 @@ impl Interpreter for V8 {
     }
 
     fn v8_shared(&self) -> u32 {
-        self.shared_offset
+        self.knowledge.shared_offset().unwrap_or(0)
     }
 
     fn callback_of(&self) -> Option<CallbackOf> {
-        (self.shared_offset != 0).then_some(callback::quick_fingerprint)
+        self.knowledge.shared_offset().and(Some(callback::quick_fingerprint))
     }
 
     fn interpret(&mut self, thread: &Thread, stack: &mut Stack) {
@@ -340,10 +274,6 @@ impl Interpreter for V8 {
             Some(served)
         })
     }
-}
-
-fn native_only(why: &str) -> Limit {
-    LimitKind::NoScriptFrames.because(format!("Stacks have native frames only, as {why}."))
 }
 
 /// An object that was being moved is in its new place by the second try. The pointers to a name or
