@@ -12,6 +12,8 @@ const SP: Register = Register(31);
 
 pub const CPU: Cpu = Cpu {
     machine: object::elf::EM_AARCH64,
+    // Earlier compilers of BPF lack atomics with a result, or tail calls beside plain ones.
+    oldest_linux: "6.0",
     decode,
     ends_in_call: |[.., a, b, c, d]| instruction([a, b, c, d], 0).is_call(),
     far_branches,

@@ -25,6 +25,8 @@ pub type Instructions<'a> = Box<dyn Iterator<Item = Instruction> + 'a>;
 pub struct Cpu {
     /// Its `EM_*` number.
     machine: u16,
+    /// The first Linux that can run the probes.
+    pub oldest_linux: &'static str,
     /// The bytes, and the address of the first.
     pub decode: fn(&[u8], u64) -> Instructions,
     /// Whether these bytes may end in a call.

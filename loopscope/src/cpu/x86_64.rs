@@ -12,6 +12,7 @@ const SP: Register = Register(7);
 
 pub const CPU: Cpu = Cpu {
     machine: object::elf::EM_X86_64,
+    oldest_linux: "5.15",
     decode,
     ends_in_call,
     far_branches,

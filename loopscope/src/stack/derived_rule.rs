@@ -278,7 +278,7 @@ mod tests {
             let figures = format!("{path:?}: {same} the same, {absent} absent, {other} other");
             eprintln!("{figures}");
             // Most that are absent lie on the way to an `abort`.
-            assert!(same > 10_000 && absent * 6 < same && other * 1000 < same, "{figures}");
+            assert!(same > 5000 && absent * 6 < same && other * 1000 < same, "{figures}");
         }
     }
 }

@@ -5,6 +5,7 @@ use aya::sys::{BpfHelper, is_helper_supported};
 use loopscope_common::wire::CLOCK_PERIOD_NS;
 
 use super::Bpf;
+use crate::cpu::HOST;
 use crate::failure::Failure;
 use crate::probe::{Options, Room};
 
@@ -35,7 +36,8 @@ pub fn bpf() -> Result<(), Failure> {
         })?;
         if !is_there {
             return Err(Failure::Trace(format!(
-                "this kernel's BPF lacks {name}; boot Linux 5.15 or later, with CONFIG_BPF_EVENTS=y"
+                "this kernel's BPF lacks {name}; boot Linux {} or later, with CONFIG_BPF_EVENTS=y",
+                HOST.oldest_linux
             )));
         }
     }
@@ -73,7 +75,9 @@ pub(super) fn explain(error: anyhow::Error) -> Failure {
         let lines: Vec<_> = text.lines().filter(|line| !is_statistic(line)).collect();
         let reason = lines[lines.len().saturating_sub(3)..].join("; ");
         Failure::Trace(format!(
-            "the kernel refused the probes ({reason}); run `loopscope doctor` to see what this host allows"
+            "the kernel refused the probes ({reason}); they need Linux {} or later, \
+             and `loopscope doctor` shows what this host allows",
+            HOST.oldest_linux
         ))
     })
 }
