@@ -64,8 +64,9 @@ fn with_link(
         let Flow::Call(Target::Direct(entry)) = code(pc.checked_sub(4)?, 4)?.first()?.flow else {
             return None;
         };
-        match code(entry, STUB_BYTES)?.iter().find_map(|it| it.target()) {
-            Some(Target::Import(slot)) => code(stack.word(slot)?, FUNCTION_BYTES),
+        match code(entry, STUB_BYTES)?.iter().map(|it| it.flow).find(|&it| it != Flow::Next) {
+            Some(Flow::Jump(Target::Import(slot))) => code(stack.word(slot)?, FUNCTION_BYTES),
+            Some(Flow::Jump(Target::Direct(to))) => code(to, FUNCTION_BYTES),
             _ => code(entry, FUNCTION_BYTES),
         }
     };

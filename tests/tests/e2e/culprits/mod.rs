@@ -8,5 +8,5 @@ mod denied;
 pub mod expect;
 mod healthy;
 pub mod hostile;
-mod hung;
+pub mod hung;
 pub mod session;

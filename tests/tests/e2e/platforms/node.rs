@@ -1,9 +1,12 @@
-//! Builds of Node that differ in more than their version.
+//! Builds of Node that differ in more than their version, or are for another CPU.
 
 use std::fs;
 use std::process::Command;
 
 use loopscope_tests::*;
+
+use crate::culprits::hung::line_of;
+use crate::culprits::session::script;
 
 const SCRIPT: &str = "function rank(end) { let sum = 0;\n\
     while (Date.now() < end) for (let i = 0; i < 1e4; i++) sum = (sum + i * i) % 9973;\n\
@@ -16,6 +19,16 @@ fn only_stall(records: &Records) -> &Value {
     let [stall] = finished[..] else { panic!("not one stall: {finished:?}") };
     assert_eq!((stall.text("phase"), stall.text("culprit.function")), ("timers", "rank"));
     stall
+}
+
+/// It has no bound on time, so that an unoptimised build passes it under emulation.
+#[test]
+fn one_stall_has_its_phase_and_its_line() {
+    let hung = Workload::start(script(&default_node(), &[], "endless.js", "callback"));
+    let stall =
+        Trace::attach(&hung).wait_for("a culprit", |it| it.is("stall") && !it["culprit"].is_null());
+    assert_eq!((stall.text("phase"), stall.text("culprit.function")), ("timers", "neverReturns"));
+    assert_eq!(stall["culprit"]["line"], line_of("callback"));
 }
 
 #[test]
