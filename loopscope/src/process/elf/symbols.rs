@@ -86,11 +86,17 @@ pub(super) struct SymbolTable {
     strings_size: u64,
     /// It has more entries or names than are read.
     pub is_cut: bool,
-    /// Sorted pairs of a name's hash and an entry's index.
-    by_name: OnceLock<Worked<Vec<(u32, u32)>>>,
+    by_name: OnceLock<Worked<Vec<Hashed>>>,
     by_address: OnceLock<Worked<Vec<Extent>>>,
     /// The hash of the file's headers and of this table's, if it shares with its copies.
     basis: Option<u64>,
+}
+
+/// Not a tuple, whose sorting a development build may take from a crate that is not optimised.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Hashed {
+    hash: u32,
+    index: u32,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -139,10 +145,12 @@ impl SymbolTable {
         [by_name.value.as_ptr().addr(), by_address.value.as_ptr().addr()]
     }
 
-    fn by_name(&self, file: &Source) -> &Worked<Vec<(u32, u32)>> {
+    fn by_name(&self, file: &Source) -> &Worked<Vec<Hashed>> {
         let build = || {
             let mut index = Vec::new();
-            self.for_each_name(file, |entry, name| index.push((hash(name), entry)));
+            self.for_each_name(file, |entry, name| {
+                index.push(Hashed { hash: hash(name), index: entry })
+            });
             index.sort_unstable();
             index.shrink_to_fit();
             index
@@ -178,10 +186,10 @@ impl SymbolTable {
         hashes: RangeInclusive<u32>,
     ) -> impl Iterator<Item = Sym64<LE>> {
         let index = &self.by_name(file).value;
-        index[index.partition_point(|(hash, _)| hash < hashes.start())..]
+        index[index.partition_point(|it| it.hash < *hashes.start())..]
             .iter()
-            .take_while(move |(hash, _)| hashes.contains(hash))
-            .filter_map(move |&(_, index)| self.entry(file, index))
+            .take_while(move |it| hashes.contains(&it.hash))
+            .filter_map(move |it| self.entry(file, it.index))
     }
 
     fn containing(&self, file: &Source, address: u64) -> Option<(String, Symbol)> {
