@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use loopscope_common::wire::SavedFrame;
+
 use super::code::{Code, Site, Sites, Tier};
 use super::function::{self, Function};
 use super::heap::{Heap, Tagged};
@@ -13,6 +15,7 @@ use crate::cpu::HOST;
 use crate::process::Memory;
 use crate::record::{Frame, Language};
 use crate::stack::interpreter::{MAX_FRAMES, MachineFrame, Thread};
+use crate::stack::native::return_address;
 use crate::stack::{NativeFrame, package};
 
 // Below the frame pointer.
@@ -118,12 +121,23 @@ impl Walk {
 /// The innermost frame of a script's function that the probe saved and unwinding did not reach.
 fn first_skipped(thread: &Thread, heap: &Heap) -> Option<u64> {
     let is_reached = |fp| thread.frames.iter().any(|it| it.is_generated && it.at.fp == fp);
+    // What lies inside a native frame that was unwound by its tables is left from an earlier call.
+    let is_left_over = |fp| {
+        let Some([inner, outer]) = thread.frames.array_windows().find(|[_, it]| fp < it.at.sp)
+        else {
+            return false;
+        };
+        let leads_there =
+            |it: &SavedFrame| return_address(it.fp, thread.capture) == Some(outer.at.pc);
+        !inner.is_generated && !thread.capture.frames.iter().any(leads_there)
+    };
     let skipped = thread.capture.frames.iter().find(|saved| {
         let slot = |below| thread.capture.word(saved.fp.checked_sub(below)?);
         !is_reached(saved.fp)
             && saved.fp.saturating_sub(ARGUMENT_COUNT) >= thread.capture.saved.sp
             && slot(MARKER).is_some_and(|context| Tagged(context).is_object())
             && slot(ARGUMENT_COUNT).is_some_and(|count| count <= MAX_ARGUMENTS)
+            && !is_left_over(saved.fp)
             && function::script_of(heap, Tagged(saved.shared)).is_some()
     });
     skipped.map(|saved| saved.fp)

@@ -45,7 +45,7 @@ impl Knowledge {
     pub fn of_deno(version @ Version { major, minor }: Version) -> Self {
         match Layout::of_deno(version) {
             Some(layout) => Self::Learnt(layout.into(), Learner::default()),
-            None => Self::None(format!("V8 {major}.{minor} is not that of Deno 2.7.14 to 2.9.10")),
+            None => Self::None(format!("V8 {major}.{minor} is not that of Deno 2.8.0 to 2.9.10")),
         }
     }
 

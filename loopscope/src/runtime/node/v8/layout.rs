@@ -10,7 +10,7 @@ use crate::process::Elf;
 /// The V8 of Node 18, 20, 22, 24 and 26. Odd releases share these majors, but not their layouts.
 const KNOWN: [(u32, u32); 5] = [(10, 2), (11, 3), (12, 4), (13, 6), (14, 6)];
 /// Those of Deno whose fields are as `UNDESCRIBED` has them.
-const LEARNABLE: RangeInclusive<(u32, u32)> = (14, 7)..=(15, 8);
+const LEARNABLE: RangeInclusive<(u32, u32)> = (14, 9)..=(15, 8);
 /// In place of the `v8dbg_*` constants. The numbers of most types are left to be learnt.
 const UNDESCRIBED: [(&str, u32); 15] = [
     ("type_Oddball", 131),
@@ -282,8 +282,7 @@ impl Layout {
     pub fn of_deno(Version { major, minor }: Version) -> Option<Self> {
         let constant = |name: &str| UNDESCRIBED.iter().find(|it| it.0 == name).map(|it| it.1);
         let layout = Self::of(major, constant, Vec::new())?;
-        let position_flags = if (major, minor) >= (14, 9) { 2 } else { 1 };
-        let layout = Self { is_denos: true, position_flags, ..layout };
+        let layout = Self { is_denos: true, position_flags: 2, script_functions: 96, ..layout };
         LEARNABLE.contains(&(major, minor)).then_some(layout)
     }
 

@@ -13,8 +13,6 @@ use crate::process::Memory;
 use crate::stack::blocks::Blocks;
 use crate::stack::interpreter::Thread;
 
-/// Where a script may list its functions.
-const SCRIPT_FUNCTIONS: [u64; 2] = [96, 88];
 const BYTECODE_WRAPPER: u64 = 16;
 const MOST_TRIED: usize = 4096;
 
@@ -37,15 +35,13 @@ impl Learner {
             self.tried.clear();
         }
         let heap = &Heap::new(layout, Blocks::of_heap(thread.live));
-        let (mut lesson, mut script_functions) = (Lesson::new(), None);
+        let mut lesson = Lesson::new();
         for (depth, machine) in thread.frames.iter().enumerate() {
             let frame = Generated { thread, heap, machine, depth };
-            if !layout.knows(Kind::Bytecode)
-                && let Some((offset, more)) =
-                    frame.candidates().find_map(|it| of_function(heap, it))
-            {
-                script_functions = Some(offset);
-                lesson.extend(more);
+            if !layout.knows(Kind::Bytecode) {
+                lesson.extend(
+                    frame.candidates().find_map(|it| of_function(heap, it)).unwrap_or_default(),
+                );
             }
             let pc = machine.at.pc;
             if thread.modules.may_be_compiled(pc) && self.tried.insert(pc) {
@@ -54,26 +50,23 @@ impl Learner {
         }
         let typed = lesson.into_iter().filter_map(|(it, kind)| Some((heap.type_number(it)?, kind)));
         Vec::from_iter(typed).into_iter().for_each(|(number, kind)| layout.learn(number, kind));
-        layout.script_functions = script_functions.unwrap_or(layout.script_functions);
     }
 }
 
-/// A script lists its functions by their numbers. Gives where it does, too.
-fn of_function(heap: &Heap, shared: Tagged) -> Option<(u64, Lesson)> {
+/// A script lists its functions by their numbers.
+fn of_function(heap: &Heap, shared: Tagged) -> Option<Lesson> {
     let layout = heap.layout;
     let (script, id) =
         (heap.field(shared, layout.shared_script)?, heap.u32(shared, layout.shared_id)?);
-    let (offset, list) = SCRIPT_FUNCTIONS.into_iter().find_map(|offset| {
-        let list = heap.field(script, offset)?;
-        (heap.unchecked_element(list, id.into())? == shared).then_some((offset, list))
-    })?;
+    let list = heap.field(script, layout.script_functions)?;
+    (heap.unchecked_element(list, id.into())? == shared).then_some(())?;
     let mut data = heap.field(shared, function::SHARED_DATA)?;
     if instructions_of(heap, data).is_some() {
         data = heap.field(data, layout.code_data)?;
     }
     // Only a function that has bytecode is sure to have its ScopeInfo.
     (heap.field(heap.field(data, BYTECODE_WRAPPER)?, 8)? == data).then_some(())?;
-    let lesson = vec![
+    Some(vec![
         (heap.field(shared, 0)?, Kind::Map),
         (shared, Kind::Shared),
         (script, Kind::Script),
@@ -82,8 +75,7 @@ fn of_function(heap: &Heap, shared: Tagged) -> Option<(u64, Lesson)> {
         (data, Kind::Bytecode),
         // Its table of exception handlers.
         (heap.field(data, layout.bytecode_positions + 8)?, Kind::Bytes),
-    ];
-    Some((offset, lesson))
+    ])
 }
 
 /// A Code and its instructions point to each other.
