@@ -40,12 +40,12 @@ static long wait_for_stdin(const char *call, long ms) {
     struct epoll_event event;
     struct pollfd watched = {.fd = STDIN_FILENO, .events = POLLIN};
     struct timespec spec = {ms / 1000, ms % 1000 * 1000000};
-    struct timeval value = {ms / 1000, ms % 1000 * 1000};
     fd_set set;
     FD_ZERO(&set);
     FD_SET(STDIN_FILENO, &set);
 
 #ifdef SYS_epoll_wait
+    struct timeval value = {ms / 1000, ms % 1000 * 1000};
     if (is(call, "epoll_wait")) return syscall(SYS_epoll_wait, epoll, &event, 1, ms);
     if (is(call, "select")) return syscall(SYS_select, 1, &set, NULL, NULL, &value);
     if (is(call, "poll")) return syscall(SYS_poll, &watched, 1L, ms);
