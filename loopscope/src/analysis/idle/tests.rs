@@ -5,7 +5,7 @@ use super::heap::{HeapTrend, joined};
 use super::waiting::Watch;
 use crate::process::sockets::{Connection, Flow};
 use crate::record::StuckSign::{self, FullPool, GrowingBacklog, RepliesStopped, SilentUpstream};
-use crate::record::{Detail, Figures, Handle, HandleKind, Heap};
+use crate::record::{Detail, Figures, Handle, HandleKind, Heap, HttpRequest};
 use crate::stack::survey::{InFlight, Served};
 
 const MS: u64 = 1_000_000;
@@ -51,6 +51,25 @@ struct Runtime {
 
 const HTTP: Runtime = Runtime { knows_http: true, timers: 0, has_full_pool: false };
 
+fn connections(wires: &[Wire], now: u64) -> Vec<Connection> {
+    let flow = |times: &[u64]| {
+        let past = times.partition_point(|&it| it <= now);
+        Flow { bytes: past as u64, age_ns: now - times[..past].last().unwrap_or(&0) }
+    };
+    let connection = |(fd, wire): (u32, &Wire)| Connection {
+        fd,
+        id: fd.into(),
+        peer: ([10, 0, 0, 7], 5432).into(),
+        is_accepted: wire.is_accepted,
+        is_connecting: false,
+        sent: flow(&wire.sent),
+        received: flow(&wire.received),
+        segments_sent: flow(&wire.sent).bytes as u32,
+        in_one_tick: None,
+    };
+    (0..).zip(wires).map(connection).collect()
+}
+
 /// The evidence of the finding at each of these seconds, if there is a finding.
 fn watch(
     wires: &[Wire],
@@ -60,22 +79,7 @@ fn watch(
     let mut watch = Watch::since(0);
     let look = |second| {
         let now = second * SECOND;
-        let flow = |times: &[u64]| {
-            let past = times.partition_point(|&it| it <= now);
-            Flow { bytes: past as u64, age_ns: now - times[..past].last().unwrap_or(&0) }
-        };
-        let connection = |(fd, wire): (u32, &Wire)| Connection {
-            fd,
-            id: fd.into(),
-            peer: ([10, 0, 0, 7], 5432).into(),
-            is_accepted: wire.is_accepted,
-            is_connecting: false,
-            sent: flow(&wire.sent),
-            received: flow(&wire.received),
-            segments_sent: flow(&wire.sent).bytes as u32,
-            in_one_tick: None,
-        };
-        let all: Vec<_> = (0..).zip(wires).map(connection).collect();
+        let all = connections(wires, now);
         watch.observe(now, all.clone());
         let in_flight = |fd: u32| {
             let Connection { sent, received, .. } = all[fd as usize];
@@ -95,6 +99,28 @@ fn a_silent_upstream_is_evidence_for_any_runtime_at_the_first_look_after_5_s() {
         assert_eq!(watch(&wires, runtime, [14]), [None]);
         assert_eq!(watch(&wires, runtime, [16]), [Some(vec![SilentUpstream])]);
     }
+}
+
+#[test]
+fn a_request_without_a_route_is_asked_about_again_but_not_for_ever() {
+    let (wires, mut watch) = ([hanging(SECOND), hanging(SECOND)], Watch::since(0));
+    let mut routed = HttpRequest::default();
+    routed.route.pattern = Some("/up".into());
+    let look = |second| {
+        watch.observe(second * SECOND, connections(&wires, second * SECOND));
+        let mut asked = watch.questions();
+        asked.sort_unstable();
+        let answer = |&fd: &u32| {
+            let request = (fd == 0 && second > 10).then(|| routed.clone());
+            (fd, Some(vec![InFlight { request, is_answering: false }]))
+        };
+        watch.learn(Some(&Served { connections: asked.iter().map(answer).collect(), timers: 0 }));
+        (asked, watch.finding(false).unwrap().routes.len())
+    };
+    assert_eq!(
+        [10, 11, 12, 13].map(look),
+        [(vec![0, 1], 0), (vec![0, 1], 1), (vec![1], 1), (vec![], 1)]
+    );
 }
 
 #[test]

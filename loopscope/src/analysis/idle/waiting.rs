@@ -24,6 +24,8 @@ const SLACK_NS: u64 = 20_000_000;
 const MANY_SEGMENTS: u64 = 10;
 /// So many rises make a growing backlog, and so many requests that leave are no chance.
 const SEVERAL: u32 = 3;
+/// A collection may hide a request or its route from one reading.
+const MOST_READINGS: u8 = 3;
 const MOST_PEERS: usize = 16;
 static UNREAD: [InFlight; 1] = [InFlight { request: None, is_answering: false }];
 
@@ -57,6 +59,7 @@ struct Seen {
     connection: Connection,
     /// What the runtime has said of it, since it last carried data.
     in_flight: Option<Option<Vec<InFlight>>>,
+    readings: u8,
     was_overdue: bool,
     /// For one that the process has opened: since when it has been owed a reply.
     owed_since: Option<u64>,
@@ -84,6 +87,13 @@ impl Seen {
             && received.bytes > 0
             && received.age_ns >= OVERDUE_NS
             && (sent.bytes == 0 || sent.age_ns + SECOND > received.age_ns)
+    }
+
+    fn is_in_question(&self) -> bool {
+        let has_route =
+            |it: &InFlight| it.request.as_ref().is_some_and(|it| it.route.pattern.is_some());
+        let is_known = matches!(&self.in_flight, Some(Some(all)) if all.iter().all(has_route));
+        self.may_be_overdue() && !is_known && self.readings < MOST_READINGS
     }
 
     /// With `counts_unread`, the sockets decide for those that the runtime has yet to be asked about.
@@ -152,9 +162,12 @@ impl Watch {
             }
             _ => 0,
         };
+        let unchanged = before.filter(|_| !has_sent && !has_received);
+        let (in_flight, readings) = unchanged.map_or((None, 0), |it| (it.in_flight, it.readings));
         let seen = Seen {
             connection,
-            in_flight: before.and_then(|it| it.in_flight).filter(|_| !has_sent && !has_received),
+            in_flight,
+            readings,
             was_overdue: false,
             owed_since: (is_owed && !is_accepted).then(|| owed_since.unwrap_or(asked_at)),
             polled_ns,
@@ -178,18 +191,18 @@ impl Watch {
 
     /// The fds that the runtime should be asked about, the likeliest to have a request first.
     pub fn questions(&self) -> Vec<u32> {
-        let open = self.seen.values().filter(|it| it.may_be_overdue() && it.in_flight.is_none());
-        let mut open: Vec<_> = open.map(|it| it.connection).collect();
-        open.sort_by_key(|it| {
-            (it.last_sender() != Some(Sender::Peer), Reverse(it.received.age_ns))
+        let mut open = Vec::from_iter(self.seen.values().filter(|it| it.is_in_question()));
+        open.sort_by_key(|Seen { connection: it, readings, .. }| {
+            (*readings, it.last_sender() != Some(Sender::Peer), Reverse(it.received.age_ns))
         });
-        open.into_iter().map(|it| it.fd).collect()
+        open.into_iter().map(|it| it.connection.fd).collect()
     }
 
     /// `None` if the runtime knows no HTTP server.
     pub fn learn(&mut self, served: Option<&Served>) {
-        for seen in self.seen.values_mut().filter(|it| it.may_be_overdue()) {
+        for seen in self.seen.values_mut().filter(|it| it.is_in_question()) {
             let answer = served.map_or(Some(&None), |it| it.connections.get(&seen.connection.fd));
+            seen.readings += u8::from(answer.is_some());
             seen.in_flight = answer.cloned().or(seen.in_flight.take());
         }
         self.timers = served.filter(|it| it.has_unanswered()).map_or(self.timers, |it| it.timers);
@@ -197,7 +210,7 @@ impl Watch {
 
     /// Whether a look could find something new though the process has not run.
     pub fn has_open_requests(&self) -> bool {
-        let is_open = |it: &Seen| it.was_overdue || (it.may_be_overdue() && it.in_flight.is_none());
+        let is_open = |it: &Seen| it.was_overdue || it.is_in_question();
         self.has_new_requests || self.seen.values().any(is_open)
     }
 
