@@ -27,7 +27,7 @@ pub type Wake = Arc<dyn Fn() + Send + Sync>;
 /// With when it was asked for.
 type Job<S> = (Instant, Box<dyn FnOnce(&mut S) + Send>);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Health {
     #[default]
     Answering,

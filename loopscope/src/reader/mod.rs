@@ -51,13 +51,14 @@ pub struct Readers {
 }
 
 /// Stacks must be read before the heap moves on, and a source map may take seconds. So memory and
-/// files each have a lane.
+/// files each have a lane, and so does the copying of a sleeping thread's stack.
 pub struct Reader {
     memory: Lane<View>,
+    copies: Lane<(Pid, Arc<dyn Kernel>)>,
     files: Lane<Sources>,
-    /// Those of each lane, as of its last work.
+    /// Those of the memory's lane and the files', as of its last work.
     limits: Arc<[Mutex<Vec<Limit>>; 2]>,
-    /// Something was asked since both lanes were last found idle.
+    /// Something was asked since all lanes were last found idle.
     has_asked: Cell<bool>,
 }
 
@@ -98,15 +99,17 @@ impl Reader {
         let Readers { kernel, binaries, map_folders, gives_source_lines, wake } = readers.clone();
         let files = Lane::new(Sources::default(), wake.clone());
         files.tell(move |sources| *sources = Sources::open(pid, &map_folders, gives_source_lines));
+        let copies = Lane::new((pid, kernel.clone()), wake.clone());
         let memory = Lane::new(View { pid, kernel, binaries, image: None }, wake);
-        Self { memory, files, limits: Arc::default(), has_asked: true.into() }
+        Self { memory, copies, files, limits: Arc::default(), has_asked: true.into() }
     }
 
-    /// Applies the deadline, and gives the health of its memory's lane. `None` if there can be no
+    /// Applies the deadline, and gives the health of the lanes that read memory. `None` if there can be no
     /// answer to take, and no change.
     pub fn check(&self) -> Option<Health> {
         self.has_asked.get().then_some(())?;
-        self.has_asked.set(!self.memory.is_idle() || !self.files.is_idle());
+        self.has_asked
+            .set(!(self.memory.is_idle() && self.copies.is_idle() && self.files.is_idle()));
         if self.files.check() != Health::Answering {
             let (mut limits, limit) =
                 (locked(&self.limits[1]), LimitKind::SourceMaps.because(NO_FILES));
@@ -114,7 +117,7 @@ impl Reader {
                 limits.push(limit);
             }
         }
-        Some(self.memory.check())
+        Some(self.memory.check().max(self.copies.check()))
     }
 
     pub fn may_have_answers(&self) -> bool {

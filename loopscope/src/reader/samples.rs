@@ -9,10 +9,10 @@ use loopscope_common::wire::{self, CLOCK_PERIOD_NS, sample_gap};
 
 use super::image::Image;
 use super::{Reader, Request, detail};
-use crate::process::Memory;
 use crate::process::kernel::{Kernel, Task, ThreadSlot};
 use crate::process::procfs::offspring::newest_child;
-use crate::record::{Detail, Frame, Language, Phase, Tid};
+use crate::process::{LiveMemory, Memory};
+use crate::record::{Detail, Frame, Language, Phase, Pid, Tid};
 use crate::runtime::libuv::next_timer_ns;
 use crate::stack::Stack;
 use crate::stack::capture::Capture;
@@ -101,8 +101,27 @@ impl Sample {
 }
 
 impl Reader {
-    /// Samples a thread if it sleeps, and reads the timers of `uv_loop` if that is not 0.
+    /// Samples a thread if it sleeps, and reads the timers of `uv_loop` if that is not 0. A sleep may
+    /// end before the first stack of a large binary has been named, so this waits for no naming.
     pub fn glance(
+        &self,
+        of: StretchRef,
+        tid: Tid,
+        sleeper: Option<Sleeper>,
+        uv_loop: u64,
+    ) -> Request<Glance> {
+        self.has_asked.set(true);
+        self.copies.ask(move |(pid, kernel)| {
+            // Its stretch is checked afterwards, so the id was still the thread's own.
+            let memory = &LiveMemory::open(Pid(tid.0)).ok()?;
+            let copy = sleeper.and_then(|it| copy_asleep(*pid, memory, &**kernel, of, &it));
+            let timer_due = timer_due(memory, &**kernel, of, uv_loop);
+            Some(Glance { sample: copy.map(|(sample, _)| sample), timer_due })
+        })
+    }
+
+    /// The same for a thread whose frames are in the heap.
+    pub fn glance_at_once(
         &self,
         of: StretchRef,
         sleeper: Option<Sleeper>,
@@ -110,8 +129,7 @@ impl Reader {
     ) -> Request<Glance> {
         self.ask(move |image, kernel| {
             let sample = sleeper.and_then(|sleeper| asleep(image, kernel, of, &sleeper));
-            let timer_due = (uv_loop != 0).then(|| next_timer_ns(&image.memory, uv_loop)).flatten();
-            Some(Glance { sample, timer_due: timer_due.filter(|_| of.is_open(kernel)) })
+            Some(Glance { sample, timer_due: timer_due(&image.memory, kernel, of, uv_loop) })
         })
     }
 
@@ -176,46 +194,69 @@ impl Reader {
     }
 }
 
-/// `None` unless the thread stays asleep in that stretch while its stack is copied.
+fn timer_due(
+    memory: &dyn Memory,
+    kernel: &dyn Kernel,
+    of: StretchRef,
+    uv_loop: u64,
+) -> Option<u64> {
+    (uv_loop != 0).then(|| next_timer_ns(memory, uv_loop))?.filter(|_| of.is_open(kernel))
+}
+
+fn has_slept(kernel: &dyn Kernel, tid: Tid, since: &Task) -> bool {
+    kernel.task(tid).is_some_and(|later| since.slept_until(&later))
+}
+
+/// A sleeping thread's sample, with the frames that are in the heap.
 pub(super) fn asleep(
     image: &mut Image,
     kernel: &dyn Kernel,
     of: StretchRef,
     sleeper: &Sleeper,
 ) -> Option<Sample> {
+    let (mut sample, task) = copy_asleep(image.modules.pid(), &image.memory, kernel, of, sleeper)?;
+    if image.stacks.must_read_at_once() {
+        read_at_once(image, kernel, of, &mut sample, |_| has_slept(kernel, sleeper.tid, &task));
+        let Observation { detail, stack, .. } = &mut sample.observation;
+        detail.iter_mut().for_each(|it| it.lock = stack.lock);
+    }
+    Some(sample)
+}
+
+/// `None` unless the thread stays asleep in that stretch while its stack is copied.
+fn copy_asleep(
+    pid: Pid,
+    memory: &dyn Memory,
+    kernel: &dyn Kernel,
+    of: StretchRef,
+    sleeper: &Sleeper,
+) -> Option<(Sample, Task)> {
     let Sleeper { tid, weight } = *sleeper;
     let task = kernel.task(tid).filter(|task| task.off.is_voluntary())?;
     let now = kernel.now();
     let stretch = Some(kernel.stretch(of.thread, now)).filter(|it| it.began == of.began)?;
-    let capture = Capture::from_memory(task.registers, &image.memory)?.into();
+    let capture = Capture::from_memory(task.registers, memory)?.into();
     let mut observation = Observation { weight, ..Observation::of(task.off) };
     let of_fd = |fd| detail::of_fd(kernel, tid, fd);
-    let mut about = detail::of_call(&image.memory, &task.registers, of_fd).unwrap_or_default();
+    let mut about = detail::of_call(memory, &task.registers, of_fd).unwrap_or_default();
     if let Some(fd) = stretch.callbacks.full_fd.checked_sub(1)
         && matches!(task.off, Off::Lock | Off::Sleep)
     {
         observation.is_retrying = true;
         about = Detail { syscall: Some("write".into()), ..of_fd(fd) };
     }
-    let has_slept = || kernel.task(tid).is_some_and(|later: Task| task.slept_until(&later));
-    has_slept().then_some(())?;
+    has_slept(kernel, tid, &task).then_some(())?;
     if matches!(task.off, Off::Child | Off::Wait)
         || (task.off == Off::Io && about.fd_type.as_deref() == Some("pipe"))
     {
-        let child = newest_child(image.modules.pid(), tid);
+        let child = newest_child(pid, tid);
         let age = Duration::from_nanos(now.saturating_sub(of.began));
         observation.has_new_child =
             child.as_ref().is_some_and(|it| it.age <= age + CHILD_AGE_SLACK);
         about.child = child.map(|child| child.name);
     }
     observation.detail = Some(about).filter(|about| *about != Detail::default());
-    let mut sample = Sample { capture, observation, read_at: None, needs_names: true };
-    if image.stacks.must_read_at_once() {
-        read_at_once(image, kernel, of, &mut sample, |_| has_slept());
-        let Observation { detail, stack, .. } = &mut sample.observation;
-        detail.iter_mut().for_each(|it| it.lock = stack.lock);
-    }
-    Some(sample)
+    Some((Sample { capture, observation, read_at: None, needs_names: true }, task))
 }
 
 /// Reads frames that are not in the capture. They count only if, before and after the read, the

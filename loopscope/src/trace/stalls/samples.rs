@@ -109,7 +109,11 @@ impl Samples {
                 || (head.uv_loop != 0 && self.sorter.as_ref().is_none_or(Sorter::is_lasting)))
         {
             let of = StretchRef { thread: ThreadSlot(head.holder), began: stretch.began };
-            self.taking.push_back(scope.target.reader.glance(of, sleeper, head.uv_loop));
+            let reader = &scope.target.reader;
+            self.taking.push_back(match scope.target.must_read_at_once() {
+                true => reader.glance_at_once(of, sleeper, head.uv_loop),
+                false => reader.glance(of, tid, sleeper, head.uv_loop),
+            });
         }
     }
 
