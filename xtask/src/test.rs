@@ -129,10 +129,15 @@ pub fn run(filter: Option<&str>, target: Option<&str>) -> Result<()> {
 /// The tests that failed, with the lines that each printed.
 type Failures = BTreeMap<String, Vec<String>>;
 
-/// The end of each failure's output, for the end of ours: a long log is often cut in the middle.
+/// Each failure's output from its first panic on, for the end of ours: a long log is often cut in the
+/// middle.
 fn told(failed: &Failures) -> String {
-    let last = |lines: &[String]| lines[lines.len().saturating_sub(LINES_TOLD)..].join("\n");
-    failed.iter().map(|(name, lines)| format!("\n\n{name}\n{}", last(lines))).collect()
+    let part = |lines: &[String]| {
+        let panic = lines.iter().position(|it| it.contains(" panicked at "));
+        let first = panic.unwrap_or(lines.len().saturating_sub(LINES_TOLD));
+        lines[first..lines.len().min(first + LINES_TOLD)].join("\n")
+    };
+    failed.iter().map(|(name, lines)| format!("\n\n{name}\n{}", part(lines))).collect()
 }
 
 /// Runs `cargo test` with our own output. Any way of failing but a failed test, such as a test
