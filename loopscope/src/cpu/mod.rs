@@ -20,6 +20,14 @@ pub use host::probed;
 /// That of every process that can be traced.
 pub const HOST: &Cpu = &host::CPU;
 
+/// A stub, as that of an import, has jumped on within so many bytes.
+pub const STUB_BYTES: u64 = 24;
+
+/// The jump of the stub that begins with these instructions, if it is one.
+pub fn jump_of_stub(code: impl IntoIterator<Item = Instruction>) -> Option<Instruction> {
+    code.into_iter().find(|it| it.flow != Flow::Next).filter(|it| matches!(it.flow, Flow::Jump(_)))
+}
+
 pub type Instructions<'a> = Box<dyn Iterator<Item = Instruction> + 'a>;
 
 pub struct Cpu {

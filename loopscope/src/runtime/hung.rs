@@ -7,7 +7,7 @@ use loopscope_common::account::Off;
 
 use super::jvm::is_nettys;
 use super::markers::EPOLL_WAITS;
-use crate::cpu::{Flow, HOST, Instruction, Target};
+use crate::cpu::{Flow, HOST, Instruction, STUB_BYTES, Target, jump_of_stub};
 use crate::process::kernel::Task;
 use crate::process::{Memory, Modules};
 use crate::record::Tid;
@@ -28,7 +28,6 @@ const MOST_DECODED: u64 = 4 << 20;
 const LONGEST_FUNCTION: u64 = 64 << 10;
 /// A longer function is no mere wrapper of a wait.
 const LONGEST_WRAPPER: u64 = 512;
-const STUB_BYTES: u64 = 24;
 
 /// A thread that has no loop.
 pub struct Candidate {
@@ -143,9 +142,7 @@ impl<'a> Code<'a> {
         };
         let in_wrapper = || {
             // All stubs of a binary make up one function, and one that was never called leads there.
-            let mut opening = self.decode(target, STUB_BYTES)?.into_values();
-            let first = opening.find(|it| it.flow != Flow::Next);
-            let body = match first.filter(|it| matches!(it.flow, Flow::Jump(_))) {
+            let body = match jump_of_stub(self.decode(target, STUB_BYTES)?.into_values()) {
                 Some(jump) => Body::from([(jump.address, jump)]),
                 None => self
                     .function_at(target, LONGEST_WRAPPER)

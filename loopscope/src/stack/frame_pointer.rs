@@ -6,7 +6,7 @@
 
 use super::native::{Unwinder, name, return_address};
 use super::{NativeFrame, Registers};
-use crate::cpu::{Effect, Flow, HOST, Sum, Target};
+use crate::cpu::{Effect, Flow, HOST, STUB_BYTES, Sum, Target, jump_of_stub};
 use crate::process::{Memory, Modules};
 
 const PROLOGUE_BYTES: u64 = 192;
@@ -17,7 +17,6 @@ const MOST_WORDS: usize = 2048;
 const MOST_CALLERS: usize = 16;
 const MOST_CALLS: usize = 16;
 const FUNCTION_BYTES: u64 = 8192;
-const STUB_BYTES: u64 = 24;
 /// So much is read of a function whose end is not known.
 const UNBOUNDED_BYTES: u64 = 256;
 
@@ -64,9 +63,9 @@ fn with_link(
         let Flow::Call(Target::Direct(entry)) = code(pc.checked_sub(4)?, 4)?.first()?.flow else {
             return None;
         };
-        match code(entry, STUB_BYTES)?.iter().map(|it| it.flow).find(|&it| it != Flow::Next) {
-            Some(Flow::Jump(Target::Import(slot))) => code(stack.word(slot)?, FUNCTION_BYTES),
-            Some(Flow::Jump(Target::Direct(to))) => code(to, FUNCTION_BYTES),
+        match jump_of_stub(code(entry, STUB_BYTES)?).and_then(|it| it.target()) {
+            Some(Target::Import(slot)) => code(stack.word(slot)?, FUNCTION_BYTES),
+            Some(Target::Direct(to)) => code(to, FUNCTION_BYTES),
             _ => code(entry, FUNCTION_BYTES),
         }
     };

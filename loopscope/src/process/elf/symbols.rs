@@ -86,17 +86,11 @@ pub(super) struct SymbolTable {
     strings_size: u64,
     /// It has more entries or names than are read.
     pub is_cut: bool,
-    by_name: OnceLock<Worked<Vec<Hashed>>>,
+    /// The hash of each name, and the index of its entry.
+    by_name: OnceLock<Worked<Vec<(u32, u32)>>>,
     by_address: OnceLock<Worked<Vec<Extent>>>,
     /// The hash of the file's headers and of this table's, if it shares with its copies.
     basis: Option<u64>,
-}
-
-/// Not a tuple, whose sorting a development build may take from a crate that is not optimised.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Hashed {
-    hash: u32,
-    index: u32,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -145,13 +139,11 @@ impl SymbolTable {
         [by_name.value.as_ptr().addr(), by_address.value.as_ptr().addr()]
     }
 
-    fn by_name(&self, file: &Source) -> &Worked<Vec<Hashed>> {
+    fn by_name(&self, file: &Source) -> &Worked<Vec<(u32, u32)>> {
         let build = || {
             let mut index = Vec::new();
-            self.for_each_name(file, |entry, name| {
-                index.push(Hashed { hash: hash(name), index: entry })
-            });
-            index.sort_unstable();
+            self.for_each_name(file, |entry, name| index.push((hash(name), entry)));
+            sort(&mut index);
             index.shrink_to_fit();
             index
         };
@@ -186,10 +178,10 @@ impl SymbolTable {
         hashes: RangeInclusive<u32>,
     ) -> impl Iterator<Item = Sym64<LE>> {
         let index = &self.by_name(file).value;
-        index[index.partition_point(|it| it.hash < *hashes.start())..]
+        index[index.partition_point(|(hash, _)| hash < hashes.start())..]
             .iter()
-            .take_while(move |it| hashes.contains(&it.hash))
-            .filter_map(move |it| self.entry(file, it.index))
+            .take_while(move |(hash, _)| hashes.contains(hash))
+            .filter_map(move |&(_, index)| self.entry(file, index))
     }
 
     fn containing(&self, file: &Source, address: u64) -> Option<(String, Symbol)> {
@@ -205,7 +197,7 @@ impl SymbolTable {
     fn for_each_name(&self, file: &Source, mut visit: impl FnMut(u32, &[u8])) {
         let mut order: Vec<_> =
             self.entries(file).map(|(index, entry)| (entry.st_name.get(LE), index)).collect();
-        order.sort_unstable();
+        sort(&mut order);
         let (mut window, mut start) = (Vec::new(), 0);
         for (at, index) in order {
             if window.is_empty() || (at - start) as usize >= STRINGS_PER_READ {
@@ -247,6 +239,12 @@ impl SymbolTable {
         let left = self.strings_size.checked_sub(at.into())?;
         read_at(file, self.strings_offset.checked_add(at.into())?, most.min(left as usize))
     }
+}
+
+/// One number compares faster than a pair. With a key of its own, the sort is also compiled here, and
+/// not taken from a crate that a development build leaves unoptimised.
+fn sort(pairs: &mut [(u32, u32)]) {
+    pairs.sort_unstable_by_key(|&(first, second)| u64::from(first) << 32 | u64::from(second));
 }
 
 /// The symbol, if its value is an address in this file.

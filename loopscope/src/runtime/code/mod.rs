@@ -18,9 +18,12 @@ pub fn constant_of(modules: &Modules, function: &str) -> Option<u32> {
     Function::named(elf, function)?.constant_result()?.try_into().ok()
 }
 
-/// The offsets of the fields that a function reads or writes, in whichever object.
+/// The offsets of the fields that a function reads or writes, in whichever object. `None` without
+/// such a symbol, and empty if it cannot be decoded.
 pub fn offsets_in(elf: &Elf, function: &str) -> Option<BTreeSet<u64>> {
-    let function = Function::named(elf, function)?;
+    let Some(function) = Function::at(elf, elf.symbol(function)?.address) else {
+        return Some(BTreeSet::new());
+    };
     let addresses =
         function.code().iter().flat_map(|it| it.effects()).filter_map(|it| it.address());
     let on_stack = [Some(function.cpu.sp), Some(function.cpu.fp), None];

@@ -44,7 +44,8 @@ pub fn find_loop(memory: &dyn Memory, range: Range<u64>) -> Option<UvLoop> {
 
 /// The loop at this address, if there is one.
 pub fn loop_at(memory: &dyn Memory, address: u64) -> Option<UvLoop> {
-    let number = |offset| memory.u32(past_mutex(memory, address, offset)?);
+    let growth = mutex_growth(memory, address)?;
+    let number = |offset| memory.u32(address.checked_add(offset + growth)?);
     number(fields::WQ_ASYNC_TYPE).filter(|&kind| kind == UV_ASYNC)?;
     let backend_fd = memory.u32(address + fields::BACKEND_FD)? as i32;
     Some(UvLoop { address, backend_fd, has_polled: number(fields::ASYNC_EVENTS)? != 0 })

@@ -27,7 +27,7 @@ pub const BYTECODE: u64 = 32;
 pub const BYTECODE_OFFSET: u64 = 40;
 
 /// The words that mark the frames of V8's own.
-pub const MARKERS: std::ops::Range<u64> = 1..128;
+const MARKERS: std::ops::Range<u64> = 1..128;
 
 pub const WEBASSEMBLY: &str = "(WebAssembly)";
 pub const REGULAR_EXPRESSION: &str = "(regular expression)";
@@ -118,6 +118,17 @@ impl Walk {
     }
 }
 
+/// Whether a frame with this word at `MARKER` is one of V8's own.
+pub fn is_marker(word: u64) -> bool {
+    word.is_multiple_of(2) && MARKERS.contains(&word)
+}
+
+/// Whether a frame has a context and a count of arguments, as that of a script's function does.
+fn may_be_scripts(slot: impl Fn(u64) -> Option<u64>) -> bool {
+    slot(MARKER).is_some_and(|context| Tagged(context).is_object())
+        && slot(ARGUMENT_COUNT).is_some_and(|count| count <= MAX_ARGUMENTS)
+}
+
 /// The innermost frame of a script's function that the probe saved and unwinding did not reach.
 fn first_skipped(thread: &Thread, heap: &Heap) -> Option<u64> {
     let is_reached = |fp| thread.frames.iter().any(|it| it.is_generated && it.at.fp == fp);
@@ -135,8 +146,7 @@ fn first_skipped(thread: &Thread, heap: &Heap) -> Option<u64> {
         let slot = |below| thread.capture.word(saved.fp.checked_sub(below)?);
         !is_reached(saved.fp)
             && saved.fp.saturating_sub(ARGUMENT_COUNT) >= thread.capture.saved.sp
-            && slot(MARKER).is_some_and(|context| Tagged(context).is_object())
-            && slot(ARGUMENT_COUNT).is_some_and(|count| count <= MAX_ARGUMENTS)
+            && may_be_scripts(slot)
             && !is_left_over(saved.fp)
             && function::script_of(heap, Tagged(saved.shared)).is_some()
     });
@@ -223,19 +233,12 @@ pub struct Generated<'a> {
 impl Generated<'_> {
     /// In Deno's binary nothing has unwind tables or names, so a builtin is known by its frame.
     pub fn is_generated(&self) -> bool {
-        let is_object = |below| self.slot(below).is_some_and(Tagged::is_object);
-        let is_scripts = || {
-            is_object(MARKER)
-                && is_object(FUNCTION)
-                && self.slot(ARGUMENT_COUNT).is_some_and(|it| it.0 <= MAX_ARGUMENTS)
-        };
-        let is_marked =
-            || self.slot(MARKER).is_some_and(|it| it.0 % 2 == 0 && MARKERS.contains(&it.0));
+        let slot = |below| self.slot(below).map(|it| it.0);
         self.machine.is_generated
             && (!self.heap.layout.is_denos
                 || self.machine.name.is_none()
-                || is_scripts()
-                || is_marked())
+                || (may_be_scripts(slot) && self.slot(FUNCTION).is_some_and(Tagged::is_object))
+                || slot(MARKER).is_some_and(is_marker))
     }
 
     fn identify(&self) -> Found {

@@ -82,18 +82,24 @@ impl<'a> Heap<'a> {
 
     /// The object's type, if its first word is a map: an object whose map is its own map.
     pub fn instance_type(&self, object: Tagged) -> Option<u16> {
-        let type_in = |map| Some(self.u32(map, MAP_INSTANCE_TYPE)? as u16);
-        let map = self.field(object, 0)?;
-        let meta = self.field(map, 0)?;
-        (self.field(meta, 0)? == meta && self.layout.kind_of(type_in(meta)?)? == Kind::Map)
-            .then(|| type_in(map))?
+        let (map, meta) = self.maps_of(object)?;
+        (self.layout.kind_of(self.type_in(meta)?)? == Kind::Map).then(|| self.type_in(map))?
     }
 
     /// The same while the type of maps is not known.
     pub fn type_number(&self, object: Tagged) -> Option<u16> {
+        self.type_in(self.maps_of(object)?.0)
+    }
+
+    /// The object's map, and that of all maps.
+    fn maps_of(&self, object: Tagged) -> Option<(Tagged, Tagged)> {
         let map = self.field(object, 0)?;
         let meta = self.field(map, 0)?;
-        (self.field(meta, 0)? == meta).then(|| Some(self.u32(map, MAP_INSTANCE_TYPE)? as u16))?
+        (self.field(meta, 0)? == meta).then_some((map, meta))
+    }
+
+    fn type_in(&self, map: Tagged) -> Option<u16> {
+        Some(self.u32(map, MAP_INSTANCE_TYPE)? as u16)
     }
 
     pub fn kind(&self, object: Tagged) -> Option<Kind> {

@@ -13,7 +13,7 @@ use loopscope_common::wire::SavedFrame;
 
 use super::super::callback::{ENTRY_LAST_EXIT, ENTRY_MARKERS};
 use super::super::code::{Code, Tier};
-use super::super::frames::{FUNCTION, MARKER, MARKERS};
+use super::super::frames::{FUNCTION, MARKER, is_marker};
 use super::super::function::script_of;
 use super::super::heap::{Heap, Tagged};
 use super::super::layout::Kind;
@@ -98,8 +98,7 @@ impl Search<'_> {
     }
 
     fn is_v8s_own(&self, fp: u64) -> bool {
-        self.slot(fp, MARKER).is_some_and(|it| it % 2 == 0 && MARKERS.contains(&it))
-            && !self.is_entry(fp)
+        self.slot(fp, MARKER).is_some_and(is_marker) && !self.is_entry(fp)
     }
 
     /// The frame pointer of the frame that V8 has next to this one.

@@ -1,6 +1,6 @@
 //! The size of the old generation, its limit, and what the last major collection left of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{from, pointers_in};
 use crate::process::{Elf, Memory};
@@ -67,20 +67,20 @@ pub struct Sizes {
 impl Sizes {
     pub fn find(survey: &Survey, v8: &Elf, major: u32, heap: u64, uv_loop: u64) -> Option<Self> {
         let (memory, known) = (&Blocks::of_heap(survey.live), Known::of(major)?);
-        let used_by = |functions: [&str; 2]| functions.iter().find_map(|it| offsets_in(v8, it));
+        let [of_limit, of_live] =
+            [OF_LIMIT, OF_LIVE].map(|names| names.iter().find_map(|it| offsets_in(v8, it)));
         let holder_at = |at: u64| {
             let holder = memory.word(heap.checked_add(at)?)?;
             let limit = memory.word(holder.checked_add(known.limit)?)?;
             (memory.word(holder)? == heap && is_limit(&limit)).then_some(holder)
         };
         let holder = match known.holder {
-            Some(at) => used_by(OF_LIMIT).unwrap_or([at].into()).into_iter().find_map(holder_at)?,
+            Some(at) => of_limit.clone().unwrap_or([at].into()).into_iter().find_map(holder_at)?,
             None => heap,
         };
         // A stripped build has only the checks on the values.
-        let checked = |functions, offset| {
-            let is_used = used_by(functions).is_none_or(|used| used.contains(&offset));
-            is_used.then(|| holder.wrapping_add(offset))
+        let checked = |used: Option<BTreeSet<u64>>, offset| {
+            used.is_none_or(|it| it.contains(&offset)).then(|| holder.wrapping_add(offset))
         };
         let size_of = |space| {
             let methods = memory.words(memory.word(space)?, 8 * METHODS)?.into_iter();
@@ -93,8 +93,8 @@ impl Sizes {
         Some(Self {
             heap,
             spaces: spaces.collect::<Option<Vec<_>>>().filter(|it| it.len() >= 4)?,
-            limit: checked(OF_LIMIT, known.limit)?,
-            live: checked(OF_LIVE, known.live + known.mutexes * mutex_growth(memory, uv_loop)?),
+            limit: checked(of_limit, known.limit)?,
+            live: checked(of_live, known.live + known.mutexes * mutex_growth(memory, uv_loop)?),
         })
     }
 
