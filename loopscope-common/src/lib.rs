@@ -1,5 +1,6 @@
 //! What the probes and the agent share: the types that lie in the maps, and the state machine that
-//! turns edges into a loop's account. It is compiled into the probes and tested on the host.
+//! turns edges into a loop's account. It is compiled into the probes and tested on the host. It
+//! serves those two alone, and offers no API.
 //!
 //! Code here has to pass the kernel's verifier, so it cannot panic: arithmetic wraps or saturates,
 //! and arrays are indexed through [`element`].

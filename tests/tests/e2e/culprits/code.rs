@@ -91,6 +91,8 @@ fn the_line_is_right_in_every_tier_and_in_inlined_code() {
         command.args(tiers.iter().map(|(_, workload)| workload.pid.to_string()));
         let mut trace = Trace::spawn(command);
         tiers.iter().for_each(|(_, workload)| _ = trace.wait_for_loop(workload.pid));
+        // With one CPU, the first stall shares it with the indexing of Node's symbols.
+        tiers[0].1.ask("warm");
         let answers: Vec<_> = tiers.iter_mut().map(|(_, workload)| workload.ask("warm")).collect();
         let inlined = tiers.last_mut().unwrap().1.ask("inlined");
         let records = trace.finish();
