@@ -1,5 +1,8 @@
 //! Deno, whose V8 has neither symbols nor a description of its objects.
 
+use std::path::Path;
+use std::process::Command;
+
 use loopscope_tests::*;
 
 use crate::culprits::accuracy::plant;
@@ -7,15 +10,37 @@ use crate::culprits::expect::{brief, file_of, function_of, list};
 
 const STALLS: usize = 40;
 
+fn deno(v8_flags: &str, script: &str, folder: &Path) -> Command {
+    let mut command = program("deno");
+    command.args(["run", "--allow-all", "--no-config", "--unstable-detect-cjs"]);
+    command.arg(format!("--v8-flags={v8_flags}")).arg(workload_path(script)).arg(folder);
+    command.env("DENO_NO_UPDATE_CHECK", "1").env("DENO_DIR", folder);
+    command
+}
+
+#[test]
+fn an_inlined_function_is_named_while_it_calls_another() {
+    for tier in ["Maglev", "Turbofan"] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut command = deno("--allow-natives-syntax", "platforms/inlined.js", folder.path());
+        command.arg(tier);
+        let mut workload = Workload::start(command);
+        let mut trace = Trace::attach(&workload);
+        workload.ask("report");
+        let stall = trace.wait_for("a stall", |it| it.is("stall") && it["ongoing"] == false);
+        let scripts = list(&stall["stack"]).iter().filter(|it| it["language"] == "javascript");
+        let calls: Vec<_> =
+            scripts.take(2).map(|it| (function_of(it), it["inlined"] == true)).collect();
+        assert_eq!(calls, [("parseRows", true), ("buildReport", false)], "{tier}");
+        assert_eq!(function_of(&stall["culprit"]), "parseRows", "{tier}");
+    }
+}
+
 #[test]
 fn at_least_38_of_40_stalls_are_named_and_none_wrongly() {
     let folder = tempfile::tempdir().unwrap();
-    let mut command = program("deno");
-    command.args(["run", "--allow-all", "--no-config", "--unstable-detect-cjs"]);
-    command.arg("--v8-flags=--expose-gc,--max-semi-space-size=1");
-    command.arg(workload_path("culprits/varied.js")).arg(folder.path());
-    command.env("DENO_NO_UPDATE_CHECK", "1").env("DENO_DIR", folder.path());
-    let mut workload = Workload::start(command);
+    let flags = "--expose-gc,--max-semi-space-size=1";
+    let mut workload = Workload::start(deno(flags, "culprits/varied.js", folder.path()));
     let mut trace = Trace::attach(&workload);
     // Deno's clock starts with its process, and its answer follows the stall closely.
     let mut plant = |number| {

@@ -1,12 +1,11 @@
 //! Finds the compiled code around a pc, and the functions and positions that the pc stands for.
 
+use super::deopt;
 use super::function::bytecode_of;
 use super::heap::{Heap, Tagged};
 use super::layout::Kind;
-use super::maglev;
 use super::positions::{self, Numbers, Position};
 use crate::cpu::HOST;
-use crate::process::Memory;
 
 const ALIGNMENT: u64 = HOST.v8_code_alignment;
 const MAX_CODE_BYTES: u64 = 512 << 10;
@@ -55,14 +54,6 @@ impl From<Site> for Sites {
     fn from(site: Site) -> Self {
         Self { sites: vec![site], is_partial: false }
     }
-}
-
-/// A call at which optimised code can be deoptimised. Offsets are from the first instruction.
-pub struct Safepoint {
-    pub returns_to: u64,
-    pub deopt_index: u64,
-    /// What the return address is changed to once the code is deoptimised.
-    trampoline: Option<u64>,
 }
 
 #[derive(PartialEq)]
@@ -140,15 +131,19 @@ impl Code {
             let position = self.baseline_position(heap, offset.cast_signed() - back);
             return Site::new(owner, position).into();
         }
-        let safepoints = self.safepoints(heap).unwrap_or_default();
+        let safepoints = deopt::safepoints(heap, self).unwrap_or_default();
         if is_return_address
             && let Some(point) = safepoints.iter().find(|point| point.trampoline == Some(offset))
         {
             offset = point.returns_to;
         }
         let sites = match self.tier {
-            Tier::Maglev => maglev::sites(heap, self, &safepoints, offset, is_return_address),
-            _ => self.inlined_sites(heap, owner, offset.cast_signed() - back),
+            Tier::Maglev => deopt::in_maglev(heap, self, &safepoints, offset, is_return_address),
+            // Deno keeps no table for most of its code.
+            _ => (heap.layout.is_denos && is_return_address)
+                .then(|| deopt::at_call(heap, self, &safepoints, offset))
+                .flatten()
+                .or_else(|| self.inlined_sites(heap, owner, offset.cast_signed() - back)),
         };
         let is_owners = |found: &Sites| found.sites.last().is_some_and(|site| site.shared == owner);
         sites.filter(is_owners).unwrap_or_else(|| {
@@ -201,30 +196,5 @@ impl Code {
         }
         sites.push(Site::new(owner, position.in_script()));
         Some(Sites { sites, is_partial: false })
-    }
-
-    /// The table follows the instructions. Its header gives the widths of its columns.
-    fn safepoints(&self, heap: &Heap) -> Option<Vec<Safepoint>> {
-        let (table, is_maglev) = (self.start + self.size, self.tier == Tier::Maglev);
-        let count_at = table + if heap.layout.major >= 13 { 4 } else { 0 };
-        let (count, widths) = (heap.memory.u32(count_at)?, heap.memory.u32(count_at + 4)?);
-        let [registers, pc, index] = [1, 4, 7].map(|shift| (widths >> shift & 7) as usize);
-        if widths & 1 == 0 || !(1..=4).contains(&pc) || index > 4 {
-            return None;
-        }
-        let row = 2 * pc + index + usize::from(is_maglev) + registers;
-        let first_row = if is_maglev { table + 16 } else { count_at + 8 };
-        let rows = heap.table(first_row, u64::from(count) * row as u64)?;
-        let points = rows.chunks_exact(row).filter_map(|row| {
-            let column = |at: usize, width: usize| {
-                row[at..at + width].iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte))
-            };
-            Some(Safepoint {
-                returns_to: column(0, pc),
-                deopt_index: column(pc, index).checked_sub(1)?,
-                trampoline: column(pc + index, pc).checked_sub(1),
-            })
-        });
-        Some(points.collect())
     }
 }

@@ -266,6 +266,8 @@ pub struct Layout {
     /// Indices into deoptimisation data.
     pub deopt_literals: u64,
     pub deopt_inlinings: u64,
+    /// How many more opcodes its translations have than those of V8 15.0.
+    pub added_opcodes: u8,
     /// The words that mark these kinds of frame.
     pub regexp_marker: Option<u64>,
     pub wasm_marker: Option<u64>,
@@ -282,7 +284,14 @@ impl Layout {
     pub fn of_deno(Version { major, minor }: Version) -> Option<Self> {
         let constant = |name: &str| UNDESCRIBED.iter().find(|it| it.0 == name).map(|it| it.1);
         let layout = Self::of(major, constant, Vec::new())?;
-        let layout = Self { is_denos: true, position_flags: 2, script_functions: 96, ..layout };
+        let added_opcodes = if (major, minor) > (15, 0) { 2 } else { 0 };
+        let layout = Self {
+            is_denos: true,
+            position_flags: 2,
+            script_functions: 96,
+            added_opcodes,
+            ..layout
+        };
         LEARNABLE.contains(&(major, minor)).then_some(layout)
     }
 
@@ -324,6 +333,7 @@ impl Layout {
             baseline_kind: get("CodeKindBaseline")?,
             deopt_literals: get("DeoptimizationDataLiteralArrayIndex").unwrap_or(2),
             deopt_inlinings: get("DeoptimizationDataInliningPositionsIndex").unwrap_or(7),
+            added_opcodes: 0,
             regexp_marker: get("frametype_IrregexpFrame").map(|number| 2 * number),
             wasm_marker: get("frametype_WasmFrame").map(|number| 2 * number),
             objects: ObjectLayout::of(get),

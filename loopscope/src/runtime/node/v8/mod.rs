@@ -27,6 +27,7 @@
 
 mod callback;
 mod code;
+mod deopt;
 mod frames;
 mod function;
 #[cfg(any(fuzzing, test))]
@@ -39,7 +40,6 @@ mod known_functions;
 mod layout;
 mod learning;
 mod loaded;
-mod maglev;
 mod positions;
 mod profile;
 mod requests;

@@ -1,9 +1,13 @@
-//! Positions in Maglev code, whose position table is missing or unreliable. They come from the
+//! Positions in optimised code whose position table is missing or unreliable. They come from the
 //! points where the code can be deoptimised: each describes the interpreter frames to go on with.
+
+mod safepoints;
 
 use std::collections::HashMap;
 
-use super::code::{Code, MAX_INLINING, Safepoint, Site, Sites};
+use self::safepoints::Safepoint;
+pub use self::safepoints::safepoints;
+use super::code::{Code, MAX_INLINING, Site, Sites};
 use super::function::bytecode_of;
 use super::heap::Heap;
 use super::positions::{self, Numbers};
@@ -16,7 +20,7 @@ const POINT_TRANSLATION: u64 = 13;
 const POINT_EXIT: u64 = 14;
 const MAX_POINTS: u64 = 8192;
 
-/// How many operands each opcode of a translation has, in V8 13.6 and 14.6.
+/// How many operands each opcode of a translation has, in V8 13.6 to 15.0.
 const OPERANDS: [u8; REPEAT as usize] = [
     6, 4, 3, 3, 2, 1, 3, 4, 3, 3, 3, 1, 0, 0, 3, 3, 1, 1, 1, 0, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1,
     1, 1, 1, 1, 1, 0, 1, 1, 1, 1, 1, 2,
@@ -24,10 +28,20 @@ const OPERANDS: [u8; REPEAT as usize] = [
 const INTERPRETED_FRAMES: [u8; 2] = [0, 1];
 const LAST_JS_FRAME: u8 = 3;
 const BEGIN: [u8; 2] = [14, 15];
+/// Those that later versions add lie from here on, and have one operand as this does.
+const FIRST_MOVED: u8 = 20;
 /// Repeats operations of an earlier translation. Higher opcodes hold the count themselves.
 const REPEAT: u8 = 44;
 
-pub fn sites(
+/// What the call that returns to `offset` stands for.
+pub fn at_call(heap: &Heap, code: &Code, safepoints: &[Safepoint], offset: u64) -> Option<Sites> {
+    let point = safepoints.iter().find(|it| it.returns_to == offset)?.deopt_index;
+    let translations = heap.bytes(heap.element(code.data, TRANSLATIONS)?)?;
+    let sites = sites_of_point(heap, code, &translations, point)?.into_iter().rev().collect();
+    Some(Sites { sites, is_partial: false })
+}
+
+pub fn in_maglev(
     heap: &Heap,
     code: &Code,
     safepoints: &[Safepoint],
@@ -38,18 +52,15 @@ pub fn sites(
         heap.met_early_maglev.set(true);
         return None;
     }
+    if is_return_address && safepoints.iter().any(|it| it.returns_to == offset) {
+        return at_call(heap, code, safepoints, offset);
+    }
+
+    // Anywhere else, only what the points on both sides agree on is known.
     let translations = heap.bytes(heap.element(code.data, TRANSLATIONS)?)?;
     let sites_at = |point| sites_of_point(heap, code, &translations, point);
     let mut points_by_offset: Vec<_> =
         safepoints.iter().map(|point| (point.returns_to, point.deopt_index)).collect();
-    if let Some(&(_, point)) =
-        points_by_offset.iter().find(|&&(at, _)| is_return_address && at == offset)
-    {
-        let sites = sites_at(point)?.into_iter().rev().collect();
-        return Some(Sites { sites, is_partial: false });
-    }
-
-    // Anywhere else, only what the points on both sides agree on is known.
     points_by_offset.extend(checks(heap, code)?);
     let before = sites_at(points_by_offset.iter().filter(|&&(at, _)| at <= offset).max()?.1)?;
     let after = sites_at(points_by_offset.iter().filter(|&&(at, _)| at > offset).min()?.1)?;
@@ -77,7 +88,7 @@ fn checks(heap: &Heap, code: &Code) -> Option<Vec<(u64, u64)>> {
 /// Outermost first.
 fn sites_of_point(heap: &Heap, code: &Code, translations: &[u8], point: u64) -> Option<Vec<Site>> {
     let at = heap.element(code.data, POINT_TRANSLATION + 3 * point)?.index()?;
-    let operations = translation(translations, at as usize, true)?;
+    let operations = translation(translations, at as usize, heap.layout.added_opcodes, true)?;
     let frames = operations.iter().filter(|step| INTERPRETED_FRAMES.contains(&step.opcode));
     let sites = frames.map(|&Operation { operands: [offset, literal], .. }| {
         let shared = code.literal(heap, signed(literal).try_into().ok()?)?;
@@ -95,17 +106,18 @@ struct Operation {
     operands: [u64; 2],
 }
 
-fn translation(bytes: &[u8], at: usize, may_have_basis: bool) -> Option<Vec<Operation>> {
+fn translation(bytes: &[u8], at: usize, added: u8, may_have_basis: bool) -> Option<Vec<Operation>> {
     let mut numbers = Numbers(bytes.get(at..)?);
     numbers.byte().filter(|opcode| BEGIN.contains(opcode))?;
     let (back, _, js_frames) = (numbers.next()?, numbers.next()?, signed(numbers.next()?));
     let basis = match back {
         0 => Vec::new(),
-        _ if may_have_basis => translation(bytes, at.checked_sub(back as usize)?, false)?,
+        _ if may_have_basis => translation(bytes, at.checked_sub(back as usize)?, added, false)?,
         _ => return None,
     };
     let mut operations = Vec::new();
     while let Some(opcode) = numbers.byte().filter(|opcode| !BEGIN.contains(opcode)) {
+        let opcode = opcode.saturating_sub(added).max(opcode.min(FIRST_MOVED));
         if let Some(&count) = OPERANDS.get(usize::from(opcode)) {
             let mut operands = [0; 6];
             for operand in operands.iter_mut().take(count.into()) {
