@@ -14,7 +14,7 @@ const NO_SCRIPTS: &str = "Stacks have native frames only: script frames are miss
                           those of Node and Deno can be read.";
 
 pub fn is_such(elf: &Elf) -> bool {
-    elf.symbol("node_module_register").is_some() && elf.symbol(START).is_none()
+    elf.symbol("napi_module_register").is_some() && elf.symbol(START).is_none()
 }
 
 pub struct Compatible {
