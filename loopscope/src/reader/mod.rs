@@ -104,8 +104,8 @@ impl Reader {
         Self { memory, copies, files, limits: Arc::default(), has_asked: true.into() }
     }
 
-    /// Applies the deadline, and gives the health of the lanes that read memory. `None` if there can be no
-    /// answer to take, and no change.
+    /// Applies the deadline, and gives the health of the lanes that read memory. `None` if there can
+    /// be no answer to take, and no change.
     pub fn check(&self) -> Option<Health> {
         self.has_asked.get().then_some(())?;
         self.has_asked

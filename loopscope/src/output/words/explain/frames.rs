@@ -50,6 +50,7 @@ pub fn function(frame: &Frame) -> String {
     match (frame.name.as_ref().or(frame.function.as_ref()), frame.address) {
         (Some(name), _) if !name.is_empty() => text(name),
         (_, Some(address)) if frame.file.is_none() => format!("{address:#x}"),
+        _ if frame.module.is_some() && frame.file.is_none() => "native code".into(),
         _ => "(anonymous)".into(),
     }
 }

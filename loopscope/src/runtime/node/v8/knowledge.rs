@@ -12,7 +12,8 @@ use crate::stack::interpreter::Thread;
 const UNDESCRIBED: &str =
     "this build of V8 does not describe its objects (`v8dbg_*` symbols) in a known way";
 const IN_DENO: &str = "Deno keeps a function's lines only once an error has needed them, so most \
-    frames have a function and a file alone. Garbage collection and microtasks are not recognised.";
+    frames have a function and a file alone. A stall that computes in an inlined function may have \
+    no culprit. Garbage collection and microtasks are not recognised.";
 
 type LazyLayout = LazyCell<Option<Arc<Layout>>, Box<dyn FnOnce() -> Option<Arc<Layout>> + Send>>;
 

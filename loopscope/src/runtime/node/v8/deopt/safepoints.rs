@@ -87,3 +87,34 @@ fn in_columns(heap: &Heap, table: u64, is_maglev: bool) -> Option<Vec<Safepoint>
     });
     Some(points.collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn steps_add_up_past_each_form_of_slots() {
+        let entries: [&[u8]; 4] = [
+            &[0xeb, 0x03, 24, 0xba, 0x17, 0x91, 0xc2, 0x01],
+            &[10, 0, 4, 0xff, 0xff],
+            &[20, 1, 4, 0x13, 0x8d, 0x01],
+            &[30, 2, 8, 0],
+        ];
+        let points = in_steps(&entries.concat(), false).unwrap();
+        let found: Vec<_> =
+            points.iter().map(|it| (it.returns_to, it.deopt_index, it.trampoline)).collect();
+        assert_eq!(found, [(492, 23, Some(3002)), (522, 24, Some(3006)), (552, 26, Some(3014))]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_bytes_give_points_in_order_or_none(bytes: Vec<u8>, has_registers: bool) {
+            let points = in_steps(&bytes, has_registers).unwrap_or_default();
+            prop_assert!(points.is_sorted_by_key(|it| (it.returns_to, it.deopt_index)));
+        }
+    }
+}
