@@ -22,6 +22,8 @@ fn the_processes_of_a_service_add_up_and_a_hang_shows_at_once() {
     };
     // In a stall of 300 ms, the events of the first 200 ms wait for over 100 ms.
     wait_until("both stalls count in lag", || late() > (planted - 0.2) * 1000.0 - 10.0);
+    // A stall is counted once its stacks are named, which may be after its interval.
+    wait_until("both have ended", || value("loopscope_stall_duration_seconds_count", &[]) >= 2.0);
     let stalled = value("loopscope_stall_duration_seconds_sum", &[]);
     assert!((planted..planted + 0.15).contains(&(stalled + 0.01)), "{stalled} s for {planted} s");
     assert!(value("loopscope_busy_seconds_total", &[]) > planted - 0.01);
