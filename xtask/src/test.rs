@@ -46,8 +46,9 @@ const ON_OTHER_NODES: [&str; 5] = [
 
 /// The end-to-end tests that mostly wait and compare no times closely. They run two at a time, as
 /// the unit tests do. The others must not compete for the CPU.
-const PAIRED: [&str; 22] = [
+const PAIRED: [&str; 29] = [
     "answers::files::",
+    "answers::manual::",
     "answers::release::",
     "answers::selectors::",
     "answers::wrappers::",
@@ -64,11 +65,17 @@ const PAIRED: [&str; 22] = [
     "daemon::prometheus::",
     "daemon::recorder::",
     "doctor::",
+    "idle::handles::",
+    "idle::tasks::a_full_executor",
+    "idle::tasks::threads_and_tasks",
+    "idle::waiting::",
     "list::",
     "recordings::",
     "reports::",
+    "requests::privacy::",
     "source_maps::",
     "tui::",
+    "untrusted::hung::",
 ];
 const UNITS: [&str; 2] = ["--lib", "--bins"];
 const END_TO_END: [&str; 2] = ["--test", "e2e"];
@@ -102,12 +109,9 @@ pub fn run(filter: Option<&str>, target: Option<&str>) -> Result<()> {
         (None, None) => {
             let skips = PAIRED.map(|module| format!("--skip={module}"));
             let skips = skips.each_ref().map(String::as_str);
-            let outcomes = [
-                test(&UNITS, 2, &[], &[]),
-                test(&END_TO_END, 2, &PAIRED, &[]),
-                test(&END_TO_END, 1, &skips, &[]),
-            ];
-            outcomes.into_iter().collect()
+            let outcome = test(&UNITS, 2, &[], &[]).and(test(&END_TO_END, 2, &PAIRED, &[]));
+            workspace::guests_lock()?.lock()?;
+            outcome.and(test(&END_TO_END, 1, &skips, &[]))
         }
         (Some(target), _) => test(&["--test", target], 1, filter.as_slice(), &[]),
         (None, Some(filter)) => test(&[], 1, &[filter], &[]),

@@ -1,8 +1,9 @@
 //! Where this checkout is, and how to run cargo in it.
 
-use std::env;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, io};
 
 use anyhow::{Context, Result};
 
@@ -43,4 +44,9 @@ pub fn cargo(subcommand: &str) -> Command {
 pub fn release_build() -> Result<PathBuf> {
     crate::command::Run::run(cargo("build").args(["--release", "--package", "loopscope"]))?;
     Ok(target().join("release/loopscope"))
+}
+
+/// Each `vm` task shares it, and the tests that compare times wait for it before they begin.
+pub fn guests_lock() -> io::Result<File> {
+    File::create(target().join("guests.lock"))
 }

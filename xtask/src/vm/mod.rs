@@ -72,17 +72,25 @@ pub struct Vm {
     /// Build without optimising, which is quicker but too slow for most tests
     #[arg(long)]
     unoptimised: bool,
+    /// Build the tests, and boot nothing
+    #[arg(long)]
+    no_run: bool,
     #[command(flatten)]
     guest: Guest,
 }
 
 impl Vm {
     pub fn run(&self) -> Result<()> {
+        let lock = workspace::guests_lock()?;
+        lock.lock_shared()?;
         match self.arch == Arch::HOST {
             true => _ = fetch::test_programs()?,
             false => fetch::foreign_test_programs(self.arch)?,
         }
         let (tests, node) = (quote(build_tests(self.arch, self.unoptimised)?), quote(&self.node));
+        if self.no_run {
+            return Ok(());
+        }
         // A guest with another CPU has no packages for Python.
         let skipped = if self.arch == Arch::HOST { "" } else { "--skip=gevent" };
         let pass = |level: &str, filters: &[&str]| {
