@@ -24,6 +24,8 @@
 //!   the collector and the microtask queue are not recognised.
 //! - WebAssembly and regular expressions are shown as such, without a name or a position.
 //! - Frames beyond the capture are not shown.
+//! - While V8 deoptimises a frame, that frame and its return address are off the stack. Such a stack
+//!   is partial, and mostly ends there.
 
 mod callback;
 mod code;

@@ -1,5 +1,6 @@
 //! Reads real Node processes. Expected frames come from V8's own `Error().stack`, or the source.
 
+mod phases;
 pub mod target;
 
 use std::cell::{Cell, RefCell};
@@ -14,10 +15,10 @@ use self::target::Target;
 use super::*;
 use crate::process::fixtures::{Running, compile, node_builds, output_of};
 use crate::process::{ElfCache, LiveMemory, Memory};
-use crate::record::{Frame, Language, Phase, Queue};
+use crate::record::{Frame, Language, Queue};
 use crate::stack::interpreter::MAX_FRAMES;
+use crate::stack::native;
 use crate::stack::reader::StackReader;
-use crate::stack::{NativeFrame, native};
 
 pub const EXACT: &str = include_str!("exact.js");
 pub const NATIVES: &[&str] = &["--allow-natives-syntax"];
@@ -287,35 +288,6 @@ fn one_slow_callback_keeps_its_fingerprint() {
                 assert!(seen.len() >= 10, "{node:?} {script}: {seen:?}");
                 seen.dedup();
                 assert!(seen.len() <= 4, "{node:?} {script}: {seen:?}");
-            }
-        }
-    }
-}
-
-#[test]
-fn a_blocked_node_unwinds_to_the_phase_that_it_is_in() {
-    let sleep = "Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0)";
-    let cases = [
-        ("setTimeout(block, 1)", "for (;;) process.hrtime.bigint()", Phase::Timers),
-        ("fs.stat('/', block)", "crypto.pbkdf2Sync('a', 'b', 2e9, 64, 'sha512')", Phase::Poll),
-        ("setImmediate(block)", "for (;;) JSON.parse('[1, 2]')", Phase::Check),
-        ("new MessageChannel().port1.on('close', block).close()", sleep, Phase::Closing),
-    ];
-    for node in node_builds() {
-        for (schedule, work, phase) in cases {
-            let script = format!(
-                "{{ const crypto = require('crypto'); function block() {{ ready(); {work} }} {schedule} }}"
-            );
-            let mut target = Target::start(&node, &[], &script);
-            let libuv = Clone::clone(target.modules.find_symbol("uv_run").unwrap().0);
-            let layout = crate::runtime::libuv::Layout::of(&libuv.elf).unwrap();
-            for _ in 0..20 {
-                std::thread::sleep(std::time::Duration::from_millis(2));
-                let stack = target.read(&target::capture(target.thread, &target.memory, 0));
-                let phase_of =
-                    |frame: &NativeFrame| layout.phase_of_return(frame.pc.wrapping_sub(libuv.bias));
-                let found = stack.native.iter().find_map(phase_of);
-                assert_eq!(found, Some(phase), "{node:?} {work}: {:#?}", stack.frames);
             }
         }
     }
