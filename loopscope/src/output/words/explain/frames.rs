@@ -4,6 +4,8 @@ use crate::output::words::{clean, cut};
 use crate::process::identity::describe::file_name;
 use crate::record::Frame;
 
+/// What stands for a native function without a name.
+pub const NATIVE_CODE: &str = "native code";
 const LONGEST_TEXT: usize = 100;
 /// Names that frameworks and languages give to many files of one project.
 const COMMON_STEMS: [&str; 12] = [
@@ -50,7 +52,7 @@ pub fn function(frame: &Frame) -> String {
     match (frame.name.as_ref().or(frame.function.as_ref()), frame.address) {
         (Some(name), _) if !name.is_empty() => text(name),
         (_, Some(address)) if frame.file.is_none() => format!("{address:#x}"),
-        _ if frame.module.is_some() && frame.file.is_none() => "native code".into(),
+        _ if frame.module.is_some() && frame.file.is_none() => NATIVE_CODE.into(),
         _ => "(anonymous)".into(),
     }
 }

@@ -1,6 +1,6 @@
 //! A stack in words: a line for each of the user's frames, and one for each run of the others.
 
-use super::frames::{culprit, function, in_full};
+use super::frames::{NATIVE_CODE, culprit, function, in_full};
 use crate::output::words::count;
 use crate::record::Frame;
 use crate::stack::package::is_runtime;
@@ -30,7 +30,7 @@ pub fn owner(frame: &Frame) -> Owner<'_> {
 pub fn called(Telling { called, is_named, .. }: &Telling) -> String {
     match *is_named || called.file.is_some() {
         true => culprit(called),
-        false => culprit(&Frame { function: Some("native code".into()), ..Frame::clone(called) }),
+        false => culprit(&Frame { function: Some(NATIVE_CODE.into()), ..Frame::clone(called) }),
     }
 }
 

@@ -126,23 +126,20 @@ impl Code {
 
     /// What `pc` stands for in this code, which belongs to `owner`.
     pub fn sites(&self, heap: &Heap, owner: Tagged, pc: u64, is_return_address: bool) -> Sites {
-        let (mut offset, back) = (pc - self.start, i64::from(is_return_address));
+        let (offset, back) = (pc - self.start, i64::from(is_return_address));
         if self.tier == Tier::Baseline {
             let position = self.baseline_position(heap, offset.cast_signed() - back);
             return Site::new(owner, position).into();
         }
         let safepoints = deopt::safepoints(heap, self).unwrap_or_default();
-        if is_return_address
-            && let Some(point) = safepoints.iter().find(|point| point.trampoline == Some(offset))
-        {
-            offset = point.returns_to;
-        }
+        let call = (safepoints.iter().filter(|_| is_return_address))
+            .find(|it| it.returns_to == offset || it.trampoline == Some(offset));
+        let offset = call.map_or(offset, |it| it.returns_to);
         let sites = match self.tier {
-            Tier::Maglev => deopt::in_maglev(heap, self, &safepoints, offset, is_return_address),
+            Tier::Maglev => deopt::in_maglev(heap, self, &safepoints, offset, call),
             // Deno keeps no table for most of its code.
-            _ => (heap.layout.is_denos && is_return_address)
-                .then(|| deopt::at_call(heap, self, &safepoints, offset))
-                .flatten()
+            _ => (call.filter(|_| heap.layout.is_denos))
+                .and_then(|call| deopt::at_call(heap, self, call))
                 .or_else(|| self.inlined_sites(heap, owner, offset.cast_signed() - back)),
         };
         let is_owners = |found: &Sites| found.sites.last().is_some_and(|site| site.shared == owner);

@@ -268,6 +268,8 @@ pub struct Layout {
     pub deopt_inlinings: u64,
     /// How many more opcodes its translations have than those of V8 15.0.
     pub added_opcodes: u8,
+    /// From V8 14.9 on, each entry of TurboFan's table of calls says how it differs from the last.
+    pub has_safepoint_steps: bool,
     /// The words that mark these kinds of frame.
     pub regexp_marker: Option<u64>,
     pub wasm_marker: Option<u64>,
@@ -290,6 +292,7 @@ impl Layout {
             position_flags: 2,
             script_functions: 96,
             added_opcodes,
+            has_safepoint_steps: true,
             ..layout
         };
         LEARNABLE.contains(&(major, minor)).then_some(layout)
@@ -334,6 +337,7 @@ impl Layout {
             deopt_literals: get("DeoptimizationDataLiteralArrayIndex").unwrap_or(2),
             deopt_inlinings: get("DeoptimizationDataInliningPositionsIndex").unwrap_or(7),
             added_opcodes: 0,
+            has_safepoint_steps: false,
             regexp_marker: get("frametype_IrregexpFrame").map(|number| 2 * number),
             wasm_marker: get("frametype_WasmFrame").map(|number| 2 * number),
             objects: ObjectLayout::of(get),

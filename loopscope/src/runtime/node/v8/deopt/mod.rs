@@ -33,27 +33,28 @@ const FIRST_MOVED: u8 = 20;
 /// Repeats operations of an earlier translation. Higher opcodes hold the count themselves.
 const REPEAT: u8 = 44;
 
-/// What the call that returns to `offset` stands for.
-pub fn at_call(heap: &Heap, code: &Code, safepoints: &[Safepoint], offset: u64) -> Option<Sites> {
-    let point = safepoints.iter().find(|it| it.returns_to == offset)?.deopt_index;
+/// What a call stands for.
+pub fn at_call(heap: &Heap, code: &Code, call: &Safepoint) -> Option<Sites> {
     let translations = heap.bytes(heap.element(code.data, TRANSLATIONS)?)?;
-    let sites = sites_of_point(heap, code, &translations, point)?.into_iter().rev().collect();
+    let mut sites = sites_of_point(heap, code, &translations, call.deopt_index)?;
+    sites.reverse();
     Some(Sites { sites, is_partial: false })
 }
 
+/// `call` is the one that returns to `offset`, if that is a return address.
 pub fn in_maglev(
     heap: &Heap,
     code: &Code,
     safepoints: &[Safepoint],
     offset: u64,
-    is_return_address: bool,
+    call: Option<&Safepoint>,
 ) -> Option<Sites> {
     if heap.layout.major < 13 {
         heap.met_early_maglev.set(true);
         return None;
     }
-    if is_return_address && safepoints.iter().any(|it| it.returns_to == offset) {
-        return at_call(heap, code, safepoints, offset);
+    if let Some(call) = call {
+        return at_call(heap, code, call);
     }
 
     // Anywhere else, only what the points on both sides agree on is known.

@@ -20,7 +20,7 @@ pub struct Safepoint {
 
 pub fn safepoints(heap: &Heap, code: &Code) -> Option<Vec<Safepoint>> {
     let (table, is_maglev) = (code.start + code.size, code.tier == Tier::Maglev);
-    if is_maglev || !heap.layout.is_denos {
+    if is_maglev || !heap.layout.has_safepoint_steps {
         return in_columns(heap, table, is_maglev);
     }
     let word = heap.memory.u32(table + 4).filter(|it| it & HAS_DEOPTS != 0)?;
@@ -28,7 +28,6 @@ pub fn safepoints(heap: &Heap, code: &Code) -> Option<Vec<Safepoint>> {
     in_steps(&heap.table(table + HEADER_BYTES, len)?, word & HAS_REGISTERS != 0)
 }
 
-/// TurboFan's from V8 14.9 on. Each entry says how it differs from the one before.
 fn in_steps(entries: &[u8], has_registers: bool) -> Option<Vec<Safepoint>> {
     let (mut numbers, mut points) = (Numbers(entries), Vec::new());
     let (mut returns_to, mut deopts, mut trampoline) = (1_u64, 0_u64, 0_u64);

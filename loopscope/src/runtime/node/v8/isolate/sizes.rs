@@ -67,8 +67,8 @@ pub struct Sizes {
 impl Sizes {
     pub fn find(survey: &Survey, v8: &Elf, major: u32, heap: u64, uv_loop: u64) -> Option<Self> {
         let (memory, known) = (&Blocks::of_heap(survey.live), Known::of(major)?);
-        let [of_limit, of_live] =
-            [OF_LIMIT, OF_LIVE].map(|names| names.iter().find_map(|it| offsets_in(v8, it)));
+        let used_by = |names: &[&str]| names.iter().find_map(|it| offsets_in(v8, it));
+        let of_limit = used_by(&OF_LIMIT);
         let holder_at = |at: u64| {
             let holder = memory.word(heap.checked_add(at)?)?;
             let limit = memory.word(holder.checked_add(known.limit)?)?;
@@ -94,7 +94,10 @@ impl Sizes {
             heap,
             spaces: spaces.collect::<Option<Vec<_>>>().filter(|it| it.len() >= 4)?,
             limit: checked(of_limit, known.limit)?,
-            live: checked(of_live, known.live + known.mutexes * mutex_growth(memory, uv_loop)?),
+            live: checked(
+                used_by(&OF_LIVE),
+                known.live + known.mutexes * mutex_growth(memory, uv_loop)?,
+            ),
         })
     }
 
