@@ -25,6 +25,16 @@ pub mod wire;
 
 pub use cpu::barrier;
 
+/// The same items as in [`cpu`], under the path that programs for x86-64 may use.
+#[cfg(any(target_arch = "x86_64", all(target_arch = "bpf", not(feature = "aarch64-probes"))))]
+pub mod x86_64 {
+    pub use crate::cpu::number::poll as POLL;
+    pub use crate::cpu::{
+        EpollEvent, RED_ZONE, RETURN_ADDRESS_SIZE, Registers, call_name, family, is_accept,
+        needs_socket,
+    };
+}
+
 /// `value`, of which neither the compiler nor the verifier then knows anything. A verifier walks the
 /// code after a branch once for each thing that it learnt from the branch, and gives up at a million
 /// instructions. A test of this copy tells it nothing about the original.
