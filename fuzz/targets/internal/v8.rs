@@ -63,7 +63,6 @@ mod seeds {
     use crate::process::fixtures::node_builds;
     use crate::record::RequestDetail;
     use crate::runtime::node::v8::Scripts;
-    use crate::runtime::{self, ThreadAt};
     use crate::stack::blocks::Blocks;
     use crate::stack::capture::Capture;
     use crate::stack::interpreter::Thread;
@@ -157,12 +156,7 @@ mod seeds {
         let origin =
             requests::origin(objects, &thread, &mut Scripts::default(), RequestDetail::Path);
         if origin.is_some_and(|it| it.request.is_some()) {
-            let at = ThreadAt { is_main: true, sp: capture.saved.sp, is_waiting: false };
-            let uv_loop = runtime::of(modules)
-                .position(modules, &target.memory, &at)
-                .uv_loop
-                .unwrap()
-                .address;
+            let uv_loop = target.uv_loop();
             to.put(crate::stack::fuzz::UV_LOOP, &uv_loop);
             heap.memory.forget();
             assert_eq!(

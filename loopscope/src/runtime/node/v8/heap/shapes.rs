@@ -153,8 +153,10 @@ impl Shapes {
     fn name(&self, heap: &Heap, key: Tagged) -> Option<Arc<str>> {
         let read = || match heap.kind(key)? {
             Kind::Symbol => {
-                let name = heap.text(heap.moved_field(key, SYMBOL_NAME)?, LONGEST_NAME);
-                Some(format!("@{}", name.unwrap_or_default()).into())
+                // A symbol may have no name, but one that has moved must not be kept as such.
+                let name = heap.moved_field(key, SYMBOL_NAME)?;
+                heap.kind(name)?;
+                Some(format!("@{}", heap.text(name, LONGEST_NAME).unwrap_or_default()).into())
             }
             // No string may pass for a symbol.
             _ => Some(heap.text(key, LONGEST_NAME)?.replace('@', "\\@").into()),

@@ -85,32 +85,21 @@ pub fn served(
         }
         request.group(detail)
     };
-    let is_set = |object: &Object, path: &[&str]| objects.is_truthy(objects.get(object, path)?);
     for &fd in fds.iter().take_while(|_| survey.has_time_for(List::Requests)) {
         memory.renew();
         let stream = uv_loops.iter().find_map(|&it| stream_on(memory, it, fd));
         let mut read = || {
-            Some(
-                match stream.as_ref().map_or(Some(Role::Other), |it| role_of(objects, it.data))? {
-                    Role::Listener | Role::Other => None,
-                    Role::Upgraded | Role::Serving(None) => Some(Vec::new()),
-                    Role::Serving(Some(response)) => {
-                        let is_answering = is_set(&response, &["_headerSent"])?
-                            || is_set(&response, &["req", "complete"]) == Some(false);
-                        Some(vec![InFlight { request: group_of(&response), is_answering }])
-                    }
-                    Role::Session(streams) => {
-                        let streams = objects.map_values(streams, MOST_STREAMS).into_iter();
-                        let in_flight = streams.filter_map(|it| objects.open(it)).map(|stream| {
-                            let flags =
-                                objects.get(&stream, &["@state", "flags"]).and_then(Tagged::index);
-                            let is_answering = flags.is_none_or(|it| it & HEADERS_SENT != 0);
-                            InFlight { request: group_of(&stream), is_answering }
-                        });
-                        Some(in_flight.collect())
-                    }
-                },
-            )
+            let role = stream.as_ref().map_or(Some(Role::Other), |it| role_of(objects, it.data))?;
+            let holders = match role {
+                Role::Listener | Role::Other => return Some(None),
+                Role::Upgraded | Role::Serving(None) => Vec::new(),
+                Role::Serving(Some(response)) => {
+                    vec![(is_answering(objects, &response)?, response)]
+                }
+                Role::Session(streams) => streams_in(objects, streams)?,
+            };
+            let in_flight = |(is_answering, it)| InFlight { request: group_of(&it), is_answering };
+            Some(Some(holders.into_iter().map(in_flight).collect()))
         };
         let found = read().or_else(|| {
             memory.forget();
@@ -124,49 +113,69 @@ pub fn served(
     served
 }
 
+/// See `InFlight::is_answering`.
+fn is_answering(objects: Objects, response: &Object) -> Option<bool> {
+    let is_set = |object: &Object, name| objects.is_truthy(objects.get(object, &[name])?);
+    let request = objects.object_if_any(response, "req")?.filter(|it| it.has("complete"));
+    Some(
+        is_set(response, "_headerSent")?
+            || !request.map_or(Some(true), |it| is_set(&it, "complete"))?,
+    )
+}
+
+/// The first streams of a session, each after whether its reply has begun.
+fn streams_in(objects: Objects, map: Tagged) -> Option<Vec<(bool, Object)>> {
+    // An entry that was deleted holds no object, so only the count shows that one was unreadable.
+    let entries = objects.map_values(map, MOST_STREAMS);
+    let is_cut = entries.len() as u64 == MOST_STREAMS;
+    let streams = Vec::from_iter(entries.into_iter().filter_map(|it| objects.open(it)));
+    (is_cut || streams.len() as u64 == objects.map_size(map)?).then_some(())?;
+    let with_state = |stream| {
+        let flags = objects.get(&stream, &["@state", "flags"])?.index()?;
+        Some((flags & HEADERS_SENT != 0, stream))
+    };
+    streams.into_iter().map(with_state).collect()
+}
+
 /// The socket, server, watcher or child that a handle's wrap belongs to.
 pub fn owner_of(objects: Objects, wrap: u64) -> Option<Object> {
-    objects.object(&object_of(objects, wrap)?, &["@owner_symbol"])
+    owner_if_any(objects, wrap)?
 }
 
-fn object_of(objects: Objects, wrap: u64) -> Option<Object> {
+/// `None` if it cannot be read.
+fn owner_if_any(objects: Objects, wrap: u64) -> Option<Option<Object>> {
     let memory = &objects.heap.memory;
-    let object = memory.word(memory.word(wrap.checked_add(PERSISTENT)?)?)?;
-    objects.open(objects.heap.moved(Tagged(object)))
+    let handle = wrap.checked_add(PERSISTENT).and_then(|at| memory.word(memory.word(at)?));
+    // An addon's handle is tied to no wrap.
+    let Some(handle) = handle.map(Tagged).filter(|it| it.is_object()) else { return Some(None) };
+    objects.object_if_any(&objects.open(objects.heap.moved(handle))?, "@owner_symbol")
 }
 
+/// `None` if an object on the way cannot be read, as that may be the one that has a request.
 fn role_of(objects: Objects, mut wrap: u64) -> Option<Role> {
-    // An addon's handle is tied to no wrap.
-    let Some(handle) = object_of(objects, wrap) else { return Some(Role::Other) };
-    let owner = objects.get(&handle, &["@owner_symbol"]);
-    let Some(mut owner) = owner.and_then(|it| objects.open(it)) else {
-        return owner.is_none_or(|it| objects.heap.kind(it).is_some()).then_some(Role::Other);
-    };
+    let Some(mut owner) = owner_if_any(objects, wrap)? else { return Some(Role::Other) };
     if owner.has("_connections") {
         let is_http = owner.has("httpAllowHalfOpen") || owner.has("@options");
         return Some(if is_http { Role::Listener } else { Role::Other });
-    } else if objects.object(&owner, &["server"]).is_none() {
+    } else if objects.object_if_any(&owner, "server")?.is_none() {
         return Some(Role::Other);
     }
     for _ in 0..3 {
         if owner.has("parser") {
+            let response = objects.object_if_any(&owner, "_httpMessage")?;
             // One that has been upgraded, as to a WebSocket, has given its parser back.
-            return Some(
-                match (
-                    objects.object(&owner, &["_httpMessage"]),
-                    objects.object(&owner, &["parser"]),
-                ) {
-                    (None, None) => Role::Upgraded,
-                    (response, _) => Role::Serving(response),
-                },
-            );
-        } else if let Some(streams) = objects.get(&owner, &["@state", "streams"]) {
+            let is_upgraded =
+                response.is_none() && objects.object_if_any(&owner, "parser")?.is_none();
+            return Some(if is_upgraded { Role::Upgraded } else { Role::Serving(response) });
+        } else if let Some(state) = objects.object_if_any(&owner, "@state")?
+            && state.has("streams")
+        {
+            let streams = objects.get(&state, &["streams"])?;
             return objects.heap.expect(streams, Kind::Collection).map(Role::Session);
         }
-        let reader = reader_of(&objects.heap.memory, wrap);
-        let next = reader.and_then(|it| owner_of(objects, it));
-        let Some(both) = reader.zip(next) else { break };
-        (wrap, owner) = both;
+        let Some(reader) = reader_of(&objects.heap.memory, wrap) else { break };
+        let Some(next) = owner_if_any(objects, reader)? else { break };
+        (wrap, owner) = (reader, next);
     }
     Some(Role::Other)
 }

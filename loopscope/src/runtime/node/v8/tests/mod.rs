@@ -1,5 +1,6 @@
 //! Reads real Node processes. Expected frames come from V8's own `Error().stack`, or the source.
 
+mod connections;
 mod phases;
 pub mod target;
 

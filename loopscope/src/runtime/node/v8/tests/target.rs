@@ -15,6 +15,7 @@ use tempfile::TempDir;
 use crate::process::fixtures::{Running, while_stopped};
 use crate::process::{Elf, ElfCache, LiveMemory, Memory, Modules};
 use crate::record::Pid;
+use crate::runtime::{self, ThreadAt};
 use crate::stack::Stack;
 use crate::stack::capture::Capture;
 use crate::stack::reader::StackReader;
@@ -45,7 +46,7 @@ impl Target {
         let modules = modules_of(process.pid());
         let memory = LiveMemory::open(process.pid()).unwrap();
         let (reader, thread) =
-            (StackReader::new(crate::runtime::of(&modules).interpreter(&modules)), process.pid().0);
+            (StackReader::new(runtime::of(&modules).interpreter(&modules)), process.pid().0);
         Self { process, _directory: directory, first_line, thread, modules, memory, reader }
     }
 
@@ -55,6 +56,13 @@ impl Target {
 
     pub fn asleep(&self) -> Capture {
         asleep(self.thread, &self.memory)
+    }
+
+    /// Of the main thread, which must be asleep.
+    pub fn uv_loop(&self) -> u64 {
+        let at = ThreadAt { is_main: true, sp: self.asleep().saved.sp, is_waiting: false };
+        let position = runtime::of(&self.modules).position(&self.modules, &self.memory, &at);
+        position.uv_loop.unwrap().address
     }
 
     pub fn wake(&self) {
