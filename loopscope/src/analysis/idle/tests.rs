@@ -101,25 +101,47 @@ fn a_silent_upstream_is_evidence_for_any_runtime_at_the_first_look_after_5_s() {
     }
 }
 
-#[test]
-fn a_request_without_a_route_is_asked_about_again_but_not_for_ever() {
-    let (wires, mut watch) = ([hanging(SECOND), hanging(SECOND)], Watch::since(0));
-    let mut routed = HttpRequest::default();
-    routed.route.pattern = Some("/up".into());
-    let look = |second| {
-        watch.observe(second * SECOND, connections(&wires, second * SECOND));
+/// At each of these seconds: the fds that the runtime is asked about, and the requests that are found
+/// with a route. `answer` is given the fd and the second.
+fn questions<const N: usize>(
+    wires: &[Wire],
+    seconds: [u64; N],
+    answer: impl Fn(u32, u64) -> Vec<InFlight>,
+) -> [(Vec<u32>, u32); N] {
+    let mut watch = Watch::since(0);
+    seconds.map(|second| {
+        watch.observe(second * SECOND, connections(wires, second * SECOND));
         let mut asked = watch.questions();
         asked.sort_unstable();
-        let answer = |&fd: &u32| {
-            let request = (fd == 0 && second > 10).then(|| routed.clone());
-            (fd, Some(vec![InFlight { request, is_answering: false }]))
-        };
-        watch.learn(Some(&Served { connections: asked.iter().map(answer).collect(), timers: 0 }));
-        (asked, watch.finding(false).unwrap().routes.len())
-    };
+        let connections = asked.iter().map(|&fd| (fd, Some(answer(fd, second)))).collect();
+        watch.learn(Some(&Served { connections, timers: 0 }));
+        (asked, watch.finding(false).iter().flat_map(|it| &it.routes).map(|it| it.count).sum())
+    })
+}
+
+fn routed() -> InFlight {
+    let mut request = HttpRequest::default();
+    request.route.pattern = Some("/up".into());
+    InFlight { request: Some(request), is_answering: false }
+}
+
+#[test]
+fn a_request_without_a_route_is_asked_about_again_but_not_for_ever() {
+    let answer =
+        |fd, second| vec![if fd == 0 && second > 10 { routed() } else { InFlight::default() }];
     assert_eq!(
-        [10, 11, 12, 13].map(look),
+        questions(&[hanging(SECOND), hanging(SECOND)], [10, 11, 12, 13], answer),
         [(vec![0, 1], 0), (vec![0, 1], 1), (vec![1], 1), (vec![], 1)]
+    );
+}
+
+#[test]
+fn one_reading_does_not_rule_out_a_client_that_sent_last() {
+    let answered = Wire { sent: vec![SECOND + MS], ..hanging(SECOND) };
+    let answer = |fd, second| Vec::from_iter((fd == 0 && second > 10).then(routed));
+    assert_eq!(
+        questions(&[hanging(SECOND), hanging(SECOND), answered], [10, 11, 12], answer),
+        [(vec![0, 1, 2], 0), (vec![0, 1], 1), (vec![], 1)]
     );
 }
 

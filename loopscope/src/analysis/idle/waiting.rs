@@ -92,7 +92,12 @@ impl Seen {
     fn is_in_question(&self) -> bool {
         let has_route =
             |it: &InFlight| it.request.as_ref().is_some_and(|it| it.route.pattern.is_some());
-        let is_known = matches!(&self.in_flight, Some(Some(all)) if all.iter().all(has_route));
+        // That a client who sent last is owed nothing takes two readings.
+        let is_sure = self.readings > 1
+            || self.connection.last_sender() != Some(Sender::Peer)
+            || self.overdue(false).next().is_some();
+        let is_known =
+            is_sure && matches!(&self.in_flight, Some(Some(all)) if all.iter().all(has_route));
         self.may_be_overdue() && !is_known && self.readings < MOST_READINGS
     }
 

@@ -109,15 +109,17 @@ impl<'a> Objects<'a> {
         self.open(self.get(object, path)?)
     }
 
-    /// `Some(None)` for a property that is missing or holds no object. `None` if it cannot be read, as
-    /// happens while the collector runs.
+    /// `Some(None)` for a property that is missing, null or a string. `None` for what else is no object:
+    /// while the collector runs, a pointer may lead to a page that it has cleared or used again.
     pub fn object_if_any(self, object: &Object, name: &str) -> Option<Option<Object>> {
         if !object.has(name) {
             return Some(None);
         }
         let value = self.get(object, &[name])?;
-        let is_object = value.smi().is_none() && self.heap.kind(value)? == Kind::Object;
-        if is_object { self.open(value).map(Some) } else { Some(None) }
+        match self.heap.kind(value)? {
+            Kind::Oddball | Kind::String => Some(None),
+            _ => self.open(value).map(Some),
+        }
     }
 
     pub fn text(self, object: &Object, path: &[&str], most: usize) -> Option<String> {

@@ -5,6 +5,10 @@
 //!               └→ the wrap that reads it: TLS, and then an HTTP/2 session → its streams
 //! ```
 
+use std::mem::take;
+use std::thread::sleep;
+
+use super::super::WAITS_FOR_COLLECTOR;
 use super::super::heap::{Object, Objects, Tagged};
 use super::super::layout::Kind;
 use super::message::Incoming;
@@ -66,7 +70,7 @@ pub fn of_loop(objects: Objects, uv_loop: u64) -> Option<Connections> {
     serves_http.then_some(all)
 }
 
-/// What is in flight on each of these fds.
+/// What is in flight on each of these fds. Those that cannot be read are tried again after the others.
 pub fn served(
     survey: &Survey,
     objects: Objects,
@@ -85,37 +89,44 @@ pub fn served(
         }
         request.group(detail)
     };
-    for &fd in fds.iter().take_while(|_| survey.has_time_for(List::Requests)) {
-        memory.renew();
+    let mut read = |fd| {
         let stream = uv_loops.iter().find_map(|&it| stream_on(memory, it, fd));
-        let mut read = || {
-            let role = stream.as_ref().map_or(Some(Role::Other), |it| role_of(objects, it.data))?;
-            let holders = match role {
-                Role::Listener | Role::Other => return Some(None),
-                Role::Upgraded | Role::Serving(None) => Vec::new(),
-                Role::Serving(Some(response)) => {
-                    vec![(is_answering(objects, &response)?, response)]
-                }
-                Role::Session(streams) => streams_in(objects, streams)?,
-            };
-            let in_flight = |(is_answering, it)| InFlight { request: group_of(&it), is_answering };
-            Some(Some(holders.into_iter().map(in_flight).collect()))
+        let holders = match stream.map_or(Some(Role::Other), |it| role_of(objects, it.data))? {
+            Role::Listener | Role::Other => return Some(None),
+            Role::Upgraded | Role::Serving(None) => Vec::new(),
+            Role::Serving(Some(response)) => vec![(is_answering(objects, &response)?, response)],
+            Role::Session(streams) => streams_in(objects, streams)?,
         };
-        let found = read().or_else(|| {
-            memory.forget();
-            read()
-        });
-        match found {
-            Some(requests) => _ = served.connections.insert(fd, requests),
-            None => survey.cut(List::Requests, Cut::Changed),
+        let in_flight = |(is_answering, it)| InFlight { request: group_of(&it), is_answering };
+        Some(Some(holders.into_iter().map(in_flight).collect()))
+    };
+    let (mut left, mut waits) = (fds.to_vec(), WAITS_FOR_COLLECTOR.into_iter());
+    loop {
+        for fd in take(&mut left).into_iter().take_while(|_| survey.has_time_for(List::Requests)) {
+            memory.renew();
+            match read(fd) {
+                Some(requests) => _ = served.connections.insert(fd, requests),
+                None => {
+                    memory.forget();
+                    left.push(fd);
+                }
+            }
         }
+        let Some(wait) = waits.next().filter(|_| !left.is_empty()) else { break };
+        sleep(wait);
+        memory.forget();
+    }
+    if !left.is_empty() {
+        survey.cut(List::Requests, Cut::Changed);
     }
     served
 }
 
 /// See `InFlight::is_answering`.
 fn is_answering(objects: Objects, response: &Object) -> Option<bool> {
-    let is_set = |object: &Object, name| objects.is_truthy(objects.get(object, &[name])?);
+    let is_set = |object: &Object, name| {
+        objects.is_truthy(objects.heap.expect(objects.get(object, &[name])?, Kind::Oddball)?)
+    };
     let request = objects.object_if_any(response, "req")?.filter(|it| it.has("complete"));
     Some(
         is_set(response, "_headerSent")?

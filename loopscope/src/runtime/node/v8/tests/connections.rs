@@ -57,7 +57,9 @@ fn an_object_that_cannot_be_read_hides_no_request() {
         // The first reading also learns the shapes, which are kept.
         assert!(read(BTreeMap::new()).0, "{node:?}");
         let used = BTreeSet::from_iter(read(BTreeMap::new()).1);
-        let pointers = used.into_iter().filter(|&at| Tagged(live.word(at).unwrap()).is_object());
+        let heap = Heap::new(&layout, Blocks::of_heap(live));
+        let is_pointer = |&at: &u64| heap.instance_type(Tagged(live.word(at).unwrap())).is_some();
+        let pointers = used.into_iter().filter(is_pointer);
         let cut = pointers.filter(|&at| !read([(at, UNMAPPED)].into()).0).count();
         assert!(cut >= 10, "{node:?}: the damage missed what the reader uses");
     }
