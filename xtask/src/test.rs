@@ -45,17 +45,15 @@ const ON_OTHER_NODES: [&str; 5] = [
 ];
 
 /// The end-to-end tests that mostly wait and compare no times closely. They run two at a time, as
-/// the unit tests do. The others must not compete for the CPU.
-const PAIRED: [&str; 29] = [
+/// the unit tests do. The others must not compete for the CPU. Among those are all that hold a
+/// planted stall against a budget, which counts only the loop's own time.
+const PAIRED: [&str; 25] = [
     "answers::files::",
     "answers::manual::",
     "answers::release::",
     "answers::selectors::",
     "answers::wrappers::",
     "bad_input::",
-    "check::baselines::",
-    "check::outputs::",
-    "check::subjects::",
     "daemon::cgroup_namespace::",
     "daemon::deploy::",
     "daemon::discovery::",
@@ -72,7 +70,6 @@ const PAIRED: [&str; 29] = [
     "list::",
     "recordings::",
     "reports::",
-    "requests::privacy::",
     "source_maps::",
     "tui::",
     "untrusted::hung::",
