@@ -66,7 +66,7 @@ impl<'a> Survey<'a> {
         next: impl Fn(&T) -> Option<T>,
         mut visit: impl FnMut(&T) -> bool,
     ) -> bool {
-        let (end, mut retries) = (address(&head), 0..MOST_RETRIES);
+        let (end, mut first, mut retries) = (address(&head), None, 0..MOST_RETRIES);
         // The last items, and one of them that has turned out to lead nowhere.
         let (mut passed, mut dead_end) = (VecDeque::from([head]), None);
         while let Some(last) = passed.back() {
@@ -80,10 +80,21 @@ impl<'a> Survey<'a> {
                 retries.next().and_then(|_| next(last))
             };
             match next(last).or_else(again) {
-                Some(item) if address(&item) == end => break,
+                Some(head) if address(&head) == end => {
+                    // What has been added at the front meanwhile broke no link. For each of many
+                    // short lists, another read would cost too much.
+                    if passed.len() > MOST_STEPS_BACK {
+                        memory.forget();
+                        if next(&head).map(|it| address(&it)) != first {
+                            self.cut(list, Cut::Changed);
+                        }
+                    }
+                    break;
+                }
                 Some(item) if Some(address(&item)) == dead_end => break,
                 Some(item) if !visit(&item) => return false,
                 Some(item) => {
+                    first.get_or_insert(address(&item));
                     passed.drain(..passed.len().saturating_sub(MOST_STEPS_BACK));
                     passed.push_back(item);
                 }
@@ -164,4 +175,40 @@ pub struct HeapReading {
     pub heap: Heap,
     /// Samples can tell when the collector runs.
     pub knows_collector: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::time::Duration;
+
+    use super::*;
+    use crate::process::{ElfCache, LiveMemory};
+    use crate::record::Pid;
+
+    #[test]
+    fn a_list_that_grows_at_its_front_while_it_is_read_is_marked() {
+        let pid = Pid(std::process::id());
+        let modules = Modules::read(pid, &ElfCache::default()).unwrap();
+        let live = LiveMemory::open(pid).unwrap();
+        for added in [0, 1] {
+            let survey = Survey::new(&modules, &live, Instant::now() + Duration::from_secs(600));
+            // The head is 0. It leads to the highest item, and each of those to the one below.
+            let (front, mut visited) = (Cell::new(100), 0);
+            let next = |&item: &u64| Some(item.checked_sub(1).unwrap_or(front.get()));
+            let visit = |_: &u64| {
+                front.set(front.get() + added);
+                visited += 1;
+                true
+            };
+            assert!(survey.follow(
+                (List::Timers, &Blocks::of_heap(&live)),
+                0,
+                |&it| it,
+                next,
+                visit
+            ));
+            assert_eq!((visited, survey.cuts().is_empty()), (100, added == 0));
+        }
+    }
 }
