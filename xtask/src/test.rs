@@ -47,7 +47,7 @@ const ON_OTHER_NODES: [&str; 5] = [
 /// The end-to-end tests that mostly wait and compare no times closely. They run two at a time, as
 /// the unit tests do. The others must not compete for the CPU. Among those are all that hold a
 /// planted stall against a budget, which counts only the loop's own time.
-const PAIRED: [&str; 25] = [
+const PAIRED: [&str; 23] = [
     "answers::files::",
     "answers::manual::",
     "answers::release::",
@@ -56,7 +56,6 @@ const PAIRED: [&str; 25] = [
     "bad_input::",
     "daemon::cgroup_namespace::",
     "daemon::deploy::",
-    "daemon::discovery::",
     "daemon::identity::",
     "daemon::listen::",
     "daemon::otlp::",
@@ -69,7 +68,6 @@ const PAIRED: [&str; 25] = [
     "idle::waiting::",
     "list::",
     "recordings::",
-    "reports::",
     "source_maps::",
     "tui::",
     "untrusted::hung::",
