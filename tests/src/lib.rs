@@ -28,7 +28,7 @@ pub use host::footprint::{BpfObject, fd_infos, has_breakpoints, verifier_steps};
 pub use host::namespace::{Namespace, pids_of};
 pub use host::pauses::{again_if_paused, panic_text, stolen_ns};
 pub use node::{Node, default_node, for_each_node};
-pub use programs::{compile, loopscope, npm_modules, program, under, workload_path};
+pub use programs::{compile, copy_program, loopscope, npm_modules, program, under, workload_path};
 pub use python::{for_each_python, web_packages, web_python};
 pub use records::{Fields, Records};
 pub use running::{Ended, Running, run};

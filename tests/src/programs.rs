@@ -1,8 +1,10 @@
 //! Where the programs under test are: the tool, what `cargo xtask fetch` found, and the workloads.
 
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, PoisonError};
 use std::{env, fs};
 
 use serde_json::Value;
@@ -62,18 +64,39 @@ pub fn workload_path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("workloads").join(name)
 }
 
-/// Compiles a C workload, and gives the command that starts it.
+/// Compiles a C workload, and gives the command that starts it. Each is built once, as another test may
+/// be starting it.
 pub fn compile(source: &str, compiler: &str, flags: &[&str]) -> Command {
+    static BUILT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
     // Not in `target`, where files that belong to root would be in the user's way.
     let folder = env::temp_dir().join("loopscope-workloads");
     let _ = fs::create_dir(&folder);
     let owner = std::os::unix::fs::MetadataExt::uid(&fs::symlink_metadata(&folder).unwrap());
     assert_eq!(owner, rustix::process::geteuid().as_raw(), "remove {}", folder.display());
+    let folder =
+        folder.join(BuildHasherDefault::<DefaultHasher>::new().hash_one(flags).to_string());
+    fs::create_dir_all(&folder).unwrap();
     let binary =
         folder.join(format!("{}-{compiler}", source.trim_end_matches(".c").replace('/', "-")));
 
-    let mut command = program(compiler);
-    command.args(["-O1", "-g", "-Wall", "-o"]).arg(&binary).arg(workload_path(source)).args(flags);
-    run(command).assert_status(0);
+    let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
+    if !built.contains(&binary) {
+        let mut command = program(compiler);
+        command
+            .args(["-O1", "-g", "-Wall", "-o"])
+            .arg(&binary)
+            .arg(workload_path(source))
+            .args(flags);
+        run(command).assert_status(0);
+        built.insert(binary.clone());
+    }
     Command::new(binary)
+}
+
+/// A file that this process writes may still be open in a child that another test is starting, and
+/// cannot then be run.
+pub fn copy_program(from: impl AsRef<Path>, to: impl AsRef<Path>) {
+    let mut command = program("cp");
+    command.args([from.as_ref(), to.as_ref()]);
+    run(command).assert_status(0);
 }

@@ -1,19 +1,20 @@
 //! Each kind of waste against a program that commits it, and healthy loops that resemble them.
 
 use std::process::Command;
-use std::sync::LazyLock;
 
 use loopscope_tests::*;
 use serde_json::json;
 
 use crate::measures::models::{assert_flat_memory, assert_healthy, attach_to_process};
 
-static BUILT: LazyLock<Command> = LazyLock::new(|| compile("waste.c", "gcc", &["-pthread"]));
+fn built() -> Command {
+    compile("waste.c", "gcc", &["-pthread"])
+}
 
 /// Starts a scenario of `waste.c`, which then waits to be told for how long to run.
 fn start(scenario: &str) -> Workload {
     eprintln!("=== {scenario}");
-    let mut command = Command::new(BUILT.get_program());
+    let mut command = built();
     command.args(scenario.split(' '));
     let program = Workload::start(command);
     program.wait_until_asleep();
@@ -95,7 +96,7 @@ fn retrying_one_socket_names_it() {
 #[test]
 fn a_command_that_never_waits_has_its_waste_named_and_no_stall() {
     let mut command = program("sh");
-    command.args(["-c", "exec \"$0\" sweep_and_sleep <<END\n1000\nEND"]).arg(BUILT.get_program());
+    command.args(["-c", "exec \"$0\" sweep_and_sleep <<END\n1000\nEND"]).arg(built().get_program());
     let (records, _) = Trace::run(&["--level", "full", "--interval", "60s"], &command);
     assert_eq!(only(&records, "waste")["culprit"]["function"], "sweep_sockets");
     assert_eq!(only(&records, "summary")["model"], "busy_poll");

@@ -26,7 +26,7 @@ pub fn run_unprivileged(tool: &Command) -> Ended {
     let folder = tempfile::tempdir().unwrap();
     fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
     let copy = folder.path().join("loopscope");
-    fs::copy(tool.get_program(), &copy).unwrap();
+    copy_program(tool.get_program(), &copy);
     let mut command = Command::new(copy);
     command.args(tool.get_args()).current_dir("/").uid(65534).gid(65534);
     run(command)

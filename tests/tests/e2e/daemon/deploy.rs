@@ -48,7 +48,7 @@ fn the_unit_s_capabilities_find_the_line_of_a_stall_in_another_user_s_namespaces
     fs::write(app.path().join("package.json"), r#"{"name": "shop"}"#).unwrap();
     // Where the build lies, only root may be able to go.
     let binary = &default_node().start("deployed.js").greeting["binary"];
-    fs::copy(binary.as_str().unwrap(), app.path().join("node")).unwrap();
+    copy_program(binary.as_str().unwrap(), app.path().join("node"));
     for (folder, user) in [(&app, SERVICE_USER), (&state, DAEMON_USER)] {
         chown(folder, Some(user), Some(user)).unwrap();
         fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();

@@ -188,7 +188,7 @@ fn a_recording_of_the_first_version_opens_from_stdin_without_root() {
     // Where the build lies, only root may be able to go.
     let folder = Folder::new();
     fs::set_permissions(folder.path(""), fs::Permissions::from_mode(0o755)).unwrap();
-    fs::copy(loopscope(&[]).get_program(), folder.path("loopscope")).unwrap();
+    copy_program(loopscope(&[]).get_program(), folder.path("loopscope"));
     let mut nobody = program("setpriv");
     nobody.args(["--reuid=65534", "--regid=65534", "--clear-groups", &folder.path("loopscope")]);
     nobody.args(["report", "-"]);

@@ -1,15 +1,11 @@
 //! One echo server written five ways: each one's model, and exact counts at scale.
 
 use std::fs;
-use std::process::Command;
-use std::sync::LazyLock;
 
 use loopscope_tests::*;
 
 fn echo(args: &[&str]) -> Workload {
-    static BUILT: LazyLock<Command> =
-        LazyLock::new(|| compile("echo.c", "gcc", &["-pthread", "-luring"]));
-    let mut command = Command::new(BUILT.get_program());
+    let mut command = compile("echo.c", "gcc", &["-pthread", "-luring"]);
     command.args(args);
     Workload::start(command)
 }
