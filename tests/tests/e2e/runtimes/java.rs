@@ -35,6 +35,8 @@ impl Echo {
     pub(super) fn start(&self, style: &str, flags: &[&str]) -> (Workload, Clients) {
         let mut java = program("java");
         java.args(["-Xmx128m", "-XX:-UsePerfData"]).args(flags);
+        // It picks 1 buffer in 128 by chance, and loads its classes only then.
+        java.arg("-Dio.netty.leakDetection.level=disabled");
         java.args(["-cp", &self.class_path, "Echo", style]);
         let mut workload = Workload::start(java);
         let clients = Clients::to(&workload, 12);
