@@ -107,7 +107,7 @@ fn questions<const N: usize>(
     wires: &[Wire],
     seconds: [u64; N],
     answer: impl Fn(u32, u64) -> Vec<InFlight>,
-) -> [(Vec<u32>, u32); N] {
+) -> [(Vec<u32>, Option<u32>); N] {
     let mut watch = Watch::since(0);
     seconds.map(|second| {
         watch.observe(second * SECOND, connections(wires, second * SECOND));
@@ -115,7 +115,7 @@ fn questions<const N: usize>(
         asked.sort_unstable();
         let connections = asked.iter().map(|&fd| (fd, Some(answer(fd, second)))).collect();
         watch.learn(Some(&Served { connections, timers: 0 }));
-        (asked, watch.finding(false).iter().flat_map(|it| &it.routes).map(|it| it.count).sum())
+        (asked, watch.finding(false).map(|it| it.routes.iter().map(|it| it.count).sum()))
     })
 }
 
@@ -131,7 +131,7 @@ fn a_request_without_a_route_is_asked_about_again_but_not_for_ever() {
         |fd, second| vec![if fd == 0 && second > 10 { routed() } else { InFlight::default() }];
     assert_eq!(
         questions(&[hanging(SECOND), hanging(SECOND)], [10, 11, 12, 13], answer),
-        [(vec![0, 1], 0), (vec![0, 1], 1), (vec![1], 1), (vec![], 1)]
+        [(vec![0, 1], Some(0)), (vec![0, 1], Some(1)), (vec![1], Some(1)), (vec![], Some(1))]
     );
 }
 
@@ -141,7 +141,7 @@ fn one_reading_does_not_rule_out_a_client_that_sent_last() {
     let answer = |fd, second| Vec::from_iter((fd == 0 && second > 10).then(routed));
     assert_eq!(
         questions(&[hanging(SECOND), hanging(SECOND), answered], [10, 11, 12], answer),
-        [(vec![0, 1, 2], 0), (vec![0, 1], 1), (vec![], 1)]
+        [(vec![0, 1, 2], None), (vec![0, 1], Some(1)), (vec![], Some(1))]
     );
 }
 
